@@ -1,0 +1,34 @@
+"""Exact and fast PyTorch Lightning DataModules."""
+
+from datamodules.base import BaseDataModule
+from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
+from datamodules.generic.dataset import DatasetDataModule
+from datamodules.index.splits import holdout_split, kfold_split
+from datamodules.loader.cuda import CUDAPrefetcher
+from datamodules.loader.plain import BalancedSampler, StratifiedSampler
+from datamodules.loader.timer import TimedLoader
+from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap
+from datamodules.sources.source import Source
+from datamodules.vision.cifar import CIFAR10DataModule
+from datamodules.vision.digits import DigitsDataModule
+
+__all__ = [
+    "BalancedSampler",
+    "BaseDataModule",
+    "CIFAR10DataModule",
+    "CUDAPrefetcher",
+    "DataError",
+    "DataModuleError",
+    "DatasetDataModule",
+    "DigitsDataModule",
+    "LoaderWrapper",
+    "MissingDataError",
+    "OptionError",
+    "Source",
+    "StratifiedSampler",
+    "TimedLoader",
+    "holdout_split",
+    "is_wrapped",
+    "kfold_split",
+    "unwrap",
+]

@@ -1,0 +1,1 @@
+"""Whole-batch operations: draw parameters from the samples' keys, then apply them."""

@@ -1,0 +1,112 @@
+"""What it takes to declare options as dataclass fields: checking them, and saving them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+
+from datamodules.errors import OptionError
+
+_LONGEST_LIST = 1024  # Longer lists are data, such as a label for each sample.
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Checked(LightningDataModule):
+    """A DataModule whose fields are options, checked in the constructor."""
+
+    inapplicable: ClassVar[Mapping[str, str]] = {}
+    """Options that this class cannot honour, each with the reason."""
+
+    def __post_init__(self) -> None:
+        LightningDataModule.__init__(self)
+        self.check_options()
+        # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
+        self.save_hyperparameters(
+            logger=False, ignore=[f.name for f in fields(self) if not _is_plain(getattr(self, f.name))]
+        )
+        self.hparams.update(self.plain_options())
+
+    def plain_options(self) -> dict[str, Any]:
+        """Return the options that are numbers, text, paths or short lists of those."""
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        values = {name: _simplified(value) for name, value in values.items()}
+        return {name: value for name, value in values.items() if _is_plain(value)}
+
+    def check_options(self) -> None:
+        """Raise `OptionError` for a wrong option. A subclass extends this for its own."""
+        for name, reason in self.inapplicable.items():
+            self.refuse(name, reason)
+        for option in fields(self):
+            if option.type is bool or (option.type == bool | None and getattr(self, option.name) is not None):
+                self.require(option.name, isinstance(getattr(self, option.name), bool), "true or false")
+
+    def require(self, name: str, holds: bool, allowed: str) -> None:
+        """Raise unless `holds`, saying what is allowed."""
+        if not holds:
+            raise OptionError(f"`{name}` must be {allowed}, not {repr(getattr(self, name))[:200]}.")
+
+    def require_whole(self, least: int, *names: str) -> None:
+        """Require each option to be a whole number from `least` up, or None where that is its default."""
+        for name in names:
+            value = getattr(self, name)
+            unset = value is None and not self.is_given(name)
+            self.require(name, unset or (is_whole(value) and value >= least), f"a whole number from {least} up")
+
+    def require_callable(self, *names: str) -> None:
+        """Require each option to be a function, or None."""
+        for name in names:
+            self.require(name, getattr(self, name) is None or callable(getattr(self, name)), "a function")
+
+    def require_weights(self, *names: str) -> None:
+        """Require each option to be a list of weights, or None."""
+        for name in names:
+            if (value := getattr(self, name)) is not None:
+                weights = numbers_in(value)
+                holds = weights is not None and (weights >= 0).all() and weights.sum() > 0
+                self.require(name, bool(holds), "a list of finite numbers, none negative and not all 0")
+
+    def refuse(self, name: str, reason: str) -> None:
+        """Raise if the option was given."""
+        if self.is_given(name):
+            raise OptionError(f"`{name}` cannot apply to {type(self).__name__}: {reason}.")
+
+    def is_given(self, name: str) -> bool:
+        """Whether the option differs from this class's default."""
+        default, value = self.__dataclass_fields__[name].default, getattr(self, name)
+        return default is MISSING or (value is not default and not (_is_plain(value) and value == default))
+
+
+def is_whole(value: Any) -> bool:
+    """Whether the value is an integer, and not a bool."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_number(value: Any) -> bool:
+    """Whether the value is a finite number, and not a bool."""
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def numbers_in(value: Any) -> np.ndarray | None:
+    """Return a list, array or tensor of finite numbers as a vector, and anything else as None."""
+    try:
+        numbers = np.asarray(value, np.float64)
+    except (TypeError, ValueError):
+        return None
+    return numbers if numbers.ndim == 1 and np.isfinite(numbers).all() else None
+
+
+def _simplified(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) <= _LONGEST_LIST:
+        return [_simplified(item) for item in value]
+    return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return len(value) <= _LONGEST_LIST and all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -1,0 +1,41 @@
+"""The entry point of `python cli.py` and of the `datamodules` command."""
+
+import logging
+import os
+import sys
+import warnings
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+from datamodules.commands.cli import DataModulesCLI
+from datamodules.errors import DataModuleError
+
+
+def main() -> None:
+    """Run the command in `sys.argv`. A user's mistake ends in a few plain lines."""
+    # As with `python cli.py`, class paths can name modules in the working folder.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    log = logging.getLogger("datamodules")
+    if not log.handlers:
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+    # The number of workers is chosen on purpose, and a few threads can be plenty.
+    warnings.filterwarnings("ignore", ".*does not have many workers.*")
+    warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Lightning's own use of torch, which no user can change.
+    warnings.filterwarnings("ignore", "No seed found.*")  # Lightning goes on to say "Seed set to 0".
+    try:
+        DataModulesCLI()
+    except Exception as error:
+        if (mistake := _mistake_behind(error)) is None:
+            raise
+        sys.exit(f"error: {mistake}")
+
+
+def _mistake_behind(error: BaseException | None) -> str | None:
+    """Find our error under jsonargparse's wrapping, or at the end of a worker's traceback."""
+    while error is not None:
+        if isinstance(error, DataModuleError | MisconfigurationException):
+            return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
+        error = error.__cause__
+    return None

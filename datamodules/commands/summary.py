@@ -1,0 +1,40 @@
+"""The lines with which training opens."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from datamodules.base import BaseDataModule
+from datamodules.loader.loader import BatchLoader
+
+
+def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
+    """Say how large each split is, and how it is batched."""
+    classes = f", {module.num_classes} classes" if module.num_classes else ""
+    lines = [f"{type(module).__name__}{classes}, {_counted(module.ranks.total, 'rank')}"]
+    for name in names:
+        if name in module.streams():
+            lines.append(f"  {name:<5} a stream, in steps of {module.global_batch(name):,}")
+        else:
+            lines += [f"  {name:<5} {_describe(loader)}" for loader in module.loaders(name)] or [f"  {name:<5} none"]
+    return "\n".join(lines)
+
+
+def _describe(loader: Any) -> str:
+    assert isinstance(loader, BatchLoader)
+    workers = _counted(loader.num_workers, f"{loader.worker_mode} worker") if loader.num_workers else "no workers"
+    steps = f"{_counted(len(loader), 'step')} of {loader.sampler.schedule.global_batch:,}"
+    return f"{len(loader.dataset):>9,} samples, {steps}, {workers}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Summary(Callback):
+    """Prints the splits before training."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module = getattr(trainer, "datamodule", None)
+        if isinstance(module, BaseDataModule):
+            trainer.print(describe_loaders(module, ("train", "val")))

@@ -1,0 +1,17 @@
+"""Errors that a user can put right. The command line prints them without a traceback."""
+
+
+class DataModuleError(Exception):
+    """The base of every error whose message names a cause and a way out."""
+
+
+class OptionError(DataModuleError, ValueError):
+    """An option has a wrong value, or cannot apply."""
+
+
+class DataError(DataModuleError, ValueError):
+    """The data is damaged, or does not fit the options or the checkpoint."""
+
+
+class MissingDataError(DataModuleError, FileNotFoundError):
+    """Files are absent and could not be fetched."""

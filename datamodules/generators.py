@@ -1,0 +1,38 @@
+"""Keyed seeding of the global generators, for users' Python that draws from them."""
+
+import random
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+_thread = threading.local()
+
+
+def leave_generators_alone() -> None:
+    """Switch seeding off in this thread: it shares the generators with the model, whose draws it would corrupt."""
+    _thread.hands_off = True
+
+
+def _seed(key: int) -> None:
+    random.seed(key)
+    np.random.seed(key & 0xFFFFFFFF)  # noqa: NPY002
+    # torch.manual_seed would also reseed every GPU.
+    torch.default_generator.manual_seed(key)
+
+
+@contextmanager
+def borrowed_generators() -> Iterator[Callable[[int], None]]:
+    """Yield a function that seeds Python's, NumPy's and torch's generators; put their states back afterwards."""
+    if getattr(_thread, "hands_off", False):
+        yield lambda key: None
+        return
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    try:
+        yield _seed
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+        torch.set_rng_state(cpu)

@@ -1,0 +1,1 @@
+"""DataModules for data that a user brings."""

@@ -1,0 +1,191 @@
+"""A DataModule for any torch Dataset."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
+
+from datamodules.base import BaseDataModule
+from datamodules.errors import OptionError
+from datamodules.generic.recipe import DatasetRecipe
+from datamodules.index.arrays import as_array
+from datamodules.index.orders import MixedOrder, Order
+from datamodules.index.splits import renumber
+from datamodules.loader.batches import Recipe
+from datamodules.loader.processes import unchanged
+from datamodules.loader.ranks import running
+from datamodules.loader.stream import SharedStream, StreamLoader, TransformThenCollate
+from datamodules.sampling import make_order
+from datamodules.sources.dataset import DatasetSource
+from datamodules.sources.labels import as_labels, find_class_names, find_labels
+from datamodules.sources.source import Source
+from datamodules.splitting import SPLITS, Split
+
+_NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
+_NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DatasetDataModule(BaseDataModule):
+    """Splits, samples and restarts any map-style Dataset. An IterableDataset is shared among ranks as it comes."""
+
+    train: Dataset | list[Dataset] | None = None
+    """The training data. Several sets are concatenated, or mixed by `mix_weights`."""
+    val: Dataset | list[Dataset] | None = None
+    """The validation data, a loader for each set. By default, it is cut from `train`."""
+    test: Dataset | list[Dataset] | None = None
+    """The test data, a loader for each set."""
+    predict: Dataset | list[Dataset] | None = None
+    """The data to predict on, a loader for each set. By default, the test split."""
+    labels: list[int] | list[str] | None = None
+    """A class for each sample of `train`. By default, its `targets` or `labels`, if those are integers or text."""
+    groups: list[int] | list[str] | None = None
+    """A group for each sample of `train`, such as a patient. No group is parted between splits."""
+    mix_weights: list[float] | None = None
+    """Each `train` set's share of every batch, in any scale. An epoch still has as many samples as all sets hold."""
+    train_transform: Callable[..., Any] | None = None
+    """A function for each training sample: for the first item of a tuple, else for all of it."""
+    eval_transform: Callable[..., Any] | None = None
+    """The same for validation, test and prediction, including a split cut from `train`."""
+    sharded_streams: bool = False
+    """The IterableDatasets already give each rank and worker its own samples, so pass them through as they are."""
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_callable("train_transform", "eval_transform")
+        self.require_weights("mix_weights")
+        for name in SPLITS:
+            kinds = {isinstance(dataset, IterableDataset) for dataset in self._sets(name)}
+            indexed = all(hasattr(d, "__getitem__") and hasattr(d, "__len__") for d in self._sets(name))
+            usable = kinds == {True} or (indexed and True not in kinds and not isinstance(getattr(self, name), str))
+            self.require(name, usable, "a Dataset, or a list of them that are all map-style or all iterable")
+        if not any(map(self._sets, SPLITS)):
+            raise OptionError("DatasetDataModule needs data: give `train`, `val`, `test` or `predict`.")
+        for name, options in ("val", ("val_split", "num_folds")), ("test", ("test_split",)):
+            for option in options:
+                if getattr(self, option) and self._sets(name):
+                    self.refuse(option, f"`{name}` is given, and would go unused")
+                if getattr(self, option) and ("train" in self.streams() or not self._sets("train")):
+                    self.refuse(option, "there is no map-style `train` set to cut")
+        for option in _NEED_INDICES * bool(self.streams()) + _NEED_TRAIN_INDICES * ("train" in self.streams()):
+            self.refuse(option, "an IterableDataset has no indices")
+        if not self.streams():
+            self.refuse("sharded_streams", "none of the data is an IterableDataset")
+        elif self.worker_mode == "thread":
+            self.refuse("worker_mode", "an IterableDataset is read in processes")
+        self._check_train_options()
+
+    def _check_train_options(self) -> None:
+        sets = self._sets("train")
+        if self.mix_weights is not None:
+            self.require(
+                "mix_weights", len(self.mix_weights) == len(sets), f"a weight for each of {len(sets)} `train` sets"
+            )
+            self.require("sampler", not callable(self.sampler), "a built-in one with `mix_weights`")
+        for name in "labels", "groups":
+            if (values := getattr(self, name)) is not None:
+                size = sum(map(len, sets))
+                vector = as_labels(values)
+                self.require(name, vector is not None, "a list of integers or text")
+                if len(values) != size:
+                    raise OptionError(f"`{name}` has {len(values)} entries for the {size} samples of `train`.")
+
+    def runs_user_code(self) -> bool:
+        return True
+
+    def streams(self) -> set[str]:
+        return {name for name in SPLITS if any(isinstance(d, IterableDataset) for d in self._sets_to_read(name))}
+
+    def open_source(self, name: str) -> Source | list[Source] | None:
+        sets = self._sets(name)
+        if not sets or name in self.streams():
+            return None
+        if name != "train":
+            return [self._source(d, name if len(sets) == 1 else f"{name}[{n}]") for n, d in enumerate(sets)]
+        source = self._source(sets[0] if len(sets) == 1 else ConcatDataset(sets), name)
+        source.groups = None if self.groups is None else renumber(np.ravel(self.groups))
+        return source
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        transform = self.train_transform if training else self.eval_transform
+        return DatasetRecipe(split.source, None if self.classes is None else split.source_labels, transform)
+
+    def train_order(self, split: Split) -> Order:
+        if self.mix_weights is None:
+            return super().train_order(split)
+        shares = np.asarray(self.mix_weights, np.float64)
+        owners = np.searchsorted(
+            np.cumsum([len(d) for d in self._sets("train")]), as_array(split.indices), side="right"
+        )
+        parts = [split.where(owners == number) for number in range(len(shares))]
+        if empty := [number for number, part in enumerate(parts) if shares[number] and not len(part)]:
+            raise OptionError(f"`mix_weights` gives a share to set {empty[0]}, which has no sample in the train split.")
+        used = [number for number, part in enumerate(parts) if len(part)]
+        return MixedOrder([make_order(self, parts[number], self.num_classes) for number in used], shares[used])
+
+    def loaders(self, name: str) -> list[DataLoader]:
+        if name not in self.streams():
+            return super().loaders(name)
+        sets = self._sets_to_read(name)
+        if name == "train" and len(sets) > 1:
+            sets = [ChainDataset(sets)]
+        return [self._stream_loader(stream, name) for stream in sets]
+
+    def _sets(self, name: str) -> list[Any]:
+        """A list is several Datasets only if it holds Datasets; a list of samples is itself a map-style one."""
+        given = getattr(self, name)
+        several = isinstance(given, list | tuple) and all(map(_is_dataset, given))
+        return [] if given is None else list(given) if several else [given]
+
+    def _sets_to_read(self, name: str) -> list[Any]:
+        if name == "predict" and not self._sets(name):
+            name = "test"
+        return [] if name != "train" and getattr(self, f"{name}_split", None) == 0 else self._sets(name)
+
+    def _source(self, dataset: Any, name: str) -> DatasetSource:
+        source = DatasetSource(dataset, name)
+        labels = as_labels(self.labels) if name == "train" and self.labels is not None else find_labels(dataset)
+        if labels is None:
+            return source
+        train = None if name == "train" else next(iter(self._splitter.sources("train")), None)
+        if not isinstance(train, DatasetSource) or train.labels is None:
+            source.label(labels, find_class_names(dataset) if self.labels is None else None)
+        else:
+            source.label_like(train, labels)
+        return source
+
+    def _stream_loader(self, stream: IterableDataset, name: str) -> DataLoader:
+        training, trainer = name == "train", running(self.trainer)
+        transform = self.train_transform if training else self.eval_transform
+        if training and trainer and trainer.ckpt_path:
+            warnings.warn("An IterableDataset cannot go on from a checkpoint: it is read from its start.", stacklevel=2)
+        options = self.worker_options(name) | {"generator": None if self.sharded_streams else torch.Generator()}
+        collate, drop_last = self.collate_fn or default_collate, training and self.drop_last
+        if self.sharded_streams:
+            size, uneven = divmod(self.global_batch(name), self.ranks.total)
+            self.require(
+                "global_batch_size", not uneven, f"a multiple of the {self.ranks.total} ranks for `sharded_streams`"
+            )
+            collate = TransformThenCollate(transform, collate)
+            return StreamLoader(stream, batch_size=size, drop_last=drop_last, collate_fn=collate, **options)
+        if self.ranks.total > 1 or (options["num_workers"] > 1 and (self.num_workers or self.eval_num_workers)):
+            warnings.warn(
+                f"Each rank reads the whole {name} stream, with one worker at most, and keeps its slice of every "
+                "step. If the stream already shards itself by rank and worker, set `sharded_streams`.",
+                stacklevel=2,
+            )
+        options["num_workers"] = min(options["num_workers"], 1)
+        shared = SharedStream(
+            stream, self.global_batch(name), self.ranks, self.seed_of(name), training, drop_last, transform, collate
+        )
+        first_epoch = trainer.current_epoch if trainer else 0
+        return StreamLoader(shared, first_epoch=first_epoch, batch_size=None, collate_fn=unchanged, **options)
+
+
+def _is_dataset(item: Any) -> bool:
+    sample_like = isinstance(item, list | tuple | str | Mapping | np.ndarray | torch.Tensor)
+    return isinstance(item, Dataset) or (hasattr(item, "__getitem__") and hasattr(item, "__len__") and not sample_like)

@@ -1,0 +1,1 @@
+"""Which samples: splits, orders and rank shards. Integers in, integers out."""

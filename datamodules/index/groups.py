@@ -1,0 +1,67 @@
+"""Share whole groups among parts, keeping the classes as even as the groups allow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from datamodules.index.arrays import Ints
+from datamodules.index.keys import hashes, to_unit
+
+_SWEEPS = 3
+
+
+def assign_groups(groups: Ints, labels: Ints, shares: Sequence[float], key: int) -> Ints:
+    """Return each sample's part. Groups and labels are numbered from 0 without gaps; no part is left empty.
+
+    Large groups go first, each to the part where it adds least to the sum over parts and classes of
+    (the class's fraction in the part)² / (the part's share). That sum is smallest when every class
+    follows the shares. Later sweeps reconsider each group with all others in place. The arithmetic
+    is plain Python, so that no BLAS can change a split.
+    """
+    sizes = np.bincount(groups)
+    contents = _contents(groups, labels)
+    # Blurring the sizes lets the key matter even where no two groups are equally large.
+    queue = np.argsort(-sizes * (1 + to_unit(hashes(key, np.arange(len(sizes))))), kind="stable").tolist()
+    fills = [[0.0] * (int(labels.max()) + 2) for _ in shares]
+    homes = [-1] * len(sizes)
+
+    def move(group: int, sign: int) -> None:
+        fill = fills[homes[group]]
+        for column, amount in contents[group]:
+            fill[column] += sign * amount
+
+    def cost(group: int, part: int) -> float:
+        added, fill = 0.0, fills[part]
+        for column, amount in contents[group]:
+            added += amount * (2 * fill[column] + amount)
+        return added / shares[part]
+
+    for sweep in range(_SWEEPS):
+        for group in queue:
+            if sweep:
+                move(group, -1)
+            homes[group] = min((cost(group, part), part) for part in range(len(shares)))[1]
+            move(group, 1)
+    return _fill_empty_parts(np.array(homes), sizes, len(shares))[groups]
+
+
+def _contents(groups: Ints, labels: Ints) -> list[list[tuple[int, float]]]:
+    """List each group's fraction of each class that it holds, and its size as one more class."""
+    totals = np.bincount(labels)
+    classes = len(totals)
+    # Without the size, classes that each lie in a few groups would all stay out of a small part.
+    contents = [[(classes, size)] for size in (np.bincount(groups) * (classes / 2) / len(groups)).tolist()]
+    pairs, counts = np.unique(groups * classes + labels, return_counts=True)
+    owners, columns = np.divmod(pairs, classes)
+    for owner, column, amount in zip(
+        owners.tolist(), columns.tolist(), (counts / totals[columns]).tolist(), strict=True
+    ):
+        contents[owner].append((column, amount))
+    return contents
+
+
+def _fill_empty_parts(homes: Ints, sizes: Ints, parts: int) -> Ints:
+    for empty in np.flatnonzero(np.bincount(homes, minlength=parts) == 0):
+        spare = np.flatnonzero(np.bincount(homes, minlength=parts)[homes] > 1)
+        homes[spare[sizes[spare].argmin()]] = empty
+    return homes

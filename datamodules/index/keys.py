@@ -1,0 +1,50 @@
+"""Counter-based randomness: every draw is a hash of what it is for.
+
+Stored splits and checkpoints depend on these exact bits, so they use no library's generator.
+"""
+
+import hashlib
+from functools import lru_cache
+
+import numpy as np
+
+from datamodules.index.arrays import Floats, Ints, Keys
+
+
+def derive(*parts: int | str) -> int:
+    """Hash a path such as `(seed, epoch, "order")` to a 64-bit key. Unlike a sum, (1, 0) and (0, 1) differ."""
+    path = "/".join(map(str, parts)).encode()
+    return int.from_bytes(hashlib.blake2b(path, digest_size=8).digest(), "little")
+
+
+def _scramble(bits: Keys) -> Keys:
+    """SplitMix64's output function, in place. It is a bijection, so distinct counters never tie."""
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def hashes(key: int, counters: Ints) -> Keys:
+    """Return one 64-bit key for each counter."""
+    bits = counters.astype(np.uint64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(key)
+    return _scramble(bits)
+
+
+def to_unit(keys: Keys) -> Floats:
+    """Map keys to floats in [0, 1)."""
+    return (keys >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+@lru_cache(maxsize=128)
+def _salts(operation: str, count: int) -> Keys:
+    return hashes(derive(operation), np.arange(count))[:, None]
+
+
+def uniform(keys: Keys, operation: str, count: int) -> Floats:
+    """Draw `count` rows of floats in [0, 1), a column for each key, independent of every other operation's."""
+    return to_unit(_scramble(keys ^ _salts(operation, count)))

@@ -1,0 +1,57 @@
+"""A keyed shuffle that answers any position without listing the others."""
+
+import math
+
+import numpy as np
+
+from datamodules.index.arrays import Ints
+from datamodules.index.keys import derive, hashes
+
+_LISTED_UP_TO = 4096  # A Feistel network mixes poorly on so few values.
+_ROUNDS = 6
+_BLOCK = 16384  # Positions worked on at once, so that the rounds stay in the CPU's cache.
+
+
+class Permutation:
+    """A bijection on `range(size)` in O(sqrt(size)) memory.
+
+    It is a Feistel network on the cells of the smallest square that holds `size`. The few cells
+    past `size` go through the network again until they land inside.
+    """
+
+    def __init__(self, size: int, key: int) -> None:
+        self.size = size
+        if size <= _LISTED_UP_TO:
+            self._listed = np.argsort(hashes(key, np.arange(size)))
+            return
+        self._side = math.isqrt(size - 1) + 1
+        cells = np.arange(self._side)
+        self._shifts = [hashes(derive(key, turn), cells) % np.uint64(self._side) for turn in range(_ROUNDS)]
+
+    def take(self, positions: Ints) -> Ints:
+        """Return the values at these positions."""
+        if self.size <= _LISTED_UP_TO:
+            return self._listed.take(positions)
+        values = np.empty(len(positions), np.int64)
+        for start in range(0, len(positions), _BLOCK):
+            block = self._encipher(positions[start : start + _BLOCK])
+            while (outside := np.flatnonzero(block >= self.size)).size:
+                block[outside] = self._encipher(block[outside])
+            values[start : start + _BLOCK] = block
+        return values
+
+    def _encipher(self, cells: Ints) -> Ints:
+        row = cells // self._side
+        column = cells - row * self._side
+        for shifts in self._shifts:
+            moved = shifts.take(column)
+            moved += row.view(np.uint64)
+            # Unsigned subtraction wraps, so the minimum is the sum modulo the side, without a division.
+            np.minimum(moved, moved - np.uint64(self._side), out=moved)
+            row, column = column, moved.view(np.int64)
+        return row * self._side + column
+
+
+def shuffled(size: int, key: int) -> Ints:
+    """Return the whole permutation."""
+    return Permutation(size, key).take(np.arange(size))

@@ -1,0 +1,122 @@
+"""Hold-outs, folds and caps. Each depends on nothing but its arguments."""
+
+import math
+import warnings
+from fractions import Fraction
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from datamodules.errors import DataError, OptionError
+from datamodules.index.arrays import Ints
+from datamodules.index.groups import assign_groups
+from datamodules.index.keys import derive
+from datamodules.index.permutation import Permutation
+from datamodules.index.strata import apportion, draw_from_classes, shuffle_each_class
+
+
+def holdout_split(
+    labels: ArrayLike | int, size: int | float = 0.1, *, groups: ArrayLike | None = None, seed: int = 0
+) -> tuple[Ints, Ints]:
+    """Return ascending `(kept, held_out)` indices: a DataModule's train and val for `split_seed=seed`.
+
+    Args:
+        labels: A class for each sample, to stratify by, or just the number of samples.
+        size: How much to hold out: a count, or a fraction, which is rounded up.
+        groups: A group for each sample. No group is parted, so the size is then approximate.
+        seed: Chooses among the possible splits.
+    """
+    strata, numbered_groups = _numbered(labels, groups)
+    held = holdout_mask(strata, count_of(size, len(strata)), numbered_groups, derive(seed, "val"))
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def kfold_split(
+    labels: ArrayLike | int, num_folds: int = 5, *, groups: ArrayLike | None = None, seed: int = 0
+) -> list[tuple[Ints, Ints]]:
+    """Return ascending `(train, val)` indices for each fold. The arguments are those of `holdout_split`."""
+    strata, numbered_groups = _numbered(labels, groups)
+    folds = fold_numbers(strata, num_folds, numbered_groups, derive(seed, "folds"))
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(num_folds)]
+
+
+def count_of(size: int | float, total: int) -> int:
+    """Turn a count or a fraction into a count."""
+    if isinstance(size, Integral) and size >= 0:
+        return int(size)
+    if not 0 <= size < 1:
+        raise OptionError(f"A split's size must be a fraction under 1 or a whole count, not {size!r}.")
+    # As floats, 0.07 * 100 is just over 7 and would round up to 8.
+    return math.ceil(Fraction(str(size)) * total)
+
+
+def renumber(values: ArrayLike) -> Ints:
+    """Number the distinct values from 0, in sorted order."""
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise DataError(f"Labels and groups need one value for each sample, but these have the shape {array.shape}.")
+    if array.dtype.kind in "iu" and array.size and array.min() >= 0 and array.max() < array.size:
+        array = array.astype(np.int64, copy=False)
+        present = np.bincount(array) > 0
+        return array if present.all() else (np.cumsum(present) - 1)[array]
+    return np.unique(array, return_inverse=True)[1].astype(np.int64)
+
+
+def holdout_mask(strata: Ints, count: int, groups: Ints | None, key: int, *, warn: bool = True) -> np.ndarray:
+    """Mark `count` samples to hold out, leaving every class at least one."""
+    total = len(strata)
+    held = np.zeros(total, bool)
+    if count == 0:
+        return held
+    if count >= total:
+        raise DataError(f"Holding out {count} of {total} samples leaves none to train on.")
+    strata = renumber(strata)
+    if groups is not None:
+        return _parts_of_groups(groups, strata, [1 - count / total, count / total], key) == 1
+    counts = np.bincount(strata)
+    if count > total - len(counts):
+        raise DataError(
+            f"Holding out {count} of {total} samples leaves too few for train to keep each of the {len(counts)} "
+            "classes. Hold out fewer, or do not stratify."
+        )
+    if warn and (lone := int((counts == 1).sum())):
+        warnings.warn(f"Classes with a single sample stay in train and are not evaluated: {lone} here.", stacklevel=2)
+    held[draw_from_classes(strata, apportion(count, counts, key, limits=counts - 1), key)] = True
+    return held
+
+
+def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int) -> Ints:
+    """Give each sample a fold. Without groups, folds differ by at most one sample, in all and in each class."""
+    if not 2 <= num_folds <= len(strata):
+        raise OptionError(f"`num_folds` must be from 2 to the {len(strata)} samples, not {num_folds}.")
+    strata = renumber(strata)
+    if groups is not None:
+        return _parts_of_groups(groups, strata, [1 / num_folds] * num_folds, key)
+    folds = np.empty(len(strata), np.int64)
+    folds[shuffle_each_class(strata, key)] = np.arange(len(strata)) % num_folds
+    return folds
+
+
+def capped(total: int, strata: Ints | None, count: int, key: int) -> Ints:
+    """Choose `count` ascending positions out of `total`, in the class shares."""
+    if strata is None:
+        return np.sort(Permutation(total, key).take(np.arange(count)))
+    return np.sort(draw_from_classes(strata, apportion(count, np.bincount(strata), key), key))
+
+
+def _parts_of_groups(groups: Ints, strata: Ints, shares: list[float], key: int) -> Ints:
+    groups = renumber(groups)
+    if (found := int(groups.max()) + 1) < len(shares):
+        raise DataError(f"{len(shares)} parts need at least as many groups, but there are only {found}.")
+    return assign_groups(groups, strata, shares, key)
+
+
+def _numbered(labels: ArrayLike | int, groups: ArrayLike | None) -> tuple[Ints, Ints | None]:
+    strata = np.zeros(int(labels), np.int64) if isinstance(labels, Integral) else renumber(labels)
+    if groups is None:
+        return strata, None
+    numbered = renumber(groups)
+    if len(numbered) != len(strata):
+        raise DataError(f"`groups` has {len(numbered)} entries for {len(strata)} samples.")
+    return strata, numbered

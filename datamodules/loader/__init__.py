@@ -1,0 +1,1 @@
+"""The DataLoader that joins an order, a source and its augmentation."""

@@ -1,0 +1,61 @@
+"""Copy the next batch to the GPU while the model works on this one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch import Trainer
+from lightning_utilities import apply_to_collection
+from torch.utils.data import DataLoader
+
+from datamodules.loader.wrappers import LoaderWrapper
+
+
+class CUDAPrefetcher(LoaderWrapper):
+    """Yields batches that are already on the GPU, copied a step ahead on a second stream.
+
+    Without a GPU, or under a Trainer that uses none, batches pass through untouched.
+
+    Args:
+        dataloader: The loader to read ahead of. Copies overlap with the model only if it pins memory.
+        device: The GPU. By default the Trainer's, else the current one.
+    """
+
+    def __init__(self, dataloader: DataLoader, device: str | None = None) -> None:
+        super().__init__(dataloader)
+        self._device = torch.device(device) if device else None
+        self._state: dict[str, Any] | None = None
+
+    def attach(self, trainer: Trainer, split: str) -> None:
+        self._device = self._device or trainer.strategy.root_device
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the inner loader's state as of the last batch handed out, not the one read ahead."""
+        return super().state_dict() if self._state is None else self._state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._state = None
+
+    def iterate(self, batches: Iterator[Any]) -> Iterator[Any]:
+        device = self._device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if device.type != "cuda":
+            yield from batches
+            return
+        copier = torch.cuda.Stream(device)
+        copies = (self._start_copy(batch, device, copier) for batch in batches)
+        ahead = next(copies, None)
+        while ahead is not None:
+            (batch, copied, self._state), ahead = ahead, next(copies, None)
+            model_stream = torch.cuda.current_stream(device)
+            model_stream.wait_event(copied)
+            # Or the allocator could hand this memory to the next copy while the model still reads it.
+            apply_to_collection(batch, torch.Tensor, torch.Tensor.record_stream, model_stream)
+            yield batch
+
+    def _start_copy(
+        self, batch: Any, device: torch.device, copier: torch.cuda.Stream
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        with torch.cuda.stream(copier):
+            return move_data_to_device(batch, device), copier.record_event(), super().state_dict()

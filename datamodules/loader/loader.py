@@ -1,0 +1,101 @@
+"""The DataLoader that every map-style DataModule returns."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import torch
+from lightning.fabric.utilities.seed import pl_worker_init_function
+from lightning_utilities import apply_to_collection
+from torch.utils.data import DataLoader
+
+from datamodules.index.schedule import Place, Ticket
+from datamodules.loader.batches import Batches
+from datamodules.loader.processes import ProcessPool
+from datamodules.loader.sampler import StepSampler, TrainSampler
+from datamodules.loader.threads import fetch_in_threads
+
+
+class BatchLoader(DataLoader):
+    """Yields whole batches, made in this thread, in other threads or in processes. All give the same batches.
+
+    `Trainer.predict` builds a loader again from its arguments, hence the signature.
+    """
+
+    dataset: Batches
+    sampler: StepSampler
+
+    def __init__(self, dataset: Batches, worker_mode: str = "thread", **kwargs: Any) -> None:
+        super().__init__(dataset, **kwargs)
+        self.worker_mode = worker_mode
+        self._pool: ProcessPool | None = None
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._pass(self._processes() if self.num_workers and self.worker_mode == "process" else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_pool": None}
+
+    def state_dict(self) -> dict[str, int]:
+        """Return the place after the last batch handed out. A Trainer with the DataModule uses that one's state."""
+        return self.sampler.passes.reached._asdict() if isinstance(self.sampler, TrainSampler) else {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Start the next pass where `state_dict` was taken."""
+        if isinstance(self.sampler, TrainSampler) and state.keys() == set(Place._fields):
+            self.sampler.restart_at(Place(**state))
+
+    def check_worker_number_rationality(self) -> None:
+        """Leave torch's warning about too many processes to the loader that starts them."""
+
+    def _pass(self, pool: ProcessPool | None) -> Iterator[Any]:
+        # A generator, so that the place is read at the first batch: Lightning calls iter() before set_epoch().
+        tickets = self.sampler.tickets()
+        if pool:
+            # A peek during an epoch must not take the epoch's workers.
+            fetched = (self._start_processes() if pool.busy else pool).fetch(tickets)
+        else:
+            fetched = self._in_threads(tickets) if self.num_workers else ((t, self._make(t)) for t in tickets)
+        with closing(fetched):
+            for ticket, batch in fetched:
+                self.sampler.handed_out(ticket)
+                yield batch
+
+    def _make(self, ticket: Ticket) -> Any:
+        batch = self.dataset[ticket]
+        if self.pin_memory and torch.cuda.is_available():
+            return apply_to_collection(batch, torch.Tensor, torch.Tensor.pin_memory)
+        return batch
+
+    def _in_threads(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:
+        init: Callable[[int], None] | None = self.worker_init_fn
+        if getattr(init, "func", None) is pl_worker_init_function:
+            init = None  # Lightning adds it to seed processes; in a thread it would reseed the model's generators.
+        device = torch.cuda.current_device() if self.pin_memory and torch.cuda.is_available() else None
+
+        def start(worker: int) -> None:
+            if device is not None:
+                torch.cuda.set_device(device)  # Or pinning would open a context on GPU 0 from every rank.
+            if init:
+                init(worker)
+
+        return fetch_in_threads(
+            tickets,
+            self._make,
+            self.dataset.describe,
+            workers=self.num_workers,
+            prefetch_factor=self.prefetch_factor or 2,
+            timeout=self.timeout,
+            init=start,
+        )
+
+    def _processes(self) -> ProcessPool:
+        if not self.persistent_workers:
+            return self._start_processes()
+        if self._pool is None or self._pool.broken:
+            self._pool = self._start_processes()
+        return self._pool
+
+    def _start_processes(self) -> ProcessPool:
+        shared = "num_workers", "prefetch_factor", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"
+        return ProcessPool(self.dataset, **{name: getattr(self, name) for name in shared})

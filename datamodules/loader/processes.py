@@ -1,0 +1,111 @@
+"""Make batches ahead of time in torch's worker processes."""
+
+import pickle
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from datamodules.errors import OptionError
+from datamodules.index.schedule import Ticket
+from datamodules.loader.batches import Batches
+
+_IDLE = -1
+
+
+class _Feed:
+    """The inner loader's sampler. It is empty until a pass begins, and remembers what is still unanswered."""
+
+    def __init__(self) -> None:
+        self.tickets: Iterator[Ticket] = iter(())
+        self.pending: dict[int, Ticket] = {}
+
+    def __iter__(self) -> Iterator[tuple[int, Ticket]]:
+        for number, ticket in enumerate(self.tickets):
+            self.pending[number] = ticket
+            yield number, ticket
+
+
+class _Watched(Dataset):
+    """Notes in shared memory which batch each worker is making, so that a dead or stuck one's can be named."""
+
+    def __init__(self, batches: Batches, workers: int) -> None:
+        self.batches = batches
+        self.making = torch.full((workers,), _IDLE).share_memory_()
+
+    def __getitem__(self, item: tuple[int, Ticket]) -> Any:
+        worker = get_worker_info()
+        assert worker is not None
+        self.making[worker.id], ticket = item
+        try:
+            return self.batches[ticket]
+        finally:
+            self.making[worker.id] = _IDLE
+
+
+def unchanged(batch: Any) -> Any:
+    """The `collate_fn` of a Dataset that yields finished batches."""
+    return batch
+
+
+@contextmanager
+def explaining_pickling() -> Iterator[None]:
+    """Explain why spawned workers failed to start."""
+    try:
+        yield
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        if not isinstance(error, pickle.PicklingError) and not any(s in str(error) for s in ("pickle", "local object")):
+            raise
+        raise OptionError(
+            f"The worker processes cannot be sent their work: {error}. Unless they are forked, the data and every "
+            "function given as an option must pickle. Replace a lambda or local function by a top-level one, open "
+            "files on first use, or set `multiprocessing_context='fork'` or `num_workers=0`."
+        ) from error
+
+
+class ProcessPool:
+    """Workers that start at once and get their tickets later. They end when the pool is collected.
+
+    Lightning calls `iter()` before it says which epoch comes, so the tickets must wait. Forking that
+    late, from inside a step, can hang under DDP.
+    """
+
+    def __init__(self, batches: Batches, **options: Any) -> None:
+        self.busy = False
+        self._feed = _Feed()
+        self._watched = _Watched(batches, options["num_workers"])
+        self._loader: DataLoader | None = DataLoader(
+            self._watched,
+            sampler=self._feed,
+            batch_size=None,
+            collate_fn=unchanged,
+            persistent_workers=True,
+            generator=torch.Generator(),  # Or torch would draw the workers' seed from the model's generator.
+            **options,
+        )
+        with explaining_pickling():
+            iter(self._loader)
+
+    @property
+    def broken(self) -> bool:
+        """Whether a pass failed, which ends the workers."""
+        return self._loader is None
+
+    def fetch(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:
+        """Yield each ticket with its batch, in order."""
+        assert self._loader is not None
+        self.busy, self._feed.tickets, self._feed.pending = True, tickets, {}
+        try:
+            for number, batch in enumerate(self._loader):
+                yield self._feed.pending.pop(number), batch
+        except Exception as error:
+            self._loader = None
+            making = [self._feed.pending[n] for n in self._watched.making.tolist() if n in self._feed.pending]
+            if making and str(error).startswith(("DataLoader worker", "DataLoader timed out")):
+                names = "; ".join(map(self._watched.batches.describe, making))
+                raise RuntimeError(f"{error}\nThe workers were making {names}.") from error
+            raise
+        finally:
+            self.busy = False

@@ -1,0 +1,58 @@
+"""Where this process stands among the others. Lightning's strategy, or the user's launcher, placed it."""
+
+import os
+from typing import NamedTuple
+
+import torch.distributed as dist
+from lightning.pytorch import Trainer
+
+from datamodules.errors import OptionError
+
+
+class Ranks(NamedTuple):
+    """A data-parallel rank. Processes that hold parts of one model replica share it."""
+
+    rank: int = 0
+    total: int = 1
+
+    @classmethod
+    def checked(cls, rank: int | None, num_replicas: int | None) -> "Ranks":
+        """Take a user's word for it."""
+        if rank is None or num_replicas is None or not 0 <= rank < num_replicas:
+            raise OptionError(f"`rank` must be from 0 to under `num_replicas`, not {rank} of {num_replicas}.")
+        return cls(rank, num_replicas)
+
+
+def in_process_group() -> bool:
+    """Whether `torch.distributed` is running."""
+    return dist.is_available() and dist.is_initialized()
+
+
+def running(trainer: Trainer | None) -> Trainer | None:
+    """Return the Trainer if it is at work; it stays attached to a DataModule after its run."""
+    return None if trainer is None or trainer.state.stopped else trainer
+
+
+def find_ranks(trainer: Trainer | None) -> Ranks:
+    """Ask the Trainer's strategy, else `torch.distributed`."""
+    if trainer is not None and (running(trainer) or in_process_group()):
+        kwargs = getattr(trainer.strategy, "distributed_sampler_kwargs", None)
+        return Ranks(kwargs["rank"], kwargs["num_replicas"]) if kwargs else Ranks()
+    return Ranks(dist.get_rank(), dist.get_world_size()) if in_process_group() else Ranks()
+
+
+def local_processes(trainer: Trainer | None) -> int:
+    """How many ranks share this machine's cores."""
+    if trainer := running(trainer):
+        return trainer.num_devices
+    return int(os.environ.get("LOCAL_WORLD_SIZE", find_ranks(None).total))
+
+
+def rank_zero_value(value: int, trainer: Trainer | None) -> int:
+    """Return the value that rank 0 passed. Every rank must call this."""
+    if trainer := running(trainer):
+        return trainer.strategy.broadcast(value)
+    shared = [value]
+    if in_process_group():
+        dist.broadcast_object_list(shared)
+    return shared[0]

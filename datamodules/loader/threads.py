@@ -1,0 +1,78 @@
+"""Make batches ahead of time in threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from itertools import cycle, islice
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from datamodules.generators import leave_generators_alone
+from datamodules.index.schedule import Ticket
+
+
+class _Worker(threading.Thread):
+    """A daemon, unlike an executor's thread, so that a stuck read cannot keep the program from ending."""
+
+    def __init__(self, number: int, make: Callable[[Ticket], Any], init: Callable[[int], None] | None) -> None:
+        super().__init__(name=f"datamodules-{number}", daemon=True)
+        self.tickets: SimpleQueue[Ticket | None] = SimpleQueue()
+        self.answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        self.dismissed = False
+        self._number, self._make, self._init = number, make, init
+
+    def run(self) -> None:
+        leave_generators_alone()
+        try:
+            if self._init:
+                self._init(self._number)
+            while (ticket := self.tickets.get()) is not None and not self.dismissed:
+                self.answers.put((self._make(ticket), None))
+        except BaseException as error:
+            self.answers.put((None, error))
+
+
+def fetch_in_threads(
+    tickets: Iterator[Ticket],
+    make: Callable[[Ticket], Any],
+    describe: Callable[[Ticket], str],
+    *,
+    workers: int,
+    prefetch_factor: int,
+    timeout: float,
+    init: Callable[[int], None] | None,
+) -> Generator[tuple[Ticket, Any], None, None]:
+    """Yield each ticket with its batch, in order. The threads end with the generator."""
+    pool = [_Worker(number, make, init) for number in range(workers)]
+    turns = zip(tickets, cycle(pool))
+    pending: deque[tuple[Ticket, _Worker]] = deque()
+
+    def order(count: int) -> None:
+        for ticket, worker in islice(turns, count):
+            worker.tickets.put(ticket)
+            pending.append((ticket, worker))
+
+    patience = 5.0
+    for worker in pool:
+        worker.start()
+    try:
+        order(workers * prefetch_factor)
+        while pending:
+            ticket, worker = pending.popleft()
+            try:
+                batch, error = worker.answers.get(timeout=timeout or None)
+            except Empty:
+                patience = 0
+                raise RuntimeError(f"The loader timed out after {timeout} s on {describe(ticket)}.") from None
+            if error:
+                raise error
+            order(1)
+            yield ticket, batch
+    finally:
+        for worker in pool:
+            worker.dismissed = True
+            worker.tickets.put(None)
+        # Waited for, so that no thread of ours holds a lock when another loader forks.
+        for worker in pool:
+            if worker is not threading.current_thread():  # The garbage collector can get here in any thread.
+                worker.join(patience)

@@ -1,0 +1,5 @@
+"""Small baselines, so that `fit` works with no `--model`."""
+
+from datamodules.models.classifier import Classifier
+
+__all__ = ["Classifier"]

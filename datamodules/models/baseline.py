@@ -1,0 +1,73 @@
+"""What the baselines share: the optimiser, its schedule, and metrics that are exact on any number of ranks."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import nn
+from torchmetrics import MeanMetric
+
+Measures = dict[str, tuple[torch.Tensor, torch.Tensor | int]]
+"""For each metric, its mean over a batch and the number of things that the mean is over. `loss` is required."""
+
+_WARM_UP = 0.2
+
+
+class _Mean(MeanMetric):
+    """Sums in float64, so that the result does not depend on how samples fall into batches and ranks."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(nan_strategy="disable")
+        self.set_dtype(torch.float32 if device.type == "mps" else torch.float64).to(device)
+
+
+class Baseline(LightningModule):
+    """Trains with AdamW on a one-cycle schedule. A subclass defines `measure`."""
+
+    def __init__(self, lr: float, weight_decay: float) -> None:
+        super().__init__()
+        self._lr, self._weight_decay = lr, weight_decay
+        self.means = nn.ModuleDict()
+
+    def measure(self, batch: Any) -> Measures:
+        """Run the model on a batch."""
+        raise NotImplementedError
+
+    def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
+        loss, _ = self.measure(batch)["loss"]
+        self.log("train_loss", loss, prog_bar=True, batch_size=1)
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._record("val", batch, dataloader_idx)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._record("test", batch, dataloader_idx)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters(), self._lr, weight_decay=self._weight_decay)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _one_cycle(self.trainer.estimated_stepping_batches))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _record(self, stage: str, batch: Any, dataloader_idx: int) -> None:
+        for name, (mean, count) in self.measure(batch).items():
+            key = f"{stage}_{name}_{dataloader_idx}"
+            if key not in self.means:
+                self.means[key] = _Mean(self.device)
+            metric: Any = self.means[key]
+            metric.update(mean, count)
+            self.log(f"{stage}_{name}", metric, prog_bar=True, batch_size=1, metric_attribute=f"means.{key}")
+
+
+def _one_cycle(total_steps: float) -> Callable[[int], float]:
+    """Unlike OneCycleLR, this keeps no total in the checkpoint, so a restart can ask for more epochs."""
+
+    def factor(step: int) -> float:
+        if not 0 < total_steps < math.inf:
+            return 1.0
+        progress = min((step + 0.5) / total_steps, 1)
+        return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+
+    return factor

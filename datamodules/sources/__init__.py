@@ -1,0 +1,1 @@
+"""Reading: an array of indices in, a raw batch out."""

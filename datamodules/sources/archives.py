@@ -1,0 +1,32 @@
+"""Unpack an archive safely, without touching files that are already there."""
+
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from datamodules.errors import DataError
+
+
+@contextmanager
+def unpacked(archive: Path, beside: Path) -> Iterator[Path]:
+    """Yield a scratch folder inside `beside` that holds the archive's content."""
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=beside) as scratch:
+        try:
+            with tarfile.open(archive) as tar:
+                tar.extractall(scratch, filter="data")
+        except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+            raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
+        yield Path(scratch)
+
+
+def move_missing(origin: Path, target: Path) -> None:
+    """Rename into `target` whatever it lacks. Each file appears whole or not at all."""
+    for entry in origin.iterdir():
+        destination = target / entry.name
+        if not destination.exists():
+            entry.rename(destination)
+        elif entry.is_dir():
+            move_missing(entry, destination)

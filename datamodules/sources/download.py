@@ -1,0 +1,121 @@
+"""Find a data set's files: already unpacked, in an archive put there by hand, or on a host."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from datamodules.errors import DataError, MissingDataError
+from datamodules.sources.archives import move_missing, unpacked
+
+log = logging.getLogger(__name__)
+
+_PAUSES = (0.0, 1.0, 3.0)  # Seconds before each round of attempts.
+_TIMEOUT = 20
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A published archive and the files in it that a data set needs."""
+
+    url: str
+    md5: str
+    members: Mapping[str, str]
+    """Each needed file's path and MD5. A mirror's repacked archive is trusted if these all match."""
+
+    @property
+    def name(self) -> str:
+        """The archive's file name."""
+        return self.url.rsplit("/", 1)[-1]
+
+
+def locate(
+    archive: Archive, needed: list[str], data_dir: Path, cache_dir: Path, *, download: bool, mirror: str | None
+) -> Path:
+    """Return the folder under which the `needed` members lie, unpacking or downloading them if need be.
+
+    That is `data_dir`, unless it lacks them and is read-only; then it is a folder in `cache_dir`.
+    """
+    if not _lacking(data_dir, needed):
+        return data_dir
+    if data_dir.exists() and not data_dir.is_dir():
+        raise MissingDataError(f"`data_dir` must be a folder, but {data_dir} is a file.")
+    root = data_dir if _writable(data_dir) else cache_dir / "unpacked" / archive.md5
+    if not _lacking(root, needed):
+        return root
+    by_hand = data_dir / archive.name
+    advice = f"Download {archive.url} and put it in {data_dir.absolute()}, or set `data_dir` to the folder that has it."
+    if not download and not by_hand.is_file():
+        raise MissingDataError(
+            f"{data_dir / _lacking(data_dir, needed)[0]} is missing, and `download` is off.\n{advice}"
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / f".{archive.name}.lock"):
+        if not _lacking(root, needed):  # Another process fetched it while this one waited.
+            return root
+        if by_hand.is_file():
+            try:
+                _install(archive, by_hand, root, verify=False)
+            except DataError as error:
+                raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
+        else:
+            urls = [f"{mirror.rstrip('/')}/{archive.name}", archive.url] if mirror else [archive.url]
+            _download(archive, urls, root, advice)
+    return root
+
+
+def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> None:
+    import pooch
+
+    failures = {}
+    for pause in _PAUSES:
+        time.sleep(pause)
+        for url in urls:
+            log.info("Downloading %s", url)
+            with tempfile.TemporaryDirectory(prefix=".downloading-", dir=root) as scratch:
+                file = Path(scratch, archive.name)
+                try:
+                    pooch.HTTPDownloader(progressbar=os.isatty(2), timeout=_TIMEOUT)(url, str(file), None)
+                    _install(archive, file, root, verify=pooch.file_hash(str(file), "md5") != archive.md5)
+                except DataError as error:
+                    failures[url] = f"the file fails its checksum and {error}"
+                except OSError as error:
+                    failures[url] = str(_first_cause(error))
+                else:
+                    file.replace(root / archive.name)
+                    return
+    tried = "".join(f"  {url}: {reason}\n" for url, reason in failures.items())
+    raise MissingDataError(f"Could not download {archive.name} in {len(_PAUSES)} attempts:\n{tried}{advice}")
+
+
+def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
+    import pooch
+
+    with unpacked(file, root) as content:
+        if lacking := _lacking(content, list(archive.members)):
+            raise DataError(f"does not hold {lacking[0]}")
+        for member, md5 in archive.members.items():
+            if verify and pooch.file_hash(str(content / member), "md5") != md5:
+                raise DataError(f"holds another {member}")
+        move_missing(content, root)
+
+
+def _lacking(root: Path, members: list[str]) -> list[str]:
+    return [member for member in members if not (root / member).is_file()]
+
+
+def _writable(folder: Path) -> bool:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    return os.access(nearest, os.W_OK)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """The HTTP client wraps "Connection refused" in several lines of its own."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error

@@ -1,0 +1,40 @@
+"""Images of one size, held in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.sources.digest import digest
+from datamodules.sources.source import Source
+
+
+class ImageArray(Source):
+    """A uint8 array of shape (images, channels, height, width), with a class number for each image."""
+
+    labels: Ints
+
+    def __init__(self, pixels: NDArray[np.uint8], labels: ArrayLike, class_names: Sequence[str] | None = None) -> None:
+        numbers = np.asarray(labels)
+        if pixels.dtype != np.uint8 or pixels.ndim != 4:
+            raise DataError(
+                f"Pixels must be uint8 (images, channels, height, width), not {pixels.dtype} {pixels.shape}."
+            )
+        if numbers.shape != (len(pixels),) or numbers.dtype.kind not in "iu" or numbers.min(initial=0) < 0:
+            raise DataError(
+                f"{len(pixels)} images need as many class numbers from 0, not {numbers.dtype} {numbers.shape}."
+            )
+        self.pixels = np.ascontiguousarray(pixels)
+        self.labels = numbers.astype(np.int64)
+        self.class_names = class_names
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def read(self, indices: Ints) -> NDArray[np.uint8]:
+        return self.pixels.take(indices, axis=0)
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"pixels": digest(self.pixels)}
