@@ -186,7 +186,7 @@ class BaseDataModule(Options):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
                 option = "val_split" if name == "val" else "test_split"
-                raise OptionError(f"{type(self).__name__} has no data to {stage} on. Set `{option}`, in training too.")
+                raise OptionError(f"{type(self).__name__} has no {name} split. Set `{option}`, in training too.")
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""

@@ -94,7 +94,7 @@ class Options(Checked):
     """How worker processes start: `fork`, `forkserver` or `spawn`. By default, as torch's do."""
     collate_fn: Callable[..., Any] | None = None
     """A function that turns a list of samples into a batch. Built-in sources then run several times slower."""
-    worker_init_fn: Callable[[int], None] | None = None
+    worker_init_fn: Callable[[int], Any] | None = None
     """A function that each worker calls with its number when it starts."""
     loader_wrappers: list[Callable[[DataLoader], LoaderWrapper]] | None = None
     """Wrappers to put around each loader, the first innermost, such as `datamodules.TimedLoader`."""

@@ -1,5 +1,7 @@
 """LightningCLI with a default model, sized from the data."""
 
+import pickle
+import re
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -8,10 +10,28 @@ from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from datamodules.commands.defaults import DEFAULT_EPOCHS, LINKED, chosen_data_class, default_model
+import datamodules
+from datamodules.commands.defaults import DEFAULT_EPOCHS, LINKED, Choices, default_model
 from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
-from datamodules.errors import MissingDataError
+from datamodules.errors import DataError, MissingDataError, OptionError
+
+# jsonargparse reports how a value failed as each type of a union, where one line holds the cause.
+_NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value|.*'NoneType'>$|Expected a path but")
+
+
+def _plain(message: str) -> str:
+    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
+    text = "\n  ".join([line for line in lines if line and not _NOISE.match(line)][:8])
+    text = re.sub(
+        r'Parser key "(.*?)":\s*', r"\1: ", re.sub(r"Problem with given class_path '(.*?)':\s*", r"\1: ", text)
+    )
+    if text.startswith("data: Expected a dot import path string"):
+        known = ", ".join(
+            name for name in datamodules.__all__ if name.endswith("DataModule") and name != "BaseDataModule"
+        )
+        return f"there is no DataModule {text.rpartition(' ')[2]}. Give a class path, or one of: {known}."
+    return text
 
 
 class _Parser(LightningArgumentParser):
@@ -19,8 +39,7 @@ class _Parser(LightningArgumentParser):
         """Leave out the usage, which runs to pages."""
         if not self.exit_on_error:
             super().error(message, ex)
-        lines = [line for line in message.splitlines() if line.strip()]
-        print("error:", *lines[:8], sep="\n  " if len(lines) > 1 else " ", file=sys.stderr)
+        print(f"error: {_plain(message)}", file=sys.stderr)
         print("`fit --help` lists the options, and `fit --data.help CLASS` those of a DataModule.", file=sys.stderr)
         sys.exit(2)
 
@@ -32,7 +51,8 @@ class DataModulesCLI(LightningCLI):
         from jsonargparse import set_parsing_settings
 
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
-        self._default_model = default_model(chosen_data_class(sys.argv[1:]))
+        self._choices = Choices.scan(sys.argv[1:])
+        self._default_model = default_model(self._choices.data_class)
         super().__init__(
             parser_class=_Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
@@ -45,8 +65,18 @@ class DataModulesCLI(LightningCLI):
         parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not self._default_model)
         if self._default_model:
             parser.set_defaults({"model": {"class_path": self._default_model}})
-        for name in LINKED:
+        # A link would overrule the user's own value in silence.
+        for name in sorted(LINKED - self._choices.model_options):
             parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
+
+    def _parse_ckpt_path(self) -> None:
+        try:
+            super()._parse_ckpt_path()
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+            path = self.config[self.config.subcommand].ckpt_path
+            raise DataError(
+                f"`--ckpt_path` is {path}, which is not a whole checkpoint of tensors and plain values."
+            ) from error
 
     def before_instantiate_classes(self) -> None:
         config: Namespace = self.config[str(self.subcommand)]
@@ -58,7 +88,10 @@ class DataModulesCLI(LightningCLI):
             trainer.max_epochs = DEFAULT_EPOCHS
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        trainer = super().instantiate_trainer(**kwargs)
+        try:
+            trainer = super().instantiate_trainer(**kwargs)
+        except ValueError as error:
+            raise OptionError(str(error)) from error
         trainer.callbacks.insert(0, Summary())  # type: ignore[attr-defined]
         return trainer
 

@@ -1,9 +1,11 @@
 """Choose the default model. That must happen before parsing, or `--model.lr` would have no class to belong to."""
 
-import argparse
 import pkgutil
+import re
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -12,46 +14,58 @@ from datamodules.models import Classifier
 
 DEFAULT_EPOCHS = 10
 
-LINKED = ("num_classes", "input_shape")
+LINKED = {"num_classes", "input_shape"}
 """What a model gets from the data, if its constructor takes it."""
 
 _BASELINES: dict[type, type] = {datamodules.BaseDataModule: Classifier}
 
 
 def default_model(data_class: type | None) -> str | None:
-    """Return the class path of the baseline for this DataModule. With no class, the parser says what is wrong."""
+    """Return the class path of this DataModule's baseline. With no class, the parser says what is wrong."""
     bases = (data_class or datamodules.BaseDataModule).__mro__
     model = next((_BASELINES[base] for base in bases if base in _BASELINES), None)
     return model and f"datamodules.models.{model.__name__}"
 
 
-def chosen_data_class(args: list[str]) -> type | None:
-    """Return the DataModule that the arguments name last, directly or in a config, leaving errors to the real parser."""
-    scan = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    scan.add_argument("--data", "--data.class_path", dest="found", action="append", nargs="?", type=_in_data)
-    scan.add_argument("--config", "-c", dest="found", action="append", nargs="?", type=_in_config)
-    paths = [path for path in scan.parse_known_args(args)[0].found or [] if path]
-    try:
-        found = pkgutil.resolve_name(paths[-1] if "." in paths[-1] else f"datamodules.{paths[-1]}")
-    except (IndexError, ImportError, AttributeError, ValueError):
-        return None
-    return found if isinstance(found, type) else None
+class Choices(NamedTuple):
+    """What the arguments say, directly or in configs. Whatever is wrong with them is left to the real parser."""
+
+    data_class: type | None
+    model_options: set[str]
+
+    @classmethod
+    def scan(cls, args: list[str]) -> "Choices":
+        """Read the arguments in order, so that the last word wins."""
+        data_path, model_options = None, set()
+        for key, value in _settings(args):
+            group, _, option = key.replace(".init_args", "").partition(".")
+            if group == "data" and option in ("", "class_path") and isinstance(value, str):
+                data_path = value if "." in value else f"datamodules.{value}"
+            elif group == "model" and value is not None:
+                model_options.add(option)
+        try:
+            found = pkgutil.resolve_name(data_path or "")
+        except (ImportError, AttributeError, ValueError):
+            found = None
+        return cls(found if isinstance(found, type) else None, model_options)
 
 
-def _in_config(argument: str) -> str | None:
-    config = _loaded(argument)
-    if not isinstance(config, dict):
-        return None
-    data = next(
-        (part["data"] for part in (config, *config.values()) if isinstance(part, dict) and "data" in part), None
-    )
-    return _in_data(data)
+def _settings(args: list[str]) -> Iterator[tuple[str, Any]]:
+    words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("-") else [arg])]
+    for flag, value in pairwise(words):
+        if flag in ("--config", "-c"):
+            for key, setting in _flattened("", _loaded(value)):
+                yield re.sub(r"^\.((fit|validate|test|predict)\.)?", "", key), setting
+        elif flag.startswith(("--data", "--model")):
+            yield from _flattened(flag[2:], _loaded(value) if flag in ("--data", "--model") else value)
 
 
-def _in_data(data: Any) -> str | None:
-    data = _loaded(data) if isinstance(data, str) else data
-    path = data.get("class_path") if isinstance(data, dict) else data
-    return path if isinstance(path, str) else None
+def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flattened(f"{key}.{name}", inner)
+    else:
+        yield key, value
 
 
 def _loaded(argument: str) -> Any:

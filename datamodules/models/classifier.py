@@ -25,7 +25,7 @@ class Classifier(Baseline):
         self,
         num_classes: int | None,
         input_shape: tuple[int, ...] | None,
-        width: int = 32,
+        width: int = 24,
         lr: float = 5e-3,
         weight_decay: float = 0.05,
     ) -> None:

@@ -1,0 +1,52 @@
+import logging
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.support.server import Server
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.ERROR)
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Keep logs, caches and Lightning's seed variables from leaking out of a test."""
+    before = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path / "user-cache")
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("DATAMODULES_TEST_DATA")
+    if not folder or not (Path(__file__).parents[1] / folder).is_dir():
+        pytest.skip("DATAMODULES_TEST_DATA does not name a folder of real data")
+    return (Path(__file__).parents[1] / folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_cifar(real_data, tmp_path_factory):
+    root = tmp_path_factory.mktemp("cifar")
+    archive = b"".join(part.read_bytes() for part in sorted(real_data.glob("cifar10/*.tar.xz.*")))
+    subprocess.run(["tar", "-xJ", "-C", root], input=archive, check=True)
+    return root
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr("datamodules.sources.download._PAUSES", (0, 0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Server() as running:
+        yield running

@@ -1,0 +1,172 @@
+"""The promises that every DataModule keeps."""
+
+import pickle
+from dataclasses import fields
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+import datamodules
+from tests.contract.cases import CASES
+from tests.support.training import (
+    Recorder,
+    SaveEverywhere,
+    epoch_of,
+    fit,
+    flat,
+    indices_of,
+    joined,
+    on_ranks,
+    quiet_trainer,
+    rows_of,
+)
+
+
+@pytest.fixture(scope="module", params=CASES)
+def make(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp(request.param)
+    common = {"cache_dir": root / "cache", "global_batch_size": 12, "return_indices": True, "num_workers": 0}
+    return partial(CASES[request.param](root), **common)
+
+
+def ready(module):
+    module.prepare_data()
+    module.setup()
+    return module
+
+
+def test_every_public_module_has_a_case():
+    public = {name for name in datamodules.__all__ if name.endswith("DataModule")} - {"BaseDataModule"}
+    assert public <= {f"{name.partition(' ')[0]}DataModule" for name in CASES}
+
+
+def test_each_sample_comes_once_and_evaluation_is_in_index_order(make):
+    module = ready(make())
+    loader = module.train_dataloader()
+    assert isinstance(loader, DataLoader)
+    assert isinstance(loader.sampler, DistributedSampler)
+    batches = epoch_of(loader, indices_of)
+    assert len(batches) == len(loader)
+    assert sorted(flat(batches)) == module.split_indices("train").tolist()
+    assert len(loader.dataset) == len(flat(batches))
+    for name in "val", "test", "predict":
+        indices = module.split_indices(name)
+        assert len(indices)
+        assert (np.diff(indices) > 0).all()
+        assert flat(epoch_of(getattr(module, f"{name}_dataloader")(), indices_of)) == indices.tolist()
+
+
+def test_splits_of_one_source_do_not_overlap(make):
+    module = ready(make())
+    splits = [split for name in ("train", "val", "test") for split in module.splits(name)]
+    samples = [(id(split.source), index) for split in splits for index in np.asarray(split.indices).tolist()]
+    assert len(set(samples)) == len(samples)
+
+
+def test_seed_moves_training_and_nothing_else(make):
+    one, again, other = (ready(make(seed=seed)) for seed in (1, 1, 2))
+    assert epoch_of(one.train_dataloader()) == epoch_of(again.train_dataloader()) != epoch_of(other.train_dataloader())
+    assert np.array_equal(one.split_indices("train"), other.split_indices("train"))
+    loader = one.val_dataloader()
+    assert epoch_of(loader) == epoch_of(loader) == epoch_of(other.val_dataloader())
+
+
+def test_each_pass_is_a_new_epoch_and_not_another_seeds(make):
+    loader = ready(make(seed=1)).train_dataloader()
+    first, second = epoch_of(loader), epoch_of(loader)
+    assert first != second != epoch_of(ready(make(seed=2)).train_dataloader())
+
+
+@pytest.mark.parametrize("name", ["train", "val"])
+def test_ranks_share_the_same_global_batches(make, name):
+    (alone,) = on_ranks(make, 1, name)
+    for ranks in 2, 3:
+        shares = on_ranks(make, ranks, name)
+        assert joined(shares) == alone
+        assert all(flat(shares))
+
+
+@pytest.mark.parametrize("mode", ["thread", "process"])
+def test_workers_change_nothing(make, mode):
+    module = ready(make())
+    # Users' Python draws from global generators, which threads share.
+    view = indices_of if mode == "thread" and module.runs_user_code() else rows_of
+    plain, busy = module.train_dataloader(), ready(make(num_workers=2, worker_mode=mode)).train_dataloader()
+    for _ in range(2):
+        assert epoch_of(busy, view) == epoch_of(plain, view)
+
+
+def test_a_kept_batch_is_never_overwritten(make):
+    loader = ready(make()).train_dataloader()
+    kept = [(batch, rows_of(batch)) for batch in loader]
+    epoch_of(loader)
+    assert all(rows_of(batch) == rows for batch, rows in kept)
+
+
+def test_loading_leaves_the_global_generator_alone(make):
+    module = ready(make())
+    before = torch.get_rng_state()
+    epoch_of(module.train_dataloader())
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_restart_on_other_ranks_goes_on_with_the_next_batch(make, tmp_path):
+    saver = SaveEverywhere(tmp_path, ["train_batch_end"])
+    whole = fit(make(seed=5), max_epochs=2, callbacks=[saver]).trained
+    path, done = saver.saved[len(whole) // 2 + 1]
+    assert fit(make(), path, max_epochs=2).trained == whole[done:]
+
+    def restored():
+        module = make()
+        module.load_state_dict(torch.load(path, weights_only=True)[type(module).__qualname__])
+        return module
+
+    assert joined(on_ranks(restored, 3)) == whole[done:]
+
+
+def test_consumed_samples_skips_ahead(make):
+    loader = ready(make()).train_dataloader()
+    first, second = epoch_of(loader), epoch_of(loader)
+    assert epoch_of(ready(make(consumed_samples=len(flat(first)) + 12)).train_dataloader()) == second[1:]
+
+
+def test_predict_reads_the_test_split(make):
+    module = make()
+    assert quiet_trainer().predict(Recorder(), datamodule=module) == epoch_of(module.test_dataloader())
+
+
+def test_what_spawned_workers_need_pickles(make):
+    module = ready(make())
+    loader = module.train_dataloader()
+    ticket = next(loader.sampler.tickets(peek=True))
+    expected = rows_of(loader.dataset[ticket])
+    assert rows_of(pickle.loads(pickle.dumps(loader.dataset))[ticket]) == expected
+    assert rows_of(next(iter(pickle.loads(pickle.dumps(module)).train_dataloader()))) == expected
+
+
+def test_setup_can_be_repeated_and_leaves_the_options_as_given(make):
+    module = make()
+    given = {option.name: getattr(module, option.name) for option in fields(module)}
+    first = epoch_of(ready(module).train_dataloader())
+    assert epoch_of(ready(module).train_dataloader()) == first
+    assert all(getattr(module, name) is value for name, value in given.items())
+
+
+def test_collate_fn_gets_a_list_of_samples(make):
+    batch = next(iter(ready(make(collate_fn=lambda samples: samples, return_indices=False)).train_dataloader()))
+    assert type(batch) is list
+    assert len(batch) == 12
+
+
+def test_sample_batch_has_the_size_asked_for(make):
+    assert len(set(indices_of(ready(make()).sample_batch(7)))) == 7
+
+
+def test_options_are_keyword_only_and_checked(make):
+    with pytest.raises(TypeError, match="positional"):
+        make("data")
+    with pytest.raises(datamodules.OptionError, match="`batch_size` must be"):
+        make(batch_size=0)

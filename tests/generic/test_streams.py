@@ -1,0 +1,84 @@
+from functools import partial
+
+import pytest
+import torch
+from torch.utils.data import IterableDataset
+
+from datamodules import DataError, DatasetDataModule, OptionError
+from tests.support.datasets import Counter, Numbers, SelfSharding
+from tests.support.training import Recorder, epoch_of, fit, flat, joined, on_ranks, quiet_trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore:Each rank reads")
+
+listed = torch.Tensor.tolist
+module_of = partial(DatasetDataModule, global_batch_size=12, num_workers=0)
+
+
+class Sized(Counter):
+    def __len__(self):
+        return self.size
+
+
+class Endless(IterableDataset):
+    def __iter__(self):
+        while True:
+            yield torch.rand(())
+
+
+@pytest.mark.parametrize("size", [3, 12, 13, 36, 37, 50, 100])
+def test_ranks_share_a_stream_as_they_would_a_list(size):
+    with pytest.warns(UserWarning, match="Each rank reads the whole train stream"):
+        ranks = on_ranks(partial(module_of, train=Sized(size)), 3, view=listed)
+    as_list = partial(module_of, train=list(range(size)), val_split=0, sampler="sequential")
+    assert ranks == on_ranks(as_list, 3, view=listed)
+    assert len(module_of(train=Sized(size)).train_dataloader()) == len(joined(ranks))
+
+
+@pytest.mark.parametrize("kind", [Counter, SelfSharding])
+def test_workers_neither_repeat_nor_lose_samples(kind):
+    assert flat(epoch_of(module_of(train=kind(50), num_workers=2).train_dataloader(), listed)) == list(range(50))
+
+
+def test_a_stream_that_shards_itself_passes_through():
+    stream = SelfSharding(50)
+    loader = module_of(
+        train=stream, num_workers=2, sharded_streams=True, train_transform=lambda n: -n
+    ).train_dataloader()
+    assert (loader.dataset, loader.num_workers) == (stream, 2)
+    assert sorted(flat(epoch_of(loader, listed))) == list(range(-49, 1))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_random_stream_differs_by_epoch_and_repeats_by_seed(workers):
+    options = {"view": listed, "max_epochs": 2, "limit_train_batches": 2}
+    drawn = fit(module_of(train=Endless(), num_workers=workers), **options).trained
+    assert len(set(flat(drawn))) == 48
+    assert drawn == fit(module_of(train=Endless()), **options).trained
+
+
+def test_streams_validate_and_predict():
+    module = module_of(train=Numbers(20), val=Counter(5), test=Counter(14))
+    assert len(module.split_indices("train")) == 20
+    assert fit(module, view=len, max_epochs=1).validated == [5]
+    assert flat(quiet_trainer().predict(Recorder(listed), datamodule=module)) == list(range(14))
+
+
+def test_a_restart_says_that_the_stream_starts_again(tmp_path):
+    trainer = quiet_trainer(max_steps=1)
+    trainer.fit(Recorder(), datamodule=module_of(train=Counter(50)))
+    trainer.save_checkpoint(tmp_path / "a.ckpt")
+    with pytest.warns(UserWarning, match="read from its start"):
+        fit(module_of(train=Counter(50)), tmp_path / "a.ckpt", max_steps=2)
+
+
+@pytest.mark.parametrize(
+    "option", [{"val_split": 0.1}, {"sampler": "shuffle"}, {"return_indices": True}, {"num_folds": 2}]
+)
+def test_options_that_need_indices_are_refused(option):
+    with pytest.raises(OptionError, match=f"`{next(iter(option))}` cannot apply"):
+        module_of(train=Counter(9), **option)
+
+
+def test_an_empty_stream_is_an_error():
+    with pytest.raises(DataError, match="gave 0 samples"):
+        list(module_of(train=Counter(0)).train_dataloader())

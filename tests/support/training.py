@@ -1,0 +1,118 @@
+"""Run Trainers that record what the model was given."""
+
+import hashlib
+from collections.abc import Mapping
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+
+def indices_of(batch):
+    return (batch[-1] if isinstance(batch, tuple | list) else batch["sample_index"]).tolist()
+
+
+def tensors_of(batch):
+    if isinstance(batch, Mapping):
+        batch = [batch[name] for name in sorted(batch)]
+    if isinstance(batch, tuple | list):
+        return [tensor for part in batch for tensor in tensors_of(part)]
+    return [batch] if isinstance(batch, torch.Tensor) else []
+
+
+def rows_of(batch):
+    """Digest each sample of a batch, so that batches compare bit for bit however ranks cut them."""
+    tensors = tensors_of(batch)
+    samples = [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]
+    return [hashlib.md5(b"".join(t.cpu().numpy().tobytes() for t in sample)).hexdigest()[:12] for sample in samples]
+
+
+def epoch_of(loader, view=rows_of):
+    return [view(batch) for batch in loader]
+
+
+def flat(batches):
+    return [item for batch in batches for item in batch]
+
+
+def joined(ranks):
+    """Put each step's rank batches side by side. Ranks must have taken equally many steps."""
+    return [flat(step) for step in zip(*ranks, strict=True)]
+
+
+def on_ranks(make, ranks, name="train", view=rows_of):
+    """Return each rank's epoch, without starting processes."""
+    epochs = []
+    for rank in range(ranks):
+        module = make()
+        module.set_ranks(rank=rank, num_replicas=ranks)
+        module.setup()
+        epochs.append(epoch_of(getattr(module, f"{name}_dataloader")(), view))
+    return epochs
+
+
+class Recorder(LightningModule):
+    def __init__(self, view=rows_of):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(1))
+        self.view, self.trained, self.validated, self.validations = view, [], [], 0
+
+    def training_step(self, batch, batch_idx):
+        self.trained.append(self.view(batch))
+        return self.weight.sum()
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.validated.append(self.view(batch))
+
+    def on_validation_end(self):
+        self.validations += 1
+
+    test_step = validation_step
+
+    def predict_step(self, batch, batch_idx, dataloader_idx=0):
+        return self.view(batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class SaveEverywhere(Callback):
+    """Saves at each of the hooks, noting how many batches had been trained on."""
+
+    def __init__(self, folder, hooks=("train_batch_end", "validation_end", "train_epoch_end")):
+        self.folder, self.hooks, self.saved = folder, hooks, []
+
+    def _save(self, trainer, hook):
+        if hook in self.hooks and not trainer.sanity_checking:
+            path = self.folder / f"{len(self.saved)}-{hook}.ckpt"
+            trainer.save_checkpoint(path, weights_only=False)
+            self.saved.append((path, len(trainer.lightning_module.trained)))
+
+    def on_train_epoch_start(self, trainer, *args):
+        self._save(trainer, "train_epoch_start")
+
+    def on_train_batch_end(self, trainer, *args):
+        self._save(trainer, "train_batch_end")
+
+    def on_validation_end(self, trainer, *args):
+        self._save(trainer, "validation_end")
+
+    def on_train_epoch_end(self, trainer, *args):
+        self._save(trainer, "train_epoch_end")
+
+
+def quiet_trainer(**options):
+    defaults = {
+        "accelerator": "cpu",
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+    }
+    return Trainer(**defaults | options)
+
+
+def fit(module, ckpt_path=None, view=rows_of, **options):
+    model = Recorder(view)
+    quiet_trainer(**options).fit(model, datamodule=module, ckpt_path=ckpt_path, weights_only=True)
+    return model
