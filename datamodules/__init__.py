@@ -1,14 +1,18 @@
 """Exact and fast PyTorch Lightning DataModules."""
 
+from datamodules import graphs, science, text
 from datamodules.base import BaseDataModule
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
 from datamodules.generic.dataset import DatasetDataModule
+from datamodules.graphs import *  # noqa: F403
 from datamodules.index.splits import holdout_split, kfold_split
 from datamodules.loader.cuda import CUDAPrefetcher
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap
+from datamodules.science import *  # noqa: F403
 from datamodules.sources.source import Source
+from datamodules.text import *  # noqa: F403
 from datamodules.vision.cifar import CIFAR10DataModule
 from datamodules.vision.digits import DigitsDataModule
 
@@ -32,3 +36,4 @@ __all__ = [
     "kfold_split",
     "unwrap",
 ]
+__all__ += graphs.__all__ + science.__all__ + text.__all__

@@ -39,6 +39,10 @@ class BaseDataModule(Options):
 
     declared_classes: ClassVar[Sequence[str] | None] = None
     """The class names, where the data set fixes them, so that they are known without opening a file."""
+    baseline: ClassVar[str | None] = "datamodules.models.Classifier"
+    """The class path of the model that the command line trains when there is no `--model`."""
+    linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "input_shape")
+    """The attributes that the command line passes to a model whose constructor takes them."""
     most_useful_workers: ClassVar[int] = 8
     """A cap on the automatic number of workers."""
 
@@ -93,7 +97,7 @@ class BaseDataModule(Options):
     def input_shape(self) -> tuple[int, ...] | None:
         """The shape of one sample's input, or None if that is not a tensor."""
         for name in SPLITS:
-            if self._splitter.sources(name) and (splits := self.splits(name)):
+            if self._splitter.sources(name) and (splits := self.splits_named(name)):
                 sample = self._batches(splits[0], name)[0]
                 inputs = sample[0] if isinstance(sample, tuple | list) else sample
                 return tuple(inputs.shape) if isinstance(inputs, torch.Tensor | np.ndarray) else None
@@ -104,7 +108,7 @@ class BaseDataModule(Options):
         """The folder for whatever is derived from the data."""
         return Path(self.cache_dir).expanduser() if self.cache_dir else platformdirs.user_cache_path("datamodules")
 
-    def splits(self, name: str) -> list[Split]:
+    def splits_named(self, name: str) -> list[Split]:
         """Return the splits of this name: none, one, or several for evaluation."""
         caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
         cap = min((cap for cap in caps if cap), default=None)
@@ -114,12 +118,12 @@ class BaseDataModule(Options):
 
     def split_indices(self, name: str, dataloader_idx: int = 0) -> Ints:
         """Return a split's samples, ascending, as their source numbers them. An absent split has none."""
-        splits = self.splits(name)
+        splits = self.splits_named(name)
         return as_array(splits[dataloader_idx].indices) if splits else np.empty(0, np.int64)
 
     def class_counts(self, name: str, dataloader_idx: int = 0) -> Ints:
         """Return how many samples of each class a split has."""
-        splits = self.splits(name)
+        splits = self.splits_named(name)
         labels = splits[dataloader_idx].labels if splits else np.empty(0, np.int64)
         if labels is None or self.num_classes is None:
             raise DataError(f"The {name} data has no labels to count.")
@@ -130,7 +134,7 @@ class BaseDataModule(Options):
 
         It is the same at every call and on every rank for one `seed`, and does not move training on.
         """
-        if not (splits := self.splits(split)):
+        if not (splits := self.splits_named(split)):
             raise OptionError(f"There is no {split} split to take a batch from.")
         chosen, labels = splits[0], splits[0].labels
         if size < 1 or (size > len(chosen) and not balanced):
@@ -190,7 +194,7 @@ class BaseDataModule(Options):
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""
-        return name in self.streams() or bool(self.splits(name))
+        return name in self.streams() or bool(self.splits_named(name))
 
     def train_dataloader(self) -> Any:
         return self._wrapped("train")
@@ -209,7 +213,7 @@ class BaseDataModule(Options):
         saved = self._course.mark(self.trainer)
         if saved is None:
             return {}
-        return DataState(*saved, self._unchecked.fingerprint if self._unchecked else self._fingerprint()).to_dict()
+        return DataState(*saved, self._unchecked.fingerprint if self._unchecked else self.fingerprint()).to_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next train loader go on from a checkpoint. Evaluation takes nothing from it."""
@@ -218,7 +222,7 @@ class BaseDataModule(Options):
         state, trainer = DataState.from_dict(state_dict), running(self.trainer)
         if trainer and trainer.state.fn != "fit":
             if self._splitter.has_cut_train:
-                state.check_evaluation(self._fingerprint())
+                state.check_evaluation(self.fingerprint())
             return
         self._course.restore(state.seed, state.mark)
         self._unchecked = state
@@ -227,7 +231,7 @@ class BaseDataModule(Options):
 
     def loaders(self, name: str) -> list[DataLoader]:
         """Return a new loader for each split of this name, without wrappers."""
-        return [self._loader(split, name) for split in self.splits(name)]
+        return [self._loader(split, name) for split in self.splits_named(name)]
 
     def worker_options(self, name: str) -> dict[str, Any]:
         """Return DataLoader arguments that agree with each other, with 0 workers too."""
@@ -256,7 +260,7 @@ class BaseDataModule(Options):
             plan = partial(self._plan, self.train_order(split), name)
             sampler: StepSampler = TrainSampler(plan, self._course, self, self.consumed_samples)
             if self._unchecked:
-                self._unchecked.check_restart(self._fingerprint(), sampler.schedule, self.seed)
+                self._unchecked.check_restart(self.fingerprint(), sampler.schedule, self.seed)
                 self._unchecked = None
         else:
             sampler = StepSampler(partial(self._plan, SequentialOrder(split.indices), name))
@@ -283,8 +287,9 @@ class BaseDataModule(Options):
             )
         return schedule
 
-    def _fingerprint(self) -> Fingerprint:
-        (train,) = self.splits("train")
+    def fingerprint(self) -> Fingerprint:
+        """Describe the data, split and order that a checkpoint's place refers to."""
+        (train,) = self.splits_named("train")
         if self._fingerprinted is None or self._fingerprinted[0] is not train:
             self._fingerprinted = train, fingerprint(self, train)
         return self._fingerprinted[1]

@@ -93,7 +93,7 @@ class DataState:
             )
         if changed := self._changes(now, "order"):
             raise DataError(
-                f"Cannot resume: the order differs from the checkpoint's, in `{changed[0]}` (its sampler was "
+                f"Cannot resume: the order differs from the checkpoint's, in `{next(iter(changed))}` (its sampler was "
                 f"{self.fingerprint['order']['sampler']}). {_WAY_OUT}"
             )
         if seed_option not in (None, self.seed):

@@ -15,3 +15,7 @@ class DataError(DataModuleError, ValueError):
 
 class MissingDataError(DataModuleError, FileNotFoundError):
     """Files are absent and could not be fetched."""
+
+
+class MissingExtraError(DataModuleError, ImportError):
+    """An optional dependency is not installed."""

@@ -11,7 +11,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import datamodules
-from datamodules.commands.defaults import DEFAULT_EPOCHS, LINKED, Choices, default_model
+from datamodules.commands.defaults import DEFAULT_EPOCHS, Choices
 from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
 from datamodules.errors import DataError, MissingDataError, OptionError
@@ -52,7 +52,6 @@ class DataModulesCLI(LightningCLI):
 
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         self._choices = Choices.scan(sys.argv[1:])
-        self._default_model = default_model(self._choices.data_class)
         super().__init__(
             parser_class=_Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
@@ -60,13 +59,13 @@ class DataModulesCLI(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        model = self._choices.default_model
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
-        parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not self._default_model)
-        if self._default_model:
-            parser.set_defaults({"model": {"class_path": self._default_model}})
-        # A link would overrule the user's own value in silence.
-        for name in sorted(LINKED - self._choices.model_options):
+        parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not model)
+        if model:
+            parser.set_defaults({"model": {"class_path": model}})
+        for name in self._choices.links:
             parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
 
     def _parse_ckpt_path(self) -> None:

@@ -9,22 +9,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-import datamodules
-from datamodules.models import Classifier
+from datamodules.base import BaseDataModule
 
 DEFAULT_EPOCHS = 10
-
-LINKED = {"num_classes", "input_shape"}
-"""What a model gets from the data, if its constructor takes it."""
-
-_BASELINES: dict[type, type] = {datamodules.BaseDataModule: Classifier}
-
-
-def default_model(data_class: type | None) -> str | None:
-    """Return the class path of this DataModule's baseline. With no class, the parser says what is wrong."""
-    bases = (data_class or datamodules.BaseDataModule).__mro__
-    model = next((_BASELINES[base] for base in bases if base in _BASELINES), None)
-    return model and f"datamodules.models.{model.__name__}"
 
 
 class Choices(NamedTuple):
@@ -32,6 +19,17 @@ class Choices(NamedTuple):
 
     data_class: type | None
     model_options: set[str]
+
+    @property
+    def default_model(self) -> str | None:
+        """The class path of the data's baseline. With no data class, any will do: the parser says what is wrong."""
+        return getattr(self.data_class or BaseDataModule, "baseline", None)
+
+    @property
+    def links(self) -> list[str]:
+        """What the model gets from the data. A link would overrule the user's own value in silence."""
+        offered = getattr(self.data_class, "linked_to_model", BaseDataModule.linked_to_model)
+        return [name for name in offered if name not in self.model_options]
 
     @classmethod
     def scan(cls, args: list[str]) -> "Choices":

@@ -1,6 +1,8 @@
 """Make batches ahead of time in torch's worker processes."""
 
+import os
 import pickle
+import weakref
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -65,6 +67,15 @@ def explaining_pickling() -> Iterator[None]:
         ) from error
 
 
+_inherited: list[DataLoader] = []
+
+
+def _release(held: list[DataLoader], owner: int) -> None:
+    if os.getpid() != owner:
+        _inherited.extend(held)  # A forked process must not try to end its parent's workers.
+    held.clear()
+
+
 class ProcessPool:
     """Workers that start at once and get their tickets later. They end when the pool is collected.
 
@@ -76,7 +87,7 @@ class ProcessPool:
         self.busy = False
         self._feed = _Feed()
         self._watched = _Watched(batches, options["num_workers"])
-        self._loader: DataLoader | None = DataLoader(
+        loader = DataLoader(
             self._watched,
             sampler=self._feed,
             batch_size=None,
@@ -86,22 +97,25 @@ class ProcessPool:
             **options,
         )
         with explaining_pickling():
-            iter(self._loader)
+            iter(loader)
+        # The loader is held from outside the pool. Were it collected in one cycle with a Trainer, its queues
+        # could close before the workers were told to end, and each would then be waited on for five seconds.
+        self._held = [loader]
+        weakref.finalize(self, _release, self._held, os.getpid()).atexit = False
 
     @property
     def broken(self) -> bool:
         """Whether a pass failed, which ends the workers."""
-        return self._loader is None
+        return not self._held
 
     def fetch(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:
         """Yield each ticket with its batch, in order."""
-        assert self._loader is not None
         self.busy, self._feed.tickets, self._feed.pending = True, tickets, {}
         try:
-            for number, batch in enumerate(self._loader):
+            for number, batch in enumerate(self._held[0]):
                 yield self._feed.pending.pop(number), batch
         except Exception as error:
-            self._loader = None
+            self._held.clear()
             making = [self._feed.pending[n] for n in self._watched.making.tolist() if n in self._feed.pending]
             if making and str(error).startswith(("DataLoader worker", "DataLoader timed out")):
                 names = "; ".join(map(self._watched.batches.describe, making))

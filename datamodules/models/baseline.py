@@ -7,20 +7,30 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
-from torchmetrics import MeanMetric
+from torchmetrics import Metric
 
 Measures = dict[str, tuple[torch.Tensor, torch.Tensor | int]]
-"""For each metric, its mean over a batch and the number of things that the mean is over. `loss` is required."""
+"""For each metric, its values in a batch and how many things each value is a mean over. `loss` is required."""
 
 _WARM_UP = 0.2
 
 
-class _Mean(MeanMetric):
-    """Sums in float64, so that the result does not depend on how samples fall into batches and ranks."""
+class _Mean(Metric):
+    """A weighted mean, summed in float64 so that it does not depend on how samples fall into batches and ranks."""
+
+    sums: torch.Tensor
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__(nan_strategy="disable")
-        self.set_dtype(torch.float32 if device.type == "mps" else torch.float64).to(device)
+        super().__init__()
+        self.add_state("sums", torch.zeros(2, dtype=torch.float32 if device.type == "mps" else torch.float64), "sum")
+        self.to(device)
+
+    def update(self, values: torch.Tensor, weight: torch.Tensor | int) -> None:
+        self.sums[0] += values.to(self.sums.dtype).sum() * weight
+        self.sums[1] += values.numel() * weight
+
+    def compute(self) -> torch.Tensor:
+        return self.sums[0] / self.sums[1]
 
 
 class Baseline(LightningModule):

@@ -2,6 +2,7 @@
 
 import tarfile
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +16,13 @@ def unpacked(archive: Path, beside: Path) -> Iterator[Path]:
     """Yield a scratch folder inside `beside` that holds the archive's content."""
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=beside) as scratch:
         try:
-            with tarfile.open(archive) as tar:
-                tar.extractall(scratch, filter="data")
-        except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+            if archive.suffix == ".zip":
+                with zipfile.ZipFile(archive) as zipped:
+                    zipped.extractall(scratch)  # It drops absolute roots and "..", and makes no links.
+            else:
+                with tarfile.open(archive) as tar:
+                    tar.extractall(scratch, filter="data")
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error) as error:
             raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
         yield Path(scratch)
 

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.sources.archives import move_missing, unpacked
+from datamodules.sources.cache import cache_key
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,10 @@ class Archive:
     """A published archive and the files in it that a data set needs."""
 
     url: str
-    md5: str
-    members: Mapping[str, str]
-    """Each needed file's path and MD5. A mirror's repacked archive is trusted if these all match."""
+    md5: str | None
+    """None where the publisher gives none; the archive then only has to unpack and hold its members."""
+    members: Mapping[str, str | None]
+    """Each needed path, with its MD5 if known. A mirror's repacked archive is trusted if all are known and match."""
 
     @property
     def name(self) -> str:
@@ -45,7 +47,7 @@ def locate(
         return data_dir
     if data_dir.exists() and not data_dir.is_dir():
         raise MissingDataError(f"`data_dir` must be a folder, but {data_dir} is a file.")
-    root = data_dir if _writable(data_dir) else cache_dir / "unpacked" / archive.md5
+    root = data_dir if _writable(data_dir) else cache_dir / "unpacked" / cache_key(str(data_dir.absolute()))
     if not _lacking(root, needed):
         return root
     by_hand = data_dir / archive.name
@@ -81,7 +83,7 @@ def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> Non
                 file = Path(scratch, archive.name)
                 try:
                     pooch.HTTPDownloader(progressbar=os.isatty(2), timeout=_TIMEOUT)(url, str(file), None)
-                    _install(archive, file, root, verify=pooch.file_hash(str(file), "md5") != archive.md5)
+                    _install(archive, file, root, verify=archive.md5 not in (None, pooch.file_hash(str(file), "md5")))
                 except DataError as error:
                     failures[url] = f"the file fails its checksum and {error}"
                 except OSError as error:
@@ -100,13 +102,13 @@ def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
         if lacking := _lacking(content, list(archive.members)):
             raise DataError(f"does not hold {lacking[0]}")
         for member, md5 in archive.members.items():
-            if verify and pooch.file_hash(str(content / member), "md5") != md5:
-                raise DataError(f"holds another {member}")
+            if verify and (md5 is None or pooch.file_hash(str(content / member), "md5") != md5):
+                raise DataError(f"may hold another {member}")
         move_missing(content, root)
 
 
 def _lacking(root: Path, members: list[str]) -> list[str]:
-    return [member for member in members if not (root / member).is_file()]
+    return [member for member in members if not (root / member).exists()]
 
 
 def _writable(folder: Path) -> bool:

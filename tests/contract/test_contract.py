@@ -61,7 +61,7 @@ def test_each_sample_comes_once_and_evaluation_is_in_index_order(make):
 
 def test_splits_of_one_source_do_not_overlap(make):
     module = ready(make())
-    splits = [split for name in ("train", "val", "test") for split in module.splits(name)]
+    splits = [split for name in ("train", "val", "test") for split in module.splits_named(name)]
     samples = [(id(split.source), index) for split in splits for index in np.asarray(split.indices).tolist()]
     assert len(set(samples)) == len(samples)
 

@@ -27,7 +27,10 @@ def test_stratified_has_each_sample_once_and_every_window_near_the_shares(counts
     labels = labels_of(counts)
     order = listed(StratifiedOrder(range(len(labels)), labels), seed)
     assert np.array_equal(np.sort(order), np.arange(len(labels)))
-    assert worst_window(labels[order], np.array(counts) / len(labels)) < 4
+    # Each class is within 2 of its share of a stretch of time, and all of them together set the stretch's length.
+    assert worst_window(labels[order], np.array(counts) / len(labels)) <= 2 + 2 * max(counts) / len(labels) * abs(
+        len(counts) - 2
+    )
 
 
 def test_equal_classes_are_within_two_and_do_not_repeat_one_cycle():

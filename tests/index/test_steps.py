@@ -45,7 +45,7 @@ def test_ranks_tile_the_order_with_no_empty_batch(ranks, batch, data, training):
     least = 2 if training and batch > 1 and size >= 2 * ranks else 1
     assert lengths.min() >= least
     could_fit = -(-size // (ranks * batch)) * ranks * least <= size
-    assert lengths.max() <= batch + (not could_fit)
+    assert lengths.max() <= (batch if could_fit else 2 * least)
     assert np.ptp(lengths, axis=1).max() <= 1
     if batch >= 4:
         assert np.diff(bounds).tolist() == sizes(size, ranks * batch)

@@ -1,0 +1,66 @@
+"""Run the suites and print their tables."""
+
+import argparse
+import os
+import platform
+import tempfile
+from importlib import import_module, metadata
+from pathlib import Path
+
+import psutil
+from joblib import cpu_count
+
+from benchmarks.measure import Folders
+
+SUITES = ("cifar", "dataset", "index", "images", "text", "science", "graphs")
+PACKAGES = (
+    "torch",
+    "torchvision",
+    "lightning",
+    "numpy",
+    "numba",
+    "scikit-learn",
+    "kornia",
+    "ffcv",
+    "timm",
+    "transformers",
+    "litdata",
+    "torch-geometric",
+)
+
+
+def machine() -> str:
+    """Name the hardware and the versions."""
+    info = Path("/proc/cpuinfo")
+    names = (
+        [line.partition(":")[2].strip() for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
+    installed = {package.name.lower().replace("_", "-"): package.version for package in metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    hardware = f"{cpu_count()} cores of {names[0] if names else platform.machine()}"
+    return (
+        f"{hardware}, {psutil.virtual_memory().total / 2**30:.0f} GiB. Python {platform.python_version()}, {versions}."
+    )
+
+
+def main() -> None:
+    """Parse the arguments and run."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--data-dir", type=Path, default=Path("data"), help="a folder with cifar-10-batches-py in it")
+    samples = os.environ.get("DATAMODULES_TEST_DATA", "samples")
+    parser.add_argument("--samples", type=Path, default=samples, help="real samples; by default DATAMODULES_TEST_DATA")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()}")
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        for suite in args.suites or SUITES:
+            for table in import_module(f"benchmarks.{suite}").run(Folders(args.data_dir, args.samples, Path(scratch))):
+                print(f"\n{table}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

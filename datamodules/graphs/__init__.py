@@ -1,0 +1,3 @@
+"""Graphs, as PyTorch Geometric's `Batch`."""
+
+__all__: list[str] = []

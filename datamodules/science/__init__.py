@@ -1,0 +1,3 @@
+"""Named arrays, tables and collocation points."""
+
+__all__: list[str] = []

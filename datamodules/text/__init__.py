@@ -1,0 +1,3 @@
+"""Language-model pre-training data."""
+
+__all__: list[str] = []

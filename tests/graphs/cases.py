@@ -1,0 +1,3 @@
+"""This family's lines of the contract suite."""
+
+CASES = {}
