@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 from torchvision import transforms
 from torchvision.datasets import CIFAR10
 from torchvision.transforms import v2
@@ -15,6 +15,7 @@ from benchmarks.measure import Cost, Folders, Table, best_of, isolated, race, ra
 from datamodules import CIFAR10DataModule
 
 BATCH = 256
+_TORCHVISION_EPOCH = 15_360  # Its speed does not depend on the epoch's length, and a whole one takes long.
 MEAN, STD = CIFAR10DataModule.pixel_mean, CIFAR10DataModule.pixel_std
 
 
@@ -38,7 +39,7 @@ def ours(folders: Folders, **options: Any) -> tuple[float, str]:
 
 def torchvision(folders: Folders, recipe: list[Any]) -> tuple[float, str]:
     """torchvision's Dataset behind a DataLoader."""
-    data = CIFAR10(folders.data, transform=transforms.Compose(recipe))
+    data = Subset(CIFAR10(folders.data, transform=transforms.Compose(recipe)), range(_TORCHVISION_EPOCH))
 
     def measure(workers: int) -> float:
         return rate(DataLoader(data, BATCH, True, num_workers=workers, persistent_workers=workers > 0), len(data))

@@ -1,6 +1,6 @@
 """Exact and fast PyTorch Lightning DataModules."""
 
-from datamodules import graphs, science, text
+from datamodules import graphs, science, text, vision
 from datamodules.base import BaseDataModule
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
 from datamodules.generic.dataset import DatasetDataModule
@@ -13,18 +13,15 @@ from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap
 from datamodules.science import *  # noqa: F403
 from datamodules.sources.source import Source
 from datamodules.text import *  # noqa: F403
-from datamodules.vision.cifar import CIFAR10DataModule
-from datamodules.vision.digits import DigitsDataModule
+from datamodules.vision import *  # noqa: F403
 
 __all__ = [
     "BalancedSampler",
     "BaseDataModule",
-    "CIFAR10DataModule",
     "CUDAPrefetcher",
     "DataError",
     "DataModuleError",
     "DatasetDataModule",
-    "DigitsDataModule",
     "LoaderWrapper",
     "MissingDataError",
     "OptionError",
@@ -36,4 +33,4 @@ __all__ = [
     "kfold_split",
     "unwrap",
 ]
-__all__ += graphs.__all__ + science.__all__ + text.__all__
+__all__ += graphs.__all__ + science.__all__ + text.__all__ + vision.__all__

@@ -1,9 +1,10 @@
-"""Two machine operations that numba has no name for. Both take raw addresses and check nothing."""
+"""Machine operations that numba has no name for. They take raw addresses and check nothing."""
 
 from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 8
@@ -12,6 +13,11 @@ _INT = ir.IntType(32)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _LANE_NUMBERS = ir.VectorType(_INT, LANES)
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)([0] * lanes))
 
 
 @intrinsic
@@ -37,15 +43,29 @@ def normalise_lanes(typing: Any, target: Any, source: Any, mean: Any, std: Any, 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target, source, mean, std, backwards = args
 
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(_FLOATS(ir.Undefined), value, _INT(0))
-            return builder.shuffle_vector(first, first, _LANE_NUMBERS([0] * LANES))
-
         lanes = builder.load(builder.inttoptr(source, _BYTES.as_pointer()), align=1)
         mirrored = builder.shuffle_vector(lanes, lanes, _LANE_NUMBERS(list(range(LANES))[::-1]))
         floats = builder.uitofp(builder.select(backwards, mirrored, lanes), _FLOATS)
         floats = builder.fdiv(floats, _FLOATS([255.0] * LANES))
-        floats = builder.fdiv(builder.fsub(floats, spread(mean)), spread(std))
+        floats = builder.fdiv(builder.fsub(floats, _spread(builder, mean, LANES)), _spread(builder, std, LANES))
         builder.store(floats, builder.inttoptr(target, _FLOATS.as_pointer()), align=4)
 
     return numba.void(numba.int64, numba.int64, numba.float32, numba.float32, numba.boolean), build
+
+
+@intrinsic
+def blend_pixels(typing: Any, target: Any, pixels: Any, weights: Any, taps: Any) -> Any:
+    """Write the weighted sum of `taps` consecutive RGB float pixels. It reads and writes one float past the last."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, pixels, weights, taps = args
+        single, quad = ir.FloatType(), ir.VectorType(ir.FloatType(), 4)
+        total = cgutils.alloca_once_value(builder, quad([0.5] * 4))  # So that truncating the sum rounds it.
+        with cgutils.for_range(builder, taps) as tap:
+            weight = builder.load(builder.gep(builder.inttoptr(weights, single.as_pointer()), [tap.index]))
+            address = builder.add(pixels, builder.mul(tap.index, taps.type(12)))
+            pixel = builder.load(builder.inttoptr(address, quad.as_pointer()), align=4)
+            builder.store(builder.fadd(builder.load(total), builder.fmul(pixel, _spread(builder, weight, 4))), total)
+        builder.store(builder.load(total), builder.inttoptr(target, quad.as_pointer()), align=4)
+
+    return numba.void(numba.int64, numba.int64, numba.int64, numba.int64), build

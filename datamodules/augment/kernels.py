@@ -1,4 +1,4 @@
-"""Compiled loops. Importing numba is slow, so this module is imported on first use."""
+"""The fused kernel. Importing numba is slow, so this module is imported on first use."""
 
 import numba
 import numpy as np
@@ -22,11 +22,13 @@ def finish_images(
 ) -> None:
     """Fill `out` as `Finish.fused` describes. Both image arrays must be C-contiguous."""
     count, channels, height, width = out.shape
+    if mean.shape != (count, channels) or len(std) != channels or rows.min() < 0 or rows.max() >= len(pixels):
+        raise IndexError("The rows or the statistics do not fit the pixels.")
     plane = height * width
     source, target = pixels.reshape(-1), out.reshape(-1)
     source_address, target_address = np.int64(pixels.ctypes.data), np.int64(out.ctypes.data)
     for sample in range(count):
-        down, across, flipped, top, bottom, left, right = draws[sample]
+        down, across, flipped = draws[sample, 0], draws[sample, 1], draws[sample, 2]
         # Output columns low..high come from the image; the others are padding.
         shift = -across if flipped else across
         low, high = min(max(-shift, 0), width), max(min(width - shift, width), 0)
@@ -36,7 +38,7 @@ def finish_images(
             ahead = source_address + (rows[min(sample + 1, count - 1)] * channels + channel) * plane
             for offset in range(0, min(plane, _PREFETCHED), _CACHE_LINE):
                 prefetch(ahead + offset)
-            centre, spread = mean[channel], std[channel]
+            centre, spread = mean[sample, channel], std[channel]
             read = (rows[sample] * channels + channel) * plane + down * width + first_column
             write = (sample * channels + channel) * plane
             if down or across:
@@ -52,8 +54,10 @@ def finish_images(
                     x = min(step, high - low - LANES)  # The last run overlaps the one before.
                     lanes = start - x - (LANES - 1) if flipped else start + x
                     normalise_lanes(target_address + 4 * (to + x), source_address + lanes, centre, spread, flipped != 0)
-            for y in range(top, bottom):
-                _fill(target, write + y * width + left, right - left, np.float32(0))
+            for box in range(3, draws.shape[1], 4):
+                left, right = draws[sample, box + 2], draws[sample, box + 3]
+                for y in range(draws[sample, box], draws[sample, box + 1]):
+                    _fill(target, write + y * width + left, right - left, np.float32(0))
 
 
 @numba.njit(inline="always")

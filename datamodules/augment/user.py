@@ -1,6 +1,6 @@
 """Apply a user's transform to each sample, with the global generators seeded by the sample's key."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from datamodules.generators import borrowed_generators
@@ -10,7 +10,7 @@ Transform = Callable[[Any], Any]
 
 
 def transform_each(
-    samples: Sequence[Any], keys: Keys, transform: Transform, describe: Callable[[int], str]
+    samples: Iterable[Any], keys: Keys, transform: Transform, describe: Callable[[int], str]
 ) -> list[Any]:
     """Transform the first item of each tuple or list, or else the whole sample. `describe` names a slot."""
     done: list[Any] = []

@@ -12,10 +12,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.base import BaseDataModule
 from datamodules.loader.ranks import find_ranks, in_process_group
+from datamodules.vision.photos import PhotoDataModule
 
 
 class PredictionSaver(Callback):
-    """Writes `predictions.pt` in the log folder: for each loader, a dict of `predictions` and their `indices`."""
+    """Writes `predictions.pt` in the log folder: for each loader, a dict of `predictions` with `indices` and `files`."""
 
     def __init__(self) -> None:
         self._outputs: dict[int, list[Any]] = defaultdict(list)
@@ -47,6 +48,8 @@ class PredictionSaver(Callback):
                 indices = torch.from_numpy(module.split_indices("predict", loader))
                 joined = isinstance(saved["predictions"], torch.Tensor)
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
+            if isinstance(module, PhotoDataModule):
+                saved["files"] = module.file_names("predict")[: len(saved["indices"])]
             path = folder / ("predictions.pt" if len(self._outputs) == 1 else f"predictions_{loader}.pt")
             folder.mkdir(parents=True, exist_ok=True)
             torch.save(saved, path)

@@ -1,5 +1,6 @@
 """Unpack an archive safely, without touching files that are already there."""
 
+import subprocess
 import tarfile
 import tempfile
 import zipfile
@@ -16,15 +17,26 @@ def unpacked(archive: Path, beside: Path) -> Iterator[Path]:
     """Yield a scratch folder inside `beside` that holds the archive's content."""
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=beside) as scratch:
         try:
-            if archive.suffix == ".zip":
-                with zipfile.ZipFile(archive) as zipped:
-                    zipped.extractall(scratch)  # It drops absolute roots and "..", and makes no links.
-            else:
-                with tarfile.open(archive) as tar:
-                    tar.extractall(scratch, filter="data")
+            _extract(archive, scratch)
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error) as error:
             raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
         yield Path(scratch)
+
+
+def _extract(archive: Path, folder: str) -> None:
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            zipped.extractall(folder)  # It drops absolute roots and "..", and makes no links.
+    elif archive.suffix == ".rar":
+        # bsdtar refuses paths that lead outside the folder, through links too.
+        done = subprocess.run(
+            ["bsdtar", "-xf", archive, "--no-same-owner", "-C", folder], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise OSError(done.stderr or "bsdtar failed")
+    else:
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
 
 
 def move_missing(origin: Path, target: Path) -> None:

@@ -6,33 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.sources.images import ImageArray
+from datamodules.sources.images import ImageArray, join_images
 from datamodules.sources.pickles import load_pickle
 
 
-def read_batches(paths: Sequence[Path], shape: tuple[int, int, int], classes: int) -> ImageArray:
-    """Join batch files into one source."""
-    batches = [_read_batch(path, shape, classes) for path in paths]
-    labels = np.concatenate([batch.labels for batch in batches])
-    pixels = np.empty((len(labels), *shape), np.uint8)
-    # Each batch is freed once copied, so that the data is never in memory twice.
-    stop = len(labels)
-    while batches:
-        start = stop - len(batches[-1])
-        pixels[start:stop] = batches.pop().pixels
-        stop = start
-    return ImageArray(pixels, labels)
+def read_batches(paths: Sequence[Path], shape: tuple[int, int, int], classes: range, key: str = "labels") -> ImageArray:
+    """Join batch files whose labels, under `key`, run through `classes`."""
+    return join_images([_read_batch(path, shape, classes, key) for path in paths])
 
 
-def _read_batch(path: Path, shape: tuple[int, int, int], classes: int) -> ImageArray:
+def _read_batch(path: Path, shape: tuple[int, int, int], classes: range, key: str) -> ImageArray:
     content = load_pickle(path)
     try:
-        batch = ImageArray(content["data"].reshape(len(content["data"]), *shape), content["labels"])
-        if batch.labels.max() >= classes:
-            raise ValueError(f"it has the label {batch.labels.max()}")
+        if strays := set(content[key]) - set(classes):
+            raise ValueError(f"it has the label {strays.pop()}")
+        pixels = content["data"].reshape(len(content["data"]), *shape)
+        return ImageArray(pixels, np.array(content[key]) - classes.start)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise DataError(
-            f"{path} is not a batch of {shape} uint8 `data` with `labels` under {classes} "
+            f"{path} is not a batch of {shape} uint8 `data` with `{key}` in {classes} "
             f"({type(error).__name__}: {error}). Replace it with a good copy."
         ) from error
-    return batch

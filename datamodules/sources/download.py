@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Mapping
@@ -29,6 +30,12 @@ class Archive:
     """None where the publisher gives none; the archive then only has to unpack and hold its members."""
     members: Mapping[str, str | None]
     """Each needed path, with its MD5 if known. A mirror's repacked archive is trusted if all are known and match."""
+    other_urls: tuple[str, ...] = ()
+
+    @classmethod
+    def single(cls, url: str, md5: str | None, other_urls: tuple[str, ...] = ()) -> "Archive":
+        """A file that is used as it is published."""
+        return cls(url, md5, {url.rsplit("/", 1)[-1]: md5}, other_urls)
 
     @property
     def name(self) -> str:
@@ -56,6 +63,11 @@ def locate(
         raise MissingDataError(
             f"{data_dir / _lacking(data_dir, needed)[0]} is missing, and `download` is off.\n{advice}"
         )
+    if archive.name.endswith(".rar") and not shutil.which("bsdtar"):
+        raise MissingDataError(
+            f"Unpacking {archive.name} needs bsdtar, from libarchive. Install it, or download {archive.url} and "
+            f"unpack it in {data_dir.absolute()} yourself."
+        )
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / f".{archive.name}.lock"):
         if not _lacking(root, needed):  # Another process fetched it while this one waited.
@@ -66,8 +78,8 @@ def locate(
             except DataError as error:
                 raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
         else:
-            urls = [f"{mirror.rstrip('/')}/{archive.name}", archive.url] if mirror else [archive.url]
-            _download(archive, urls, root, advice)
+            mirrored = [f"{mirror.rstrip('/')}/{archive.name}"] if mirror else []
+            _download(archive, [*mirrored, archive.url, *archive.other_urls], root, advice)
     return root
 
 
@@ -98,6 +110,10 @@ def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> Non
 def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
     import pooch
 
+    if archive.name in archive.members:
+        if verify:
+            raise DataError("is thrown away")
+        return
     with unpacked(file, root) as content:
         if lacking := _lacking(content, list(archive.members)):
             raise DataError(f"does not hold {lacking[0]}")

@@ -38,3 +38,16 @@ class ImageArray(Source):
 
     def fingerprint(self) -> dict[str, str]:
         return {"pixels": digest(self.pixels)}
+
+
+def join_images(parts: list[ImageArray]) -> ImageArray:
+    """Concatenate sources, emptying the list: each part is freed once copied, so the data is never held twice."""
+    if len(parts) == 1:
+        return parts.pop()
+    labels = np.concatenate([part.labels for part in parts])
+    pixels, stop = np.empty((len(labels), *parts[0].pixels.shape[1:]), np.uint8), len(labels)
+    while parts:
+        start = stop - len(parts[-1])
+        pixels[start:stop] = parts.pop().pixels
+        stop = start
+    return ImageArray(pixels, labels)

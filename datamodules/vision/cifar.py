@@ -1,32 +1,63 @@
-"""CIFAR-10 (Krizhevsky, Nair and Hinton)."""
+"""CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton)."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from torchvision.datasets import CIFAR10, CIFAR100
+
+from datamodules.sources.annotations import parsing
 from datamodules.sources.cifar import read_batches
 from datamodules.sources.download import Archive
+from datamodules.sources.pickles import load_pickle
 from datamodules.sources.source import Source
 from datamodules.vision.images import ImageDataModule
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CIFAR10DataModule(ImageDataModule):
-    """CIFAR-10: 50,000 training and 10,000 test images of 32x32 in 10 classes, from torchvision's files."""
-
-    declared_classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+class _CIFAR(ImageDataModule):
     image_shape = (3, 32, 32)
-    pixel_mean = (0.4914, 0.4822, 0.4465)
-    pixel_std = (0.2470, 0.2435, 0.2616)
     crop_padding = 4
     mirrors_well = True
 
-    def open_source(self, name: str) -> Source | None:
-        from torchvision.datasets import CIFAR10
+    def _files(self, published: Any, name: str, *extra: list[str]) -> list[Path]:
+        listed = {"train": published.train_list, "test": published.test_list}
+        members = {f"{published.base_folder}/{file}": md5 for file, md5 in (*listed["train"], *listed["test"], *extra)}
+        needed = [f"{published.base_folder}/{file}" for file, _ in (*listed[name], *extra)]
+        return self.locate(Archive(published.url, published.tgz_md5, members), needed)
 
-        files = {
-            part: {f"{CIFAR10.base_folder}/{file}": md5 for file, md5 in listed}
-            for part, listed in (("train", CIFAR10.train_list), ("test", CIFAR10.test_list))
-        }
-        if name not in files:
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CIFAR10DataModule(_CIFAR):
+    """CIFAR-10: 50,000 training and 10,000 test images of 32x32 in 10 classes, from torchvision's files."""
+
+    declared_classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+    pixel_mean = (0.4914, 0.4822, 0.4465)
+    pixel_std = (0.2470, 0.2435, 0.2616)
+
+    def open_source(self, name: str) -> Source | None:
+        return (
+            read_batches(self._files(CIFAR10, name), self.image_shape, range(10)) if name in ("train", "test") else None
+        )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CIFAR100DataModule(_CIFAR):
+    """CIFAR-100: 50,000 training and 10,000 test images of 32x32 in 100 classes, from torchvision's files."""
+
+    pixel_mean = (0.5071, 0.4865, 0.4409)
+    pixel_std = (0.2673, 0.2564, 0.2762)
+
+    @property
+    def num_classes(self) -> int:
+        """The number of classes. Unlike their names, it needs no file."""
+        return len(self.classes or range(100))
+
+    def open_source(self, name: str) -> Source | None:
+        if name not in ("train", "test"):
             return None
-        archive = Archive(CIFAR10.url, CIFAR10.tgz_md5, files["train"] | files["test"])
-        return read_batches(self.locate(archive, list(files[name])), self.image_shape, len(self.declared_classes))
+        batch, meta = self._files(CIFAR100, name, [CIFAR100.meta["filename"], CIFAR100.meta["md5"]])
+        source = read_batches([batch], self.image_shape, range(100), "fine_labels")
+        with parsing(meta):
+            source.class_names = list(load_pickle(meta)["fine_label_names"])
+        return source

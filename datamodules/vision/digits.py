@@ -1,7 +1,8 @@
 """Handwritten digits (Alpaydin and Kaynak), as bundled with scikit-learn."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class DigitsDataModule(ImageDataModule):
     pixel_mean = (0.3053,)
     pixel_std = (0.3759,)
     crop_padding = 1
-    inapplicable = MappingProxyType({"mirror": "the digits come with scikit-learn"})
+    inapplicable: ClassVar[Mapping[str, str]] = {**ImageDataModule.inapplicable, "mirror": "nothing is downloaded"}
 
     def open_source(self, name: str) -> Source | None:
         if name != "train":

@@ -107,7 +107,15 @@ def test_a_bad_file_is_named(tmp_path, content, cause):
 
 
 def test_augmenting_on_the_device_sends_bytes_and_gives_the_same_batches(tmp_path):
-    options = {"data_dir": write_cifar10(tmp_path), "download": False, "cutout": 8, "return_indices": True}
+    options = {"data_dir": write_cifar10(tmp_path), "download": False, "return_indices": True}
+    options |= {
+        "cutout": 8,
+        "random_erasing": 0.5,
+        "lighting": 0.1,
+        "mixup_alpha": 0.8,
+        "cutmix_alpha": 1,
+        "color_jitter": 0.4,
+    }
     late = CIFAR10DataModule(**options, augment_on_device=True)
     assert next(iter(late.train_dataloader()))[0].dtype == torch.uint8
     on_device, on_cpu = fit(late, max_epochs=2), fit(CIFAR10DataModule(**options), max_epochs=2)

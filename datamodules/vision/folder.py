@@ -1,0 +1,55 @@
+"""A user's own folders of images."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from datamodules.errors import OptionError
+from datamodules.sources.class_folders import group_names, number_groups, read_split, read_unlabelled
+from datamodules.sources.photos import ImageFiles
+from datamodules.sources.source import Source
+from datamodules.vision.photos import PhotoDataModule
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ImageFolderDataModule(PhotoDataModule):
+    """Images in class folders: `data_dir` holds those alone, or `train/` and perhaps `val/` and `test/` with them."""
+
+    groups: str | None = None
+    """A regular expression that finds a group, such as a patient, in each image's path from its class folder on.
+    The first parenthesis, or else the match, names the group. No group is parted between the splits that are cut."""
+    predict_dir: str | Path | None = None
+    """A folder of unlabelled images to predict on, in place of the test split. Their labels are -1."""
+
+    inapplicable: ClassVar[Mapping[str, str]] = {"mirror": "nothing is downloaded"}
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("predict_dir", isinstance(self.predict_dir, str | Path | None), "a path")
+        self.require("groups", isinstance(self.groups, str | None), "a regular expression")
+        try:
+            re.compile(self.groups or "")
+        except re.error as error:
+            raise OptionError(f"`groups` is {self.groups!r}, which is not a regular expression: {error}.") from None
+
+    def open_source(self, name: str) -> Source | None:
+        if name == "predict" and self.predict_dir is not None:
+            return read_unlabelled(Path(self.predict_dir).expanduser(), self.cache_root)
+        files = read_split(self.data_root, name, self.cache_root)
+        if files is not None and self.groups is not None and name != "predict":
+            names = group_names(files, self.groups)
+            files.groups = number_groups(names)
+            if name != "train":
+                self._warn_of_shared_groups(set(names), name, self.groups)
+        return files
+
+    def _warn_of_shared_groups(self, names: set[str], split: str, pattern: str) -> None:
+        for train in self._splitter.sources("train"):
+            assert isinstance(train, ImageFiles)
+            if shared := sorted(names.intersection(group_names(train, pattern))):
+                warnings.warn(
+                    f"{len(shared)} groups, such as {shared[0]!r}, lie in both train and {split}.", stacklevel=2
+                )

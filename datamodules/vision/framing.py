@@ -1,0 +1,138 @@
+"""The first step of an image batch: from a source to uint8 images of one size."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torchvision.transforms import functional
+
+from datamodules.augment.buffers import BufferPool
+from datamodules.augment.user import Transform, transform_each
+from datamodules.augment.windows import CROP_DRAWS, Window, centre_window, random_window, short_side
+from datamodules.errors import OptionError
+from datamodules.index.arrays import Ints
+from datamodules.index.keys import uniform
+from datamodules.index.schedule import Ticket
+from datamodules.sources.photos import Photos
+from datamodules.sources.pictures import Picture
+from datamodules.sources.source import Source
+
+Framing = Callable[[Ticket], np.ndarray]
+"""Returns a new NCHW array: uint8, or floats if a user's transform has finished the images."""
+
+
+@dataclass(eq=False)
+class Resized:
+    """For images that all have one shape."""
+
+    read: Callable[[Ints], NDArray[np.uint8]]
+    size: int | None
+
+    def __call__(self, ticket: Ticket) -> NDArray[np.uint8]:
+        images = self.read(ticket.indices)
+        if self.size is None or images.shape[2:] == (self.size, self.size):
+            return images
+        resized = torch.nn.functional.interpolate(torch.from_numpy(images), self.size, mode="bilinear", antialias=True)
+        return resized.contiguous().numpy()
+
+    def whole(self, index: int) -> NDArray[np.uint8]:
+        """Return one image as it is stored, channels last."""
+        return self.read(np.array([index]))[0].transpose(1, 2, 0)
+
+
+@dataclass(eq=False)
+class Cropped:
+    """A random resized crop of each photograph, or without `least_area` its centre."""
+
+    source: Photos
+    open: Callable[[int], Picture]
+    size: int
+    least_area: float | None
+    _buffers: BufferPool = field(default_factory=lambda: BufferPool(np.uint8), init=False)
+
+    def __call__(self, ticket: Ticket) -> NDArray[np.uint8]:
+        out = self._buffers.take((len(ticket.indices), 3, self.size, self.size))
+        all_draws = uniform(ticket.keys, "resized crop", CROP_DRAWS).T.tolist()
+        for index, draws, image in zip(ticket.indices.tolist(), all_draws, out, strict=True):
+            with self.source.reading(index):
+                picture = self.open(index)
+                if self.least_area is None:
+                    window = centre_window(picture.height, picture.width, self.size, short_side(self.size))
+                else:
+                    window = random_window(picture.height, picture.width, self.least_area, draws)
+                cut(picture, window, image)
+        return out
+
+    def whole(self, index: int) -> NDArray[np.uint8]:
+        """Return one photograph uncropped, channels last."""
+        with self.source.reading(index):
+            return self.open(index).decode()[0]
+
+
+def cut(picture: Picture, window: Window, out: NDArray[np.uint8]) -> None:
+    """Resize a window into `out`. Only a sealed one is decoded smaller, so evaluation keeps torchvision's pixels."""
+    from datamodules.augment.resample import resample
+
+    size = out.shape[1]
+    if window.sealed:
+        pixels, factor = picture.decode(min(window.height, window.width) / size, int(window.top + window.height))
+    else:
+        pixels, factor = picture.decode()
+
+    def axis(start: float, length: float, limit: int) -> tuple[float, float, int, int]:
+        start, length = start / factor, length / factor
+        low, high = (int(start), min(math.ceil(start + length), limit)) if window.sealed else (0, limit)
+        return start, length / size, low, high
+
+    frozen = pixels.view()
+    frozen.flags.writeable = False  # Or numba would compile once for read-only arrays and once for others.
+    resample(
+        frozen, axis(window.top, window.height, len(pixels)), axis(window.left, window.width, pixels.shape[1]), out
+    )
+
+
+@dataclass(eq=False)
+class Transformed:
+    """A user's transform of each whole Pillow image. With a `size`, an image that it returns is fitted to that."""
+
+    source: Source
+    whole: Callable[[int], NDArray[np.uint8]]
+    """Returns an image as (height, width, channels)."""
+    transform: Transform
+    option: str
+    size: int | None
+
+    def __call__(self, ticket: Ticket) -> np.ndarray:
+        indices = ticket.indices.tolist()
+        wholes = map(self._whole, indices)  # Lazily, so that one full-sized photograph is in memory at a time.
+        images = transform_each(wholes, ticket.keys, self._apply, lambda slot: self.source.describe(indices[slot]))
+        for index, image in zip(indices, images, strict=True):
+            if image.ndim != 3 or image.shape != images[0].shape or image.dtype not in (np.uint8, np.float32):
+                raise OptionError(
+                    f"`{self.option}` must give images or (channels, height, width) tensors of one size, but gave "
+                    f"{image.dtype} {image.shape} for {self.source.describe(index)} and {images[0].shape} for the "
+                    "batch's first. End it with a crop, or set `image_size`."
+                )
+        return np.ascontiguousarray(images)
+
+    def _whole(self, index: int) -> Image.Image:
+        pixels = self.whole(index)
+        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+    def _apply(self, image: Image.Image) -> np.ndarray:
+        result: Any = self.transform(image)
+        if isinstance(result, torch.Tensor):
+            planes = result.numpy(force=True)
+        else:
+            planes = np.atleast_3d(np.asarray(result)).transpose(2, 0, 1)
+        if planes.dtype.kind == "f":
+            return planes.astype(np.float32, copy=False)
+        if self.size and planes.ndim == 3 and planes.shape[1:] != (self.size, self.size):
+            resized = functional.resize(torch.tensor(planes), [self.size], antialias=True)
+            return functional.center_crop(resized, [self.size]).numpy()
+        return planes

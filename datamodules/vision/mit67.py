@@ -1,0 +1,34 @@
+"""MIT Indoor Scenes (Quattoni and Torralba)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.sources.annotations import listed_files, parsing, read_lines
+from datamodules.sources.download import Archive
+from datamodules.sources.listing import subfolders
+from datamodules.sources.source import Source
+from datamodules.vision.named import NamedPhotoDataModule
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MIT67DataModule(NamedPhotoDataModule):
+    """MIT-67: the official 5,360 training and 1,340 test photographs of 67 kinds of room."""
+
+    folders = ("mit67", "indoorCVPR_09")
+    landmarks = ("TrainImages.txt", "indoorCVPR_09.tar", "Images/airport_inside")
+    class_count = 67
+    pixel_mean = (0.4893, 0.4270, 0.3625)
+    pixel_std = (0.2631, 0.2565, 0.2582)
+    least_crop_area = 0.75
+    images_url = "http://groups.csail.mit.edu/vision/LabelMe/NewImages/indoorCVPR_09.tar"
+    lists_url = "http://web.mit.edu/torralba/www/"
+
+    def open_official(self, root: Path, name: str) -> Source | None:
+        if name not in ("train", "test"):
+            return None
+        (images,) = self.locate(Archive(self.images_url, None, {"Images": None}), folder=root)
+        (listed,) = self.locate(Archive.single(f"{self.lists_url}{name.title()}Images.txt", None), folder=root)
+        numbers = {room: number for number, room in enumerate(subfolders(images))}
+        with parsing(listed):
+            paths = [line.replace("\\", "/") for line in read_lines(listed)]
+            return listed_files(images, paths, [numbers[path.partition("/")[0]] for path in paths], list(numbers))

@@ -1,0 +1,99 @@
+"""The base of the DataModules whose images differ in size."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from datamodules.augment.windows import short_side
+from datamodules.errors import DataError
+from datamodules.index.arrays import as_array
+from datamodules.sources.photo_cache import PhotoCache
+from datamodules.sources.photos import Photos
+from datamodules.sources.source import Source
+from datamodules.splitting import Split
+from datamodules.vision.framing import Cropped, Resized
+from datamodules.vision.images import ImageDataModule
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PhotoDataModule(ImageDataModule):
+    """A random resized crop and flip in training, and a resize and centre crop otherwise. Its sources are `Photos`."""
+
+    least_crop_area: ClassVar[float] = 0.08
+    """The smallest share of a photograph that the random crop keeps."""
+
+    image_shape = (3, 224, 224)
+    pixel_mean = (0.485, 0.456, 0.406)
+    pixel_std = (0.229, 0.224, 0.225)
+    mirrors_well = True
+    inapplicable: ClassVar[Mapping[str, str]] = {}
+    most_useful_workers = 12
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._passes: dict[tuple[Source | Split, int | None, bool], PhotoCache] = {}
+        self._readable: dict[Split, Split] = {}
+
+    @property
+    def skipped_images(self) -> list[str]:
+        """The images that `on_bad_image` has left out of the splits used so far."""
+        lost = (
+            (split.source, np.setdiff1d(as_array(split.indices), as_array(kept.indices)))
+            for split, kept in self._readable.items()
+        )
+        return sorted({source.describe(index) for source, indices in lost for index in indices.tolist()})
+
+    def file_names(self, name: str) -> list[str]:
+        """Return the path of each image of a split, in the order of `split_indices`."""
+        return [split.source.describe(i) for split in self.splits_named(name) for i in as_array(split.indices).tolist()]
+
+    def splits_named(self, name: str) -> list[Split]:
+        splits = super().splits_named(name)
+        if not self.cache and self.on_bad_image == "error":
+            return splits
+        for split in splits:
+            if split not in self._readable:
+                self._readable[split] = self._without_unreadable(split, name)
+        return [self._readable[split] for split in splits]
+
+    def framing(self, split: Split, training: bool) -> Resized | Cropped:
+        assert isinstance(split.source, Photos)
+        opened = split.source if not self.cache else self._pass_over(self._as_cut(split))
+        least_area = self.least_crop_area if training and self.augment else None
+        return Cropped(split.source, opened.open, self._size, least_area)
+
+    @property
+    def _size(self) -> int:
+        return self.image_size or self.image_shape[2]
+
+    def _as_cut(self, split: Split) -> Split:
+        return next(whole for whole, kept in self._readable.items() if kept is split)
+
+    def _without_unreadable(self, split: Split, name: str) -> Split:
+        """Unreadable images leave after the splits are cut, so that mending one moves no other."""
+        bad = np.isin(as_array(split.indices), self._pass_over(split).unreadable)
+        if not bad.any():
+            return split
+        first = split.source.describe(int(as_array(split.indices)[bad.argmax()]))
+        if bad.all():
+            raise DataError(f"No image of the {name} split can be read, such as {first}.")
+        warnings.warn(
+            f"Skipped {bad.sum()} of the {len(split)} {name} images as unreadable, such as {first}. `skipped_images` "
+            "lists them.",
+            stacklevel=2,
+        )
+        return split.where(~bad)
+
+    def _pass_over(self, split: Split) -> PhotoCache:
+        """Without a cap, one pass covers the source's kept classes, and so serves every fold."""
+        source, labels, capped = split.source, split.source_labels, bool(self.max_samples or self.max_batches)
+        assert isinstance(source, Photos)
+        short, skip = short_side(self._size) if self.cache else None, self.on_bad_image == "skip"
+        key = split if capped else source, short, skip
+        if key not in self._passes:
+            indices = as_array(split.indices) if capped or labels is None else np.flatnonzero(labels >= 0)
+            self._passes[key] = PhotoCache(source, indices, short, skip, self.cache_root)
+        return self._passes[key]

@@ -1,0 +1,26 @@
+"""UIUC Sports Events (Li and Fei-Fei)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.sources.class_folders import read_classes
+from datamodules.sources.download import Archive
+from datamodules.sources.source import Source
+from datamodules.vision.named import NamedPhotoDataModule
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Sport8DataModule(NamedPhotoDataModule):
+    """Sport-8: 1,579 photographs of 8 sports. There is no official test split: set `test_split` for one."""
+
+    folders = ("sport8", "event_dataset")
+    landmarks = ("event_img", "event_dataset.rar")
+    class_count = 8
+    pixel_mean = (0.4734, 0.4856, 0.4526)
+    pixel_std = (0.2478, 0.2444, 0.2667)
+    url = "https://vision.stanford.edu/lijiali/event_dataset/event_dataset.rar"
+
+    def open_official(self, root: Path, name: str) -> Source | None:
+        if name != "train":
+            return None
+        return read_classes(self.locate(Archive(self.url, None, {"event_img": None}), folder=root)[0], self.cache_root)

@@ -1,0 +1,37 @@
+"""This family's lines of the contract suite."""
+
+from functools import partial
+
+import datamodules as dm
+from tests.support.files import write_cifar10
+from tests.vision import layouts
+
+
+def case(kind, write, **options):
+    return lambda root: partial(kind, data_dir=write(root / "data"), download=False, **options)
+
+
+photos = partial(case, image_size=24)
+
+CASES = {
+    "CIFAR10": case(dm.CIFAR10DataModule, partial(write_cifar10, per_file=10), cutout=8, policy="autoaugment_cifar10"),
+    "CIFAR100": case(dm.CIFAR100DataModule, layouts.write_cifar100, image_size=40, label_smoothing=0.1),
+    "SVHN": case(dm.SVHNDataModule, layouts.write_svhn, extra=True, color_jitter=0.4, lighting=0.1),
+    "MNIST": case(dm.MNISTDataModule, layouts.write_mnist, policy="trivialaugment"),
+    "FashionMNIST": case(
+        dm.FashionMNISTDataModule, partial(layouts.write_mnist, name="FashionMNIST"), random_erasing=0.5
+    ),
+    "Digits": case(dm.DigitsDataModule, str, max_samples=101, test_split=0.1),
+    "ImageNet16": case(dm.ImageNet16DataModule, layouts.write_imagenet16),
+    "ImageNet": photos(dm.ImageNetDataModule, partial(layouts.write_imagenet, val="devkit"), val_split=0.1),
+    "Flowers102": photos(dm.Flowers102DataModule, layouts.write_flowers),
+    "Food101": photos(dm.Food101DataModule, layouts.write_food, policy="randaugment"),
+    "MIT67": photos(dm.MIT67DataModule, layouts.write_mit67),
+    "Sport8": photos(dm.Sport8DataModule, layouts.write_sport8, test_split=0.1),
+    "Aircraft": photos(dm.AircraftDataModule, layouts.write_aircraft, on_bad_image="skip"),
+    "StanfordCars": photos(dm.StanfordCarsDataModule, layouts.write_cars),
+    "PersonCOCO": photos(dm.PersonCOCODataModule, layouts.write_coco),
+    "ImageFolder": photos(dm.ImageFolderDataModule, layouts.write_splits, cache=True),
+    "HDF5Image arrays": case(dm.HDF5ImageDataModule, layouts.write_hdf5),
+    "HDF5Image groups": photos(dm.HDF5ImageDataModule, partial(layouts.write_hdf5, grouped=True)),
+}
