@@ -16,7 +16,7 @@ from datamodules.vision.photos import PhotoDataModule
 
 
 class PredictionSaver(Callback):
-    """Writes `predictions.pt` in the log folder: for each loader, a dict of `predictions` with `indices` and `files`."""
+    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices` and perhaps `files`."""
 
     def __init__(self) -> None:
         self._outputs: dict[int, list[Any]] = defaultdict(list)

@@ -113,7 +113,8 @@ def test_a_named_policy_draws_what_torchvisions_does(name, theirs, monkeypatch):
         mine, expected = steps[steps[:, 0] == operation, 1], drawn[drawn[:, 0] == operation, 1]
         assert abs(len(mine) / 20 - len(expected)) <= 4 * len(expected) ** 0.5, operation
         if len(expected) and operation < Operation.AUTO_CONTRAST:
-            assert np.abs(expected[:, None] - np.unique(mine)).min(axis=1).max() < 1e-4, operation
+            slack = operation.name.startswith("TRANSLATE")  # Their float32 puts 16 pixels just under 16.
+            assert np.abs(expected[:, None] - np.unique(mine)).min(axis=1).max() < 1e-4 + slack, operation
             assert alike(mine.round(2), expected.round(2)), operation
 
 

@@ -50,8 +50,8 @@ def test_evaluation_is_torchvisions_resize_and_centre_crop(real_data, folder, ca
 
 
 def test_every_exif_orientation_comes_upright_also_when_decoded_smaller(real_data):
-    upright = Image.open(real_data / "images/exif/Landscape_1.jpg")
     for path in sorted(real_data.glob("images/exif/*.jpg")):
+        upright = ImageOps.exif_transpose(Image.open(path))
         picture, out = open_picture(path.read_bytes()), np.empty((3, 64, 64), np.uint8)
         assert (picture.height, picture.width, picture.decode(5)[1]) == (1200, 1800, 4)
         cut(picture, Window(100, 900, 600, 700, True), out)

@@ -94,7 +94,7 @@ def test_photographs_equal_torchvisions(tmp_path, unchecked, ours, theirs, write
         module = ours(**PLAIN, data_dir=data_dir, image_size=28, val_split=None if "val" in splits else 0)
         for split in splits:
             assert_equal(module, split, theirs(root, split, transform=PHOTO), levels=2)
-        assert module.class_names == theirs(root).classes
+        assert module.class_names == theirs(root, "test").classes
 
 
 def test_digits_are_never_mirrored():
