@@ -4,11 +4,16 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from datamodules.commands.cli import DataModulesCLI
+from datamodules.commands.prepare import prepare
 from datamodules.errors import DataModuleError
+
+_DATA_COMMANDS: dict[str, Callable[[list[str]], None]] = {"prepare": prepare}
+"""The commands that need no Trainer. Each takes its arguments, and its docstring is its line of `--help`."""
 
 
 def main() -> None:
@@ -25,11 +30,25 @@ def main() -> None:
     warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Lightning's own use of torch, which no user can change.
     warnings.filterwarnings("ignore", "No seed found.*")  # Lightning goes on to say "Seed set to 0".
     try:
-        DataModulesCLI()
+        _dispatch(sys.argv[1:])
     except Exception as error:
         if (mistake := _mistake_behind(error)) is None:
             raise
         sys.exit(f"error: {mistake}")
+
+
+def _dispatch(args: list[str]) -> None:
+    command = args[0] if args else None
+    if command in _DATA_COMMANDS:
+        _DATA_COMMANDS[command](args[1:])
+        return
+    try:
+        DataModulesCLI()
+    finally:
+        if command in ("-h", "--help"):
+            print("\n  Subcommands for the data alone:")
+            for name, run in _DATA_COMMANDS.items():
+                print(f"    {name:<20}{run.__doc__}")
 
 
 def _mistake_behind(error: BaseException | None) -> str | None:

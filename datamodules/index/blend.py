@@ -1,0 +1,45 @@
+"""Interleave corpora in proportion, answering any position without listing those before it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from datamodules.index.arrays import Ints
+
+
+class Blend:
+    """An endless sequence of corpus numbers, every stretch of which is within 3 samples of the weights.
+
+    The corpora are halved by weight, again and again, and each fork deals its positions to its two sides with an
+    error under 1 in any stretch. A corpus inherits of each fork's error its share of the side that it is on. The
+    halving makes those shares at most 1, 1, 1/2, 1/4 and so on, which add up to less than 3.
+    """
+
+    def __init__(self, weights: Sequence[float], corpora: Sequence[int] | None = None) -> None:
+        corpora = range(len(weights)) if corpora is None else corpora
+        self._corpus, self._fork = corpora[0], None
+        if len(corpora) > 1:
+            sides: tuple[list[int], list[int]] = [], []
+            loads = [0.0, 0.0]
+            for corpus in sorted(corpora, key=lambda corpus: -weights[corpus]):
+                side = int(loads[1] < loads[0])
+                sides[side].append(corpus)
+                loads[side] += weights[corpus]
+            light = int(loads[1] <= loads[0])
+            self._fork = loads[light] / sum(loads), Blend(weights, sides[light]), Blend(weights, sides[1 - light])
+
+    def deal(self, positions: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+        """Yield each corpus that is drawn, which of the positions draw it, and how often it was drawn before each."""
+        return self._deal(np.arange(len(positions)), positions)
+
+    def _deal(self, slots: Ints, counts: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+        if not len(slots):
+            return
+        if self._fork is None:
+            yield self._corpus, slots, counts
+            return
+        share, light, heavy = self._fork
+        before = (counts * share + 0.5).astype(np.int64)
+        turn = ((counts + 1) * share + 0.5).astype(np.int64) > before
+        yield from light._deal(slots[turn], before[turn])
+        yield from heavy._deal(slots[~turn], (counts - before)[~turn])

@@ -1,0 +1,35 @@
+"""Cut a corpus's documents into splits, and lay a split's documents end to end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.index.arrays import Ints
+from datamodules.index.permutation import shuffled
+
+
+def split_documents(count: int, shares: Sequence[float]) -> list[range]:
+    """Return consecutive ranges of documents, rounded as megatron-core rounds them."""
+    parts = np.asarray(shares, np.float64)
+    bounds = [0, *(round(reach * count) for reach in np.cumsum(parts / parts.sum()).tolist())]
+    return list(map(range, bounds, bounds[1:]))
+
+
+class Layout(NamedTuple):
+    """Pieces of a file, joined into one run of tokens."""
+
+    origins: Ints
+    """Where each piece starts in the file."""
+    bounds: Ints
+    """Where each piece starts in the run, and last where the run ends."""
+
+
+def lay_out(starts: Ints, key: int | None) -> Layout:
+    """Join the documents between `starts`, shuffled by the key, or in file order without one."""
+    if key is None:
+        return Layout(starts[:1].copy(), np.array([0, starts[-1] - starts[0]]))
+    order = shuffled(len(starts) - 1, key)
+    bounds = np.zeros(len(starts), np.int64)
+    np.cumsum(np.diff(starts).take(order), out=bounds[1:])
+    return Layout(starts.take(order), bounds)

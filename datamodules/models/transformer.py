@@ -1,0 +1,64 @@
+"""A small pre-norm transformer, for the language baselines."""
+
+import torch
+from torch import nn
+
+HEAD_WIDTH = 32
+
+
+class _Attention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.query = nn.LayerNorm(width), nn.Linear(width, width)
+        self.key_value, self.out = nn.Linear(width, 2 * width), nn.Linear(width, width)
+
+    def forward(
+        self, states: torch.Tensor, memory: torch.Tensor | None, visible: torch.Tensor | None, causal: bool
+    ) -> torch.Tensor:
+        states = self.norm(states)
+        parts = self.query(states), *self.key_value(states if memory is None else memory).chunk(2, -1)
+        query, key, value = (part.unflatten(-1, (-1, HEAD_WIDTH)).transpose(1, 2) for part in parts)
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, visible, is_causal=causal)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, causal: bool, crossed: bool) -> None:
+        super().__init__()
+        self.causal = causal
+        self.own, self.cross = _Attention(width), _Attention(width) if crossed else None
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(inplace=True), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, states: torch.Tensor, visible: torch.Tensor | None, memory: torch.Tensor | None) -> torch.Tensor:
+        states = states + self.own(states, None, visible, self.causal)
+        if self.cross:
+            states = states + self.cross(states, memory, None, False)
+        return states + self.feed(states)
+
+
+class Transformer(nn.Module):
+    """An encoder; or a decoder if `causal`, which attends to an encoder's output too if `crossed`."""
+
+    def __init__(self, positions: int, width: int, layers: int, causal: bool = False, crossed: bool = False) -> None:
+        super().__init__()
+        self.positions = nn.Embedding(positions, width)
+        nn.init.normal_(self.positions.weight, std=0.1)
+        self.blocks = nn.ModuleList(_Block(width, causal, crossed) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(
+        self,
+        states: torch.Tensor,
+        position_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        memory: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Return a state for each embedded token."""
+        places = self.positions.weight[: states.shape[1]] if position_ids is None else self.positions(position_ids)
+        states = states + places
+        visible = None if attention_mask is None else attention_mask.bool()[:, None, None]
+        for block in self.blocks:
+            states = block(states, visible, memory)
+        return self.norm(states)

@@ -1,0 +1,132 @@
+"""The two ways to cut a range of a token file's documents into samples."""
+
+import threading
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.index.documents import Layout, lay_out
+from datamodules.index.keys import derive
+from datamodules.sources.cache import cache_key, cached_folder
+from datamodules.sources.tokens import IndexedFile
+
+VERSION = 1
+"""Of the cache's tables of sentence samples."""
+
+_LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so threads wait for the first to need it.
+
+
+class TokenRows(NamedTuple):
+    """A batch as it is read. Windows fill all of `ids`, and leave the rest empty."""
+
+    ids: NDArray[np.int32]
+    lengths: Ints
+    """How much of each row of `ids` is text. The rest is 0."""
+    breaks: NDArray[np.bool_]
+    """Marks the first token of each sentence after the first."""
+
+
+class Samples(ABC):
+    """The samples of one pass over some documents."""
+
+    def __init__(self, file: IndexedFile, documents: range, width: int) -> None:
+        self.file, self.documents, self.width = file, documents, width
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def blank(self, size: int) -> TokenRows:
+        """Return a batch to fill."""
+
+    @abstractmethod
+    def fill(self, rows: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> None:
+        """Read the rows where `runs` is `run`, which numbers this file's pass. Without a seed, nothing is shuffled."""
+
+    def extent(self) -> range:
+        """Return the documents' tokens, as the file numbers them."""
+        ends = (self.file.document_starts(range(end, end))[0] for end in (self.documents.start, self.documents.stop))
+        return range(*ends)
+
+
+class Windows(Samples):
+    """Windows of `width` that start every `stride` tokens of the documents, joined in a new order at each pass."""
+
+    def __init__(self, file: IndexedFile, documents: range, width: int, stride: int) -> None:
+        super().__init__(file, documents, width)
+        self._stride = stride
+        self._layouts: dict[tuple[int, int] | None, Layout] = {}
+        self._empty = np.empty(0, np.int64), np.empty((0, 0), bool)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_layouts": {}}
+
+    def __len__(self) -> int:
+        return max((len(self.extent()) - self.width) // self._stride + 1, 0)
+
+    def blank(self, size: int) -> TokenRows:
+        return TokenRows(np.empty((size, self.width), np.int32), *self._empty)
+
+    def fill(self, rows: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> None:
+        from datamodules.sources.token_kernels import copy_windows
+
+        which = None if seed is None else (seed, run)
+        origins, bounds = self._layouts.get(which) or self._lay_out(which)
+        copy_windows(self.file.tokens, origins, bounds, self._stride, run, runs, samples, rows.ids)
+
+    def _lay_out(self, which: tuple[int, int] | None) -> Layout:
+        with _LAYING_OUT:
+            if which not in self._layouts:
+                # The pass before stays, since the batches on either side of its end are made at the same time.
+                self._layouts = dict(list(self._layouts.items())[-1:])
+                key = None if which is None else derive(*which, "documents")
+                self._layouts[which] = lay_out(self.file.document_starts(self.documents), key)
+            return self._layouts[which]
+
+
+class SentenceRuns(Samples):
+    """Runs of whole sentences within a document. Their table grows with the tokens, so it is mapped from the cache."""
+
+    def __init__(self, file: IndexedFile, documents: range, width: int, pairs: bool, cache: Path) -> None:
+        super().__init__(file, documents, width)
+        self._pairs = pairs
+        key = cache_key(VERSION, file.digest, documents, width, pairs)
+        self._folder = cached_folder(cache.absolute() / f"sentences-{key}", self._build)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_table"}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def blank(self, size: int) -> TokenRows:
+        shape = size, self.width
+        return TokenRows(np.zeros(shape, np.int32), np.zeros(size, np.int64), np.zeros(shape, bool))
+
+    def fill(self, rows: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> None:
+        from datamodules.sources.token_kernels import copy_sentences
+
+        copy_sentences(self.file.tokens, self.file.sequences[1], self._table, run, runs, samples, *rows)
+
+    @cached_property
+    def _table(self) -> Ints:
+        try:
+            return np.asarray(np.load(self._folder / "table.npy", mmap_mode="r"))
+        except (OSError, ValueError, EOFError) as error:
+            raise DataError(f"The cache entry {self._folder} is damaged. Delete it to have it made again.") from error
+
+    def _build(self, folder: Path) -> None:
+        from datamodules.index.sentences import pack_sentences
+
+        lengths, bounds = self.file.sequences[0], self.file.document_bounds(self.documents)
+        arguments = lengths, bounds, self.extent().start, self.width, self._pairs
+        count = pack_sentences(*arguments, np.empty((0, 3), np.int64))
+        table = np.lib.format.open_memmap(folder / "table.npy", "w+", np.int64, (count, 3))
+        pack_sentences(*arguments, np.asarray(table))
+        table.flush()

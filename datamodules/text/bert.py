@@ -1,0 +1,86 @@
+"""Masked-word prediction, on one segment or on a pair."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from datamodules.checks import is_number, is_whole
+from datamodules.index.schedule import Ticket
+from datamodules.sources.token_samples import Samples, SentenceRuns
+from datamodules.sources.token_stream import TokenStream
+from datamodules.sources.tokens import IndexedFile
+from datamodules.text.module import TextDataModule
+from datamodules.text.recipe import TokenRecipe
+from datamodules.text.vocabulary import Role, Vocabulary
+
+_LONGEST_NGRAM = 100
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MaskedDataModule(TextDataModule):
+    """Runs of sentences from one document, with runs of whole words hidden."""
+
+    mask_prob: float = 0.15
+    """The share of tokens to predict. Of those, 80% are masked, 10% replaced at random and 10% kept."""
+    max_ngram: int = 3
+    """The most words in a masked run. A run of n words has a chance in proportion to 1/n."""
+
+    baseline: ClassVar[str | None] = "datamodules.models.language.MaskedLanguageModel"
+    by_sentence: ClassVar[bool] = True
+    pairs: ClassVar[bool]
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("mask_prob", is_number(self.mask_prob) and 0 <= self.mask_prob <= 1, "from 0 to 1")
+        holds = is_whole(self.max_ngram) and 1 <= self.max_ngram <= _LONGEST_NGRAM
+        self.require("max_ngram", holds, f"a whole number from 1 to {_LONGEST_NGRAM}")
+
+    def _samples(self, file: IndexedFile, documents: range) -> Samples:
+        return SentenceRuns(file, documents, int(self.seq_length) - 2 - self.pairs, self.pairs, self._library.cache)
+
+    def _roles(self) -> list[Role]:
+        return [("[MASK]", "<mask>"), ("[CLS]", "<s>"), ("[SEP]", "</s>"), ("[PAD]", "<pad>")]
+
+    def _recipe(self, stream: TokenStream) -> TokenRecipe:
+        return MaskedRecipe(stream, self._vocabulary(), self.pairs, self.mask_prob, self.max_ngram)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BERTDataModule(MaskedDataModule):
+    """`[CLS] A [SEP] B [SEP]` with whole words masked, and a `next_sentence_label` of 1 if A and B were swapped."""
+
+    pairs: ClassVar[bool] = True
+    shortest_sequence: ClassVar[int] = 5
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RoBERTaDataModule(MaskedDataModule):
+    """`<s> text </s>` with whole words masked."""
+
+    pairs: ClassVar[bool] = False
+    shortest_sequence: ClassVar[int] = 3
+
+
+class MaskedRecipe(TokenRecipe):
+    """Frames each row with special tokens, pads it and masks it."""
+
+    def __init__(self, stream: TokenStream, vocabulary: Vocabulary, pairs: bool, share: float, max_ngram: int) -> None:
+        super().__init__(stream, vocabulary.id_limit)
+        self._pairs, self._frame, self._word_starts = pairs, np.array(vocabulary.roles[1:]), vocabulary.word_starts()
+        odds = np.cumsum(1 / np.arange(1, max_ngram + 1))
+        self._masking = vocabulary.special(), float(share), odds / odds[-1], vocabulary.roles[0], vocabulary.ordinary()
+
+    def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
+        from datamodules.augment import token_kernels
+
+        rows = self.rows(ticket)
+        size, width = rows.ids.shape
+        out, swapped = self.blank(4, size, width + 2 + self._pairs), np.empty(size * self._pairs, np.int64)
+        token_kernels.frame_segments(*rows, ticket.keys, self._word_starts, self._frame, out, swapped)
+        token_kernels.mask_words(out[0], ticket.keys, self._word_starts, *self._masking, out[3])
+        batch = {"input_ids": out[0], "attention_mask": out[1], "labels": out[3]}
+        if self._pairs:
+            batch |= {"token_type_ids": out[2], "next_sentence_label": swapped}
+        return {name: torch.from_numpy(values) for name, values in batch.items()}

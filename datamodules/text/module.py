@@ -1,0 +1,237 @@
+"""What the text DataModules share: corpora cut into splits, blended into a stream, and resumed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+
+from datamodules.checkpoint import DataState, Fingerprint
+from datamodules.errors import DataError, OptionError
+from datamodules.index.documents import split_documents
+from datamodules.index.keys import derive
+from datamodules.index.orders import Order, SequentialOrder, ShuffledOrder
+from datamodules.loader.batches import Recipe
+from datamodules.loader.ranks import running
+from datamodules.sources.cache import cache_key
+from datamodules.sources.token_samples import Samples
+from datamodules.sources.token_stream import TokenStream
+from datamodules.sources.tokens import IndexedFile
+from datamodules.splitting import SPLITS, Split
+from datamodules.text.library import Library
+from datamodules.text.options import CUT, TextOptions
+from datamodules.text.vocabulary import Role, Vocabulary
+
+_EVALUATED = {"validate": "val", "test": "test", "predict": "test"}
+
+
+class _Portion(NamedTuple):
+    """What one corpus gives to a split."""
+
+    path: Path
+    weight: float | None
+    documents: list[tuple[IndexedFile, range]]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextDataModule(TextOptions):
+    """A subclass says how documents become samples, which special tokens it needs, and how batches are made."""
+
+    linked_to_model: ClassVar[tuple[str, ...]] = ("vocab_size", "seq_length")
+    most_useful_workers: ClassVar[int] = 2
+    by_sentence: ClassVar[bool] = False
+    """Whether raw text is stored as sentences, or as documents that end with `eod_token`."""
+
+    def _samples(self, file: IndexedFile, documents: range) -> Samples:
+        raise NotImplementedError
+
+    def _roles(self) -> list[Role]:
+        return []
+
+    def _recipe(self, stream: TokenStream) -> Recipe:
+        raise NotImplementedError
+
+    def decode(self, ids: Any) -> str:
+        """Return the text of one row of ids, special tokens included. Ignored labels are left out."""
+        return self._vocabulary().decode(torch.as_tensor(ids).flatten().tolist())
+
+    @property
+    def class_names(self) -> None:
+        return None
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.seq_length,)
+
+    def prepare_data(self) -> None:
+        """Tokenise what the Trainer's stage reads, or everything. `setup` does so too if this was skipped."""
+        if running(self.trainer):
+            super().prepare_data()
+        else:
+            for path in self._library.paths:
+                self._library.files(path)
+
+    def setup(self, stage: str | None = None) -> None:
+        try:
+            super().setup(stage)
+        except OptionError:
+            name = _EVALUATED.get(stage or "")
+            if name is None or not running(self.trainer) or self.has_split(name):
+                raise
+            # The base's way out, `val_split` or `test_split`, does not apply to text.
+            raise OptionError(
+                f"{type(self).__name__} has no {name} split. Give `{name}_corpora`, or a share in `splits`."
+            ) from None
+
+    def splits_named(self, name: str) -> list[Split]:
+        if name not in SPLITS:
+            raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
+        key = "test" if name == "predict" else name, self._cap(name)
+        if key not in self._capped:
+            stream = self._stream(*key)
+            self._capped[key] = [] if stream is None else [Split(stream, range(len(stream)), None)]
+        return self._capped[key]
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        self._shuffle_by(self._course.known_seed(self.seed))
+        return self._recipe(_stream_of(split))
+
+    def seed_of(self, name: str) -> int:
+        seed = super().seed_of(name)
+        if name == "train":
+            self._shuffle_by(seed)  # Ranks can agree on the seed after their loaders were made.
+        return seed
+
+    def train_order(self, split: Split) -> Order:
+        # A stream that advances is in order as it is, and shuffling a blend would break its proportions.
+        as_it_is = _stream_of(split).advances or self.mix_weights is not None or self.sampler == "sequential"
+        return SequentialOrder(split.indices) if as_it_is else ShuffledOrder(split.indices)
+
+    def fingerprint(self) -> Fingerprint:
+        portions = self._portions("train")
+        files = [file for path in self._paths("corpora") for file in self._library.files(path)]
+        weights = None if self.mix_weights is None else np.asarray(self.mix_weights, np.float64)
+        plain = self.plain_options()
+        return {
+            # The length is no part of the data: `num_samples` may change.
+            "data": {"length": None, "corpora": cache_key(*(file.digest for file in files)), **self._sample_shape()},
+            "split": {
+                "documents": cache_key(*(documents for portion in portions for _, documents in portion.documents)),
+                "cap": (cap := self._cap("train")) and [cap, self.split_seed],
+            },
+            "split_options": {name: plain.get(name) for name in ("splits", "split_seed", "max_samples", "max_batches")},
+            "order": {
+                "sampler": self.sampler or "shuffle",
+                "mix_weights": None if weights is None else (weights / weights.sum()).tolist(),
+            },
+        }
+
+    def _sample_shape(self) -> dict[str, Any]:
+        """Return what decides where samples begin and end."""
+        return {"seq_length": int(self.seq_length)}
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        return state and state | {"epoch_length": len(self.splits_named("train")[0])}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        trainer = running(self.trainer)
+        super().load_state_dict(state_dict)
+        if not state_dict:
+            return
+        state = DataState.from_dict(state_dict)
+        if trainer and trainer.state.fn != "fit":
+            if self.corpora and all(map(self._library.is_open, self._paths("corpora"))):
+                state.check_evaluation(self.fingerprint())
+        elif (splits := self.splits_named("train")) and len(splits[0]) != state_dict["epoch_length"]:
+            epoch, position = state.mark.place
+            place = state.mark.place._make(divmod(epoch * state_dict["epoch_length"] + position, len(splits[0])))
+            # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
+            self._course.restore(state.seed, state.mark._replace(place=place, global_batch=0, finished=False))
+
+    def _forget(self) -> None:
+        super()._forget()
+        with self._reading_options():
+            paths = [path for name in ("corpora", "val_corpora", "test_corpora") for path in self._paths(name)]
+            cache = self.cache_root / "text"
+            self._library = Library(paths, cache, self.by_sentence, self.tokenizer, self.vocab_size, self.eod_token)
+        self._known_vocabulary: Vocabulary | None = None
+
+    def _vocabulary(self) -> Vocabulary:
+        if self._known_vocabulary is None:
+            self._known_vocabulary = self._library.vocabulary(self._roles())
+        return self._known_vocabulary
+
+    def _find_vocab_size(self) -> int:
+        return self._vocabulary().size
+
+    def _find_eod_token(self) -> int | None:
+        return self._library.eod_token
+
+    def _paths(self, option: str) -> list[Path]:
+        root = Path(self.data_dir if self.is_given("data_dir") else "").expanduser()
+        return [root / Path(path).expanduser() for path in getattr(self, option, None) or ()]
+
+    def _cap(self, name: str) -> int | None:
+        caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
+        return min((int(cap) for cap in caps if cap), default=None)
+
+    def _shuffle_by(self, seed: int) -> None:
+        for splits in self._capped.values():
+            for stream in map(_stream_of, splits):
+                if stream.advances and stream.seed is not None:
+                    stream.seed = seed
+
+    def _portions(self, name: str) -> list[_Portion]:
+        files, place = self._library.files, CUT.index(name)
+        if own := self._paths(f"{name}_corpora"):
+            return [_Portion(path, None, [(file, range(len(file))) for file in files(path)]) for path in own]
+        paths = self._paths("corpora")
+        weights: Any = [None] * len(paths) if self.mix_weights is None else self.mix_weights
+        return [
+            _Portion(path, weight, [(file, split_documents(len(file), shares)[place]) for file in files(path)])
+            for path, weight, shares in zip(paths, weights, self._shares(), strict=True)
+            if shares[place]
+        ]
+
+    def _stream(self, name: str, cap: int | None) -> TokenStream | None:
+        count = None if self.num_samples is None else self.num_samples[CUT.index(name)]
+        portions = [] if count == 0 else self._portions(name)
+        groups, weights, held = [], [], 0
+        for portion in portions:
+            group = [self._samples(file, documents) for file, documents in portion.documents]
+            held += sum(map(len, group))
+            if portion.weight != 0:
+                groups.append(self._not_empty(group, portion.path, name))
+                weights.append(float(portion.weight or 1))
+        if not groups:
+            if count:
+                raise OptionError(
+                    f"`num_samples` asks for {count} {name} samples, but no corpus has a share of {name}."
+                )
+            return None
+        if portions[0].weight is None:
+            groups, weights = [[samples for group in groups for samples in group]], [1.0]
+        whole = int(count or held)
+        length = min(whole, cap or whole)
+        advances = name == "train" and length == whole
+        # Evaluation that leaves samples out takes them from everywhere, and otherwise reads in file order.
+        shuffled = self.sampler != "sequential" if name == "train" else length < held
+        return TokenStream(groups, weights, length, derive(self.split_seed, name) if shuffled else None, advances)
+
+    def _not_empty(self, group: list[Samples], path: Path, name: str) -> list[Samples]:
+        if filled := [samples for samples in group if len(samples)]:
+            return filled
+        documents, total = sum(len(samples.documents) for samples in group), sum(len(samples.file) for samples in group)
+        tokens = sum(len(samples.extent()) for samples in group)
+        raise DataError(
+            f"The {name} split of {path} is empty: it gets {documents:,} of {total:,} documents, and their {tokens:,} "
+            f"tokens make no sample at `seq_length` {self.seq_length}. Give {name} a larger share in `splits`, or 0. "
+            "Documents end at blank lines in a .txt file, and at each line in a .jsonl file."
+        )
+
+
+def _stream_of(split: Split) -> TokenStream:
+    assert isinstance(split.source, TokenStream)
+    return split.source

@@ -1,0 +1,157 @@
+"""The options that the four text DataModules share."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from datamodules.base import BaseDataModule
+from datamodules.checks import is_number, is_whole, numbers_in
+from datamodules.errors import OptionError
+
+CUT = ("train", "val", "test")
+
+_DEFAULT_SPLITS = (949, 50, 1)
+_MOST_SAMPLES = 10**14  # Blending is exact while float64 can count well past the stream's end.
+_LONGEST_SEQUENCE = 2**24
+_LARGEST_VOCABULARY = 2**31 - 1
+
+
+class _Found:
+    """An option that, when it is not given, reads as what the tokenizer or the data says. A model can link to it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: "TextOptions | None", owner: type) -> int | None:
+        if module is None:
+            return None
+        given = module.__dict__[self._name]
+        return given if given is not None or module._as_given else getattr(module, f"_find_{self._name}")()
+
+    def __set__(self, module: "TextOptions", value: int | None) -> None:
+        module.__dict__[self._name] = value
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextOptions(BaseDataModule):
+    """Holds the text options as the user gave them, and refuses wrong ones."""
+
+    corpora: list[str | Path] | None = None
+    """The text: Megatron prefixes, `.txt` and `.jsonl` files (also gzipped), and folders of those. Paths start from
+    `data_dir` if that is given, else from the working folder."""
+    val_corpora: list[str | Path] | None = None
+    """Text to validate on, in place of a share of `corpora`."""
+    test_corpora: list[str | Path] | None = None
+    """Text to test on, in place of a share of `corpora`."""
+    mix_weights: list[float] | None = None
+    """Each of `corpora`'s share of the samples, in any scale. By default, they are concatenated."""
+    splits: list[float] | list[list[float]] | None = None
+    """The shares of documents for train, val and test: three numbers, or three for each corpus. By default, 949, 50
+    and 1; or all for train if `val_corpora` or `test_corpora` is given."""
+    num_samples: list[int | None] | None = None
+    """The samples in an epoch of train, val and test, going over the data as often as needed. By default, or for a
+    null, one pass."""
+    seq_length: int = 512
+    """The tokens in each row of `input_ids`."""
+    tokenizer: str | Path | None = None
+    """A Hugging Face name, or the path of a `tokenizer.json`. By default, raw text is read as bytes."""
+    vocab_size: int | None = _Found()  # type: ignore[assignment]
+    """The number of ids that the model has. By default, the tokenizer's, or one more than the largest in the data,
+    plus any special tokens that the objective lacks."""
+    eod_token: int | None = _Found()  # type: ignore[assignment]
+    """The id that ends a document. By default, the tokenizer's."""
+
+    inapplicable: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("val_split", "test_split", "num_folds"), "text is cut by `splits`"),
+        **dict.fromkeys(("classes", "class_weights", "stratify"), "text has no classes"),
+        "sample_weights": "text is weighted by corpus, with `mix_weights`",
+    }
+    shortest_sequence: ClassVar[int] = 1
+    _as_given = False
+
+    def __post_init__(self) -> None:
+        with self._reading_options():
+            super().__post_init__()
+
+    def plain_options(self) -> dict[str, Any]:
+        with self._reading_options():
+            return super().plain_options()
+
+    def _snapshot(self) -> dict[str, Any]:
+        with self._reading_options():
+            return super()._snapshot()
+
+    @contextmanager
+    def _reading_options(self) -> Iterator[None]:
+        """Keep `vocab_size` and `eod_token` as given, so that checking and saving the options opens no file."""
+        before, self._as_given = self._as_given, True
+        try:
+            yield
+        finally:
+            self._as_given = before
+
+    def check_options(self) -> None:
+        with self._reading_options():
+            known = self.sampler is None or (
+                isinstance(self.sampler, str) and self.sampler in ("shuffle", "sequential")
+            )
+            self.require("sampler", known, "shuffle or sequential for text")
+            super().check_options()
+            self._check_corpora()
+            self._check_shares()
+            self._check_tokens()
+
+    def _check_corpora(self) -> None:
+        names = "corpora", "val_corpora", "test_corpora"
+        for name in names:
+            paths = getattr(self, name)
+            listed = isinstance(paths, list | tuple) and paths and all(isinstance(p, str | Path) and p for p in paths)
+            self.require(name, paths is None or bool(listed), "a list of paths")
+        if not any(getattr(self, name) for name in names):
+            raise OptionError(
+                f"{type(self).__name__} needs text: give `corpora`, a list of files, folders or prefixes."
+            )
+        if self.corpora is None:
+            for name in "mix_weights", "splits":
+                self.refuse(name, "there are no `corpora`")
+        elif self.mix_weights is not None:
+            self.require_weights("mix_weights")
+            count = len(self.corpora)
+            self.require("mix_weights", len(self.mix_weights) == count, f"a weight for each of {count} `corpora`")
+
+    def _check_shares(self) -> None:
+        rows = [numbers_in(row) for row in self._shares()]
+        holds = all(row is not None and len(row) == 3 and row.min() >= 0 and row.sum() > 0 for row in rows)
+        count = len(self.corpora or ())
+        allowed = f"three shares, none negative and not all 0, or such a list for each of {count} `corpora`"
+        self.require("splits", holds and len(rows) == count, allowed)
+        for place, name in (1, "val"), (2, "test"):
+            if getattr(self, f"{name}_corpora"):
+                unused = not any(row[place] for row in self._shares())
+                self.require("splits", unused, f"0 for {name}, since `{name}_corpora` is given")
+        if (counts := self.num_samples) is not None:
+            holds = isinstance(counts, list | tuple) and len(counts) == 3
+            holds = holds and all(n is None or (is_whole(n) and 0 <= n <= _MOST_SAMPLES) for n in counts)
+            self.require("num_samples", holds, "three counts up to 10^14, each of which can be null for one pass")
+
+    def _check_tokens(self) -> None:
+        self.require_whole(self.shortest_sequence, "seq_length")
+        self.require("seq_length", is_whole(self.seq_length) and self.seq_length <= _LONGEST_SEQUENCE, "at most 2^24")
+        named = self.tokenizer is None or (isinstance(self.tokenizer, str | Path) and bool(self.tokenizer))
+        self.require("tokenizer", named, "a Hugging Face name or a path")
+        self.require_whole(1, "vocab_size")
+        self.require_whole(0, "eod_token")
+        self.require("vocab_size", (self.vocab_size or 0) <= _LARGEST_VOCABULARY, "under 2^31")
+        self.require(
+            "eod_token", (self.eod_token or 0) < (self.vocab_size or _LARGEST_VOCABULARY), "under `vocab_size`"
+        )
+
+    def _shares(self) -> list[Any]:
+        """Return the three shares of each of `corpora`."""
+        shares: Any = self.splits
+        if shares is None:
+            shares = (1, 0, 0) if self.val_corpora or self.test_corpora else _DEFAULT_SPLITS
+        nested = isinstance(shares, list | tuple) and not any(map(is_number, shares))
+        return list(shares) if nested else [shares] * len(self.corpora or ())

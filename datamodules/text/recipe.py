@@ -1,0 +1,26 @@
+"""What the text recipes share."""
+
+import numpy as np
+
+from datamodules.augment.buffers import BufferPool
+from datamodules.index.arrays import Ints
+from datamodules.index.schedule import Ticket
+from datamodules.loader.batches import Recipe
+from datamodules.sources.token_samples import TokenRows
+from datamodules.sources.token_stream import TokenStream
+
+
+class TokenRecipe(Recipe):
+    """Reads a ticket's rows from its epoch of the stream, and lends the memory for its batch."""
+
+    def __init__(self, stream: TokenStream, id_limit: int) -> None:
+        super().__init__(stream, None)
+        self._stream, self._id_limit, self._buffers = stream, id_limit, BufferPool()
+
+    def rows(self, ticket: Ticket) -> TokenRows:
+        """Return the ticket's text."""
+        return self._stream.read(ticket.indices, ticket.after.epoch, self._id_limit)
+
+    def blank(self, planes: int, size: int, length: int) -> Ints:
+        """Return an int64 array with arbitrary content."""
+        return self._buffers.take((planes, size, 2 * length)).view(np.int64)

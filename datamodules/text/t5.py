@@ -1,0 +1,108 @@
+"""Span corruption on packed windows."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+
+from datamodules.checks import is_number
+from datamodules.errors import OptionError
+from datamodules.index.schedule import Ticket
+from datamodules.sources.token_samples import Samples, Windows
+from datamodules.sources.token_stream import TokenStream
+from datamodules.sources.tokens import IndexedFile
+from datamodules.text.module import TextDataModule
+from datamodules.text.recipe import TokenRecipe
+from datamodules.text.vocabulary import Role, Vocabulary
+
+_USUAL_SENTINELS = 100
+
+
+class Corruption(NamedTuple):
+    """Of a window's `tokens`, `noise` go to the target, in `spans` runs."""
+
+    tokens: int
+    noise: int
+    spans: int
+
+    @classmethod
+    def filling(cls, input_length: int, share: float, mean_span: float) -> "Corruption":
+        """Return the longest window whose input, with its sentinels and end token, has this length."""
+
+        def of(tokens: int) -> Corruption:
+            noise = min(max(round(tokens * share), 1), tokens - 1)
+            return cls(tokens, noise, min(max(round(noise / mean_span), 1), tokens - noise))
+
+        windows = range(2, int((input_length + 1) / (1 - share)) + 2)
+        return of(windows[bisect_right(windows, input_length, key=lambda tokens: of(tokens).input_length) - 1])
+
+    @property
+    def input_length(self) -> int:
+        """The tokens that the encoder gets."""
+        return self.tokens - self.noise + self.spans + 1
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class T5DataModule(TextDataModule):
+    """Windows of documents joined end to end, with spans moved from `input_ids` to `labels` behind sentinels."""
+
+    mask_prob: float = 0.15
+    """The share of tokens that go to the target."""
+    mean_span_length: float = 3.0
+    """The mean number of tokens in a span."""
+
+    baseline: ClassVar[str | None] = "datamodules.models.language.SpanLanguageModel"
+    shortest_sequence: ClassVar[int] = 3
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("mask_prob", is_number(self.mask_prob) and 0 < self.mask_prob <= 0.5, "above 0 and at most 0.5")
+        self.require("mean_span_length", is_number(self.mean_span_length) and self.mean_span_length >= 1, "1 or more")
+
+    def _corruption(self) -> Corruption:
+        return Corruption.filling(int(self.seq_length), float(self.mask_prob), float(self.mean_span_length))
+
+    def _sample_shape(self) -> dict[str, Any]:
+        return super()._sample_shape() | {"the window that `mask_prob` leaves room for": self._corruption().tokens}
+
+    def _samples(self, file: IndexedFile, documents: range) -> Samples:
+        width = self._corruption().tokens
+        return Windows(file, documents, width, width)
+
+    def _roles(self) -> list[Role]:
+        spans, tokenizer = self._corruption().spans, self._library.tokenizer
+        names = [f"<extra_id_{number}>" for number in range(max(spans, _USUAL_SENTINELS))]
+        if tokenizer and (own := [name for name in names if tokenizer.find(name) is not None]):
+            if len(own) < spans:
+                raise OptionError(
+                    f"`seq_length` is {self.seq_length}, which takes {spans} sentinels, and the tokenizer has "
+                    f"{len(own)}. Lower it or `mask_prob`, or raise `mean_span_length`."
+                )
+            names = own
+        return [(name,) for name in names + ["</s>"] * (self.eod_token is None)]
+
+    def _recipe(self, stream: TokenStream) -> TokenRecipe:
+        vocabulary, end = self._vocabulary(), self.eod_token
+        return SpanRecipe(stream, vocabulary, self._corruption(), vocabulary.roles[-1] if end is None else int(end))
+
+
+class SpanRecipe(TokenRecipe):
+    """Every row has the same number of spans and of noise tokens, so nothing is padded."""
+
+    def __init__(self, stream: TokenStream, vocabulary: Vocabulary, corruption: Corruption, end_token: int) -> None:
+        super().__init__(stream, vocabulary.id_limit)
+        self._corruption = corruption
+        self._tokens = vocabulary.special(), np.array(vocabulary.roles[: corruption.spans]), end_token
+
+    def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
+        from datamodules.augment import token_kernels
+
+        windows, (_, noise, spans) = self.rows(ticket).ids, self._corruption
+        inputs, attention = self.blank(2, len(windows), self._corruption.input_length)
+        labels = np.empty((len(windows), noise + spans + 1), np.int64)
+        token_kernels.corrupt_spans(windows, ticket.keys, *self._tokens, inputs, labels)
+        attention.fill(1)
+        batch = {"input_ids": inputs, "attention_mask": attention, "labels": labels}
+        return {name: torch.from_numpy(values) for name, values in batch.items()}

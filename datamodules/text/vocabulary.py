@@ -1,0 +1,87 @@
+"""The ids that a model sees: those of the text, and the special tokens that an objective needs."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.errors import OptionError
+from datamodules.index.arrays import Ints
+from datamodules.sources.tokenizers import Tokenizer
+
+Role = tuple[str, ...]
+"""The usual spellings of one special token."""
+
+
+class Vocabulary:
+    """Finds a token for each role. Those that the tokenizer lacks take the top ids, the first role the highest.
+
+    Args:
+        tokenizer: None for token files whose vocabulary is unknown.
+        text_size: How many ids the text is known to need. 0 leaves it to `size`.
+        size: The model's number of ids, if the user gave it.
+        eod_token: The id that ends a document, if there is one.
+        roles: The special tokens that the objective needs.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer | None,
+        text_size: int,
+        size: int | None,
+        eod_token: int | None,
+        roles: Sequence[Role],
+    ) -> None:
+        self._tokenizer, self._eod_token = tokenizer, eod_token
+        found = [_first_known(tokenizer, role) for role in roles]
+        lacking = [role[0] for role, token in zip(roles, found, strict=True) if token is None]
+        least = max(text_size, (eod_token or 0) + 1) + len(lacking)
+        if size is not None and size < least:
+            added = f", {len(lacking)} of them for special tokens such as {lacking[0]}" if lacking else ""
+            raise OptionError(f"`vocab_size` must be {least} or more{added}, not {size}.")
+        self.size = size or least
+        self.id_limit = self.size - len(lacking)
+        """The text's ids are all below this."""
+        self._text_size = text_size or self.id_limit
+        self._added = {self.size - 1 - place: name for place, name in enumerate(lacking)}
+        added_ids = iter(self._added)
+        self.roles = [next(added_ids) if token is None else token for token in found]
+        """The id for each role."""
+
+    def special(self) -> NDArray[np.bool_]:
+        """Return for each id whether it stands for no text."""
+        special = np.zeros(self.size, bool)
+        special[[*self.roles, *(self._tokenizer.special.values() if self._tokenizer else ())]] = True
+        if self._eod_token is not None:
+            special[self._eod_token] = True
+        return special
+
+    def ordinary(self) -> Ints:
+        """Return the ids that stand for text."""
+        if not (ids := np.flatnonzero(~self.special()[: self._text_size])).size:
+            raise OptionError(f"`vocab_size` is {self.size}, which leaves no id for text beside the special tokens.")
+        return ids
+
+    def word_starts(self) -> NDArray[np.bool_]:
+        """Return for each id whether it begins a word. Without a tokenizer, each token is a word."""
+        starts = np.ones(self.size, bool)
+        if self._tokenizer:
+            starts[: self._tokenizer.size] = self._tokenizer.word_starts()
+        return starts
+
+    def decode(self, ids: list[int]) -> str:
+        """Return the text. Added tokens go by their names, and ids that no tokenizer knows by their numbers."""
+        known = self._tokenizer.size if self._tokenizer else 0
+        pieces = []
+        for is_known, run in groupby((token for token in ids if token >= 0), lambda token: token < known):
+            if is_known and self._tokenizer:
+                pieces.append(self._tokenizer.decode(list(run)))
+            else:
+                pieces.append(" ".join(self._added.get(token, str(token)) for token in run))
+        return "".join(pieces)
+
+
+def _first_known(tokenizer: Tokenizer | None, role: Role) -> int | None:
+    tokens = map(tokenizer.find, role) if tokenizer else ()
+    return next((token for token in tokens if token is not None), None)
