@@ -1,3 +1,6 @@
 """Graphs, as PyTorch Geometric's `Batch`."""
 
-__all__: list[str] = []
+from datamodules.graphs.given import GraphDataModule, GridMeshDataModule
+from datamodules.graphs.tu import TUGraphDataModule
+
+__all__ = ["GraphDataModule", "GridMeshDataModule", "TUGraphDataModule"]

@@ -1,0 +1,72 @@
+"""What all graph DataModules share."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+
+from datamodules.base import BaseDataModule
+from datamodules.generators import borrowed_generators
+from datamodules.index.keys import derive
+from datamodules.index.schedule import Ticket
+from datamodules.loader.batches import Batches, Recipe
+from datamodules.sources.graphs import SeparateGraphs
+from datamodules.splitting import Split
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GraphFamily(BaseDataModule):
+    """Batches are PyTorch Geometric's `Batch`."""
+
+    baseline: ClassVar[str | None] = "datamodules.models.graph_network.GraphNetwork"
+    linked_to_model = ("num_classes", "input_shape", "target_shape")
+    most_useful_workers = 0  # Handing a gathered batch to another thread costs more than making it.
+
+    @property
+    def input_shape(self) -> tuple[int, ...] | None:
+        """The shape of one node's `x`, or None if there is none."""
+        return self._row_shape("x")
+
+    @property
+    def target_shape(self) -> tuple[int, ...] | None:
+        """The shape of one row of a batch's `y`, or None if there is none."""
+        return self._row_shape("y")
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return _GraphRecipe(split.source, None if self.classes is None else split.source_labels)
+
+    def _row_shape(self, name: str) -> tuple[int, ...] | None:
+        (split,) = self.splits_named("train")
+        value = getattr(Batches(self.recipe(split, training=False), split.indices)[0], name, None)
+        return None if value is None else tuple(torch.as_tensor(value).shape[1:])
+
+
+class _GraphRecipe(Recipe):
+    """Replaces `y` with the labels, if there are any."""
+
+    def batch(self, ticket: Ticket) -> Any:
+        if isinstance(self.source, SeparateGraphs):
+            with borrowed_generators() as seed:
+                seed(derive(int(ticket.keys[0]), "dataset"))
+                batch = self.source.read(ticket.indices)
+        else:
+            batch = self.source.read(ticket.indices)
+        if self.labels is not None:
+            batch.y = _like(batch.y, self.labels.take(ticket.indices))
+        return batch
+
+    def samples(self, ticket: Ticket) -> list[Any]:
+        if not isinstance(self.source, SeparateGraphs):
+            return self.batch(ticket).to_data_list()
+        with borrowed_generators() as seed:
+            seed(derive(int(ticket.keys[0]), "dataset"))
+            graphs = list(map(copy.copy, self.source.graphs(ticket.indices)))
+        if self.labels is not None:
+            for graph, label in zip(graphs, self.labels.take(ticket.indices), strict=True):
+                graph.y = _like(graph.y, label)
+        return graphs
+
+
+def _like(y: Any, labels: Any) -> torch.Tensor:
+    return torch.as_tensor(labels).reshape(torch.as_tensor(y).shape)

@@ -1,0 +1,50 @@
+"""The graph data sets of TU Dortmund (Morris, Kriege, Bause, Kersting, Mutzel and Neumann)."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.graphs.family import GraphFamily
+from datamodules.sources.download import Archive, locate
+from datamodules.sources.graphs import PackedGraphs
+from datamodules.sources.source import Source
+from datamodules.sources.tu import REQUIRED, read_tu
+
+_HOST = "https://www.chrsmrrs.com/graphkerneldatasets"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TUGraphDataModule(GraphFamily):
+    """A TU Dortmund data set, such as MUTAG. Features are the attributes, followed by the labels as one-hot."""
+
+    name: str | None = None
+    """The data set, as its files spell it. They lie in `data_dir/<name>/raw` or in `data_dir/<name>`."""
+    download: bool = True
+    """Download the data set if `data_dir` lacks it."""
+    mirror: str | None = None
+    """The URL of a folder that holds `<name>.zip`, to try before the official host."""
+
+    def check_options(self) -> None:
+        super().check_options()
+        named = isinstance(self.name, str) and re.fullmatch(r"\w[\w.+-]*", self.name) is not None
+        self.require("name", named, "a data set's name, such as MUTAG, with its folder in `data_dir`")
+        is_url = isinstance(self.mirror, str) and self.mirror.startswith(("http://", "https://"))
+        self.require("mirror", self.mirror is None or is_url, "an http:// or https:// URL")
+
+    def open_source(self, name: str) -> Source | None:
+        if name != "train":
+            return None
+        fields, node_counts, class_names = read_tu(self._folder(), str(self.name))
+        source = PackedGraphs(fields, node_counts, states_num_nodes="x" not in fields)
+        if class_names is not None:
+            source.labels, source.class_names = fields["y"].values, class_names
+        return source
+
+    def _folder(self) -> Path:
+        name, data_dir = str(self.name), Path(self.data_dir).expanduser()
+        files, raw = [f"{name}_{part}.txt" for part in REQUIRED], data_dir / name / "raw"
+        if all((raw / file).exists() for file in files):
+            return raw
+        members = [f"{name}/{file}" for file in files]
+        archive = Archive(f"{_HOST}/{name}.zip", None, dict.fromkeys(members))
+        return locate(archive, members, data_dir, self.cache_root, download=self.download, mirror=self.mirror) / name
