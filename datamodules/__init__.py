@@ -3,6 +3,7 @@
 from datamodules import graphs, science, text
 from datamodules.base import BaseDataModule
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
+from datamodules.generic.combined import CombinedDataModule
 from datamodules.generic.dataset import DatasetDataModule
 from datamodules.graphs import *  # noqa: F403
 from datamodules.index.splits import holdout_split, kfold_split
@@ -21,6 +22,7 @@ __all__ = [
     "BaseDataModule",
     "CIFAR10DataModule",
     "CUDAPrefetcher",
+    "CombinedDataModule",
     "DataError",
     "DataModuleError",
     "DatasetDataModule",

@@ -19,7 +19,7 @@ from datamodules.index.orders import ClassShareOrder, Order, SequentialOrder, Sh
 from datamodules.index.schedule import Place, Schedule, Ticket
 from datamodules.loader.batches import Batches, Recipe
 from datamodules.loader.course import Course
-from datamodules.loader.cursor import batches_done
+from datamodules.loader.cursor import Mark, batches_done
 from datamodules.loader.loader import BatchLoader
 from datamodules.loader.ranks import Ranks, find_ranks, local_processes, running
 from datamodules.loader.sampler import StepSampler, TrainSampler
@@ -214,6 +214,15 @@ class BaseDataModule(Options):
         if saved is None:
             return {}
         return DataState(*saved, self._unchecked.fingerprint if self._unchecked else self.fingerprint()).to_dict()
+
+    def _state_at(self, schedule: Schedule, place: Place) -> dict[str, Any]:
+        """Return what `state_dict` would at this place, for a part whose steps a CombinedDataModule counts."""
+        own, self._course = self._course, Course()
+        self._course.restore(schedule.seed, Mark(schedule.rolled_over(place), schedule.global_batch, None, False))
+        try:
+            return self.state_dict()
+        finally:
+            self._course = own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next train loader go on from a checkpoint. Evaluation takes nothing from it."""

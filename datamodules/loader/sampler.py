@@ -1,7 +1,7 @@
 """The samplers of our loaders. They yield a whole batch of indices at a time."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, count, islice
 
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DistributedSampler, SequentialSampler
@@ -69,6 +69,7 @@ class TrainSampler(StepSampler):
         self._course, self._module, self._consumed_samples = course, module, consumed_samples
         self._passes: Passes | None = None
         self._follows_trainer = False
+        self._cycle: tuple[Place, int] | None = None
 
     @property
     def passes(self) -> Passes:
@@ -81,6 +82,10 @@ class TrainSampler(StepSampler):
         """Start the next pass at `place`."""
         self._passes = Passes(place)
 
+    def cycle_from(self, place: Place, steps: int) -> None:
+        """Make passes take `steps` batches from `place`, on through as many epochs as that needs."""
+        self._cycle = place, steps
+
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass."""
         trainer = running(self._module.trainer)
@@ -92,10 +97,14 @@ class TrainSampler(StepSampler):
             self.passes.set_epoch(epoch)
 
     def tickets(self, peek: bool = False) -> Iterator[Ticket]:
+        if self._cycle:
+            start, steps = self._cycle
+            places = chain([start], map(Place, count(start.epoch + 1)))
+            return islice(chain.from_iterable(map(self.schedule.tickets, places)), steps)
         trainer, cursor = running(self._module.trainer), self._course.cursor
         if self._follows_trainer and trainer and cursor:
-            place, count = cursor.upcoming(trainer)
-            return islice(self.schedule.tickets(place), count)
+            place, steps = cursor.upcoming(trainer)
+            return islice(self.schedule.tickets(place), steps)
         if peek:
             return self.schedule.tickets(self.passes.upcoming(self.schedule))
         self._course.latest = self.passes, self.schedule

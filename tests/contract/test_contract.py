@@ -26,10 +26,18 @@ from tests.support.training import (
 
 
 @pytest.fixture(scope="module", params=CASES)
-def make(request, tmp_path_factory):
-    root = tmp_path_factory.mktemp(request.param)
+def case(request, tmp_path_factory):
+    root, build = tmp_path_factory.mktemp(request.param), CASES[request.param]
     common = {"cache_dir": root / "cache", "global_batch_size": 12, "return_indices": True, "num_workers": 0}
-    return partial(CASES[request.param](root), **common)
+    return partial(build(root), **common), getattr(build, "reasons", {})
+
+
+@pytest.fixture
+def make(request, case):
+    construct, reasons = case
+    if reason := reasons.get(request.node.originalname):
+        pytest.skip(reason)
+    return construct
 
 
 def ready(module):
@@ -41,6 +49,10 @@ def ready(module):
 def test_every_public_module_has_a_case():
     public = {name for name in datamodules.__all__ if name.endswith("DataModule")} - {"BaseDataModule"}
     assert public <= {f"{name.partition(' ')[0]}DataModule" for name in CASES}
+
+
+def test_a_case_is_excused_only_from_tests_that_exist():
+    assert {test for build in CASES.values() for test in getattr(build, "reasons", {})} <= globals().keys()
 
 
 def test_each_sample_comes_once_and_evaluation_is_in_index_order(make):

@@ -2,12 +2,31 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 
+def except_for(case, **reasons):
+    """Excuse a contract case from tests that cannot apply to it: `except_for(case, test_name="the reason")`."""
+    excused = partial(case)
+    excused.reasons = reasons
+    return excused
+
+
+def is_combined(batch):
+    return isinstance(batch, Mapping) and not any(isinstance(part, torch.Tensor) for part in batch.values())
+
+
+def by_part(batch, view):
+    """View each part of a combined batch, and pair what each sample gives with its part's name."""
+    return [(name, item) for name in sorted(batch) for item in view(batch[name])]
+
+
 def indices_of(batch):
+    if is_combined(batch):
+        return by_part(batch, indices_of)
     return (batch[-1] if isinstance(batch, tuple | list) else batch["sample_index"]).tolist()
 
 
@@ -21,8 +40,13 @@ def tensors_of(batch):
 
 def rows_of(batch):
     """Digest each sample of a batch, so that batches compare bit for bit however ranks cut them."""
-    tensors = tensors_of(batch)
-    samples = [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]
+    if is_combined(batch):
+        return by_part(batch, rows_of)
+    if hasattr(batch, "to_data_list"):
+        samples = [tensors_of([dict(store) for store in graph.stores]) for graph in batch.to_data_list()]
+    else:
+        tensors = tensors_of(batch)
+        samples = [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]
     return [hashlib.md5(b"".join(t.cpu().numpy().tobytes() for t in sample)).hexdigest()[:12] for sample in samples]
 
 
@@ -35,8 +59,12 @@ def flat(batches):
 
 
 def joined(ranks):
-    """Put each step's rank batches side by side. Ranks must have taken equally many steps."""
-    return [flat(step) for step in zip(*ranks, strict=True)]
+    """Put each step's rank batches side by side, part by part. Ranks must have taken equally many steps."""
+    return [sorted(flat(step), key=_part_name) for step in zip(*ranks, strict=True)]
+
+
+def _part_name(item):
+    return item[0] if isinstance(item, tuple) and isinstance(item[0], str) else ""
 
 
 def on_ranks(make, ranks, name="train", view=rows_of):
