@@ -30,6 +30,8 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     data |= {
         name: None if v is None else digest(v) for name, v in (("labels", source.labels), ("groups", source.groups))
     }
+    if source.strata is not None:
+        data["strata"] = digest(source.strata)
     sampler = options.sampler or ("shuffle" if source.labels is None else "stratified")
     order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
     for name in _ORDER_OPTIONS:

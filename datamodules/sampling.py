@@ -41,10 +41,10 @@ def make_order(options: Options, split: Split, num_classes: int | None) -> Order
         if not weights.any():
             raise OptionError("`sample_weights` is 0 for every sample of the train split.")
         return SampleWeightOrder(split.indices, np.zeros(len(split), np.int64) if labels is None else labels, weights)
+    if sampler == "stratified" and (strata := split.strata) is not None:
+        return StratifiedOrder(split.indices, strata)
     if labels is None or num_classes is None:
         raise OptionError(f"`sampler` is {sampler!r}, which needs labels, and this data has none.")
-    if sampler == "stratified":
-        return StratifiedOrder(split.indices, labels)
     if sampler == "balanced":
         return ClassShareOrder.balanced(split.indices, labels, len(split))
     shares = _weights("class_weights", options.class_weights, num_classes, "classes")

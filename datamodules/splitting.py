@@ -34,6 +34,11 @@ class Split:
         """The class of each sample of the split."""
         return None if self.source_labels is None else select(self.source_labels, self.indices)
 
+    @property
+    def strata(self) -> Ints | None:
+        """What to stratify each sample of the split by."""
+        return self.labels if self.source.strata is None else select(self.source.strata, self.indices)
+
     def where(self, mask: np.ndarray) -> "Split":
         """Keep the samples that the mask marks."""
         return replace(self, indices=as_array(self.indices)[mask])
@@ -95,7 +100,7 @@ class Splitter:
         if count is None or count >= len(split):
             return split
         key = derive(self._options.split_seed, "cap", "test" if name == "predict" else name)
-        strata = split.labels if self._options.stratify else None
+        strata = split.strata if self._options.stratify else None
         return replace(split, indices=pick(split.indices, capped(len(split), strata, count, key)))
 
     def sources(self, name: str) -> list[Source]:
@@ -180,6 +185,8 @@ class Splitter:
             return split, []
         # Both fractions are of all the training data, so 0.1 and 0.1 give 80, 10 and 10 per cent.
         count = count_of(size, len(self._whole("train")[0]))
+        if split.source.overlap is not None:
+            return _hold_out_latest(split, name, count, split.source.overlap)
         key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split
         try:
             held = holdout_mask(self._strata(split), count, _groups(split), key, warn=first_cut)
@@ -188,8 +195,18 @@ class Splitter:
         return split.where(~held), [split.where(held)]
 
     def _strata(self, split: Split) -> Ints:
-        labels = split.labels if self._options.stratify else None
-        return np.zeros(len(split), np.int64) if labels is None else labels
+        strata = split.strata if self._options.stratify else None
+        return np.zeros(len(split), np.int64) if strata is None else strata
+
+
+def _hold_out_latest(split: Split, name: str, count: int, overlap: int) -> tuple[Split, list[Split]]:
+    kept = len(split) - count - overlap
+    if kept < 1:
+        raise OptionError(
+            f"`{name}_split` holds out {count} of {len(split)} windows, and {overlap} more share steps with those, "
+            "which leaves none to train on."
+        )
+    return replace(split, indices=split.indices[:kept]), [replace(split, indices=split.indices[-count:])]
 
 
 def _groups(split: Split) -> Ints | None:

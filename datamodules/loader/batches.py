@@ -73,6 +73,8 @@ def with_indices(batch: Any, indices: torch.Tensor) -> Any:
     """Put the indices last in a tuple, or under `sample_index` in a mapping or another object."""
     if isinstance(batch, Mapping):
         return {**batch, "sample_index": indices}
+    if hasattr(batch, "with_indices"):  # A named tuple whose fields must keep their names.
+        return batch.with_indices(indices)
     if isinstance(batch, tuple | list):
         return (*batch, indices)
     if isinstance(batch, torch.Tensor) or not hasattr(batch, "__dict__"):

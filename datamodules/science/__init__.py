@@ -1,3 +1,6 @@
 """Named arrays, tables and collocation points."""
 
-__all__: list[str] = []
+from datamodules.science.array import ArrayDataModule
+from datamodules.science.collocation import CollocationDataModule
+
+__all__ = ["ArrayDataModule", "CollocationDataModule"]

@@ -19,6 +19,10 @@ class Source(ABC):
     """The name of each class. Without them, classes are named by their numbers."""
     groups: Ints | None = None
     """Each sample's group, if splits must keep groups whole."""
+    strata: Ints | None = None
+    """What to stratify by in place of the classes, such as the quantile of a measurement."""
+    overlap: int | None = None
+    """For windows in time: how many later windows share a step with each. Splits are then cut by time."""
 
     @abstractmethod
     def __len__(self) -> int:

@@ -1,0 +1,85 @@
+"""A perceptron from named inputs to named labels."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+
+from datamodules.errors import OptionError
+from datamodules.models.baseline import Baseline, Measures
+
+
+class MLP(Baseline):
+    """Flattens and joins the inputs. Its loss sums each label's weighted mean squared error, or cross-entropy.
+
+    Args:
+        input_shape: The shape of one sample's inputs. The command line takes it from the data.
+        label_shapes: The shape of each of its labels. The command line takes them from the data.
+        num_classes: The number of classes. The command line takes it from the data.
+        class_label: The label that holds the classes. The command line takes it from the data.
+        width: The units of each hidden layer.
+        depth: The number of hidden layers.
+        lr: The highest learning rate of the cycle.
+        weight_decay: AdamW's weight decay.
+    """
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        label_shapes: dict[str, tuple[int, ...]],
+        num_classes: int | None = None,
+        class_label: str | None = None,
+        width: int = 128,
+        depth: int = 3,
+        lr: float = 3e-3,
+        weight_decay: float = 0.05,
+    ) -> None:
+        super().__init__(lr, weight_decay)
+        if not label_shapes:
+            raise OptionError("The default model needs `labels` to learn. Name some, or give your own with `--model`.")
+        if width < 1 or depth < 0:
+            raise OptionError(f"`width` must be from 1 up and `depth` from 0 up, not {width} and {depth}.")
+        self.save_hyperparameters()
+        self._class_label, self._shapes = class_label, dict(label_shapes)
+        if class_label is not None and num_classes is not None:
+            self._shapes[class_label] = (num_classes,)
+        self._sizes = [math.prod(shape) for shape in self._shapes.values()]
+        widths = [math.prod(input_shape), *[width] * depth]
+        hidden = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.GELU())]
+        self.net = nn.Sequential(*hidden, nn.Linear(widths[-1], sum(self._sizes)))
+
+    def forward(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Return each label's prediction, or its logits."""
+        features = torch.cat([self._real(name, rows).reshape(len(rows), -1) for name, rows in inputs.items()], 1)
+        outputs = zip(self._shapes.items(), self.net(features).split(self._sizes, 1), strict=True)
+        return {name: rows.reshape(len(rows), *shape) for (name, shape), rows in outputs}
+
+    def measure(self, batch: Any) -> Measures:
+        inputs, labels, weights = batch[:3]
+        measures: Measures = {}
+        terms = []
+        for name, output in self(inputs).items():
+            label, weight = labels[name], weights.get(name)
+            if name == self._class_label:
+                errors = nn.functional.cross_entropy(output, label.flatten(), reduction="none").view(label.shape)
+                measures["acc"] = output.argmax(1) == label.flatten(), 1
+            else:
+                errors = (output - self._real(name, label)).square()
+            terms.append((errors if weight is None else errors * weight).mean())
+        return {"loss": (torch.stack(terms).sum(), len(output)), **measures}
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
+        """Return the only label, or else all side by side: class probabilities, or values with `standardize` undone."""
+        outputs = self(batch[0])
+        if standardizer := getattr(getattr(self.trainer, "datamodule", None), "standardizer", None):
+            outputs = standardizer.invert(outputs)
+        parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
+        return parts[0] if len(parts) == 1 else torch.cat([rows.reshape(len(rows), -1) for rows in parts], 1)
+
+    def _real(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+        if rows.is_complex():
+            raise OptionError(f"The default model takes real numbers, and {name!r} is complex. Give a `--model`.")
+        return rows.to(self.dtype)

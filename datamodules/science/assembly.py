@@ -1,0 +1,143 @@
+"""Build a source from a store, as the options say."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import DataError, OptionError
+from datamodules.generators import borrowed_generators
+from datamodules.index.splits import renumber
+from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
+from datamodules.science.layout import Grid, chosen, common_length, rows_at
+from datamodules.science.weights import fitted_weights
+from datamodules.sources.arrays import Array, Arrays, ArraySource, Windows, batch_dtype, converted, in_memory
+from datamodules.sources.store import Store, as_numpy, as_samples
+
+TIME = "t"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The options that shape samples, with the names of inputs and labels settled."""
+
+    inputs: Sequence[str]
+    labels: Sequence[str]
+    weights: Mapping[str, Any]
+    aliases: Mapping[str, str]
+    timestamps: Sequence[float] | None
+    stratify_by: str | None
+    group_by: str | None
+    grid: Sequence[str]
+    horizon: int | None
+    all_floats: bool
+    """Whether whole numbers are quantities like any other, as in a table."""
+
+
+def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource:
+    """Return the store's samples. Test data takes its classes from `train`."""
+    arrays, weights, spelled = _load(store, plan)
+    inputs = list(plan.inputs)
+    if plan.grid:
+        grid = Grid({name: arrays[name] for name in plan.grid}, store.origin)
+        arrays = {name: grid.points(name, array) for name, array in arrays.items()}
+        weights = {name: grid.points(f"weights of {name}", array) for name, array in weights.items()}
+    count = common_length([*arrays.items(), *((f"weights of {n}", w) for n, w in weights.items())], store.origin)
+    if plan.timestamps is not None:
+        timed = TIME in arrays
+        if timed:
+            rows = rows_at(one_each(arrays[TIME], f"`t` in {store.origin}"), plan.timestamps, store.origin)
+        else:
+            rows = np.tile(np.arange(count), len(plan.timestamps))
+        arrays, weights = ({name: chosen(a, rows) for name, a in part.items()} for part in (arrays, weights))
+        if not timed:
+            arrays[TIME] = np.repeat(np.asarray(plan.timestamps, np.float64), count)[:, None]
+            inputs.insert(0, TIME)
+
+    source = ArraySource({name: _ready(arrays[name], plan) for name in inputs}, {}, {}, store.origin)
+    _classify(source, arrays, spelled, plan, train)
+    for name in plan.labels:
+        if name == source.class_label and source.labels is not None:
+            source.targets[name] = source.labels.reshape(arrays[name].shape)
+        else:
+            source.targets[name] = _ready(arrays[name], plan)
+    if plan.horizon:
+        weights = _cut_windows(source, weights, plan.horizon)
+    for name, rule in plan.weights.items():
+        weight = _called(rule, source) if callable(rule) else weights.get(name, rule)
+        single = not np.shape(weight)
+        source.weights[name] = float(weight) if single else fitted_weights(weight, name, source.targets[name].shape)
+    return source
+
+
+def _load(store: Store, plan: Plan) -> tuple[Arrays, Arrays, dict[str, str]]:
+    """Return the arrays by the user's names, the weights that are arrays, and the store's spelling of each name."""
+    named = {label: rule for label, rule in plan.weights.items() if isinstance(rule, str)}
+    asked = {"inputs": plan.inputs, "labels": plan.labels, "grid": plan.grid, "weights": named.values()}
+    asked |= {option: [name] for option in ("stratify_by", "group_by") if (name := getattr(plan, option))}
+    spelled = {n: store.find(plan.aliases.get(n, n), option) for option, names in asked.items() for n in names}
+    numeric = [*plan.inputs, *plan.grid, *named.values(), *(plan.labels if plan.horizon else ())]
+    loaded = store.load([spelled[name] for name in numeric], list(spelled.values()))
+    weights = {label: loaded[spelled[name]] for label, name in named.items()}
+    for label, rule in plan.weights.items():
+        if not callable(rule) and not isinstance(rule, str | Real):
+            weights[label] = as_samples(rule, f"`weights` for {label!r}")
+    return {name: loaded[own] for name, own in spelled.items()}, weights, spelled
+
+
+def _ready(array: Array, plan: Plan) -> Array:
+    return converted(array, batch_dtype(np.dtype(float) if plan.all_floats else array.dtype), array.shape)
+
+
+def _classify(
+    source: ArraySource, arrays: Arrays, spelled: Mapping[str, str], plan: Plan, train: ArraySource | None
+) -> None:
+    def values_of(name: str) -> np.ndarray:
+        return one_each(arrays[name], f"{name!r} in {source.origin}")
+
+    texts = [name for name in plan.labels if arrays[name].dtype.kind == "U"]
+    if len(texts) > 1:
+        raise OptionError(f"`labels` can have one name whose values are text, but {texts} in {source.origin} all do.")
+    if train is not None:
+        if texts and texts[0] != train.class_label:
+            raise DataError(f"{texts[0]!r} holds text in {source.origin}, but numbers in {train.origin}.")
+        classes, source.class_label = train.class_label, train.class_label
+        if train.labels is not None and not classes:
+            classes = plan.stratify_by
+    else:
+        classes = source.class_label = next(iter(texts), None)
+        if by := plan.stratify_by:
+            discrete = are_classes(values := values_of(by))
+            if discrete and not classes:
+                classes = by
+                source.class_label = next((name for name in plan.labels if spelled[name] == spelled[by]), None)
+            else:
+                source.strata = renumber(values) if discrete else quantiles(values)
+        if plan.group_by:
+            source.groups = renumber(values_of(plan.group_by))
+    if classes in arrays and classes is not None:
+        known = None if train is None else train.class_names
+        source.labels, source.class_names = number_classes(values_of(classes), known, f"{classes!r} in {source.origin}")
+
+
+def _cut_windows(source: ArraySource, weights: Arrays, horizon: int) -> Arrays:
+    count, ahead = len(source) - horizon, np.arange(1, horizon + 1)
+    if count < 1:
+        raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
+    source.inputs = {name: Windows(array, count, np.array(0)) for name, array in source.inputs.items()}
+    source.targets = {name: Windows(array, count, ahead) for name, array in source.targets.items()}
+    source.overlap = horizon
+    return {name: Windows(array, count, ahead) for name, array in weights.items()}
+
+
+def _called(rule: Callable[..., Any], source: ArraySource) -> np.ndarray:
+    inputs = {name: torch.tensor(in_memory(array, "A function in `weights`")) for name, array in source.inputs.items()}
+    with borrowed_generators() as seed:
+        seed(0)  # Every rank must find the same weights.
+        weights = as_numpy(rule(inputs))
+    if weights.dtype.kind not in "biuf":
+        raise OptionError(f"A function in `weights` must return real numbers, not {repr(weights)[:80]}.")
+    return weights

@@ -1,0 +1,82 @@
+"""What all DataModules of `(inputs, labels, weights)` share."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from datamodules.base import BaseDataModule
+from datamodules.index.arrays import pick
+from datamodules.index.keys import hashes
+from datamodules.index.schedule import Place, Ticket
+from datamodules.science.batch import Batch
+from datamodules.science.transforms import BuiltIn
+from datamodules.splitting import Split
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ScienceDataModule(BaseDataModule):
+    """Batches of three dicts, and their transforms."""
+
+    baseline: ClassVar[str | None] = "datamodules.models.mlp.MLP"
+    linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "input_shape", "label_shapes", "class_label")
+    most_useful_workers: ClassVar[int] = 0  # Handing a batch over costs more than making it.
+
+    transforms: list[Callable[..., Any]] | None = None
+    """Functions from one sample's `(inputs, labels, weights)` to the same three, such as those in
+    `datamodules.science.transforms`. They run in order, on every split."""
+    batch_transforms: list[Callable[..., Any]] | None = None
+    """The same for a whole batch. They run last."""
+
+    def check_options(self) -> None:
+        super().check_options()
+        for name in "transforms", "batch_transforms":
+            given = getattr(self, name)
+            listed = isinstance(given, list | tuple) and all(callable(t) and not isinstance(t, type) for t in given)
+            self.require(name, given is None or listed, "a list of functions or of transform objects")
+
+    def plain_options(self) -> dict[str, Any]:
+        """Add dicts of plain values, such as `aliases`, without which `load_from_checkpoint` would read other data."""
+        given = {option.name: getattr(self, option.name) for option in fields(self) if option.name != "arrays"}
+        plain = {
+            name: dict(d) for name, d in given.items() if isinstance(d, Mapping) and all(map(_is_plain, d.items()))
+        }
+        return super().plain_options() | plain
+
+    def runs_user_code(self) -> bool:
+        transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]
+        return super().runs_user_code() or not all(isinstance(transform, BuiltIn) for transform in transforms)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of a sample's only input, or else the number of values in all its inputs."""
+        shapes = [tuple(rows.shape[1:]) for rows in self._first_samples().inputs.values()]
+        return shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
+
+    @property
+    def label_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each of a sample's labels."""
+        return {name: tuple(rows.shape[1:]) for name, rows in self._first_samples().labels.items()}
+
+    @property
+    def class_label(self) -> str | None:
+        """The name of the label that holds class numbers, if one does."""
+        return None
+
+    def _first_samples(self) -> Batch:
+        (train,) = self.splits_named("train")
+        return self.recipe(train, False).batch(fixed_ticket(train, 0, 2))
+
+
+def fixed_ticket(split: Split, start: int, stop: int) -> Ticket:
+    """Return a ticket for a run of the split's samples, whose draws depend on no seed."""
+    positions = np.arange(start, min(stop, len(split)))
+    return Ticket(pick(split.indices, positions), hashes(0, positions), Place())
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return len(value) <= 2 and all(map(_is_plain, value))
+    return type(value) in (int, float, str)

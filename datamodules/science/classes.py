@@ -1,0 +1,54 @@
+"""Classes, strata and groups, from an array's values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.sources.arrays import Array, in_memory
+from datamodules.sources.store import listed
+
+_FEW_VALUES = 50
+_QUANTILES = 10
+_LEAST_IN_A_QUANTILE = 10
+
+
+def one_each(array: Array, what: str) -> np.ndarray:
+    """Return the vector of an array that has one real number or text for each sample."""
+    if any(size != 1 for size in array.shape[1:]) or array.dtype.kind == "c":
+        raise DataError(f"{what} needs one real value for each sample, not {array.dtype} of shape {array.shape}.")
+    values = in_memory(array, what).reshape(-1)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise DataError(f"{what} is NaN or infinite at sample {np.isfinite(values).argmin()}.")
+    return values
+
+
+def are_classes(values: np.ndarray) -> bool:
+    """Whether the values are text, a few whole numbers, or repeated numbers that count from 0 or 1 without a gap."""
+    if values.dtype.kind in "Ub":
+        return True
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        return False
+    distinct = np.unique(values)
+    counted = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
+    return 2 * len(distinct) <= len(values) and (len(distinct) <= _FEW_VALUES or bool(counted))
+
+
+def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -> tuple[Ints, list[str]]:
+    """Return each sample's class and the classes' names: the `known` ones, or else the sorted values."""
+    distinct, numbers = np.unique(values, return_inverse=True)
+    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct.tolist()]
+    if known is None:
+        return numbers.astype(np.int64), names
+    places = {name: place for place, name in enumerate(known)}
+    if unknown := [name for name in names if name not in places]:
+        raise DataError(f"{what} has the class {unknown[0]!r}, which the training data lacks. It has: {listed(known)}.")
+    return np.array([places[name] for name in names], np.int64)[numbers], list(known)
+
+
+def quantiles(values: np.ndarray) -> Ints:
+    """Return each value's decile, or a coarser share where samples are few. Equal values stay together."""
+    count = min(max(len(values) // _LEAST_IN_A_QUANTILE, 1), _QUANTILES)
+    cuts = np.sort(values)[np.arange(1, count) * len(values) // count]
+    return np.searchsorted(cuts, values, side="right").astype(np.int64)

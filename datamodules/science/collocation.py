@@ -1,0 +1,117 @@
+"""Fresh points at every step, for physics-informed training."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+from datamodules.checkpoint import Fingerprint
+from datamodules.checks import is_number, numbers_in
+from datamodules.errors import OptionError
+from datamodules.index.keys import derive
+from datamodules.index.orders import Order, SequentialOrder
+from datamodules.index.points import SOBOL_BITS
+from datamodules.index.splits import count_of
+from datamodules.loader.batches import Recipe
+from datamodules.science.base import ScienceDataModule
+from datamodules.science.points import BoxPoints, PointRecipe, Points, UserPoints
+from datamodules.science.recipe import Finish
+from datamodules.splitting import SPLITS, Split
+
+Method = Literal["uniform", "sobol"]
+_EVALUATION_BLOCK = 4096
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CollocationDataModule(ScienceDataModule):
+    """Draws new points at every step, from a box or from a function. Validation and test points stay fixed."""
+
+    inapplicable: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("num_folds", "sampler", "classes"), "its points are drawn, not chosen from a set"),
+        **dict.fromkeys(("max_samples", "max_batches"), "`steps_per_epoch` sets its length"),
+    }
+
+    bounds: dict[str, tuple[float, float] | float] | None = None
+    """The lowest and highest value of each input, or the one value at which it is held."""
+    method: Method = "uniform"
+    """How points fill the `bounds`: `uniform`, or `sobol` for a more even spread."""
+    sample_fn: Callable[..., Any] | None = None
+    """In place of `bounds`: a function of a number of points and a seeded `torch.Generator`, which returns a dict of
+    inputs, or `(inputs, labels, weights)`."""
+    labels: dict[str, float | Callable[..., Any]] | None = None
+    """For each label, a number or a function of the dict of inputs."""
+    weights: dict[str, float | Callable[..., Any]] | None = None
+    """For each label or equation, the weight of its loss: a number or a function of the dict of inputs."""
+    steps_per_epoch: int = 100
+    """Batches in an epoch."""
+    val_split: int | float | None = None
+    """How many fixed points to validate on: a count, or a fraction of one device's epoch. By default, none."""
+    test_split: int | float | None = None
+    """The same for testing."""
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_whole(1, "steps_per_epoch")
+        self.require_callable("sample_fn")
+        self.require("method", self.method in get_args(Method), "uniform or sobol")
+        if (self.bounds is None) == (self.sample_fn is None):
+            raise OptionError("CollocationDataModule needs either `bounds` or `sample_fn`.")
+        if self.bounds is None:
+            self.refuse("method", "`sample_fn` draws the points")
+        else:
+            boxed = isinstance(self.bounds, Mapping) and len(self.bounds) > 0
+            holds = boxed and all(isinstance(name, str) and _is_range(ends) for name, ends in self.bounds.items())
+            self.require("bounds", holds, "a dict from names to (low, high) or to one number")
+        for name in "labels", "weights":
+            rules = getattr(self, name)
+            holds = isinstance(rules, Mapping) and all(is_number(rule) or callable(rule) for rule in rules.values())
+            self.require(name, rules is None or holds, "a dict from names to numbers or functions")
+
+    def runs_user_code(self) -> bool:
+        rules = [self.sample_fn, *(self.labels or {}).values(), *(self.weights or {}).values()]
+        return super().runs_user_code() or any(map(callable, rules))
+
+    def open_source(self, name: str) -> Points | None:
+        count = self._count(name)
+        if self.method == "sobol" and count > 2**SOBOL_BITS:
+            raise OptionError(f"`sobol` gives at most 2**{SOBOL_BITS} points an epoch, and {name} would have {count}.")
+        if not count:
+            return None
+        key = derive(self.split_seed, "points", name)
+        if self.sample_fn is None:
+            return BoxPoints(count, key, self.bounds or {}, self.method)
+        block = self.global_batch(name) if name == "train" else min(count, _EVALUATION_BLOCK)
+        return UserPoints(count, key, self.sample_fn, block)
+
+    def splits_named(self, name: str) -> list[Split]:
+        """An epoch grows with the global batch, which is known only once the ranks are."""
+        if name not in SPLITS:
+            return super().splits_named(name)
+        name = "test" if name == "predict" else name
+        key = name, self._count(name)
+        if key not in self._capped:
+            source = self.open_source(name)
+            self._capped[key] = [Split(source, range(len(source)), None)] if source else []
+        return self._capped[key]
+
+    def train_order(self, split: Split) -> Order:
+        return SequentialOrder(split.indices)
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        finish = Finish(self.transforms or (), None, self.batch_transforms or ())
+        return PointRecipe(split, finish, training, self.labels or {}, self.weights or {})
+
+    def fingerprint(self) -> Fingerprint:
+        """Leave out the length, so that a run can go on with another global batch."""
+        whole = super().fingerprint()
+        return whole | {"data": whole["data"] | {"length": None}, "split": {}}
+
+    def _count(self, name: str) -> int:
+        if name == "train":
+            return self.steps_per_epoch * self.global_batch(name)
+        size = {"val": self.val_split, "test": self.test_split}.get(name)
+        return count_of(size or 0, self.steps_per_epoch * (self.global_batch_size or self.batch_size))
+
+
+def _is_range(ends: Any) -> bool:
+    pair = numbers_in(ends)
+    return is_number(ends) or (pair is not None and len(pair) == 2 and bool(pair[0] <= pair[1]))

@@ -1,0 +1,81 @@
+"""Turn stored arrays into samples: the points of a grid, and chosen times."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.sources.arrays import Array, Arrays, Rows, in_memory
+
+_TIMES_LISTED = 5
+
+
+def common_length(arrays: Sequence[tuple[str, Array]], origin: str) -> int:
+    """Return the number of samples, on which all arrays must agree."""
+    lengths = {len(array) for _, array in arrays}
+    if len(lengths) > 1:
+        told = ", ".join(dict.fromkeys(f"{name!r} has {len(array)}" for name, array in arrays))
+        raise DataError(
+            f"The arrays of {origin} differ in length: {told}. The first axis must count the samples; for "
+            "coordinates and a field on their grid, set `grid`."
+        )
+    if lengths == {0}:
+        raise DataError(f"There are no samples in {origin}.")
+    return lengths.pop()
+
+
+class Grid:
+    """Every combination of some coordinates, with the last one changing fastest."""
+
+    def __init__(self, coordinates: Arrays, origin: str) -> None:
+        for name, array in coordinates.items():
+            if sum(size > 1 for size in array.shape) > 1:
+                raise DataError(
+                    f"`grid` needs {name!r} in {origin} to be a vector of coordinates, but its shape is {array.shape}. "
+                    "List only the coordinates in `grid`."
+                )
+        self._axes = {name: in_memory(array, "`grid`").reshape(-1) for name, array in coordinates.items()}
+        self._sizes, self._origin = [len(axis) for axis in self._axes.values()], origin
+
+    def points(self, name: str, array: Array) -> np.ndarray:
+        """Return a coordinate's or a field's value at each point."""
+        sizes = self._sizes
+        if name in self._axes:
+            place = list(self._axes).index(name)
+            return np.tile(np.repeat(self._axes[name], math.prod(sizes[place + 1 :])), math.prod(sizes[:place]))[
+                :, None
+            ]
+        leading = list(array.shape[: len(sizes)])
+        if leading != sizes and (sorted(leading) != sorted(sizes) or len(set(sizes)) < len(sizes)):
+            raise DataError(
+                f"`grid` has the coordinates {dict(zip(self._axes, sizes, strict=True))}, but {name!r} in "
+                f"{self._origin} has the shape {array.shape}. List them in the order of its axes."
+            )
+        field = in_memory(array, "`grid`")
+        if leading != sizes:
+            field = np.moveaxis(field, [leading.index(size) for size in sizes], range(len(sizes)))
+        return field.reshape(math.prod(sizes), *(field.shape[len(sizes) :] or (1,)))
+
+
+def rows_at(times: np.ndarray, timestamps: Sequence[float], origin: str) -> Ints:
+    """Return the rows whose time is close to each timestamp in turn. A row near two goes to the nearer."""
+    wanted = np.asarray(timestamps, np.float64)
+    order = np.argsort(wanted)
+    nearest = order[np.searchsorted((wanted[order][1:] + wanted[order][:-1]) / 2, times)]
+    rows = np.flatnonzero(np.isclose(times, wanted[nearest]))
+    if (absent := np.setdiff1d(np.arange(len(wanted)), nearest[rows])).size:
+        missed, distinct = wanted[absent[0]], np.unique(times)
+        near = np.sort(distinct[np.argsort(np.abs(distinct - missed))[:_TIMES_LISTED]])
+        raise DataError(
+            f"`timestamps` has {missed:g}, but no sample of {origin} has that `t`. The nearest are: "
+            f"{', '.join(f'{time:.7g}' for time in near)}."
+        )
+    return rows[np.argsort(nearest[rows], kind="stable")]
+
+
+def chosen(array: Array, rows: Ints) -> Array:
+    """Return these rows, without reading a file or copying wide samples."""
+    narrow = isinstance(array, np.ndarray) and math.prod(array.shape[1:]) == 1
+    return array.take(rows, 0) if narrow else Rows(array, rows)

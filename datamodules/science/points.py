@@ -1,0 +1,145 @@
+"""Sources that draw their samples."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import OptionError
+from datamodules.generators import borrowed_generators
+from datamodules.index.arrays import Ints
+from datamodules.index.keys import derive, hashes, uniform
+from datamodules.index.points import Sobol, key_behind
+from datamodules.index.schedule import Ticket
+from datamodules.science.batch import Batch
+from datamodules.science.recipe import Finish, ScienceRecipe
+from datamodules.science.weights import fitted_weights
+from datamodules.sources.arrays import batch_dtype
+from datamodules.sources.source import Source
+from datamodules.sources.store import as_numpy
+from datamodules.splitting import Split
+
+Drawn = tuple[dict[str, np.ndarray], ...]
+Rules = Mapping[str, Any]
+"""A number, or a function of the inputs, for each name."""
+
+
+class Points(Source):
+    """`count` points for each key. `read` gives those of the source's own key, which evaluation uses."""
+
+    def __init__(self, count: int, key: int) -> None:
+        self._count, self._key = count, key
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self, indices: Ints) -> Drawn:
+        return self.draw(indices, self._key)
+
+    @abstractmethod
+    def draw(self, indices: Ints, key: int) -> Drawn:
+        """Return the `(inputs, labels, weights)` at these places of the key's sequence."""
+
+    def describe(self, index: int) -> str:
+        return f"point {index}"
+
+
+class BoxPoints(Points):
+    """Uniform or Sobol points between bounds."""
+
+    def __init__(self, count: int, key: int, bounds: Mapping[str, Any], method: str) -> None:
+        super().__init__(count, key)
+        self._names, self._dtype = list(bounds), batch_dtype(np.dtype(float))
+        ends = np.array([np.broadcast_to(np.asarray(pair, np.float64), 2) for pair in bounds.values()])
+        self._low, self._width = ends[:, :1], ends[:, 1:] - ends[:, :1]
+        # Part of every key, so that two boxes under one seed do not draw the same numbers.
+        self._box = derive(*self._names, *map(float.hex, ends.ravel().tolist()))
+        self._sobol = None
+        if method == "sobol":
+            self._sobol = Sobol(torch.quasirandom.SobolEngine(len(ends)).sobolstate.numpy())
+
+    def draw(self, indices: Ints, key: int) -> Drawn:
+        key = derive(key, self._box)
+        unit = self._sobol.take(indices, key) if self._sobol else uniform(hashes(key, indices), "box", len(self._names))
+        points = self._low + self._width * unit
+        return {name: row[:, None].astype(self._dtype) for name, row in zip(self._names, points, strict=True)}, {}, {}
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"bounds": f"{self._box:016x}", "method": "sobol" if self._sobol else "uniform"}
+
+
+class UserPoints(Points):
+    """A user's function, asked for `block` points at a time. Each rank keeps its own rows of a block."""
+
+    def __init__(self, count: int, key: int, sample_fn: Callable[..., Any], block: int) -> None:
+        super().__init__(count, key)
+        self._sample_fn, self._block = sample_fn, block
+
+    def draw(self, indices: Ints, key: int) -> Drawn:
+        blocks, rows = np.divmod(indices, self._block)
+        needed, places = np.unique(blocks, return_inverse=True)
+        drawn = [self._call(derive(key, "block", block)) for block in needed.tolist()]
+        rows += places * self._block
+        return tuple(
+            {name: np.concatenate([block[name] for block in part]).take(rows, 0) for name in part[0]}
+            for part in zip(*drawn, strict=True)
+        )
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"method": "a function"}
+
+    def _call(self, key: int) -> Drawn:
+        with borrowed_generators() as seed:
+            seed(derive(key, "global"))
+            result = self._sample_fn(self._block, torch.Generator().manual_seed(key))
+        parts = [*result, {}, {}][:3] if isinstance(result, tuple) and len(result) <= 3 else [result, {}, {}]
+        if not all(isinstance(part, Mapping | None) for part in parts) or not parts[0]:
+            raise OptionError(
+                f"`sample_fn` must return a dict of inputs, or (inputs, labels, weights), not {repr(result)[:80]}."
+            )
+        return tuple(
+            {name: _rows(value, self._block, "sample_fn", name) for name, value in (part or {}).items()}
+            for part in parts
+        )
+
+
+class PointRecipe(ScienceRecipe):
+    """Draws by the epoch's key in training, then works out the labels and weights."""
+
+    source: Points
+
+    def __init__(self, split: Split, finish: Finish, fresh: bool, labels: Rules, weights: Rules) -> None:
+        super().__init__(split, finish)
+        self._fresh, self._label_rules, self._weight_rules = fresh, labels, weights
+
+    def read(self, ticket: Ticket) -> Batch:
+        indices, first_key = ticket.indices, int(ticket.keys[0])
+        if self._fresh:
+            inputs, labels, weights = self.source.draw(indices, key_behind(first_key, int(indices[0])))
+        else:
+            inputs, labels, weights = self.source.read(indices)
+        for option, rules, part in ("labels", self._label_rules, labels), ("weights", self._weight_rules, weights):
+            for name, rule in rules.items():
+                value = _called(rule, inputs, derive(first_key, option, name)) if callable(rule) else float(rule)
+                part[name] = _rows(value, len(indices), option, name)
+        weights = {n: fitted_weights(w, n, labels[n].shape) if n in labels else w for n, w in weights.items()}
+        return Batch(*({name: torch.from_numpy(rows) for name, rows in p.items()} for p in (inputs, labels, weights)))
+
+
+def _called(rule: Callable[..., Any], inputs: dict[str, np.ndarray], key: int) -> Any:
+    with borrowed_generators() as seed:
+        seed(key)
+        return rule({name: torch.tensor(rows) for name, rows in inputs.items()})
+
+
+def _rows(value: Any, count: int, option: str, name: str) -> np.ndarray:
+    """Return a copy with a row for each point. One number fills a column."""
+    array = as_numpy(value)
+    if array.dtype.kind not in "biufc" or array.shape[:1] not in ((), (count,)):
+        raise OptionError(
+            f"`{option}` must give {name!r} a number for each of {count} points, not {array.dtype} of shape "
+            f"{array.shape}."
+        )
+    return (array if array.ndim else np.full((count, 1), array)).astype(batch_dtype(array.dtype), order="C")

@@ -1,0 +1,119 @@
+"""Make a batch: read it, then run `transforms`, the standardiser and `batch_transforms`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import DataError, OptionError
+from datamodules.generators import borrowed_generators
+from datamodules.index.keys import derive, hashes
+from datamodules.index.schedule import Ticket
+from datamodules.loader.batches import Recipe
+from datamodules.science.batch import Batch, Tensors
+from datamodules.science.standardizer import Standardizer
+from datamodules.science.transforms import BuiltIn
+from datamodules.sources.arrays import batch_dtype
+from datamodules.sources.store import as_numpy
+from datamodules.splitting import Split
+
+Transform = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What happens to a batch after it is read."""
+
+    transforms: Sequence[Transform] = ()
+    standardizer: Standardizer | None = None
+    batch_transforms: Sequence[Transform] = ()
+    class_label: str | None = None
+
+
+class ScienceRecipe(Recipe):
+    """For a source that reads `(inputs, labels, weights)`."""
+
+    def __init__(self, split: Split, finish: Finish) -> None:
+        super().__init__(split.source, split.source_labels)
+        self._finish = finish
+
+    def read(self, ticket: Ticket) -> Batch:
+        """Return the ticket's samples as tensors that nothing else holds."""
+        inputs, labels, weights = self.source.read(ticket.indices)
+        if (name := self._finish.class_label) and self.labels is not None:
+            labels[name] = self.labels.take(ticket.indices).reshape(labels[name].shape)  # As `classes` renumbers them.
+        return Batch(
+            {name: torch.from_numpy(rows) for name, rows in inputs.items()},
+            {name: torch.from_numpy(rows) for name, rows in labels.items()},
+            {
+                name: torch.full(labels[name].shape, rows) if isinstance(rows, float) else torch.from_numpy(rows)
+                for name, rows in weights.items()
+            },
+        )
+
+    def batch(self, ticket: Ticket) -> Batch:
+        batch, finish = self.read(ticket), self._finish
+        for number, transform in enumerate(finish.transforms):
+            if isinstance(transform, BuiltIn):
+                batch = self._built_in(transform, batch)
+            else:
+                batch = self._on_each_sample(transform, batch, ticket, number)
+        if finish.standardizer:
+            apply = finish.standardizer.apply
+            batch = Batch(apply(batch.inputs), apply(batch.labels), batch.weights)
+        for number, transform in enumerate(finish.batch_transforms):
+            if isinstance(transform, BuiltIn):
+                batch = self._built_in(transform, batch)
+                continue
+            with borrowed_generators() as seed:
+                seed(derive(int(ticket.keys[0]), "batch_transforms", number))
+                batch = as_batch(transform(*batch), "batch_transforms")
+        return batch
+
+    def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
+        """Class numbers are not quantities, so built-in transforms do not see them."""
+        if self._finish.class_label not in batch.labels:
+            return transform.on_batch(batch)
+        others = {name: rows for name, rows in batch.labels.items() if name != self._finish.class_label}
+        done = transform.on_batch(batch._replace(labels=others))
+        return done._replace(labels=batch.labels | done.labels)
+
+    def _on_each_sample(self, transform: Transform, batch: Batch, ticket: Ticket, number: int) -> Batch:
+        keys, samples = hashes(derive("transforms", number), ticket.keys.view(np.int64)).tolist(), []
+        with borrowed_generators() as seed:
+            for row, key in enumerate(keys):
+                seed(key)
+                try:
+                    result = transform(*({name: rows[row] for name, rows in part.items()} for part in batch))
+                except Exception as error:
+                    sample = self.source.describe(int(ticket.indices[row]))
+                    raise RuntimeError(f"Transforming {sample} raised {type(error).__name__}: {error}") from error
+                samples.append(as_batch(result, "transforms"))
+        return Batch(*map(_stacked, zip(*samples, strict=True)))
+
+
+def as_batch(result: Any, option: str) -> Batch:
+    """Check what a user's function returned, and make tensors of its values."""
+    three = isinstance(result, tuple | list) and len(result) == 3
+    if not three or not all(isinstance(part, Mapping | None) for part in result):
+        raise OptionError(
+            f"A function in `{option}` must return the dicts (inputs, labels, weights), not {repr(result)[:80]}."
+        )
+    return Batch(*({name: as_tensor(value) for name, value in (part or {}).items()} for part in result))
+
+
+def as_tensor(value: Any) -> torch.Tensor:
+    """Return a tensor as it is, and other numbers in the precision of a batch."""
+    if isinstance(value, torch.Tensor):
+        return value
+    array = as_numpy(value)
+    return torch.from_numpy(array.astype(batch_dtype(array.dtype), order="C"))
+
+
+def _stacked(samples: Sequence[Tensors]) -> Tensors:
+    shapes = [{name: tuple(value.shape) for name, value in sample.items()} for sample in samples]
+    if other := [shape for shape in shapes if shape != shapes[0]]:
+        raise DataError(f"`transforms` must give all samples the same shapes, but gave {shapes[0]} and {other[0]}.")
+    return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}

@@ -1,0 +1,160 @@
+"""What arrays and tables share: choosing names, full batches and standardising."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.index.orders import Order, SequentialOrder
+from datamodules.loader.batches import Recipe
+from datamodules.loader.cursor import batches_done
+from datamodules.loader.ranks import running
+from datamodules.science.assembly import TIME, Plan, assemble
+from datamodules.science.base import fixed_ticket
+from datamodules.science.batch import Tensors
+from datamodules.science.options import StoredOptions
+from datamodules.science.recipe import Finish, ScienceRecipe
+from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
+from datamodules.sources.arrays import ArraySource, row_bytes
+from datamodules.sources.store import Store, listed
+from datamodules.splitting import Split
+
+_FITTED_AT_ONCE = 1 << 22
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StoredDataModule(StoredOptions):
+    """Samples from a `Store`, which a subclass opens."""
+
+    _all_floats: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self._restored: Standardizer | None = None
+        super().__post_init__()
+
+    def _open_store(self, path: Path | None) -> Store:
+        raise NotImplementedError
+
+    def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def open_source(self, name: str) -> ArraySource | None:
+        if name == "train":
+            store = self._open_store(self._located("path"))
+            self._sample_plan = self._plan_samples(store)
+            return assemble(store, self._sample_plan, None)
+        if name != "test" or self.test_path is None:
+            return None
+        train = self._train_source()
+        # What only cuts the training data need not be in the test file.
+        by = self.stratify_by if self.classes is not None and not train.class_label else None
+        plan = replace(self._sample_plan, stratify_by=by, group_by=None)
+        return assemble(self._open_store(self._located("test_path")), plan, train)
+
+    @property
+    def class_label(self) -> str | None:
+        return self._train_source().class_label
+
+    @property
+    def standardizer(self) -> Standardizer | None:
+        """The statistics of `standardize`: a loaded checkpoint's, or else the train split's."""
+        if not self.standardize:
+            return None
+        if self._restored:
+            return self._restored
+        (train,) = self.splits_named("train")
+        if self._fitted is None or self._fitted[0] is not train:
+            self._fitted = train, fit_standardizer(self._values_to_standardize(train))
+        return self._fitted[1]
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        finish = Finish(self.transforms or (), self.standardizer, self.batch_transforms or (), self.class_label)
+        return ScienceRecipe(split, finish)
+
+    def train_order(self, split: Split) -> Order:
+        return SequentialOrder(split.indices) if self.full_batch and not self.sampler else super().train_order(split)
+
+    def global_batch(self, name: str) -> int:
+        if self.full_batch and (name == "train" or not self.eval_batch_size) and (splits := self.splits_named(name)):
+            return len(splits[0])
+        return super().global_batch(name)
+
+    def setup(self, stage: str | None = None) -> None:
+        trainer = running(self.trainer)
+        if trainer and stage == "fit" and batches_done(trainer) == 0:
+            self._restored = None  # A new run; its checkpoint, if any, is loaded next.
+        super().setup(stage)
+
+    def state_dict(self) -> dict[str, Any]:
+        state, standardizer = super().state_dict(), self.standardizer
+        return state | {"standardize": to_state(standardizer)} if standardizer else state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also take the statistics that the model was trained with, whatever data is read now."""
+        saved = state_dict.get("standardize")
+        if state_dict and bool(saved) != bool(self.standardize):
+            warnings.warn(
+                f"The checkpoint was trained {'with' if saved else 'without'} `standardize`, which is now "
+                f"{self.standardize}, so the model gets values on another scale. Pass the run's options.",
+                stacklevel=2,
+            )
+        self._restored = from_state(saved) if saved else None
+        super().load_state_dict({key: value for key, value in state_dict.items() if key != "standardize"})
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._fitted: tuple[Split, Standardizer] | None = None
+
+    def _train_source(self) -> ArraySource:
+        (source,) = self._splitter.sources("train")
+        assert isinstance(source, ArraySource)
+        return source
+
+    def _located(self, option: str) -> Path | None:
+        if (given := getattr(self, option)) is None:
+            return None
+        places = dict.fromkeys([Path(given).expanduser(), Path(self.data_dir).expanduser() / Path(given).expanduser()])
+        if found := [place for place in places if place.exists()]:
+            return found[0]
+        raise MissingDataError(f"`{option}` is {given}, but there is no {' or '.join(map(str, places))}.")
+
+    def _plan_samples(self, store: Store) -> Plan:
+        aliases, weights = self.aliases or {}, self.weights or {}
+        inputs = self.inputs or self._other_names(store)
+        labels = inputs if self.horizon and self.labels is None else self.labels or ()
+        if strays := [name for name in weights if name not in labels]:
+            raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(labels)}.")
+        shaping = self.timestamps, self.stratify_by, self.group_by, self._coordinates(inputs), self.horizon
+        return Plan(inputs, labels, weights, aliases, *shaping, self._all_floats)
+
+    def _other_names(self, store: Store) -> list[str]:
+        aliases = self.aliases or {}
+        taken = [("labels", name) for name in self.labels or () if not self.horizon]
+        taken += [("weights", rule) for rule in (self.weights or {}).values() if isinstance(rule, str)]
+        taken += [("group_by", self.group_by)] if self.group_by else []
+        used = {store.find(aliases.get(name, name), option) for option, name in taken}
+        renamed = {store.find(own, "aliases"): name for name, own in aliases.items()}
+        inputs = [renamed.get(own, own) for own in store.names if own not in used]
+        if not inputs:
+            raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
+        if self.timestamps is not None and TIME not in inputs and TIME.upper() in inputs:
+            raise OptionError(f"`timestamps` cannot tell whether 'T' in {store.origin} is the time. Give `inputs`.")
+        if twice := [name for name in renamed.values() if inputs.count(name) > 1]:
+            raise OptionError(f"`aliases` gives the name {twice[0]!r}, which {store.origin} has too. Give `inputs`.")
+        return inputs
+
+    def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
+        source, class_label = self._train_source(), self.class_label
+        recipe = ScienceRecipe(train, Finish(self.transforms or (), class_label=class_label))
+        size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.targets.values()])), 1)
+        for start in range(0, len(train), size):
+            batch = recipe.batch(fixed_ticket(train, start, start + size))
+            # A name in both has the inputs' statistics, so that a forecast can be fed back in.
+            values = {name: rows for name, rows in (batch.labels | batch.inputs).items() if name != class_label}
+            if isinstance(self.standardize, bool):
+                yield {name: rows for name, rows in values.items() if rows.is_floating_point() or rows.is_complex()}
+            else:
+                self.require("standardize", values.keys() >= set(self.standardize), f"among {listed(list(values))}")
+                yield {name: values[name] for name in self.standardize}
