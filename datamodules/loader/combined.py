@@ -74,7 +74,8 @@ class CombinedSampler(TrainSampler):
         super().set_epoch(epoch)
         assert course.cursor is not None
         # Aligned anew in each epoch, so that the parts skip nothing when the Trainer cuts one short.
-        course.alignment = self._origin if trainer.overfit_batches else self._aligned(course.cursor.start, places)
+        repeats = trainer.overfit_batches  # type: ignore[attr-defined]
+        course.alignment = self._origin if repeats else self._aligned(course.cursor.start, places)
 
     def lead_parts(self, place: Place) -> None:
         """Make each part's next pass the rest of the epoch from `place`."""

@@ -59,7 +59,8 @@ class PackedGraphs(Source):
 
     def read(self, indices: Ints) -> Any:
         batch = copy.copy(self._empty)
-        store, slices, increments = batch._store, {}, {}
+        store, slices = batch._store, {}
+        increments: dict[str, torch.Tensor | None] = {}
         unmoved = torch.from_numpy(np.zeros(len(indices), np.int64))
         for name, (values, bounds, offsets) in self._ragged.gather(indices).items():
             slices[name] = torch.from_numpy(bounds)

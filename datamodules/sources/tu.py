@@ -74,7 +74,7 @@ class _Files(NamedTuple):
         self.require(part, table, whole.all(1), "these must be whole numbers")
         return table.astype(np.int64).reshape(len(table), columns or table.shape[1])
 
-    def require(self, part: str, table: np.ndarray, holds: np.ndarray, rule: str) -> None:
+    def require(self, part: str, table: np.ndarray, holds: np.ndarray | np.bool_, rule: str) -> None:
         if not holds.all():
             row = int(holds.argmin())
             values = ", ".join(f"{value:.15g}" for value in table[row])

@@ -12,6 +12,8 @@ from lightning.fabric import Fabric
 from lightning.pytorch import Callback
 
 from datamodules import (
+    ArrayDataModule,
+    CollocationDataModule,
     CombinedDataModule,
     DataError,
     DatasetDataModule,
@@ -98,6 +100,23 @@ def test_every_checkpoint_gives_exactly_the_remaining_batches(own, options, tmp_
     assert not [warning for warning in recwarn if "resumable" in str(warning.message)]
 
 
+def test_points_and_standardised_arrays_restart_and_keep_their_statistics(tmp_path):
+    def make(scale=1):
+        arrays = {"x": scale * torch.arange(12.0)}
+        points = CollocationDataModule(bounds={"x": (0, 1)}, method="sobol", batch_size=4, steps_per_epoch=3)
+        measured = ArrayDataModule(arrays=arrays, standardize=True, val_split=2, full_batch=True)
+        return combined({"points": points, "measured": measured})
+
+    saver, trained, other = SaveEverywhere(tmp_path, ["train_batch_end"]), make(), make(scale=3)
+    whole = fit(trained, max_epochs=2, callbacks=[saver]).trained
+    assert len(set(flat(of_part(whole, "points")))) == 32
+    path, done = saver.saved[4]
+    assert fit(make(), path, max_epochs=2).trained == whole[done:]
+    quiet_trainer().validate(Recorder(), datamodule=other, ckpt_path=path)
+    ours, theirs = (module.parts["measured"].standardizer.invert({"x": torch.ones(1)}) for module in (trained, other))
+    assert ours == theirs
+
+
 def test_a_run_can_be_resumed_at_every_step(tmp_path):
     seen, path = [], None
     for steps in range(1, 10):
@@ -172,8 +191,8 @@ GOLDEN = {
     "trainer_epoch": 1,
     "trainer_epoch_finished": False,
     "modules": {
-        "a": golden_part(1, 4, 2, 6, "VA", "LA"),
-        "b": golden_part(2, 2, 2, 4, "VB", "LB"),
+        "a": golden_part(1, 4, 2, 6, "81ba4e34cce7939e", "c2ea9dedf6269679"),
+        "b": golden_part(2, 2, 2, 4, "c6d3af52ff078a78", "cad1ae4803cc827d"),
     },
 }
 
@@ -185,7 +204,7 @@ def test_version_one_of_the_state_is_written_and_read(tmp_path):
     module = combined({"a": part(6, 2), "b": part(4, 2)}, return_indices=True)
     module.load_state_dict(GOLDEN)
     steps = epoch_of(module.train_dataloader(), indices_of)
-    assert (of_part(steps, "a"), of_part(steps, "b")) == "NEXT"
+    assert (of_part(steps, "a"), of_part(steps, "b")) == ([[1, 4], [3, 5], [0, 2]], [[3, 0], [3, 2], [0, 1]])
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,16 @@ class TestEitherSource:
             list(graph_module(graphs=hold(graphs)).train_dataloader())
 
 
+def test_the_digests_that_checkpoints_hold_do_not_change():
+    graphs = [Data(torch.ones(2, 1), torch.tensor([[0], [1]]))]
+    digests = [graph_module(graphs=held).fingerprint()["data"] for held in (graphs, Subset(graphs, [0]))]
+    common = {"length": 1, "labels": None, "groups": None}
+    assert digests == [
+        common | {"x": "3a7f5665a9dcc14a4f10b8495fcada0f", "edge_index": "7b29175914f14d246e5fe855a431ec85"},
+        common | {"graph 0": "cde3af1519c4bdb2"},
+    ]
+
+
 @pytest.mark.parametrize("graphs", [None, [], "data/graphs", random_graphs(2)[1]], ids=lambda g: type(g).__name__)
 def test_graphs_must_be_a_collection(graphs):
     with pytest.raises(OptionError, match="`graphs` must be"):
