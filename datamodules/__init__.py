@@ -3,6 +3,7 @@
 from datamodules import graphs, science, text, vision
 from datamodules.base import BaseDataModule
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
+from datamodules.generic.combined import CombinedDataModule
 from datamodules.generic.dataset import DatasetDataModule
 from datamodules.graphs import *  # noqa: F403
 from datamodules.index.splits import holdout_split, kfold_split
@@ -19,6 +20,7 @@ __all__ = [
     "BalancedSampler",
     "BaseDataModule",
     "CUDAPrefetcher",
+    "CombinedDataModule",
     "DataError",
     "DataModuleError",
     "DatasetDataModule",
