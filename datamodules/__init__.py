@@ -12,9 +12,11 @@ from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap
 from datamodules.science import *  # noqa: F403
+from datamodules.sources.images import ImageArray
 from datamodules.sources.source import Source
 from datamodules.text import *  # noqa: F403
 from datamodules.vision import *  # noqa: F403
+from datamodules.vision.images import ImageDataModule
 
 __all__ = [
     "BalancedSampler",
@@ -24,6 +26,8 @@ __all__ = [
     "DataError",
     "DataModuleError",
     "DatasetDataModule",
+    "ImageArray",
+    "ImageDataModule",
     "LoaderWrapper",
     "MissingDataError",
     "OptionError",

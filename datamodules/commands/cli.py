@@ -18,6 +18,7 @@ from datamodules.errors import DataError, MissingDataError, OptionError
 
 # jsonargparse reports how a value failed as each type of a union, where one line holds the cause.
 _NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value|.*'NoneType'>$|Expected a path but")
+_BASES = "BaseDataModule", "ImageDataModule"
 
 
 def _plain(message: str) -> str:
@@ -27,9 +28,7 @@ def _plain(message: str) -> str:
         r'Parser key "(.*?)":\s*', r"\1: ", re.sub(r"Problem with given class_path '(.*?)':\s*", r"\1: ", text)
     )
     if text.startswith("data: Expected a dot import path string"):
-        known = ", ".join(
-            name for name in datamodules.__all__ if name.endswith("DataModule") and name != "BaseDataModule"
-        )
+        known = ", ".join(name for name in datamodules.__all__ if name.endswith("DataModule") and name not in _BASES)
         return f"there is no DataModule {text.rpartition(' ')[2]}. Give a class path, or one of: {known}."
     return text
 

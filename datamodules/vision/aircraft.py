@@ -14,6 +14,7 @@ from datamodules.vision.named import NamedPhotoDataModule
 class AircraftDataModule(NamedPhotoDataModule):
     """FGVC-Aircraft: 3,334 training, 3,333 validation and 3,333 test photographs of 100 variants."""
 
+    published_sizes = (3334, 3333, 3333)
     folders = ("fgvc-aircraft-2013b", "aircraft")
     landmarks = ("data/variants.txt",)
     class_count = 100

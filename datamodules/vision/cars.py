@@ -19,6 +19,7 @@ from datamodules.vision.named import NamedPhotoDataModule
 class StanfordCarsDataModule(NamedPhotoDataModule):
     """Stanford Cars: 8,144 training and 8,041 test photographs of 196 models. It has to be downloaded by hand."""
 
+    published_sizes = (8144, 0, 8041)
     folders = ("stanford_cars", "stanfordcars")
     landmarks = ("cars_train", "cars_test", "car_ims")
     class_count = 196

@@ -31,6 +31,7 @@ class _CIFAR(ImageDataModule):
 class CIFAR10DataModule(_CIFAR):
     """CIFAR-10: 50,000 training and 10,000 test images of 32x32 in 10 classes, from torchvision's files."""
 
+    published_sizes = (50_000, 0, 10_000)
     declared_classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
     pixel_mean = (0.4914, 0.4822, 0.4465)
     pixel_std = (0.2470, 0.2435, 0.2616)
@@ -45,6 +46,7 @@ class CIFAR10DataModule(_CIFAR):
 class CIFAR100DataModule(_CIFAR):
     """CIFAR-100: 50,000 training and 10,000 test images of 32x32 in 100 classes, from torchvision's files."""
 
+    published_sizes = (50_000, 0, 10_000)
     pixel_mean = (0.5071, 0.4865, 0.4409)
     pixel_std = (0.2673, 0.2564, 0.2762)
 

@@ -20,6 +20,7 @@ _LEAST_AREA = 0.005
 class PersonCOCODataModule(NamedPhotoDataModule):
     """Whether a person covers over 0.5% of a photograph: 82,783 to train on, and COCO's 40,504 of val to test on."""
 
+    published_sizes = (82_783, 0, 40_504)
     folders = ("coco", "person_coco", "coco2014")
     landmarks = (
         "annotations/instances_train2014.json",

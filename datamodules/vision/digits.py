@@ -15,6 +15,7 @@ from datamodules.vision.images import ImageDataModule
 class DigitsDataModule(ImageDataModule):
     """1,797 grey digits of 8x8 that need no download. There is no official test split: set `test_split` for one."""
 
+    published_sizes = (1797, 0, 0)
     declared_classes = tuple("0123456789")
     image_shape = (1, 8, 8)
     pixel_mean = (0.3053,)

@@ -16,6 +16,7 @@ from datamodules.vision.named import NamedPhotoDataModule
 class Flowers102DataModule(NamedPhotoDataModule):
     """Flowers-102: 1,020 training, 1,020 validation and 6,149 test photographs in 102 classes."""
 
+    published_sizes = (1020, 1020, 6149)
     folders = ("flowers-102", "flower102", "flowers102")
     landmarks = ("setid.mat", "102flowers.tgz")
     class_count = 102

@@ -15,6 +15,7 @@ from datamodules.vision.named import NamedPhotoDataModule
 class Food101DataModule(NamedPhotoDataModule):
     """Food-101: 75,750 training and 25,250 test photographs in 101 classes."""
 
+    published_sizes = (75_750, 0, 25_250)
     folders = ("food-101", "food101")
     landmarks = ("meta/train.json", "meta/test.json")
     class_count = 101

@@ -20,6 +20,7 @@ class ImageNetDataModule(NamedPhotoDataModule):
     The official test labels are secret. If val is cut from train, or is 0, the official val serves as test.
     """
 
+    published_sizes = (1_281_167, 50_000, 0)
     folders = ("imagenet", "ILSVRC2012", "imagenet-1k")
     landmarks = ("train", "val", "ILSVRC/Data/CLS-LOC")
     class_count = 1000

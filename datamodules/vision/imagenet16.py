@@ -18,6 +18,7 @@ class ImageNet16DataModule(ImageDataModule):
     classes: list[int | str] | None = field(default_factory=lambda: list(range(120)))
     """Keep only these of the 1,000 classes, renumbered from 0 in this order. By default the first 120; null for all."""
 
+    published_sizes = (151_700, 0, 6000)
     declared_classes = tuple(map(str, range(1000)))
     image_shape = (3, 16, 16)
     pixel_mean = (122.68 / 255, 116.66 / 255, 104.01 / 255)

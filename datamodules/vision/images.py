@@ -77,6 +77,11 @@ class ImageDataModule(ImageOptions):
         """Return the data set's mean and standard deviation."""
         return self.pixel_mean, self.pixel_std
 
+    def normalisation(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return what is subtracted from each channel, and what it is then divided by."""
+        mean, std = self.statistics()
+        return self._per_channel(self.mean, mean, 0), self._per_channel(self.std, std, 1)
+
     def framing(self, split: Split, training: bool) -> Resized | Cropped:
         """Return what brings the split's images to one size."""
         if not isinstance(split.source, ImageArray) or split.source.pixels.shape[1:] != self.image_shape:
@@ -115,8 +120,7 @@ class ImageDataModule(ImageOptions):
         return self.on_after_batch_transfer(super().sample_batch(size, split, balanced), 0)
 
     def _finish(self, training: bool) -> Finish:
-        own_mean, own_std = self.statistics()
-        mean, std = self._per_channel(self.mean, own_mean, 0), self._per_channel(self.std, own_std, 1)
+        mean, std = self.normalisation()
         if not training:
             return Finish(mean, std)
         standard = self.augment and self.train_transform is None

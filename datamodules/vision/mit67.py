@@ -14,6 +14,7 @@ from datamodules.vision.named import NamedPhotoDataModule
 class MIT67DataModule(NamedPhotoDataModule):
     """MIT-67: the official 5,360 training and 1,340 test photographs of 67 kinds of room."""
 
+    published_sizes = (5360, 0, 1340)
     folders = ("mit67", "indoorCVPR_09")
     landmarks = ("TrainImages.txt", "indoorCVPR_09.tar", "Images/airport_inside")
     class_count = 67

@@ -44,6 +44,7 @@ class _IDXImages(ImageDataModule):
 class MNISTDataModule(_IDXImages):
     """MNIST: 60,000 training and 10,000 test images of handwritten digits, grey and 28x28."""
 
+    published_sizes = (60_000, 0, 10_000)
     published = MNIST
     declared_classes = tuple("0123456789")
     pixel_mean = (0.1307,)
@@ -54,6 +55,7 @@ class MNISTDataModule(_IDXImages):
 class FashionMNISTDataModule(_IDXImages):
     """Fashion-MNIST: 60,000 training and 10,000 test images of clothes in 10 classes, grey and 28x28."""
 
+    published_sizes = (60_000, 0, 10_000)
     published = FashionMNIST
     declared_classes = tuple(FashionMNIST.classes)
     pixel_mean = (0.2860,)

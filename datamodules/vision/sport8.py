@@ -13,6 +13,7 @@ from datamodules.vision.named import NamedPhotoDataModule
 class Sport8DataModule(NamedPhotoDataModule):
     """Sport-8: 1,579 photographs of 8 sports. There is no official test split: set `test_split` for one."""
 
+    published_sizes = (1579, 0, 0)
     folders = ("sport8", "event_dataset")
     landmarks = ("event_img", "event_dataset.rar")
     class_count = 8

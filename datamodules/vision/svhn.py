@@ -19,6 +19,7 @@ class SVHNDataModule(ImageDataModule):
     extra: bool = False
     """Add the 531,131 easier images to the training data, after the others."""
 
+    published_sizes = (73_257, 0, 26_032)
     declared_classes = tuple("0123456789")
     image_shape = (3, 32, 32)
     pixel_mean = (0.4377, 0.4438, 0.4728)

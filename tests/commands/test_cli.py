@@ -123,7 +123,9 @@ def test_a_dataset_its_transforms_and_wrappers_come_from_yaml():
     assert len(logged("val_acc")) == 1
 
 
-@pytest.mark.parametrize("name", [name for name in datamodules.__all__ if re.fullmatch("(?!Base).+DataModule", name)])
+@pytest.mark.parametrize(
+    "name", [name for name in datamodules.__all__ if re.fullmatch("(?!(Base|Image)DataModule).+DataModule", name)]
+)
 def test_help_explains_every_option(name, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "2000")
     with pytest.raises(SystemExit):

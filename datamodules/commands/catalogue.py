@@ -1,0 +1,67 @@
+"""The `list` command."""
+
+import tempfile
+from typing import Any
+
+import datamodules
+from datamodules.base import BaseDataModule
+from datamodules.commands.data_parser import DataParser
+from datamodules.inspection.printing import table
+from datamodules.vision.images import ImageDataModule
+
+HEADER = "DataModule", "train", "val", "test", "classes", "downloads"
+
+
+def list_modules(args: list[str]) -> None:
+    """List every DataModule with its official sizes, or with `--data` the splits of that one."""
+    if args:
+        rows = [_measured(DataParser("list", list_modules.__doc__).parse_ours(args)[0])]
+    else:
+        rows = [published(kind) for kind in public_modules()]
+    print(table([HEADER, *rows]))
+
+
+def public_modules() -> list[type[BaseDataModule]]:
+    """Return the DataModules that `--data` takes by name, by family."""
+    kinds = [getattr(datamodules, name) for name in datamodules.__all__ if name.endswith("DataModule")]
+    usable = [kind for kind in kinds if kind not in (BaseDataModule, ImageDataModule)]
+    return sorted(
+        usable,
+        key=lambda k: (
+            not issubclass(k, ImageDataModule),
+            not k.published_sizes,
+            k.__module__.split(".")[1],
+            k.__name__,
+        ),
+    )
+
+
+def published(kind: Any) -> tuple[str, ...]:
+    """Return a row from what a class states, reading no file."""
+    if not kind.published_sizes:
+        return kind.__name__, "by name" if _downloads(kind) == "yes" else "your data", "", "", "", _downloads(kind)
+    with tempfile.TemporaryDirectory() as empty:
+        classes = kind(data_dir=empty, download=False).num_classes
+    return (
+        kind.__name__,
+        *(f"{size:,}" if size else "-" for size in kind.published_sizes),
+        f"{classes:,}",
+        _downloads(kind),
+    )
+
+
+def _measured(module: BaseDataModule) -> tuple[str, ...]:
+    def size(name: str) -> str:
+        return "a stream" if name in module.streams() else f"{sum(map(len, module.splits_named(name))):,}"
+
+    sizes = list(map(size, ("train", "val", "test")))
+    return (
+        type(module).__name__,
+        *sizes,
+        f"{module.num_classes:,}" if module.num_classes else "-",
+        _downloads(type(module)),
+    )
+
+
+def _downloads(kind: Any) -> str:
+    return "yes" if hasattr(kind, "mirror") and "mirror" not in kind.inapplicable else "no"

@@ -1,0 +1,61 @@
+"""The `inspect` command."""
+
+import json
+import re
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from datamodules.base import BaseDataModule
+from datamodules.commands.data_parser import DataParser
+from datamodules.errors import DataModuleError, OptionError
+from datamodules.extras import optional
+from datamodules.generic.combined import CombinedDataModule
+from datamodules.inspection.audit import Report, audit
+from datamodules.inspection.pictures import save_pictures
+from datamodules.inspection.printing import as_text
+from datamodules.vision.images import ImageDataModule
+
+_VERSION = 1
+
+
+def inspect(args: list[str]) -> None:
+    """Count, audit and draw the data. It fails if a file is unreadable or a sample is in two splits."""
+    parser = DataParser("inspect", inspect.__doc__)
+    parser.parser.add_argument(
+        "--output", type=str, default="inspection", help="The folder for the report and pictures."
+    )
+    parser.parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
+    module, config = parser.parse_ours(args)
+    optional("matplotlib", "plots")
+    folder = Path(config.output).expanduser()
+    if isinstance(module, CombinedDataModule):
+        reports = {name: _inspect(part, folder / re.sub(r"[^\w-]", "_", name)) for name, part in module.parts.items()}
+        content: dict[str, Any] = {"parts": {name: asdict(report) for name, report in reports.items()}}
+    else:
+        reports = {"": _inspect(module, folder)}
+        content = asdict(reports[""])
+    passed = all(report.passed for report in reports.values())
+    text = json.dumps({"version": _VERSION, "passed": passed, **content}, indent=1)
+    (folder / "report.json").write_text(text + "\n")
+    titled = (as_text(report, f"{name}: {report.module}".removeprefix(": ")) for name, report in reports.items())
+    print(text if config.json else "\n\n".join(titled), flush=True)
+    if not passed:
+        sys.exit("error: the data has unreadable samples, or identical samples in different splits.")
+
+
+def _inspect(module: BaseDataModule, folder: Path) -> Report:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OptionError(f"`--output` must be a folder to write in, but {folder} is not: {error.strerror}.") from error
+    if isinstance(module, ImageDataModule):
+        # The audit is of the files themselves, and the pictures are of finished batches.
+        module = replace(module, cache=False, on_bad_image="error", augment_on_device=False)
+    report, scans = audit(module)
+    try:
+        save_pictures(module, report, scans, folder)
+    except (DataModuleError, RuntimeError) as error:  # The audit took long, and is worth having all the same.
+        report.notes.append(f"The samples could not be drawn: {error}")
+    return report

@@ -1,0 +1,1 @@
+"""Look at a DataModule's data: count it, audit it and draw it."""

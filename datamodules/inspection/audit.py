@@ -1,0 +1,110 @@
+"""Count and check a DataModule's splits."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from datamodules.base import BaseDataModule
+from datamodules.inspection.documents import scan_documents
+from datamodules.inspection.scans import Scan, scan_split
+from datamodules.splitting import Split
+from datamodules.text.module import TextDataModule
+
+_NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
+
+
+@dataclass
+class Findings:
+    """Findings of one kind. All are counted, and the first are listed."""
+
+    count: int = 0
+    listed: list[Any] = field(default_factory=list)
+
+    def add(self, finding: Any) -> None:
+        """Note one more."""
+        self.count += 1
+        if len(self.listed) < _NAMED_AT_MOST:
+            self.listed.append(finding)
+
+
+@dataclass
+class Report:
+    """What `inspect` prints, and writes as JSON."""
+
+    module: str
+    class_names: list[str] | None
+    splits: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each split, its `samples`, `class_counts` and `statistics`. A stream has none of them."""
+    unreadable: Findings = field(default_factory=Findings)
+    leaks: Findings = field(default_factory=Findings)
+    """Sets of identical samples that span splits."""
+    repeats: Findings = field(default_factory=Findings)
+    """Sets of identical samples within a split, and of very short documents anywhere."""
+    surplus_samples: int = 0
+    """How many samples equal an earlier one."""
+    non_finite: Findings = field(default_factory=Findings)
+    missing_classes: Findings = field(default_factory=Findings)
+    pictures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every sample can be read, and none is in two splits."""
+        return not (self.unreadable.count or self.leaks.count)
+
+
+def named_splits(module: BaseDataModule) -> dict[str, tuple[str, Split]]:
+    """Return each split that has indices, with the name it goes by, under a label such as `val` or `val[1]`."""
+    found = {}
+    for name in ("train", "val", "test"):
+        splits = [] if name in module.streams() else module.splits_named(name)
+        found |= {name if len(splits) == 1 else f"{name}[{n}]": (name, split) for n, split in enumerate(splits)}
+    return found
+
+
+def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
+    """Read all the data once."""
+    report, scans = Report(type(module).__name__, module.class_names), {}
+    for name in sorted(module.streams() - {"predict"}):
+        report.splits[name] = {"samples": None, "class_counts": None, "statistics": {}}
+        report.notes.append(f"The {name} data is a stream, and is not audited.")
+    for label, (name, split) in named_splits(module).items():
+        scan = scans[label] = (
+            scan_documents(module, name) if isinstance(module, TextDataModule) else scan_split(split, label)
+        )
+        labels, classes = split.labels, report.class_names or []
+        counts = None if labels is None or not classes else np.bincount(labels, minlength=len(classes)).tolist()
+        statistics = {name: {"mean": m.mean.tolist(), "std": m.std.tolist()} for name, m in scan.moments.items()}
+        report.splits[label] = {"samples": len(split), "class_counts": counts, "statistics": statistics}
+        for class_name, count in zip(classes, counts or (), strict=False):
+            if not count:
+                report.missing_classes.add({"split": label, "class": class_name})
+        for place, reason in scan.unreadable.items():
+            report.unreadable.add({"split": label, "sample": scan.describe(place), "reason": reason})
+        for place, part in sorted(scan.non_finite.items()):
+            report.non_finite.add({"split": label, "sample": scan.describe(place), "in": part})
+    if scans:
+        _find_equals(report, scans)
+    return report, scans
+
+
+def _find_equals(report: Report, scans: dict[str, Scan]) -> None:
+    labels = list(scans)
+    readable = [np.delete(np.arange(len(scan.hashes)), list(scan.unreadable)) for scan in scans.values()]
+    owners, places = np.repeat(np.arange(len(labels)), list(map(len, readable))), np.concatenate(readable)
+    digests = np.concatenate([scan.hashes[kept] for scan, kept in zip(scans.values(), readable, strict=True)])
+    order = np.argsort(digests, kind="stable")
+    _, starts, sizes = np.unique(digests[order], return_index=True, return_counts=True)
+    report.surplus_samples = len(digests) - len(starts)
+    starts, sizes = starts[sizes > 1], sizes[sizes > 1]
+    for group in np.argsort(order[starts]):
+        members = order[starts[group] : starts[group] + sizes[group]]
+        short = scans[labels[owners[members[0]]]].too_short
+        spans = len({labels[owner].partition("[")[0] for owner in np.unique(owners[members])}) > 1
+        findings = report.leaks if spans and (short is None or not short[places[members[0]]]) else report.repeats
+        if len(findings.listed) == _NAMED_AT_MOST:
+            findings.count += 1
+            continue
+        named = [(labels[owners[member]], places[member]) for member in members[:_NAMED_AT_MOST]]
+        findings.add([{"split": label, "sample": scans[label].describe(place)} for label, place in named])

@@ -1,0 +1,80 @@
+"""Charts of counts: class balance, and histograms."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from datamodules.extras import optional
+from datamodules.inspection.audit import Report
+from datamodules.inspection.printing import printable
+
+_NAMED_CLASSES = 40
+_PANELS = 24
+
+
+def new_figure(width: float, height: float) -> Any:
+    """Return a figure that needs no display."""
+    return optional("matplotlib.figure", "plots").Figure((width, height), dpi=110, layout="constrained")
+
+
+def shortened(text: str, length: int = 28) -> str:
+    """Fit a user's name into a label."""
+    text = printable(text)
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def class_balance(report: Report) -> Any:
+    """Draw each class's share of each split."""
+    classes = report.class_names or []
+    counts = {
+        label: np.array(s["class_counts"][: len(classes)]) for label, s in report.splits.items() if s["class_counts"]
+    }
+    figure = new_figure(max(min(len(classes) * 0.45, 14), 7), 4.2)
+    axes, places = figure.subplots(), np.arange(len(classes))
+    for number, (label, count) in enumerate(counts.items()):
+        shares, width, legend = 100 * count / max(count.sum(), 1), 0.8 / len(counts), f"{label} ({count.sum():,})"
+        if len(classes) <= _NAMED_CLASSES:
+            axes.bar(places - 0.4 + (number + 0.5) * width, shares, width, label=legend)
+        else:
+            axes.step(places, shares, where="mid", label=legend, alpha=0.8, linewidth=1)
+    if len(classes) <= _NAMED_CLASSES:
+        tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, classes)) > 3 else {}
+        axes.set_xticks(places, list(map(shortened, classes)), **tilt)
+    axes.set(xlabel="class", ylabel="% of the split", ylim=(0, None), title=f"{report.module}: class balance")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> Any:
+    """Draw a panel for each name, with an outline for each split. `values` is by split, then by name."""
+    all_names = list(dict.fromkeys(name for split in values.values() for name in split))
+    names = all_names[:_PANELS]
+    columns = min(len(names), 4)
+    figure = new_figure(max(3.1 * columns, 6.5), 2.5 * math.ceil(len(names) / columns) + 0.9)
+    legend = {}
+    for panel, name in enumerate(names, 1):
+        axes = figure.add_subplot(math.ceil(len(names) / columns), columns, panel)
+        finite = {label: split[name][np.isfinite(split[name])] for label, split in values.items() if name in split}
+        edges = _edges(np.concatenate(list(finite.values())))
+        for colour, label in enumerate(values):
+            if len(finite.get(label, ())):
+                shares = 100 * np.histogram(finite[label], edges)[0] / len(finite[label])
+                legend[label] = axes.stairs(shares, edges, color=f"C{colour}", linewidth=1.4)
+        axes.set_title(shortened(name, 34), fontsize=10)
+        axes.set_ylabel("% of values" * (panel % columns == 1 % columns))
+        axes.locator_params(axis="x", nbins=5)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(title + f" (the first {_PANELS} of {len(all_names)})" * (len(all_names) > _PANELS))
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend) or 1, frameon=False)
+    return figure
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Whole numbers get whole bins, or some bins would hold more of them than others."""
+    if len(values) and not (values % 1).any() and np.abs(values).max() < 2**40:
+        step = math.ceil((np.ptp(values) + 1) / 30)
+        return np.arange(values.min() - 0.5, values.max() + step, step)
+    return np.histogram_bin_edges(values, 30)

@@ -1,0 +1,119 @@
+"""Choose and save the pictures that suit a DataModule."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.base import BaseDataModule
+from datamodules.extras import optional
+from datamodules.graphs.family import GraphFamily
+from datamodules.inspection import charts, sheets
+from datamodules.inspection.audit import Report, named_splits
+from datamodules.inspection.samples import model_samples
+from datamodules.inspection.scans import Scan
+from datamodules.text.module import TextDataModule
+from datamodules.vision.images import ImageDataModule
+
+_SAMPLES_COUNTED = 5000
+_VALUES_COUNTED = 2_000_000
+
+
+def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan], folder: Path) -> None:
+    """Write PNGs into the folder, and list them in the report."""
+    # Users' names are text, whatever dollar signs they hold.
+    with (
+        optional("matplotlib", "plots").rc_context({"text.parse_math": False, "text.usetex": False}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, figure in _figures(module, report, scans):
+            figure.savefig(path := folder / f"{name}.png")
+            report.pictures.append(str(path))
+
+
+def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) -> Iterator[tuple[str, Any]]:
+    splits = named_splits(module)
+
+    def first(count: int, of: Iterable[str] = tuple(splits)) -> dict[str, Iterator[Any]]:
+        return {label: islice(model_samples(module, *splits[label], scans[label]), count) for label in of}
+
+    def listed(count: int) -> dict[str, list[Any]]:
+        return {label: list(samples) for label, samples in first(count, list(splits)[:2]).items()}
+
+    if any(split["class_counts"] for split in report.splits.values()):
+        yield "classes", charts.class_balance(report)
+    if not (examples := [sample for samples in listed(1).values() for sample in samples]):
+        return
+    if isinstance(module, TextDataModule):
+        yield "samples", sheets.text_sheet(listed(sheets.TEXT_SAMPLES), module.decode)
+    elif all(map(_is_image, examples)):
+        samples = listed(sheets.IMAGE_ROWS * sheets.IMAGE_COLUMNS)
+        yield "samples", sheets.contact_sheet(samples, _restorer(module), report.class_names or [])
+    else:
+        graphs = isinstance(module, GraphFamily)
+        values = {
+            label: _gathered(map(_sizes if graphs else _values, samples))
+            for label, samples in first(_SAMPLES_COUNTED).items()
+        }
+        if any(values.values()):
+            title = "graph sizes" if graphs else "values as the model sees them"
+            yield "sizes" if graphs else "histograms", charts.histograms(values, f"{report.module}: {title}")
+        else:
+            report.notes.append("The samples hold no tensors or arrays to draw.")
+
+
+def _is_image(sample: Any) -> bool:
+    image = sample[0] if isinstance(sample, tuple | list) else sample
+    return isinstance(image, torch.Tensor) and image.ndim == 3 and len(image) in (1, 3)
+
+
+def _restorer(module: BaseDataModule) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Undo our own normalisation. A user's is unknown, so such an image is stretched to fit instead."""
+    if isinstance(module, ImageDataModule) and module.train_transform is None and module.eval_transform is None:
+        mean, std = (torch.from_numpy(values)[:, None, None] for values in module.normalisation())
+        return lambda image: image * std + mean
+    return lambda image: (
+        image if image.min() >= 0 and image.max() <= 1 else (image - image.min()) / (image.max() - image.min())
+    )
+
+
+def _sizes(graph: Any) -> dict[str, Any]:
+    indices = {name: value for name, value in graph.to_dict().items() if str(name).endswith("_src_index")}
+    if indices:
+        nodes = {f"{part} nodes": len(graph[f"{part}_node_feat"]) for part in ("grid", "mesh")}
+        return nodes | {name.replace("_src_index", " edges"): len(value) for name, value in indices.items()}
+    return {"nodes": graph.num_nodes or 0, "edges": graph.num_edges}
+
+
+def _values(sample: Any, name: str = "") -> dict[str, Any]:
+    if isinstance(sample, Mapping):
+        return {k: v for key, inner in sample.items() for k, v in _values(inner, f"{name} {key}".strip()).items()}
+    if isinstance(sample, tuple | list):
+        named = getattr(sample, "_fields", None)
+        names = (
+            [f"{field.removesuffix('s')}:" for field in named] if named else ["input", "label", *range(2, len(sample))]
+        )
+        return _values(dict(zip(names, sample, strict=False)), name)
+    if (
+        isinstance(sample, torch.Tensor | np.ndarray | np.number | int | float)
+        and np.asarray(sample).dtype.kind in "biufc"
+    ):
+        return {name or "input": np.abs(np.asarray(sample)) if np.iscomplexobj(np.asarray(sample)) else sample}
+    return {}
+
+
+def _gathered(samples: Iterable[dict[str, Any]]) -> dict[str, np.ndarray]:
+    gathered, count = defaultdict(list), 0
+    for sample in samples:
+        for name, value in sample.items():
+            gathered[name].append(np.asarray(value).astype(np.float64).ravel())
+            count += gathered[name][-1].size
+        if count > _VALUES_COUNTED:
+            break
+    return {name: np.concatenate(parts) for name, parts in gathered.items()}

@@ -1,0 +1,77 @@
+"""A report as text for the terminal."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from datamodules.inspection.audit import Findings, Report
+
+_SHOWN = 10
+_CLASSES_SHOWN = 40
+
+
+def printable(text: str) -> str:
+    """Escape control characters in users' text, so that it stays on its line and cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Align the first `left` columns to the left, and the others to the right."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = (
+        [c.ljust(w) if n < left else c.rjust(w) for n, (c, w) in enumerate(zip(row, widths, strict=True))]
+        for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in cells)
+
+
+def as_text(report: Report, title: str) -> str:
+    """Return the counts, the statistics and the findings."""
+    blocks = [title, _counts(report), _statistics(report), "\n".join(_findings(report)), "\n".join(report.notes)]
+    return "\n\n".join([*filter(None, blocks), *["Pictures: " + ", ".join(report.pictures)] * bool(report.pictures)])
+
+
+def _counts(report: Report) -> str:
+    splits, classes = report.splits.values(), report.class_names or []
+    rows = [
+        ["", *report.splits],
+        ["samples", *("a stream" if s["samples"] is None else f"{s['samples']:,}" for s in splits)],
+    ]
+    for number, name in enumerate(classes[:_CLASSES_SHOWN]):
+        rows.append([f"  {name}", *(f"{s['class_counts'][number]:,}" if s["class_counts"] else "" for s in splits)])
+    more = len(classes) - _CLASSES_SHOWN
+    return table(rows) + f"\n  and {more:,} more classes, in report.json" * (more > 0)
+
+
+def _statistics(report: Report) -> str:
+    label, split = next(((label, s) for label, s in report.splits.items() if s["statistics"]), ("", None))
+    if split is None:
+        return ""
+    rows = [
+        [name, *(" ".join(f"{v:.4g}" for v in s[key]) for key in ("mean", "std"))]
+        for name, s in split["statistics"].items()
+    ]
+    return table([[f"{label}, as stored", "mean", "std"], *rows])
+
+
+def _findings(report: Report) -> list[str]:
+    def equals(members: list[dict[str, str]]) -> str:
+        firsts = list({member["split"]: member for member in reversed(members)}.values())[::-1]
+        shown = firsts if len(firsts) > 1 else members[:3]
+        more = len(members) - len(shown)
+        return " = ".join(f"{m['sample']} ({m['split']})" for m in shown) + f", and {more:,} more" * bool(more)
+
+    lines = [
+        *_kind("Unreadable samples", report.unreadable, "{sample} ({split}): {reason}".format_map),
+        *_kind("Leaks, sets of identical samples across splits", report.leaks, equals),
+        *_kind("Repeats, other sets of identical samples", report.repeats, equals),
+        *_kind("Samples with non-finite values", report.non_finite, "{sample} ({split}), in {in}".format_map),
+        *_kind("Classes missing from a split", report.missing_classes, "{class} is not in {split}".format_map),
+    ]
+    return lines + [f"In all, {report.surplus_samples:,} samples repeat an earlier one."] * bool(report.surplus_samples)
+
+
+def _kind(heading: str, findings: Findings, describe: Callable[[Any], str]) -> list[str]:
+    lines = [f"{heading}: {f'{findings.count:,}' if findings.count else 'none'}"]
+    lines += [f"  {printable(describe(finding))}" for finding in findings.listed[:_SHOWN]]
+    return lines + [f"  and {findings.count - _SHOWN:,} more; see report.json"] * (findings.count > _SHOWN)

@@ -1,0 +1,154 @@
+"""Read every stored sample of a split once, before any augmentation, keeping only a hash of each."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm import tqdm
+
+from datamodules.generators import borrowed_generators
+from datamodules.index.arrays import Ints, Keys, pick
+from datamodules.index.keys import derive, hashes
+from datamodules.inspection.moments import Moments
+from datamodules.sources.arrays import ArraySource
+from datamodules.sources.dataset import DatasetSource
+from datamodules.sources.images import ImageArray
+from datamodules.sources.photos import Photos
+from datamodules.sources.source import Source
+from datamodules.splitting import Split
+
+_BYTES_AT_ONCE = 1 << 22
+_SEPARATE_SAMPLES_AT_ONCE = 32
+
+Named = dict[str, np.ndarray]
+
+
+@dataclass
+class Scan:
+    """What one pass found. Samples go by their positions in the split."""
+
+    hashes: Keys
+    describe: Callable[[int], str]
+    moments: dict[str, Moments] = field(default_factory=dict)
+    unreadable: dict[int, str] = field(default_factory=dict)
+    non_finite: dict[int, str] = field(default_factory=dict)
+    too_short: np.ndarray | None = None
+    """Marks samples so short that being equal to another says nothing about a leak."""
+
+    def measure(self, name: str, moments: Moments) -> None:
+        """Add to the moments of this name."""
+        known = self.moments.get(name)
+        if known is None or len(known.count) == len(moments.count):
+            self.moments[name] = moments if known is None else known + moments
+
+
+def scan_split(split: Split, label: str) -> Scan:
+    """Go through a split, with a progress bar."""
+    from joblib import cpu_count
+
+    source = split.source
+    scan = Scan(np.zeros(len(split), np.uint64), lambda place: source.describe(int(split.indices[place])))
+    start, size = 0, 1
+    with tqdm(desc=label, total=len(split), unit=" samples") as progress, ThreadPoolExecutor(cpu_count()) as pool:
+        while start < len(split):
+            indices = pick(split.indices, np.arange(start, min(start + size, len(split))))
+            if isinstance(source, ImageArray | ArraySource):
+                size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, _rows(source, indices)), 1)
+            else:
+                each = pool.map if isinstance(source, Photos) else map  # Users' Python stays in one thread.
+                for place, result in enumerate(each(lambda index: _look_at(source, index), indices.tolist()), start):
+                    _note(scan, place, result)
+                size = _SEPARATE_SAMPLES_AT_ONCE
+            start += len(indices)
+            progress.update(len(indices))
+    return scan
+
+
+def _rows(source: ImageArray | ArraySource, indices: Ints) -> Named:
+    if isinstance(source, ImageArray):
+        return {"pixels": source.read(indices)}
+    inputs, labels, _ = source.read(indices)
+    return inputs | {f"{name} (label)" if name in inputs else name: rows for name, rows in labels.items()}
+
+
+def _scan_rows(scan: Scan, start: int, arrays: Named) -> int:
+    """Take many samples of one shape at once, and return their size in bytes."""
+    for name, rows in arrays.items():
+        flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
+        octets = flat.view(np.uint8)
+        words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
+        salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
+        scan.hashes[start : start + len(rows)] += hashes(0, salted.view(np.int64)).sum(axis=1)
+        scan.measure(name, Moments.of(rows.swapaxes(0, 1) / np.float32(255) if name == "pixels" else flat[None]))
+        if flat.dtype.kind in "fc":
+            for row in np.flatnonzero(~np.isfinite(flat).all(axis=1)).tolist():
+                scan.non_finite.setdefault(start + row, name)
+    return max(sum(rows.nbytes for rows in arrays.values()), 1)
+
+
+@dataclass
+class _Sample:
+    digest: int
+    moments: dict[str, Moments]
+    non_finite: list[str]
+
+
+def _look_at(source: Source, index: int) -> _Sample | Exception:
+    try:
+        parts = dict(_leaves("", _one_sample(source, index)))
+    except Exception as error:  # Whatever a user's Dataset raises is a finding.
+        return error
+    summary, found = hashlib.sha256(), _Sample(0, {}, [])
+    for name, part in parts.items():
+        array = np.ascontiguousarray(part)
+        summary.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
+        if isinstance(part, Image.Image) and part.mode in ("L", "RGB"):
+            found.moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
+        elif array.dtype.kind in "fc":
+            is_image = array.ndim == 3 and len(array) <= 4
+            found.moments[name or "input"] = Moments.of(array if is_image else array[None])
+            found.non_finite += [name or "input"] * (not np.isfinite(array).all())
+    found.digest = int.from_bytes(summary.digest()[:8], "little")
+    return found
+
+
+def _one_sample(source: Source, index: int) -> Any:
+    if isinstance(source, Photos):
+        return Image.fromarray(source.read(np.array([index]))[0])
+    with borrowed_generators() as seed:
+        seed(derive(source.describe(index)))
+        batch = source.read(np.array([index]))
+    if not isinstance(source, DatasetSource):
+        return batch
+    # The same input under two labels is still a repeat.
+    return batch[0][0] if isinstance(batch[0], tuple | list) else batch[0]
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    value = value.to_dict() if hasattr(value, "to_dict") else value  # A graph.
+    if isinstance(value, Mapping | tuple | list):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(f"{name}.{key}" if name else str(key), inner)
+    elif isinstance(value, torch.Tensor):
+        yield name, (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True)
+    elif isinstance(value, Image.Image) or not np.asarray(value).dtype.hasobject:
+        yield name, value
+    else:
+        yield name, repr(value)
+
+
+def _note(scan: Scan, place: int, result: _Sample | Exception) -> None:
+    if isinstance(result, Exception):
+        cause = result.__cause__ or result
+        scan.unreadable[place] = str(getattr(cause, "strerror", None) or cause) or type(cause).__name__
+        return
+    scan.hashes[place] = result.digest
+    for name, moments in result.moments.items():
+        scan.measure(name, moments)
+    if result.non_finite:
+        scan.non_finite[place] = result.non_finite[0]
