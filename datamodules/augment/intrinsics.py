@@ -9,6 +9,9 @@ from numba.extending import intrinsic
 
 LANES = 8
 
+# Division is the kernel's slowest step. For every byte, the sum of these two products has the bits of byte / 255.
+_OVER_255 = 257 / 65536, 1 / 255 - 257 / 65536
+
 _INT = ir.IntType(32)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -34,6 +37,16 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
+def fill_lanes(typing: Any, target: Any, value: Any) -> Any:
+    """Write one float `LANES` times."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(_spread(builder, args[1], LANES), builder.inttoptr(args[0], _FLOATS.as_pointer()), align=4)
+
+    return numba.void(numba.int64, numba.float32), build
+
+
+@intrinsic
 def normalise_lanes(typing: Any, target: Any, source: Any, mean: Any, std: Any, backwards: Any) -> Any:
     """Write `(byte / 255 - mean) / std` for `LANES` bytes at once.
 
@@ -46,7 +59,7 @@ def normalise_lanes(typing: Any, target: Any, source: Any, mean: Any, std: Any, 
         lanes = builder.load(builder.inttoptr(source, _BYTES.as_pointer()), align=1)
         mirrored = builder.shuffle_vector(lanes, lanes, _LANE_NUMBERS(list(range(LANES))[::-1]))
         floats = builder.uitofp(builder.select(backwards, mirrored, lanes), _FLOATS)
-        floats = builder.fdiv(floats, _FLOATS([255.0] * LANES))
+        floats = builder.fadd(*(builder.fmul(floats, _FLOATS([part] * LANES)) for part in _OVER_255))
         floats = builder.fdiv(builder.fsub(floats, _spread(builder, mean, LANES)), _spread(builder, std, LANES))
         builder.store(floats, builder.inttoptr(target, _FLOATS.as_pointer()), align=4)
 
