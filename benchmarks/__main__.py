@@ -12,6 +12,7 @@ from joblib import cpu_count
 
 from benchmarks.measure import Folders
 
+PAGE, RESULTS = Path(__file__).parents[1] / "docs/performance.md", "## Results\n\n"
 SUITES = ("cifar", "dataset", "index", "images", "text", "science", "graphs")
 PACKAGES = (
     "torch",
@@ -52,14 +53,21 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, default=Path("data"), help="a folder with cifar-10-batches-py in it")
     samples = os.environ.get("DATAMODULES_TEST_DATA", "samples")
     parser.add_argument("--samples", type=Path, default=samples, help="real samples; by default DATAMODULES_TEST_DATA")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()}")
-    print(machine())
+    if args.write and args.suites:
+        parser.error("--write replaces all the tables, so it takes no suites")
+    blocks = [machine()]
+    print(blocks[0])
     with tempfile.TemporaryDirectory() as scratch:
         for suite in args.suites or SUITES:
             for table in import_module(f"benchmarks.{suite}").run(Folders(args.data_dir, args.samples, Path(scratch))):
+                blocks.append(str(table))
                 print(f"\n{table}", flush=True)
+    if args.write:
+        PAGE.write_text(PAGE.read_text().partition(RESULTS)[0] + RESULTS + "\n\n".join(blocks) + "\n")
 
 
 if __name__ == "__main__":

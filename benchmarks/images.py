@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,20 @@ def _torchvision(root: Path) -> tuple[float, str]:
     data = ImageFolder(root, transforms.Compose([*crop, transforms.ToTensor(), transforms.Normalize(_MEAN, _STD)]))
     loader = partial(DataLoader, data, _BATCH, True, persistent_workers=True)
     return best_of(lambda workers: rate(loader(num_workers=workers), len(data)), worker_counts(2))
+
+
+def _decoding(root: Path) -> tuple[float, str]:
+    import simplejpeg
+    from joblib import cpu_count
+
+    files = [path.read_bytes() for path in root.glob("*/*.jpg")]
+
+    class Decoded:
+        def __iter__(self) -> Iterator[int]:
+            return pool.map(lambda content: len(simplejpeg.decode_jpeg(content)), files)
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        return rate(Decoded(), len(files)), f"{cpu_count()} threads"
 
 
 def _timm(root: Path) -> tuple[float, str]:
@@ -116,6 +131,7 @@ def run(folders: Folders) -> Iterator[Table]:
         "timm": partial(_timm, root),
         "FFCV, JPEG": partial(_ffcv, root, "jpg"),
         "FFCV, raw pixels": partial(_ffcv, root, "raw"),
+        "ceiling without a cache: only decoding whole images": partial(_decoding, root),
     }
     yield race("2,400 JPEGs of about 500x333: random resized crop to 224, float32", "Images/s", contenders)
     policy = transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10)

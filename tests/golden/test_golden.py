@@ -1,0 +1,74 @@
+"""What users' programs and stored files rely on. A failure here is a broken promise, not a value to update."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from datamodules import CIFAR10DataModule, DigitsDataModule, holdout_split, kfold_split
+from tests.golden.interface import PINNED, interface
+from tests.support.cli import last_checkpoint, logged, run
+from tests.support.datasets import skewed_labels
+from tests.support.training import fit, indices_of, rows_of
+
+HERE = Path(__file__).parent
+VALUES = json.loads((HERE / "values.json").read_text())
+
+
+def digest(indices):
+    return hashlib.sha256(np.asarray(indices, "<i8").tobytes()).hexdigest()[:16]
+
+
+def test_the_public_names_options_and_defaults():
+    assert interface() == json.loads(PINNED.read_text())
+
+
+def test_the_cifar10_split(real_cifar):
+    assert digest(CIFAR10DataModule(data_dir=real_cifar, download=False).split_indices("val")) == VALUES["CIFAR-10 val"]
+
+
+LABELS, GROUPS = np.sort(skewed_labels(9000))[np.arange(9000) * 7 % 9000], np.arange(9000) ** 2 % 401
+INDICES = {
+    "hold-out": lambda: holdout_split(LABELS, 0.2, seed=1)[1],
+    "unlabelled hold-out": lambda: holdout_split(9000, 100)[1],
+    "grouped hold-out": lambda: holdout_split(LABELS, 0.2, groups=GROUPS)[1],
+    "fold": lambda: kfold_split(LABELS, 5)[3][1],
+    "grouped fold": lambda: kfold_split(LABELS, 5, groups=GROUPS)[3][1],
+    "test": lambda: DigitsDataModule(test_split=0.2, classes=[7, 1, 4]).split_indices("test"),
+    "cap": lambda: DigitsDataModule(max_samples=50).split_indices("train"),
+    "stratified": lambda: order(),
+    "shuffle": lambda: order(sampler="shuffle"),
+    "balanced": lambda: order(sampler="balanced"),
+    "class weights": lambda: order(sampler="weighted", class_weights=list(range(10))),
+    "sample weights": lambda: order(sampler="weighted", sample_weights=list(range(1797))),
+}
+
+
+def order(**options):
+    return np.concatenate(list(DigitsDataModule(seed=3, **options).train_dataloader().sampler))
+
+
+@pytest.mark.parametrize("name", INDICES)
+def test_splits_and_orders(name):
+    assert digest(INDICES[name]()) == VALUES[name]
+
+
+def test_a_version_1_checkpoint_goes_on_with_its_next_batch():
+    module = DigitsDataModule(test_split=0.2, return_indices=True)
+    (batch,) = fit(module, HERE / "version1.pt", view=lambda batch: batch, max_steps=14).trained
+    assert [digest(indices_of(batch)), rows_of(batch)[0]] == VALUES["batch 13"]
+
+
+def test_the_data_state_is_still_written_as_version_1():
+    module = DigitsDataModule(test_split=0.2, seed=5)
+    fit(module, max_steps=13)
+    assert module.state_dict() == torch.load(HERE / "version1.pt", weights_only=True)["DigitsDataModule"]
+
+
+def test_a_saved_config_still_runs():
+    run("fit", "--config", HERE / "saved_config.yaml")
+    assert len(logged("val_acc")) == 1
+    assert torch.load(last_checkpoint())["DigitsDataModule"]["position"] == 64
