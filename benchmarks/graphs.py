@@ -9,7 +9,7 @@ from benchmarks.measure import Folders, Table, best_of, race, rate, worker_count
 from datamodules import GraphDataModule, TUGraphDataModule
 
 BATCH = 64
-_SECONDS = 0.7
+_SECONDS = 1.5
 
 
 def _data_set(folders: Folders, name: str) -> Any:

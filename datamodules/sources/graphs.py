@@ -59,24 +59,25 @@ class PackedGraphs(Source):
 
     def read(self, indices: Ints) -> Any:
         batch = copy.copy(self._empty)
-        store, slices = batch._store, {}
+        # Filled directly: assigning through the Batch costs as much as gathering a small field.
+        fields, private, slices = batch._store._mapping, vars(batch._store), {}
         increments: dict[str, torch.Tensor | None] = {}
         unmoved = torch.from_numpy(np.zeros(len(indices), np.int64))
         for name, (values, bounds, offsets) in self._ragged.gather(indices).items():
             slices[name] = torch.from_numpy(bounds)
             if values.dtype.hasobject:
-                store[name], increments[name] = values.tolist(), None
+                fields[name], increments[name] = values.tolist(), None
             else:
-                store[name] = torch.from_numpy(values)
+                fields[name] = torch.from_numpy(values)
                 increments[name] = unmoved if offsets is None else torch.from_numpy(offsets)
         if self._node_counts is not None:
             counts = self._node_counts.take(indices)
             if self._states_num_nodes:
-                store._num_nodes, store["num_nodes"] = counts.tolist(), int(counts.sum())
-            store["batch"] = torch.from_numpy(np.arange(len(indices)).repeat(counts))
-            store["ptr"] = torch.from_numpy(bounds_of(counts))
+                private["_num_nodes"], fields["num_nodes"] = counts.tolist(), int(counts.sum())
+            fields["batch"] = torch.from_numpy(np.arange(len(indices)).repeat(counts))
+            fields["ptr"] = torch.from_numpy(bounds_of(counts))
         # What `to_data_list` and indexing need to take the batch apart again.
-        store._num_graphs, store._slice_dict, store._inc_dict = len(indices), slices, increments
+        private.update(_num_graphs=len(indices), _slice_dict=slices, _inc_dict=increments)
         return batch
 
     def fingerprint(self) -> dict[str, str]:
