@@ -2,5 +2,6 @@
 
 from datamodules.science.array import ArrayDataModule
 from datamodules.science.collocation import CollocationDataModule
+from datamodules.science.table import TableDataModule
 
-__all__ = ["ArrayDataModule", "CollocationDataModule"]
+__all__ = ["ArrayDataModule", "CollocationDataModule", "TableDataModule"]

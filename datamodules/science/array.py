@@ -9,6 +9,7 @@ from datamodules.errors import OptionError
 from datamodules.science.options import are_names
 from datamodules.science.stored import StoredDataModule
 from datamodules.sources.array_files import open_arrays
+from datamodules.sources.arrays import is_in_file
 from datamodules.sources.store import ArrayStore, Store
 
 
@@ -31,6 +32,12 @@ class ArrayDataModule(StoredDataModule):
         self.require("grid", isinstance(self.grid, bool) or are_names(self.grid), "true, false or a list of names")
         if self.horizon:
             self.refuse("grid", "with `horizon`, a sample is a whole step")
+
+    @property
+    def most_useful_workers(self) -> int:  # type: ignore[override]
+        """Threads pay only while a batch waits for a file."""
+        source = self._train_source()
+        return 2 * any(map(is_in_file, [*source.inputs.values(), *source.targets.values()]))
 
     def _open_store(self, path: Path | None) -> Store:
         return ArrayStore(self.arrays or {}, "`arrays`") if path is None else open_arrays(path)

@@ -15,7 +15,7 @@ from datamodules.science.classes import are_classes, number_classes, one_each, q
 from datamodules.science.layout import Grid, chosen, common_length, rows_at
 from datamodules.science.weights import fitted_weights
 from datamodules.sources.arrays import Array, Arrays, ArraySource, Windows, batch_dtype, converted, in_memory
-from datamodules.sources.store import Store, as_numpy, as_samples
+from datamodules.sources.store import Kind, Store, as_numpy, as_samples
 
 TIME = "t"
 
@@ -67,7 +67,7 @@ def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource
     if plan.horizon:
         weights = _cut_windows(source, weights, plan.horizon)
     for name, rule in plan.weights.items():
-        weight = _called(rule, source) if callable(rule) else weights.get(name, rule)
+        weight: Any = _called(rule, source) if callable(rule) else weights.get(name, rule)
         single = not np.shape(weight)
         source.weights[name] = float(weight) if single else fitted_weights(weight, name, source.targets[name].shape)
     return source
@@ -79,8 +79,13 @@ def _load(store: Store, plan: Plan) -> tuple[Arrays, Arrays, dict[str, str]]:
     asked = {"inputs": plan.inputs, "labels": plan.labels, "grid": plan.grid, "weights": named.values()}
     asked |= {option: [name] for option in ("stratify_by", "group_by") if (name := getattr(plan, option))}
     spelled = {n: store.find(plan.aliases.get(n, n), option) for option, names in asked.items() for n in names}
-    numeric = [*plan.inputs, *plan.grid, *named.values(), *(plan.labels if plan.horizon else ())]
-    loaded = store.load([spelled[name] for name in numeric], list(spelled.values()))
+    either = Kind.NUMBERS if plan.horizon else Kind.EITHER
+    allowed = {"labels": either, "stratify_by": either, "group_by": Kind.IDENTIFIERS}
+    kinds: dict[str, Kind] = {}
+    for option, names in asked.items():
+        for own in map(spelled.__getitem__, names):
+            kinds[own] = min(allowed.get(option, Kind.NUMBERS), kinds.get(own, Kind.IDENTIFIERS))
+    loaded = store.load(kinds)
     weights = {label: loaded[spelled[name]] for label, name in named.items()}
     for label, rule in plan.weights.items():
         if not callable(rule) and not isinstance(rule, str | Real):
@@ -138,6 +143,8 @@ def _called(rule: Callable[..., Any], source: ArraySource) -> np.ndarray:
     with borrowed_generators() as seed:
         seed(0)  # Every rank must find the same weights.
         weights = as_numpy(rule(inputs))
+    if weights.dtype.kind in "fc" and not np.isfinite(weights).all():
+        raise DataError("A function in `weights` returned NaN or infinite values.")
     if weights.dtype.kind not in "biuf":
         raise OptionError(f"A function in `weights` must return real numbers, not {repr(weights)[:80]}.")
     return weights

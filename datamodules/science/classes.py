@@ -1,5 +1,6 @@
 """Classes, strata and groups, from an array's values."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
 from datamodules.sources.arrays import Array, in_memory
-from datamodules.sources.store import listed
+from datamodules.sources.store import folded, listed
 
 _FEW_VALUES = 50
 _QUANTILES = 10
@@ -40,11 +41,23 @@ def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -
     distinct, numbers = np.unique(values, return_inverse=True)
     names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct.tolist()]
     if known is None:
+        _warn_of_lookalikes(names, what)
         return numbers.astype(np.int64), names
     places = {name: place for place, name in enumerate(known)}
     if unknown := [name for name in names if name not in places]:
         raise DataError(f"{what} has the class {unknown[0]!r}, which the training data lacks. It has: {listed(known)}.")
     return np.array([places[name] for name in names], np.int64)[numbers], list(known)
+
+
+def _warn_of_lookalikes(names: Sequence[str], what: str) -> None:
+    """They stay apart, since AA and Aa can well be two classes."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(folded(name).rstrip("."), name)) != name:
+            warnings.warn(
+                f"{what} has two classes, {first!r} and {name!r}. If they are one, spell it one way.", stacklevel=2
+            )
+            return
 
 
 def quantiles(values: np.ndarray) -> Ints:

@@ -10,6 +10,7 @@ from datamodules.index.arrays import Ints
 from datamodules.sources.arrays import Array, Arrays, Rows, in_memory
 
 _TIMES_LISTED = 5
+_MOST_POINTS = 1 << 28
 
 
 def common_length(arrays: Sequence[tuple[str, Array]], origin: str) -> int:
@@ -38,6 +39,8 @@ class Grid:
                 )
         self._axes = {name: in_memory(array, "`grid`").reshape(-1) for name, array in coordinates.items()}
         self._sizes, self._origin = [len(axis) for axis in self._axes.values()], origin
+        if (count := math.prod(self._sizes)) > _MOST_POINTS:
+            raise DataError(f"`grid` would make {count:,} points of {origin}, over the limit of {_MOST_POINTS:,}.")
 
     def points(self, name: str, array: Array) -> np.ndarray:
         """Return a coordinate's or a field's value at each point."""

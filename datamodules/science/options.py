@@ -24,7 +24,7 @@ class StoredOptions(ScienceDataModule):
     """The names of the inputs. By default, all that are not labels, weights or `group_by`."""
     labels: list[str] | None = None
     """The names of the targets. One whose values are text, or the classes of `stratify_by`, becomes class numbers."""
-    weights: dict[str, float | list[float] | Callable[..., Any] | str | np.ndarray] | None = None
+    weights: dict[str, float | str | list[float] | Callable[..., Any] | np.ndarray] | None = None
     """For a label, the weight of its loss: a number, an array, a name in the data, or a function that is called once
     on the dict of all inputs."""
     aliases: dict[str, str] | None = None
@@ -52,7 +52,8 @@ class StoredOptions(ScienceDataModule):
         for name in "stratify_by", "group_by":
             self.require(name, isinstance(getattr(self, name), str | None), "a name")
         self.require("inputs", self.inputs is None or are_names(self.inputs), "a list of distinct names")
-        self.require("labels", self.labels in (None, [], ()) or are_names(self.labels), "a list of distinct names")
+        none = self.labels is None or (isinstance(self.labels, list | tuple) and not self.labels)
+        self.require("labels", none or are_names(self.labels), "a list of distinct names")
         switch = isinstance(self.standardize, bool)
         self.require("standardize", switch or are_names(self.standardize), "true, false or a list of distinct names")
         if self.aliases is not None:

@@ -80,7 +80,7 @@ class UserPoints(Points):
     def draw(self, indices: Ints, key: int) -> Drawn:
         blocks, rows = np.divmod(indices, self._block)
         needed, places = np.unique(blocks, return_inverse=True)
-        drawn = [self._call(derive(key, "block", block)) for block in needed.tolist()]
+        drawn = [self._call(derive(key, "block", self._block, block)) for block in needed.tolist()]
         rows += places * self._block
         return tuple(
             {name: np.concatenate([block[name] for block in part]).take(rows, 0) for name in part[0]}
@@ -94,7 +94,7 @@ class UserPoints(Points):
         with borrowed_generators() as seed:
             seed(derive(key, "global"))
             result = self._sample_fn(self._block, torch.Generator().manual_seed(key))
-        parts = [*result, {}, {}][:3] if isinstance(result, tuple) and len(result) <= 3 else [result, {}, {}]
+        parts: list[Any] = [*result, {}, {}][:3] if isinstance(result, tuple) and len(result) <= 3 else [result, {}, {}]
         if not all(isinstance(part, Mapping | None) for part in parts) or not parts[0]:
             raise OptionError(
                 f"`sample_fn` must return a dict of inputs, or (inputs, labels, weights), not {repr(result)[:80]}."

@@ -32,6 +32,7 @@ class StoredDataModule(StoredOptions):
 
     def __post_init__(self) -> None:
         self._restored: Standardizer | None = None
+        self._fitted: tuple[Split, Standardizer] | None = None
         super().__post_init__()
 
     def _open_store(self, path: Path | None) -> Store:
@@ -105,7 +106,7 @@ class StoredDataModule(StoredOptions):
 
     def _forget(self) -> None:
         super()._forget()
-        self._fitted: tuple[Split, Standardizer] | None = None
+        self._fitted = None
 
     def _train_source(self) -> ArraySource:
         (source,) = self._splitter.sources("train")

@@ -166,7 +166,7 @@ class Crop(_OnParts):
             raise OptionError(
                 f"Crop's `start` and `stop` must list as many indices, with 0 <= start < stop, not {start} and {stop}."
             )
-        self._box = tuple(map(slice, start, stop))
+        self._box: tuple[Any, ...] = tuple(map(slice, start, stop))
 
     def _change(self, name: str, rows: torch.Tensor) -> torch.Tensor:
         sample, stops = tuple(rows.shape[1:]), [axis.stop for axis in self._box]

@@ -3,7 +3,7 @@
 import pickle
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from datamodules.errors import DataError, DataModuleError
 from datamodules.extras import optional
 from datamodules.sources.arrays import Arrays
 from datamodules.sources.lazy import ChunkedArray, MappedArray, is_large, join_complex
-from datamodules.sources.store import ArrayStore, Store
+from datamodules.sources.store import ArrayStore, Kind, Store
 
 Readers = dict[str, Callable[[], Any]]
 _DAMAGE = OSError, ValueError, EOFError, RuntimeError, LookupError, TypeError, zipfile.BadZipFile, zlib.error
@@ -28,12 +28,12 @@ class ArrayFile(Store):
     def __init__(self, path: Path, readers: Readers) -> None:
         self._readers, self.origin, self.names = readers, str(path), list(readers)
 
-    def load(self, numbers: Sequence[str], others: Sequence[str]) -> Arrays:
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         values = {}
-        for name in dict.fromkeys([*numbers, *others]):
+        for name in kinds:
             with _reading(f"{name!r} in {self.origin}"):
                 values[name] = self._readers[name]()
-        return ArrayStore(values, self.origin).load(numbers, others)
+        return ArrayStore(values, self.origin).load(kinds)
 
 
 def open_arrays(path: Path) -> ArrayFile:

@@ -104,6 +104,11 @@ def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
     return np.ascontiguousarray(array, dtype).reshape(shape)
 
 
+def is_in_file(array: Array) -> bool:
+    """Whether the rows come from a file, through any views."""
+    return is_in_file(array._array) if isinstance(array, Rows | Windows | _Converted) else isinstance(array, LazyArray)
+
+
 def row_bytes(array: Array) -> int:
     """Return the size of one sample."""
     return max(math.prod(array.shape[1:]) * array.dtype.itemsize, 1)

@@ -1,7 +1,9 @@
 """Something that holds arrays by name: a dict, a file of arrays or a table."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,15 @@ from datamodules.sources.arrays import Array, Arrays, LazyArray
 _NAMES_LISTED = 100
 
 
+class Kind(IntEnum):
+    """What an array may hold, from the strictest."""
+
+    NUMBERS = 0
+    EITHER = 1
+    """Numbers, or text that is not numbers with mistakes."""
+    IDENTIFIERS = 2
+
+
 class Store(ABC):
     """Knows its names at once, and reads only those asked for."""
 
@@ -22,14 +33,12 @@ class Store(ABC):
     noun = "array"
 
     @abstractmethod
-    def load(self, numbers: Sequence[str], others: Sequence[str]) -> Arrays:
-        """Return the named arrays in their own precision. Only the `others` may be text."""
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        """Return the named arrays in their own precision."""
 
     def find(self, name: str, option: str) -> str:
         """Return the store's spelling of a name that the option gives."""
-        found = [own for own in self.names if own == name] or [
-            own for own in self.names if own.casefold() == name.strip().casefold()
-        ]
+        found = [own for own in self.names if own == name] or [own for own in self.names if folded(own) == folded(name)]
         if len(found) == 1:
             return found[0]
         if found:
@@ -48,9 +57,11 @@ class ArrayStore(Store):
     def __init__(self, arrays: Mapping[str, Any], origin: str) -> None:
         self._arrays, self.origin, self.names = arrays, origin, list(arrays)
 
-    def load(self, numbers: Sequence[str], others: Sequence[str]) -> Arrays:
-        names = dict.fromkeys([*numbers, *others])
-        return {n: as_samples(self._arrays[n], f"{n!r} in {self.origin}", text=n not in numbers) for n in names}
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        return {
+            name: as_samples(self._arrays[name], f"{name!r} in {self.origin}", text=kind is not Kind.NUMBERS)
+            for name, kind in kinds.items()
+        }
 
 
 def as_samples(value: Any, what: str, text: bool = False) -> Array:
@@ -76,6 +87,11 @@ def as_numpy(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     return np.asarray(value)
+
+
+def folded(name: str) -> str:
+    """Return what is left of a name without its letter case, outer spaces and choice of Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def listed(names: Sequence[str]) -> str:

@@ -25,12 +25,26 @@ def arrays(root):
     return partial(dm.ArrayDataModule, arrays=data, labels=["u"], test_split=0.2, **options)
 
 
+def table(root):
+    rng = np.random.default_rng(0)
+    rows = [f"{rng.normal():.5f},{n // 2},{'abc'[n % 3]}" for n in range(110)]
+    (root / "table.csv").write_text("\n".join(["size,site,kind", *rows]))
+    return partial(dm.TableDataModule, path=root / "table.csv", labels=["kind"], group_by="site", test_split=0.2)
+
+
+def windows(root):
+    np.save(root / "u.npy", np.random.default_rng(0).normal(size=(120, 2, 3)))
+    return partial(dm.ArrayDataModule, path=root / "u.npy", horizon=2, test_split=0.2)
+
+
 def points(**options):
     return lambda root: partial(dm.CollocationDataModule, steps_per_epoch=6, val_split=20, test_split=15, **options)
 
 
 CASES = {
     "Array": arrays,
+    "Array of windows": windows,
+    "Table": table,
     "Collocation": points(bounds={"x": (-1, 1), "t": (0, 1)}, method="sobol", labels={"u": 0}),
     "Collocation by function": points(sample_fn=on_a_circle),
 }

@@ -1,0 +1,117 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from datamodules import CollocationDataModule, DataError, OptionError
+from datamodules.index.keys import hashes
+from datamodules.index.points import Sobol, key_behind
+from tests.science.cases import on_a_circle
+from tests.science.support import whole
+from tests.support.training import fit, flat, on_ranks
+
+BOX = {"x": (-1, 3), "t": (0, 1)}
+KINDS = [{"bounds": BOX}, {"bounds": BOX, "method": "sobol"}, {"sample_fn": on_a_circle}]
+
+
+@given(st.integers(0, 2**64 - 1), st.integers(0, 2**62))
+def test_an_epochs_key_is_found_from_any_samples(key, position):
+    assert key_behind(int(hashes(key, np.array([position]))[0]), position) == key
+
+
+@pytest.mark.parametrize("start", [0, 2**20 - 32])
+def test_sobol_is_scipys_sequence(start):
+    oracle = stats.qmc.Sobol(5, scramble=False)
+    expected = oracle.random(2**21 if start else 64)[start : start + 64]
+    sobol = Sobol(torch.quasirandom.SobolEngine(5).sobolstate.numpy())
+    assert_array_equal(sobol.take(np.arange(start, start + 64), None).T, expected)
+
+
+def test_uniform_points_fill_the_box_independently():
+    inputs, _, _ = whole(CollocationDataModule(bounds=BOX | {"z": 0.5}, steps_per_epoch=40))
+    assert {(v.shape, v.dtype.name) for v in inputs.values()} == {((5120, 1), "float32")}
+    x, t = inputs["x"].ravel(), inputs["t"].ravel()
+    assert min(stats.kstest(x, "uniform", (-1, 4)).pvalue, stats.kstest(t, "uniform").pvalue) > 0.001
+    assert abs(np.corrcoef(x, t)[0, 1]) < 0.05
+    assert (inputs["z"] == 0.5).all()
+
+
+def test_every_sobol_batch_has_one_point_in_each_cell():
+    loader = CollocationDataModule(bounds=BOX, method="sobol", batch_size=64, steps_per_epoch=3).train_dataloader()
+    for inputs, _, _ in [*loader, *loader]:
+        assert (np.histogram2d(inputs["x"].ravel(), inputs["t"].ravel(), 8, list(BOX.values()))[0] == 1).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_point_repeats_over_ranks_epochs_or_splits(kind):
+    make = partial(CollocationDataModule, batch_size=4, steps_per_epoch=3, val_split=6, test_split=6, **kind)
+    points = []
+    for name, options in ("train", {}), ("train", {"consumed_samples": 24}), ("val", {}), ("test", {}):
+        ranks = on_ranks(partial(make, **options), 2, name)
+        assert len(ranks[0]) == (3 if name == "train" else 1)
+        points += flat(flat(ranks))
+    assert len(set(points)) == len(points) == 24 + 24 + 6 + 6
+
+
+@pytest.mark.parametrize(("method", "expected"), [("uniform", [1.483591, 1.326254]), ("sobol", [0.856326, 2.856326])])
+def test_points_are_pinned(method, expected):
+    batch = next(iter(CollocationDataModule(bounds=BOX, method=method, batch_size=2, seed=0).train_dataloader()))
+    assert_allclose(batch.inputs["x"].ravel(), expected, atol=1e-6)
+
+
+def test_labels_and_weights_follow_the_points():
+    labels = {"u": lambda inputs: inputs["x"].mul_(2), "v": 0}
+    weights = {"u": lambda inputs: inputs["t"][:, 0], "residual": 10}
+    inputs, labels, weights = whole(
+        CollocationDataModule(bounds=BOX, labels=labels, weights=weights, steps_per_epoch=1)
+    )
+    assert_array_equal(labels["u"], 2 * inputs["x"])
+    assert_array_equal(labels["v"], np.zeros((128, 1), np.float32), strict=True)
+    assert_array_equal(weights["u"], inputs["t"], strict=True)
+    assert (weights["residual"] == 10).all()
+
+
+def test_a_function_may_give_labels_and_use_the_global_generators():
+    def sample(size, generator):
+        x = np.random.rand(size, 1)  # noqa: NPY002
+        return {"x": x}, {"u": -x}
+
+    first, again = (whole(CollocationDataModule(sample_fn=sample, steps_per_epoch=2, num_workers=0)) for _ in range(2))
+    assert_array_equal(first[0]["x"], -again[1]["u"], strict=True)
+    assert len(np.unique(first[0]["x"])) == 256
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_restart_with_another_batch_repeats_nothing(tmp_path, kind):
+    make, path = partial(CollocationDataModule, steps_per_epoch=5, num_workers=0, **kind), tmp_path / "last.ckpt"
+    before = fit(make(batch_size=4), max_steps=2)
+    before.trainer.save_checkpoint(path)
+    with pytest.warns(UserWarning, match="global batch was 4 and is now 6"):
+        after = fit(make(batch_size=6), path, max_steps=8).trained
+    points = flat(before.trained + after)
+    assert len(after) == 6
+    assert len(set(points)) == len(points)
+    with pytest.raises(DataError, match="training data differs"):
+        fit(CollocationDataModule(bounds={"x": (0, 1)}), path, max_steps=3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "either `bounds` or `sample_fn`"),
+        ({"bounds": {"x": (1, 0)}}, "`bounds` must be"),
+        ({"bounds": BOX, "method": "halton"}, "uniform or sobol"),
+        ({"bounds": BOX, "num_folds": 3}, "`num_folds` cannot apply"),
+        ({"bounds": BOX, "method": "sobol", "steps_per_epoch": 10**8}, r"at most 2\*\*30"),
+        ({"sample_fn": lambda size, generator: torch.zeros(size)}, "must return a dict"),
+        ({"sample_fn": lambda size, generator: {"x": torch.zeros(3)}}, "each of 128 points"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(OptionError, match=message):
+        next(iter(CollocationDataModule(num_workers=0, **options).train_dataloader()))
