@@ -51,6 +51,7 @@ class BaseDataModule(Options):
         self._ranks: Ranks | None = None
         self._course = Course()
         self._unchecked: DataState | None = None
+        self._fingerprinted: tuple[Split, Fingerprint] | None = None
         self._forget()
         if callable(self.sampler):
             sampler_parameters(self.sampler)
@@ -310,4 +311,4 @@ class BaseDataModule(Options):
         self._options_seen = self._snapshot()
         self._splitter = Splitter(self, self.open_source, self.declared_classes, self.streams())
         self._capped: dict[tuple[str, int | None], list[Split]] = {}
-        self._fingerprinted: tuple[Split, Fingerprint] | None = None
+        self._fingerprinted = None

@@ -70,7 +70,7 @@ class Cursor:
         """Return the cursor for the epoch that Lightning calls `label`: the rest of this one, or the next."""
         mark = self.mark(trainer)
         if label != self.label and mark.finished:
-            start = Place(0 if trainer.overfit_batches else mark.place.epoch + 1)
+            start = Place(0 if trainer.overfit_batches else mark.place.epoch + 1)  # type: ignore[attr-defined]
             return Cursor.fresh(trainer, schedule, label, start)
         done = batches_done(trainer)
         return Cursor(mark.place, done, done if mark.finished else self.end, label, schedule)
