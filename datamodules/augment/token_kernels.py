@@ -126,7 +126,10 @@ def mask_words(
             pick = _below(state, remaining)
             first, unvisited[pick] = unvisited[pick], unvisited[remaining - 1]
             start = stop = starts[first]
-            for word in range(first, min(first + 1 + np.searchsorted(ngram_odds, _uniform(state)), words)):
+            draw, last = _uniform(state), first
+            for odds in ngram_odds:
+                last += odds < draw
+            for word in range(first, min(last + 1, words)):
                 if starts[word] != stop or chosen[stop] != IGNORED or stops[word] - start > left:
                     break
                 stop = stops[word]
@@ -142,16 +145,17 @@ def mask_words(
 
 @numba.njit(inline="always")
 def _find_words(text: Ints, word_starts: Flags, special: Flags, starts: Ints, stops: Ints) -> tuple[int, int]:
-    words, tokens, after_special = 0, 0, True
+    words, tokens, after_special = np.uint64(0), 0, True  # Unsigned indices spare numba's test for negative ones.
     for place in range(len(text)):
-        if special[text[place]]:
+        token = np.uint64(text[place])
+        if special[token]:
             after_special = True
             continue
         starts[words] = place  # Overwritten unless a word starts here: a branch would often be mispredicted.
-        words += after_special | word_starts[text[place]]
-        stops[words - 1] = place + 1
+        words += np.uint64(after_special | word_starts[token])
+        stops[words - np.uint64(1)] = place + 1
         tokens, after_special = tokens + 1, False
-    return words, tokens
+    return np.int64(words), tokens  # type: ignore[return-value]
 
 
 @numba.njit(inline="always")

@@ -54,7 +54,7 @@ class TextDataModule(TextOptions):
 
     def decode(self, ids: Any) -> str:
         """Return the text of one row of ids, special tokens included. Ignored labels are left out."""
-        return self._vocabulary().decode(torch.as_tensor(ids).flatten().tolist())
+        return self._vocabulary().decode(np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist())
 
     @property
     def class_names(self) -> None:

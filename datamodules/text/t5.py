@@ -32,8 +32,8 @@ class Corruption(NamedTuple):
         """Return the longest window whose input, with its sentinels and end token, has this length."""
 
         def of(tokens: int) -> Corruption:
-            noise = min(max(round(tokens * share), 1), tokens - 1)
-            return cls(tokens, noise, min(max(round(noise / mean_span), 1), tokens - noise))
+            noise = min(max(round(tokens * share), 1), tokens // 2)
+            return cls(tokens, noise, max(round(noise / mean_span), 1))
 
         windows = range(2, int((input_length + 1) / (1 - share)) + 2)
         return of(windows[bisect_right(windows, input_length, key=lambda tokens: of(tokens).input_length) - 1])
