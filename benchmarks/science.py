@@ -1,7 +1,8 @@
 """Named rows against a TensorDataset and hand-written slicing; collocation points; reading a table."""
 
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -15,7 +16,7 @@ from datamodules.extras import optional
 
 BATCH = 1024
 ROWS = 1_000_000
-_PEER_BATCHES = 150
+_PEER_BATCHES = 100
 
 
 def _arrays(rows: int) -> dict[str, np.ndarray]:
@@ -47,31 +48,42 @@ def _tensor_dataset() -> tuple[float, str]:
 
 
 class _Slicing:
-    def __init__(self, rows: int) -> None:
-        self._tensors = list(map(torch.from_numpy, _arrays(rows).values()))
+    """Gathers each batch, or else shuffles a copy of everything and cuts that."""
 
-    def __iter__(self) -> Iterator[list[torch.Tensor]]:
-        for indices in torch.randperm(len(self._tensors[0])).split(BATCH):
-            yield [tensor.index_select(0, indices) for tensor in self._tensors]
+    def __init__(self, rows: int, copy: bool) -> None:
+        self._tensors, self._copy = list(map(torch.from_numpy, _arrays(rows).values())), copy
+
+    def __iter__(self) -> Iterator[Sequence[torch.Tensor]]:
+        order = torch.randperm(len(self._tensors[0]))
+        if self._copy:
+            return zip(*(tensor[order].split(BATCH) for tensor in self._tensors), strict=True)
+        return ([tensor[indices] for tensor in self._tensors] for indices in order.split(BATCH))
 
 
-def _slicing() -> tuple[float, str]:
-    return rate(_Slicing(ROWS), ROWS, 1), "`randperm`, `index_select`"
+def _slicing(copy: bool) -> tuple[float, str]:
+    return rate(_Slicing(ROWS, copy), ROWS, 1), "a shuffled copy, cut into views" if copy else "a gather for each batch"
 
 
-def _growth(rows: int) -> tuple[float, float, float, float]:
-    arrays = _arrays(rows)
-    with Cost() as start:
-        loader = _loader(arrays)
-        next(iter(loader))
-    epoch = rows / rate(loader, rows, 1, epochs=3)
-    return start.seconds, start.megabytes, epoch, rows / rate(_Slicing(rows), rows, 1, epochs=3)
+def _growth() -> list[tuple[str, ...]]:
+    loaders, starts = {}, {}
+    for rows in ROWS, 10 * ROWS:
+        arrays = _arrays(rows)
+        with Cost() as starts[rows]:
+            loaders[rows] = _loader(arrays)
+            next(iter(loaders[rows]))
+    # The sizes take turns, so that drift in the machine hits both alike.
+    turns = [{rows: rows / rate(loader, rows, 0.3) for rows, loader in loaders.items()} for _ in range(3)]
+    epochs = {rows: statistics.median(turn[rows] for turn in turns) for rows in loaders}
+    return [
+        (f"{rows:,}", f"{starts[rows].seconds:.3f}", f"{epoch:.3f}", f"{epoch / epochs[ROWS]:.1f}")
+        for rows, epoch in epochs.items()
+    ]
 
 
 def _points(method: str) -> tuple[float, str]:
     bounds = dict.fromkeys("xyt", (0.0, 1.0))
     module = CollocationDataModule(bounds=bounds, method=method, batch_size=BATCH)  # type: ignore[arg-type]
-    return rate(module.train_dataloader(), BATCH * module.steps_per_epoch, 0.5), method
+    return rate(module.train_dataloader(), BATCH * module.steps_per_epoch, 0.5), "defaults"
 
 
 def _tables(folders: Folders) -> list[tuple[str, ...]]:
@@ -92,19 +104,13 @@ def run(folders: Folders) -> Iterator[Table]:
     contenders = {
         "ArrayDataModule": partial(_ours, False),
         "ArrayDataModule with `standardize`": partial(_ours, True),
-        "Hand-written tensor slicing": _slicing,
+        "Hand-written tensor slicing": partial(_slicing, False),
+        "Hand-written tensor slicing, shuffled whole": partial(_slicing, True),
         "TensorDataset behind a DataLoader": _tensor_dataset,
     }
     yield race("A million shuffled rows of four arrays, in batches of 1,024", "Rows/s", contenders)  # type: ignore[arg-type]
-    costs = {rows: isolated(_growth, rows) for rows in (ROWS, 10 * ROWS)}
-    _, _, ours, theirs = costs[ROWS]
     yield Table(
-        "Growth with the number of rows",
-        ("Rows", "To the first batch, s", "Added MB", "Epoch, s", "÷ a million", "Slicing's epoch, s", "÷ a million"),
-        [
-            (f"{rows:,}", f"{start:.3f}", f"{mb:.0f}", f"{a:.3f}", f"{a / ours:.1f}", f"{b:.3f}", f"{b / theirs:.1f}")
-            for rows, (start, mb, a, b) in costs.items()
-        ],
+        "Growth with the rows", ("Rows", "To the first batch, s", "Epoch, s", "÷ a million's"), isolated(_growth)
     )
     methods = {f"CollocationDataModule, {method}": partial(_points, method) for method in ("uniform", "sobol")}
     yield race("Fresh points in three dimensions, in batches of 1,024", "Points/s", methods)  # type: ignore[arg-type]

@@ -14,7 +14,8 @@ from datamodules.index.splits import renumber
 from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
 from datamodules.science.layout import Grid, chosen, common_length, rows_at
 from datamodules.science.weights import fitted_weights
-from datamodules.sources.arrays import Array, Arrays, ArraySource, Windows, batch_dtype, converted, in_memory
+from datamodules.sources.arrays import Array, Arrays, Windows, batch_dtype, converted, in_memory
+from datamodules.sources.named import ArraySource
 from datamodules.sources.store import Kind, Store, as_numpy, as_samples
 
 TIME = "t"
@@ -70,6 +71,7 @@ def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource
         weight: Any = _called(rule, source) if callable(rule) else weights.get(name, rule)
         single = not np.shape(weight)
         source.weights[name] = float(weight) if single else fitted_weights(weight, name, source.targets[name].shape)
+    source.pack()
     return source
 
 

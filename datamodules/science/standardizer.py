@@ -25,7 +25,7 @@ class Standardizer:
         done = dict(tensors)
         for name in self.mean.keys() & done.keys():
             mean, std = self._like(name, done[name])
-            done[name] = (done[name].to(mean.dtype) - mean) / std
+            done[name] = (done[name].to(mean.dtype) - mean).div_(std)
         return done
 
     def invert(self, tensors: Mapping[str, torch.Tensor]) -> Tensors:

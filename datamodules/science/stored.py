@@ -17,7 +17,8 @@ from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions
 from datamodules.science.recipe import Finish, ScienceRecipe
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
-from datamodules.sources.arrays import ArraySource, row_bytes
+from datamodules.sources.arrays import row_bytes
+from datamodules.sources.named import ArraySource
 from datamodules.sources.store import Store, listed
 from datamodules.splitting import Split
 

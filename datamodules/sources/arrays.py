@@ -1,21 +1,15 @@
-"""Named arrays whose first axis counts the samples, in memory or read on demand."""
+"""Arrays whose first axis counts the samples, in memory or read on demand."""
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
-from datamodules.sources.digest import digest
-from datamodules.sources.source import Source
 
 _LOADED_AT_MOST = 1 << 31
-_DIGESTED_BYTES = 1 << 22
-_DIGESTED_ROWS = 256
 
 
 class LazyArray(ABC):
@@ -67,36 +61,6 @@ class _Converted(LazyArray):
         return np.ascontiguousarray(self._array.take(indices, 0), self.dtype).reshape(len(indices), *self.shape[1:])
 
 
-@dataclass(eq=False)
-class ArraySource(Source):
-    """Reads `(inputs, labels, weights)`: three dicts of fresh arrays. A weight that is one number stays one."""
-
-    inputs: Arrays
-    targets: Arrays
-    weights: dict[str, Array | float]
-    origin: str
-    class_label: str | None = None
-    """The label whose values are class numbers."""
-
-    def __len__(self) -> int:
-        return len(next(iter(self.inputs.values())))
-
-    def read(self, indices: Ints) -> tuple[dict[str, Any], ...]:
-        return (
-            {name: array.take(indices, 0) for name, array in self.inputs.items()},
-            {name: array.take(indices, 0) for name, array in self.targets.items()},
-            {name: w if isinstance(w, float) else w.take(indices, 0) for name, w in self.weights.items()},
-        )
-
-    def fingerprint(self) -> dict[str, str]:
-        # Weights are left out: a restart may well rebalance the loss.
-        parts = {"inputs": self.inputs, "targets": self.targets}
-        return {part: digest(np.array([_digest(a) for a in arrays.values()], "S")) for part, arrays in parts.items()}
-
-    def describe(self, index: int) -> str:
-        return f"sample {index} of {self.origin}"
-
-
 def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
     """Return the samples in another type and shape, laid out for `take`. It copies only if it must."""
     if isinstance(array, LazyArray):
@@ -131,10 +95,3 @@ def batch_dtype(dtype: np.dtype) -> np.dtype:
     if dtype.kind == "c":
         return np.dtype(np.complex128 if double else np.complex64)
     return dtype.newbyteorder("=")
-
-
-def _digest(array: Array) -> str:
-    if isinstance(array, np.ndarray):
-        return digest(array)
-    count = min(max(_DIGESTED_BYTES // row_bytes(array), 2), _DIGESTED_ROWS)
-    return digest(array.take(np.arange(count) * (len(array) - 1) // (count - 1), 0))

@@ -29,6 +29,15 @@ def test_a_batch_is_three_dicts_keyed_as_the_user_spelled_them():
     assert weights == {}
 
 
+def test_columns_keep_their_shapes_and_come_as_separate_contiguous_tensors():
+    data = {"a": np.arange(5.0), "b": -np.arange(5.0)[:, None], "c": 2 * np.arange(5.0)[:, None, None]}
+    (batch,) = make(data, return_indices=True).train_dataloader()
+    for name, rows in batch.inputs.items():
+        assert_array_equal(rows.numpy(), np.float32(data[name][batch.sample_index]), strict=True)
+        assert rows.is_contiguous()
+        rows.zero_()
+
+
 def test_double_precision_follows_torchs_default():
     torch.set_default_dtype(torch.float64)
     try:
@@ -144,7 +153,7 @@ def test_a_stratifying_label_becomes_class_numbers():
 def test_splits_are_pinned():
     data = {"u": np.arange(40) * 7 % 40 + 0.5, "g": np.arange(40) // 2}
     assert make(data, stratify_by="u", val_split=4).split_indices("val").tolist() == [0, 26, 28, 36]
-    assert make(data, group_by="g", val_split=4).split_indices("val").tolist() == [-1]
+    assert make(data, group_by="g", val_split=4).split_indices("val").tolist() == [4, 5, 30, 31]
 
 
 def test_a_restart_refuses_other_values(tmp_path):
