@@ -104,7 +104,8 @@ def _ceiling(folders: Folders) -> tuple[float, str]:
         def __iter__(self) -> Iterator[None]:
             for start in range(0, len(pixels), BATCH):
                 rows = pixels[start : start + BATCH]
-                yield np.copyto(out[: len(rows)], rows)
+                np.copyto(out[: len(rows)], rows)
+                yield
 
     return rate(Copies(), len(pixels)), "1 thread, in file order"
 

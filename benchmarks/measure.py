@@ -80,7 +80,8 @@ def isolated(function: Callable[..., Result], *args: Any) -> Result:
 
 def race(title: str, unit: str, contenders: dict[str, Callable[[], tuple[float, str]]]) -> Table:
     """Measure each contender, and compare the first with each. A peer that is not installed is listed as such."""
-    rows, ours = [], 0.0
+    rows: list[tuple[str, ...]] = []
+    ours = 0.0
     for name, contender in contenders.items():
         try:
             speed, settings = isolated(contender)

@@ -39,6 +39,8 @@ class BaseDataModule(Options):
 
     declared_classes: ClassVar[Sequence[str] | None] = None
     """The class names, where the data set fixes them, so that they are known without opening a file."""
+    published_sizes: ClassVar[tuple[int, int, int] | None] = None
+    """The official train, val and test sizes of a published data set, for the `list` command."""
     baseline: ClassVar[str | None] = "datamodules.models.Classifier"
     """The class path of the model that the command line trains when there is no `--model`."""
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "input_shape")

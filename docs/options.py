@@ -28,7 +28,9 @@ def help_texts(kind: type) -> dict[str, str]:
     return {
         ast.unparse(node.target): " ".join(str(ast.literal_eval(after.value)).split())
         for node, after in pairwise(definition.body)
-        if isinstance(node, ast.AnnAssign) and isinstance(after, ast.Expr) and "ClassVar" not in ast.unparse(node.annotation)
+        if isinstance(node, ast.AnnAssign)
+        and isinstance(after, ast.Expr)
+        and "ClassVar" not in ast.unparse(node.annotation)
     }
 
 
@@ -59,7 +61,9 @@ def page() -> str:
             if option.name in texts:
                 sections[title].append(f"| `{option.name}` | {default_of(option)} | {texts[option.name]} |")
     header = ["", "| Option | Default | Meaning |", "| --- | --- | --- |"]
-    return "\n".join([_INTRODUCTION, *("\n".join([f"## {title}", *header, *rows, ""]) for title, rows in sections.items())])
+    return "\n".join(
+        [_INTRODUCTION, *("\n".join([f"## {title}", *header, *rows, ""]) for title, rows in sections.items())]
+    )
 
 
 if __name__ == "__main__":

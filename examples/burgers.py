@@ -40,7 +40,7 @@ def constraints() -> CombinedDataModule:
         bounds={"x": (-1, 1), "t": 0}, method="sobol", labels={"u": initial_state}, weights={"u": 10}, batch_size=128
     )
     parts = {"interior": interior, "boundary": boundary, "initial": initial}
-    return CombinedDataModule(modules=parts, steps_per_epoch=1000, num_workers=0)
+    return CombinedDataModule(modules=dict(parts), steps_per_epoch=1000, num_workers=0)
 
 
 class BurgersNetwork(LightningModule):

@@ -77,7 +77,8 @@ class Finish:
         cropped = padded[sample, channel, y + down + self.padding, columns]
         # 255 is a tensor, since a GPU multiplies by the reciprocal where it is asked to divide by a number.
         scale, std = (
-            torch.tensor(value, device=images.device).view(-1, 1, 1) for value in (np.float32([255]), self.std)
+            torch.tensor(value, device=images.device).view(-1, 1, 1)
+            for value in (np.array([255], np.float32), self.std)
         )
         return blank_boxes(cropped.float().div_(scale).sub_(draws.mean[:, :, None, None]).div_(std), draws.geometry)
 

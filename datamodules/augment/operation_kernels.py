@@ -66,7 +66,7 @@ def _enhance(image: Image, spare: Image, operation: int, factor: float) -> None:
                         total += np.int64(plane[j - 1]) + np.int64(plane[j]) + np.int64(plane[j + 1])
                     blur[i] = (total + 6) // 13
     else:
-        red, green, blue, grey, total = pixels[0], pixels[channels // 2], pixels[channels - 1], dull[0], 0
+        red, green, blue, grey, total = pixels[0], pixels[channels // 2], pixels[channels - 1], dull[0], np.int64(0)
         for i in range(grey.size):
             grey[i] = (19595 * np.int64(red[i]) + 38470 * np.int64(green[i]) + 7471 * np.int64(blue[i]) + 32768) >> 16
             total += np.int64(grey[i])

@@ -101,8 +101,8 @@ def _samples_a_step(module: BaseDataModule) -> float:
         return sum(map(_samples_a_step, module.parts.values()))
     if "train" in module.streams():
         return module.global_batch("train")
-    schedule = module.loaders("train")[0].sampler.schedule  # type: ignore[union-attr]
-    return schedule.epoch_samples / len(schedule)
+    sampler: Any = module.loaders("train")[0].sampler
+    return sampler.schedule.epoch_samples / len(sampler)
 
 
 def _megabytes() -> float:

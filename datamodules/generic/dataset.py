@@ -163,7 +163,8 @@ class DatasetDataModule(BaseDataModule):
         transform = self.train_transform if training else self.eval_transform
         if training and trainer and trainer.ckpt_path:
             warnings.warn("An IterableDataset cannot go on from a checkpoint: it is read from its start.", stacklevel=2)
-        options = self.worker_options(name) | {"generator": None if self.sharded_streams else torch.Generator()}
+        options = self.worker_options(name)
+        options["generator"] = None if self.sharded_streams else torch.Generator()
         collate, drop_last = self.collate_fn or default_collate, training and self.drop_last
         if self.sharded_streams:
             size, uneven = divmod(self.global_batch(name), self.ranks.total)

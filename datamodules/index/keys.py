@@ -37,7 +37,7 @@ def hashes(key: int, counters: Ints) -> Keys:
 
 def to_unit(keys: Keys) -> Floats:
     """Map keys to floats in [0, 1)."""
-    return (keys >> np.uint64(11)).view(np.int64) * 2.0**-53
+    return np.multiply((keys >> np.uint64(11)).view(np.int64), 2.0**-53)
 
 
 @lru_cache(maxsize=128)

@@ -56,7 +56,7 @@ class Report:
 
 def named_splits(module: BaseDataModule) -> dict[str, tuple[str, Split]]:
     """Return each split that has indices, with the name it goes by, under a label such as `val` or `val[1]`."""
-    found = {}
+    found: dict[str, tuple[str, Split]] = {}
     for name in ("train", "val", "test"):
         splits = [] if name in module.streams() else module.splits_named(name)
         found |= {name if len(splits) == 1 else f"{name}[{n}]": (name, split) for n, split in enumerate(splits)}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.base import BaseDataModule
-from datamodules.index.arrays import as_array
+from datamodules.index.arrays import pick
 from datamodules.index.orders import ShuffledOrder
 from datamodules.index.schedule import Place, Schedule, Ticket
 from datamodules.inspection.scans import Scan
@@ -19,7 +19,7 @@ def model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) -
     """Yield training's first samples, or evaluation's in a random order, passing over the unreadable."""
     training = name == "train"
     order = module.train_order(split) if training else ShuffledOrder(split.indices)
-    unreadable = as_array(split.indices)[list(scan.unreadable)] if scan.unreadable else []
+    unreadable = pick(split.indices, np.array(list(scan.unreadable), np.int64))
     recipe = module.recipe(split, training)
     for ticket in Schedule(order, _AT_ONCE, module.seed_of(name)).tickets(Place()):
         if (kept := ~np.isin(ticket.indices, unreadable)).any():

@@ -15,9 +15,9 @@ from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Ints, Keys, pick
 from datamodules.index.keys import derive, hashes
 from datamodules.inspection.moments import Moments
-from datamodules.sources.arrays import ArraySource
 from datamodules.sources.dataset import DatasetSource
 from datamodules.sources.images import ImageArray
+from datamodules.sources.named import ArraySource
 from datamodules.sources.photos import Photos
 from datamodules.sources.source import Source
 from datamodules.splitting import Split

@@ -57,7 +57,7 @@ class Course:
 
     def mark(self, trainer: Trainer | None) -> tuple[int, Mark] | None:
         """Return the seed and the place to save, or None if training has not begun."""
-        if self.cursor and trainer:
+        if self.cursor and trainer and batches_done(trainer) >= self.cursor.first:  # Or it is another Trainer.
             return self.cursor.schedule.seed, self.cursor.mark(trainer)
         if self.latest and not running(trainer):
             passes, schedule = self.latest

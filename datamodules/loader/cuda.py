@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Trainer
-from lightning_utilities import apply_to_collection
 from torch.utils.data import DataLoader
 
+from datamodules.loader.tensors import call_on_tensors
 from datamodules.loader.wrappers import LoaderWrapper
 
 
@@ -51,7 +51,7 @@ class CUDAPrefetcher(LoaderWrapper):
             model_stream = torch.cuda.current_stream(device)
             model_stream.wait_event(copied)
             # Or the allocator could hand this memory to the next copy while the model still reads it.
-            apply_to_collection(batch, torch.Tensor, torch.Tensor.record_stream, model_stream)
+            call_on_tensors(batch, "record_stream", model_stream)
             yield batch
 
     def _start_copy(

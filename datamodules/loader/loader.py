@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from lightning.fabric.utilities.seed import pl_worker_init_function
-from lightning_utilities import apply_to_collection
 from torch.utils.data import DataLoader
 
 from datamodules.index.schedule import Place, Ticket
 from datamodules.loader.batches import Batches
 from datamodules.loader.processes import ProcessPool
 from datamodules.loader.sampler import StepSampler, TrainSampler
+from datamodules.loader.tensors import call_on_tensors
 from datamodules.loader.threads import fetch_in_threads
 
 
@@ -64,7 +64,7 @@ class BatchLoader(DataLoader):
     def _make(self, ticket: Ticket) -> Any:
         batch = self.dataset[ticket]
         if self.pin_memory and torch.cuda.is_available():
-            return apply_to_collection(batch, torch.Tensor, torch.Tensor.pin_memory)
+            return call_on_tensors(batch, "pin_memory")
         return batch
 
     def _in_threads(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:

@@ -65,8 +65,8 @@ class LoaderWrapper(DataLoader):
             raise AttributeError(name)
         return getattr(self.dataloader, name)
 
-    @property
-    def multiprocessing_context(self) -> Any:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def multiprocessing_context(self) -> Any:
         return self.dataloader.multiprocessing_context
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -15,7 +15,7 @@ from datamodules.vision.images import ImageDataModule
 class ImageNet16DataModule(ImageDataModule):
     """ImageNet16-120: 151,700 training and 6,000 test images of 16x16. It has to be downloaded by hand."""
 
-    classes: list[int | str] | None = field(default_factory=lambda: list(range(120)))
+    classes: list[int | str] | None = field(default_factory=lambda: [*range(120)])
     """Keep only these of the 1,000 classes, renumbered from 0 in this order. By default the first 120; null for all."""
 
     published_sizes = (151_700, 0, 6000)

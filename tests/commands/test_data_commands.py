@@ -145,7 +145,13 @@ def test_bench_ends_with_options_that_work_and_offers_no_threads_for_users_code(
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     run("bench", "--data=DigitsDataModule", "--seconds=0.01")
     out = capsys.readouterr().out
-    assert re.findall(r"^(none|\d \w+) .* ms .* MB$", out, re.M) == ["none", "1 thread", "2 threads", "1 process", "2 processes"]
+    assert re.findall(r"^(none|\d \w+) .* ms .* MB$", out, re.M) == [
+        "none",
+        "1 thread",
+        "2 threads",
+        "1 process",
+        "2 processes",
+    ]
     run("list", "--data=DigitsDataModule", *out.rpartition("use: ")[2].split())
     run("bench", "--data=DatasetDataModule", "--data.train=tests.support.datasets.Numbers", "--seconds=0.01")
     assert "thread" not in capsys.readouterr().out

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 import datamodules
+from datamodules.commands.catalogue import public_modules
 from tests.contract.cases import CASES
 from tests.support.training import (
     Recorder,
@@ -47,7 +48,7 @@ def ready(module):
 
 
 def test_every_public_module_has_a_case():
-    public = {name for name in datamodules.__all__ if name.endswith("DataModule")} - {"BaseDataModule"}
+    public = {kind.__name__ for kind in public_modules()}
     assert public <= {f"{name.partition(' ')[0]}DataModule" for name in CASES}
 
 

@@ -12,7 +12,9 @@ PINNED = Path(__file__).with_suffix(".json")
 
 
 def options_of(kind):
-    defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(kind) if f.init}
+    defaults = {
+        f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(kind) if f.init
+    }
     return {name: "required" if value is MISSING else repr(value) for name, value in defaults.items()}
 
 
