@@ -48,20 +48,21 @@ def _tensor_dataset() -> tuple[float, str]:
 
 
 class _Slicing:
-    """Gathers each batch, or else shuffles a copy of everything and cuts that."""
+    """Gathers each batch from four tensors, or from one of four columns, whose views it then yields."""
 
-    def __init__(self, rows: int, copy: bool) -> None:
-        self._tensors, self._copy = list(map(torch.from_numpy, _arrays(rows).values())), copy
+    def __init__(self, packed: bool) -> None:
+        tensors = list(map(torch.from_numpy, _arrays(ROWS).values()))
+        self._tensors, self._packed = tensors, torch.cat(tensors, 1) if packed else None
 
     def __iter__(self) -> Iterator[Sequence[torch.Tensor]]:
-        order = torch.randperm(len(self._tensors[0]))
-        if self._copy:
-            return zip(*(tensor[order].split(BATCH) for tensor in self._tensors), strict=True)
-        return ([tensor[indices] for tensor in self._tensors] for indices in order.split(BATCH))
+        batches, packed = torch.from_numpy(np.random.default_rng().permutation(ROWS)).split(BATCH), self._packed
+        if packed is not None:
+            return (packed.index_select(0, indices).split(1, 1) for indices in batches)
+        return ([tensor.index_select(0, indices) for tensor in self._tensors] for indices in batches)
 
 
-def _slicing(copy: bool) -> tuple[float, str]:
-    return rate(_Slicing(ROWS, copy), ROWS, 1), "a shuffled copy, cut into views" if copy else "a gather for each batch"
+def _slicing(packed: bool) -> tuple[float, str]:
+    return rate(_Slicing(packed), ROWS, 1), "`index_select`"
 
 
 def _growth() -> list[tuple[str, ...]]:
@@ -104,8 +105,8 @@ def run(folders: Folders) -> Iterator[Table]:
     contenders = {
         "ArrayDataModule": partial(_ours, False),
         "ArrayDataModule with `standardize`": partial(_ours, True),
-        "Hand-written tensor slicing": partial(_slicing, False),
-        "Hand-written tensor slicing, shuffled whole": partial(_slicing, True),
+        "Hand-written slicing of four tensors": partial(_slicing, False),
+        "Hand-written slicing of one (N, 4) tensor": partial(_slicing, True),
         "TensorDataset behind a DataLoader": _tensor_dataset,
     }
     yield race("A million shuffled rows of four arrays, in batches of 1,024", "Rows/s", contenders)  # type: ignore[arg-type]
