@@ -11,7 +11,6 @@ from datamodules.index.arrays import Floats, Ints, Keys
 
 IGNORED = -100
 
-Ids = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 
 _LONGEST_FORCED_WORD = 16
@@ -31,33 +30,27 @@ def _below(state: Keys, bound: int) -> int:
 
 
 @numba.njit(nogil=True, cache=True)
-def shift_windows(windows: Ids, unscored_after: int, out: Ints) -> None:
-    """Fill `out` with the inputs, the labels and the next tokens. What follows `unscored_after` has no loss."""
-    length = out.shape[2]
-    for row in range(len(windows)):
-        window, inputs, labels, following = windows[row], out[0, row], out[1, row], out[2, row]
-        for place in range(length):
-            inputs[place] = window[place]
-        for place in range(length):
-            following[place] = IGNORED if window[place] == unscored_after else window[place + 1]
-        labels[0] = window[0]
-        for place in range(length - 1):
-            labels[place + 1] = following[place]
+def unscore_after(inputs: Ints, eod_token: int, labels: Ints, following: Ints) -> None:
+    """Take the token after each end of a document out of the unshifted labels and of the shifted ones."""
+    for row in range(len(inputs)):
+        for place in range(inputs.shape[1]):
+            if inputs[row, place] == eod_token:
+                following[row, place] = labels[row, place + 1 : place + 2] = IGNORED
 
 
 @numba.njit(nogil=True, cache=True)
-def restart_positions(windows: Ids, eod_token: int, out: Ints) -> None:
+def restart_positions(inputs: Ints, eod_token: int, out: Ints) -> None:
     """Count from 0 at each row's start and after each end of a document."""
     for row in range(len(out)):
         position = 0
         for place in range(out.shape[1]):
             out[row, place] = position
-            position = 0 if windows[row, place] == eod_token else position + 1
+            position = 0 if inputs[row, place] == eod_token else position + 1
 
 
 @numba.njit(nogil=True, cache=True)
 def frame_segments(
-    ids: Ids, lengths: Ints, breaks: Flags, keys: Keys, word_starts: Flags, frame: Ints, out: Ints, swapped: Ints
+    ids: Ints, lengths: Ints, breaks: Flags, keys: Keys, word_starts: Flags, frame: Ints, out: Ints, swapped: Ints
 ) -> None:
     """Fill `out` with inputs, attention mask and token types. `frame` is the ids of [CLS], [SEP] and [PAD].
 
@@ -170,7 +163,7 @@ def _hide(text: Ints, chosen: Ints, start: int, stop: int, state: Keys, mask_tok
 
 @numba.njit(nogil=True, cache=True)
 def corrupt_spans(
-    windows: Ids, keys: Keys, special: Flags, sentinels: Ints, end_token: int, inputs: Ints, labels: Ints
+    windows: Ints, keys: Keys, special: Flags, sentinels: Ints, end_token: int, inputs: Ints, labels: Ints
 ) -> None:
     """Move a span for each sentinel from each window to its labels. The outputs' widths fix the number of tokens."""
     spans, width = len(sentinels), windows.shape[1]
@@ -206,7 +199,7 @@ def _cut_at_random(total: int, sizes: Ints, state: Keys) -> None:
 
 
 @numba.njit(nogil=True, cache=True)
-def _clear_of_special(window: Ids, special: Flags, drawn: Ints, sizes: Ints) -> Ints:
+def _clear_of_special(window: Ints, special: Flags, drawn: Ints, sizes: Ints) -> Ints:
     """Push spans past special tokens, then pull back those that no longer fit. With no room, they stay as drawn."""
     seen = np.zeros(len(window) + 1, np.int64)
     for place in range(len(window)):

@@ -1,6 +1,5 @@
-"""The two ways to cut a range of a token file's documents into samples."""
+"""Cut a range of a token file's documents into samples."""
 
-import threading
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -11,21 +10,17 @@ from numpy.typing import NDArray
 
 from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
-from datamodules.index.documents import Layout, lay_out
-from datamodules.index.keys import derive
 from datamodules.sources.cache import cache_key, cached_folder
 from datamodules.sources.tokens import IndexedFile
 
 VERSION = 1
 """Of the cache's tables of sentence samples."""
 
-_LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so threads wait for the first to need it.
-
 
 class TokenRows(NamedTuple):
-    """A batch as it is read. Windows fill all of `ids`, and leave the rest empty."""
+    """A batch of sentence runs, as it is read."""
 
-    ids: NDArray[np.int32]
+    ids: Ints
     lengths: Ints
     """How much of each row of `ids` is text. The rest is 0."""
     breaks: NDArray[np.bool_]
@@ -42,52 +37,20 @@ class Samples(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def blank(self, size: int) -> TokenRows:
+    def blank(self, size: int) -> Any:
         """Return a batch to fill."""
 
     @abstractmethod
-    def fill(self, rows: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> None:
-        """Read the rows where `runs` is `run`, which numbers this file's pass. Without a seed, nothing is shuffled."""
+    def fill(self, out: Any, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
+        """Read the rows where `runs` is `run`, and return the lowest and the highest of their ids and 0.
+
+        `run` numbers one pass over this file. Without a seed, nothing is shuffled.
+        """
 
     def extent(self) -> range:
         """Return the documents' tokens, as the file numbers them."""
         ends = (self.file.document_starts(range(end, end))[0] for end in (self.documents.start, self.documents.stop))
         return range(*ends)
-
-
-class Windows(Samples):
-    """Windows of `width` that start every `stride` tokens of the documents, joined in a new order at each pass."""
-
-    def __init__(self, file: IndexedFile, documents: range, width: int, stride: int) -> None:
-        super().__init__(file, documents, width)
-        self._stride = stride
-        self._layouts: dict[tuple[int, int] | None, Layout] = {}
-        self._empty = np.empty(0, np.int64), np.empty((0, 0), bool)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_layouts": {}}
-
-    def __len__(self) -> int:
-        return max((len(self.extent()) - self.width) // self._stride + 1, 0)
-
-    def blank(self, size: int) -> TokenRows:
-        return TokenRows(np.empty((size, self.width), np.int32), *self._empty)
-
-    def fill(self, rows: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> None:
-        from datamodules.sources.token_kernels import copy_windows
-
-        which = None if seed is None else (seed, run)
-        origins, bounds = self._layouts.get(which) or self._lay_out(which)
-        copy_windows(self.file.tokens, origins, bounds, self._stride, run, runs, samples, rows.ids)
-
-    def _lay_out(self, which: tuple[int, int] | None) -> Layout:
-        with _LAYING_OUT:
-            if which not in self._layouts:
-                # The pass before stays, since the batches on either side of its end are made at the same time.
-                self._layouts = dict(list(self._layouts.items())[-1:])
-                key = None if which is None else derive(*which, "documents")
-                self._layouts[which] = lay_out(self.file.document_starts(self.documents), key)
-            return self._layouts[which]
 
 
 class SentenceRuns(Samples):
@@ -107,12 +70,12 @@ class SentenceRuns(Samples):
 
     def blank(self, size: int) -> TokenRows:
         shape = size, self.width
-        return TokenRows(np.zeros(shape, np.int32), np.zeros(size, np.int64), np.zeros(shape, bool))
+        return TokenRows(np.zeros(shape, np.int64), np.zeros(size, np.int64), np.zeros(shape, bool))
 
-    def fill(self, rows: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> None:
+    def fill(self, out: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
         from datamodules.sources.token_kernels import copy_sentences
 
-        copy_sentences(self.file.tokens, self.file.sequences[1], self._table, run, runs, samples, *rows)
+        return copy_sentences(self.file.tokens, self.file.sequences[1], self._table, run, runs, samples, *out)
 
     @cached_property
     def _table(self) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from datamodules.index.blend import Blend
 from datamodules.index.keys import derive
 from datamodules.index.permutation import Permutation
 from datamodules.sources.source import Source
-from datamodules.sources.token_samples import Samples, TokenRows
+from datamodules.sources.token_samples import Samples
+
+ANY_ID = 2**31 - 1
 
 _LOCATED_AT_ONCE = 16384  # Spares each batch NumPy's cost a call, which is more than that of copying its tokens.
 
@@ -42,36 +45,31 @@ class TokenStream(Source):
     def __len__(self) -> int:
         return self._length
 
-    def read(self, indices: Ints, epoch: int = 0, id_limit: int = 2**31 - 1) -> TokenRows:
-        """Return these samples of an epoch, all of whose ids must be under the limit."""
+    def read(self, indices: Ints, epoch: int = 0, id_limit: int = ANY_ID, out: Any = None) -> Any:
+        """Return these samples of an epoch, in `out` if it is given. All their ids must be under the limit."""
         runs, samples = self._located(indices, epoch * self._length if self.advances else 0)
-        rows = self._files[0].blank(len(indices))
+        out = self._files[0].blank(len(indices)) if out is None else out
         for run in sorted(set(runs.tolist())):
-            self._files[run % len(self._files)].fill(rows, run, runs, samples, self.seed)
-        unsigned = rows.ids.view(np.uint32)
-        if unsigned.max() >= id_limit:
-            row, column = np.unravel_index(unsigned.argmax(), unsigned.shape)
-            raise DataError(
-                f"{self._files[runs[row] % len(self._files)].file.prefix}.bin holds the id {rows.ids[row, column]}, "
-                f"and text may have only 0 to {id_limit - 1}. Give the `tokenizer` that wrote it, or a `vocab_size` "
-                "with room for its ids and for the special tokens that the objective adds."
-            )
-        return rows
+            origin = self._files[run % len(self._files)]
+            lowest, highest = origin.fill(out, run, runs, samples, self.seed)
+            if lowest < 0 or highest >= id_limit:
+                raise DataError(
+                    f"{origin.file.prefix}.bin holds the id {lowest or highest}, and text may have only 0 to "
+                    f"{id_limit - 1}. Give the `tokenizer` that wrote it, or a `vocab_size` with room for its ids and "
+                    "for the special tokens that the objective adds."
+                )
+        return out
 
     def _located(self, indices: Ints, offset: int) -> tuple[Ints, Ints]:
-        listed = indices.tolist()
-        low, high = min(listed), max(listed) + 1
-        if high - low > len(listed):
-            return self._locate(indices + offset)
-        first = low - low % _LOCATED_AT_ONCE
-        if high > first + _LOCATED_AT_ONCE:
+        number, start = divmod(int(indices[0]), _LOCATED_AT_ONCE)
+        first, stop = number * _LOCATED_AT_ONCE, start + len(indices)
+        if stop > _LOCATED_AT_ONCE or indices.tobytes() != np.arange(first + start, first + stop).tobytes():
             return self._locate(indices + offset)
         block, name = self._block, (self.seed, offset, first)  # Read once, since another thread may replace it.
         if block is None or block[0] != name:
             places = np.arange(first, min(first + _LOCATED_AT_ONCE, self._length)) + offset
             self._block = block = name, *self._locate(places)
-        inside = indices - first
-        return block[1].take(inside), block[2].take(inside)
+        return block[1][start:stop], block[2][start:stop]
 
     def _locate(self, places: Ints) -> tuple[Ints, Ints]:
         """Return each place's run, which is its pass times the number of files plus its file, and its sample there."""

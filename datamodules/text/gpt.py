@@ -7,14 +7,12 @@ import torch
 
 from datamodules.errors import OptionError
 from datamodules.index.schedule import Ticket
-from datamodules.sources.token_samples import Samples, Windows
-from datamodules.sources.token_stream import TokenStream
+from datamodules.sources.token_samples import Samples
+from datamodules.sources.token_stream import ANY_ID, TokenStream
 from datamodules.sources.tokens import IndexedFile
 from datamodules.text.module import TextDataModule
 from datamodules.text.recipe import TokenRecipe
-
-_NO_TOKEN = -1
-_ANY_ID = 2**31 - 1
+from datamodules.text.windows import Windows
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,34 +28,38 @@ class GPTDataModule(TextDataModule):
     most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
 
     def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        return Windows(file, documents, self.seq_length + 1, self.seq_length)
+        return Windows(file, documents, int(self.seq_length), overlap=1)
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:
-        ends = []
         for option in "eod_mask_loss", "reset_position_ids":
-            end = self.eod_token if getattr(self, option) else _NO_TOKEN
-            if end is None:
+            if getattr(self, option) and self.eod_token is None:
                 raise OptionError(f"`{option}` needs to know where documents end. Give `eod_token`.")
-            ends.append(int(end))
         # A size that comes from the largest id would take reading the whole corpus, and could refuse nothing.
         unknown = self._library.given_size is None and self._library.unexplained
-        return NextTokenRecipe(stream, _ANY_ID if unknown else self._vocabulary().id_limit, *ends)
+        limit = ANY_ID if unknown else self._vocabulary().id_limit
+        return NextTokenRecipe(
+            stream, limit, self.seq_length, self.eod_token, self.eod_mask_loss, self.reset_position_ids
+        )
 
 
 class NextTokenRecipe(TokenRecipe):
-    """Drops the loss after one token and restarts positions after another. Either can be `_NO_TOKEN`."""
+    """Reads the windows straight into the batch, then treats the ends of documents."""
 
-    def __init__(self, stream: TokenStream, id_limit: int, unscored_after: int, restart_after: int) -> None:
+    def __init__(
+        self, stream: TokenStream, id_limit: int, length: int, eod_token: int | None, mask_loss: bool, positions: bool
+    ) -> None:
         super().__init__(stream, id_limit)
-        self._unscored_after, self._restart_after = unscored_after, restart_after
-        self._names = ["input_ids", "labels", "shift_labels"] + ["position_ids"] * (restart_after != _NO_TOKEN)
+        self._length, self._eod_token, self._mask_loss, self._positions = length, eod_token, mask_loss, positions
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
         from datamodules.augment import token_kernels
 
-        windows = self.rows(ticket).ids
-        out = self.blank(len(self._names), len(windows), windows.shape[1] - 1)
-        token_kernels.shift_windows(windows, self._unscored_after, out)
-        if self._restart_after != _NO_TOKEN:
-            token_kernels.restart_positions(windows, self._restart_after, out[3])
-        return {name: torch.from_numpy(out[plane]) for plane, name in enumerate(self._names)}
+        out = self.blank(3 + self._positions, len(ticket.indices), self._length)
+        following, inputs, labels = self.rows(ticket, out[:3])
+        batch = {"input_ids": inputs, "labels": labels, "shift_labels": following}
+        if self._mask_loss:
+            token_kernels.unscore_after(inputs, self._eod_token, labels, following)
+        if self._positions:
+            token_kernels.restart_positions(inputs, self._eod_token, out[3])
+            batch["position_ids"] = out[3]
+        return {name: torch.from_numpy(values) for name, values in batch.items()}

@@ -1,12 +1,13 @@
 """What the text recipes share."""
 
+from typing import Any
+
 import numpy as np
 
 from datamodules.augment.buffers import BufferPool
 from datamodules.index.arrays import Ints
 from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
-from datamodules.sources.token_samples import TokenRows
 from datamodules.sources.token_stream import TokenStream
 
 
@@ -17,9 +18,9 @@ class TokenRecipe(Recipe):
         super().__init__(stream, None)
         self._stream, self._id_limit, self._buffers = stream, id_limit, BufferPool()
 
-    def rows(self, ticket: Ticket) -> TokenRows:
-        """Return the ticket's text."""
-        return self._stream.read(ticket.indices, ticket.after.epoch, self._id_limit)
+    def rows(self, ticket: Ticket, out: Any = None) -> Any:
+        """Return the ticket's text, in `out` if it is given."""
+        return self._stream.read(ticket.indices, ticket.after.epoch, self._id_limit, out)
 
     def blank(self, planes: int, size: int, length: int) -> Ints:
         """Return an int64 array with arbitrary content."""

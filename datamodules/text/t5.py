@@ -10,12 +10,13 @@ import torch
 from datamodules.checks import is_number
 from datamodules.errors import OptionError
 from datamodules.index.schedule import Ticket
-from datamodules.sources.token_samples import Samples, Windows
+from datamodules.sources.token_samples import Samples
 from datamodules.sources.token_stream import TokenStream
 from datamodules.sources.tokens import IndexedFile
 from datamodules.text.module import TextDataModule
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
+from datamodules.text.windows import Windows
 
 _USUAL_SENTINELS = 100
 
@@ -68,8 +69,7 @@ class T5DataModule(TextDataModule):
         return super()._sample_shape() | {"the window that `mask_prob` leaves room for": self._corruption().tokens}
 
     def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        width = self._corruption().tokens
-        return Windows(file, documents, width, width)
+        return Windows(file, documents, self._corruption().tokens, overlap=0)
 
     def _roles(self) -> list[Role]:
         spans, tokenizer = self._corruption().spans, self._library.tokenizer
@@ -99,7 +99,7 @@ class SpanRecipe(TokenRecipe):
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
         from datamodules.augment import token_kernels
 
-        windows, (_, noise, spans) = self.rows(ticket).ids, self._corruption
+        windows, (_, noise, spans) = self.rows(ticket)[0], self._corruption
         inputs, attention = self.blank(2, len(windows), self._corruption.input_length)
         labels = np.empty((len(windows), noise + spans + 1), np.int64)
         token_kernels.corrupt_spans(windows, ticket.keys, *self._tokens, inputs, labels)

@@ -1,0 +1,61 @@
+"""Copy windows out of a token file. Importing numba is slow, so this module is imported on first use."""
+
+import numba
+import numpy as np
+
+from datamodules.augment.intrinsics import prefetch
+from datamodules.index.arrays import Ints
+
+_CACHE_LINE = 64
+_ROWS_AHEAD = 2
+
+
+@numba.njit(nogil=True, cache=True)
+def copy_windows(
+    tokens: np.ndarray, origins: Ints, bounds: Ints, width: int, run: int, runs: Ints, samples: Ints, out: Ints
+) -> tuple[int, int]:
+    """Do `Windows.fill` for a `Layout`. A window is never in the CPU cache, so it is asked for ahead of its turn."""
+    length, address, size = out.shape[2], np.int64(tokens.ctypes.data), tokens.itemsize
+    rows = np.flatnonzero(runs == run)
+    starts, pieces, window = samples[rows] * length, np.zeros(len(rows), np.int64), np.empty(width, tokens.dtype)
+    span = len(origins)
+    while span > 1:  # All rows search in step, so that they wait for memory together.
+        half = span // 2
+        for turn in range(len(rows)):
+            pieces[turn] += half * (bounds[pieces[turn] + half] <= starts[turn])
+        span -= half
+    for turn, piece in enumerate(pieces):
+        prefetch(address + size * (origins[piece] + starts[turn] - bounds[piece]))
+    lowest = highest = tokens.dtype.type(0)
+    for turn in range(-_ROWS_AHEAD, len(rows)):
+        if turn + _ROWS_AHEAD < len(rows):
+            piece, start, filled = pieces[turn + _ROWS_AHEAD], starts[turn + _ROWS_AHEAD], 0
+            while filled < width:
+                origin, count = _part(origins, bounds, piece, start + filled, width - filled)
+                for offset in range(0, count * size + _CACHE_LINE, _CACHE_LINE):
+                    prefetch(address + size * origin + offset)
+                piece, filled = piece + 1, filled + count
+        if turn < 0:
+            continue
+        piece, filled = pieces[turn], 0
+        while filled < width:
+            origin, count = _part(origins, bounds, piece, starts[turn] + filled, width - filled)
+            _copy(tokens[origin : origin + count], window[filled : filled + count])
+            piece, filled = piece + 1, filled + count
+        for place in range(width):
+            lowest, highest = min(lowest, window[place]), max(highest, window[place])
+        for plane in range(len(out)):
+            _copy(window[width - length :] if plane == 0 else window, out[plane, rows[turn]])
+    return np.int64(lowest), np.int64(highest)  # type: ignore[return-value]
+
+
+@numba.njit(inline="always")
+def _part(origins: Ints, bounds: Ints, piece: int, start: int, wanted: int) -> tuple[int, int]:
+    return origins[piece] + start - bounds[piece], min(bounds[piece + 1] - start, wanted)
+
+
+@numba.njit(inline="always")
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    # numba's own assignment of slices is not vectorised.
+    for place in range(len(target)):
+        target[place] = source[place]
