@@ -1,0 +1,109 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+data:
+  class_path: datamodules.DigitsDataModule
+  init_args:
+    data_dir: data
+    cache_dir: null
+    batch_size: 128
+    eval_batch_size: null
+    global_batch_size: null
+    val_split: null
+    test_split: null
+    num_folds: null
+    fold: 0
+    stratify: true
+    split_seed: 0
+    seed: null
+    sampler: null
+    class_weights: null
+    sample_weights: null
+    classes: null
+    max_samples: 64
+    max_batches: null
+    drop_last: false
+    return_indices: false
+    consumed_samples: 0
+    num_workers: null
+    eval_num_workers: null
+    worker_mode: null
+    prefetch_factor: null
+    persistent_workers: true
+    pin_memory: null
+    timeout: 0.0
+    multiprocessing_context: null
+    collate_fn: null
+    worker_init_fn: null
+    loader_wrappers: null
+    download: true
+    mirror: null
+    image_size: null
+    normalize: true
+    mean: null
+    std: null
+    augment: true
+    policy: null
+    color_jitter: 0.0
+    lighting: 0.0
+    cutout: 0
+    random_erasing: 0.0
+    mixup_alpha: 0.0
+    cutmix_alpha: 0.0
+    label_smoothing: 0.0
+    train_transform: null
+    eval_transform: null
+    augment_on_device: false
+    cache: false
+    on_bad_image: error
+model:
+  class_path: datamodules.models.Classifier
+  init_args:
+    width: 2
+    lr: 0.005
+    weight_decay: 0.05
+optimizer: null
+lr_scheduler: null
+ckpt_path: null
+weights_only: null
