@@ -28,11 +28,11 @@ def select(values: Ints, indices: Indices) -> Ints:
 
 def run_starts(lengths: Ints) -> Ints:
     """Return where each run starts when runs of these lengths are laid end to end."""
-    return np.cumsum(lengths) - lengths
+    return lengths.cumsum() - lengths
 
 
 def ranges(starts: Ints | int, lengths: Ints) -> Ints:
     """Concatenate `arange(start, start + length)` over all pairs."""
-    joined = np.repeat(starts - run_starts(lengths), lengths)
+    joined = (starts - run_starts(lengths)).repeat(lengths)
     joined += np.arange(len(joined))
     return joined

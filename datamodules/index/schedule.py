@@ -55,7 +55,7 @@ class Schedule:
 
     def steps_from(self, position: int) -> Steps:
         """Return the steps left in an epoch. They are cut anew if another batch size led to `position`."""
-        steps = self._whole_epoch.starting_at(position)
+        steps = self._whole_epoch.starting_at(position) if position else self._whole_epoch
         return replace(self._plan(max(len(self.order) - position, 0)), start=position) if steps is None else steps
 
     def advance(self, place: Place, count: int) -> Place:

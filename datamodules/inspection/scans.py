@@ -58,7 +58,7 @@ def scan_split(split: Split, label: str) -> Scan:
         while start < len(split):
             indices = pick(split.indices, np.arange(start, min(start + size, len(split))))
             if isinstance(source, ImageArray | ArraySource):
-                size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, _rows(source, indices)), 1)
+                size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, source, indices), 1)
             else:
                 each = pool.map if isinstance(source, Photos) else map  # Users' Python stays in one thread.
                 for place, result in enumerate(each(lambda index: _look_at(source, index), indices.tolist()), start):
@@ -76,15 +76,19 @@ def _rows(source: ImageArray | ArraySource, indices: Ints) -> Named:
     return inputs | {f"{name} (label)" if name in inputs else name: rows for name, rows in labels.items()}
 
 
-def _scan_rows(scan: Scan, start: int, arrays: Named) -> int:
+def _scan_rows(scan: Scan, start: int, source: ImageArray | ArraySource, indices: Ints) -> int:
     """Take many samples of one shape at once, and return their size in bytes."""
+    arrays = _rows(source, indices)
     for name, rows in arrays.items():
         flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
         octets = flat.view(np.uint8)
         words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
         salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
         scan.hashes[start : start + len(rows)] += hashes(0, salted.view(np.int64)).sum(axis=1)
-        scan.measure(name, Moments.of(rows.swapaxes(0, 1) / np.float32(255) if name == "pixels" else flat[None]))
+        if isinstance(source, ImageArray):
+            scan.measure(name, Moments.of(rows.swapaxes(0, 1) / np.float32(255)))
+        elif name != source.class_label:
+            scan.measure(name, Moments.of(flat[None]))
         if flat.dtype.kind in "fc":
             for row in np.flatnonzero(~np.isfinite(flat).all(axis=1)).tolist():
                 scan.non_finite.setdefault(start + row, name)

@@ -10,10 +10,10 @@ import torch
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Ints
+from datamodules.index.arrays import Ints, run_starts
 from datamodules.sources.dataset import DatasetSource
 from datamodules.sources.digest import digest
-from datamodules.sources.ragged import Field, Ragged, bounds_of
+from datamodules.sources.ragged import Field, Ragged
 from datamodules.sources.source import Source
 
 Convert = Callable[[Any, str], Any]
@@ -50,6 +50,7 @@ class PackedGraphs(Source):
         graph_class: type | None = None,
     ) -> None:
         self._ragged, self._node_counts, self._states_num_nodes = Ragged(fields), node_counts, states_num_nodes
+        self._node_starts = None if node_counts is None else run_starts(node_counts)
         self._length = len(next(iter(fields.values())).lengths)
         # Constructing a Batch makes a new class each time, which takes longer than the gather. A copy does not.
         self._empty = geometric().Batch(_base_cls=graph_class or geometric().Data)
@@ -58,6 +59,8 @@ class PackedGraphs(Source):
         return self._length
 
     def read(self, indices: Ints) -> Any:
+        from datamodules.sources.ragged_kernels import join_runs
+
         batch = copy.copy(self._empty)
         # Filled directly: assigning through the Batch costs as much as gathering a small field.
         fields, private, slices = batch._store._mapping, vars(batch._store), {}
@@ -71,11 +74,11 @@ class PackedGraphs(Source):
                 fields[name] = torch.from_numpy(values)
                 increments[name] = unmoved if offsets is None else torch.from_numpy(offsets)
         if self._node_counts is not None:
-            counts = self._node_counts.take(indices)
+            bounds, _, slots = join_runs(self._node_starts, self._node_counts, indices)
             if self._states_num_nodes:
+                counts = self._node_counts.take(indices)
                 private["_num_nodes"], fields["num_nodes"] = counts.tolist(), int(counts.sum())
-            fields["batch"] = torch.from_numpy(np.arange(len(indices)).repeat(counts))
-            fields["ptr"] = torch.from_numpy(bounds_of(counts))
+            fields["batch"], fields["ptr"] = torch.from_numpy(slots), torch.from_numpy(bounds)
         # What `to_data_list` and indexing need to take the batch apart again.
         private.update(_num_graphs=len(indices), _slice_dict=slices, _inc_dict=increments)
         return batch

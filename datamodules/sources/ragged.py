@@ -33,21 +33,17 @@ class _Runs:
 
     def __init__(self, lengths: Ints) -> None:
         self.lengths, self.starts = lengths, run_starts(lengths)
-        self.single = bool((lengths == 1).all())
         self.fields: dict[str, Field] = {}
 
     def gather(self, indices: Ints) -> Iterator[tuple[str, Gathered]]:
-        lengths = self.lengths.take(indices)
-        bounds = bounds_of(lengths)
-        positions = indices
-        if not self.single:
-            positions = (self.starts.take(indices) - bounds[:-1]).repeat(lengths)
-            positions += np.arange(len(positions))
+        from datamodules.sources.ragged_kernels import join_runs, totals
+
+        bounds, positions, slots = join_runs(self.starts, self.lengths, indices)
         for name, (stored, _, axis, increments) in self.fields.items():
             values, offsets = stored.take(positions, axis), None
             if increments is not None:
-                offsets = bounds_of(increments.take(indices))[:-1]
-                values += offsets.repeat(lengths).reshape(-1, *[1] * (values.ndim - 1 - axis))
+                offsets = totals(increments, indices)[:-1]
+                values += offsets.take(slots).reshape(-1, *[1] * (values.ndim - 1 - axis))
             yield name, Gathered(values, bounds, offsets)
 
 
@@ -67,10 +63,3 @@ class Ragged:
         """Join these samples' runs, in new arrays."""
         gathered = {name: field for runs in self._runs for name, field in runs.gather(indices)}
         return {name: gathered[name] for name in self.fields}
-
-
-def bounds_of(lengths: Ints) -> Ints:
-    """Return 0 and the running totals."""
-    bounds = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=bounds[1:])
-    return bounds
