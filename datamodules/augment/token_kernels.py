@@ -131,7 +131,7 @@ def mask_words(
             if left == 0:
                 break
         if left == budget:  # No word fits, and a row with no label would have no loss.
-            word = np.argmin(stops[:words] - starts[:words])
+            word = int(np.argmin(stops[:words] - starts[:words]))
             stop = min(stops[word], starts[word] + max(budget, _LONGEST_FORCED_WORD))
             _hide(text, chosen, starts[word], stop, state, mask_token, replacements)
 

@@ -17,7 +17,7 @@ class DataParser:
 
     def __init__(self, command: str, description: str | None) -> None:
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
-        self.parser = _Parser(prog=f"datamodules {command}", description=description)
+        self.parser = _Parser(prog=f"datamodules {command}", description=description or "")
         self.parser.add_argument(
             *_CONFIG_FLAGS, action="config", help="A config of `fit`, or one that a run saved. Only `data` is read."
         )

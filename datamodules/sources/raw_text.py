@@ -90,4 +90,4 @@ def _records(text: TextIO, path: Path) -> Iterator[str]:
 
 def _check_encoding(line: str, path: Path, number: int) -> None:
     if "\0" in line or (not line.isascii() and _UNREADABLE.search(line)):
-        raise DataError(f"{path}, line {number}, is not UTF-8 text. Save the file as UTF-8.")
+        raise DataError(f"{path}, line {number}, is not UTF-8 text, or holds a NUL. Save the file as UTF-8.")

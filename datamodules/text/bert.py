@@ -75,10 +75,10 @@ class MaskedRecipe(TokenRecipe):
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
         from datamodules.augment import token_kernels
 
-        rows = self.rows(ticket)
-        size, width = rows.ids.shape
+        ids, lengths, breaks = self.rows(ticket)
+        size, width = ids.shape
         out, swapped = self.blank(4, size, width + 2 + self._pairs), np.empty(size * self._pairs, np.int64)
-        token_kernels.frame_segments(*rows, ticket.keys, self._word_starts, self._frame, out, swapped)
+        token_kernels.frame_segments(ids, lengths, breaks, ticket.keys, self._word_starts, self._frame, out, swapped)
         token_kernels.mask_words(out[0], ticket.keys, self._word_starts, *self._masking, out[3])
         batch = {"input_ids": out[0], "attention_mask": out[1], "labels": out[3]}
         if self._pairs:

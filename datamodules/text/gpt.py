@@ -38,7 +38,7 @@ class GPTDataModule(TextDataModule):
         unknown = self._library.given_size is None and self._library.unexplained
         limit = ANY_ID if unknown else self._vocabulary().id_limit
         return NextTokenRecipe(
-            stream, limit, self.seq_length, self.eod_token, self.eod_mask_loss, self.reset_position_ids
+            stream, limit, self.seq_length, self.eod_token or 0, self.eod_mask_loss, self.reset_position_ids
         )
 
 
@@ -46,20 +46,22 @@ class NextTokenRecipe(TokenRecipe):
     """Reads the windows straight into the batch, then treats the ends of documents."""
 
     def __init__(
-        self, stream: TokenStream, id_limit: int, length: int, eod_token: int | None, mask_loss: bool, positions: bool
+        self, stream: TokenStream, id_limit: int, length: int, eod_token: int, mask_loss: bool, positions: bool
     ) -> None:
         super().__init__(stream, id_limit)
         self._length, self._eod_token, self._mask_loss, self._positions = length, eod_token, mask_loss, positions
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        from datamodules.augment import token_kernels
-
         out = self.blank(3 + self._positions, len(ticket.indices), self._length)
         following, inputs, labels = self.rows(ticket, out[:3])
         batch = {"input_ids": inputs, "labels": labels, "shift_labels": following}
         if self._mask_loss:
-            token_kernels.unscore_after(inputs, self._eod_token, labels, following)
+            from datamodules.augment.token_kernels import unscore_after
+
+            unscore_after(inputs, self._eod_token, labels, following)
         if self._positions:
-            token_kernels.restart_positions(inputs, self._eod_token, out[3])
+            from datamodules.augment.token_kernels import restart_positions
+
+            restart_positions(inputs, self._eod_token, out[3])
             batch["position_ids"] = out[3]
         return {name: torch.from_numpy(values) for name, values in batch.items()}

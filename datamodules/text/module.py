@@ -12,6 +12,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index.documents import split_documents
 from datamodules.index.keys import derive
 from datamodules.index.orders import Order, SequentialOrder, ShuffledOrder
+from datamodules.index.schedule import Place
 from datamodules.loader.batches import Recipe
 from datamodules.loader.ranks import running
 from datamodules.sources.cache import cache_key
@@ -146,7 +147,7 @@ class TextDataModule(TextOptions):
                 state.check_evaluation(self.fingerprint())
         elif (splits := self.splits_named("train")) and len(splits[0]) != state_dict["epoch_length"]:
             epoch, position = state.mark.place
-            place = state.mark.place._make(divmod(epoch * state_dict["epoch_length"] + position, len(splits[0])))
+            place = Place(*divmod(epoch * state_dict["epoch_length"] + position, len(splits[0])))
             # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
             self._course.restore(state.seed, state.mark._replace(place=place, global_batch=0, finished=False))
 

@@ -10,6 +10,8 @@ from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
 from datamodules.sources.token_stream import TokenStream
 
+_CACHE_LINE = 64
+
 
 class TokenRecipe(Recipe):
     """Reads a ticket's rows from its epoch of the stream, and lends the memory for its batch."""
@@ -23,5 +25,8 @@ class TokenRecipe(Recipe):
         return self._stream.read(ticket.indices, ticket.after.epoch, self._id_limit, out)
 
     def blank(self, planes: int, size: int, length: int) -> Ints:
-        """Return an int64 array with arbitrary content."""
-        return self._buffers.take((planes, size, 2 * length)).view(np.int64)
+        """Return an int64 array with arbitrary content. It starts on a cache line, where it is faster to write."""
+        count = planes * size * length
+        memory = self._buffers.take((2 * count + _CACHE_LINE // 4,))
+        skipped = -memory.ctypes.data % _CACHE_LINE
+        return np.frombuffer(memory, np.int64, count, skipped).reshape(planes, size, length)

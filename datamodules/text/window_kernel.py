@@ -1,5 +1,7 @@
 """Copy windows out of a token file. Importing numba is slow, so this module is imported on first use."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -17,7 +19,7 @@ def copy_windows(
     """Do `Windows.fill` for a `Layout`. A window is never in the CPU cache, so it is asked for ahead of its turn."""
     length, address, size = out.shape[2], np.int64(tokens.ctypes.data), tokens.itemsize
     rows = np.flatnonzero(runs == run)
-    starts, pieces, window = samples[rows] * length, np.zeros(len(rows), np.int64), np.empty(width, tokens.dtype)
+    starts, pieces, window = samples[rows] * length, np.zeros(len(rows), np.int64), np.empty(width, np.int64)
     span = len(origins)
     while span > 1:  # All rows search in step, so that they wait for memory together.
         half = span // 2
@@ -25,28 +27,28 @@ def copy_windows(
             pieces[turn] += half * (bounds[pieces[turn] + half] <= starts[turn])
         span -= half
     for turn, piece in enumerate(pieces):
-        prefetch(address + size * (origins[piece] + starts[turn] - bounds[piece]))
-    lowest = highest = tokens.dtype.type(0)
+        prefetch(address + size * (origins[piece] + starts[turn] - bounds[piece]))  # type: ignore[call-arg]
+    lowest = highest = np.int64(0)
     for turn in range(-_ROWS_AHEAD, len(rows)):
         if turn + _ROWS_AHEAD < len(rows):
             piece, start, filled = pieces[turn + _ROWS_AHEAD], starts[turn + _ROWS_AHEAD], 0
             while filled < width:
                 origin, count = _part(origins, bounds, piece, start + filled, width - filled)
                 for offset in range(0, count * size + _CACHE_LINE, _CACHE_LINE):
-                    prefetch(address + size * origin + offset)
+                    prefetch(address + size * origin + offset)  # type: ignore[call-arg]
                 piece, filled = piece + 1, filled + count
         if turn < 0:
             continue
         piece, filled = pieces[turn], 0
         while filled < width:
             origin, count = _part(origins, bounds, piece, starts[turn] + filled, width - filled)
-            _copy(tokens[origin : origin + count], window[filled : filled + count])
+            low, high = _widen(tokens[origin : origin + count], window[filled : filled + count])
+            lowest, highest = min(lowest, np.int64(low)), max(highest, np.int64(high))
             piece, filled = piece + 1, filled + count
-        for place in range(width):
-            lowest, highest = min(lowest, window[place]), max(highest, window[place])
-        for plane in range(len(out)):
-            _copy(window[width - length :] if plane == 0 else window, out[plane, rows[turn]])
-    return np.int64(lowest), np.int64(highest)  # type: ignore[return-value]
+        _copy(window[width - length :], out[0, rows[turn]])
+        for plane in range(1, len(out)):
+            _copy(window, out[plane, rows[turn]])
+    return lowest, highest  # type: ignore[return-value]
 
 
 @numba.njit(inline="always")
@@ -55,7 +57,16 @@ def _part(origins: Ints, bounds: Ints, piece: int, start: int, wanted: int) -> t
 
 
 @numba.njit(inline="always")
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
+def _widen(source: np.ndarray, target: Ints) -> tuple[Any, Any]:
+    lowest = highest = source.dtype.type(0)
+    for place in range(len(target)):
+        target[place] = source[place]
+        lowest, highest = min(lowest, source[place]), max(highest, source[place])
+    return lowest, highest
+
+
+@numba.njit(inline="always")
+def _copy(source: Ints, target: Ints) -> None:
     # numba's own assignment of slices is not vectorised.
     for place in range(len(target)):
         target[place] = source[place]

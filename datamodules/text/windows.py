@@ -1,6 +1,7 @@
 """Cut documents, joined end to end, into windows."""
 
 import threading
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,13 @@ from datamodules.sources.token_samples import Samples
 from datamodules.sources.tokens import IndexedFile
 
 _LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so threads wait for the first to need it.
+
+
+@cache
+def _kernel() -> Any:
+    from datamodules.text.window_kernel import copy_windows
+
+    return copy_windows
 
 
 class Windows(Samples):
@@ -35,11 +43,9 @@ class Windows(Samples):
         return np.empty((1, size, self._length), np.int64)
 
     def fill(self, out: Ints, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
-        from datamodules.text.window_kernel import copy_windows
-
         which = None if seed is None else (seed, run)
         origins, bounds = self._layouts.get(which) or self._lay_out(which)
-        return copy_windows(self.file.tokens, origins, bounds, self.width, run, runs, samples, out)
+        return _kernel()(self.file.tokens, origins, bounds, self.width, run, runs, samples, out)
 
     def _lay_out(self, which: tuple[int, int] | None) -> Layout:
         with _LAYING_OUT:

@@ -16,7 +16,13 @@ from tests.text.files import prose, write_txt
 @pytest.mark.parametrize(("name", "vocab_size"), [("gpt", 257), ("bert", 261), ("roberta", 261), ("t5", 357)])
 def test_each_config_trains_and_its_saved_config_serves_every_command(name, vocab_size, capsys):
     shutil.copytree(ROOT / "configs", "configs")
-    run("fit", f"--config=configs/{name}.yaml", "--data.num_samples=[64,null,null]", "--data.batch_size=8")
+    run(
+        "fit",
+        f"--config=configs/{name}.yaml",
+        "--data.num_samples=[64,null,null]",
+        "--data.batch_size=8",
+        "--data.seq_length=48",
+    )
     config, checkpoint, losses = last_run() / "config.yaml", last_checkpoint(), logged("val_loss")
     assert losses[-1] < losses[0]
     assert torch.load(checkpoint)["state_dict"]["embedding.weight"].shape == (vocab_size, 64)
