@@ -3,11 +3,10 @@
 import tempfile
 from typing import Any
 
-import datamodules
 from datamodules.base import BaseDataModule
 from datamodules.commands.data_parser import DataParser
+from datamodules.commands.parser import public_modules
 from datamodules.inspection.printing import table
-from datamodules.vision.images import ImageDataModule
 
 HEADER = "DataModule", "train", "val", "test", "classes", "downloads"
 
@@ -19,21 +18,6 @@ def list_modules(args: list[str]) -> None:
     else:
         rows = [published(kind) for kind in public_modules()]
     print(table([HEADER, *rows]))
-
-
-def public_modules() -> list[type[BaseDataModule]]:
-    """Return the DataModules that `--data` takes by name, by family."""
-    kinds = [getattr(datamodules, name) for name in datamodules.__all__ if name.endswith("DataModule")]
-    usable = [kind for kind in kinds if kind not in (BaseDataModule, ImageDataModule)]
-    return sorted(
-        usable,
-        key=lambda k: (
-            not issubclass(k, ImageDataModule),
-            not k.published_sizes,
-            k.__module__.split(".")[1],
-            k.__name__,
-        ),
-    )
 
 
 def published(kind: Any) -> tuple[str, ...]:

@@ -1,46 +1,19 @@
 """LightningCLI with a default model, sized from the data."""
 
 import pickle
-import re
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-import datamodules
 from datamodules.commands.defaults import DEFAULT_EPOCHS, Choices
+from datamodules.commands.parser import Parser
 from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
 from datamodules.errors import DataError, MissingDataError, OptionError
-
-# jsonargparse reports how a value failed as each type of a union, where one line holds the cause.
-_NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value|.*'NoneType'>$|Expected a path but")
-_BASES = "BaseDataModule", "ImageDataModule"
-
-
-def _plain(message: str) -> str:
-    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
-    text = "\n  ".join([line for line in lines if line and not _NOISE.match(line)][:8])
-    text = re.sub(
-        r'Parser key "(.*?)":\s*', r"\1: ", re.sub(r"Problem with given class_path '(.*?)':\s*", r"\1: ", text)
-    )
-    if text.startswith("data: Expected a dot import path string"):
-        known = ", ".join(name for name in datamodules.__all__ if name.endswith("DataModule") and name not in _BASES)
-        return f"there is no DataModule {text.rpartition(' ')[2]}. Give a class path, or one of: {known}."
-    return text
-
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        """Leave out the usage, which runs to pages."""
-        if not self.exit_on_error:
-            super().error(message, ex)
-        print(f"error: {_plain(message)}", file=sys.stderr)
-        print("`fit --help` lists the options, and `fit --data.help CLASS` those of a DataModule.", file=sys.stderr)
-        sys.exit(2)
 
 
 class DataModulesCLI(LightningCLI):
@@ -52,7 +25,7 @@ class DataModulesCLI(LightningCLI):
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         self._choices = Choices.scan(sys.argv[1:])
         super().__init__(
-            parser_class=_Parser,
+            parser_class=Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
             save_config_kwargs={"overwrite": True},
         )

@@ -6,7 +6,8 @@ import yaml
 from jsonargparse import Namespace, set_parsing_settings
 from lightning.pytorch import LightningDataModule
 
-from datamodules.commands.cli import _Parser
+from datamodules.base import BaseDataModule
+from datamodules.commands.parser import Parser
 from datamodules.errors import MissingDataError, OptionError
 
 _CONFIG_FLAGS = ("--config", "-c")
@@ -17,7 +18,7 @@ class DataParser:
 
     def __init__(self, command: str, description: str | None) -> None:
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
-        self.parser = _Parser(prog=f"datamodules {command}", description=description or "")
+        self.parser = Parser(prog=f"datamodules {command}", description=description or "")
         self.parser.add_argument(
             *_CONFIG_FLAGS, action="config", help="A config of `fit`, or one that a run saved. Only `data` is read."
         )
@@ -32,6 +33,16 @@ class DataParser:
         config = self.parser.parse_args(words)
         instantiate = getattr(self.parser, "instantiate", None) or self.parser.instantiate_classes
         return instantiate(config).data, config
+
+    def parse_ours(self, args: list[str]) -> tuple[BaseDataModule, Namespace]:
+        """The same, for a command that needs more than Lightning's hooks."""
+        module, config = self.parse(args)
+        if not isinstance(module, BaseDataModule):
+            raise OptionError(
+                f"`--data` is {type(module).__name__}, and this command needs a subclass of BaseDataModule. Give its "
+                "Datasets to DatasetDataModule instead."
+            )
+        return module, config
 
 
 def _data_of(config: str) -> str:

@@ -8,11 +8,19 @@ from collections.abc import Callable
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
+from datamodules.commands.bench import bench
+from datamodules.commands.catalogue import list_modules
 from datamodules.commands.cli import DataModulesCLI
+from datamodules.commands.inspect import inspect
 from datamodules.commands.prepare import prepare
 from datamodules.errors import DataModuleError
 
-_DATA_COMMANDS: dict[str, Callable[[list[str]], None]] = {"prepare": prepare}
+_DATA_COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "prepare": prepare,
+    "list": list_modules,
+    "inspect": inspect,
+    "bench": bench,
+}
 """The commands that need no Trainer. Each takes its arguments, and its docstring is its line of `--help`."""
 
 

@@ -57,6 +57,10 @@ class TextDataModule(TextOptions):
         """Return the text of one row of ids, special tokens included. Ignored labels are left out."""
         return self._vocabulary().decode(np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist())
 
+    def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
+        """Return a split's documents: for each token file, its corpus and its range of them."""
+        return [(part.path, *documents) for part in self._portions(name) for documents in part.documents]
+
     @property
     def class_names(self) -> None:
         return None

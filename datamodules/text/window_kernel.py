@@ -27,7 +27,7 @@ def copy_windows(
             pieces[turn] += half * (bounds[pieces[turn] + half] <= starts[turn])
         span -= half
     for turn, piece in enumerate(pieces):
-        prefetch(address + size * (origins[piece] + starts[turn] - bounds[piece]))  # type: ignore[call-arg]
+        prefetch(address + size * (origins[piece] + starts[turn] - bounds[piece]))
     lowest = highest = np.int64(0)
     for turn in range(-_ROWS_AHEAD, len(rows)):
         if turn + _ROWS_AHEAD < len(rows):
@@ -35,7 +35,7 @@ def copy_windows(
             while filled < width:
                 origin, count = _part(origins, bounds, piece, start + filled, width - filled)
                 for offset in range(0, count * size + _CACHE_LINE, _CACHE_LINE):
-                    prefetch(address + size * origin + offset)  # type: ignore[call-arg]
+                    prefetch(address + size * origin + offset)
                 piece, filled = piece + 1, filled + count
         if turn < 0:
             continue

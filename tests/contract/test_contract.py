@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 import datamodules
-from datamodules.commands.catalogue import public_modules
+from datamodules.commands.parser import public_modules
 from tests.contract.cases import CASES
 from tests.support.training import (
     Recorder,
