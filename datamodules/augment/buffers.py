@@ -3,10 +3,12 @@
 import math
 import weakref
 from collections import deque
+from functools import partial
 
 import numpy as np
 
 _SPARES = 8
+_CACHE_LINE = 64
 
 
 class BufferPool:
@@ -19,20 +21,27 @@ class BufferPool:
     def __init__(self, dtype: type[np.generic] = np.float32) -> None:
         self._dtype = dtype
         self._spare: deque[memoryview] = deque(maxlen=_SPARES)
+        self._lent: dict[int, object] = {}
 
     def __reduce__(self) -> tuple[type, tuple[type]]:
         return BufferPool, (self._dtype,)
 
     def take(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Return an array with arbitrary content."""
+        """Return an array with arbitrary content. It starts on a cache line, where it is faster to write."""
         count = math.prod(shape)
         try:
             memory = self._spare.pop()
         except IndexError:
             memory = None
         if memory is None or len(memory) < count:
-            memory = np.empty(count, self._dtype).data
+            room = np.empty(count + _CACHE_LINE, self._dtype)
+            memory = room[-room.ctypes.data % _CACHE_LINE // room.itemsize :].data
         # Views refer to the nearest array whose base is not an array. The memoryview makes that `lease`.
         lease = np.frombuffer(memory, self._dtype, count)
-        weakref.finalize(lease, self._spare.append, memory).atexit = False
+        self._lent[id(memory)] = weakref.ref(lease, partial(_give_back, self._lent, self._spare, memory))
         return lease.reshape(shape)
+
+
+def _give_back(lent: dict[int, object], spare: deque[memoryview], memory: memoryview, _: object) -> None:
+    del lent[id(memory)]
+    spare.append(memory)

@@ -53,7 +53,8 @@ class NextTokenRecipe(TokenRecipe):
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
         out = self.blank(3 + self._positions, len(ticket.indices), self._length)
-        following, inputs, labels = self.rows(ticket, out[:3])
+        self.rows(ticket, out[:3])
+        following, inputs, labels = out[0], out[1], out[2]  # Unpacking an array ends in a slow IndexError.
         batch = {"input_ids": inputs, "labels": labels, "shift_labels": following}
         if self._mask_loss:
             from datamodules.augment.token_kernels import unscore_after

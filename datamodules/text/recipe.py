@@ -10,23 +10,18 @@ from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
 from datamodules.sources.token_stream import TokenStream
 
-_CACHE_LINE = 64
-
 
 class TokenRecipe(Recipe):
     """Reads a ticket's rows from its epoch of the stream, and lends the memory for its batch."""
 
     def __init__(self, stream: TokenStream, id_limit: int) -> None:
         super().__init__(stream, None)
-        self._stream, self._id_limit, self._buffers = stream, id_limit, BufferPool()
+        self._stream, self._id_limit, self._buffers = stream, id_limit, BufferPool(np.int64)
 
     def rows(self, ticket: Ticket, out: Any = None) -> Any:
         """Return the ticket's text, in `out` if it is given."""
         return self._stream.read(ticket.indices, ticket.after.epoch, self._id_limit, out)
 
     def blank(self, planes: int, size: int, length: int) -> Ints:
-        """Return an int64 array with arbitrary content. It starts on a cache line, where it is faster to write."""
-        count = planes * size * length
-        memory = self._buffers.take((2 * count + _CACHE_LINE // 4,))
-        skipped = -memory.ctypes.data % _CACHE_LINE
-        return np.frombuffer(memory, np.int64, count, skipped).reshape(planes, size, length)
+        """Return an int64 array with arbitrary content."""
+        return self._buffers.take((planes, size, length))

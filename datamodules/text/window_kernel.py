@@ -19,7 +19,7 @@ def copy_windows(
     """Do `Windows.fill` for a `Layout`. A window is never in the CPU cache, so it is asked for ahead of its turn."""
     length, address, size = out.shape[2], np.int64(tokens.ctypes.data), tokens.itemsize
     rows = np.flatnonzero(runs == run)
-    starts, pieces, window = samples[rows] * length, np.zeros(len(rows), np.int64), np.empty(width, np.int64)
+    starts, pieces, target = samples[rows] * length, np.zeros(len(rows), np.int64), out.reshape(-1)
     span = len(origins)
     while span > 1:  # All rows search in step, so that they wait for memory together.
         half = span // 2
@@ -42,12 +42,14 @@ def copy_windows(
         piece, filled = pieces[turn], 0
         while filled < width:
             origin, count = _part(origins, bounds, piece, starts[turn] + filled, width - filled)
-            low, high = _widen(tokens[origin : origin + count], window[filled : filled + count])
+            low, high = _extremes(tokens, origin, count)
             lowest, highest = min(lowest, np.int64(low)), max(highest, np.int64(high))
+            for plane in range(len(out)):
+                skipped = 0 if plane else width - length
+                first, stop = max(filled, skipped), min(filled + count, skipped + length)
+                to = (plane * out.shape[1] + rows[turn]) * length + first - skipped
+                _widen(tokens, origin + first - filled, target, to, max(stop - first, 0))
             piece, filled = piece + 1, filled + count
-        _copy(window[width - length :], out[0, rows[turn]])
-        for plane in range(1, len(out)):
-            _copy(window, out[plane, rows[turn]])
     return lowest, highest  # type: ignore[return-value]
 
 
@@ -57,16 +59,15 @@ def _part(origins: Ints, bounds: Ints, piece: int, start: int, wanted: int) -> t
 
 
 @numba.njit(inline="always")
-def _widen(source: np.ndarray, target: Ints) -> tuple[Any, Any]:
-    lowest = highest = source.dtype.type(0)
-    for place in range(len(target)):
-        target[place] = source[place]
-        lowest, highest = min(lowest, source[place]), max(highest, source[place])
+def _extremes(tokens: np.ndarray, start: int, count: int) -> tuple[Any, Any]:
+    lowest = highest = tokens.dtype.type(0)
+    for place in range(np.uint64(start), np.uint64(start + count)):
+        lowest, highest = min(lowest, tokens[place]), max(highest, tokens[place])
     return lowest, highest
 
 
 @numba.njit(inline="always")
-def _copy(source: Ints, target: Ints) -> None:
-    # numba's own assignment of slices is not vectorised.
-    for place in range(len(target)):
-        target[place] = source[place]
+def _widen(tokens: np.ndarray, start: int, target: Ints, to: int, count: int) -> None:
+    # Unsigned offsets keep the loop vectorised, which numba's own assignment of slices is not.
+    for place in range(np.uint64(count)):
+        target[np.uint64(to) + place] = tokens[np.uint64(start) + place]
