@@ -276,7 +276,9 @@ class BaseDataModule(Options):
                 self._unchecked = None
         else:
             sampler = StepSampler(partial(self._plan, SequentialOrder(split.indices), name))
-        mode = self.worker_mode or ("process" if self.runs_user_code() or self.multiprocessing_context else "thread")
+        # A `worker_init_fn` is usually written for a process: in a thread, its seeding would hit the model.
+        meant_for_processes = self.runs_user_code() or self.multiprocessing_context or self.worker_init_fn
+        mode = self.worker_mode or ("process" if meant_for_processes else "thread")
         options = self.worker_options(name) | {"sampler": sampler, "batch_size": None, "collate_fn": self.collate_fn}
         return BatchLoader(self._batches(split, name), worker_mode=mode, **options)
 

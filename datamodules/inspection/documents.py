@@ -33,7 +33,7 @@ def scan_documents(module: TextDataModule, name: str) -> Scan:
             bounds = file.document_starts(documents)
             lengths.append(np.diff(bounds))
             for place, (start, stop) in enumerate(pairwise(bounds), first):
-                digest = hashlib.sha256(file.tokens[start:stop].astype(np.int64)).digest()
+                digest = hashlib.sha256(file.tokens[start:stop].astype(np.int64).data).digest()
                 scan.hashes[place] = int.from_bytes(digest[:8], "little")
                 progress.update()
     scan.too_short = np.concatenate(lengths) < SHORT_DOCUMENT

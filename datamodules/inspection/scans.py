@@ -113,8 +113,8 @@ def _look_at(source: Source, index: int) -> _Sample | Exception:
         summary.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
         if isinstance(part, Image.Image) and part.mode in ("L", "RGB"):
             found.moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
-        elif array.dtype.kind in "fc":
-            is_image = array.ndim == 3 and len(array) <= 4
+        elif array.dtype.kind in "fc" and array.size:
+            is_image = not name and array.ndim == 3 and len(array) <= 4
             found.moments[name or "input"] = Moments.of(array if is_image else array[None])
             found.non_finite += [name or "input"] * (not np.isfinite(array).all())
     found.digest = int.from_bytes(summary.digest()[:8], "little")

@@ -1,7 +1,7 @@
 """Label ImageNet's validation images where they lie, in one flat folder."""
 
-import csv
 import io
+import re
 import tarfile
 from pathlib import Path
 
@@ -39,7 +39,8 @@ def read_flat_val(folder: Path, root: Path, classes: list[str] | None, cache_roo
 
 
 def _from_kaggle(path: Path) -> dict[str, str]:
-    return {row["ImageId"]: row["PredictionString"].split()[0] for row in csv.DictReader(read_lines(path))}
+    """A row is an image's name and then its wnid, whatever a spreadsheet has put between them."""
+    return dict(re.findall(r"(ILSVRC2012_val_\d+)[^\w\n]+(n\d+)", "\n".join(read_lines(path))))
 
 
 def _from_devkit(path: Path) -> dict[str, str]:

@@ -84,7 +84,8 @@ def test_workers_end_with_an_abandoned_pass():
 
 def test_each_thread_calls_worker_init_fn():
     started = []
-    epoch_of(DigitsDataModule(num_workers=3, worker_init_fn=started.append).train_dataloader())
+    assert DigitsDataModule(worker_init_fn=started.append).train_dataloader().worker_mode == "process"
+    epoch_of(DigitsDataModule(num_workers=3, worker_mode="thread", worker_init_fn=started.append).train_dataloader())
     assert sorted(started) == [0, 1, 2]
 
 

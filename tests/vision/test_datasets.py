@@ -118,9 +118,12 @@ def test_imagenet16_keeps_the_first_120_classes(tmp_path):
     assert everything(dm.ImageNet16DataModule(**options, classes=None), "test")[1][:4] == [0, 119, 120, 999]
 
 
-@pytest.mark.parametrize("val", ["sorted", "kaggle", "devkit", "packed devkit"])
+@pytest.mark.parametrize("val", ["sorted", "kaggle", "resaved kaggle", "devkit", "packed devkit"])
 def test_imagenets_val_is_labelled_in_every_layout(tmp_path, val):
     layouts.write_imagenet(tmp_path, val.split()[-1])
+    if val == "resaved kaggle":
+        solution = tmp_path / "imagenet/LOC_val_solution.csv"
+        solution.write_text("Labels\n;\n" + solution.read_text().replace(",", '; "').replace("ImageId", "IMAGEID"))
     if val == "packed devkit":
         devkit = tmp_path / "imagenet/ILSVRC2012_devkit_t12"
         Path(f"{devkit}.tar.gz").write_bytes(tar_of(devkit))
