@@ -20,15 +20,18 @@ class DataModulesCLI(LightningCLI):
     """`fit`, `validate`, `test` and `predict`."""
 
     def __init__(self) -> None:
-        from jsonargparse import set_parsing_settings
-
-        set_parsing_settings(docstring_parse_attribute_docstrings=True)
         self._choices = Choices.scan(sys.argv[1:])
         super().__init__(
             parser_class=Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
             save_config_kwargs={"overwrite": True},
         )
+
+    @staticmethod
+    def subcommands() -> dict[str, set[str]]:
+        """Offer only the subcommand that was asked for, since each one's parser is slow to build."""
+        known = LightningCLI.subcommands()
+        return {name: skipped for name, skipped in known.items() if name in sys.argv[1:2]} or known
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         model = self._choices.default_model

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import yaml
-from jsonargparse import Namespace, set_parsing_settings
+from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule
 
 from datamodules.base import BaseDataModule
@@ -17,7 +17,6 @@ class DataParser:
     """Builds a DataModule. A command adds its own arguments to `parser` before it calls `parse`."""
 
     def __init__(self, command: str, description: str | None) -> None:
-        set_parsing_settings(docstring_parse_attribute_docstrings=True)
         self.parser = Parser(prog=f"datamodules {command}", description=description or "")
         self.parser.add_argument(
             *_CONFIG_FLAGS, action="config", help="A config of `fit`, or one that a run saved. Only `data` is read."

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
+from jsonargparse import set_parsing_settings
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from datamodules.commands.bench import bench
@@ -46,6 +47,8 @@ def main() -> None:
 
 
 def _dispatch(args: list[str]) -> None:
+    # Fields' docstrings are their help. Finding them parses the source of every base class, the Trainer's too.
+    set_parsing_settings(docstring_parse_attribute_docstrings=any(".help" in arg for arg in args))
     command = args[0] if args else None
     if command in _DATA_COMMANDS:
         _DATA_COMMANDS[command](args[1:])
