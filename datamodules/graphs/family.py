@@ -1,7 +1,6 @@
 """What all graph DataModules share."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -15,7 +14,6 @@ from datamodules.sources.graphs import SeparateGraphs
 from datamodules.splitting import Split
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class GraphFamily(BaseDataModule):
     """Batches are PyTorch Geometric's `Batch`."""
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,7 +25,6 @@ from datamodules.splitting import Split
 _FITTED_AT_ONCE = 1 << 22
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class StoredDataModule(StoredOptions):
     """Samples from a `Store`, which a subclass opens."""
 

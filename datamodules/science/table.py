@@ -1,6 +1,5 @@
 """A DataModule for tables."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,7 +8,6 @@ from datamodules.sources.store import Store
 from datamodules.sources.table import open_table
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class TableDataModule(StoredDataModule):
     """A CSV, TSV or Parquet file. Each row is a sample, and each column an (N, 1) array."""
 

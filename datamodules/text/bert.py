@@ -47,7 +47,6 @@ class MaskedDataModule(TextDataModule):
         return MaskedRecipe(stream, self._vocabulary(), self.pairs, self.mask_prob, self.max_ngram)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class BERTDataModule(MaskedDataModule):
     """`[CLS] A [SEP] B [SEP]` with whole words masked, and a `next_sentence_label` of 1 if A and B were swapped."""
 
@@ -55,7 +54,6 @@ class BERTDataModule(MaskedDataModule):
     shortest_sequence: ClassVar[int] = 5
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class RoBERTaDataModule(MaskedDataModule):
     """`<s> text </s>` with whole words masked."""
 

@@ -1,6 +1,5 @@
 """What the text DataModules share: corpora cut into splits, blended into a stream, and resumed."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -35,7 +34,6 @@ class _Portion(NamedTuple):
     documents: list[tuple[IndexedFile, range]]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class TextDataModule(TextOptions):
     """A subclass says how documents become samples, which special tokens it needs, and how batches are made."""
 

@@ -1,6 +1,5 @@
 """FGVC-Aircraft (Maji, Kannala, Rahtu, Blaschko and Vedaldi)."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from torchvision.datasets import FGVCAircraft
@@ -10,7 +9,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class AircraftDataModule(NamedPhotoDataModule):
     """FGVC-Aircraft: 3,334 training, 3,333 validation and 3,333 test photographs of 100 variants."""
 

@@ -1,7 +1,6 @@
 """Stanford Cars (Krause, Stark, Deng and Fei-Fei), in each of the layouts in which it goes around."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,7 +14,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class StanfordCarsDataModule(NamedPhotoDataModule):
     """Stanford Cars: 8,144 training and 8,041 test photographs of 196 models. It has to be downloaded by hand."""
 

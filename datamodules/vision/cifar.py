@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton)."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.images import ImageDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class _CIFAR(ImageDataModule):
     image_shape = (3, 32, 32)
     crop_padding = 4
@@ -27,7 +25,6 @@ class _CIFAR(ImageDataModule):
         return self.locate(Archive(published.url, published.tgz_md5, members), needed)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class CIFAR10DataModule(_CIFAR):
     """CIFAR-10: 50,000 training and 10,000 test images of 32x32 in 10 classes, from torchvision's files."""
 
@@ -42,7 +39,6 @@ class CIFAR10DataModule(_CIFAR):
         )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class CIFAR100DataModule(_CIFAR):
     """CIFAR-100: 50,000 training and 10,000 test images of 32x32 in 100 classes, from torchvision's files."""
 

@@ -1,7 +1,6 @@
 """Person or no person, from COCO 2014 (Lin and others), as in Visual Wake Words (Chowdhery and others)."""
 
 import json
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +15,6 @@ _PERSON = 1
 _LEAST_AREA = 0.005
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class PersonCOCODataModule(NamedPhotoDataModule):
     """Whether a person covers over 0.5% of a photograph: 82,783 to train on, and COCO's 40,504 of val to test on."""
 

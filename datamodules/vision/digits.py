@@ -1,7 +1,6 @@
 """Handwritten digits (Alpaydin and Kaynak), as bundled with scikit-learn."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +10,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.images import ImageDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class DigitsDataModule(ImageDataModule):
     """1,797 grey digits of 8x8 that need no download. There is no official test split: set `test_split` for one."""
 

@@ -1,6 +1,5 @@
 """Oxford Flowers-102 (Nilsback and Zisserman)."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Flowers102DataModule(NamedPhotoDataModule):
     """Flowers-102: 1,020 training, 1,020 validation and 6,149 test photographs in 102 classes."""
 

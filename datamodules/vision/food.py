@@ -1,7 +1,6 @@
 """Food-101 (Bossard, Guillaumin and Van Gool)."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from torchvision.datasets import Food101
@@ -11,7 +10,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Food101DataModule(NamedPhotoDataModule):
     """Food-101: 75,750 training and 25,250 test photographs in 101 classes."""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 from datamodules.errors import DataError, MissingDataError
@@ -17,7 +16,6 @@ _SPLITS = "train", "val", "test"
 _GREY = (0.449,), (0.226,)  # ImageNet's statistics, averaged over the channels.
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class HDF5ImageDataModule(PhotoDataModule):
     """Images in HDF5: `data_dir` is one file, or a folder with `train.h5` and perhaps `val.h5` and `test.h5`.
 

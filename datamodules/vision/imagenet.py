@@ -1,7 +1,6 @@
 """ImageNet-1k, the ILSVRC 2012 classification data (Russakovsky and others)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,7 +12,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class ImageNetDataModule(NamedPhotoDataModule):
     """ImageNet-1k: 1,281,167 training and 50,000 validation photographs. It has to be downloaded by hand.
 

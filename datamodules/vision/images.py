@@ -1,7 +1,6 @@
 """The base of all image DataModules, which serves images of one size as it is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,7 +21,6 @@ from datamodules.vision.options import ImageOptions
 from datamodules.vision.recipe import ImageRecipe, finish_on_device
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class ImageDataModule(ImageOptions):
     """Batches of `(float32 NCHW images, int64 labels)`. A data set states the facts below and opens an `ImageArray`."""
 

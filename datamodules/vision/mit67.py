@@ -1,6 +1,5 @@
 """MIT Indoor Scenes (Quattoni and Torralba)."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.sources.annotations import listed_files, parsing, read_lines
@@ -10,7 +9,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class MIT67DataModule(NamedPhotoDataModule):
     """MIT-67: the official 5,360 training and 1,340 test photographs of 67 kinds of room."""
 

@@ -1,6 +1,5 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Zalando Research)."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +13,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.images import ImageDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class _IDXImages(ImageDataModule):
     published: ClassVar[Any]
     """torchvision's class, for its URLs, checksums and folder."""
@@ -40,7 +38,6 @@ class _IDXImages(ImageDataModule):
         return self.locate(Archive.single(url, md5, tuple(others)), folder=folder)[0]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class MNISTDataModule(_IDXImages):
     """MNIST: 60,000 training and 10,000 test images of handwritten digits, grey and 28x28."""
 
@@ -51,7 +48,6 @@ class MNISTDataModule(_IDXImages):
     pixel_std = (0.3081,)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class FashionMNISTDataModule(_IDXImages):
     """Fashion-MNIST: 60,000 training and 10,000 test images of clothes in 10 classes, grey and 28x28."""
 

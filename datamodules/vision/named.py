@@ -1,7 +1,6 @@
 """The base of the published data sets of photographs."""
 
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,7 +11,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.photos import PhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class NamedPhotoDataModule(PhotoDataModule):
     """Reads a data set's official layout, or else `train/` and `test/` with class folders."""
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +17,6 @@ from datamodules.vision.framing import Cropped, Resized
 from datamodules.vision.images import ImageDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class PhotoDataModule(ImageDataModule):
     """A random resized crop and flip in training, and a resize and centre crop otherwise. Its sources are `Photos`."""
 

@@ -1,6 +1,5 @@
 """UIUC Sports Events (Li and Fei-Fei)."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.sources.class_folders import read_classes
@@ -9,7 +8,6 @@ from datamodules.sources.source import Source
 from datamodules.vision.named import NamedPhotoDataModule
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Sport8DataModule(NamedPhotoDataModule):
     """Sport-8: 1,579 photographs of 8 sports. There is no official test split: set `test_split` for one."""
 
