@@ -107,17 +107,25 @@ class BaseDataModule(Options):
         return None
 
     @property
+    def data_root(self) -> Path:
+        """`data_dir` as a path."""
+        return Path(self.data_dir).expanduser()
+
+    @property
     def cache_root(self) -> Path:
         """The folder for whatever is derived from the data."""
         return Path(self.cache_dir).expanduser() if self.cache_dir else platformdirs.user_cache_path("datamodules")
 
     def splits_named(self, name: str) -> list[Split]:
         """Return the splits of this name: none, one, or several for evaluation."""
-        caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
-        cap = min((cap for cap in caps if cap), default=None)
+        cap = self._cap(name)
         if (name, cap) not in self._capped:
             self._capped[name, cap] = [self._splitter.cap(split, name, cap) for split in self._splitter.splits(name)]
         return self._capped[name, cap]
+
+    def _cap(self, name: str) -> int | None:
+        caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
+        return min((int(cap) for cap in caps if cap), default=None)
 
     def split_indices(self, name: str, dataloader_idx: int = 0) -> Ints:
         """Return a split's samples, ascending, as their source numbers them. An absent split has none."""
@@ -184,16 +192,24 @@ class BaseDataModule(Options):
             self.check_options()
             self._forget()
         trainer = running(self.trainer)
-        if trainer and stage == "fit" and batches_done(trainer) == 0:
-            self._course, self._unchecked = Course(), None  # A new run; its checkpoint, if any, is loaded next.
+        if self._begins_run(stage):
+            self._course, self._unchecked = Course(), None
         if trainer:
             self._course.seed(self.seed, trainer)
         for name in _STAGES[stage] if stage else SPLITS:
             if name == "train" and stage == "fit" and not self.has_split(name):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
-                option = "val_split" if name == "val" else "test_split"
-                raise OptionError(f"{type(self).__name__} has no {name} split. Set `{option}`, in training too.")
+                raise OptionError(self._lacking_split(name))
+
+    def _begins_run(self, stage: str | None) -> bool:
+        """Whether a Trainer is setting up a new run. Its checkpoint, if any, is loaded next."""
+        trainer = running(self.trainer)
+        return trainer is not None and stage == "fit" and batches_done(trainer) == 0
+
+    def _lacking_split(self, name: str) -> str:
+        option = "val_split" if name == "val" else "test_split"
+        return f"{type(self).__name__} has no {name} split. Set `{option}`, in training too."
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""

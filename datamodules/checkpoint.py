@@ -1,6 +1,7 @@
 """The data state in a checkpoint: a few integers, and digests that tell whether they still mean the same."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,15 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     }
 
 
+def require_version(state: Mapping[str, Any], version: int, what: str) -> None:
+    """Refuse a part of a checkpoint that is in a format which this release does not read."""
+    if state.get("version") != version:
+        raise DataError(
+            f"The checkpoint's {what} has version {state.get('version')}, and this release reads version "
+            f"{version}. Upgrade datamodules."
+        )
+
+
 @dataclass(frozen=True)
 class DataState:
     """What `state_dict` holds. It is primitives only, so it loads with `weights_only=True`."""
@@ -74,11 +84,7 @@ class DataState:
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "DataState":
         """Read any format up to the current one."""
-        if state.get("version") != VERSION:
-            raise DataError(
-                f"The checkpoint's data state has version {state.get('version')}, and this release reads version "
-                f"{VERSION}. Upgrade datamodules."
-            )
+        require_version(state, VERSION, "data state")
         place = Place(state["epoch"], state["position"])
         mark = Mark(place, state["global_batch_size"], state["trainer_epoch"], state["trainer_epoch_finished"])
         return cls(state["seed"], mark, state["fingerprint"])

@@ -62,6 +62,12 @@ class Checked(LightningDataModule):
         for name in names:
             self.require(name, getattr(self, name) is None or callable(getattr(self, name)), "a function")
 
+    def require_url(self, name: str) -> None:
+        """Require the option to be a URL, or None."""
+        value = getattr(self, name)
+        is_url = isinstance(value, str) and value.startswith(("http://", "https://"))
+        self.require(name, value is None or is_url, "an http:// or https:// URL")
+
     def require_weights(self, *names: str) -> None:
         """Require each option to be a list of weights, or None."""
         for name in names:

@@ -12,7 +12,6 @@ from datamodules.base import BaseDataModule
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.generic.combined_state import CombinedState
 from datamodules.loader.combined import CombinedCourse, CombinedLoader, CombinedSampler
-from datamodules.loader.cursor import batches_done
 from datamodules.loader.ranks import running
 from datamodules.loader.wrappers import wrap
 from datamodules.options import Options
@@ -112,8 +111,8 @@ class CombinedDataModule(BaseDataModule):
             self.check_options()
             self._forget()
         trainer, evaluated = running(self.trainer), _EVALUATED.get(stage or "")
-        if trainer and stage == "fit" and batches_done(trainer) == 0:
-            self._course = CombinedCourse()  # A new run; its checkpoint, if any, is loaded next.
+        if self._begins_run(stage):
+            self._course = CombinedCourse()
         if not self._each(lambda part: part.setup(stage), having=evaluated) and trainer:
             raise OptionError(f"No part of `modules` has a {evaluated} split.")
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from datamodules.checkpoint import require_version
 from datamodules.errors import DataError
 from datamodules.index.schedule import Place
 from datamodules.loader.cursor import Mark
@@ -32,11 +33,7 @@ class CombinedState:
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "CombinedState":
         """Read any format up to the current one."""
-        if state.get("version") != VERSION:
-            raise DataError(
-                f"The checkpoint's combined state has version {state.get('version')}, and this release reads version "
-                f"{VERSION}. Upgrade datamodules."
-            )
+        require_version(state, VERSION, "combined state")
         if "modules" not in state:
             raise DataError("This is the state of a single DataModule. Load it into that part.")
         place = Place(state["epoch"], state["step"])

@@ -28,8 +28,7 @@ class TUGraphDataModule(GraphFamily):
         super().check_options()
         named = isinstance(self.name, str) and re.fullmatch(r"\w[\w.+-]*", self.name) is not None
         self.require("name", named, "a data set's name, such as MUTAG, with its folder in `data_dir`")
-        is_url = isinstance(self.mirror, str) and self.mirror.startswith(("http://", "https://"))
-        self.require("mirror", self.mirror is None or is_url, "an http:// or https:// URL")
+        self.require_url("mirror")
 
     def open_source(self, name: str) -> Source | None:
         if name != "train":
@@ -41,7 +40,7 @@ class TUGraphDataModule(GraphFamily):
         return source
 
     def _folder(self) -> Path:
-        name, data_dir = str(self.name), Path(self.data_dir).expanduser()
+        name, data_dir = str(self.name), self.data_root
         files, raw = [f"{name}_{part}.txt" for part in REQUIRED], data_dir / name / "raw"
         if all((raw / file).exists() for file in files):
             return raw

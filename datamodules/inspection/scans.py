@@ -20,6 +20,7 @@ from datamodules.sources.images import ImageArray
 from datamodules.sources.named import ArraySource
 from datamodules.sources.photos import Photos
 from datamodules.sources.source import Source
+from datamodules.sources.store import as_numpy
 from datamodules.splitting import Split
 
 _BYTES_AT_ONCE = 1 << 22
@@ -139,7 +140,7 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{name}.{key}" if name else str(key), inner)
     elif isinstance(value, torch.Tensor):
-        yield name, (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True)
+        yield name, as_numpy(value.to_dense())
     elif isinstance(value, Image.Image) or not np.asarray(value).dtype.hasobject:
         yield name, value
     else:

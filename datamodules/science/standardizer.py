@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from datamodules.checkpoint import require_version
 from datamodules.errors import DataError
 from datamodules.science.batch import Tensors
 
@@ -85,9 +86,5 @@ def to_state(standardizer: Standardizer) -> dict[str, Any]:
 
 def from_state(state: Mapping[str, Any]) -> Standardizer:
     """Read any format up to the current one."""
-    if state.get("version") != VERSION:
-        raise DataError(
-            f"The checkpoint's `standardize` state has version {state.get('version')}, and this release reads version "
-            f"{VERSION}. Upgrade datamodules."
-        )
+    require_version(state, VERSION, "`standardize` state")
     return Standardizer(*({name: values.cpu() for name, values in state[part].items()} for part in ("mean", "std")))

@@ -9,8 +9,6 @@ from typing import Any, ClassVar
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index.orders import Order, SequentialOrder
 from datamodules.loader.batches import Recipe
-from datamodules.loader.cursor import batches_done
-from datamodules.loader.ranks import running
 from datamodules.science.assembly import TIME, Plan, assemble
 from datamodules.science.base import fixed_ticket
 from datamodules.science.batch import Tensors
@@ -83,9 +81,8 @@ class StoredDataModule(StoredOptions):
         return super().global_batch(name)
 
     def setup(self, stage: str | None = None) -> None:
-        trainer = running(self.trainer)
-        if trainer and stage == "fit" and batches_done(trainer) == 0:
-            self._restored = None  # A new run; its checkpoint, if any, is loaded next.
+        if self._begins_run(stage):
+            self._restored = None
         super().setup(stage)
 
     def state_dict(self) -> dict[str, Any]:
@@ -116,7 +113,7 @@ class StoredDataModule(StoredOptions):
     def _located(self, option: str) -> Path | None:
         if (given := getattr(self, option)) is None:
             return None
-        places = dict.fromkeys([Path(given).expanduser(), Path(self.data_dir).expanduser() / Path(given).expanduser()])
+        places = dict.fromkeys([Path(given).expanduser(), self.data_root / Path(given).expanduser()])
         if found := [place for place in places if place.exists()]:
             return found[0]
         raise MissingDataError(f"`{option}` is {given}, but there is no {' or '.join(map(str, places))}.")

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ def parsing(path: Path) -> Iterator[None]:
         raise DataError(f"Cannot read {path}: {cause}. Replace it with a good copy.") from error
 
 
-def read_mat(path: Path) -> dict[str, Any]:
+def read_mat(path: Path | BinaryIO) -> dict[str, Any]:
     """Load a MATLAB file without its axes of length one."""
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError

@@ -15,6 +15,7 @@ from datamodules.sources.dataset import DatasetSource
 from datamodules.sources.digest import digest
 from datamodules.sources.ragged import Field, Ragged
 from datamodules.sources.source import Source
+from datamodules.sources.store import as_numpy
 
 Convert = Callable[[Any, str], Any]
 """Turns a user's sample into a checked graph, given its name for messages."""
@@ -145,5 +146,4 @@ def require_same_attributes(graphs: Sequence[Any], numbers: Sequence[int]) -> No
 def _digest_graph(graph: Any) -> str:
     values = [store[key] for store in graph.stores for key in sorted(store.keys())]
     dense = [value for value in values if type(value) is torch.Tensor and value.layout == torch.strided]
-    arrays = [(value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True) for value in dense]
-    return digest(np.array([digest(np.atleast_1d(array)) for array in arrays], str))
+    return digest(np.array([digest(np.atleast_1d(as_numpy(value))) for value in dense], str))

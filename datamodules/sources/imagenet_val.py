@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.sources.annotations import listed_files, parsing, read_lines
+from datamodules.sources.annotations import listed_files, parsing, read_lines, read_mat
 from datamodules.sources.class_folders import read_unlabelled
 from datamodules.sources.photos import ImageFiles
 
@@ -44,10 +44,8 @@ def _from_kaggle(path: Path) -> dict[str, str]:
 
 
 def _from_devkit(path: Path) -> dict[str, str]:
-    from scipy.io import loadmat
-
     meta, truth = (_member(path, name) for name in (_META, _TRUTH))
-    synsets = np.atleast_1d(loadmat(io.BytesIO(meta), squeeze_me=True)["synsets"])
+    synsets = np.atleast_1d(read_mat(io.BytesIO(meta))["synsets"])
     wnids = {int(synset[0]): str(synset[1]) for synset in synsets}  # The first fields are the class's id and its wnid.
     return {f"ILSVRC2012_val_{number:08d}": wnids[int(label)] for number, label in enumerate(truth.split(), 1)}
 

@@ -23,8 +23,6 @@ from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
 from datamodules.text.vocabulary import Role, Vocabulary
 
-_EVALUATED = {"validate": "val", "test": "test", "predict": "test"}
-
 
 class _Portion(NamedTuple):
     """What one corpus gives to a split."""
@@ -75,17 +73,9 @@ class TextDataModule(TextOptions):
             for path in self._library.paths:
                 self._library.files(path)
 
-    def setup(self, stage: str | None = None) -> None:
-        try:
-            super().setup(stage)
-        except OptionError:
-            name = _EVALUATED.get(stage or "")
-            if name is None or not running(self.trainer) or self.has_split(name):
-                raise
-            # The base's way out, `val_split` or `test_split`, does not apply to text.
-            raise OptionError(
-                f"{type(self).__name__} has no {name} split. Give `{name}_corpora`, or a share in `splits`."
-            ) from None
+    def _lacking_split(self, name: str) -> str:
+        name = "test" if name == "predict" else name
+        return f"{type(self).__name__} has no {name} split. Give `{name}_corpora`, or a share in `splits`."
 
     def splits_named(self, name: str) -> list[Split]:
         if name not in SPLITS:
@@ -175,10 +165,6 @@ class TextDataModule(TextOptions):
     def _paths(self, option: str) -> list[Path]:
         root = Path(self.data_dir if self.is_given("data_dir") else "").expanduser()
         return [root / Path(path).expanduser() for path in getattr(self, option, None) or ()]
-
-    def _cap(self, name: str) -> int | None:
-        caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
-        return min((int(cap) for cap in caps if cap), default=None)
 
     def _shuffle_by(self, seed: int) -> None:
         for splits in self._capped.values():

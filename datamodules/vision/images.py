@@ -50,11 +50,6 @@ class ImageDataModule(ImageOptions):
         return super().runs_user_code() or self.train_transform is not None or self.eval_transform is not None
 
     @property
-    def data_root(self) -> Path:
-        """`data_dir` as a path."""
-        return Path(self.data_dir).expanduser()
-
-    @property
     def input_shape(self) -> tuple[int, ...] | None:
         """Channels, height and width. With a user's transform, one image is read to find out."""
         if self.train_transform is not None or self.eval_transform is not None:

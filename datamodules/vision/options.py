@@ -69,8 +69,7 @@ class ImageOptions(BaseDataModule):
         self.require_whole(1, "image_size")
         self.require_callable("train_transform", "eval_transform")
         self.require("on_bad_image", self.on_bad_image in ("error", "skip"), "error or skip")
-        is_url = isinstance(self.mirror, str) and self.mirror.startswith(("http://", "https://"))
-        self.require("mirror", self.mirror is None or is_url, "an http:// or https:// URL")
+        self.require_url("mirror")
         for name in "lighting", "mixup_alpha", "cutmix_alpha":
             self.require(name, is_number(getattr(self, name)) and getattr(self, name) >= 0, "a number from 0 up")
         for name in "random_erasing", "label_smoothing":
