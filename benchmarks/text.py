@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.measure import Cost, Folders, Table, best_of, isolated, race, rate, worker_counts
 from datamodules import BERTDataModule, GPTDataModule, RoBERTaDataModule, T5DataModule, TokenFile, write_token_file
-from datamodules.sources.tokens import HEADER, MAGIC, VERSION
+from datamodules.text.read.token_file import HEADER, MAGIC, VERSION
 
 BATCH, LENGTH = 64, 1024
 COPIES, WEIGHTS = (24, 16, 8), [0.5, 0.3, 0.2]

@@ -1,7 +1,7 @@
 """Exact and fast PyTorch Lightning DataModules."""
 
 from datamodules import graphs, science, text, vision
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
 from datamodules.generic.combined import CombinedDataModule
 from datamodules.generic.dataset import DatasetDataModule
@@ -9,14 +9,15 @@ from datamodules.graphs import *  # noqa: F403
 from datamodules.index.splits import holdout_split, kfold_split
 from datamodules.loader.cuda import CUDAPrefetcher
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
+from datamodules.loader.source import Source
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap
+from datamodules.moved import keep_old_paths
 from datamodules.science import *  # noqa: F403
-from datamodules.sources.images import ImageArray
-from datamodules.sources.source import Source
 from datamodules.text import *  # noqa: F403
 from datamodules.vision import *  # noqa: F403
 from datamodules.vision.images import ImageDataModule
+from datamodules.vision.read.image_array import ImageArray
 
 __all__ = [
     "BalancedSampler",
@@ -40,3 +41,5 @@ __all__ = [
     "unwrap",
 ]
 __all__ += graphs.__all__ + science.__all__ + text.__all__ + vision.__all__
+
+keep_old_paths()

@@ -46,7 +46,7 @@ def real_cifar(real_data, tmp_path_factory):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("datamodules.sources.download._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("datamodules.storage.download._PAUSES", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Server() as running:
         yield running

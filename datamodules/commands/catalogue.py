@@ -3,9 +3,9 @@
 import tempfile
 from typing import Any
 
-from datamodules.base import BaseDataModule
 from datamodules.commands.data_parser import DataParser
 from datamodules.commands.parser import public_modules
+from datamodules.core.base import BaseDataModule
 from datamodules.inspection.printing import table
 
 HEADER = "DataModule", "train", "val", "test", "classes", "downloads"

@@ -6,8 +6,8 @@ import yaml
 from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule
 
-from datamodules.base import BaseDataModule
 from datamodules.commands.parser import Parser
+from datamodules.core.base import BaseDataModule
 from datamodules.errors import MissingDataError, OptionError
 
 _CONFIG_FLAGS = ("--config", "-c")

@@ -1,8 +1,8 @@
 """The `prepare` command."""
 
-from datamodules.base import BaseDataModule
 from datamodules.commands.data_parser import DataParser
 from datamodules.commands.summary import describe_loaders
+from datamodules.core.base import BaseDataModule
 
 
 def prepare(args: list[str]) -> None:

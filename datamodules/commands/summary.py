@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
 from datamodules.loader.loader import BatchLoader
 
 

@@ -8,14 +8,14 @@ from typing import Any, ClassVar, TypeVar
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
+from datamodules.core.options import Options
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.generic.combined_loader import CombinedCourse, CombinedLoader, CombinedSampler
 from datamodules.generic.combined_state import CombinedState
-from datamodules.loader.combined import CombinedCourse, CombinedLoader, CombinedSampler
 from datamodules.loader.ranks import running
 from datamodules.loader.wrappers import wrap
-from datamodules.options import Options
-from datamodules.splitting import Split
 
 Result = TypeVar("Result")
 

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from datamodules.checkpoint import require_version
+from datamodules.core.checkpoint import require_version
 from datamodules.errors import DataError
 from datamodules.index.schedule import Place
-from datamodules.loader.cursor import Mark
+from datamodules.loader.trainer_progress import Mark
 
 VERSION = 1
 

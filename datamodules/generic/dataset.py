@@ -9,21 +9,20 @@ import numpy as np
 import torch
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
+from datamodules.core.sampling import make_order
+from datamodules.core.splitting import SPLITS, Split
 from datamodules.errors import OptionError
+from datamodules.generic.labels import LabelledDataset, as_labels, find_class_names, find_labels
 from datamodules.generic.recipe import DatasetRecipe
+from datamodules.generic.stream import SharedStream, StreamLoader, TransformThenCollate
 from datamodules.index.arrays import as_array
 from datamodules.index.orders import MixedOrder, Order
 from datamodules.index.splits import renumber
 from datamodules.loader.batches import Recipe
 from datamodules.loader.processes import unchanged
 from datamodules.loader.ranks import running
-from datamodules.loader.stream import SharedStream, StreamLoader, TransformThenCollate
-from datamodules.sampling import make_order
-from datamodules.sources.dataset import DatasetSource
-from datamodules.sources.labels import as_labels, find_class_names, find_labels
-from datamodules.sources.source import Source
-from datamodules.splitting import SPLITS, Split
+from datamodules.loader.source import Source
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"
@@ -146,13 +145,13 @@ class DatasetDataModule(BaseDataModule):
             name = "test"
         return [] if name != "train" and getattr(self, f"{name}_split", None) == 0 else self._sets(name)
 
-    def _source(self, dataset: Any, name: str) -> DatasetSource:
-        source = DatasetSource(dataset, name)
+    def _source(self, dataset: Any, name: str) -> LabelledDataset:
+        source = LabelledDataset(dataset, name)
         labels = as_labels(self.labels) if name == "train" and self.labels is not None else find_labels(dataset)
         if labels is None:
             return source
         train = None if name == "train" else next(iter(self._splitter.sources("train")), None)
-        if not isinstance(train, DatasetSource) or train.labels is None:
+        if not isinstance(train, LabelledDataset) or train.labels is None:
             source.label(labels, find_class_names(dataset) if self.labels is None else None)
         else:
             source.label_like(train, labels)

@@ -5,14 +5,14 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
-from datamodules.augment.user import Transform, is_record, replaced, transform_each
 from datamodules.errors import OptionError
 from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Ints
 from datamodules.index.keys import derive
 from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
-from datamodules.sources.source import Source
+from datamodules.loader.source import Source
+from datamodules.loader.transforms import Transform, is_record, replaced, transform_each
 
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 

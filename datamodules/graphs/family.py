@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 import torch
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
+from datamodules.core.splitting import Split
 from datamodules.generators import borrowed_generators
+from datamodules.graphs.read.sources import SeparateGraphs
 from datamodules.index.keys import derive
 from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Batches, Recipe
-from datamodules.sources.graphs import SeparateGraphs
-from datamodules.splitting import Split
 
 
 class GraphFamily(BaseDataModule):

@@ -7,9 +7,9 @@ from typing import Any
 from torch.utils.data import Dataset, IterableDataset
 
 from datamodules.graphs.family import GraphFamily
-from datamodules.sources.graphs import geometric
-from datamodules.sources.packing import as_graph, held_in_memory, open_graphs
-from datamodules.sources.source import Source
+from datamodules.graphs.read.sources import geometric
+from datamodules.graphs.read.user_graphs import as_graph, held_in_memory, open_graphs
+from datamodules.loader.source import Source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -43,6 +43,6 @@ class GridMeshDataModule(GraphDataModule):
     baseline = None
 
     def open_source(self, name: str) -> Source | None:
-        from datamodules.sources.gridmesh import as_grid_mesh
+        from datamodules.graphs.read.gridmesh import as_grid_mesh
 
         return open_graphs(self.graphs, as_grid_mesh) if name == "train" else None

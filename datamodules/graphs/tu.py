@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.graphs.family import GraphFamily
-from datamodules.sources.download import Archive, locate
-from datamodules.sources.graphs import PackedGraphs
-from datamodules.sources.source import Source
-from datamodules.sources.tu import REQUIRED, read_tu
+from datamodules.graphs.read.sources import PackedGraphs
+from datamodules.graphs.read.tu import REQUIRED, read_tu
+from datamodules.loader.source import Source
+from datamodules.storage.download import Archive, locate
 
 _HOST = "https://www.chrsmrrs.com/graphkerneldatasets"
 

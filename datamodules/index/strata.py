@@ -6,6 +6,8 @@ from datamodules.index.arrays import Floats, Ints, ranges, run_starts
 from datamodules.index.keys import derive, hashes, to_unit
 from datamodules.index.permutation import shuffled
 
+_LARGEST_CLASS_NUMBER = 1_000_000  # Larger whole numbers are identifiers, and are treated as names.
+
 
 def sort_by_class(labels: Ints) -> Ints:
     """Return the stable order of non-negative labels."""
@@ -72,3 +74,8 @@ def interleave(lengths: Ints, key: int) -> Ints:
     packed.sort()
     packed &= (1 << bits) - 1
     return packed
+
+
+def are_class_numbers(labels: np.ndarray) -> bool:
+    """Whether labels can index the classes as they are, unlike text or -1 and 1."""
+    return labels.dtype.kind == "i" and labels.min(initial=0) >= 0 and labels.max(initial=0) <= _LARGEST_CLASS_NUMBER

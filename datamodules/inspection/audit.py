@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
+from datamodules.core.splitting import Split
 from datamodules.inspection.documents import scan_documents
 from datamodules.inspection.scans import Scan, scan_split
-from datamodules.splitting import Split
 from datamodules.text.module import TextDataModule
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
 from datamodules.extras import optional
 from datamodules.graphs.family import GraphFamily
 from datamodules.inspection import charts, sheets

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
+from datamodules.core.splitting import Split
 from datamodules.index.arrays import pick
 from datamodules.index.orders import ShuffledOrder
 from datamodules.index.schedule import Place, Schedule, Ticket
 from datamodules.inspection.scans import Scan
-from datamodules.splitting import Split
 
 _AT_ONCE = 32
 

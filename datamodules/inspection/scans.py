@@ -11,17 +11,17 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
+from datamodules.core.splitting import Split
 from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Ints, Keys, pick
 from datamodules.index.keys import derive, hashes
 from datamodules.inspection.moments import Moments
-from datamodules.sources.dataset import DatasetSource
-from datamodules.sources.images import ImageArray
-from datamodules.sources.named import ArraySource
-from datamodules.sources.photos import Photos
-from datamodules.sources.source import Source
-from datamodules.sources.store import as_numpy
-from datamodules.splitting import Split
+from datamodules.loader.dataset import DatasetSource
+from datamodules.loader.source import Source
+from datamodules.loader.tensors import as_numpy
+from datamodules.science.read.source import ArraySource
+from datamodules.vision.read.image_array import ImageArray
+from datamodules.vision.read.photos import Photos
 
 _BYTES_AT_ONCE = 1 << 22
 _SEPARATE_SAMPLES_AT_ONCE = 32

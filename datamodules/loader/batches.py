@@ -12,7 +12,7 @@ from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Indices, Ints, pick
 from datamodules.index.keys import derive, hashes
 from datamodules.index.schedule import Place, Ticket
-from datamodules.sources.source import Source
+from datamodules.loader.source import Source
 
 Collate = Callable[[list[Any]], Any]
 

@@ -8,8 +8,8 @@ from torch.utils.data import DistributedSampler, SequentialSampler
 
 from datamodules.index.arrays import Ints
 from datamodules.index.schedule import Place, Schedule, Ticket
-from datamodules.loader.course import Course
-from datamodules.loader.passes import Passes
+from datamodules.loader.loop_progress import Passes
+from datamodules.loader.progress import Course
 from datamodules.loader.ranks import in_process_group, running
 
 

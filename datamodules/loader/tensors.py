@@ -3,6 +3,8 @@
 from operator import methodcaller
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+import torch
 from lightning_utilities import apply_to_collection
 
 
@@ -18,3 +20,10 @@ class _HoldsTensors(Protocol):
 def call_on_tensors(batch: Any, method: str, *args: Any) -> Any:
     """Return the batch with the method's result in place of each tensor or graph."""
     return apply_to_collection(batch, _HoldsTensors, methodcaller(method, *args))
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """Return a tensor, list or array as an array, sharing its memory where possible."""
+    if isinstance(value, torch.Tensor):
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    return np.asarray(value)

@@ -7,10 +7,10 @@ from typing import Any
 
 from datamodules.errors import OptionError
 from datamodules.science.options import are_names
+from datamodules.science.read.array_files import open_arrays
+from datamodules.science.read.arrays import ArrayStore, is_in_file
 from datamodules.science.stored import StoredDataModule
-from datamodules.sources.array_files import open_arrays
-from datamodules.sources.arrays import is_in_file
-from datamodules.sources.store import ArrayStore, Store
+from datamodules.tables.store import Store
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

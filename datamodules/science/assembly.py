@@ -11,12 +11,13 @@ import torch
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators
 from datamodules.index.splits import renumber
+from datamodules.loader.tensors import as_numpy
 from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
 from datamodules.science.layout import Grid, chosen, common_length, rows_at
+from datamodules.science.read.arrays import Array, Arrays, TimeWindows, as_samples, batch_dtype, converted, in_memory
+from datamodules.science.read.source import ArraySource
 from datamodules.science.weights import fitted_weights
-from datamodules.sources.arrays import Array, Arrays, Windows, batch_dtype, converted, in_memory
-from datamodules.sources.named import ArraySource
-from datamodules.sources.store import Kind, Store, as_numpy, as_samples
+from datamodules.tables.store import Kind, Store
 
 TIME = "t"
 
@@ -134,10 +135,10 @@ def _cut_windows(source: ArraySource, weights: Arrays, horizon: int) -> Arrays:
     count, ahead = len(source) - horizon, np.arange(1, horizon + 1)
     if count < 1:
         raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
-    source.inputs = {name: Windows(array, count, np.array(0)) for name, array in source.inputs.items()}
-    source.targets = {name: Windows(array, count, ahead) for name, array in source.targets.items()}
+    source.inputs = {name: TimeWindows(array, count, np.array(0)) for name, array in source.inputs.items()}
+    source.targets = {name: TimeWindows(array, count, ahead) for name, array in source.targets.items()}
     source.overlap = horizon
-    return {name: Windows(array, count, ahead) for name, array in weights.items()}
+    return {name: TimeWindows(array, count, ahead) for name, array in weights.items()}
 
 
 def _called(rule: Callable[..., Any], source: ArraySource) -> np.ndarray:

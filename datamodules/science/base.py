@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from datamodules.base import BaseDataModule
+from datamodules.core.base import BaseDataModule
+from datamodules.core.splitting import Split
 from datamodules.index.arrays import pick
 from datamodules.index.keys import hashes
 from datamodules.index.schedule import Place, Ticket
 from datamodules.science.batch import Batch
 from datamodules.science.transforms import BuiltIn
-from datamodules.splitting import Split
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,8 +7,8 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
-from datamodules.sources.arrays import Array, in_memory
-from datamodules.sources.store import folded, listed
+from datamodules.science.read.arrays import Array, in_memory
+from datamodules.tables.store import folded, listed
 
 _FEW_VALUES = 50
 _QUANTILES = 10

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
-from datamodules.checkpoint import Fingerprint
-from datamodules.checks import is_number, numbers_in
+from datamodules.core.checkpoint import Fingerprint
+from datamodules.core.checks import is_number, numbers_in
+from datamodules.core.splitting import SPLITS, Split
 from datamodules.errors import OptionError
 from datamodules.index.keys import derive
 from datamodules.index.orders import Order, SequentialOrder
@@ -14,8 +15,7 @@ from datamodules.index.splits import count_of
 from datamodules.loader.batches import Recipe
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.points import BoxPoints, PointRecipe, Points, UserPoints
-from datamodules.science.recipe import Finish
-from datamodules.splitting import SPLITS, Split
+from datamodules.science.recipe import Processing
 
 Method = Literal["uniform", "sobol"]
 _EVALUATION_BLOCK = 4096
@@ -97,8 +97,8 @@ class CollocationDataModule(ScienceDataModule):
         return SequentialOrder(split.indices)
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        finish = Finish(self.transforms or (), None, self.batch_transforms or ())
-        return PointRecipe(split, finish, training, self.labels or {}, self.weights or {})
+        processing = Processing(self.transforms or (), None, self.batch_transforms or ())
+        return PointRecipe(split, processing, training, self.labels or {}, self.weights or {})
 
     def fingerprint(self) -> Fingerprint:
         """Leave out the length, so that a run can go on with another global batch."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
-from datamodules.sources.arrays import Array, Arrays, Rows, in_memory
+from datamodules.science.read.arrays import Array, Arrays, Rows, in_memory
 
 _TIMES_LISTED = 5
 _MOST_POINTS = 1 << 28

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.core.splitting import Split
 from datamodules.errors import OptionError
 from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Ints
 from datamodules.index.keys import derive, hashes, uniform
 from datamodules.index.points import Sobol, key_behind
 from datamodules.index.schedule import Ticket
+from datamodules.loader.source import Source
+from datamodules.loader.tensors import as_numpy
 from datamodules.science.batch import Batch
-from datamodules.science.recipe import Finish, ScienceRecipe
+from datamodules.science.read.arrays import batch_dtype
+from datamodules.science.recipe import Processing, ScienceRecipe
 from datamodules.science.weights import fitted_weights
-from datamodules.sources.arrays import batch_dtype
-from datamodules.sources.source import Source
-from datamodules.sources.store import as_numpy
-from datamodules.splitting import Split
 
 Drawn = tuple[dict[str, np.ndarray], ...]
 Rules = Mapping[str, Any]
@@ -110,8 +110,8 @@ class PointRecipe(ScienceRecipe):
 
     source: Points
 
-    def __init__(self, split: Split, finish: Finish, fresh: bool, labels: Rules, weights: Rules) -> None:
-        super().__init__(split, finish)
+    def __init__(self, split: Split, processing: Processing, fresh: bool, labels: Rules, weights: Rules) -> None:
+        super().__init__(split, processing)
         self._fresh, self._label_rules, self._weight_rules = fresh, labels, weights
 
     def read(self, ticket: Ticket) -> Batch:

@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators
 from datamodules.index.keys import derive, hashes
 from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
+from datamodules.loader.tensors import as_numpy
 from datamodules.science.batch import Batch, Tensors
+from datamodules.science.read.arrays import batch_dtype
 from datamodules.science.standardizer import Standardizer
 from datamodules.science.transforms import BuiltIn
-from datamodules.sources.arrays import batch_dtype
-from datamodules.sources.store import as_numpy
-from datamodules.splitting import Split
 
 Transform = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Finish:
+class Processing:
     """What happens to a batch after it is read."""
 
     transforms: Sequence[Transform] = ()
@@ -35,14 +35,14 @@ class Finish:
 class ScienceRecipe(Recipe):
     """For a source that reads `(inputs, labels, weights)`."""
 
-    def __init__(self, split: Split, finish: Finish) -> None:
+    def __init__(self, split: Split, processing: Processing) -> None:
         super().__init__(split.source, split.source_labels)
-        self._finish = finish
+        self._processing = processing
 
     def read(self, ticket: Ticket) -> Batch:
         """Return the ticket's samples as tensors that nothing else holds."""
         inputs, labels, weights = self.source.read(ticket.indices)
-        if (name := self._finish.class_label) and self.labels is not None:
+        if (name := self._processing.class_label) and self.labels is not None:
             labels[name] = self.labels.take(ticket.indices).reshape(labels[name].shape)  # As `classes` renumbers them.
         return Batch(
             {name: torch.from_numpy(rows) for name, rows in inputs.items()},
@@ -54,16 +54,16 @@ class ScienceRecipe(Recipe):
         )
 
     def batch(self, ticket: Ticket) -> Batch:
-        batch, finish = self.read(ticket), self._finish
-        for number, transform in enumerate(finish.transforms):
+        batch, processing = self.read(ticket), self._processing
+        for number, transform in enumerate(processing.transforms):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
             else:
                 batch = self._on_each_sample(transform, batch, ticket, number)
-        if finish.standardizer:
-            apply = finish.standardizer.apply
+        if processing.standardizer:
+            apply = processing.standardizer.apply
             batch = Batch(apply(batch.inputs), apply(batch.labels), batch.weights)
-        for number, transform in enumerate(finish.batch_transforms):
+        for number, transform in enumerate(processing.batch_transforms):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
                 continue
@@ -74,9 +74,9 @@ class ScienceRecipe(Recipe):
 
     def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
         """Class numbers are not quantities, so built-in transforms do not see them."""
-        if self._finish.class_label not in batch.labels:
+        if self._processing.class_label not in batch.labels:
             return transform.on_batch(batch)
-        others = {name: rows for name, rows in batch.labels.items() if name != self._finish.class_label}
+        others = {name: rows for name, rows in batch.labels.items() if name != self._processing.class_label}
         done = transform.on_batch(batch._replace(labels=others))
         return done._replace(labels=batch.labels | done.labels)
 

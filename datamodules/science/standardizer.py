@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from datamodules.checkpoint import require_version
+from datamodules.core.checkpoint import require_version
 from datamodules.errors import DataError
 from datamodules.science.batch import Tensors
 

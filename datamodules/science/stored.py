@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index.orders import Order, SequentialOrder
 from datamodules.loader.batches import Recipe
@@ -13,12 +14,11 @@ from datamodules.science.assembly import TIME, Plan, assemble
 from datamodules.science.base import fixed_ticket
 from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions
-from datamodules.science.recipe import Finish, ScienceRecipe
+from datamodules.science.read.arrays import row_bytes
+from datamodules.science.read.source import ArraySource
+from datamodules.science.recipe import Processing, ScienceRecipe
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
-from datamodules.sources.arrays import row_bytes
-from datamodules.sources.named import ArraySource
-from datamodules.sources.store import Store, listed
-from datamodules.splitting import Split
+from datamodules.tables.store import Store, listed
 
 _FITTED_AT_ONCE = 1 << 22
 
@@ -69,8 +69,8 @@ class StoredDataModule(StoredOptions):
         return self._fitted[1]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        finish = Finish(self.transforms or (), self.standardizer, self.batch_transforms or (), self.class_label)
-        return ScienceRecipe(split, finish)
+        processing = Processing(self.transforms or (), self.standardizer, self.batch_transforms or (), self.class_label)
+        return ScienceRecipe(split, processing)
 
     def train_order(self, split: Split) -> Order:
         return SequentialOrder(split.indices) if self.full_batch and not self.sampler else super().train_order(split)
@@ -145,7 +145,7 @@ class StoredDataModule(StoredOptions):
 
     def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
         source, class_label = self._train_source(), self.class_label
-        recipe = ScienceRecipe(train, Finish(self.transforms or (), class_label=class_label))
+        recipe = ScienceRecipe(train, Processing(self.transforms or (), class_label=class_label))
         size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.targets.values()])), 1)
         for start in range(0, len(train), size):
             batch = recipe.batch(fixed_ticket(train, start, start + size))

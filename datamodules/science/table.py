@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from datamodules.science.stored import StoredDataModule
-from datamodules.sources.store import Store
-from datamodules.sources.table import open_table
+from datamodules.tables.reader import open_table
+from datamodules.tables.store import Store
 
 
 class TableDataModule(StoredDataModule):

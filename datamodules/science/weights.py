@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.sources.arrays import Array, batch_dtype, converted
+from datamodules.science.read.arrays import Array, batch_dtype, converted
 
 
 def fitted_weights(weights: Array, label: str, label_shape: tuple[int, ...]) -> Any:

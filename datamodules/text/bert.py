@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from datamodules.checks import is_number, is_whole
+from datamodules.core.checks import is_number, is_whole
 from datamodules.index.schedule import Ticket
-from datamodules.sources.token_samples import Samples, SentenceRuns
-from datamodules.sources.token_stream import TokenStream
-from datamodules.sources.tokens import IndexedFile
 from datamodules.text.module import TextDataModule
+from datamodules.text.read.samples import Samples, SentenceRuns
+from datamodules.text.read.stream import TokenStream
+from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 
@@ -71,13 +71,15 @@ class MaskedRecipe(TokenRecipe):
         self._masking = vocabulary.special(), float(share), odds / odds[-1], vocabulary.roles[0], vocabulary.ordinary()
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        from datamodules.augment import token_kernels
+        from datamodules.text import objective_kernels
 
         ids, lengths, breaks = self.rows(ticket)
         size, width = ids.shape
         out, swapped = self.blank(4, size, width + 2 + self._pairs), np.empty(size * self._pairs, np.int64)
-        token_kernels.frame_segments(ids, lengths, breaks, ticket.keys, self._word_starts, self._frame, out, swapped)
-        token_kernels.mask_words(out[0], ticket.keys, self._word_starts, *self._masking, out[3])
+        objective_kernels.frame_segments(
+            ids, lengths, breaks, ticket.keys, self._word_starts, self._frame, out, swapped
+        )
+        objective_kernels.mask_words(out[0], ticket.keys, self._word_starts, *self._masking, out[3])
         batch = {"input_ids": out[0], "attention_mask": out[1], "labels": out[3]}
         if self._pairs:
             batch |= {"token_type_ids": out[2], "next_sentence_label": swapped}

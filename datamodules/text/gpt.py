@@ -7,12 +7,12 @@ import torch
 
 from datamodules.errors import OptionError
 from datamodules.index.schedule import Ticket
-from datamodules.sources.token_samples import Samples
-from datamodules.sources.token_stream import ANY_ID, TokenStream
-from datamodules.sources.tokens import IndexedFile
 from datamodules.text.module import TextDataModule
+from datamodules.text.read.samples import Samples
+from datamodules.text.read.stream import ANY_ID, TokenStream
+from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.windows import TokenWindows
 from datamodules.text.recipe import TokenRecipe
-from datamodules.text.windows import Windows
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -28,7 +28,7 @@ class GPTDataModule(TextDataModule):
     most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
 
     def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        return Windows(file, documents, int(self.seq_length), overlap=1)
+        return TokenWindows(file, documents, int(self.seq_length), overlap=1)
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:
         for option in "eod_mask_loss", "reset_position_ids":
@@ -57,11 +57,11 @@ class NextTokenRecipe(TokenRecipe):
         following, inputs, labels = out[0], out[1], out[2]  # Unpacking an array ends in a slow IndexError.
         batch = {"input_ids": inputs, "labels": labels, "shift_labels": following}
         if self._mask_loss:
-            from datamodules.augment.token_kernels import unscore_after
+            from datamodules.text.objective_kernels import unscore_after
 
             unscore_after(inputs, self._eod_token, labels, following)
         if self._positions:
-            from datamodules.augment.token_kernels import restart_positions
+            from datamodules.text.objective_kernels import restart_positions
 
             restart_positions(inputs, self._eod_token, out[3])
             batch["position_ids"] = out[3]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from datamodules.sources.corpora import Corpus, Tokenising, find_corpus, largest_id
-from datamodules.sources.tokenizers import Tokenizer, TrainedTokenizer
-from datamodules.sources.tokens import IndexedFile
+from datamodules.text.read.corpora import Corpus, Tokenising, find_corpus, largest_id
+from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.tokenizers import Tokenizer, TrainedTokenizer
 from datamodules.text.vocabulary import Role, Vocabulary
 
 

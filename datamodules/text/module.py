@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.checkpoint import DataState, Fingerprint
+from datamodules.core.checkpoint import DataState, Fingerprint
+from datamodules.core.splitting import SPLITS, Split
 from datamodules.errors import DataError, OptionError
 from datamodules.index.documents import split_documents
 from datamodules.index.keys import derive
@@ -14,13 +15,12 @@ from datamodules.index.orders import Order, SequentialOrder, ShuffledOrder
 from datamodules.index.schedule import Place
 from datamodules.loader.batches import Recipe
 from datamodules.loader.ranks import running
-from datamodules.sources.cache import cache_key
-from datamodules.sources.token_samples import Samples
-from datamodules.sources.token_stream import TokenStream
-from datamodules.sources.tokens import IndexedFile
-from datamodules.splitting import SPLITS, Split
+from datamodules.storage.cache import cache_key
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
+from datamodules.text.read.samples import Samples
+from datamodules.text.read.stream import TokenStream
+from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.vocabulary import Role, Vocabulary
 
 

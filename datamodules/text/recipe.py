@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.augment.buffers import BufferPool
 from datamodules.index.arrays import Ints
 from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
-from datamodules.sources.token_stream import TokenStream
+from datamodules.loader.buffers import BufferPool
+from datamodules.text.read.stream import TokenStream
 
 
 class TokenRecipe(Recipe):

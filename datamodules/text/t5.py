@@ -7,16 +7,16 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.checks import is_number
+from datamodules.core.checks import is_number
 from datamodules.errors import OptionError
 from datamodules.index.schedule import Ticket
-from datamodules.sources.token_samples import Samples
-from datamodules.sources.token_stream import TokenStream
-from datamodules.sources.tokens import IndexedFile
 from datamodules.text.module import TextDataModule
+from datamodules.text.read.samples import Samples
+from datamodules.text.read.stream import TokenStream
+from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.windows import TokenWindows
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
-from datamodules.text.windows import Windows
 
 _USUAL_SENTINELS = 100
 
@@ -69,7 +69,7 @@ class T5DataModule(TextDataModule):
         return super()._sample_shape() | {"the window that `mask_prob` leaves room for": self._corruption().tokens}
 
     def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        return Windows(file, documents, self._corruption().tokens, overlap=0)
+        return TokenWindows(file, documents, self._corruption().tokens, overlap=0)
 
     def _roles(self) -> list[Role]:
         spans, tokenizer = self._corruption().spans, self._library.tokenizer
@@ -97,12 +97,12 @@ class SpanRecipe(TokenRecipe):
         self._tokens = vocabulary.special(), np.array(vocabulary.roles[: corruption.spans]), end_token
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        from datamodules.augment import token_kernels
+        from datamodules.text import objective_kernels
 
         windows, (_, noise, spans) = self.rows(ticket)[0], self._corruption
         inputs, attention = self.blank(2, len(windows), self._corruption.input_length)
         labels = np.empty((len(windows), noise + spans + 1), np.int64)
-        token_kernels.corrupt_spans(windows, ticket.keys, *self._tokens, inputs, labels)
+        objective_kernels.corrupt_spans(windows, ticket.keys, *self._tokens, inputs, labels)
         attention.fill(1)
         batch = {"input_ids": inputs, "attention_mask": attention, "labels": labels}
         return {name: torch.from_numpy(values) for name, values in batch.items()}

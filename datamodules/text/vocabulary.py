@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from datamodules.errors import OptionError
 from datamodules.index.arrays import Ints
-from datamodules.sources.tokenizers import Tokenizer
+from datamodules.text.read.tokenizers import Tokenizer
 
 Role = tuple[str, ...]
 """The usual spellings of one special token."""

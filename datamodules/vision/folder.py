@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from datamodules.errors import OptionError
-from datamodules.sources.class_folders import group_names, number_groups, read_split, read_unlabelled
-from datamodules.sources.photos import ImageFiles
-from datamodules.sources.source import Source
+from datamodules.loader.source import Source
 from datamodules.vision.photos import PhotoDataModule
+from datamodules.vision.read.class_folders import group_names, number_groups, read_split, read_unlabelled
+from datamodules.vision.read.photos import ImageFiles
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision.transforms import functional
 
-from datamodules.augment.buffers import BufferPool
-from datamodules.augment.user import Transform, transform_each
-from datamodules.augment.windows import CROP_DRAWS, Window, centre_window, random_window, short_side
 from datamodules.errors import OptionError
 from datamodules.index.arrays import Ints
 from datamodules.index.keys import uniform
 from datamodules.index.schedule import Ticket
-from datamodules.sources.photos import Photos
-from datamodules.sources.pictures import Picture
-from datamodules.sources.source import Source
+from datamodules.loader.buffers import BufferPool
+from datamodules.loader.source import Source
+from datamodules.loader.transforms import Transform, transform_each
+from datamodules.vision.augment.crops import CROP_DRAWS, CropBox, centre_crop, random_crop, short_side
+from datamodules.vision.read.photos import Photos
+from datamodules.vision.read.pictures import Picture
 
 Framing = Callable[[Ticket], np.ndarray]
 """Returns a new NCHW array: uint8, or floats if a user's transform has finished the images."""
@@ -62,10 +62,10 @@ class Cropped:
             with self.source.reading(index):
                 picture = self.open(index)
                 if self.least_area is None:
-                    window = centre_window(picture.height, picture.width, self.size, short_side(self.size))
+                    box = centre_crop(picture.height, picture.width, self.size, short_side(self.size))
                 else:
-                    window = random_window(picture.height, picture.width, self.least_area, draws)
-                cut(picture, window, image)
+                    box = random_crop(picture.height, picture.width, self.least_area, draws)
+                cut(picture, box, image)
         return out
 
     def whole(self, index: int) -> NDArray[np.uint8]:
@@ -74,26 +74,24 @@ class Cropped:
             return self.open(index).decode()[0]
 
 
-def cut(picture: Picture, window: Window, out: NDArray[np.uint8]) -> None:
-    """Resize a window into `out`. Only a sealed one is decoded smaller, so evaluation keeps torchvision's pixels."""
-    from datamodules.augment.resample import resample
+def cut(picture: Picture, box: CropBox, out: NDArray[np.uint8]) -> None:
+    """Resize a box into `out`. Only a cut_first one is decoded smaller, so evaluation keeps torchvision's pixels."""
+    from datamodules.vision.augment.resample import resample
 
     size = out.shape[1]
-    if window.sealed:
-        pixels, factor = picture.decode(min(window.height, window.width) / size, int(window.top + window.height))
+    if box.cut_first:
+        pixels, factor = picture.decode(min(box.height, box.width) / size, int(box.top + box.height))
     else:
         pixels, factor = picture.decode()
 
     def axis(start: float, length: float, limit: int) -> tuple[float, float, int, int]:
         start, length = start / factor, length / factor
-        low, high = (int(start), min(math.ceil(start + length), limit)) if window.sealed else (0, limit)
+        low, high = (int(start), min(math.ceil(start + length), limit)) if box.cut_first else (0, limit)
         return start, length / size, low, high
 
     frozen = pixels.view()
     frozen.flags.writeable = False  # Or numba would compile once for read-only arrays and once for others.
-    resample(
-        frozen, axis(window.top, window.height, len(pixels)), axis(window.left, window.width, pixels.shape[1]), out
-    )
+    resample(frozen, axis(box.top, box.height, len(pixels)), axis(box.left, box.width, pixels.shape[1]), out)
 
 
 @dataclass(eq=False)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError, MissingDataError
-from datamodules.sources.hdf5_images import HDF5Images
-from datamodules.sources.source import Source
-from datamodules.splitting import Split
+from datamodules.loader.source import Source
 from datamodules.vision.framing import Cropped, Resized
 from datamodules.vision.photos import PhotoDataModule
+from datamodules.vision.read.hdf5 import HDF5Images
 
 _SUFFIXES = ".h5", ".hdf5", ".hdf"
 _SPLITS = "train", "val", "test"

@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.augment.finish import Finish
-from datamodules.augment.mixing import Mixing
-from datamodules.augment.policy_tables import load_policy
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError
 from datamodules.loader.batches import Recipe
 from datamodules.loader.ranks import running
-from datamodules.sources.download import Archive, locate
-from datamodules.sources.images import ImageArray
-from datamodules.splitting import Split
+from datamodules.storage.download import Archive, locate
+from datamodules.vision.augment.mixing import Mixing
+from datamodules.vision.augment.normalizing import CropAndNormalize
+from datamodules.vision.augment.policy_tables import load_policy
 from datamodules.vision.framing import Cropped, Framing, Resized, Transformed
 from datamodules.vision.options import ImageOptions
+from datamodules.vision.read.image_array import ImageArray
 from datamodules.vision.recipe import ImageRecipe, finish_on_device
 
 
@@ -112,13 +112,13 @@ class ImageDataModule(ImageOptions):
     def sample_batch(self, size: int, split: str = "train", balanced: bool = False) -> Any:
         return self.on_after_batch_transfer(super().sample_batch(size, split, balanced), 0)
 
-    def _finish(self, training: bool) -> Finish:
+    def _finish(self, training: bool) -> CropAndNormalize:
         mean, std = self.normalisation()
         if not training:
-            return Finish(mean, std)
+            return CropAndNormalize(mean, std)
         standard = self.augment and self.train_transform is None
         crop_and_flip = self.padding() * standard, self.mirrors_well and standard
-        return Finish(mean, std, *crop_and_flip, self.cutout, self.random_erasing, self.lighting)
+        return CropAndNormalize(mean, std, *crop_and_flip, self.cutout, self.random_erasing, self.lighting)
 
     def _mixing(self) -> Mixing | None:
         amounts = self.mixup_alpha, self.cutmix_alpha, self.label_smoothing

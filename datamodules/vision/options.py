@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.augment.policy_tables import load_policy
-from datamodules.base import BaseDataModule
-from datamodules.checks import is_number, numbers_in
+from datamodules.core.base import BaseDataModule
+from datamodules.core.checks import is_number, numbers_in
 from datamodules.index.arrays import Floats
+from datamodules.vision.augment.policy_tables import load_policy
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

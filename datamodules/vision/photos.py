@@ -6,15 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from datamodules.augment.windows import short_side
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError
 from datamodules.index.arrays import as_array
-from datamodules.sources.photo_cache import PhotoCache
-from datamodules.sources.photos import Photos
-from datamodules.sources.source import Source
-from datamodules.splitting import Split
+from datamodules.loader.source import Source
+from datamodules.vision.augment.crops import short_side
 from datamodules.vision.framing import Cropped, Resized
 from datamodules.vision.images import ImageDataModule
+from datamodules.vision.read.photo_cache import PhotoCache
+from datamodules.vision.read.photos import Photos
 
 
 class PhotoDataModule(ImageDataModule):

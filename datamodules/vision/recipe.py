@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.augment.colour import jitter_steps
-from datamodules.augment.finish import Draws, Finish, blank_boxes
-from datamodules.augment.mixing import MixDraws, Mixing
-from datamodules.augment.operations import apply_steps
-from datamodules.augment.policy import Policy
 from datamodules.errors import OptionError
 from datamodules.index.arrays import Floats, Ints
 from datamodules.index.schedule import Ticket
 from datamodules.loader.batches import Recipe
-from datamodules.sources.source import Source
+from datamodules.loader.source import Source
+from datamodules.vision.augment.colour import jitter_steps
+from datamodules.vision.augment.mixing import MixDraws, Mixing
+from datamodules.vision.augment.normalizing import CropAndNormalize, Draws, blank_boxes
+from datamodules.vision.augment.operations import apply_steps
+from datamodules.vision.augment.policy import Policy
 from datamodules.vision.framing import Framing
 
 
@@ -27,7 +27,7 @@ class ImageRecipe(Recipe):
     labels: Ints | None
     framing: Framing | np.ndarray
     """Or all the pixels, if they need no work before the fused kernel gathers them."""
-    finish: Finish
+    finish: CropAndNormalize
     policy: Policy | None = None
     jitter: Floats | None = None
     mixing: Mixing | None = None
@@ -77,7 +77,7 @@ class ImageRecipe(Recipe):
             )
 
 
-def finish_on_device(batch: Any, finish: Finish, mixing: Mixing | None) -> Any:
+def finish_on_device(batch: Any, finish: CropAndNormalize, mixing: Mixing | None) -> Any:
     """Complete a batch that an `on_device` recipe made. Only a training batch has draws for mixing."""
     images, labels, sent, *indices = batch
     parts = [part.view(torch.float32) if part.dtype == torch.int32 else part for part in sent]

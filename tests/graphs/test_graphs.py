@@ -8,7 +8,7 @@ from torch.utils.data import Subset
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
 from datamodules import DataError, GraphDataModule, GridMeshDataModule, OptionError
-from datamodules.sources.graphs import PackedGraphs
+from datamodules.graphs.read.sources import PackedGraphs
 from tests.graphs.samples import assert_same, grid_meshes, random_graphs
 from tests.support.training import epoch_of
 

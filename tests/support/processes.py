@@ -17,7 +17,7 @@ LIMIT = 240
 
 # The server imports Lightning once, so each rank starts in a fraction of a second.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["datamodules", "datamodules.augment.kernels", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["datamodules", "datamodules.vision.augment.kernels", "torch._dynamo"])
 
 
 def free_port():

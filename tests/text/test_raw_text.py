@@ -9,7 +9,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from datamodules import BERTDataModule, DataError, GPTDataModule, MissingDataError, TokenFile
-from datamodules.sources.raw_text import split_sentences
+from datamodules.text.read.raw_text import split_sentences
 from tests.text.files import counting, prose, windows, write_jsonl, write_txt
 
 DOCUMENTS = ["First line.\n  Second, indented", "Naïve café \u2028 日本語"]
@@ -124,7 +124,7 @@ def word_tokenizer(*words):
 
 @pytest.mark.parametrize("always_read", [0, 1 << 25], ids=["large", "small"])
 def test_the_cache_follows_the_text_and_the_tokenizer(always_read, monkeypatch, capsys):
-    monkeypatch.setattr("datamodules.sources.corpora._ALWAYS_READ", always_read)
+    monkeypatch.setattr("datamodules.text.read.corpora._ALWAYS_READ", always_read)
     write_txt("a.txt", ["x y y"])
     assert ids_of("a.txt", tokenizer=word_tokenizer("x", "y")) == [1, 2, 2]
     assert "Tokenising a.txt" in capsys.readouterr().err

@@ -1,0 +1,1 @@
+"""The base DataModule: its options, splits, checkpoints and Lightning hooks."""

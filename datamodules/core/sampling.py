@@ -1,0 +1,115 @@
+"""Turn the `sampler` option into an order."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.options import Options
+from datamodules.core.splitting import Split
+from datamodules.errors import OptionError
+from datamodules.generators import borrowed_generators
+from datamodules.index.arrays import Floats, Ints, as_array
+from datamodules.index.keys import derive
+from datamodules.index.orders import (
+    ClassShareOrder,
+    Lookup,
+    Order,
+    SampleWeightOrder,
+    SequentialOrder,
+    ShuffledOrder,
+    StratifiedOrder,
+)
+
+_OFFERED = ("indices", "labels", "epoch", "seed")
+
+
+def make_order(options: Options, split: Split, num_classes: int | None) -> Order:
+    """Return the training order that the options ask for."""
+    labels = split.labels
+    sampler = options.sampler or ("shuffle" if labels is None else "stratified")
+    if callable(sampler):
+        return UserOrder(sampler, split)
+    if sampler == "sequential":
+        return SequentialOrder(split.indices)
+    if sampler == "shuffle":
+        return ShuffledOrder(split.indices)
+    if options.sample_weights is not None:
+        weights = _weights("sample_weights", options.sample_weights, len(split.source), "samples of the training data")
+        weights = weights[as_array(split.indices)]
+        if not weights.any():
+            raise OptionError("`sample_weights` is 0 for every sample of the train split.")
+        return SampleWeightOrder(split.indices, np.zeros(len(split), np.int64) if labels is None else labels, weights)
+    if sampler == "stratified" and (strata := split.strata) is not None:
+        return StratifiedOrder(split.indices, strata)
+    if labels is None or num_classes is None:
+        raise OptionError(f"`sampler` is {sampler!r}, which needs labels, and this data has none.")
+    if sampler == "balanced":
+        return ClassShareOrder.balanced(split.indices, labels, len(split))
+    shares = _weights("class_weights", options.class_weights, num_classes, "classes")
+    if (absent := np.flatnonzero((shares > 0) & (np.bincount(labels, minlength=num_classes) == 0))).size:
+        raise OptionError(
+            f"`class_weights` gives a share to class {absent[0]}, which the train split lacks. Give it 0."
+        )
+    return ClassShareOrder(split.indices, labels, shares, len(split))
+
+
+def sampler_parameters(sampler: Callable[..., Any]) -> list[str]:
+    """Return what to pass to a user's sampler."""
+    parameters = inspect.signature(sampler).parameters.values()
+    for parameter in parameters:
+        named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if named and parameter.default is parameter.empty and parameter.name not in _OFFERED:
+            raise OptionError(f"`sampler` takes `{parameter.name}`, but can be given only {', '.join(_OFFERED)}.")
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return [name for name in _OFFERED if takes_all or name in {parameter.name for parameter in parameters}]
+
+
+class UserOrder(Order):
+    """A user's function, run with the global generators seeded alike on every rank."""
+
+    def __init__(self, sampler: Callable[..., Any], split: Split) -> None:
+        self._sampler, self._split = sampler, split
+        self._length = len(self._call(seed=0, epoch=0))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def arrange(self, seed: int, epoch: int) -> Lookup:
+        order = self._call(seed, epoch)
+        if len(order) != self._length:
+            raise OptionError(
+                f"`sampler` must always return as many indices, but gave {self._length} and then {len(order)}."
+            )
+        return order.take
+
+    def _call(self, seed: int, epoch: int) -> Ints:
+        indices, labels = as_array(self._split.indices), self._split.labels
+        offered = {
+            "indices": indices.copy(),
+            "labels": None if labels is None else labels.copy(),
+            "epoch": epoch,
+            "seed": seed,
+        }
+        with borrowed_generators() as seed_generators:
+            seed_generators(derive(seed, epoch, "sampler"))
+            result = self._sampler(**{name: offered[name] for name in sampler_parameters(self._sampler)})
+            order = np.asarray(result if hasattr(result, "__getitem__") or result is None else list(result))
+        if order.ndim != 1 or order.dtype.kind not in "iu" or not order.size:
+            raise OptionError(
+                f"`sampler` must return a list of sample indices, not {order.dtype} of shape {order.shape}."
+            )
+        if (strays := order[~np.isin(order, indices)]).size:
+            raise OptionError(
+                f"`sampler` returned {strays[0]}, which is not in the train split. Return entries of its `indices` "
+                "parameter, not positions in it."
+            )
+        return order.astype(np.int64)
+
+
+def _weights(name: str, values: Any, count: int, of_what: str) -> Floats:
+    weights = np.asarray(values, np.float64)
+    if len(weights) != count:
+        raise OptionError(f"`{name}` has {len(weights)} entries for the {count} {of_what}.")
+    return weights

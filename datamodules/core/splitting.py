@@ -1,0 +1,213 @@
+"""Turn the split options and the sources into splits."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from datamodules.core.options import Options
+from datamodules.errors import DataError, OptionError
+from datamodules.index.arrays import Indices, Ints, as_array, pick, select
+from datamodules.index.keys import derive
+from datamodules.index.splits import capped, count_of, fold_numbers, holdout_mask
+from datamodules.loader.source import Source
+
+SPLITS = ("train", "val", "test", "predict")
+_DEFAULT_VAL = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Some samples of a source."""
+
+    source: Source
+    indices: Indices
+    source_labels: Ints | None
+    """The class of every sample of the source, as `classes` renumbers them; -1 for a class left out."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def labels(self) -> Ints | None:
+        """The class of each sample of the split."""
+        return None if self.source_labels is None else select(self.source_labels, self.indices)
+
+    @property
+    def strata(self) -> Ints | None:
+        """What to stratify each sample of the split by."""
+        return self.labels if self.source.strata is None else select(self.source.strata, self.indices)
+
+    def where(self, mask: np.ndarray) -> "Split":
+        """Keep the samples that the mask marks."""
+        return replace(self, indices=as_array(self.indices)[mask])
+
+
+def kept_classes(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
+    """Return the numbers of the classes that the option lists."""
+    numbers = {name: number for number, name in enumerate(names)}
+    kept = [numbers.get(entry, -1) if isinstance(entry, str) else int(entry) for entry in classes]
+    for entry, number in zip(classes, kept, strict=True):
+        if not 0 <= number < len(names):
+            some = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+            raise OptionError(
+                f"`classes` has {entry!r}, which is neither from 0 to {len(names) - 1} nor one of: {some}."
+            )
+    if len(set(kept)) < len(kept):
+        raise OptionError(f"`classes` names a class twice: {list(classes)}.")
+    return kept
+
+
+class Splitter:
+    """Cuts each split when it is first asked for, and opens only the sources that it needs.
+
+    `classes` applies first, then test is cut, then val. So test does not move with `val_split` or `fold`.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        open_source: Callable[[str], Source | list[Source] | None],
+        declared_classes: Sequence[str] | None,
+        streams: Set[str],
+    ) -> None:
+        self._streams = streams
+        self._options, self._open_source, self._declared_classes = options, open_source, declared_classes
+        self._official: dict[str, list[Source]] = {}
+        self._wholes: dict[str, list[Split]] = {}
+
+    def splits(self, name: str) -> list[Split]:
+        """Return what goes by this name: none, one, or several for evaluation."""
+        options = self._options
+        if name not in SPLITS:
+            raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
+        if name in self._streams:
+            raise DataError(f"The {name} data is a stream, which has no indices.")
+        if name == "train":
+            return [self._train_and_val[0]] if self.sources("train") else []
+        if name == "predict":
+            return self._whole("predict") or self.splits("test")
+        size = options.val_split if name == "val" else options.test_split
+        if name == "val" and self._cuts_val():
+            return self._train_and_val[1]
+        if name == "test" and size:
+            return self._rest_and_test[1]
+        return self._whole(name) if size is None else []
+
+    def cap(self, split: Split, name: str, count: int | None) -> Split:
+        """Keep at most `count` samples of a split."""
+        if count is None or count >= len(split):
+            return split
+        key = derive(self._options.split_seed, "cap", "test" if name == "predict" else name)
+        strata = split.strata if self._options.stratify else None
+        return replace(split, indices=pick(split.indices, capped(len(split), strata, count, key)))
+
+    def sources(self, name: str) -> list[Source]:
+        """Return the data set's own sources of this name, opening them once."""
+        if name not in self._official:
+            opened = self._open_source(name)
+            self._official[name] = [] if opened is None else opened if isinstance(opened, list) else [opened]
+        return self._official[name]
+
+    @property
+    def has_cut_train(self) -> bool:
+        """Whether the training data has been opened to cut a split from it."""
+        return "train" in self._wholes
+
+    @cached_property
+    def class_names(self) -> list[str] | None:
+        """The names of the classes that are kept."""
+        names, classes = self._all_classes, self._options.classes
+        if classes is None:
+            return names
+        if names is None:
+            raise OptionError("`classes` needs labels, and this data has none.")
+        return [names[number] for number in kept_classes(classes, names)]
+
+    @cached_property
+    def _all_classes(self) -> list[str] | None:
+        if self._declared_classes is not None:
+            return list(self._declared_classes)
+        # Only data that is never trained on takes its classes from another split.
+        source = next((source for name in SPLITS for source in self.sources(name)), None)
+        if source is None or source.labels is None:
+            return None
+        if source.class_names is not None:
+            return list(source.class_names)
+        return [str(number) for number in range(int(source.labels.max(initial=-1)) + 1)]
+
+    def _whole(self, name: str) -> list[Split]:
+        if name not in self._wholes:
+            self._wholes[name] = [self._keep_classes(source, name) for source in self.sources(name)]
+        return self._wholes[name]
+
+    def _keep_classes(self, source: Source, name: str) -> Split:
+        if len(source) == 0:
+            raise DataError(f"The {name} data has no samples.")
+        split, classes = Split(source, range(len(source)), source.labels), self._options.classes
+        if classes is None or not self.class_names or (source.labels is None and name == "predict"):
+            return split
+        if source.labels is None:
+            raise OptionError(f"`classes` needs labels, and the {name} data has none.")
+        names = self._all_classes or []
+        numbers = np.full(max(len(names), int(source.labels.max()) + 1), -1)
+        numbers[kept_classes(classes, names)] = np.arange(len(classes))
+        labels = numbers[source.labels]
+        if labels.max() < 0:
+            raise DataError(f"The {name} data has no sample of the `classes` {list(classes)}.")
+        return Split(source, np.flatnonzero(labels >= 0), labels)
+
+    def _cuts_val(self) -> bool:
+        options = self._options
+        if options.num_folds or options.val_split is not None:
+            return bool(options.num_folds or options.val_split)
+        return "val" not in self._streams and not self.sources("val") and bool(self.sources("train"))
+
+    @cached_property
+    def _rest_and_test(self) -> tuple[Split, list[Split]]:
+        if not self._whole("train"):
+            raise OptionError("There is no `train` data to cut a split from.")
+        (whole,) = self._whole("train")
+        return self._hold_out(whole, "test", self._options.test_split or 0)
+
+    @cached_property
+    def _train_and_val(self) -> tuple[Split, list[Split]]:
+        options, rest = self._options, self._rest_and_test[0]
+        if options.num_folds:
+            key = derive(options.split_seed, "folds")
+            held = fold_numbers(self._strata(rest), options.num_folds, _groups(rest), key) == options.fold
+            return rest.where(~held), [rest.where(held)]
+        return self._hold_out(rest, "val", (options.val_split or _DEFAULT_VAL) if self._cuts_val() else 0)
+
+    def _hold_out(self, split: Split, name: str, size: int | float) -> tuple[Split, list[Split]]:
+        if not size:
+            return split, []
+        # Both fractions are of all the training data, so 0.1 and 0.1 give 80, 10 and 10 per cent.
+        count = count_of(size, len(self._whole("train")[0]))
+        if split.source.overlap is not None:
+            return _hold_out_latest(split, name, count, split.source.overlap)
+        key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split
+        try:
+            held = holdout_mask(self._strata(split), count, _groups(split), key, warn=first_cut)
+        except DataError as error:
+            raise OptionError(f"`{name}_split` is {size}. {error}") from None
+        return split.where(~held), [split.where(held)]
+
+    def _strata(self, split: Split) -> Ints:
+        strata = split.strata if self._options.stratify else None
+        return np.zeros(len(split), np.int64) if strata is None else strata
+
+
+def _hold_out_latest(split: Split, name: str, count: int, overlap: int) -> tuple[Split, list[Split]]:
+    kept = len(split) - count - overlap
+    if kept < 1:
+        raise OptionError(
+            f"`{name}_split` holds out {count} of {len(split)} windows, and {overlap} more share steps with those, "
+            "which leaves none to train on."
+        )
+    return replace(split, indices=split.indices[:kept]), [replace(split, indices=split.indices[-count:])]
+
+
+def _groups(split: Split) -> Ints | None:
+    return None if split.source.groups is None else select(split.source.groups, split.indices)

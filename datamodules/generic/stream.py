@@ -1,0 +1,118 @@
+"""Share an IterableDataset among ranks. It has no indices, so it is read from its start in every epoch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from datamodules.errors import DataError
+from datamodules.generators import borrowed_generators
+from datamodules.index.keys import derive, hashes
+from datamodules.index.steps import Steps, plan_steps, rank_slices
+from datamodules.loader.batches import Collate
+from datamodules.loader.processes import explaining_pickling
+from datamodules.loader.ranks import Ranks
+from datamodules.loader.transforms import Transform, transform_each
+
+_STEPS_HELD_BACK = 3  # So that a short tail can still be shared with the steps before it.
+
+
+@dataclass(eq=False)
+class SharedStream(IterableDataset):
+    """Every rank reads the whole stream under the same seeds, and keeps its slice of each global batch."""
+
+    stream: IterableDataset
+    global_batch: int
+    ranks: Ranks
+    seed: int
+    training: bool
+    drop_last: bool
+    transform: Transform | None
+    collate: Collate
+    epoch: torch.Tensor = field(default_factory=lambda: torch.tensor(0).share_memory_())
+    """In shared memory, so that a persistent worker sees it change."""
+
+    def __len__(self) -> int:
+        return len(self._plan(len(self.stream)))  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        key = derive(self.seed, int(self.epoch), "stream")
+        for start, samples in self._slices(key):
+            yield self._batch(samples, start, key)
+
+    def _batch(self, samples: list[Any], start: int, key: int) -> Any:
+        keys = hashes(key, np.arange(start, start + len(samples)))
+        if self.transform:
+            samples = transform_each(samples, keys, self.transform, lambda slot: f"item {start + slot} of the stream")
+        with borrowed_generators() as seed:
+            seed(derive(int(keys[0]), "collate"))
+            return self.collate(samples)
+
+    def _slices(self, key: int) -> Iterator[tuple[int, list[Any]]]:
+        held: list[Any] = []
+        passed, full = 0, _STEPS_HELD_BACK * self.global_batch
+        for chunk in self._chunks(key):
+            held += chunk
+            if len(held) == full:
+                yield from self._own(held, Steps(self.global_batch, 1), passed)
+                held, passed = held[self.global_batch :], passed + self.global_batch
+        steps = self._plan(len(held))
+        if not passed and not len(steps):
+            raise DataError(
+                f"The stream gave {len(held)} samples, too few for one step on {self.ranks.total} ranks. Its "
+                "`__iter__` must start again at every call."
+            )
+        yield from self._own(held, steps, passed)
+
+    def _chunks(self, key: int) -> Iterator[list[Any]]:
+        samples = None
+        for number in count():
+            with borrowed_generators() as seed:
+                seed(derive(key, number))
+                samples = iter(self.stream) if samples is None else samples
+                chunk = list(islice(samples, self.global_batch))
+            if not chunk:
+                return
+            yield chunk
+
+    def _own(self, held: list[Any], steps: Steps, passed: int) -> Iterator[tuple[int, list[Any]]]:
+        starts, lengths = rank_slices(steps.bounds(np.arange(len(steps) + 1)), *self.ranks)
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            yield passed + start, held[start : start + length]
+
+    def _plan(self, size: int) -> Steps:
+        return plan_steps(size, self.global_batch, self.ranks.total, training=self.training, drop_last=self.drop_last)
+
+
+class StreamLoader(DataLoader):
+    """A plain DataLoader that moves a training `SharedStream` to its next epoch at each pass."""
+
+    def __init__(self, dataset: IterableDataset, first_epoch: int = 0, **kwargs: Any) -> None:
+        super().__init__(dataset, **kwargs)
+        self.first_epoch = first_epoch
+        self._passes = 0
+
+    def __iter__(self) -> Any:
+        if isinstance(self.dataset, SharedStream) and self.dataset.training:
+            self.dataset.epoch.fill_(self.first_epoch + self._passes)
+        self._passes += 1
+        with explaining_pickling():
+            return super().__iter__()
+
+
+@dataclass
+class TransformThenCollate:
+    """The `collate_fn` for a stream that shards itself. Its samples have no place in a global order, so no keys."""
+
+    transform: Transform | None
+    collate: Collate
+
+    def __call__(self, samples: list[Any]) -> Any:
+        if self.transform:
+            keys = torch.randint(2**62, (len(samples),)).numpy().view(np.uint64)
+            samples = transform_each(samples, keys, self.transform, lambda slot: "an item of the stream")
+        return self.collate(samples)

@@ -1,0 +1,1 @@
+"""Read graphs, and join them into batches."""

@@ -1,0 +1,149 @@
+"""Sources whose batches are PyTorch Geometric's `Batch`."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.generators import borrowed_generators
+from datamodules.graphs.read.ragged import Field, Ragged
+from datamodules.index.arrays import Ints, run_starts
+from datamodules.loader.dataset import DatasetSource
+from datamodules.loader.source import Source
+from datamodules.loader.tensors import as_numpy
+from datamodules.storage.digest import digest
+
+Convert = Callable[[Any, str], Any]
+"""Turns a user's sample into a checked graph, given its name for messages."""
+
+_FINGERPRINTED = 8
+
+
+def geometric() -> Any:
+    """Return `torch_geometric.data`."""
+    return optional("torch_geometric.data", "graphs")
+
+
+def describe_graph(index: int) -> str:
+    """Name one of a user's graphs in a message."""
+    return f"graph {index} of `graphs`"
+
+
+class PackedGraphs(Source):
+    """Graphs laid end to end, one array a field. A batch equals that of `Batch.from_data_list`.
+
+    Args:
+        fields: The graphs' attributes. One that is not a tensor or a number is an array of objects.
+        node_counts: Each graph's nodes, or None if the graphs do not say.
+        states_num_nodes: Whether `num_nodes` is an attribute of the graphs, and so of their batch.
+        graph_class: `Data`, which is the default, or a subclass of it.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, Field],
+        node_counts: Ints | None,
+        states_num_nodes: bool,
+        graph_class: type | None = None,
+    ) -> None:
+        self._ragged, self._node_counts, self._states_num_nodes = Ragged(fields), node_counts, states_num_nodes
+        self._node_starts = None if node_counts is None else run_starts(node_counts)
+        self._length = len(next(iter(fields.values())).lengths)
+        # Constructing a Batch makes a new class each time, which takes longer than the gather. A copy does not.
+        self._empty = geometric().Batch(_base_cls=graph_class or geometric().Data)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, indices: Ints) -> Any:
+        from datamodules.graphs.read.ragged_kernels import join_runs
+
+        batch = copy.copy(self._empty)
+        # Filled directly: assigning through the Batch costs as much as gathering a small field.
+        fields, private, slices = batch._store._mapping, vars(batch._store), {}
+        increments: dict[str, torch.Tensor | None] = {}
+        unmoved = torch.from_numpy(np.zeros(len(indices), np.int64))
+        for name, (values, bounds, offsets) in self._ragged.gather(indices).items():
+            slices[name] = torch.from_numpy(bounds)
+            if values.dtype.hasobject:
+                fields[name], increments[name] = values.tolist(), None
+            else:
+                fields[name] = torch.from_numpy(values)
+                increments[name] = unmoved if offsets is None else torch.from_numpy(offsets)
+        if self._node_counts is not None:
+            bounds, _, slots = join_runs(self._node_starts, self._node_counts, indices)
+            if self._states_num_nodes:
+                counts = self._node_counts.take(indices)
+                private["_num_nodes"], fields["num_nodes"] = counts.tolist(), int(counts.sum())
+            fields["batch"], fields["ptr"] = torch.from_numpy(slots), torch.from_numpy(bounds)
+        # What `to_data_list` and indexing need to take the batch apart again.
+        private.update(_num_graphs=len(indices), _slice_dict=slices, _inc_dict=increments)
+        return batch
+
+    def fingerprint(self) -> dict[str, str]:
+        return {
+            name: digest(field.values.swapaxes(0, field.axis)) + digest(field.lengths)
+            for name, field in self._ragged.fields.items()
+            if not field.values.dtype.hasobject
+        }
+
+    def describe(self, index: int) -> str:
+        return f"graph {index}"
+
+
+class SeparateGraphs(Source):
+    """Graphs that are fetched one by one and joined by PyTorch Geometric, which takes every kind."""
+
+    def __init__(self, graphs: Any, convert: Convert | None = None) -> None:
+        self._samples, self._convert = DatasetSource(graphs, "graphs"), convert
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def graphs(self, indices: Ints) -> list[Any]:
+        """Return the graphs themselves."""
+        samples = self._samples.read(indices)
+        return list(map(self._convert, samples, map(describe_graph, indices))) if self._convert else samples
+
+    def settled(self, index: int) -> Any:
+        """Return a graph that is the same at every call, even from a data set with a random transform."""
+        with borrowed_generators() as seed:
+            seed(index)
+            return self.graphs(np.array([index]))[0]
+
+    def read(self, indices: Ints) -> Any:
+        graphs = self.graphs(indices)
+        require_same_attributes(graphs, indices.tolist())
+        try:
+            return geometric().Batch.from_data_list(graphs)
+        except (RuntimeError, TypeError) as error:
+            raise DataError(f"Graphs {indices.tolist()} of `graphs` cannot be joined: {error}") from error
+
+    def fingerprint(self) -> dict[str, str]:
+        spread = np.unique(np.linspace(0, len(self) - 1, _FINGERPRINTED).astype(np.int64)).tolist()
+        return {f"graph {index}": _digest_graph(self.settled(index)) for index in spread}
+
+    def describe(self, index: int) -> str:
+        return describe_graph(index)
+
+
+def require_same_attributes(graphs: Sequence[Any], numbers: Sequence[int]) -> None:
+    """Refuse graphs that differ, since PyTorch Geometric would drop whatever a batch's first graph lacks."""
+    expected = set(graphs[0].keys())
+    for number, graph in zip(numbers, graphs, strict=True):
+        if odd := sorted(expected.symmetric_difference(graph.keys())):
+            has, lacks = (numbers[0], number) if odd[0] in expected else (number, numbers[0])
+            raise DataError(
+                f"In `graphs`, graph {has} has `{odd[0]}` and graph {lacks} does not. All need the same attributes; "
+                "a graph with no edges takes empty ones, such as an `edge_index` of shape (2, 0)."
+            )
+
+
+def _digest_graph(graph: Any) -> str:
+    values = [store[key] for store in graph.stores for key in sorted(store.keys())]
+    dense = [value for value in values if type(value) is torch.Tensor and value.layout == torch.strided]
+    return digest(np.array([digest(np.atleast_1d(as_numpy(value))) for value in dense], str))

@@ -1,0 +1,150 @@
+"""Read the text files of a TU Dortmund graph data set, and form features as PyTorch Geometric does."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.graphs.read.ragged import Field
+from datamodules.index.arrays import Ints, run_starts
+
+REQUIRED = "A", "graph_indicator"
+
+
+class TUGraphs(NamedTuple):
+    """A whole data set."""
+
+    fields: dict[str, Field]
+    node_counts: Ints
+    class_names: list[str] | None
+    """The labels as the file has them, ascending, if `y` numbers them."""
+
+
+def read_tu(folder: Path, name: str) -> TUGraphs:
+    """Read `folder/<name>_*.txt`."""
+    files = _Files(folder, name)
+    graph_of = _graph_of_each_node(files)
+    node_counts = np.bincount(graph_of)
+    edges = _edges(files, graph_of)
+    x, edge_attr = _features(files, "node", len(graph_of)), _features(files, "edge", len(edges))
+    edges, edge_attr = _simplified(edges, edge_attr, len(graph_of))
+    owners = graph_of[edges[:, 0]]
+    edge_counts = np.bincount(owners, minlength=len(node_counts))
+    edge_index = np.ascontiguousarray(edges.T - run_starts(node_counts)[owners])
+    y, class_names = _targets(files, len(node_counts))
+    fields = {
+        "x": None if x is None else Field(x, node_counts),
+        "edge_index": Field(edge_index, edge_counts, axis=1, increments=node_counts),
+        "edge_attr": None if edge_attr is None else Field(edge_attr, edge_counts),
+        "y": None if y is None else Field(y, np.ones_like(node_counts)),
+    }
+    return TUGraphs({key: field for key, field in fields.items() if field}, node_counts, class_names)
+
+
+class _Files(NamedTuple):
+    folder: Path
+    name: str
+
+    def path(self, part: str) -> Path:
+        return self.folder / f"{self.name}_{part}.txt"
+
+    def numbers(self, part: str, rows: int | None = None) -> np.ndarray:
+        """Read a file that has a row for each of `rows` nodes, edges or graphs."""
+        path = self.path(part)
+        try:
+            lines = path.read_text("utf-8-sig").splitlines()
+        except (OSError, UnicodeDecodeError) as error:
+            raise DataError(f"{path} cannot be read as UTF-8 text: {error}.") from error
+        try:
+            table = _parsed(list(filter(str.strip, lines)))
+        except ValueError:
+            raise DataError(f"{path}, {_first_fault(lines)}.") from None
+        if rows is not None and len(table) != rows:
+            kind = part.partition("_")[0]
+            counted_in = self.path("A" if kind == "edge" else "graph_indicator").name
+            raise DataError(f"{path} has {len(table)} rows for the {rows} {kind}s of {counted_in}.")
+        return table
+
+    def integers(self, part: str, rows: int | None = None, columns: int | None = None) -> Ints:
+        table = self.numbers(part, rows)
+        if columns is not None and len(table) and table.shape[1] != columns:
+            raise DataError(f"{self.path(part)} has {table.shape[1]} numbers in a row, and must have {columns}.")
+        whole = (np.abs(table) < 2**53) & (table == np.floor(table))
+        self.require(part, table, whole.all(1), "these must be whole numbers")
+        return table.astype(np.int64).reshape(len(table), columns or table.shape[1])
+
+    def require(self, part: str, table: np.ndarray, holds: np.ndarray | np.bool_, rule: str) -> None:
+        if not holds.all():
+            row = int(holds.argmin())
+            values = ", ".join(f"{value:.15g}" for value in table[row])
+            raise DataError(f"{self.path(part)}, row {row + 1}, has {values}, but {rule}.")
+
+
+def _parsed(lines: list[str]) -> np.ndarray:
+    return np.loadtxt(lines, delimiter=",", comments=None, ndmin=2) if lines else np.empty((0, 1))
+
+
+def _first_fault(lines: list[str]) -> str:
+    """Find the line that NumPy refused. Its own message counts rows from 0 or from 1, and without blank ones."""
+    width = None
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                found = _parsed([line]).shape[1]
+            except ValueError:
+                return f"line {number}, has {line[:60]!r}. Write plain numbers with commas between them, and no header"
+            if found != (width := width or found):
+                return f"line {number}, has {found} numbers, and the lines before it have {width}"
+    raise AssertionError("Lines that parse alone to one width parse together.")
+
+
+def _graph_of_each_node(files: _Files) -> Ints:
+    ids = files.integers("graph_indicator", columns=1)
+    if not len(ids):
+        raise DataError(f"{files.path('graph_indicator')} is empty.")
+    steps = np.diff(ids[:, 0], prepend=0)
+    holds = (ids[:, 0] >= 1) & ((steps == 0) | (steps == 1))
+    files.require("graph_indicator", ids, holds, "graphs must be numbered from 1, in order and with no gap")
+    return ids[:, 0] - 1
+
+
+def _edges(files: _Files, graph_of: Ints) -> Ints:
+    ids = files.integers("A", columns=2)
+    known = ((ids >= 1) & (ids <= len(graph_of))).all(1)
+    files.require("A", ids, known, f"the nodes in {files.path('graph_indicator').name} run from 1 to {len(graph_of)}")
+    edges = ids - 1
+    files.require("A", ids, graph_of[edges[:, 0]] == graph_of[edges[:, 1]], "those nodes are in different graphs")
+    return edges
+
+
+def _features(files: _Files, kind: str, rows: int) -> np.ndarray | None:
+    """Return the attributes, followed by each column of labels as one-hot from its least value."""
+    blocks = []
+    if files.path(f"{kind}_attributes").exists():
+        blocks.append(files.numbers(f"{kind}_attributes", rows).astype(np.float32))
+    if files.path(f"{kind}_labels").exists() and len(labels := files.integers(f"{kind}_labels", rows)):
+        blocks += [column[:, None] == np.arange(column.min(), column.max() + 1) for column in labels.T]
+    return np.concatenate(blocks, axis=1, dtype=np.float32) if blocks and rows else None
+
+
+def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[Ints, np.ndarray | None]:
+    """Drop self-loops, sort the edges, and merge repeated ones by adding their features."""
+    kept = np.flatnonzero(edges[:, 0] != edges[:, 1])
+    keys = edges[kept, 0] * nodes + edges[kept, 1]
+    order = keys.argsort(kind="stable")
+    kept, firsts = kept[order], np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return edges[kept[firsts]], None if features is None else np.add.reduceat(features[kept], firsts)
+
+
+def _targets(files: _Files, graphs: int) -> tuple[np.ndarray | None, list[str] | None]:
+    if files.path("graph_attributes").exists():
+        y = files.numbers("graph_attributes", graphs).astype(np.float32)
+        return y[:, 0] if y.shape[1] == 1 else y, None
+    if not files.path("graph_labels").exists():
+        return None, None
+    labels = files.integers("graph_labels", graphs)
+    values, numbers = np.unique(labels.ravel(), return_inverse=True)
+    if labels.shape[1] > 1:  # A label for each of several tasks, so no one class.
+        return numbers.reshape(labels.shape), None
+    return numbers, [str(value) for value in values]

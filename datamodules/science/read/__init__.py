@@ -1,0 +1,1 @@
+"""Read named arrays, from memory or from files."""

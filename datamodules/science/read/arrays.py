@@ -1,0 +1,134 @@
+"""Arrays whose first axis counts the samples, in memory or read on demand."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.loader.tensors import as_numpy
+from datamodules.tables.store import Kind, Store
+
+_LOADED_AT_MOST = 1 << 31
+
+
+class LazyArray(ABC):
+    """An array that gives rows on request. `take` is NumPy's, along the first axis, so either kind will do."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @abstractmethod
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        """Return a copy of these rows."""
+
+
+Array = np.ndarray | LazyArray
+Arrays = dict[str, Array]
+
+
+class Rows(LazyArray):
+    """Chosen rows of another array."""
+
+    def __init__(self, array: Array, rows: Ints) -> None:
+        self._array, self._rows = array, rows
+        self.shape, self.dtype = (len(rows), *array.shape[1:]), array.dtype
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        return self._array.take(self._rows.take(indices), 0)
+
+
+class TimeWindows(LazyArray):
+    """For each of the first `count` rows of another array, the row or rows that lie `offsets` after it."""
+
+    def __init__(self, array: Array, count: int, offsets: Ints) -> None:
+        self._array, self._offsets = array, offsets
+        self.shape, self.dtype = (count, *offsets.shape, *array.shape[1:]), array.dtype
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        rows = np.add.outer(indices, self._offsets).ravel()
+        return self._array.take(rows, 0).reshape(len(indices), *self.shape[1:])
+
+
+class _Converted(LazyArray):
+    def __init__(self, array: LazyArray, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+        self._array, self.dtype, self.shape = array, dtype, shape
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        return np.ascontiguousarray(self._array.take(indices, 0), self.dtype).reshape(len(indices), *self.shape[1:])
+
+
+def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
+    """Return the samples in another type and shape, laid out for `take`. It copies only if it must."""
+    if isinstance(array, LazyArray):
+        return _Converted(array, dtype, shape)
+    return np.ascontiguousarray(array, dtype).reshape(shape)
+
+
+def is_in_file(array: Array) -> bool:
+    """Whether the rows come from a file, through any views."""
+    return (
+        is_in_file(array._array) if isinstance(array, Rows | TimeWindows | _Converted) else isinstance(array, LazyArray)
+    )
+
+
+def row_bytes(array: Array) -> int:
+    """Return the size of one sample."""
+    return max(math.prod(array.shape[1:]) * array.dtype.itemsize, 1)
+
+
+def in_memory(array: Array, need: str) -> np.ndarray:
+    """Return the whole array, for `need`, unless it is too large for that."""
+    if isinstance(array, np.ndarray):
+        return array
+    if (size := len(array) * row_bytes(array)) > _LOADED_AT_MOST:
+        raise DataError(f"{need} needs a whole array in memory, and {size / 2**30:.1f} GiB is over the limit of 2 GiB.")
+    return array.take(np.arange(len(array)), 0)
+
+
+def batch_dtype(dtype: np.dtype) -> np.dtype:
+    """Return the type that such values have in a batch: torch's default precision, or else their own."""
+    double = torch.get_default_dtype() == torch.float64
+    if dtype.kind == "f":
+        return np.dtype(np.float64 if double else np.float32)
+    if dtype.kind == "c":
+        return np.dtype(np.complex128 if double else np.complex64)
+    return dtype.newbyteorder("=")
+
+
+class ArrayStore(Store):
+    """A mapping from names to anything that NumPy can take as an array."""
+
+    def __init__(self, arrays: Mapping[str, Any], origin: str) -> None:
+        self._arrays, self.origin, self.names = arrays, origin, list(arrays)
+
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        return {
+            name: as_samples(self._arrays[name], f"{name!r} in {self.origin}", text=kind is not Kind.NUMBERS)
+            for name, kind in kinds.items()
+        }
+
+
+def as_samples(value: Any, what: str, text: bool = False) -> Array:
+    """Return the value as an array of numbers, or of text if that is allowed, with an axis of samples."""
+    try:
+        array = value if isinstance(value, LazyArray) else as_numpy(value)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "OST":
+            items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+            if all(isinstance(item, str) for item in items):
+                array = np.array(items, str).reshape(array.shape)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{what} is not an array: {error}") from error
+    if array.dtype.kind not in ("biufcU" if text else "biufc"):
+        held = "text" if array.dtype.kind == "U" else f"values of type {array.dtype}"
+        raise DataError(f"{what} holds {held}, where numbers are needed.")
+    if not array.shape:
+        raise DataError(f"{what} is a single value, where one for each sample is needed.")
+    return array

@@ -1,0 +1,84 @@
+"""Arrays that stay in their files. They pickle as a path, and each process opens the file for itself."""
+
+import math
+import os
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.index.arrays import Ints
+from datamodules.science.read.arrays import LazyArray
+
+LAZY_FROM = 1 << 26
+"""Smaller arrays are read whole."""
+
+
+def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Whether such an array should stay in its file."""
+    return dtype.kind in "biufcV" and math.prod(shape) * dtype.itemsize >= LAZY_FROM
+
+
+def join_complex(values: np.ndarray) -> np.ndarray:
+    """Turn MATLAB's pairs of `real` and `imag` into complex numbers."""
+    return values["real"] + 1j * values["imag"] if values.dtype.names == ("real", "imag") else values
+
+
+class _InFile(LazyArray):
+    def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype) -> None:
+        self._path, self.shape, self._stored = path.absolute(), shape, stored
+        self.dtype = join_complex(np.empty(0, stored)).dtype
+        self._opened: tuple[int, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_opened": None}
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        try:
+            if self._opened is None or self._opened[0] != os.getpid():
+                self._opened = os.getpid(), self._open()
+            return join_complex(self._read(self._opened[1], indices))
+        except (OSError, ValueError) as error:
+            raise DataError(f"Cannot read {self._path}: {error}") from error
+
+    @abstractmethod
+    def _open(self) -> Any: ...
+
+    @abstractmethod
+    def _read(self, opened: Any, indices: Ints) -> np.ndarray: ...
+
+
+class MappedArray(_InFile):
+    """Values that lie in one run of a file, as in .npy and in HDF5 without chunks."""
+
+    def __init__(
+        self, path: Path, shape: tuple[int, ...], stored: np.dtype, offset: int, order: Literal["C", "F"]
+    ) -> None:
+        super().__init__(path, shape, stored)
+        self._offset, self._order = offset, order
+
+    def _open(self) -> np.ndarray:
+        return np.asarray(np.memmap(self._path, self._stored, "r", self._offset, self.shape, self._order))
+
+    def _read(self, opened: np.ndarray, indices: Ints) -> np.ndarray:
+        # `take` would first copy all of an array that is transposed or unaligned.
+        return opened.take(indices, 0) if opened.flags.c_contiguous and opened.flags.aligned else opened[indices]
+
+
+class ChunkedArray(_InFile):
+    """An HDF5 data set that only the library can read. MATLAB stores its axes in reverse."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype, name: str, reverse: bool) -> None:
+        super().__init__(path, shape, stored)
+        self._name, self._reverse = name, reverse
+
+    def _open(self) -> Any:
+        return optional("h5py", "science").File(self._path, "r")[self._name]
+
+    def _read(self, opened: Any, indices: Ints) -> np.ndarray:
+        rows, places = np.unique(indices, return_inverse=True)  # HDF5 wants them ascending and distinct.
+        wanted = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+        return (opened[..., wanted].T if self._reverse else opened[wanted])[places]

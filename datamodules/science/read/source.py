@@ -1,0 +1,77 @@
+"""The source of `(inputs, labels, weights)`."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from datamodules.index.arrays import Ints
+from datamodules.loader.source import Source
+from datamodules.science.read.arrays import Array, Arrays, row_bytes
+from datamodules.storage.digest import digest
+
+_DIGESTED_BYTES = 1 << 22
+_DIGESTED_ROWS = 256
+_PACKED_AT_MOST = 1 << 30
+
+
+@dataclass(eq=False)
+class ArraySource(Source):
+    """Reads `(inputs, labels, weights)`: three dicts of fresh arrays. A weight that is one number stays one."""
+
+    inputs: Arrays
+    targets: Arrays
+    weights: dict[str, Array | float]
+    origin: str
+    class_label: str | None = None
+    """The label whose values are class numbers."""
+    _packed: np.ndarray | None = field(default=None, init=False)
+    _columns: list[tuple[int, str, tuple[int, ...]]] = field(default_factory=list, init=False)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+    def pack(self) -> None:
+        """Lay the arrays of one float a sample side by side, so that a random sample costs one cache miss for all."""
+        parts: tuple[dict[str, Any], ...] = self.inputs, self.targets, self.weights
+        narrow = [(part, name, a) for part, arrays in enumerate(parts) for name, a in arrays.items() if _is_narrow(a)]
+        if len(narrow) < 2 or sum(array.nbytes for _, _, array in narrow) > _PACKED_AT_MOST:
+            return
+        self._packed = np.stack([array.reshape(-1) for _, _, array in narrow], axis=1)
+        for column, (part, name, array) in zip(self._packed.T, narrow, strict=True):
+            parts[part][name] = column.reshape(array.shape)  # A view, which frees a table's own copy.
+            self._columns.append((part, name, (-1, *array.shape[1:])))
+
+    def read(self, indices: Ints) -> tuple[dict[str, Any], ...]:
+        parts: tuple[dict[str, Any], ...] = self.inputs, self.targets, self.weights
+        taken = {}
+        if self._packed is not None:
+            columns = zip(self._columns, self._packed.take(indices, 0).T, strict=True)
+            taken = {(part, name): values.copy().reshape(shape) for (part, name, shape), values in columns}
+        return tuple(
+            {
+                name: taken[part, name] if (part, name) in taken else a if isinstance(a, float) else a.take(indices, 0)
+                for name, a in arrays.items()
+            }
+            for part, arrays in enumerate(parts)
+        )
+
+    def fingerprint(self) -> dict[str, str]:
+        # Weights are left out: a restart may well rebalance the loss.
+        parts = {"inputs": self.inputs, "targets": self.targets}
+        return {part: digest(np.array([_digest(a) for a in arrays.values()], "S")) for part, arrays in parts.items()}
+
+    def describe(self, index: int) -> str:
+        return f"sample {index} of {self.origin}"
+
+
+def _is_narrow(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f" and math.prod(array.shape[1:]) == 1
+
+
+def _digest(array: Array) -> str:
+    if isinstance(array, np.ndarray):
+        return digest(array)
+    count = min(max(_DIGESTED_BYTES // row_bytes(array), 2), _DIGESTED_ROWS)
+    return digest(array.take(np.arange(count) * (len(array) - 1) // (count - 1), 0))

@@ -1,1 +1,0 @@
-"""Reading: an array of indices in, a raw batch out."""

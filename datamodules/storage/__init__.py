@@ -1,0 +1,1 @@
+"""Where the bytes lie: paths, folder listings, archives, downloads and caches."""

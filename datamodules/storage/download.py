@@ -1,0 +1,139 @@
+"""Find a data set's files: already unpacked, in an archive put there by hand, or on a host."""
+
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from datamodules.errors import DataError, MissingDataError
+from datamodules.storage.archives import move_missing, unpacked
+from datamodules.storage.cache import cache_key
+
+log = logging.getLogger(__name__)
+
+_PAUSES = (0.0, 1.0, 3.0)  # Seconds before each round of attempts.
+_TIMEOUT = 20
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A published archive and the files in it that a data set needs."""
+
+    url: str
+    md5: str | None
+    """None where the publisher gives none; the archive then only has to unpack and hold its members."""
+    members: Mapping[str, str | None]
+    """Each needed path, with its MD5 if known. A mirror's repacked archive is trusted if all are known and match."""
+    other_urls: tuple[str, ...] = ()
+
+    @classmethod
+    def single(cls, url: str, md5: str | None, other_urls: tuple[str, ...] = ()) -> "Archive":
+        """A file that is used as it is published."""
+        return cls(url, md5, {url.rsplit("/", 1)[-1]: md5}, other_urls)
+
+    @property
+    def name(self) -> str:
+        """The archive's file name."""
+        return self.url.rsplit("/", 1)[-1]
+
+
+def locate(
+    archive: Archive, needed: list[str], data_dir: Path, cache_dir: Path, *, download: bool, mirror: str | None
+) -> Path:
+    """Return the folder under which the `needed` members lie, unpacking or downloading them if need be.
+
+    That is `data_dir`, unless it lacks them and is read-only; then it is a folder in `cache_dir`.
+    """
+    if not _lacking(data_dir, needed):
+        return data_dir
+    if data_dir.exists() and not data_dir.is_dir():
+        raise MissingDataError(f"`data_dir` must be a folder, but {data_dir} is a file.")
+    root = data_dir if _writable(data_dir) else cache_dir / "unpacked" / cache_key(str(data_dir.absolute()))
+    if not _lacking(root, needed):
+        return root
+    by_hand = data_dir / archive.name
+    advice = f"Download {archive.url} and put it in {data_dir.absolute()}, or set `data_dir` to the folder that has it."
+    if not download and not by_hand.is_file():
+        raise MissingDataError(
+            f"{data_dir / _lacking(data_dir, needed)[0]} is missing, and `download` is off.\n{advice}"
+        )
+    if archive.name.endswith(".rar") and not shutil.which("bsdtar"):
+        raise MissingDataError(
+            f"Unpacking {archive.name} needs bsdtar, from libarchive. Install it, or download {archive.url} and "
+            f"unpack it in {data_dir.absolute()} yourself."
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / f".{archive.name}.lock"):
+        if not _lacking(root, needed):  # Another process fetched it while this one waited.
+            return root
+        if by_hand.is_file():
+            try:
+                _install(archive, by_hand, root, verify=False)
+            except DataError as error:
+                raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
+        else:
+            mirrored = [f"{mirror.rstrip('/')}/{archive.name}"] if mirror else []
+            _download(archive, [*mirrored, archive.url, *archive.other_urls], root, advice)
+    return root
+
+
+def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> None:
+    import pooch
+
+    failures = {}
+    for pause in _PAUSES:
+        time.sleep(pause)
+        for url in urls:
+            log.info("Downloading %s", url)
+            with tempfile.TemporaryDirectory(prefix=".downloading-", dir=root) as scratch:
+                file = Path(scratch, archive.name)
+                try:
+                    pooch.HTTPDownloader(progressbar=os.isatty(2), timeout=_TIMEOUT)(url, str(file), None)
+                    _install(archive, file, root, verify=archive.md5 not in (None, pooch.file_hash(str(file), "md5")))
+                except DataError as error:
+                    failures[url] = f"the file fails its checksum and {error}"
+                except OSError as error:
+                    failures[url] = str(_first_cause(error))
+                else:
+                    file.replace(root / archive.name)
+                    return
+    tried = "".join(f"  {url}: {reason}\n" for url, reason in failures.items())
+    raise MissingDataError(f"Could not download {archive.name} in {len(_PAUSES)} attempts:\n{tried}{advice}")
+
+
+def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
+    import pooch
+
+    if archive.name in archive.members:
+        if verify:
+            raise DataError("is thrown away")
+        return
+    with unpacked(file, root) as content:
+        if lacking := _lacking(content, list(archive.members)):
+            raise DataError(f"does not hold {lacking[0]}")
+        for member, md5 in archive.members.items():
+            if verify and (md5 is None or pooch.file_hash(str(content / member), "md5") != md5):
+                raise DataError(f"may hold another {member}")
+        move_missing(content, root)
+
+
+def _lacking(root: Path, members: list[str]) -> list[str]:
+    return [member for member in members if not (root / member).exists()]
+
+
+def _writable(folder: Path) -> bool:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    return os.access(nearest, os.W_OK)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """The HTTP client wraps "Connection refused" in several lines of its own."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error

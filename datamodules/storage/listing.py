@@ -1,0 +1,145 @@
+"""List the images under a folder once, in torchvision's order, and notice when it changes."""
+
+import logging
+import os
+import time
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from datamodules.errors import DataError
+from datamodules.storage.cache import cache_key
+from datamodules.storage.paths import Paths
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm")
+_CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """The images lying directly in a folder come first, then those under each subfolder, in sorted order."""
+
+    paths: Paths
+    subfolders: list[str]
+    counts: NDArray[np.int64]
+    """The loose images, then the images under each subfolder."""
+    unread: int
+    """Images that were passed over, since they are in a format that is not read."""
+
+
+def subfolders(folder: Path) -> list[str]:
+    """Return the sorted names of the folders in a folder, if it exists, without hidden ones and systems' clutter."""
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        return sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(_CLUTTER))
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """Return the first of these subfolders that exists, in any letter case."""
+    found = {name.lower(): name for name in subfolders(folder)}
+    return next((folder / found[name.lower()] for name in names if name.lower() in found), None)
+
+
+def list_images(folder: Path, cache_root: Path) -> Listing:
+    """Return the cached listing if no folder in it has changed, and else make and cache a new one."""
+    entry = cache_root / "listings" / f"{cache_key(_VERSION, str(folder.resolve()))}.npz"
+    if listing := _load(entry, folder):
+        return listing
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(entry.with_suffix(".lock")).acquire()
+    except OSError as error:
+        log.warning("The listing of %s is not cached (%s). Set `cache_dir` to start faster.", folder, error)
+        return _Walk(folder).listing
+    with lock:
+        if listing := _load(entry, folder):
+            return listing
+        walk = _Walk(folder)
+        _save(entry, walk)
+        return walk.listing
+
+
+class _Walk:
+    def __init__(self, root: Path) -> None:
+        self._root, self._unread = root, 0
+        self.stamps: dict[str, int] = {}
+        loose, names = self._scan("")
+        counts = [len(loose)]
+
+        def paths() -> Iterator[str]:
+            yield from loose
+            for name in names:
+                below = [f"{folder}/{file}" for folder, files in sorted(self._below(name, ())) for file in files]
+                counts.append(len(below))
+                yield from below
+
+        self.listing = Listing(Paths.of(paths()), names, np.array(counts), self._unread)
+
+    def _below(self, folder: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
+        real = (self._root / folder).resolve()
+        if real in (self._root.resolve(), *ancestors):
+            raise DataError(f"{self._root / folder} links back to a folder above it. Remove the link.")
+        files, names = self._scan(folder)
+        yield folder, files
+        for name in names:
+            yield from self._below(f"{folder}/{name}", (*ancestors, real))
+
+    def _scan(self, folder: str) -> tuple[list[str], list[str]]:
+        path, files, folders = self._root / folder, [], []
+        try:
+            stamp = self.stamps[folder] = path.stat().st_mtime_ns
+            # A change within one tick of the file system's clock would leave the stamp as it is, so let the tick pass.
+            tick = 0.02 if stamp % 10**9 else 2.0
+            if 0 <= (age := time.time() - stamp / 1e9) < tick:
+                time.sleep(tick - age)
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.name.startswith(_CLUTTER):
+                        continue
+                    if entry.is_dir():
+                        folders.append(entry.name)
+                    elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                        files.append(entry.name)
+                    else:
+                        self._unread += entry.name.lower().endswith(_UNREAD_SUFFIXES)
+        except OSError as error:
+            raise DataError(f"Cannot list {path}: {error.strerror}.") from error
+        return sorted(files), sorted(folders)
+
+
+def _save(entry: Path, walk: _Walk) -> None:
+    listing, unfinished = walk.listing, entry.with_suffix(".unfinished")
+    with unfinished.open("wb") as file:
+        np.savez(
+            file,
+            text=listing.paths.text,
+            bounds=listing.paths.bounds,
+            subfolders=np.array(listing.subfolders, str),
+            counts=listing.counts,
+            unread=listing.unread,
+            folders=np.array(list(walk.stamps), str),
+            stamps=np.array(list(walk.stamps.values()), np.int64),
+        )
+    unfinished.replace(entry)
+
+
+def _load(entry: Path, root: Path) -> Listing | None:
+    try:
+        with np.load(entry) as saved:
+            stamps = zip(saved["folders"].tolist(), saved["stamps"].tolist(), strict=True)
+            if any(os.stat(os.path.join(root, folder)).st_mtime_ns != stamp for folder, stamp in stamps):
+                return None
+            paths = Paths(saved["text"], saved["bounds"])
+            return Listing(paths, saved["subfolders"].tolist(), saved["counts"], int(saved["unread"]))
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        return None

@@ -1,0 +1,36 @@
+"""Many relative paths in two flat arrays, which forked workers share where they would each copy a list."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """Paths with `/` between their parts, stored end to end with a zero byte after each."""
+
+    text: NDArray[np.uint8]
+    bounds: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, paths: Iterable[str]) -> "Paths":
+        """Pack paths, holding one at a time."""
+        packed = bytearray()
+        for path in paths:
+            packed += os.fsencode(path) + b"\0"
+        text = np.frombuffer(packed, np.uint8)
+        return cls(text, np.append(0, np.flatnonzero(text == 0) + 1))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return os.fsdecode(self.text[self.bounds[index] : self.bounds[index + 1] - 1].tobytes())
+
+    def __iter__(self) -> Iterator[str]:
+        for first in range(0, len(self), 4096):
+            block = self.text[self.bounds[first] : self.bounds[min(first + 4096, len(self))] - 1]
+            yield from os.fsdecode(block.tobytes()).split("\0")

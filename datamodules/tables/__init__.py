@@ -1,0 +1,1 @@
+"""Read the rows and columns of CSV, TSV and Parquet files."""

@@ -1,0 +1,1 @@
+"""Read raw text and token files, and cut them into samples."""

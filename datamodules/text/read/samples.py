@@ -1,0 +1,95 @@
+"""Cut a range of a token file's documents into samples."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.text.read.token_file import IndexedFile
+
+VERSION = 1
+"""Of the cache's tables of sentence samples."""
+
+
+class TokenRows(NamedTuple):
+    """A batch of sentence runs, as it is read."""
+
+    ids: Ints
+    lengths: Ints
+    """How much of each row of `ids` is text. The rest is 0."""
+    breaks: NDArray[np.bool_]
+    """Marks the first token of each sentence after the first."""
+
+
+class Samples(ABC):
+    """The samples of one pass over some documents."""
+
+    def __init__(self, file: IndexedFile, documents: range, width: int) -> None:
+        self.file, self.documents, self.width = file, documents, width
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def blank(self, size: int) -> Any:
+        """Return a batch to fill."""
+
+    @abstractmethod
+    def fill(self, out: Any, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
+        """Read the rows where `runs` is `run`, and return the lowest and the highest of their ids and 0.
+
+        `run` numbers one pass over this file. Without a seed, nothing is shuffled.
+        """
+
+    def extent(self) -> range:
+        """Return the documents' tokens, as the file numbers them."""
+        ends = (self.file.document_starts(range(end, end))[0] for end in (self.documents.start, self.documents.stop))
+        return range(*ends)
+
+
+class SentenceRuns(Samples):
+    """Runs of whole sentences within a document. Their table grows with the tokens, so it is mapped from the cache."""
+
+    def __init__(self, file: IndexedFile, documents: range, width: int, pairs: bool, cache: Path) -> None:
+        super().__init__(file, documents, width)
+        self._pairs = pairs
+        key = cache_key(VERSION, file.digest, documents, width, pairs)
+        self._folder = cached_folder(cache.absolute() / f"sentences-{key}", self._build)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_table"}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def blank(self, size: int) -> TokenRows:
+        shape = size, self.width
+        return TokenRows(np.zeros(shape, np.int64), np.zeros(size, np.int64), np.zeros(shape, bool))
+
+    def fill(self, out: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
+        from datamodules.text.read.sentence_kernel import copy_sentences
+
+        return copy_sentences(self.file.tokens, self.file.sequences[1], self._table, run, runs, samples, *out)
+
+    @cached_property
+    def _table(self) -> Ints:
+        try:
+            return np.asarray(np.load(self._folder / "table.npy", mmap_mode="r"))
+        except (OSError, ValueError, EOFError) as error:
+            raise DataError(f"The cache entry {self._folder} is damaged. Delete it to have it made again.") from error
+
+    def _build(self, folder: Path) -> None:
+        from datamodules.index.sentences import pack_sentences
+
+        lengths, bounds = self.file.sequences[0], self.file.document_bounds(self.documents)
+        arguments = lengths, bounds, self.extent().start, self.width, self._pairs
+        count = pack_sentences(*arguments, np.empty((0, 3), np.int64))
+        table = np.lib.format.open_memmap(folder / "table.npy", "w+", np.int64, (count, 3))
+        pack_sentences(*arguments, np.asarray(table))
+        table.flush()

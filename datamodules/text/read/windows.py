@@ -1,0 +1,57 @@
+"""Cut documents, joined end to end, into windows."""
+
+import threading
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from datamodules.index.arrays import Ints
+from datamodules.index.documents import Layout, lay_out
+from datamodules.index.keys import derive
+from datamodules.text.read.samples import Samples
+from datamodules.text.read.token_file import IndexedFile
+
+_LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so threads wait for the first to need it.
+
+
+@cache
+def _kernel() -> Any:
+    from datamodules.text.read.window_kernel import copy_windows
+
+    return copy_windows
+
+
+class TokenWindows(Samples):
+    """Windows of `length` tokens and `overlap` more, over documents that are in a new order at each pass.
+
+    They are read into planes of `length` columns: the first gets each window's end, and any others its start.
+    """
+
+    def __init__(self, file: IndexedFile, documents: range, length: int, overlap: int) -> None:
+        super().__init__(file, documents, length + overlap)
+        self._length = length
+        self._layouts: dict[tuple[int, int] | None, Layout] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_layouts": {}}
+
+    def __len__(self) -> int:
+        return max((len(self.extent()) - self.width) // self._length + 1, 0)
+
+    def blank(self, size: int) -> Ints:
+        return np.empty((1, size, self._length), np.int64)
+
+    def fill(self, out: Ints, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
+        which = None if seed is None else (seed, run)
+        origins, bounds = self._layouts.get(which) or self._lay_out(which)
+        return _kernel()(self.file.tokens, origins, bounds, self.width, run, runs, samples, out)
+
+    def _lay_out(self, which: tuple[int, int] | None) -> Layout:
+        with _LAYING_OUT:
+            if which not in self._layouts:
+                # The pass before stays, since the batches on either side of its end are made at the same time.
+                self._layouts = dict(list(self._layouts.items())[-1:])
+                key = None if which is None else derive(*which, "documents")
+                self._layouts[which] = lay_out(self.file.document_starts(self.documents), key)
+            return self._layouts[which]

@@ -1,0 +1,83 @@
+"""The fused kernel. Importing numba is slow, so this module is imported on first use."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.index.arrays import Ints
+from datamodules.loader.intrinsics import LANES, fill_lanes, normalise_lanes, prefetch
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def finish_images(
+    pixels: NDArray[np.uint8],
+    rows: Ints,
+    draws: Ints,
+    mean: NDArray[np.float32],
+    std: NDArray[np.float32],
+    out: NDArray[np.float32],
+) -> None:
+    """Fill `out` as `Finish.fused` describes. Both image arrays must be C-contiguous."""
+    count, channels, height, width = out.shape
+    if mean.shape != (count, channels) or len(std) != channels or rows.min() < 0 or rows.max() >= len(pixels):
+        raise IndexError("The rows or the statistics do not fit the pixels.")
+    plane = height * width
+    source, target = pixels.reshape(-1), out.reshape(-1)
+    source_address, target_address = np.int64(pixels.ctypes.data), np.int64(out.ctypes.data)
+    for sample in range(count):
+        down, across, flipped = draws[sample, 0], draws[sample, 1], draws[sample, 2]
+        # Output rows top..bottom and columns low..high come from the image; the rest is padding.
+        shift = -across if flipped else across
+        low, high = min(max(-shift, 0), width), max(min(width - shift, width), 0)
+        top, bottom = min(max(-down, 0), height), max(min(height - down, height), 0)
+        first_column = (width - 1 - low if flipped else low) + across
+        for channel in range(channels):
+            centre, spread = mean[sample, channel], std[channel]
+            black = (np.float32(0) - centre) / spread
+            read = (rows[sample] * channels + channel) * plane + down * width + first_column
+            write = (sample * channels + channel) * plane
+            # A shuffled image is never in the cache, so the next one is asked for, a row for each row done.
+            ahead = source_address + (rows[min(sample + 1, count - 1)] * channels + channel) * plane
+            _fill(target, write, top * width, black)
+            _fill(target, write + bottom * width, (height - bottom) * width, black)
+            if high - low < LANES or width - (high - low) > LANES:
+                for y in range(top, bottom):
+                    _fill(target, write + y * width, width, black)
+            edge = write + (0 if low else width - LANES)
+            for y in range(top, bottom):
+                prefetch(ahead + y * width)
+                start, to = read + y * width, write + y * width + low
+                if high - low < LANES:
+                    for x in range(high - low):
+                        byte = source[start - x if flipped else start + x]
+                        target[to + x] = (np.float32(byte) / np.float32(255) - centre) / spread
+                    continue
+                fill_lanes(target_address + 4 * (edge + y * width), black)  # The padding, and pixels written next.
+                _normalise_row(target_address + 4 * to, source_address + start, high - low, centre, spread, flipped)
+            for box in range(3, draws.shape[1], 4):
+                left, right = draws[sample, box + 2], draws[sample, box + 3]
+                for y in range(draws[sample, box], draws[sample, box + 1]):
+                    _fill(target, write + y * width + left, right - left, np.float32(0))
+
+
+@numba.njit(inline="always")
+def _normalise_row(target: int, source: int, length: int, mean: np.float32, std: np.float32, flipped: int) -> None:
+    """The last run of lanes overlaps the one before, so that no pixel is left for scalar code."""
+    x, last = 0, length - LANES
+    if flipped:
+        while x < last:
+            normalise_lanes(target + 4 * x, source - x - (LANES - 1), mean, std, True)
+            x += LANES
+        normalise_lanes(target + 4 * last, source - length + 1, mean, std, True)
+    else:
+        while x < last:
+            normalise_lanes(target + 4 * x, source + x, mean, std, False)
+            x += LANES
+        normalise_lanes(target + 4 * last, source + last, mean, std, False)
+
+
+@numba.njit(inline="always")
+def _fill(target: NDArray[np.float32], start: int, length: int, value: np.float32) -> None:
+    # Unsigned offsets spare numba's test for negative indices, which would keep the loop scalar.
+    for offset in range(np.uint64(length)):
+        target[np.uint64(start) + offset] = value

@@ -1,0 +1,55 @@
+"""Mixup, CutMix and label smoothing. Each sample draws its own weight; its partner is its mirror in the batch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from datamodules.index.arrays import Keys
+from datamodules.index.keys import uniform
+from datamodules.vision.augment.boxes import square_boxes, within
+
+
+class MixDraws(NamedTuple):
+    """A row for each sample, as arrays or as tensors."""
+
+    own: Any
+    """The weight of the sample's own pixels outside its box."""
+    boxes: Any
+    """Where the partner's pixels replace its own."""
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """With both alphas set, each sample gets mixup or CutMix at even odds."""
+
+    num_classes: int
+    mixup_alpha: float = 0
+    cutmix_alpha: float = 0
+    smoothing: float = 0
+
+    def draw(self, keys: Keys, height: int, width: int) -> MixDraws:
+        """Return the parameters for each key."""
+        from scipy.special import betaincinv
+
+        coin, quantile, *centre = uniform(keys, "mixing", 4)
+        cut = coin < (0.5 if self.mixup_alpha and self.cutmix_alpha else bool(self.cutmix_alpha))
+        alpha = np.where(cut, self.cutmix_alpha, self.mixup_alpha)
+        weight = betaincinv(alpha, alpha, quantile) if alpha.all() else np.ones(len(keys))
+        sides = (np.sqrt(1 - weight) * cut * [[height], [width]]).astype(np.int64)
+        boxes = square_boxes(np.array(centre), sides, height, width)
+        return MixDraws(np.where(cut, 1, weight).astype(np.float32), boxes.T.copy())
+
+    def apply(self, images: torch.Tensor, labels: torch.Tensor, draws: MixDraws) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return mixed images and soft labels. The labels follow the pixels that were really swapped."""
+        if self.mixup_alpha or self.cutmix_alpha:
+            weights = draws.own[:, None, None, None].to(images.dtype)
+            if self.cutmix_alpha:
+                weights = weights * ~within(draws.boxes, images)
+            images = images.flip(0).lerp_(images, weights)
+        top, bottom, left, right = draws.boxes.T
+        own = draws.own * (1 - (bottom - top) * (right - left) / images[0, 0].numel())
+        targets = torch.nn.functional.one_hot(labels, self.num_classes) * (1.0 - self.smoothing)
+        targets += self.smoothing / self.num_classes
+        return images, targets.flip(0).lerp_(targets, own[:, None].to(targets.dtype))

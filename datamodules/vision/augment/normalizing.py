@@ -1,0 +1,88 @@
+"""The step that turns uint8 images into model input: pad and crop, flip, light, normalise, cut out, erase."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from datamodules.index.arrays import Ints, Keys
+from datamodules.index.keys import uniform
+from datamodules.loader.buffers import BufferPool
+from datamodules.vision.augment.boxes import erasing_boxes, square_boxes, within
+from datamodules.vision.augment.colour import lighting_offsets
+
+
+class Draws(NamedTuple):
+    """A row for each sample, as arrays or as tensors."""
+
+    geometry: Any
+    """Row shift, column shift and flip, then the top, bottom, left and right of the cutout and of the erased box."""
+    mean: Any
+    """What to subtract from each channel: the mean, less the sample's lighting."""
+
+
+@dataclass(eq=False)
+class CropAndNormalize:
+    """Draws each sample's parameters, and applies them in one fused kernel or in plain torch.
+
+    Padding is black before it is normalised, and a box is zero after. The floats are bit for bit
+    those of torchvision's `ToTensor` and `Normalize`.
+    """
+
+    mean: NDArray[np.float32]
+    std: NDArray[np.float32]
+    padding: int = 0
+    flip: bool = False
+    cutout: int = 0
+    erasing: float = 0
+    lighting: float = 0
+    _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False)
+
+    def draw(self, keys: Keys, height: int, width: int) -> Draws:
+        """Return the parameters for each key."""
+        geometry = np.zeros((11, len(keys)), np.int64)
+        if self.padding or self.flip:
+            shifts = 2 * self.padding + 1
+            geometry[:3] = uniform(keys, "crop and flip", 3) * [[shifts], [shifts], [1 + self.flip]]
+            geometry[:2] -= self.padding
+        if self.cutout:
+            geometry[3:7] = square_boxes(uniform(keys, "cutout", 2), self.cutout, height, width)
+        if self.erasing:
+            geometry[7:] = erasing_boxes(keys, self.erasing, height, width)
+        mean = self.mean[None].repeat(len(keys), axis=0)
+        if self.lighting:
+            mean -= lighting_offsets(keys, self.lighting)
+        return Draws(geometry.T.copy(), mean)
+
+    def fused(self, pixels: NDArray[np.uint8], rows: Ints, draws: Draws) -> torch.Tensor:
+        """Gather `pixels[rows]` and finish them, writing each float once and holding no lock on Python."""
+        from datamodules.vision.augment.kernels import finish_images
+
+        out = self._buffers.take((len(rows), *pixels.shape[1:]))
+        finish_images(np.ascontiguousarray(pixels), rows, draws.geometry, draws.mean, self.std, out)
+        return torch.from_numpy(out)
+
+    def on_device(self, images: torch.Tensor, draws: Draws) -> torch.Tensor:
+        """Finish uint8 NCHW images where they lie. The result equals `fused`."""
+        count, channels, height, width = images.shape
+        down, across, flipped = draws.geometry.T[:3, :, None, None, None]
+        sample, channel, y, x = (
+            torch.arange(size, device=images.device).view(-1, *[1] * (3 - axis))
+            for axis, size in enumerate((count, channels, height, width))
+        )
+        padded = torch.nn.functional.pad(images, [self.padding] * 4)
+        columns = torch.where(flipped == 1, width - 1 - x, x) + across + self.padding
+        cropped = padded[sample, channel, y + down + self.padding, columns]
+        # 255 is a tensor, since a GPU multiplies by the reciprocal where it is asked to divide by a number.
+        scale, std = (
+            torch.tensor(value, device=images.device).view(-1, 1, 1)
+            for value in (np.array([255], np.float32), self.std)
+        )
+        return blank_boxes(cropped.float().div_(scale).sub_(draws.mean[:, :, None, None]).div_(std), draws.geometry)
+
+
+def blank_boxes(images: torch.Tensor, geometry: torch.Tensor) -> torch.Tensor:
+    """Zero the cutout and the erased box, in place."""
+    return images.masked_fill_(within(geometry[:, 3:7], images) | within(geometry[:, 7:], images), 0)

@@ -1,0 +1,54 @@
+"""Read the label files that come with image data sets, and name the one that is wrong."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from datamodules.errors import DataError, DataModuleError
+from datamodules.storage.paths import Paths
+from datamodules.vision.read.photos import ImageFiles
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in the block into an error that names the file."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zlib.error) as error:
+        if isinstance(error, DataModuleError) and str(path) in str(error):
+            raise
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DataError(f"Cannot read {path}: {cause}. Replace it with a good copy.") from error
+
+
+def read_mat(path: Path | BinaryIO) -> dict[str, Any]:
+    """Load a MATLAB file without its axes of length one."""
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    try:
+        return loadmat(path, squeeze_me=True)
+    except (MatReadError, NotImplementedError) as error:
+        raise ValueError(str(error)) from error
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the lines that are not blank, stripped."""
+    return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+
+
+def listed_files(folder: Path, names: Sequence[str], labels: ArrayLike, classes: Sequence[str]) -> ImageFiles:
+    """Make a source of the files that a label file lists. Call it inside `parsing`."""
+    names, numbers = [name.replace("\\", "/") for name in names], np.atleast_1d(labels).astype(np.int64)
+    if outside := [
+        name for name in names if name.startswith("/") or (".." in name and ".." in PurePosixPath(name).parts)
+    ]:
+        raise ValueError(f"it lists {outside[0]}, which lies outside {folder}")
+    if len(numbers) != len(names) or not len(names) or numbers.min() < 0 or numbers.max() >= len(classes):
+        raise ValueError(f"it does not give each of its {len(names)} images one of the {len(classes)} classes")
+    return ImageFiles(folder, Paths.of(names), numbers, list(classes))

@@ -1,0 +1,103 @@
+"""Images in a folder for each class, and the usual ways of laying out their splits."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.index.arrays import Ints
+from datamodules.storage.listing import Listing, child, list_images, subfolders
+from datamodules.storage.paths import Paths
+from datamodules.vision.read.photos import ImageFiles
+
+_SPLIT_FOLDERS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
+
+def split_folder(root: Path, name: str) -> Path | None:
+    """Return a split's folder, under any of its usual names."""
+    return child(root, *_SPLIT_FOLDERS[name])
+
+
+def read_split(root: Path, name: str, cache_root: Path) -> ImageFiles | None:
+    """Read `train/`, `val/` and `test/`, or class folders alone. A `test/` with no class folders is to predict on."""
+    train = split_folder(root, "train")
+    present = [folder for split in _SPLIT_FOLDERS if (folder := split_folder(root, split))]
+    if not train and (len(present) < len(subfolders(root)) or not present):
+        if present:
+            raise DataError(f"{present[0]} lies among class folders. Move those into {root / 'train'}.")
+        return read_classes(root, cache_root) if name == "train" else None
+    folder = split_folder(root, "test" if name == "predict" else name)
+    if folder is None:
+        return None
+    if name in ("test", "predict") and not subfolders(folder):
+        return read_unlabelled(folder, cache_root) if name == "predict" else None
+    return None if name == "predict" else read_classes(folder, cache_root, subfolders(train or present[0]))
+
+
+def read_classes(folder: Path, cache_root: Path, classes: Sequence[str] | None = None) -> ImageFiles:
+    """Label each image by its subfolder's place in `classes`, by default the folder's own."""
+    listing = _listed(folder, cache_root)
+    loose, counts = int(listing.counts[0]), listing.counts[1:]
+    if not counts.any():
+        raise DataError(
+            f"{folder} has images but no class folders. Sort them into one for each class, or use `predict_dir`."
+        )
+    if loose:
+        warnings.warn(f"{loose} images lie outside the class folders of {folder}, and are left out.", stacklevel=2)
+    classes = listing.subfolders if classes is None else classes
+    # macOS and Linux can spell an accented name with different code points.
+    numbers = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classes)}
+    labels = np.array([numbers.get(unicodedata.normalize("NFC", name), -1) for name in listing.subfolders])
+    if (unknown := np.flatnonzero((labels < 0) & (counts > 0))).size:
+        raise DataError(
+            f"{folder / listing.subfolders[unknown[0]]} is not a class of the training data. Rename or remove it."
+        )
+    if folder.name.lower() not in _SPLIT_FOLDERS["val"] + _SPLIT_FOLDERS["test"] and not counts.all():
+        raise DataError(
+            f"The class folder {folder / listing.subfolders[counts.argmin()]} has no images. Fill or remove it."
+        )
+    first = listing.paths.bounds[loose]
+    paths = Paths(listing.paths.text[first:], listing.paths.bounds[loose:] - first)
+    return ImageFiles(folder, paths, np.repeat(labels, counts), list(classes))
+
+
+def read_unlabelled(folder: Path, cache_root: Path) -> ImageFiles:
+    """Take every image under a folder."""
+    return ImageFiles(folder, _listed(folder, cache_root).paths)
+
+
+def group_names(files: ImageFiles, pattern: str) -> list[str]:
+    """Search each relative path for the pattern; its first parenthesis, or else the match, names the group."""
+    search, names = re.compile(pattern).search, []
+    for path in files.paths:
+        if not (match := search(path)):
+            raise OptionError(f"`groups` is {pattern!r}, which does not match {path} in {files.root}.")
+        names.append(match[1] if match.re.groups else match[0])
+    return names
+
+
+def number_groups(names: list[str]) -> Ints:
+    """Number groups in the order in which they first appear."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+
+
+def _listed(folder: Path, cache_root: Path) -> Listing:
+    if not folder.is_dir():
+        raise MissingDataError(f"There is no folder {folder.absolute()}. It should hold the images.")
+    listing = list_images(folder, cache_root)
+    if listing.unread:
+        warnings.warn(
+            f"{listing.unread} files in {folder} are in formats that are not read, such as HEIC.", stacklevel=2
+        )
+    if not len(listing.paths):
+        raise MissingDataError(f"{folder.absolute()} has no JPEG, PNG, WebP, TIFF, BMP or GIF images.")
+    return listing

@@ -1,0 +1,27 @@
+"""MNIST's IDX files, gzipped or not."""
+
+import gzip
+import math
+import struct
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.vision.read.annotations import parsing
+
+_MOST_BYTES = 2**31
+
+
+def read_idx(path: Path, item_shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Read an array of bytes whose items have this shape."""
+    axes = 1 + len(item_shape)
+    with parsing(path), (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        magic, count, *shape = struct.unpack(f">{1 + axes}I", file.read(4 + 4 * axes).ljust(4 + 4 * axes, b"\xff"))
+        size = count * math.prod(item_shape)
+        if magic != 0x800 + axes or tuple(shape) != item_shape or size > _MOST_BYTES:
+            raise ValueError(f"it is not an IDX file of at most 2 GiB with items of shape {item_shape}")
+        content = file.read(size + 1)
+        if len(content) != size:
+            raise ValueError(f"its length does not fit the {count} items in its header")
+        return np.frombuffer(content, np.uint8).reshape(count, *item_shape).copy()

@@ -1,0 +1,53 @@
+"""Images of one size, held in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.loader.source import Source
+from datamodules.storage.digest import digest
+
+
+class ImageArray(Source):
+    """A uint8 array of shape (images, channels, height, width), with a class number for each image."""
+
+    labels: Ints
+
+    def __init__(self, pixels: NDArray[np.uint8], labels: ArrayLike, class_names: Sequence[str] | None = None) -> None:
+        numbers = np.asarray(labels)
+        if pixels.dtype != np.uint8 or pixels.ndim != 4:
+            raise DataError(
+                f"Pixels must be uint8 (images, channels, height, width), not {pixels.dtype} {pixels.shape}."
+            )
+        if numbers.shape != (len(pixels),) or numbers.dtype.kind not in "iu" or numbers.min(initial=0) < 0:
+            raise DataError(
+                f"{len(pixels)} images need as many class numbers from 0, not {numbers.dtype} {numbers.shape}."
+            )
+        self.pixels = np.ascontiguousarray(pixels)
+        self.labels = numbers.astype(np.int64)
+        self.class_names = class_names
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def read(self, indices: Ints) -> NDArray[np.uint8]:
+        return self.pixels.take(indices, axis=0)
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"pixels": digest(self.pixels)}
+
+
+def join_images(parts: list[ImageArray]) -> ImageArray:
+    """Concatenate sources, emptying the list: each part is freed once copied, so the data is never held twice."""
+    if len(parts) == 1:
+        return parts.pop()
+    labels = np.concatenate([part.labels for part in parts])
+    pixels, stop = np.empty((len(labels), *parts[0].pixels.shape[1:]), np.uint8), len(labels)
+    while parts:
+        start = stop - len(parts[-1])
+        pixels[start:stop] = parts.pop().pixels
+        stop = start
+    return ImageArray(pixels, labels)

@@ -1,0 +1,99 @@
+"""One pass over photographs, kept on disk: which can be read and, if asked, their pixels."""
+
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from tqdm import tqdm
+
+from datamodules.errors import OptionError
+from datamodules.index.arrays import Ints, run_starts
+from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.vision.read.photos import Photos, UnreadableImage
+from datamodules.vision.read.pictures import Picture
+
+_VERSION = 1
+_PROBED = 64
+_AT_ONCE = 256
+
+
+class PhotoCache:
+    """Decoded images, shrunk to a short side of `short` at most, in a file that all ranks of a node map.
+
+    With no `short`, it keeps no pixels, and only notes which images cannot be read.
+    """
+
+    def __init__(self, source: Photos, indices: Ints, short: int | None, skip: bool, cache_root: Path) -> None:
+        key = cache_key(_VERSION, source.version(indices), short, skip)
+        self._folder = cached_folder(cache_root / "images" / key, partial(_build, source, indices, short, skip))
+        self._indices, self._shapes = indices, np.load(self._folder / "shapes.npy")
+        self._starts = run_starts(3 * self._shapes.prod(axis=1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_pixels"}
+
+    @property
+    def unreadable(self) -> Ints:
+        """The images that were skipped."""
+        return self._indices[self._shapes[:, 0] == 0]
+
+    def open(self, index: int) -> Picture:
+        """Return a cached image, without copying it."""
+        slot = self._indices.searchsorted(index)
+        (height, width), start = self._shapes[slot].tolist(), self._starts[slot]
+        return Picture(self._pixels[start : start + 3 * height * width].reshape(height, width, 3))
+
+    @cached_property
+    def _pixels(self) -> NDArray[np.uint8]:
+        return np.asarray(np.memmap(self._folder / "pixels.bin", np.uint8, "r"))
+
+
+def _build(source: Photos, indices: Ints, short: int | None, skip: bool, folder: Path) -> None:
+    if short:
+        probed = _shrunk_all(source, indices[:: -(-len(indices) // _PROBED)], short, skip)
+        needed, free = 1.1 * np.mean([image.nbytes for image in probed]) * len(indices), shutil.disk_usage(folder).free
+        if needed > free:
+            raise OptionError(
+                f"`cache` needs about {needed / 1e9:.2f} GB in {folder.parent}, which has {free / 1e9:.2f} GB free. "
+                "Set `cache_dir` to a larger disk, or turn `cache` off."
+            )
+    shapes = np.zeros((len(indices), 2), np.int64)
+    images, task = _shrunk_all(source, indices, short, skip), "Caching images" if short else "Checking images"
+    with (folder / "pixels.bin").open("wb") as file:
+        for slot, image in enumerate(tqdm(images, task, len(indices), unit=" images", mininterval=1)):
+            shapes[slot] = image.shape[:2]
+            if short:
+                file.write(image.tobytes())
+    np.save(folder / "shapes.npy", shapes)
+
+
+def _shrunk_all(source: Photos, indices: Ints, short: int | None, skip: bool) -> Iterator[NDArray[np.uint8]]:
+    from joblib import cpu_count
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        for first in range(0, len(indices), _AT_ONCE):
+            yield from pool.map(partial(_shrunk, source, short, skip), indices[first : first + _AT_ONCE].tolist())
+
+
+def _shrunk(source: Photos, short: int | None, skip: bool, index: int) -> NDArray[np.uint8]:
+    try:
+        with source.reading(index):
+            picture = source.open(index)
+            pixels, _ = picture.decode(1 if short else min(picture.height, picture.width) / 16)
+    except UnreadableImage:
+        if skip:
+            return np.empty((0, 0, 3), np.uint8)
+        raise
+    if not short:
+        return pixels[:1, :1].copy()
+    if (side := min(pixels.shape[:2])) <= short:
+        return pixels
+    # Exactly evaluation's resize, so that caching does not move validation.
+    size = int(short * pixels.shape[1] / side), int(short * pixels.shape[0] / side)
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))

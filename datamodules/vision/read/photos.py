@@ -1,0 +1,96 @@
+"""Sources of images that differ in size."""
+
+import hashlib
+import os
+import struct
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from datamodules.errors import DataError
+from datamodules.index.arrays import Ints
+from datamodules.loader.source import Source
+from datamodules.storage.digest import digest
+from datamodules.storage.paths import Paths
+from datamodules.vision.read.jpeg import open_picture
+from datamodules.vision.read.pictures import Picture
+
+_SIZES_COMPARED = 256
+
+
+class Photos(Source):
+    """Images that are opened one at a time. Without labels, they can only be predicted on."""
+
+    @abstractmethod
+    def open(self, index: int) -> Picture:
+        """Open one image. Call it, and decode the result, inside `reading`."""
+
+    @abstractmethod
+    def version(self, indices: Ints) -> str:
+        """Return a digest that changes when any of these images does."""
+
+    @contextmanager
+    def reading(self, index: int) -> Iterator[None]:
+        """Name the image in any error."""
+        try:
+            yield
+        except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+            reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+            raise UnreadableImage(
+                f"Cannot read {self.describe(index)}: {reason}. Replace it, or set `on_bad_image` to skip."
+            ) from error
+
+    def read(self, indices: Ints) -> list[NDArray[np.uint8]]:
+        images = []
+        for index in indices.tolist():
+            with self.reading(index):
+                images.append(self.open(index).decode()[0])
+        return images
+
+
+class UnreadableImage(DataError):
+    """One image is missing, damaged or too large."""
+
+
+class ImageFiles(Photos):
+    """Image files under one folder."""
+
+    def __init__(
+        self, root: Path, paths: Paths, labels: ArrayLike | None = None, class_names: Sequence[str] | None = None
+    ) -> None:
+        self.root, self.paths, self.class_names = root.absolute(), paths, class_names
+        self.labels = None if labels is None else np.asarray(labels, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def describe(self, index: int) -> str:
+        return os.path.join(self.root, self.paths[index])
+
+    def open(self, index: int) -> Picture:
+        with open(self.describe(index), "rb", buffering=0) as file:
+            return open_picture(file.readall())
+
+    def version(self, indices: Ints) -> str:
+        summary = hashlib.sha256()
+        for path in map(self.describe, indices.tolist()):
+            summary.update(repr((path, _size_and_time(path))).encode())
+        return summary.hexdigest()
+
+    def fingerprint(self) -> dict[str, str]:
+        # Neither times nor the root, which change when the folder is copied to another machine.
+        probed = range(0, len(self), -(-len(self) // _SIZES_COMPARED))
+        sizes = np.array([_size_and_time(self.describe(index))[0] for index in probed], np.int64)
+        return {"file names": digest(self.paths.text), "file sizes": digest(sizes)}
+
+
+def _size_and_time(path: str) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return -1, -1
+    return status.st_size, status.st_mtime_ns
