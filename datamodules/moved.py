@@ -5,7 +5,7 @@ from importlib import import_module
 
 _MOVED = {
     "base": "core.base",
-    "checkpoint": "core.checkpoint",
+    "checkpoint": "core.fingerprint",
     "splitting": "core.splitting",
     "sources": "storage",
     "sources.download": "storage.download",

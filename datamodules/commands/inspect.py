@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from datamodules.generic.combined import CombinedDataModule
 from datamodules.inspection.audit import Report, audit
 from datamodules.inspection.pictures import save_pictures
 from datamodules.inspection.printing import as_text
-from datamodules.vision.images import ImageDataModule
 
 _VERSION = 1
 
@@ -50,9 +49,7 @@ def _inspect(module: BaseDataModule, folder: Path) -> Report:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OptionError(f"`--output` must be a folder to write in, but {folder} is not: {error.strerror}.") from error
-    if isinstance(module, ImageDataModule):
-        # The audit is of the files themselves, and the pictures are of finished batches.
-        module = replace(module, cache=False, on_bad_image="error", augment_on_device=False)
+    module = module.with_options(**module.inspected_with) if module.inspected_with else module
     report, scans = audit(module)
     try:
         save_pictures(module, report, scans, folder)

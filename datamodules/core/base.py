@@ -1,8 +1,7 @@
 """The one base DataModule: it joins the options, the splits and the loaders to Lightning's hooks."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,23 +10,22 @@ import platformdirs
 import torch
 from torch.utils.data import DataLoader
 
-from datamodules.core.checkpoint import DataState, Fingerprint, fingerprint
+from datamodules.core.device import DeviceHook
+from datamodules.core.fingerprint import fingerprint
+from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options
 from datamodules.core.sampling import make_order, sampler_parameters
-from datamodules.core.splitting import SPLITS, Split, Splitter
+from datamodules.core.splitting import SPLITS, Split, Splitter, check_own_split
 from datamodules.errors import DataError, OptionError
 from datamodules.index.arrays import Ints, as_array
 from datamodules.index.keys import derive, hashes
-from datamodules.index.orders import ClassShareOrder, Order, SequentialOrder, ShuffledOrder
-from datamodules.index.schedule import Place, Schedule, Ticket
-from datamodules.loader.batches import Batches, Recipe
-from datamodules.loader.loader import BatchLoader
-from datamodules.loader.progress import Course
-from datamodules.loader.ranks import Ranks, find_ranks, local_processes, running
-from datamodules.loader.sampler import StepSampler, TrainSampler
+from datamodules.index.orders import ClassShareOrder, Order, ShuffledOrder
+from datamodules.index.schedule import Place, Ticket
+from datamodules.loader.data_state import DataState, Fingerprint
+from datamodules.loader.progress import Progress, begins_run
+from datamodules.loader.ranks import Ranks, find_ranks, running
+from datamodules.loader.recipe import Recipe
 from datamodules.loader.source import Source
-from datamodules.loader.trainer_progress import Mark, batches_done
-from datamodules.loader.workers import automatic_workers
 from datamodules.loader.wrappers import wrap
 
 _STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
@@ -47,14 +45,16 @@ class BaseDataModule(Options):
     """The attributes that the command line passes to a model whose constructor takes them."""
     most_useful_workers: ClassVar[int] = 8
     """A cap on the automatic number of workers."""
+    inspected_with: ClassVar[Mapping[str, Any]] = {}
+    """Options that the `inspect` command overrules."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._ranks: Ranks | None = None
-        self._course = Course()
-        self._unchecked: DataState | None = None
-        self._fingerprinted: tuple[Split, Fingerprint] | None = None
-        self._forget()
+        self.given_ranks: Ranks | None = None
+        """What `set_ranks` was told."""
+        self.train_progress = Progress()
+        self.device_hook = DeviceHook(self)
+        self.apply_options()
         if callable(self.sampler):
             sampler_parameters(self.sampler)
         if self.declared_classes is not None and self.class_weights is not None:
@@ -67,6 +67,14 @@ class BaseDataModule(Options):
     def open_source(self, name: str) -> Source | list[Source] | None:
         """Return the data set's own "train", "val", "test" or "predict" data, or None if it has no such part."""
         raise NotImplementedError(f"{type(self).__name__} must define `open_source`.")
+
+    def cut_splits(self, name: str) -> list[Split]:
+        """Return the "train", "val", "test" or "predict" samples: no split, one, or several for evaluation.
+
+        By default they are cut as the options say. An override starts from `whole_splits`, and must give the same
+        answer at every call and on every rank. Caps are applied afterwards, and with no "predict", "test" serves.
+        """
+        return self._splitter.splits(name)
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         """Return what makes the split's batches."""
@@ -84,6 +92,36 @@ class BaseDataModule(Options):
         """Name the splits that have no indices. The class serves those itself, in `loaders`."""
         return set()
 
+    def shown_sample(self, split: Split, sample: Any) -> Any:
+        """Return what `inspect` draws for a sample. By default the source says; override it if that needs options."""
+        return split.source.shown_sample(sample)
+
+    def missing_split_advice(self, name: str) -> str:
+        """Say how to get a val, test or predict split, for the error when there is none."""
+        return f"Set `{'val' if name == 'val' else 'test'}_split`, in training too."
+
+    def apply_options(self) -> None:
+        """Drop all that was derived from the options. It runs in the constructor, and in `setup` after a change."""
+        self._options_seen = self.option_snapshot()
+        self._splitter = Splitter(self, self.open_source, self.declared_classes, self.streams())
+        self._splits: dict[tuple[str, int | None], list[Split]] = {}
+        self._fingerprinted: tuple[Split, Fingerprint] | None = None
+
+    # What those overrides can ask
+
+    def opened_sources(self, name: str) -> list[Source]:
+        """Return what `open_source` gave for this name, as a list. Each source is opened only once."""
+        return self._splitter.sources(name)
+
+    def whole_splits(self, name: str) -> list[Split]:
+        """Return each of those sources as one uncut split, less any classes that `classes` leaves out."""
+        return self._splitter.whole(name)
+
+    def sample_cap(self, name: str) -> int | None:
+        """Return the most samples that a split may have. The split is cut again whenever this changes."""
+        caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
+        return min((int(cap) for cap in caps if cap), default=None)
+
     # What a user can ask
 
     @property
@@ -98,11 +136,12 @@ class BaseDataModule(Options):
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
-        """The shape of one sample's input, or None if that is not a tensor."""
+        """The shape of one sample's first input, or None if that is not a tensor."""
         for name in SPLITS:
             if self._splitter.sources(name) and (splits := self.splits_named(name)):
-                sample = self._batches(splits[0], name)[0]
-                inputs = sample[0] if isinstance(sample, tuple | list) else sample
+                inputs = batches_of(self, splits[0], name)[0]
+                while isinstance(inputs, tuple | list) and inputs:
+                    inputs = inputs[0]
                 return tuple(inputs.shape) if isinstance(inputs, torch.Tensor | np.ndarray) else None
         return None
 
@@ -118,14 +157,20 @@ class BaseDataModule(Options):
 
     def splits_named(self, name: str) -> list[Split]:
         """Return the splits of this name: none, one, or several for evaluation."""
-        cap = self._cap(name)
-        if (name, cap) not in self._capped:
-            self._capped[name, cap] = [self._splitter.cap(split, name, cap) for split in self._splitter.splits(name)]
-        return self._capped[name, cap]
+        if name not in SPLITS:
+            raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
+        if (key := (name, self.sample_cap(name))) not in self._splits:
+            splits = self._checked_splits(name) or (self._checked_splits("test") if name == "predict" else [])
+            self._splits[key] = [self._splitter.cap(split, *key) for split in splits]
+        return self._splits[key]
 
-    def _cap(self, name: str) -> int | None:
-        caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
-        return min((int(cap) for cap in caps if cap), default=None)
+    def _checked_splits(self, name: str) -> list[Split]:
+        splits = self.cut_splits(name)
+        if type(self).cut_splits is not BaseDataModule.cut_splits:
+            train = self.cut_splits("train") if splits and name != "train" and self._splitter.has_cut_train else []
+            for split in splits:
+                check_own_split(split, name, train)
+        return splits
 
     def split_indices(self, name: str, dataloader_idx: int = 0) -> Ints:
         """Return a split's samples, ascending, as their source numbers them. An absent split has none."""
@@ -155,17 +200,19 @@ class BaseDataModule(Options):
             if labels is None:
                 raise OptionError(f"A `balanced` batch needs labels, and the {split} data has none.")
             order = ClassShareOrder.balanced(chosen.indices, labels, size)
-        key, positions = derive(self._course.known_seed(self.seed), "sample_batch"), np.arange(size)
-        return self._batches(chosen, split)[Ticket(order.arrange(key, 0)(positions), hashes(key, positions), Place())]
+        batches, positions = batches_of(self, chosen, split), np.arange(size)
+        key = derive(batches.seed, "sample_batch")
+        ticket = Ticket(order.arrange(key, 0)(positions), hashes(key, positions), Place(), positions, batches.seed)
+        return batches.recipe.on_device(batches[ticket])
 
     def set_ranks(self, *, rank: int, num_replicas: int) -> None:
         """Name this process's data-parallel rank, for model parallelism without a Trainer."""
-        self._ranks = Ranks.checked(rank, num_replicas)
+        self.given_ranks = Ranks.checked(rank, num_replicas)
 
     @property
     def ranks(self) -> Ranks:
         """This process's data-parallel rank, and how many there are."""
-        return self._ranks or find_ranks(self.trainer)
+        return self.given_ranks or find_ranks(self.trainer)
 
     def global_batch(self, name: str) -> int:
         """Return the samples in one of a split's steps, on all ranks together."""
@@ -186,65 +233,50 @@ class BaseDataModule(Options):
 
     def setup(self, stage: str | None = None) -> None:
         """Open and split what the stage needs, or everything. Options changed since the last call take effect."""
-        if stage is not None and stage not in _STAGES:
-            raise OptionError(f"`stage` must be one of {', '.join(_STAGES)} or None, not {stage!r}.")
-        if self._options_seen != self._snapshot():
-            self.check_options()
-            self._forget()
-        trainer = running(self.trainer)
-        if self._begins_run(stage):
-            self._course, self._unchecked = Course(), None
-        if trainer:
-            self._course.seed(self.seed, trainer)
+        self.begin_setup(stage)
+        if trainer := running(self.trainer):
+            self.train_progress.seed(self.seed, trainer)
         for name in _STAGES[stage] if stage else SPLITS:
             if name == "train" and stage == "fit" and not self.has_split(name):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
-                raise OptionError(self._lacking_split(name))
+                raise OptionError(f"{type(self).__name__} has no {name} split. {self.missing_split_advice(name)}")
 
-    def _begins_run(self, stage: str | None) -> bool:
-        """Whether a Trainer is setting up a new run. Its checkpoint, if any, is loaded next."""
-        trainer = running(self.trainer)
-        return trainer is not None and stage == "fit" and batches_done(trainer) == 0
-
-    def _lacking_split(self, name: str) -> str:
-        option = "val_split" if name == "val" else "test_split"
-        return f"{type(self).__name__} has no {name} split. Set `{option}`, in training too."
+    def begin_setup(self, stage: str | None) -> None:
+        """Do the part of `setup` that opens no data: take up changed options, and start a new run from the start."""
+        if stage is not None and stage not in _STAGES:
+            raise OptionError(f"`stage` must be one of {', '.join(_STAGES)} or None, not {stage!r}.")
+        if self._options_seen != self.option_snapshot():
+            self.check_options()
+            self.apply_options()
+            self.hparams.update(self.plain_options())
+        if begins_run(self.trainer, stage):
+            self.train_progress = type(self.train_progress)()
+        self.train_progress.update_seed(self.seed)
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""
         return name in self.streams() or bool(self.splits_named(name))
 
     def train_dataloader(self) -> Any:
-        return self._wrapped("train")
+        return self.wrapped_loaders("train")
 
     def val_dataloader(self) -> Any:
-        return self._wrapped("val")
+        return self.wrapped_loaders("val")
 
     def test_dataloader(self) -> Any:
-        return self._wrapped("test")
+        return self.wrapped_loaders("test")
 
     def predict_dataloader(self) -> Any:
-        return self._wrapped("predict")
+        return self.wrapped_loaders("predict")
 
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, or nothing before it begins."""
-        saved = self._course.mark(self.trainer)
-        if saved is None:
-            return {}
-        return DataState(*saved, self._unchecked.fingerprint if self._unchecked else self.fingerprint()).to_dict()
-
-    def _state_at(self, schedule: Schedule, place: Place) -> dict[str, Any]:
-        """Return what `state_dict` would at this place, for a part whose steps a CombinedDataModule counts."""
-        own, self._course = self._course, Course()
-        self._course.restore(schedule.seed, Mark(schedule.rolled_over(place), schedule.global_batch, None, False))
-        try:
-            return self.state_dict()
-        finally:
-            self._course = own
+        saved, loaded = self.train_progress.saved(self.trainer), self.train_progress.unchecked
+        return DataState(saved, loaded.fingerprint if loaded else self.fingerprint()).to_dict() if saved else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next train loader go on from a checkpoint. Evaluation takes nothing from it."""
+        """Make train loaders go on from a checkpoint, those already made too. Evaluation takes nothing from it."""
         if not state_dict:
             return
         state, trainer = DataState.from_dict(state_dict), running(self.trainer)
@@ -252,83 +284,39 @@ class BaseDataModule(Options):
             if self._splitter.has_cut_train:
                 state.check_evaluation(self.fingerprint())
             return
-        self._course.restore(state.seed, state.mark)
-        self._unchecked = state
+        self.train_progress.restore(state.progress, state)
 
     # The loaders
 
     def loaders(self, name: str) -> list[DataLoader]:
         """Return a new loader for each split of this name, without wrappers."""
-        return [self._loader(split, name) for split in self.splits_named(name)]
+        loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
+        recipes = [loader.dataset.recipe for loader in loaders]
+        self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])
+        return [*loaders]
 
     def worker_options(self, name: str) -> dict[str, Any]:
         """Return DataLoader arguments that agree with each other, with 0 workers too."""
-        workers = self.num_workers if name == "train" or self.eval_num_workers is None else self.eval_num_workers
-        if workers is None:
-            at_most = BaseDataModule.most_useful_workers if self.runs_user_code() else self.most_useful_workers
-            workers = automatic_workers(local_processes(self.trainer), at_most)
-        trainer = running(self.trainer)
-        on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
-        options = {"num_workers": workers, "pin_memory": on_gpu if self.pin_memory is None else self.pin_memory}
-        of_workers = "prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context", "worker_init_fn"
-        return options | {option: getattr(self, option) for option in of_workers if workers}
+        most_workers = BaseDataModule.most_useful_workers if self.runs_user_code() else self.most_useful_workers
+        return worker_arguments(self, name, most_workers)
 
     def seed_of(self, name: str) -> int:
-        """Return the seed of a split's draws. Those of evaluation belong to the split, and do not move with `seed`."""
-        return self._course.seed(self.seed, self.trainer) if name == "train" else derive(self.split_seed, "evaluation")
+        """Return the seed of a split's draws. That of evaluation comes from `split_seed`, and not from `seed`."""
+        return (
+            self.train_progress.seed(self.seed, self.trainer)
+            if name == "train"
+            else derive(self.split_seed, "evaluation")
+        )
 
-    def _wrapped(self, name: str) -> Iterable[Any]:
-        loaders = [
-            wrap(loader, self.loader_wrappers or (), running(self.trainer), name) for loader in self.loaders(name)
-        ]
+    def wrapped_loaders(self, name: str) -> Iterable[Any]:
+        """Return what Lightning's hook for this split does: one loader in its wrappers, or a list of them."""
+        trainer = running(self.trainer)
+        loaders = [wrap(loader, self.loader_wrappers or (), trainer, name) for loader in self.loaders(name)]
         return loaders[0] if len(loaders) == 1 else loaders
 
-    def _loader(self, split: Split, name: str) -> DataLoader:
-        if name == "train":
-            plan = partial(self._plan, self.train_order(split), name)
-            sampler: StepSampler = TrainSampler(plan, self._course, self, self.consumed_samples)
-            if self._unchecked:
-                self._unchecked.check_restart(self.fingerprint(), sampler.schedule, self.seed)
-                self._unchecked = None
-        else:
-            sampler = StepSampler(partial(self._plan, SequentialOrder(split.indices), name))
-        # A `worker_init_fn` is usually written for a process: in a thread, its seeding would hit the model.
-        meant_for_processes = self.runs_user_code() or self.multiprocessing_context or self.worker_init_fn
-        mode = self.worker_mode or ("process" if meant_for_processes else "thread")
-        options = self.worker_options(name) | {"sampler": sampler, "batch_size": None, "collate_fn": self.collate_fn}
-        return BatchLoader(self._batches(split, name), worker_mode=mode, **options)
-
-    def _batches(self, split: Split, name: str) -> Batches:
-        return Batches(self.recipe(split, name == "train"), split.indices, self.collate_fn, self.return_indices)
-
-    def _plan(self, order: Order, name: str) -> Schedule:
-        training, ranks = name == "train", self.ranks
-        schedule = Schedule(
-            order, self.global_batch(name), self.seed_of(name), *ranks, training, training and self.drop_last
-        )
-        if len(order) < ranks.total:
-            raise DataError(
-                f"The {name} split has {len(order)} samples for {ranks.total} ranks, and none is ever repeated to "
-                "fill a rank. Use fewer devices or a larger split."
-            )
-        if len(schedule) == 0:
-            raise OptionError(
-                f"`drop_last` leaves no batch: {len(order)} samples do not fill one of {schedule.global_batch}."
-            )
-        return schedule
-
     def fingerprint(self) -> Fingerprint:
-        """Describe the data, split and order that a checkpoint's place refers to."""
+        """Describe the data, split and order, for a restart to compare with those of its checkpoint."""
         (train,) = self.splits_named("train")
         if self._fingerprinted is None or self._fingerprinted[0] is not train:
             self._fingerprinted = train, fingerprint(self, train)
         return self._fingerprinted[1]
-
-    def _snapshot(self) -> dict[str, Any]:
-        return {option.name: id(getattr(self, option.name)) for option in fields(self)} | self.plain_options()
-
-    def _forget(self) -> None:
-        self._options_seen = self._snapshot()
-        self._splitter = Splitter(self, self.open_source, self.declared_classes, self.streams())
-        self._capped: dict[tuple[str, int | None], list[Split]] = {}
-        self._fingerprinted = None

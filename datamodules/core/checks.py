@@ -1,8 +1,8 @@
-"""What it takes to declare options as dataclass fields: checking them, and saving them."""
+"""Check and save options, which are declared as dataclass fields."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar
@@ -31,10 +31,21 @@ class Checked(LightningDataModule):
         )
         self.hparams.update(self.plain_options())
 
+    def as_given(self, name: str) -> Any:
+        """Return an option as the user gave it. Reading the attribute may work out a default from the data."""
+        return vars(self)[name] if name in vars(self) else getattr(self, name)
+
+    def with_options(self, **changes: Any) -> Any:
+        """Return a new DataModule with these options changed."""
+        return replace(self, **{f.name: self.as_given(f.name) for f in fields(self) if f.init} | changes)
+
+    def option_snapshot(self) -> dict[str, Any]:
+        """Return something that compares unequal once an option has been changed."""
+        return {f.name: id(self.as_given(f.name)) for f in fields(self)} | self.plain_options()
+
     def plain_options(self) -> dict[str, Any]:
         """Return the options that are numbers, text, paths or short lists of those."""
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
-        values = {name: _simplified(value) for name, value in values.items()}
+        values = {f.name: _simplified(self.as_given(f.name)) for f in fields(self)}
         return {name: value for name, value in values.items() if _is_plain(value)}
 
     def check_options(self) -> None:
@@ -48,12 +59,12 @@ class Checked(LightningDataModule):
     def require(self, name: str, holds: bool, allowed: str) -> None:
         """Raise unless `holds`, saying what is allowed."""
         if not holds:
-            raise OptionError(f"`{name}` must be {allowed}, not {repr(getattr(self, name))[:200]}.")
+            raise OptionError(f"`{name}` must be {allowed}, not {repr(self.as_given(name))[:200]}.")
 
     def require_whole(self, least: int, *names: str) -> None:
         """Require each option to be a whole number from `least` up, or None where that is its default."""
         for name in names:
-            value = getattr(self, name)
+            value = self.as_given(name)
             unset = value is None and not self.is_given(name)
             self.require(name, unset or (is_whole(value) and value >= least), f"a whole number from {least} up")
 
@@ -83,7 +94,7 @@ class Checked(LightningDataModule):
 
     def is_given(self, name: str) -> bool:
         """Whether the option differs from this class's default."""
-        default, value = self.__dataclass_fields__[name].default, getattr(self, name)
+        default, value = self.__dataclass_fields__[name].default, self.as_given(name)
         return default is MISSING or (value is not default and not (_is_plain(value) and value == default))
 
 

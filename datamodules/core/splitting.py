@@ -1,4 +1,4 @@
-"""Turn the split options and the sources into splits."""
+"""Cut sources into train, val and test splits, as the options say."""
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index.arrays import Indices, Ints, as_array, pick, select
 from datamodules.index.keys import derive
 from datamodules.index.splits import capped, count_of, fold_numbers, holdout_mask
-from datamodules.loader.source import Source
+from datamodules.loader.source import Source, checked
 
 SPLITS = ("train", "val", "test", "predict")
 _DEFAULT_VAL = 0.1
@@ -19,10 +19,11 @@ _DEFAULT_VAL = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Some samples of a source."""
+    """Some samples of a source, such as those to train on."""
 
     source: Source
     indices: Indices
+    """The samples, ascending: a `range` or an int64 array."""
     source_labels: Ints | None
     """The class of every sample of the source, as `classes` renumbers them; -1 for a class left out."""
 
@@ -40,8 +41,26 @@ class Split:
         return self.labels if self.source.strata is None else select(self.source.strata, self.indices)
 
     def where(self, mask: np.ndarray) -> "Split":
-        """Keep the samples that the mask marks."""
+        """Return the part of this split that a boolean mask marks. The mask has an entry for each of its samples."""
         return replace(self, indices=as_array(self.indices)[mask])
+
+
+def check_own_split(split: Split, name: str, train: Sequence[Split]) -> None:
+    """Refuse a split from a subclass's `cut_splits` that is malformed, or shares a sample with `train`."""
+    indices = split.indices
+    if isinstance(indices, range):
+        ascending = indices.step == 1
+    else:
+        ascending = isinstance(indices, np.ndarray) and (indices.dtype, indices.ndim) == (np.int64, 1)
+        ascending = ascending and bool((np.diff(indices) > 0).all())
+    if not (ascending and len(indices) and indices[0] >= 0 and indices[-1] < len(split.source)):
+        raise DataError(
+            f"`cut_splits` must give the {name} split one or more distinct indices of its source, ascending, as an "
+            f"int64 array, not {repr(indices)[:80]}. Return an empty list for no split."
+        )
+    for other in train:
+        if other.source is split.source and (both := np.intersect1d(indices, other.indices)).size:
+            raise DataError(f"`cut_splits` puts {split.source.describe(int(both[0]))} in both train and {name}.")
 
 
 def kept_classes(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
@@ -78,22 +97,20 @@ class Splitter:
         self._wholes: dict[str, list[Split]] = {}
 
     def splits(self, name: str) -> list[Split]:
-        """Return what goes by this name: none, one, or several for evaluation."""
+        """Return the splits of this name: none, one, or several for evaluation."""
         options = self._options
-        if name not in SPLITS:
-            raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
         if name in self._streams:
             raise DataError(f"The {name} data is a stream, which has no indices.")
         if name == "train":
             return [self._train_and_val[0]] if self.sources("train") else []
         if name == "predict":
-            return self._whole("predict") or self.splits("test")
+            return self.whole("predict")
         size = options.val_split if name == "val" else options.test_split
         if name == "val" and self._cuts_val():
             return self._train_and_val[1]
         if name == "test" and size:
             return self._rest_and_test[1]
-        return self._whole(name) if size is None else []
+        return self.whole(name) if size is None else []
 
     def cap(self, split: Split, name: str, count: int | None) -> Split:
         """Keep at most `count` samples of a split."""
@@ -107,7 +124,8 @@ class Splitter:
         """Return the data set's own sources of this name, opening them once."""
         if name not in self._official:
             opened = self._open_source(name)
-            self._official[name] = [] if opened is None else opened if isinstance(opened, list) else [opened]
+            sources = [] if opened is None else opened if isinstance(opened, list) else [opened]
+            self._official[name] = [checked(source, name) for source in sources]
         return self._official[name]
 
     @property
@@ -137,7 +155,8 @@ class Splitter:
             return list(source.class_names)
         return [str(number) for number in range(int(source.labels.max(initial=-1)) + 1)]
 
-    def _whole(self, name: str) -> list[Split]:
+    def whole(self, name: str) -> list[Split]:
+        """Return a split for each source of this name, with all its samples of the `classes` that are kept."""
         if name not in self._wholes:
             self._wholes[name] = [self._keep_classes(source, name) for source in self.sources(name)]
         return self._wholes[name]
@@ -166,9 +185,9 @@ class Splitter:
 
     @cached_property
     def _rest_and_test(self) -> tuple[Split, list[Split]]:
-        if not self._whole("train"):
+        if not self.whole("train"):
             raise OptionError("There is no `train` data to cut a split from.")
-        (whole,) = self._whole("train")
+        (whole,) = self.whole("train")
         return self._hold_out(whole, "test", self._options.test_split or 0)
 
     @cached_property
@@ -184,7 +203,7 @@ class Splitter:
         if not size:
             return split, []
         # Both fractions are of all the training data, so 0.1 and 0.1 give 80, 10 and 10 per cent.
-        count = count_of(size, len(self._whole("train")[0]))
+        count = count_of(size, len(self.whole("train")[0]))
         if split.source.overlap is not None:
             return _hold_out_latest(split, name, count, split.source.overlap)
         key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split

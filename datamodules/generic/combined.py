@@ -1,19 +1,22 @@
 """Train on several DataModules at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
 from datamodules.core.base import BaseDataModule
+from datamodules.core.device import DeviceStep
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.generic.combined_loader import CombinedCourse, CombinedLoader, CombinedSampler
+from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
 from datamodules.generic.combined_state import CombinedState
+from datamodules.loader.data_state import Fingerprint, SavedProgress
 from datamodules.loader.ranks import running
 from datamodules.loader.wrappers import wrap
 
@@ -28,7 +31,7 @@ _EVALUATED = {"validate": "val", "test": "test", "predict": "predict"}
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CombinedDataModule(BaseDataModule):
-    """A dict of one batch from each part at every step. Each part cycles through its own epochs, across these."""
+    """A dict of one batch from each part at every step. Each part goes through its own epochs at its own pace."""
 
     modules: dict[str, BaseDataModule] | None = None
     """The parts, by name. Each has its own batch size, splits and order."""
@@ -44,11 +47,25 @@ class CombinedDataModule(BaseDataModule):
     }
 
     def __post_init__(self) -> None:
+        self._parts: dict[str, BaseDataModule] = {}
         super().__post_init__()
-        self._course: CombinedCourse = CombinedCourse()
-        if any(is_overridden("on_after_batch_transfer", part) for part in self.parts.values()):
-            # Set only now: Lightning ignores a model's hook of this name whenever the DataModule has one.
-            self.on_after_batch_transfer = self._finish_on_device  # type: ignore[method-assign]
+        self.train_progress: CombinedProgress = CombinedProgress()
+
+    def option_snapshot(self) -> dict[str, Any]:
+        parts = self.modules.items() if isinstance(self.modules, Mapping) else ()
+        return super().option_snapshot() | {"parts": {name: part.option_snapshot() for name, part in parts}}
+
+    def apply_options(self) -> None:
+        before, self._parts = self._parts, {}
+        given = [option for option in _HANDED_DOWN if self.is_given(option)]
+        for name, part in (self.modules or {}).items():
+            taken = {o: getattr(self, o) for o in given if not part.is_given(o) and o not in part.inapplicable}
+            with _naming(name):
+                self._parts[name] = part.with_options(**taken) if taken else part
+            if taken and name in before:  # Or a checkpoint that was loaded would be lost with the old copy.
+                self._parts[name].train_progress = before[name].train_progress
+        super().apply_options()
+        self._finish_on_device("train", [])
 
     def check_options(self) -> None:
         super().check_options()
@@ -64,7 +81,7 @@ class CombinedDataModule(BaseDataModule):
     def parts(self) -> dict[str, BaseDataModule]:
         """The parts as they run: each of `modules`, or a copy of it if it takes an option from here."""
         for part in self._parts.values():
-            part.trainer, part._ranks = self.trainer, self._ranks or part._ranks
+            part.trainer, part.given_ranks = self.trainer, self.given_ranks or part.given_ranks
         return self._parts
 
     @property
@@ -107,12 +124,8 @@ class CombinedDataModule(BaseDataModule):
         self._each(lambda part: part.prepare_data())
 
     def setup(self, stage: str | None = None) -> None:
-        if self._options_seen != self._snapshot():
-            self.check_options()
-            self._forget()
+        self.begin_setup(stage)
         trainer, evaluated = running(self.trainer), _EVALUATED.get(stage or "")
-        if self._begins_run(stage):
-            self._course = CombinedCourse()
         if not self._each(lambda part: part.setup(stage), having=evaluated) and trainer:
             raise OptionError(f"No part of `modules` has a {evaluated} split.")
 
@@ -121,53 +134,58 @@ class CombinedDataModule(BaseDataModule):
         for name, loader in loaders.items():
             if not isinstance(loader, DataLoader):
                 raise OptionError(f"Part `{name}` has no `train` data.")
-        sampler = CombinedSampler(loaders, self.steps_per_epoch, self._course, self)
+        sampler = CombinedSampler(loaders, self.steps_per_epoch, self)
+        self._finish_on_device("train", [partial(_each_on_device, self.parts)])
         return wrap(CombinedLoader(loaders, sampler), self.loader_wrappers or (), running(self.trainer), "train")
 
+    def fingerprint(self) -> Fingerprint:
+        """Join the fingerprints of the parts that are not streams, with a part's name before each entry's."""
+        joined: Fingerprint = {}
+        for name, own in self._each(lambda p: {} if "train" in p.streams() else p.fingerprint(), "train").items():
+            for section, entries in own.items():
+                joined.setdefault(section, {}).update({f"{name}: {key}": value for key, value in entries.items()})
+        return joined
+
     def state_dict(self) -> dict[str, Any]:
-        if (saved := self._course.mark(self.trainer)) is None:
+        if (saved := self.train_progress.saved(self.trainer)) is None:
             return {}
-        mark, alignment = saved[1], self._course.alignment
-        places = alignment.at(mark.place) if alignment else {}
-        states = {
-            name: part._state_at(alignment.schedules[name], places[name])
-            if alignment and name in places
-            else part.state_dict()
-            for name, part in self.parts.items()
-        }
-        return CombinedState(mark, states).to_dict()
+        alignment, states = self.train_progress.alignment, {}
+        places = alignment.at(saved.place) if alignment else {}
+        for name, part in self.parts.items():
+            if alignment and name in places:
+                part.train_progress.imposed = SavedProgress.at(places[name], alignment.schedules[name])
+            try:
+                states[name] = part.state_dict()
+            finally:
+                part.train_progress.imposed = None
+        return CombinedState(saved, states).to_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not state_dict:
             return
         state, trainer = CombinedState.from_dict(state_dict), running(self.trainer)
-        if not trainer or trainer.state.fn == "fit":
+        if restarts := not trainer or trainer.state.fn == "fit":
             state.check_restart(self.parts)
-            self._course.restore(0, state.mark)
         for name, part in self.parts.items():
             with _naming(name):
                 part.load_state_dict(state.parts.get(name, {}))
+        if restarts:
+            self.train_progress.restore(state.progress)
 
-    def _wrapped(self, name: str) -> Iterable[Any]:
-        loaders = [
-            wrap(loader, [*(part.loader_wrappers or ()), *(self.loader_wrappers or ())], running(self.trainer), name)
-            for part, own in self._each(lambda part: (part, part.loaders(name))).values()
-            for loader in own
-        ]
+    def wrapped_loaders(self, name: str) -> Iterable[Any]:
+        loaders, steps = [], []
+        for part, own in self._each(lambda part: (part, part.loaders(name))).values():
+            wrappers = [*(part.loader_wrappers or ()), *(self.loader_wrappers or ())]
+            loaders += [wrap(loader, wrappers, running(self.trainer), name) for loader in own]
+            steps += [partial(_on_device, part, number) for number in range(len(own))]
+        self._finish_on_device(name, steps)
         return loaders[0] if len(loaders) == 1 else loaders
 
-    def _finish_on_device(self, batch: Any, dataloader_idx: int = 0) -> Any:
-        trainer = running(self.trainer)
-        if not trainer or trainer.training:
-            return {name: part.on_after_batch_transfer(batch[name], 0) for name, part in self.parts.items()}
-        name = "predict" if trainer.predicting else "test" if trainer.testing else "val"
-        owners = [
-            (part, number)
-            for part in self.parts.values()
-            for number in range(len(part.loaders(name) if name in part.streams() else part.splits_named(name)))
-        ]
-        part, number = owners[dataloader_idx]
-        return part.on_after_batch_transfer(batch, number)
+    def _finish_on_device(self, name: str, steps: Sequence[DeviceStep]) -> None:
+        """Lightning knows only this module's `on_after_batch_transfer`, so that must call those of the parts."""
+        if any(is_overridden("on_after_batch_transfer", part) for part in self._parts.values()):
+            self.device_hook.add(name, steps)
+            self.device_hook.install()
 
     def _each(self, ask: Callable[[BaseDataModule], Result], having: str | None = None) -> dict[str, Result]:
         """Ask each part, or each that has this split."""
@@ -178,13 +196,13 @@ class CombinedDataModule(BaseDataModule):
                     answers[name] = ask(part)
         return answers
 
-    def _forget(self) -> None:
-        self._options_seen, self._parts = self._snapshot(), {}
-        given = [option for option in _HANDED_DOWN if self.is_given(option)]
-        for name, part in (self.modules or {}).items():
-            taken = {o: getattr(self, o) for o in given if not part.is_given(o) and o not in part.inapplicable}
-            with _naming(name):
-                self._parts[name] = replace(part, **taken) if taken else part
+
+def _on_device(part: BaseDataModule, dataloader_idx: int, batch: Any) -> Any:
+    return part.on_after_batch_transfer(batch, dataloader_idx)
+
+
+def _each_on_device(parts: Mapping[str, BaseDataModule], batch: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: part.on_after_batch_transfer(batch[name], 0) for name, part in parts.items()}
 
 
 @contextmanager

@@ -1,30 +1,30 @@
 """A loader that takes one batch from each of several at every step.
 
-Its own epochs are counted like any loader's, as a schedule of one "sample" a step. An `Alignment` turns a place in
-those into a place for each part.
+It counts its own steps as any loader counts samples, with a schedule whose global batch is 1. An `Alignment` converts
+a place in that schedule to a place in each part's own.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index.orders import SequentialOrder
 from datamodules.index.schedule import Place, Schedule
+from datamodules.loader.data_state import DataState, SavedProgress
 from datamodules.loader.loader import BatchLoader
-from datamodules.loader.progress import Course
+from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import running
 from datamodules.loader.sampler import TrainSampler
-from datamodules.loader.trainer_progress import Mark, batches_done
+from datamodules.loader.trainer_progress import batches_done
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """At `place` in epochs of `steps`, the parts stand at `places` in their own schedules."""
+    """Records that when the combined loader is at `place`, in epochs of `steps`, its parts are at `places`."""
 
     place: Place
     steps: int
@@ -39,56 +39,59 @@ class Alignment:
         return {name: schedule.advance(self.places[name], step - known) for name, schedule in self.schedules.items()}
 
 
-class CombinedCourse(Course):
-    """A course that also knows where the parts stand, once training has begun."""
+class CombinedProgress(Progress):
+    """Progress that also knows where the parts stand, once training has begun."""
 
     alignment: Alignment | None = None
 
-    def restore(self, seed: int, mark: Mark) -> None:
-        super().restore(seed, mark)
+    def restore(self, saved: SavedProgress, state: DataState | None = None) -> None:
+        super().restore(saved, state)
         self.alignment = None
 
 
 class CombinedSampler(TrainSampler):
-    """Counts the steps, and leads the samplers of the parts that have indices."""
+    """Counts the steps, and tells the sampler of each part that has indices where to start."""
 
-    _course: CombinedCourse
+    _progress: CombinedProgress
 
-    def __init__(
-        self, loaders: Mapping[str, DataLoader], steps: int | None, course: CombinedCourse, module: LightningDataModule
-    ) -> None:
+    def __init__(self, loaders: Mapping[str, DataLoader], steps: int | None, module: Any) -> None:
         self._parts = {name: s for name, loader in loaders.items() if isinstance(s := loader.sampler, TrainSampler)}
         self._steps = steps
         if steps is None and len(self._parts) < len(loaders):
             raise OptionError("`steps_per_epoch` must be set when a part is a stream, which need not have a length.")
-        super().__init__(self._plan_steps, course, module, consumed_samples=0)
+        super().__init__(self._plan_steps, module.train_progress, module)
 
     def set_epoch(self, epoch: int) -> None:
-        trainer, course = running(self._module.trainer), self._course
+        trainer, progress = running(self._module.trainer), self._progress
         if not (trainer and trainer.training):
             super().set_epoch(epoch)
             return
+        _ = self.schedule  # Takes up a checkpoint that was loaded after the loader was made.
         places = self._origin.places
-        if course.cursor and course.alignment and batches_done(trainer):
-            places = course.alignment.at(course.cursor.mark(trainer).place)
+        if progress.in_trainer and progress.alignment and batches_done(trainer):
+            places = progress.alignment.at(progress.in_trainer.saved(trainer).place)
         super().set_epoch(epoch)
-        assert course.cursor is not None
+        assert progress.in_trainer is not None
         # Aligned anew in each epoch, so that the parts skip nothing when the Trainer cuts one short.
         repeats = trainer.overfit_batches  # type: ignore[attr-defined]
-        course.alignment = self._origin if repeats else self._aligned(course.cursor.start, places)
+        progress.alignment = self._origin if repeats else self._aligned(progress.in_trainer.start, places)
 
     def lead_parts(self, place: Place) -> None:
         """Make each part's next pass the rest of the epoch from `place`."""
-        alignment = self._course.alignment if self._follows_trainer else None
-        if self._course.cursor is None:
-            self._course.alignment = self._origin
+        alignment = self._progress.alignment if self._follows_trainer else None
+        if self._progress.in_trainer is None:
+            self._progress.alignment = self._origin
         for name, start in (alignment or self._origin).at(place).items():
             self._parts[name].cycle_from(start, len(self) - place.position)
 
     @cached_property
     def _origin(self) -> Alignment:
-        places = {name: sampler.passes.reached for name, sampler in self._parts.items()}
-        return self._aligned(self._course.start(self.schedule, 0), places)
+        places = {name: sampler.loop.reached for name, sampler in self._parts.items()}
+        return self._aligned(self._progress.start(self.schedule, 0), places)
+
+    def _restart(self) -> None:
+        super()._restart()
+        vars(self).pop("_origin", None)
 
     def _aligned(self, place: Place, places: Mapping[str, Place]) -> Alignment:
         return Alignment(place, len(self), {name: sampler.schedule for name, sampler in self._parts.items()}, places)
@@ -114,15 +117,16 @@ class CombinedLoader(BatchLoader):
         for name, loader in self._loaders.items():
             if name not in self._streams and not isinstance(loader.sampler, TrainSampler):
                 self._streams[name] = _endless(name, loader, iter(loader))
-        return self._steps({name: self._streams.get(name) or iter(loader) for name, loader in self._loaders.items()})
+        passes = {name: self._streams.get(name) or iter(loader) for name, loader in self._loaders.items()}
+        return self._steps(passes, self.sampler.counter())
 
-    def _steps(self, passes: Mapping[str, Iterator[Any]]) -> Iterator[dict[str, Any]]:
+    def _steps(self, passes: Mapping[str, Iterator[Any]], count: Callable[[Place], None]) -> Iterator[dict[str, Any]]:
         try:
             for step, ticket in enumerate(self.sampler.tickets()):
                 if step == 0:
-                    self.sampler.lead_parts(Place(ticket.after.epoch, ticket.after.position - 1))
+                    self.sampler.lead_parts(Place(ticket.epoch, ticket.after.position - 1))
                 batch = {name: next(batches) for name, batches in passes.items()}
-                self.sampler.handed_out(ticket)
+                count(ticket.after)
                 yield batch
         finally:
             for name, batches in passes.items():

@@ -4,29 +4,29 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from datamodules.core.checkpoint import require_version
 from datamodules.errors import DataError
 from datamodules.index.schedule import Place
-from datamodules.loader.trainer_progress import Mark
+from datamodules.loader.data_state import SavedProgress, require_version
 
 VERSION = 1
 
 
 @dataclass(frozen=True)
 class CombinedState:
-    """It is primitives only, so it loads with `weights_only=True`."""
+    """What `state_dict` holds. It is primitives only, so it loads with `weights_only=True`."""
 
-    mark: Mark
+    progress: SavedProgress
+    """Its own, counted in steps. The parts have the seeds."""
     parts: dict[str, dict[str, Any]]
 
     def to_dict(self) -> dict[str, Any]:
         """Write the current format."""
         return {
             "version": VERSION,
-            "epoch": int(self.mark.place.epoch),
-            "step": int(self.mark.place.position),
-            "trainer_epoch": self.mark.label,
-            "trainer_epoch_finished": self.mark.finished,
+            "epoch": int(self.progress.place.epoch),
+            "step": int(self.progress.place.position),
+            "trainer_epoch": self.progress.trainer_epoch,
+            "trainer_epoch_finished": self.progress.finished,
             "modules": self.parts,
         }
 
@@ -37,7 +37,9 @@ class CombinedState:
         if "modules" not in state:
             raise DataError("This is the state of a single DataModule. Load it into that part.")
         place = Place(state["epoch"], state["step"])
-        return cls(Mark(place, 1, state["trainer_epoch"], state["trainer_epoch_finished"]), state["modules"])
+        return cls(
+            SavedProgress(0, place, 1, state["trainer_epoch"], state["trainer_epoch_finished"]), state["modules"]
+        )
 
     def check_restart(self, names: Collection[str]) -> None:
         """Stop if parts have come or gone."""

@@ -19,9 +19,9 @@ from datamodules.generic.stream import SharedStream, StreamLoader, TransformThen
 from datamodules.index.arrays import as_array
 from datamodules.index.orders import MixedOrder, Order
 from datamodules.index.splits import renumber
-from datamodules.loader.batches import Recipe
 from datamodules.loader.processes import unchanged
 from datamodules.loader.ranks import running
+from datamodules.loader.recipe import Recipe
 from datamodules.loader.source import Source
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
@@ -150,7 +150,7 @@ class DatasetDataModule(BaseDataModule):
         labels = as_labels(self.labels) if name == "train" and self.labels is not None else find_labels(dataset)
         if labels is None:
             return source
-        train = None if name == "train" else next(iter(self._splitter.sources("train")), None)
+        train = None if name == "train" else next(iter(self.opened_sources("train")), None)
         if not isinstance(train, LabelledDataset) or train.labels is None:
             source.label(labels, find_class_names(dataset) if self.labels is None else None)
         else:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from datamodules.generic.digests import dataset_digests
 from datamodules.index.arrays import Ints
 from datamodules.index.strata import are_class_numbers
 from datamodules.loader.dataset import DatasetSource
@@ -57,6 +58,9 @@ class LabelledDataset(DatasetSource):
     """A user's Dataset, with the classes that splits and samplers go by."""
 
     _labelled_by_name = False
+
+    def fingerprint(self) -> dict[str, str]:
+        return dict(dataset_digests(self.dataset, self.name))
 
     def label(self, labels: np.ndarray, names: list[str] | None) -> None:
         """Take labels as class numbers where they can be, and else number their sorted values."""

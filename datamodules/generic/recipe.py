@@ -10,7 +10,7 @@ from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Ints
 from datamodules.index.keys import derive
 from datamodules.index.schedule import Ticket
-from datamodules.loader.batches import Recipe
+from datamodules.loader.recipe import Recipe
 from datamodules.loader.source import Source
 from datamodules.loader.transforms import Transform, is_record, replaced, transform_each
 

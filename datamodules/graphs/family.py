@@ -11,7 +11,8 @@ from datamodules.generators import borrowed_generators
 from datamodules.graphs.read.sources import SeparateGraphs
 from datamodules.index.keys import derive
 from datamodules.index.schedule import Ticket
-from datamodules.loader.batches import Batches, Recipe
+from datamodules.loader.batches import Batches
+from datamodules.loader.recipe import Recipe
 
 
 class GraphFamily(BaseDataModule):

@@ -1,4 +1,4 @@
-"""Points of the unit cube, each a function of its position alone."""
+"""Sobol points in the unit cube. Any point can be computed without those before it."""
 
 import numpy as np
 
@@ -6,18 +6,6 @@ from datamodules.index.arrays import Floats, Ints
 from datamodules.index.keys import hashes
 
 SOBOL_BITS = 30
-_WORD = 1 << 64
-
-
-def key_behind(sample_key: int, position: int) -> int:
-    """Return the `key` for which `hashes(key, position)` is `sample_key`: what all samples of an epoch share."""
-    return (_unscramble(sample_key) - _unscramble(int(hashes(0, np.array([position]))[0]))) % _WORD
-
-
-def _unscramble(bits: int) -> int:
-    for shift, factor in (31, 0x94D049BB133111EB), (27, 0xBF58476D1CE4E5B9), (30, 1):
-        bits = (bits ^ bits >> shift ^ bits >> 2 * shift) * pow(factor, -1, _WORD) % _WORD
-    return bits
 
 
 class Sobol:

@@ -1,4 +1,4 @@
-"""What one rank reads at each step: a pure function of (seed, epoch, position)."""
+"""Work out which samples one rank reads at each step, from the seed, the epoch and the position alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,35 +7,56 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index.arrays import Ints, Keys, ranges
+from datamodules.index.arrays import Indices, Ints, Keys, pick, ranges
 from datamodules.index.keys import derive, hashes
 from datamodules.index.orders import Order
 from datamodules.index.steps import Steps, plan_steps, rank_slices
 
-_SAMPLES_AT_ONCE = 16384  # Looked up and hashed together, which spares each batch NumPy's cost a call.
+_SAMPLES_AT_ONCE = 16384  # Looked up and hashed together, so that NumPy's overhead is not paid for each batch.
 
 
 class Place(NamedTuple):
-    """A point in training: `position` samples of the epoch's global order are consumed."""
+    """A point in training: the epoch, and how many of its samples all ranks together have consumed."""
 
     epoch: int = 0
     position: int = 0
 
 
 class Ticket(NamedTuple):
-    """All that is needed to make one rank's batch, in any thread or process."""
+    """The order for one rank's batch. It holds all that the batch depends on, so any thread or process can make it."""
 
     indices: Ints
     """The samples, as their source numbers them."""
     keys: Keys
-    """A key for each sample's random draws."""
+    """A random 64-bit number for each sample, from which to seed its augmentation. It is a hash of the seed, the
+    epoch and the sample's position."""
     after: Place
-    """The place reached once every rank has had this step."""
+    """The place in training once every rank has had this step."""
+    positions: Ints
+    """Where each sample stands in the epoch's global order."""
+    seed: int
+    """The seed of all ranks. In evaluation it comes from `split_seed`."""
+
+    @property
+    def epoch(self) -> int:
+        """The epoch, counted from 0. It is always 0 in evaluation."""
+        return self.after.epoch
+
+
+def epoch_key(seed: int, epoch: int) -> int:
+    """Return the key from which the keys of an epoch's samples are hashed."""
+    return derive(seed, epoch, "samples")
+
+
+def fixed_ticket(indices: Indices, start: int, stop: int, seed: int = 0) -> Ticket:
+    """Return a ticket for `indices[start:stop]`, to look at samples outside any pass. Its keys are always the same."""
+    positions = np.arange(start, min(stop, len(indices)))
+    return Ticket(pick(indices, positions), hashes(0, positions), Place(), positions, seed)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """One rank's share of an order."""
+    """Cuts an order into steps of one global batch, and gives one rank a ticket for its slice of each step."""
 
     order: Order
     global_batch: int
@@ -54,7 +75,7 @@ class Schedule:
         return self._whole_epoch.bound(len(self))
 
     def steps_from(self, position: int) -> Steps:
-        """Return the steps left in an epoch. They are cut anew if another batch size led to `position`."""
+        """Return the steps left in an epoch. They are planned again if another batch size led to `position`."""
         steps = self._whole_epoch.starting_at(position) if position else self._whole_epoch
         return replace(self._plan(max(len(self.order) - position, 0)), start=position) if steps is None else steps
 
@@ -74,7 +95,7 @@ class Schedule:
         """Yield this rank's batches from `place` to the end of its epoch."""
         steps = self.steps_from(place.position)
         lookup = self.order.arrange(self.seed, place.epoch)
-        key = derive(self.seed, place.epoch, "samples")
+        key = epoch_key(self.seed, place.epoch)
         stride = max(_SAMPLES_AT_ONCE * self.ranks // self.global_batch, 1)
         for first in range(0, len(steps), stride):
             bounds = steps.bounds(np.arange(first, min(first + stride, len(steps)) + 1))
@@ -83,7 +104,8 @@ class Schedule:
             indices, keys = lookup(positions), hashes(key, positions)
             low = 0
             for high, reached in zip(np.cumsum(lengths).tolist(), bounds[1:].tolist(), strict=True):
-                yield Ticket(indices[low:high], keys[low:high], Place(place.epoch, reached))
+                own, after = slice(low, high), Place(place.epoch, reached)
+                yield Ticket(indices[own], keys[own], after, positions[own], self.seed)
                 low = high
 
     @cached_property

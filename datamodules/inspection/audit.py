@@ -9,7 +9,6 @@ from datamodules.core.base import BaseDataModule
 from datamodules.core.splitting import Split
 from datamodules.inspection.documents import scan_documents
 from datamodules.inspection.scans import Scan, scan_split
-from datamodules.text.module import TextDataModule
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
 
@@ -69,10 +68,9 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     for name in sorted(module.streams() - {"predict"}):
         report.splits[name] = {"samples": None, "class_counts": None, "statistics": {}}
         report.notes.append(f"The {name} data is a stream, and is not audited.")
-    for label, (name, split) in named_splits(module).items():
-        scan = scans[label] = (
-            scan_documents(module, name) if isinstance(module, TextDataModule) else scan_split(split, label)
-        )
+    for label, (_, split) in named_splits(module).items():
+        documents = split.source.compared_documents()
+        scan = scans[label] = scan_split(split, label) if documents is None else scan_documents(documents, label)
         labels, classes = split.labels, report.class_names or []
         counts = None if labels is None or not classes else np.bincount(labels, minlength=len(classes)).tolist()
         statistics = {name: {"mean": m.mean.tolist(), "std": m.std.tolist()} for name, m in scan.moments.items()}

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,11 @@ import torch
 
 from datamodules.core.base import BaseDataModule
 from datamodules.extras import optional
-from datamodules.graphs.family import GraphFamily
 from datamodules.inspection import charts, sheets
 from datamodules.inspection.audit import Report, named_splits
 from datamodules.inspection.samples import model_samples
 from datamodules.inspection.scans import Scan
-from datamodules.text.module import TextDataModule
-from datamodules.vision.images import ImageDataModule
+from datamodules.loader.source import Passages, Sizes
 
 _SAMPLES_COUNTED = 5000
 _VALUES_COUNTED = 2_000_000
@@ -50,20 +48,17 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
         yield "classes", charts.class_balance(report)
     if not (examples := [sample for samples in listed(1).values() for sample in samples]):
         return
-    if isinstance(module, TextDataModule):
-        yield "samples", sheets.text_sheet(listed(sheets.TEXT_SAMPLES), module.decode)
+    if isinstance(examples[0], Passages):
+        yield "samples", sheets.text_sheet(listed(sheets.TEXT_SAMPLES))
     elif all(map(_is_image, examples)):
         samples = listed(sheets.IMAGE_ROWS * sheets.IMAGE_COLUMNS)
-        yield "samples", sheets.contact_sheet(samples, _restorer(module), report.class_names or [])
+        yield "samples", sheets.contact_sheet(samples, report.class_names or [])
     else:
-        graphs = isinstance(module, GraphFamily)
-        values = {
-            label: _gathered(map(_sizes if graphs else _values, samples))
-            for label, samples in first(_SAMPLES_COUNTED).items()
-        }
+        sizes = isinstance(examples[0], Sizes)
+        values = {label: _gathered(map(_values, samples)) for label, samples in first(_SAMPLES_COUNTED).items()}
         if any(values.values()):
-            title = "graph sizes" if graphs else "values as the model sees them"
-            yield "sizes" if graphs else "histograms", charts.histograms(values, f"{report.module}: {title}")
+            title = "sizes" if sizes else "values as the model sees them"
+            yield "sizes" if sizes else "histograms", charts.histograms(values, f"{report.module}: {title}")
         else:
             report.notes.append("The samples hold no tensors or arrays to draw.")
 
@@ -71,24 +66,6 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
 def _is_image(sample: Any) -> bool:
     image = sample[0] if isinstance(sample, tuple | list) else sample
     return isinstance(image, torch.Tensor) and image.ndim == 3 and len(image) in (1, 3)
-
-
-def _restorer(module: BaseDataModule) -> Callable[[torch.Tensor], torch.Tensor]:
-    """Undo our own normalisation. A user's is unknown, so such an image is stretched to fit instead."""
-    if isinstance(module, ImageDataModule) and module.train_transform is None and module.eval_transform is None:
-        mean, std = (torch.from_numpy(values)[:, None, None] for values in module.normalisation())
-        return lambda image: image * std + mean
-    return lambda image: (
-        image if image.min() >= 0 and image.max() <= 1 else (image - image.min()) / (image.max() - image.min())
-    )
-
-
-def _sizes(graph: Any) -> dict[str, Any]:
-    indices = {name: value for name, value in graph.to_dict().items() if str(name).endswith("_src_index")}
-    if indices:
-        nodes = {f"{part} nodes": len(graph[f"{part}_node_feat"]) for part in ("grid", "mesh")}
-        return nodes | {name.replace("_src_index", " edges"): len(value) for name, value in indices.items()}
-    return {"nodes": graph.num_nodes or 0, "edges": graph.num_edges}
 
 
 def _values(sample: Any, name: str = "") -> dict[str, Any]:

@@ -13,25 +13,19 @@ from tqdm import tqdm
 
 from datamodules.core.splitting import Split
 from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Ints, Keys, pick
+from datamodules.index.arrays import Keys, pick
 from datamodules.index.keys import derive, hashes
 from datamodules.inspection.moments import Moments
-from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.source import Source
 from datamodules.loader.tensors import as_numpy
-from datamodules.science.read.source import ArraySource
-from datamodules.vision.read.image_array import ImageArray
-from datamodules.vision.read.photos import Photos
 
 _BYTES_AT_ONCE = 1 << 22
 _SEPARATE_SAMPLES_AT_ONCE = 32
 
-Named = dict[str, np.ndarray]
-
 
 @dataclass
 class Scan:
-    """What one pass found. Samples go by their positions in the split."""
+    """What reading a split found. A sample is known here by its position in the split."""
 
     hashes: Keys
     describe: Callable[[int], str]
@@ -58,10 +52,10 @@ def scan_split(split: Split, label: str) -> Scan:
     with tqdm(desc=label, total=len(split), unit=" samples") as progress, ThreadPoolExecutor(cpu_count()) as pool:
         while start < len(split):
             indices = pick(split.indices, np.arange(start, min(start + size, len(split))))
-            if isinstance(source, ImageArray | ArraySource):
-                size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, source, indices), 1)
+            if (arrays := source.compared_rows(indices)) is not None:
+                size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, source, arrays), 1)
             else:
-                each = pool.map if isinstance(source, Photos) else map  # Users' Python stays in one thread.
+                each = pool.map if source.compared_in_threads else map
                 for place, result in enumerate(each(lambda index: _look_at(source, index), indices.tolist()), start):
                     _note(scan, place, result)
                 size = _SEPARATE_SAMPLES_AT_ONCE
@@ -70,26 +64,16 @@ def scan_split(split: Split, label: str) -> Scan:
     return scan
 
 
-def _rows(source: ImageArray | ArraySource, indices: Ints) -> Named:
-    if isinstance(source, ImageArray):
-        return {"pixels": source.read(indices)}
-    inputs, labels, _ = source.read(indices)
-    return inputs | {f"{name} (label)" if name in inputs else name: rows for name, rows in labels.items()}
-
-
-def _scan_rows(scan: Scan, start: int, source: ImageArray | ArraySource, indices: Ints) -> int:
-    """Take many samples of one shape at once, and return their size in bytes."""
-    arrays = _rows(source, indices)
+def _scan_rows(scan: Scan, start: int, source: Source, arrays: Mapping[str, np.ndarray]) -> int:
+    """Hash and measure many samples of one shape at once, and return their size in bytes."""
     for name, rows in arrays.items():
         flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
         octets = flat.view(np.uint8)
         words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
         salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
         scan.hashes[start : start + len(rows)] += hashes(0, salted.view(np.int64)).sum(axis=1)
-        if isinstance(source, ImageArray):
-            scan.measure(name, Moments.of(rows.swapaxes(0, 1) / np.float32(255)))
-        elif name != source.class_label:
-            scan.measure(name, Moments.of(flat[None]))
+        if (channels := source.measured_rows(name, rows)) is not None:
+            scan.measure(name, Moments.of(channels))
         if flat.dtype.kind in "fc":
             for row in np.flatnonzero(~np.isfinite(flat).all(axis=1)).tolist():
                 scan.non_finite.setdefault(start + row, name)
@@ -123,15 +107,11 @@ def _look_at(source: Source, index: int) -> _Sample | Exception:
 
 
 def _one_sample(source: Source, index: int) -> Any:
-    if isinstance(source, Photos):
-        return Image.fromarray(source.read(np.array([index]))[0])
+    if source.compared_in_threads:
+        return source.compared_sample(index)
     with borrowed_generators() as seed:
         seed(derive(source.describe(index)))
-        batch = source.read(np.array([index]))
-    if not isinstance(source, DatasetSource):
-        return batch
-    # The same input under two labels is still a repeat.
-    return batch[0][0] if isinstance(batch[0], tuple | list) else batch[0]
+        return source.compared_sample(index)
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

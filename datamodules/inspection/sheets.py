@@ -1,7 +1,6 @@
 """Sheets of samples: images side by side, and text with its masks."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +8,16 @@ import torch
 
 from datamodules.inspection.charts import new_figure, shortened
 from datamodules.inspection.printing import printable
+from datamodules.loader.source import Passages
 
 IMAGE_ROWS, IMAGE_COLUMNS = 4, 6
 TEXT_SAMPLES = 2
 _LINE, _LINES_A_FIELD = 128, 5
-_IGNORED = -100
 _MARK = "#c62828"
 
 
-def contact_sheet(
-    samples: Mapping[str, Sequence[Any]], restore: Callable[[torch.Tensor], torch.Tensor], classes: Sequence[str]
-) -> Any:
-    """Draw a block of `(image, label)` samples for each split. `restore` undoes the normalisation."""
+def contact_sheet(samples: Mapping[str, Sequence[Any]], classes: Sequence[str]) -> Any:
+    """Draw a block of `(image, label)` samples for each split. An image outside 0 to 1 is stretched to fit."""
     figure = new_figure(1.05 * IMAGE_COLUMNS * len(samples) + 0.3, 1.25 * IMAGE_ROWS + 0.4)
     blocks = np.atleast_1d(figure.subfigures(1, len(samples), wspace=0.05))
     for block, (label, shown) in zip(blocks, samples.items(), strict=True):
@@ -29,7 +26,9 @@ def contact_sheet(
             axes.set_axis_off()
             if slot < len(shown):
                 image, *others = shown[slot] if isinstance(shown[slot], tuple | list) else [shown[slot]]
-                pixels = restore(image.float()).nan_to_num().clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0)
+                pixels, low, high = image.float(), float(image.min()), float(image.max())
+                pixels = pixels if low >= 0 and high <= 1 else (pixels - low) / (high - low)
+                pixels = pixels.nan_to_num().clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0)
                 axes.imshow(pixels.numpy(), interpolation="nearest" if len(pixels) <= 96 else "antialiased")
                 axes.set_title(_caption(others[0], classes) if others else "", fontsize=7, pad=2)
     return figure
@@ -49,12 +48,12 @@ Piece = tuple[str, bool]
 """Some text, and whether it is marked."""
 
 
-def text_sheet(samples: Mapping[str, Sequence[Mapping[str, torch.Tensor]]], decode: Callable[[Any], str]) -> Any:
+def text_sheet(samples: Mapping[str, Sequence[Passages]]) -> Any:
     """Write out the start of each sample."""
     lines: list[tuple[str, list[Piece]]] = []
     for label, shown in samples.items():
         for number, sample in enumerate(shown):
-            for field, pieces in _fields(sample, decode).items():
+            for field, pieces in sample.items():
                 lines.append(("bold", [(f"{label} {number}: {field}", False)]))
                 lines += [("normal", line) for line in _wrapped(pieces)]
             lines.append(("normal", []))
@@ -66,34 +65,6 @@ def text_sheet(samples: Mapping[str, Sequence[Mapping[str, torch.Tensor]]], deco
             place = 0.015, 1 - (row + 1.2) / (len(lines) + 1)
             figure.text(*place, text, family="monospace", size=8, color=colour, weight="bold" if marked else weight)
     return figure
-
-
-def _fields(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -> dict[str, list[Piece]]:
-    ids, labels = sample["input_ids"], sample["labels"]
-    if len(labels) != len(ids):
-        kept = ids[sample["attention_mask"].bool()]
-        return {"input": [(decode(kept), False)], "target": [(decode(labels), True)]}
-    scored = labels != _IGNORED
-    if "shift_labels" in sample:
-        return {"input (red is left out of the loss)": _runs(ids, ~scored, decode)}
-    real = sample["attention_mask"].bool()
-    swapped = ", segments swapped" * bool(sample.get("next_sentence_label", 0))
-    return {
-        f"input (red is to be predicted{swapped})": _runs(ids[real], scored[real], decode),
-        "original": _runs(torch.where(scored, labels, ids)[real], scored[real], decode),
-    }
-
-
-def _runs(ids: torch.Tensor, marks: torch.Tensor, decode: Callable[[Any], str]) -> list[Piece]:
-    """Decode ever longer starts of the row, since a token's spacing depends on the one before it."""
-    pieces, stop, written = [], 0, 0
-    for marked, run in groupby(marks.tolist()):
-        stop += len(list(run))
-        text = decode(ids[:stop])
-        pieces.append((text[written:], marked))
-        if (written := len(text)) > _LINE * _LINES_A_FIELD:
-            break
-    return pieces
 
 
 def _wrapped(pieces: list[Piece]) -> list[list[Piece]]:

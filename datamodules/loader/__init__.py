@@ -1,1 +1,1 @@
-"""The DataLoader that joins an order, a source and its augmentation."""
+"""Turn tickets into batches: sources, recipes, workers, the progress of training, and loader wrappers."""

@@ -4,47 +4,28 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Indices, Ints, pick
-from datamodules.index.keys import derive, hashes
-from datamodules.index.schedule import Place, Ticket
-from datamodules.loader.source import Source
+from datamodules.index.arrays import Indices
+from datamodules.index.keys import derive
+from datamodules.index.schedule import Ticket, fixed_ticket
+from datamodules.loader.recipe import Recipe
 
 Collate = Callable[[list[Any]], Any]
 
 
-class Recipe:
-    """Makes model-ready batches from a source. Workers get it, so it must not hold the DataModule.
-
-    This one yields what the source reads, as tensors, with the labels after it if there are any.
-    """
-
-    def __init__(self, source: Source, labels: Ints | None) -> None:
-        self.source, self.labels = source, labels
-
-    def batch(self, ticket: Ticket) -> Any:
-        """Return the ticket's batch."""
-        inputs = torch.utils.data.default_convert(self.source.read(ticket.indices))
-        return inputs if self.labels is None else (inputs, torch.from_numpy(self.labels.take(ticket.indices)))
-
-    def samples(self, ticket: Ticket) -> list[Any]:
-        """Return the same as a list of samples, for a user's `collate_fn`."""
-        batch = self.batch(ticket)
-        return [_row(batch, row) for row in range(len(ticket.indices))]
-
-
 @dataclass(eq=False)
 class Batches(Dataset):
-    """One split. Its length is the number of samples, which Lightning's batch-size Tuner relies on."""
+    """The batches of one split. Its length is the number of samples, which Lightning's batch-size Tuner relies on."""
 
     recipe: Recipe
     indices: Indices
     collate_fn: Collate | None = None
     return_indices: bool = False
+    seed: int = 0
+    """For a sample that is asked for by number. A ticket brings its own."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -52,8 +33,8 @@ class Batches(Dataset):
     def __getitem__(self, item: Ticket | int) -> Any:
         """Return a ticket's batch, or for a number that one sample of the split."""
         if not isinstance(item, Ticket):
-            position = np.array([range(len(self))[item]])
-            return self.recipe.samples(Ticket(pick(self.indices, position), hashes(0, position), Place()))[0]
+            position = range(len(self))[item]
+            return self.recipe.samples(fixed_ticket(self.indices, position, position + 1, self.seed))[0]
         if self.collate_fn is None:
             batch = self.recipe.batch(item)
         else:
@@ -81,11 +62,3 @@ def with_indices(batch: Any, indices: torch.Tensor) -> Any:
         return batch, indices
     batch.sample_index = indices
     return batch
-
-
-def _row(batch: Any, row: int) -> Any:
-    if isinstance(batch, Mapping):
-        return {name: _row(value, row) for name, value in batch.items()}
-    if isinstance(batch, tuple):
-        return getattr(batch, "_make", tuple)(_row(value, row) for value in batch)
-    return batch[row]

@@ -25,18 +25,9 @@ class CUDAPrefetcher(LoaderWrapper):
     def __init__(self, dataloader: DataLoader, device: str | None = None) -> None:
         super().__init__(dataloader)
         self._device = torch.device(device) if device else None
-        self._state: dict[str, Any] | None = None
 
     def attach(self, trainer: Trainer, split: str) -> None:
         self._device = self._device or trainer.strategy.root_device
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the inner loader's state as of the last batch handed out, not the one read ahead."""
-        return super().state_dict() if self._state is None else self._state
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._state = None
 
     def iterate(self, batches: Iterator[Any]) -> Iterator[Any]:
         device = self._device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -47,15 +38,13 @@ class CUDAPrefetcher(LoaderWrapper):
         copies = (self._start_copy(batch, device, copier) for batch in batches)
         ahead = next(copies, None)
         while ahead is not None:
-            (batch, copied, self._state), ahead = ahead, next(copies, None)
+            (batch, copied), ahead = ahead, next(copies, None)
             model_stream = torch.cuda.current_stream(device)
             model_stream.wait_event(copied)
             # Or the allocator could hand this memory to the next copy while the model still reads it.
             call_on_tensors(batch, "record_stream", model_stream)
             yield batch
 
-    def _start_copy(
-        self, batch: Any, device: torch.device, copier: torch.cuda.Stream
-    ) -> tuple[Any, Any, dict[str, Any]]:
+    def _start_copy(self, batch: Any, device: torch.device, copier: torch.cuda.Stream) -> tuple[Any, Any]:
         with torch.cuda.stream(copier):
-            return move_data_to_device(batch, device), copier.record_event(), super().state_dict()
+            return move_data_to_device(batch, device), copier.record_event()

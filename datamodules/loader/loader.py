@@ -31,14 +31,15 @@ class BatchLoader(DataLoader):
         self._pool: ProcessPool | None = None
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._pass(self._processes() if self.num_workers and self.worker_mode == "process" else None)
+        pool = self._processes() if self.num_workers and self.worker_mode == "process" else None
+        return self._pass(pool, self.sampler.counter())
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_pool": None}
 
     def state_dict(self) -> dict[str, int]:
-        """Return the place after the last batch handed out. A Trainer with the DataModule uses that one's state."""
-        return self.sampler.passes.reached._asdict() if isinstance(self.sampler, TrainSampler) else {}
+        """Return the place after the last batch. The DataModule's state is safer: it has the seed and a data check."""
+        return self.sampler.loop.reached._asdict() if isinstance(self.sampler, TrainSampler) else {}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         """Start the next pass where `state_dict` was taken."""
@@ -48,7 +49,7 @@ class BatchLoader(DataLoader):
     def check_worker_number_rationality(self) -> None:
         """Leave torch's warning about too many processes to the loader that starts them."""
 
-    def _pass(self, pool: ProcessPool | None) -> Iterator[Any]:
+    def _pass(self, pool: ProcessPool | None, count: Callable[[Place], None]) -> Iterator[Any]:
         # A generator, so that the place is read at the first batch: Lightning calls iter() before set_epoch().
         tickets = self.sampler.tickets()
         if pool:
@@ -58,7 +59,7 @@ class BatchLoader(DataLoader):
             fetched = self._in_threads(tickets) if self.num_workers else ((t, self._make(t)) for t in tickets)
         with closing(fetched):
             for ticket, batch in fetched:
-                self.sampler.handed_out(ticket)
+                count(ticket.after)
                 yield batch
 
     def _make(self, ticket: Ticket) -> Any:

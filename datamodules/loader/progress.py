@@ -1,67 +1,105 @@
-"""A DataModule's way through its training data: its seed, and the place that it has reached."""
+"""Track the seed and how many samples training has consumed."""
 
 import os
+import warnings
+from collections.abc import Callable
 
 from lightning.pytorch import Trainer
 
 from datamodules.index.schedule import Place, Schedule
-from datamodules.loader.loop_progress import Passes
+from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress
+from datamodules.loader.loop_progress import LoopProgress
 from datamodules.loader.ranks import in_process_group, rank_zero_value, running
-from datamodules.loader.trainer_progress import Cursor, Mark, batches_done
+from datamodules.loader.trainer_progress import TrainerProgress, batches_done
 
 
-class Course:
-    """The state that a DataModule's train loaders share, and that its checkpoints hold."""
+class Progress:
+    """The seed and the place in training. A DataModule's train loaders share it, and its checkpoints save it."""
 
     def __init__(self) -> None:
-        self.cursor: Cursor | None = None
+        self.in_trainer: TrainerProgress | None = None
         """Set once a Trainer trains."""
-        self.restored: Mark | None = None
-        """A checkpoint's mark, until a Trainer takes it up."""
-        self.latest: tuple[Passes, Schedule] | None = None
-        """The loader that last began a pass by its own count."""
-        self._settled_seed: int | None = None
+        self.in_loop: tuple[LoopProgress, Schedule] | None = None
+        """The loader that last began a pass without a Trainer."""
+        self.imposed: SavedProgress | None = None
+        """What to save in place of either, while a CombinedDataModule that counts the steps asks for the state."""
+        self.restored: SavedProgress | None = None
+        """A checkpoint's progress, until a Trainer takes it up."""
+        self.restores = 0
+        """How many checkpoints were loaded. A loader that sees this change starts again from `restored`."""
+        self.unchecked: DataState | None = None
+        """A checkpoint that has not yet been compared with the data, since no train loader has been made."""
+        self._loader: tuple[Callable[[], Schedule], Callable[[], Fingerprint]] | None = None
+        self._seed: int | None = None
+        self._asked_seed: int | None = None
 
-    def restore(self, seed: int, mark: Mark) -> None:
-        """Go on from a checkpoint."""
-        self.cursor, self.latest, self.restored, self._settled_seed = None, None, mark, seed
+    def restore(self, saved: SavedProgress, state: DataState | None = None) -> None:
+        """Go on from a checkpoint. If a train loader exists, check `state` at once, and change nothing if it fails."""
+        before = dict(vars(self))
+        self.in_trainer, self.in_loop, self.restored, self.unchecked, self._seed = None, None, saved, state, saved.seed
+        self.restores += 1
+        try:
+            if self._loader:
+                self.add_loader(*self._loader)
+        except Exception:
+            vars(self).update(before)
+            raise
+
+    def add_loader(self, plan: Callable[[], Schedule], fingerprint: Callable[[], Fingerprint]) -> None:
+        """Note that a train loader was made, and check the loaded checkpoint against its schedule and its data."""
+        if self.unchecked:
+            self.unchecked.check_restart(fingerprint(), plan())
+        self._loader, self.unchecked = (plan, fingerprint), None
 
     def seed(self, option: int | None, trainer: Trainer | None) -> int:
-        """Return the seed of all ranks. They agree on it once, so that one rank alone can ask again."""
-        if self._settled_seed is None and (running(trainer) or in_process_group()):
-            self._settled_seed = rank_zero_value(self.known_seed(option), trainer)
+        """Return the seed of all ranks. They agree on rank 0's at the first call, so later one rank can ask alone."""
+        if self._seed is None and (running(trainer) or in_process_group()):
+            self._asked_seed = _seed_from(option)
+            self._seed = rank_zero_value(self._asked_seed, trainer)
+        if self.restored and option not in (None, self._seed):
+            warnings.warn(f"`seed` is {option}, but the run goes on with the checkpoint's {self._seed}.", stacklevel=2)
         return self.known_seed(option)
 
     def known_seed(self, option: int | None) -> int:
-        """Return the seed without talking to other ranks: the settled one, the option, Lightning's, or 0."""
-        if self._settled_seed is not None:
-            return self._settled_seed
-        return int(os.environ.get("PL_GLOBAL_SEED", 0) if option is None else option)
+        """Return the seed without talking to other ranks: the checkpoint's or the agreed one, else the option's."""
+        return _seed_from(option) if self._seed is None else self._seed
+
+    def update_seed(self, option: int | None) -> None:
+        """Forget the agreed seed if the user has asked for another since. A loaded checkpoint keeps its own."""
+        if not self.restored and self._asked_seed not in (None, _seed_from(option)):
+            self._seed = None
 
     def start(self, schedule: Schedule, consumed_samples: int) -> Place:
         """Return where a new loader starts."""
         return self.restored.place if self.restored else Place(*divmod(consumed_samples, schedule.epoch_samples))
 
-    def enter_epoch(self, trainer: Trainer, schedule: Schedule, label: int, start: Place) -> Cursor:
-        """Follow the Trainer into the epoch that it calls `label`."""
+    def enter_epoch(self, trainer: Trainer, schedule: Schedule, epoch: int, start: Place) -> None:
+        """Follow the Trainer into the epoch that it numbers `epoch`."""
         if batches_done(trainer) == 0:
-            cursor = Cursor.fresh(trainer, schedule, label, start)
+            self.in_trainer = TrainerProgress.fresh(trainer, schedule, epoch, start)
         elif self.restored:
-            cursor = Cursor.resumed(trainer, schedule, label, self.restored).enter_epoch(trainer, schedule, label)
-        elif self.cursor:
-            cursor = self.cursor.enter_epoch(trainer, schedule, label)
+            self.in_trainer = TrainerProgress.resumed(trainer, schedule, epoch, self.restored)
+        elif self.in_trainer:
+            self.in_trainer = self.in_trainer.enter_epoch(trainer, schedule, epoch)
         else:
-            cursor = Cursor.adopted(trainer, schedule, label)
-        self.cursor, self.restored = cursor, None
-        return cursor
+            self.in_trainer = TrainerProgress.adopted(trainer, schedule, epoch)
+        self.restored = None
 
-    def mark(self, trainer: Trainer | None) -> tuple[int, Mark] | None:
-        """Return the seed and the place to save, or None if training has not begun."""
-        if self.cursor and trainer and batches_done(trainer) >= self.cursor.first:  # Or it is another Trainer.
-            return self.cursor.schedule.seed, self.cursor.mark(trainer)
-        if self.latest and not running(trainer):
-            passes, schedule = self.latest
-            return schedule.seed, Mark(schedule.rolled_over(passes.reached), schedule.global_batch, None, False)
-        if self.restored and self._settled_seed is not None:
-            return self._settled_seed, self.restored
-        return None
+    def saved(self, trainer: Trainer | None) -> SavedProgress | None:
+        """Return what a checkpoint should keep, or None if training has not begun."""
+        if self.imposed:
+            return self.imposed
+        if self.in_trainer and trainer and batches_done(trainer) >= self.in_trainer.first:  # Else it is a new Trainer.
+            return self.in_trainer.saved(trainer)
+        if self.in_loop and not running(trainer):
+            return SavedProgress.at(self.in_loop[0].reached, self.in_loop[1])
+        return self.restored
+
+
+def begins_run(trainer: Trainer | None, stage: str | None) -> bool:
+    """Whether a Trainer is setting up a new run. Its checkpoint, if any, is loaded next."""
+    return stage == "fit" and (trainer := running(trainer)) is not None and batches_done(trainer) == 0
+
+
+def _seed_from(option: int | None) -> int:
+    return int(os.environ.get("PL_GLOBAL_SEED", 0) if option is None else option)

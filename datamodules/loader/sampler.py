@@ -1,15 +1,16 @@
 """The samplers of our loaders. They yield a whole batch of indices at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain, count, islice
+from typing import Any
 
-from lightning.pytorch import LightningDataModule
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from datamodules.index.arrays import Ints
 from datamodules.index.schedule import Place, Schedule, Ticket
-from datamodules.loader.loop_progress import Passes
-from datamodules.loader.progress import Course
+from datamodules.loader.loop_progress import LoopProgress
+from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group, running
 
 
@@ -27,7 +28,7 @@ class StepSampler(DistributedSampler, SequentialSampler):  # type: ignore[misc]
 
     @property
     def schedule(self) -> Schedule:
-        """This rank's steps. A loader made before the processes were joined plans again afterwards."""
+        """This rank's steps. If the loader was made before the process group, they are planned again."""
         if not self._planned_in_group and in_process_group():
             self._schedule, self._planned_in_group = self._plan(), True
         return self._schedule
@@ -55,61 +56,84 @@ class StepSampler(DistributedSampler, SequentialSampler):  # type: ignore[misc]
         """Start a pass."""
         return self.schedule.tickets(Place())
 
-    def handed_out(self, ticket: Ticket) -> None:
-        """Note that a batch has left the loader."""
+    def counter(self) -> Callable[[Place], None]:
+        """Return what a new pass calls as each batch leaves the loader, with the place after that batch."""
+        return self.reach
+
+    def reach(self, place: Place) -> None:
+        """Note that the loop has had the batches up to `place`. Evaluation keeps no count."""
 
 
 class TrainSampler(StepSampler):
     """Follows the Trainer's count of batches once the Trainer calls `set_epoch`, and else counts its own passes."""
 
-    def __init__(
-        self, plan: Callable[[], Schedule], course: Course, module: LightningDataModule, consumed_samples: int
-    ) -> None:
+    def __init__(self, plan: Callable[[], Schedule], progress: Progress, module: Any) -> None:
         super().__init__(plan)
-        self._course, self._module, self._consumed_samples = course, module, consumed_samples
-        self._passes: Passes | None = None
-        self._follows_trainer = False
+        progress.add_loader(plan, module.fingerprint)
+        self.read_ahead: tuple[int, deque[Place]] | None = None
+        """The id of a wrapper that will count the next pass's batches itself, and the queue where their places wait."""
+        self._progress, self._module, self._consumed_samples = progress, module, module.consumed_samples
+        self._restores = progress.restores
+        self._loop: LoopProgress | None = None
+        self._follows_trainer = self._used = False
         self._cycle: tuple[Place, int] | None = None
 
     @property
-    def passes(self) -> Passes:
-        """This loader's own count."""
-        if self._passes is None:
-            self._passes = Passes(self._course.start(self.schedule, self._consumed_samples))
-        return self._passes
+    def schedule(self) -> Schedule:
+        """This rank's steps. A checkpoint that is loaded after the loader was made brings another seed and place."""
+        if self._restores != self._progress.restores:
+            self._restores = self._progress.restores
+            self._restart()
+        return super().schedule
+
+    @property
+    def loop(self) -> LoopProgress:
+        """This loader's own count, for when no Trainer keeps one."""
+        schedule = self.schedule
+        if self._loop is None:
+            self._loop = LoopProgress(self._progress.start(schedule, self._consumed_samples), self._used)
+        return self._loop
 
     def restart_at(self, place: Place) -> None:
         """Start the next pass at `place`."""
-        self._passes = Passes(place)
+        _ = self.schedule  # Or a checkpoint that was loaded earlier would undo this.
+        self._loop = LoopProgress(place, self._used)
 
     def cycle_from(self, place: Place, steps: int) -> None:
-        """Make passes take `steps` batches from `place`, on through as many epochs as that needs."""
+        """Make each pass take `steps` batches from `place`, on through as many epochs as that needs."""
         self._cycle = place, steps
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass."""
         trainer = running(self._module.trainer)
         if trainer and trainer.training:
-            start = self._course.start(self.schedule, self._consumed_samples)
-            self._course.enter_epoch(trainer, self.schedule, epoch, start)
+            start = self._progress.start(self.schedule, self._consumed_samples)
+            self._progress.enter_epoch(trainer, self.schedule, epoch, start)
             self._follows_trainer = True
         else:
-            self.passes.set_epoch(epoch)
+            self.loop.set_epoch(epoch)
 
     def tickets(self, peek: bool = False) -> Iterator[Ticket]:
         if self._cycle:
             start, steps = self._cycle
             places = chain([start], map(Place, count(start.epoch + 1)))
             return islice(chain.from_iterable(map(self.schedule.tickets, places)), steps)
-        trainer, cursor = running(self._module.trainer), self._course.cursor
-        if self._follows_trainer and trainer and cursor:
-            place, steps = cursor.upcoming(trainer)
+        trainer, in_trainer = running(self._module.trainer), self._progress.in_trainer
+        if self._follows_trainer and trainer and in_trainer:
+            place, steps = in_trainer.upcoming(trainer)
             return islice(self.schedule.tickets(place), steps)
         if peek:
-            return self.schedule.tickets(self.passes.upcoming(self.schedule))
-        self._course.latest = self.passes, self.schedule
-        return self.schedule.tickets(self.passes.begin(self.schedule))
+            return self.schedule.tickets(self.loop.upcoming(self.schedule))
+        self._progress.in_loop, self._used = (self.loop, self.schedule), True
+        return self.schedule.tickets(self.loop.begin(self.schedule))
 
-    def handed_out(self, ticket: Ticket) -> None:
-        if self._passes is not None:
-            self._passes.reached = ticket.after
+    def counter(self) -> Callable[[Place], None]:
+        claim, self.read_ahead = self.read_ahead, None
+        return claim[1].append if claim else self.reach
+
+    def reach(self, place: Place) -> None:
+        if self._loop is not None:
+            self._loop.reached = place
+
+    def _restart(self) -> None:
+        self._schedule, self._loop = self._plan(), None

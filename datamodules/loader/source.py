@@ -1,28 +1,58 @@
-"""What a DataModule reads from."""
+"""The Source, which is what a DataModule reads its samples from."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
+from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
+from datamodules.loader.tensors import as_numpy
+
+
+class Documents(NamedTuple):
+    """Consecutive documents of one token file, for `inspect` to compare."""
+
+    tokens: np.ndarray
+    bounds: Ints
+    """Where each document starts in `tokens`, and where the last one ends."""
+    numbers: range
+    origin: str
+    """With `numbers`, how messages name the documents."""
+
+
+class Sizes(dict[str, int]):
+    """Counts that stand for a sample in `inspect`'s pictures, such as a graph's nodes and edges."""
+
+
+class Passages(dict[str, list[tuple[str, bool]]]):
+    """Text that stands for a sample in `inspect`'s pictures: under each title, pieces that are marked or not."""
 
 
 class Source(ABC):
-    """Samples numbered from 0, read a whole batch at a time.
+    """Samples numbered from 0, read a whole batch at a time. Only `__len__` and `read` must be defined.
 
-    Threads may call `read` at once, and spawned workers get a pickled copy, so open files on first use.
+    It must not change once it is made. Threads may call `read` at once, and spawned workers get a pickled copy, so
+    open files on first use.
     """
 
     labels: Ints | None = None
-    """Each sample's class, numbered from 0, if there are classes."""
+    """Each sample's class, as an integer from 0. Splits and samplers go by these."""
+    targets: Any = None
+    """What the model learns, if not the labels: an array of numbers with a row for each sample."""
     class_names: Sequence[str] | None = None
     """The name of each class. Without them, classes are named by their numbers."""
     groups: Ints | None = None
-    """Each sample's group, if splits must keep groups whole."""
+    """Each sample's group, such as a patient, if splits must keep groups whole."""
     strata: Ints | None = None
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
     overlap: int | None = None
     """For windows in time: how many later windows share a step with each. Splits are then cut by time."""
+    compared_in_threads = False
+    """Whether `inspect` may call `compared_sample` in several threads. Global generators are then not seeded."""
 
     @abstractmethod
     def __len__(self) -> int:
@@ -30,15 +60,78 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, indices: Ints) -> Any:
-        """Return these samples, in this order."""
+        """Return these samples, in this order: an array or list with a row for each, or a tuple or dict of those."""
 
     def fingerprint(self) -> dict[str, str]:
         """Return named digests of the content, by which a restart notices other data.
 
-        The length, labels and groups are compared anyway.
+        The length, labels, targets and groups are compared anyway.
         """
         return {}
 
     def describe(self, index: int) -> str:
         """Name a sample in a message."""
         return f"sample {index}"
+
+    def compared_sample(self, index: int) -> Any:
+        """Return what `inspect` compares to find repeats and leaks: tensors, arrays or Pillow images, nested or not."""
+        return self.read(np.array([index]))
+
+    def compared_rows(self, indices: Ints) -> Mapping[str, np.ndarray] | None:
+        """Return the same for many samples, as named arrays with a row for each. It is faster, where it can be done."""
+        return None
+
+    def compared_documents(self) -> Sequence[Documents] | None:
+        """Return the documents for `inspect` to compare, if samples are cut from them at arbitrary places."""
+        return None
+
+    def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray | None:
+        """Arrange one of `compared_rows` as (channels, ...) for a mean and deviation, or return None for neither."""
+        return rows[None]
+
+    def shown_sample(self, sample: Any) -> Any:
+        """Return what `inspect` draws for a sample: an image and a label, `Sizes`, `Passages`, or arrays to count."""
+        return sample
+
+
+def checked(source: Any, name: str) -> Source:
+    """Return a split's source, once its labels, groups, strata and targets are known to fit its samples."""
+    for attribute in "labels", "groups", "strata":
+        if (given := getattr(source, attribute)) is None:
+            continue
+        values, classes = as_numpy(given), attribute == "labels"
+        if values.shape != (len(source),) or (classes and values.size and values.dtype.kind not in "biu"):
+            raise DataError(
+                f"`{attribute}` of the {name} source must be one {'integer' if classes else 'value'} for each of its "
+                f"{len(source)} samples, not {values.dtype} of shape {values.shape}."
+                + " Labels are classes. Give anything else that the model should learn as `targets`."
+                * classes
+            )
+        if not isinstance(given, np.ndarray):
+            setattr(source, attribute, values)
+    own_targets(source)
+    return source
+
+
+def own_targets(source: Source) -> np.ndarray | None:
+    """Return the source's `targets`, unless they only repeat its labels or `read` already returns them."""
+    if source.targets is None:
+        return None
+    try:
+        targets = as_numpy(source.targets)
+    except ValueError:  # Rows of unequal length.
+        targets = np.array(None)
+    what = f"`targets` of {type(source).__name__}"
+    if targets.dtype.kind not in "biufc":
+        warnings.warn(f"{what} is not an array of numbers, so it is not added to the batches.", stacklevel=2)
+        return None
+    if targets.shape[:1] != (len(source),):
+        raise DataError(f"{what} must have a row for each of its {len(source)} samples, not the shape {targets.shape}.")
+    if source.labels is not None and targets.dtype == source.labels.dtype and np.array_equal(targets, source.labels):
+        return None
+    probed = np.unique(np.linspace(0, len(source) - 1, 16, dtype=np.int64))
+    read, rows = source.read(probed), targets[probed].ravel()
+    fields = read.values() if isinstance(read, Mapping) else read[1:] if isinstance(read, tuple) else ()
+    arrays = [as_numpy(field).ravel() for field in fields if isinstance(field, np.ndarray | torch.Tensor)]
+    repeated = any(a.dtype.kind in "biufc" and a.size == rows.size and np.allclose(a, rows, atol=0) for a in arrays)
+    return None if repeated else targets

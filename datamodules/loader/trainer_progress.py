@@ -1,93 +1,84 @@
-"""Where training stands under a Trainer. This is the only module that reaches into Lightning's loops."""
+"""Follow a Trainer's count of batches. This is the only module that reaches into Lightning's loops."""
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from lightning.pytorch import Trainer
 
 from datamodules.index.schedule import Place, Schedule
-
-
-class Mark(NamedTuple):
-    """What a checkpoint keeps of a cursor."""
-
-    place: Place
-    global_batch: int
-    label: int | None
-    """Lightning's number for the epoch under way, which can differ from `place.epoch`. None outside a Trainer."""
-    finished: bool
-    """Whether Lightning's epoch has had all its batches, which `limit_train_batches` can make fewer than ours."""
+from datamodules.loader.data_state import SavedProgress
 
 
 def batches_done(trainer: Trainer) -> int:
     """Count the batches that the model has trained on. Prefetched ones do not count, and all ranks agree."""
-    return _progress(trainer).total.processed
+    return _counters(trainer).total.processed
 
 
 @dataclass
-class Cursor:
-    """Ties Lightning's count of batches to a place: batch number `first` starts at `start`.
+class TrainerProgress:
+    """Converts Lightning's batch counter to an epoch and a sample offset: batch number `first` starts at `start`.
 
-    Only `enter_epoch` changes it. Iterating reads it, so a callback's peek at the loader moves nothing.
+    It is replaced when an epoch begins and is only read in between, so a callback's peek at the loader moves nothing.
     """
 
     start: Place
     first: int
     end: int
     """The batch number at which Lightning's epoch ends."""
-    label: int
+    trainer_epoch: int
     schedule: Schedule
 
     @classmethod
-    def fresh(cls, trainer: Trainer, schedule: Schedule, label: int, start: Place) -> "Cursor":
+    def fresh(cls, trainer: Trainer, schedule: Schedule, trainer_epoch: int, start: Place) -> "TrainerProgress":
         """Begin at `start`, which may lie inside an epoch."""
         done = batches_done(trainer)
-        return cls(start, done, done + _steps_left(trainer, schedule, start), label, schedule)
+        return cls(start, done, done + _steps_left(trainer, schedule, start), trainer_epoch, schedule)
 
     @classmethod
-    def resumed(cls, trainer: Trainer, schedule: Schedule, label: int, mark: Mark) -> "Cursor":
+    def resumed(cls, trainer: Trainer, schedule: Schedule, epoch: int, saved: SavedProgress) -> "TrainerProgress":
         """Go on from a checkpoint, once Lightning has restored its loops."""
-        cursor = cls.fresh(trainer, schedule, label if mark.label is None else mark.label, mark.place)
-        if mark.finished:
-            cursor.end = cursor.first
-        if mark.global_batch != schedule.global_batch or mark.place.position == 0:
-            _recount(trainer, cursor.end - cursor.first)
-        return cursor
+        new = cls.fresh(trainer, schedule, epoch if saved.trainer_epoch is None else saved.trainer_epoch, saved.place)
+        if saved.finished:
+            new.end = new.first
+        if saved.global_batch != schedule.global_batch or saved.place.position == 0:
+            _recount(trainer, new.end - new.first)
+        return new.enter_epoch(trainer, schedule, epoch)
 
     @classmethod
-    def adopted(cls, trainer: Trainer, schedule: Schedule, label: int) -> "Cursor":
+    def adopted(cls, trainer: Trainer, schedule: Schedule, epoch: int) -> "TrainerProgress":
         """Join a run that another DataModule began, at Lightning's epoch and batch."""
         warnings.warn(
             "This run began with another DataModule class, so the data cannot go on from where it stopped: samples "
             "may be repeated or skipped in this epoch. To fine-tune on other data, load only the model's weights.",
             stacklevel=2,
         )
-        step = _progress(trainer).current.processed if trainer.fit_loop.epoch_loop.restarting else 0
-        return cls.fresh(trainer, schedule, label, schedule.advance(Place(label), step % len(schedule)))
+        step = _counters(trainer).current.processed if trainer.fit_loop.epoch_loop.restarting else 0
+        return cls.fresh(trainer, schedule, epoch, schedule.advance(Place(epoch), step % len(schedule)))
 
-    def enter_epoch(self, trainer: Trainer, schedule: Schedule, label: int) -> "Cursor":
-        """Return the cursor for the epoch that Lightning calls `label`: the rest of this one, or the next."""
-        mark = self.mark(trainer)
-        if label != self.label and mark.finished:
-            start = Place(0 if trainer.overfit_batches else mark.place.epoch + 1)  # type: ignore[attr-defined]
-            return Cursor.fresh(trainer, schedule, label, start)
-        done = batches_done(trainer)
-        return Cursor(mark.place, done, done if mark.finished else self.end, label, schedule)
+    def enter_epoch(self, trainer: Trainer, schedule: Schedule, epoch: int) -> "TrainerProgress":
+        """Return the progress for the epoch that Lightning numbers `epoch`: the rest of this one, or the next."""
+        now, done = self.saved(trainer), batches_done(trainer)
+        if epoch != self.trainer_epoch and now.finished:
+            start = Place(0 if trainer.overfit_batches else now.place.epoch + 1)  # type: ignore[attr-defined]
+            return TrainerProgress.fresh(trainer, schedule, epoch, start)
+        if schedule.seed != now.seed and not now.finished:
+            warnings.warn("`seed` changed inside an epoch, whose rest may repeat or skip samples.", stacklevel=2)
+        return TrainerProgress(now.place, done, done if now.finished else self.end, epoch, schedule)
 
-    def mark(self, trainer: Trainer) -> Mark:
+    def saved(self, trainer: Trainer) -> SavedProgress:
         """Return where training stands now."""
-        done, current = batches_done(trainer), _progress(trainer).current
+        done, current, schedule = batches_done(trainer), _counters(trainer).current, self.schedule
         cut_by_hook = done > self.first and current.processed > current.started  # on_train_batch_start returned -1.
-        place = self.schedule.advance(self.start, done - self.first)
-        return Mark(place, self.schedule.global_batch, self.label, done >= self.end or cut_by_hook)
+        place, finished = schedule.advance(self.start, done - self.first), done >= self.end or cut_by_hook
+        return SavedProgress(schedule.seed, place, schedule.global_batch, self.trainer_epoch, finished)
 
     def upcoming(self, trainer: Trainer) -> tuple[Place, int]:
         """Return where the next batch starts, and how many more Lightning's epoch takes."""
-        return self.schedule.rolled_over(self.mark(trainer).place), max(self.end - batches_done(trainer), 0)
+        return self.schedule.rolled_over(self.saved(trainer).place), max(self.end - batches_done(trainer), 0)
 
 
-def _progress(trainer: Trainer) -> Any:
+def _counters(trainer: Trainer) -> Any:
     return trainer.fit_loop.epoch_loop.batch_progress
 
 
@@ -103,6 +94,6 @@ def _recount(trainer: Trainer, left: int) -> None:
     It would otherwise go on from a count in another batch size, and end the epoch early or skip its validation.
     """
     if trainer.num_training_batches != float("inf"):
-        progress = _progress(trainer)
-        progress.current.increment_by(int(trainer.num_training_batches) - left - progress.current.processed)
-        progress.is_last_batch = left == 0
+        counters = _counters(trainer)
+        counters.current.increment_by(int(trainer.num_training_batches) - left - counters.current.processed)
+        counters.is_last_batch = left == 0

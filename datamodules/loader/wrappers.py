@@ -1,11 +1,15 @@
-"""Add behaviour around a loader's iteration while still passing for the loader."""
+"""Wrappers, which add behaviour around a loader's iteration."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
+
+from datamodules.index.schedule import Place
+from datamodules.loader.sampler import TrainSampler
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +29,7 @@ _MIRRORED = (
 
 
 class LoaderWrapper(DataLoader):
-    """Passes for `dataloader` with Trainer and Fabric, so that sharding and restarts hold. Override `iterate`."""
+    """Wraps a loader, and looks like it to Trainer and Fabric, so sharding and restarts work. Override `iterate`."""
 
     dataloader: DataLoader
 
@@ -43,7 +47,12 @@ class LoaderWrapper(DataLoader):
         """Learn which Trainer and split the loader serves. A DataModule calls this when it has a Trainer."""
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self.iterate(iter(self.dataloader))
+        # `iterate` may read ahead, so the outermost wrapper counts the batches, as it hands them to the loop.
+        sampler = self.sampler
+        if not isinstance(sampler, TrainSampler) or (sampler.read_ahead and sampler.read_ahead[0] != id(self)):
+            return self.iterate(iter(self.dataloader))
+        _, places = sampler.read_ahead = id(self), deque[Place]()
+        return _counted(self.iterate(iter(self.dataloader)), places, sampler)
 
     def __len__(self) -> int:
         return len(self.dataloader)
@@ -78,7 +87,16 @@ class LoaderWrapper(DataLoader):
             object.__setattr__(self, name, value)
 
 
-class _Sealed:
+def _counted(batches: Iterator[Any], places: deque[Place], sampler: TrainSampler) -> Iterator[Any]:
+    for batch in batches:
+        if places:
+            sampler.reach(places.popleft())
+        yield batch
+    if places:  # The wrapper gave fewer batches than it took, but the epoch is over.
+        sampler.reach(places.pop())
+
+
+class _PlainIterable:
     """Hides a wrapper from `Trainer.predict`, which would build any DataLoader again with arguments of its own."""
 
     def __init__(self, dataloader: DataLoader) -> None:
@@ -93,7 +111,7 @@ class _Sealed:
 
 def _layers(loader: Any) -> Iterator[Any]:
     yield loader
-    while isinstance(loader, LoaderWrapper | _Sealed):
+    while isinstance(loader, LoaderWrapper | _PlainIterable):
         loader = loader.dataloader
         yield loader
 
@@ -116,4 +134,4 @@ def wrap(
         loader = wrapper(loader)
         if trainer and isinstance(loader, LoaderWrapper):
             loader.attach(trainer, split)
-    return _Sealed(loader) if trainer and trainer.predicting and is_wrapped(loader) else loader
+    return _PlainIterable(loader) if trainer and trainer.predicting and is_wrapped(loader) else loader

@@ -43,7 +43,10 @@ class Classifier(Baseline):
 
     def measure(self, batch: Any) -> Measures:
         inputs, labels = batch[:2]
-        logits, soft = self(inputs), labels.ndim == 2 and labels.is_floating_point()
+        soft = labels.ndim == 2 and labels.is_floating_point()
+        if not isinstance(inputs, torch.Tensor) or (labels.is_floating_point() and not soft and (labels % 1).any()):
+            raise OptionError("The default model needs one input and a class for it. Give your own with `--model`.")
+        logits = self(inputs)
         classes = labels.argmax(1) if soft else labels.long().flatten()
         loss = nn.functional.cross_entropy(logits, labels if soft else classes)
         # Each sample's 0 or 1, rather than a rounded mean, keeps accuracy exact.

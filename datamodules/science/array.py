@@ -37,7 +37,7 @@ class ArrayDataModule(StoredDataModule):
     def most_useful_workers(self) -> int:  # type: ignore[override]
         """Threads pay only while a batch waits for a file."""
         source = self._train_source()
-        return 2 * any(map(is_in_file, [*source.inputs.values(), *source.targets.values()]))
+        return 2 * any(map(is_in_file, [*source.inputs.values(), *source.outputs.values()]))
 
     def _open_store(self, path: Path | None) -> Store:
         return ArrayStore(self.arrays or {}, "`arrays`") if path is None else open_arrays(path)

@@ -63,15 +63,15 @@ def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource
     _classify(source, arrays, spelled, plan, train)
     for name in plan.labels:
         if name == source.class_label and source.labels is not None:
-            source.targets[name] = source.labels.reshape(arrays[name].shape)
+            source.outputs[name] = source.labels.reshape(arrays[name].shape)
         else:
-            source.targets[name] = _ready(arrays[name], plan)
+            source.outputs[name] = _ready(arrays[name], plan)
     if plan.horizon:
         weights = _cut_windows(source, weights, plan.horizon)
     for name, rule in plan.weights.items():
         weight: Any = _called(rule, source) if callable(rule) else weights.get(name, rule)
         single = not np.shape(weight)
-        source.weights[name] = float(weight) if single else fitted_weights(weight, name, source.targets[name].shape)
+        source.weights[name] = float(weight) if single else fitted_weights(weight, name, source.outputs[name].shape)
     source.pack()
     return source
 
@@ -136,7 +136,7 @@ def _cut_windows(source: ArraySource, weights: Arrays, horizon: int) -> Arrays:
     if count < 1:
         raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
     source.inputs = {name: TimeWindows(array, count, np.array(0)) for name, array in source.inputs.items()}
-    source.targets = {name: TimeWindows(array, count, ahead) for name, array in source.targets.items()}
+    source.outputs = {name: TimeWindows(array, count, ahead) for name, array in source.outputs.items()}
     source.overlap = horizon
     return {name: TimeWindows(array, count, ahead) for name, array in weights.items()}
 

@@ -5,24 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-import numpy as np
-
 from datamodules.core.base import BaseDataModule
-from datamodules.core.splitting import Split
-from datamodules.index.arrays import pick
-from datamodules.index.keys import hashes
-from datamodules.index.schedule import Place, Ticket
+from datamodules.index.schedule import fixed_ticket
 from datamodules.science.batch import Batch
 from datamodules.science.transforms import BuiltIn
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ScienceDataModule(BaseDataModule):
-    """Batches of three dicts, and their transforms."""
+    """Yields batches of three dicts of tensors, and applies transforms to them."""
 
     baseline: ClassVar[str | None] = "datamodules.models.mlp.MLP"
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "input_shape", "label_shapes", "class_label")
-    most_useful_workers: ClassVar[int] = 0  # Handing a batch over costs more than making it.
+    most_useful_workers: ClassVar[int] = 0  # Handing a batch to another thread costs more than making it.
 
     transforms: list[Callable[..., Any]] | None = None
     """Functions from one sample's `(inputs, labels, weights)` to the same three, such as those in
@@ -39,7 +34,7 @@ class ScienceDataModule(BaseDataModule):
 
     def plain_options(self) -> dict[str, Any]:
         """Add dicts of plain values, such as `aliases`, without which `load_from_checkpoint` would read other data."""
-        given = {option.name: getattr(self, option.name) for option in fields(self) if option.name != "arrays"}
+        given = {option.name: self.as_given(option.name) for option in fields(self) if option.name != "arrays"}
         plain = {
             name: dict(d) for name, d in given.items() if isinstance(d, Mapping) and all(map(_is_plain, d.items()))
         }
@@ -67,13 +62,7 @@ class ScienceDataModule(BaseDataModule):
 
     def _first_samples(self) -> Batch:
         (train,) = self.splits_named("train")
-        return self.recipe(train, False).batch(fixed_ticket(train, 0, 2))
-
-
-def fixed_ticket(split: Split, start: int, stop: int) -> Ticket:
-    """Return a ticket for a run of the split's samples, whose draws depend on no seed."""
-    positions = np.arange(start, min(stop, len(split)))
-    return Ticket(pick(split.indices, positions), hashes(0, positions), Place())
+        return self.recipe(train, False).batch(fixed_ticket(train.indices, 0, 2))
 
 
 def _is_plain(value: Any) -> bool:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
-from datamodules.core.checkpoint import Fingerprint
 from datamodules.core.checks import is_number, numbers_in
-from datamodules.core.splitting import SPLITS, Split
+from datamodules.core.splitting import Split
 from datamodules.errors import OptionError
 from datamodules.index.keys import derive
 from datamodules.index.orders import Order, SequentialOrder
 from datamodules.index.points import SOBOL_BITS
 from datamodules.index.splits import count_of
-from datamodules.loader.batches import Recipe
+from datamodules.loader.data_state import Fingerprint
+from datamodules.loader.recipe import Recipe
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.points import BoxPoints, PointRecipe, Points, UserPoints
 from datamodules.science.recipe import Processing
@@ -82,16 +82,13 @@ class CollocationDataModule(ScienceDataModule):
         block = self.global_batch(name) if name == "train" else min(count, _EVALUATION_BLOCK)
         return UserPoints(count, key, self.sample_fn, block)
 
-    def splits_named(self, name: str) -> list[Split]:
-        """An epoch grows with the global batch, which is known only once the ranks are."""
-        if name not in SPLITS:
-            return super().splits_named(name)
-        name = "test" if name == "predict" else name
-        key = name, self._count(name)
-        if key not in self._capped:
-            source = self.open_source(name)
-            self._capped[key] = [Split(source, range(len(source)), None)] if source else []
-        return self._capped[key]
+    def cut_splits(self, name: str) -> list[Split]:
+        """Each split draws its own points, so none is cut from another."""
+        return [Split(source, range(len(source)), None)] if (source := self.open_source(name)) else []
+
+    def sample_cap(self, name: str) -> int | None:
+        """An epoch grows with the global batch, so the split is made again once the ranks are known."""
+        return self._count(name) or None
 
     def train_order(self, split: Split) -> Order:
         return SequentialOrder(split.indices)

@@ -1,4 +1,4 @@
-"""Sources that draw their samples."""
+"""Sources that draw collocation points at random, and the recipe that labels them."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,8 +12,8 @@ from datamodules.errors import OptionError
 from datamodules.generators import borrowed_generators
 from datamodules.index.arrays import Ints
 from datamodules.index.keys import derive, hashes, uniform
-from datamodules.index.points import Sobol, key_behind
-from datamodules.index.schedule import Ticket
+from datamodules.index.points import Sobol
+from datamodules.index.schedule import Ticket, epoch_key
 from datamodules.loader.source import Source
 from datamodules.loader.tensors import as_numpy
 from datamodules.science.batch import Batch
@@ -27,7 +27,7 @@ Rules = Mapping[str, Any]
 
 
 class Points(Source):
-    """`count` points for each key. `read` gives those of the source's own key, which evaluation uses."""
+    """A sequence of `count` points for each random key. Evaluation reads those of the source's own fixed key."""
 
     def __init__(self, count: int, key: int) -> None:
         self._count, self._key = count, key
@@ -106,7 +106,7 @@ class UserPoints(Points):
 
 
 class PointRecipe(ScienceRecipe):
-    """Draws by the epoch's key in training, then works out the labels and weights."""
+    """Draws new points for each epoch of training, then works out the labels and weights."""
 
     source: Points
 
@@ -117,7 +117,7 @@ class PointRecipe(ScienceRecipe):
     def read(self, ticket: Ticket) -> Batch:
         indices, first_key = ticket.indices, int(ticket.keys[0])
         if self._fresh:
-            inputs, labels, weights = self.source.draw(indices, key_behind(first_key, int(indices[0])))
+            inputs, labels, weights = self.source.draw(indices, epoch_key(ticket.seed, ticket.epoch))
         else:
             inputs, labels, weights = self.source.read(indices)
         for option, rules, part in ("labels", self._label_rules, labels), ("weights", self._weight_rules, weights):

@@ -12,7 +12,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators
 from datamodules.index.keys import derive, hashes
 from datamodules.index.schedule import Ticket
-from datamodules.loader.batches import Recipe
+from datamodules.loader.recipe import Recipe
 from datamodules.loader.tensors import as_numpy
 from datamodules.science.batch import Batch, Tensors
 from datamodules.science.read.arrays import batch_dtype
@@ -24,7 +24,7 @@ Transform = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Processing:
-    """What happens to a batch after it is read."""
+    """What is applied to a batch after it is read, in this order."""
 
     transforms: Sequence[Transform] = ()
     standardizer: Standardizer | None = None

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from datamodules.core.checkpoint import require_version
 from datamodules.errors import DataError
+from datamodules.loader.data_state import require_version
 from datamodules.science.batch import Tensors
 
 VERSION = 1
@@ -36,6 +36,11 @@ class Standardizer:
             mean, std = self._like(name, done[name])
             done[name] = done[name] * std + mean
         return done
+
+    def differs(self, other: "Standardizer") -> bool:
+        """Whether the other has other names or statistics, beyond rounding."""
+        pairs = [(a.get(name), b[name]) for a, b in ((self.mean, other.mean), (self.std, other.std)) for name in b]
+        return not all(a is not None and a.shape == b.shape and torch.allclose(a, b) for a, b in pairs)
 
     def _like(self, name: str, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         shape = self.mean[name].shape

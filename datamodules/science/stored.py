@@ -6,12 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from torch.utils.data import DataLoader
+
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index.orders import Order, SequentialOrder
-from datamodules.loader.batches import Recipe
+from datamodules.index.schedule import fixed_ticket
+from datamodules.loader.progress import begins_run
+from datamodules.loader.ranks import running
+from datamodules.loader.recipe import Recipe
 from datamodules.science.assembly import TIME, Plan, assemble
-from datamodules.science.base import fixed_ticket
 from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions
 from datamodules.science.read.arrays import row_bytes
@@ -27,10 +31,11 @@ class StoredDataModule(StoredOptions):
     """Samples from a `Store`, which a subclass opens."""
 
     _all_floats: ClassVar[bool] = False
+    _fitted: tuple[Split, Standardizer] | None
 
     def __post_init__(self) -> None:
         self._restored: Standardizer | None = None
-        self._fitted: tuple[Split, Standardizer] | None = None
+        self._in_loaders: Standardizer | None = None
         super().__post_init__()
 
     def _open_store(self, path: Path | None) -> Store:
@@ -72,6 +77,10 @@ class StoredDataModule(StoredOptions):
         processing = Processing(self.transforms or (), self.standardizer, self.batch_transforms or (), self.class_label)
         return ScienceRecipe(split, processing)
 
+    def loaders(self, name: str) -> list[DataLoader]:
+        self._in_loaders = self.standardizer if self.splits_named(name) else self._in_loaders
+        return super().loaders(name)
+
     def train_order(self, split: Split) -> Order:
         return SequentialOrder(split.indices) if self.full_batch and not self.sampler else super().train_order(split)
 
@@ -81,7 +90,7 @@ class StoredDataModule(StoredOptions):
         return super().global_batch(name)
 
     def setup(self, stage: str | None = None) -> None:
-        if self._begins_run(stage):
+        if begins_run(self.trainer, stage):
             self._restored = None
         super().setup(stage)
 
@@ -98,15 +107,22 @@ class StoredDataModule(StoredOptions):
                 f"{self.standardize}, so the model gets values on another scale. Pass the run's options.",
                 stacklevel=2,
             )
-        self._restored = from_state(saved) if saved else None
         super().load_state_dict({key: value for key, value in state_dict.items() if key != "standardize"})
+        self._restored = from_state(saved) if saved else None
+        if (
+            self._restored
+            and self._in_loaders
+            and not running(self.trainer)
+            and self._restored.differs(self._in_loaders)
+        ):
+            warnings.warn("Make the loaders again: they hold other statistics than the checkpoint's.", stacklevel=2)
 
-    def _forget(self) -> None:
-        super()._forget()
+    def apply_options(self) -> None:
+        super().apply_options()
         self._fitted = None
 
     def _train_source(self) -> ArraySource:
-        (source,) = self._splitter.sources("train")
+        (source,) = self.opened_sources("train")
         assert isinstance(source, ArraySource)
         return source
 
@@ -146,9 +162,9 @@ class StoredDataModule(StoredOptions):
     def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
         source, class_label = self._train_source(), self.class_label
         recipe = ScienceRecipe(train, Processing(self.transforms or (), class_label=class_label))
-        size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.targets.values()])), 1)
+        size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.outputs.values()])), 1)
         for start in range(0, len(train), size):
-            batch = recipe.batch(fixed_ticket(train, start, start + size))
+            batch = recipe.batch(fixed_ticket(train.indices, start, start + size))
             # A name in both has the inputs' statistics, so that a forecast can be fed back in.
             values = {name: rows for name, rows in (batch.labels | batch.inputs).items() if name != class_label}
             if isinstance(self.standardize, bool):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from datamodules.text.read.corpora import Corpus, Tokenising, find_corpus, largest_id
+from datamodules.errors import MissingDataError
+from datamodules.text.read.corpora import Corpus, Tokenising, corpus_exists, find_corpus, largest_id
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.tokenizers import Tokenizer, TrainedTokenizer
 from datamodules.text.vocabulary import Role, Vocabulary
@@ -17,6 +18,8 @@ class Library:
     """The corpora of all splits, and the vocabulary that they share. The fields are as the user gave them."""
 
     paths: list[Path]
+    data_dir: Path
+    data_dir_given: bool
     cache: Path
     by_sentence: bool
     tokenizer_name: str | Path | None
@@ -28,7 +31,7 @@ class Library:
     def files(self, path: Path) -> list[IndexedFile]:
         """Return a corpus's token files: its Megatron pairs, then its raw text as one more."""
         if path not in self._files:
-            corpus = self._corpus(path)
+            corpus = self.corpus(path)
             files = [IndexedFile(prefix) for prefix in corpus.prefixes]
             if corpus.texts and self.tokenizer:
                 how = Tokenising(self.tokenizer, self.by_sentence, None if self.by_sentence else self.eod_token)
@@ -45,7 +48,7 @@ class Library:
         """The one that was named; else bytes if there is raw text; else None."""
         if self.tokenizer_name is not None:
             return TrainedTokenizer(self.tokenizer_name)
-        if not any(self._corpus(path).texts for path in self.paths):
+        if not any(self.corpus(path).texts for path in self.paths):
             return None
         if self.unexplained:
             warnings.warn(
@@ -65,7 +68,7 @@ class Library:
         """The Megatron pairs that no tokenizer describes."""
         if self.tokenizer_name is not None:
             return []
-        return [prefix for path in self.paths for prefix in self._corpus(path).prefixes]
+        return [prefix for path in self.paths for prefix in self.corpus(path).prefixes]
 
     def vocabulary(self, roles: Sequence[Role]) -> Vocabulary:
         """Return the vocabulary. If neither the user nor a tokenizer gives its size, that takes reading every id."""
@@ -74,7 +77,19 @@ class Library:
             sizes += [largest_id(IndexedFile(prefix), self.cache) + 1 for prefix in self.unexplained]
         return Vocabulary(self.tokenizer, max(sizes), self.given_size, self.eod_token, roles)
 
-    def _corpus(self, path: Path) -> Corpus:
+    def corpus(self, path: Path) -> Corpus:
+        """Return the files at a path, which is looked for in the working folder and then in `data_dir`."""
         if path not in self._corpora:
-            self._corpora[path] = find_corpus(path)
+            # With a `data_dir`, "." names that folder: the working folder would always be found first.
+            here = self.data_dir if self.data_dir_given and path == Path() else path
+            places = dict.fromkeys([here, self.data_dir / path])
+            found = list(filter(corpus_exists, places))
+            if not found:
+                raise MissingDataError(
+                    f"The corpus {' does not exist, and '.join(map(str, places))} does not exist, as a file, a folder "
+                    "or a .bin and .idx pair."
+                )
+            if self.data_dir_given and len({place.resolve() for place in found}) > 1:
+                warnings.warn(f"Reading {path} in the working folder, and not {found[1]}.", stacklevel=2)
+            self._corpora[path] = find_corpus(found[0])
         return self._corpora[path]

@@ -1,4 +1,4 @@
-"""What the text DataModules share: corpora cut into splits, blended into a stream, and resumed."""
+"""What the text DataModules share: they cut corpora into splits, and blend each split into one stream."""
 
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -6,16 +6,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.core.checkpoint import DataState, Fingerprint
-from datamodules.core.splitting import SPLITS, Split
+from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
 from datamodules.index.documents import split_documents
 from datamodules.index.keys import derive
 from datamodules.index.orders import Order, SequentialOrder, ShuffledOrder
 from datamodules.index.schedule import Place
-from datamodules.loader.batches import Recipe
+from datamodules.loader.data_state import DataState, Fingerprint
 from datamodules.loader.ranks import running
+from datamodules.loader.recipe import Recipe
+from datamodules.loader.source import Passages
 from datamodules.storage.cache import cache_key
+from datamodules.text.display import passages
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
 from datamodules.text.read.samples import Samples
@@ -73,31 +75,22 @@ class TextDataModule(TextOptions):
             for path in self._library.paths:
                 self._library.files(path)
 
-    def _lacking_split(self, name: str) -> str:
-        name = "test" if name == "predict" else name
-        return f"{type(self).__name__} has no {name} split. Give `{name}_corpora`, or a share in `splits`."
+    def missing_split_advice(self, name: str) -> str:
+        return f"Give `{'val' if name == 'val' else 'test'}_corpora`, or a share in `splits`."
 
-    def splits_named(self, name: str) -> list[Split]:
-        if name not in SPLITS:
-            raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
-        key = "test" if name == "predict" else name, self._cap(name)
-        if key not in self._capped:
-            stream = self._stream(*key)
-            self._capped[key] = [] if stream is None else [Split(stream, range(len(stream)), None)]
-        return self._capped[key]
+    def cut_splits(self, name: str) -> list[Split]:
+        """Split the documents first, so that no sample spans two splits. Each split is then a source of its own."""
+        stream = None if name == "predict" else self._stream(name, self.sample_cap(name))
+        return [] if stream is None else [Split(stream, range(len(stream)), None)]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        self._shuffle_by(self._course.known_seed(self.seed))
         return self._recipe(_stream_of(split))
 
-    def seed_of(self, name: str) -> int:
-        seed = super().seed_of(name)
-        if name == "train":
-            self._shuffle_by(seed)  # Ranks can agree on the seed after their loaders were made.
-        return seed
+    def shown_sample(self, split: Split, sample: Any) -> Passages:
+        return passages(sample, self.decode)
 
     def train_order(self, split: Split) -> Order:
-        # A stream that advances is in order as it is, and shuffling a blend would break its proportions.
+        # A stream that advances shuffles itself, and shuffling a blend would break its proportions.
         as_it_is = _stream_of(split).advances or self.mix_weights is not None or self.sampler == "sequential"
         return SequentialOrder(split.indices) if as_it_is else ShuffledOrder(split.indices)
 
@@ -111,7 +104,7 @@ class TextDataModule(TextOptions):
             "data": {"length": None, "corpora": cache_key(*(file.digest for file in files)), **self._sample_shape()},
             "split": {
                 "documents": cache_key(*(documents for portion in portions for _, documents in portion.documents)),
-                "cap": (cap := self._cap("train")) and [cap, self.split_seed],
+                "cap": (cap := self.sample_cap("train")) and [cap, self.split_seed],
             },
             "split_options": {name: plain.get(name) for name in ("splits", "split_seed", "max_samples", "max_batches")},
             "order": {
@@ -138,17 +131,17 @@ class TextDataModule(TextOptions):
             if self.corpora and all(map(self._library.is_open, self._paths("corpora"))):
                 state.check_evaluation(self.fingerprint())
         elif (splits := self.splits_named("train")) and len(splits[0]) != state_dict["epoch_length"]:
-            epoch, position = state.mark.place
+            epoch, position = state.progress.place
             place = Place(*divmod(epoch * state_dict["epoch_length"] + position, len(splits[0])))
             # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
-            self._course.restore(state.seed, state.mark._replace(place=place, global_batch=0, finished=False))
+            self.train_progress.restored = state.progress._replace(place=place, global_batch=0, finished=False)
 
-    def _forget(self) -> None:
-        super()._forget()
-        with self._reading_options():
-            paths = [path for name in ("corpora", "val_corpora", "test_corpora") for path in self._paths(name)]
-            cache = self.cache_root / "text"
-            self._library = Library(paths, cache, self.by_sentence, self.tokenizer, self.vocab_size, self.eod_token)
+    def apply_options(self) -> None:
+        super().apply_options()
+        paths = [path for name in ("corpora", "val_corpora", "test_corpora") for path in self._paths(name)]
+        folders = self.data_root, self.is_given("data_dir"), self.cache_root / "text"
+        tokens = self.tokenizer, self.as_given("vocab_size"), self.as_given("eod_token")
+        self._library = Library(paths, *folders, self.by_sentence, *tokens)
         self._known_vocabulary: Vocabulary | None = None
 
     def _vocabulary(self) -> Vocabulary:
@@ -163,23 +156,20 @@ class TextDataModule(TextOptions):
         return self._library.eod_token
 
     def _paths(self, option: str) -> list[Path]:
-        root = Path(self.data_dir if self.is_given("data_dir") else "").expanduser()
-        return [root / Path(path).expanduser() for path in getattr(self, option, None) or ()]
-
-    def _shuffle_by(self, seed: int) -> None:
-        for splits in self._capped.values():
-            for stream in map(_stream_of, splits):
-                if stream.advances and stream.seed is not None:
-                    stream.seed = seed
+        return [Path(path).expanduser() for path in getattr(self, option, None) or ()]
 
     def _portions(self, name: str) -> list[_Portion]:
-        files, place = self._library.files, CUT.index(name)
+        files, corpus, place = self._library.files, self._library.corpus, CUT.index(name)
         if own := self._paths(f"{name}_corpora"):
-            return [_Portion(path, None, [(file, range(len(file))) for file in files(path)]) for path in own]
+            return [
+                _Portion(corpus(path).path, None, [(file, range(len(file))) for file in files(path)]) for path in own
+            ]
         paths = self._paths("corpora")
         weights: Any = [None] * len(paths) if self.mix_weights is None else self.mix_weights
         return [
-            _Portion(path, weight, [(file, split_documents(len(file), shares)[place]) for file in files(path)])
+            _Portion(
+                corpus(path).path, weight, [(file, split_documents(len(file), shares)[place]) for file in files(path)]
+            )
             for path, weight, shares in zip(paths, weights, self._shares(), strict=True)
             if shares[place]
         ]
@@ -207,7 +197,8 @@ class TextDataModule(TextOptions):
         advances = name == "train" and length == whole
         # Evaluation that leaves samples out takes them from everywhere, and otherwise reads in file order.
         shuffled = self.sampler != "sequential" if name == "train" else length < held
-        return TokenStream(groups, weights, length, derive(self.split_seed, name) if shuffled else None, advances)
+        seed = derive(self.split_seed, name) if shuffled else None
+        return TokenStream(groups, weights, length, seed, advances, self.documents(name))
 
     def _not_empty(self, group: list[Samples], path: Path, name: str) -> list[Samples]:
         if filled := [samples for samples in group if len(samples)]:

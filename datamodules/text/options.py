@@ -1,7 +1,6 @@
 """The options that the four text DataModules share."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -28,7 +27,10 @@ class _Found:
         if module is None:
             return None
         given = module.__dict__[self._name]
-        return given if given is not None or module._as_given else getattr(module, f"_find_{self._name}")()
+        # The constructor checks and saves the options before there is a library, and must open no file.
+        return (
+            given if given is not None or "_library" not in vars(module) else getattr(module, f"_find_{self._name}")()
+        )
 
     def __set__(self, module: "TextOptions", value: int | None) -> None:
         module.__dict__[self._name] = value
@@ -39,8 +41,8 @@ class TextOptions(BaseDataModule):
     """Holds the text options as the user gave them, and refuses wrong ones."""
 
     corpora: list[str | Path] | None = None
-    """The text: Megatron prefixes, `.txt` and `.jsonl` files (also gzipped), and folders of those. Paths start from
-    `data_dir` if that is given, else from the working folder."""
+    """The text: Megatron prefixes, `.txt` and `.jsonl` files (also gzipped), and folders of those. A relative path
+    that is not in the working folder is looked for in `data_dir`."""
     val_corpora: list[str | Path] | None = None
     """Text to validate on, in place of a share of `corpora`."""
     test_corpora: list[str | Path] | None = None
@@ -69,39 +71,14 @@ class TextOptions(BaseDataModule):
         "sample_weights": "text is weighted by corpus, with `mix_weights`",
     }
     shortest_sequence: ClassVar[int] = 1
-    _as_given = False
-
-    def __post_init__(self) -> None:
-        with self._reading_options():
-            super().__post_init__()
-
-    def plain_options(self) -> dict[str, Any]:
-        with self._reading_options():
-            return super().plain_options()
-
-    def _snapshot(self) -> dict[str, Any]:
-        with self._reading_options():
-            return super()._snapshot()
-
-    @contextmanager
-    def _reading_options(self) -> Iterator[None]:
-        """Keep `vocab_size` and `eod_token` as given, so that checking and saving the options opens no file."""
-        before, self._as_given = self._as_given, True
-        try:
-            yield
-        finally:
-            self._as_given = before
 
     def check_options(self) -> None:
-        with self._reading_options():
-            known = self.sampler is None or (
-                isinstance(self.sampler, str) and self.sampler in ("shuffle", "sequential")
-            )
-            self.require("sampler", known, "shuffle or sequential for text")
-            super().check_options()
-            self._check_corpora()
-            self._check_shares()
-            self._check_tokens()
+        known = self.sampler is None or (isinstance(self.sampler, str) and self.sampler in ("shuffle", "sequential"))
+        self.require("sampler", known, "shuffle or sequential for text")
+        super().check_options()
+        self._check_corpora()
+        self._check_shares()
+        self._check_tokens()
 
     def _check_corpora(self) -> None:
         names = "corpora", "val_corpora", "test_corpora"
@@ -143,10 +120,9 @@ class TextOptions(BaseDataModule):
         self.require("tokenizer", named, "a Hugging Face name or a path")
         self.require_whole(1, "vocab_size")
         self.require_whole(0, "eod_token")
-        self.require("vocab_size", (self.vocab_size or 0) <= _LARGEST_VOCABULARY, "under 2^31")
-        self.require(
-            "eod_token", (self.eod_token or 0) < (self.vocab_size or _LARGEST_VOCABULARY), "under `vocab_size`"
-        )
+        size, end = self.as_given("vocab_size") or _LARGEST_VOCABULARY, self.as_given("eod_token") or 0
+        self.require("vocab_size", size <= _LARGEST_VOCABULARY, "under 2^31")
+        self.require("eod_token", end < size, "under `vocab_size`")
 
     def _shares(self) -> list[Any]:
         """Return the three shares of each of `corpora`."""

@@ -6,13 +6,13 @@ import numpy as np
 
 from datamodules.index.arrays import Ints
 from datamodules.index.schedule import Ticket
-from datamodules.loader.batches import Recipe
 from datamodules.loader.buffers import BufferPool
+from datamodules.loader.recipe import Recipe
 from datamodules.text.read.stream import TokenStream
 
 
 class TokenRecipe(Recipe):
-    """Reads a ticket's rows from its epoch of the stream, and lends the memory for its batch."""
+    """Reads a ticket's rows from its epoch of the stream, and reuses the memory of batches that are gone."""
 
     def __init__(self, stream: TokenStream, id_limit: int) -> None:
         super().__init__(stream, None)
@@ -20,7 +20,7 @@ class TokenRecipe(Recipe):
 
     def rows(self, ticket: Ticket, out: Any = None) -> Any:
         """Return the ticket's text, in `out` if it is given."""
-        return self._stream.read(ticket.indices, ticket.after.epoch, self._id_limit, out)
+        return self._stream.read(ticket.indices, ticket, self._id_limit, out)
 
     def blank(self, planes: int, size: int, length: int) -> Ints:
         """Return an int64 array with arbitrary content."""

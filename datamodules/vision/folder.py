@@ -47,7 +47,7 @@ class ImageFolderDataModule(PhotoDataModule):
         return files
 
     def _warn_of_shared_groups(self, names: set[str], split: str, pattern: str) -> None:
-        for train in self._splitter.sources("train"):
+        for train in self.opened_sources("train"):
             assert isinstance(train, ImageFiles)
             if shared := sorted(names.intersection(group_names(train, pattern))):
                 warnings.warn(

@@ -1,7 +1,7 @@
 """The first step of an image batch: from a source to uint8 images of one size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,13 +22,13 @@ from datamodules.vision.augment.crops import CROP_DRAWS, CropBox, centre_crop, r
 from datamodules.vision.read.photos import Photos
 from datamodules.vision.read.pictures import Picture
 
-Framing = Callable[[Ticket], np.ndarray]
-"""Returns a new NCHW array: uint8, or floats if a user's transform has finished the images."""
+Framing = Callable[[Ticket], np.ndarray | tuple[np.ndarray, ...]]
+"""Returns a new NCHW array, or one for each view. It is uint8, or floats if a user's transform has normalised it."""
 
 
 @dataclass(eq=False)
 class Resized:
-    """For images that all have one shape."""
+    """Reads images that all have one shape, and resizes them if `size` is given."""
 
     read: Callable[[Ints], NDArray[np.uint8]]
     size: int | None
@@ -75,7 +75,7 @@ class Cropped:
 
 
 def cut(picture: Picture, box: CropBox, out: NDArray[np.uint8]) -> None:
-    """Resize a box into `out`. Only a cut_first one is decoded smaller, so evaluation keeps torchvision's pixels."""
+    """Resize a box into `out`. Training crops may be decoded at a lower resolution; evaluation's never are."""
     from datamodules.vision.augment.resample import resample
 
     size = out.shape[1]
@@ -104,30 +104,60 @@ class Transformed:
     transform: Transform
     option: str
     size: int | None
+    channels: int
+    needs_bytes: bool
+    """Whether a later step works on uint8 images only."""
+    needs_one_view: bool
 
-    def __call__(self, ticket: Ticket) -> np.ndarray:
+    def __call__(self, ticket: Ticket) -> np.ndarray | tuple[np.ndarray, ...]:
         indices = ticket.indices.tolist()
         wholes = map(self._whole, indices)  # Lazily, so that one full-sized photograph is in memory at a time.
-        images = transform_each(wholes, ticket.keys, self._apply, lambda slot: self.source.describe(indices[slot]))
+        results = transform_each(wholes, ticket.keys, self._apply, lambda slot: self.source.describe(indices[slot]))
+        if not any(isinstance(result, tuple) for result in results):
+            return self._stacked(results, indices)
+        if self.needs_one_view or not all(isinstance(r, tuple) and len(r) == len(results[0]) for r in results):
+            raise OptionError(
+                f"`{self.option}` gave several views of an image. It must then give as many of every image, and "
+                "`mixup_alpha`, `cutmix_alpha`, `label_smoothing` and `augment_on_device` must be off."
+            )
+        return tuple(self._stacked(view, indices) for view in zip(*results, strict=True))
+
+    def _stacked(self, images: Sequence[np.ndarray], indices: list[int]) -> np.ndarray:
+        first = images[0]
         for index, image in zip(indices, images, strict=True):
-            if image.ndim != 3 or image.shape != images[0].shape or image.dtype not in (np.uint8, np.float32):
+            if image.ndim != 3 or image.shape != first.shape or image.dtype not in (np.uint8, np.float32):
                 raise OptionError(
                     f"`{self.option}` must give images or (channels, height, width) tensors of one size, but gave "
-                    f"{image.dtype} {image.shape} for {self.source.describe(index)} and {images[0].shape} for the "
+                    f"{image.dtype} {image.shape} for {self.source.describe(index)} and {first.shape} for the "
                     "batch's first. End it with a crop, or set `image_size`."
                 )
+        if first.dtype == np.uint8 and len(first) != self.channels:
+            raise OptionError(
+                f"The transform gave {len(first)} channels, and `mean` and `std` are for {self.channels}. "
+                "Have it return a normalised float tensor."
+            )
+        if first.dtype != np.uint8 and self.needs_bytes:
+            raise OptionError(
+                "`policy`, `color_jitter`, `lighting` and `augment_on_device` need bytes, and the transform returned "
+                "floats. Have it return a Pillow image or a uint8 tensor."
+            )
         return np.ascontiguousarray(images)
 
     def _whole(self, index: int) -> Image.Image:
         pixels = self.whole(index)
         return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
-    def _apply(self, image: Image.Image) -> np.ndarray:
-        result: Any = self.transform(image)
+    def _apply(self, image: Image.Image) -> Any:
+        result = self.transform(image)
+        return tuple(map(self._planes, result)) if isinstance(result, tuple | list) else self._planes(result)
+
+    def _planes(self, result: Any) -> np.ndarray:
         if isinstance(result, torch.Tensor):
             planes = result.numpy(force=True)
-        else:
+        elif np.ndim(result) in (2, 3):
             planes = np.atleast_3d(np.asarray(result)).transpose(2, 0, 1)
+        else:
+            raise TypeError(f"`{self.option}` must give an image or a tuple of them, not {repr(result)[:60]}")
         if planes.dtype.kind == "f":
             return planes.astype(np.float32, copy=False)
         if self.size and planes.ndim == 3 and planes.shape[1:] != (self.size, self.size):

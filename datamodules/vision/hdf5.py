@@ -61,7 +61,7 @@ class HDF5ImageDataModule(PhotoDataModule):
         return Resized(source.stacked, self.image_size)
 
     def _one_shape(self) -> tuple[int, int, int] | None:
-        source = next(source for name in _SPLITS for source in self._splitter.sources(name))
+        source = next(source for name in _SPLITS for source in self.opened_sources(name))
         assert isinstance(source, HDF5Images)
         too_large = source.shape and self.image_size and min(source.shape[1:]) > self.image_size
         return None if too_large else source.shape

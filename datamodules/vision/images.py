@@ -1,24 +1,34 @@
-"""The base of all image DataModules, which serves images of one size as it is."""
+"""The base of all image DataModules. By itself, it serves images of one size that are held in memory."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError
-from datamodules.loader.batches import Recipe
-from datamodules.loader.ranks import running
+from datamodules.index.arrays import Floats, Keys
+from datamodules.loader.recipe import Recipe
+from datamodules.loader.source import Source, own_targets
 from datamodules.storage.download import Archive, locate
+from datamodules.vision.augment.colour import jitter_steps
 from datamodules.vision.augment.mixing import Mixing
 from datamodules.vision.augment.normalizing import CropAndNormalize
 from datamodules.vision.augment.policy_tables import load_policy
+from datamodules.vision.augment.step import ImageStep, PixelOperations
 from datamodules.vision.framing import Cropped, Framing, Resized, Transformed
 from datamodules.vision.options import ImageOptions
 from datamodules.vision.read.image_array import ImageArray
-from datamodules.vision.recipe import ImageRecipe, finish_on_device
+from datamodules.vision.recipe import ImageRecipe
+
+
+class _HorizontalFlip:
+    def __get__(self, module: "ImageDataModule | None", owner: type["ImageDataModule"]) -> bool:
+        return (module or owner).horizontal_flip
 
 
 class ImageDataModule(ImageOptions):
@@ -30,17 +40,20 @@ class ImageDataModule(ImageOptions):
     pixel_std: ClassVar[tuple[float, ...]]
     crop_padding: ClassVar[int] = 0
     """The black border from which the standard crop is taken."""
-    mirrors_well: ClassVar[bool] = False
-    """Whether a mirrored image keeps its class."""
+    horizontal_flip: ClassVar[bool] = False
+    """Whether the standard augmentation flips images, which is right if a mirrored image keeps its class."""
+    mirrors_well: Any = _HorizontalFlip()
+    """Another name for `horizontal_flip`. A subclass may set either."""
 
     inapplicable: ClassVar[Mapping[str, str]] = dict.fromkeys(("cache", "on_bad_image"), "its images are in memory")
     most_useful_workers = 2
+    # The audit is of the files themselves, and the pictures are of finished batches.
+    inspected_with: ClassVar[Mapping[str, Any]] = {"cache": False, "on_bad_image": "error", "augment_on_device": False}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def apply_options(self) -> None:
+        super().apply_options()
         if self.augment_on_device:
-            # Set only now: Lightning ignores a model's hook of this name whenever the DataModule has one.
-            self.on_after_batch_transfer = self._finish_on_device  # type: ignore[method-assign]
+            self.device_hook.install()
 
     def check_options(self) -> None:
         super().check_options()
@@ -54,7 +67,8 @@ class ImageDataModule(ImageOptions):
         """Channels, height and width. With a user's transform, one image is read to find out."""
         if self.train_transform is not None or self.eval_transform is not None:
             name = next(name for name in ("train", "val", "test", "predict") if self.has_split(name))
-            return tuple(self.sample_batch(1, name)[0].shape[1:])
+            images = self.sample_batch(1, name)[0]
+            return tuple((images[0] if isinstance(images, tuple) else images).shape[1:])
         channels, *sides = self.stored_shape()
         return channels, *([self.image_size] * 2 if self.image_size else sides)
 
@@ -92,27 +106,38 @@ class ImageDataModule(ImageOptions):
         return [root / member for member in needed]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        source, built_in, strengths = split.source, self.framing(split, training), self.jitter_strengths()
-        policy = load_policy(self.policy) if training and self.policy is not None else None
-        jitter = strengths if training and np.any(strengths) else None
+        source, built_in = split.source, self.framing(split, training)
+        steps, normalize = self._pixel_operations() if training else [], self._crop_and_normalize(training)
+        mixing = self._mixing(source) if training else []
         option = "train_transform" if training else "eval_transform"
         framing: Framing | np.ndarray = built_in
         if (transform := getattr(self, option)) is not None:
-            framing = Transformed(source, built_in.whole, transform, option, self.image_size)
-        elif (
-            isinstance(source, ImageArray)
-            and not (self.image_size or policy or self.augment_on_device)
-            and jitter is None
-        ):
+            on_device = self.augment_on_device
+            needs = len(normalize.mean), bool(steps or normalize.lighting or on_device), bool(mixing or on_device)
+            framing = Transformed(source, built_in.whole, transform, option, self.image_size, *needs)
+        elif isinstance(source, ImageArray) and not (self.image_size or steps or self.augment_on_device):
             framing = source.pixels
-        mixing = self._mixing() if training else None
-        finish = self._finish(training)
-        return ImageRecipe(source, split.source_labels, framing, finish, policy, jitter, mixing, self.augment_on_device)
+        if self.augment_on_device:
+            return ImageRecipe(source, split.source_labels, framing, steps, [normalize, *mixing])
+        return ImageRecipe(source, split.source_labels, framing, [*steps, normalize, *mixing])
 
     def sample_batch(self, size: int, split: str = "train", balanced: bool = False) -> Any:
-        return self.on_after_batch_transfer(super().sample_batch(size, split, balanced), 0)
+        return type(self).on_after_batch_transfer(self, super().sample_batch(size, split, balanced), 0)
 
-    def _finish(self, training: bool) -> CropAndNormalize:
+    def shown_sample(self, split: Split, sample: Any) -> Any:
+        """Undo our own normalisation. A user's is unknown, and of several views only the first is drawn."""
+        image, *others = sample
+        if self.train_transform is not None or self.eval_transform is not None:
+            return image[0] if isinstance(image, tuple) else image, *others
+        mean, std = (torch.from_numpy(values)[:, None, None] for values in self.normalisation())
+        return (image * std + mean).clamp(0, 1), *others
+
+    def _pixel_operations(self) -> list[ImageStep]:
+        draws = [] if self.policy is None else [load_policy(self.policy).draw]
+        strengths: Any = self.jitter_strengths()
+        return list(map(PixelOperations, draws + [partial(_draw_jitter, strengths)] * bool(strengths.any())))
+
+    def _crop_and_normalize(self, training: bool) -> CropAndNormalize:
         mean, std = self.normalisation()
         if not training:
             return CropAndNormalize(mean, std)
@@ -120,16 +145,17 @@ class ImageDataModule(ImageOptions):
         crop_and_flip = self.padding() * standard, self.mirrors_well and standard
         return CropAndNormalize(mean, std, *crop_and_flip, self.cutout, self.random_erasing, self.lighting)
 
-    def _mixing(self) -> Mixing | None:
-        amounts = self.mixup_alpha, self.cutmix_alpha, self.label_smoothing
-        return Mixing(self.num_classes or 0, *amounts) if any(amounts) else None
+    def _mixing(self, source: Source) -> list[Mixing]:
+        names = "mixup_alpha", "cutmix_alpha", "label_smoothing"
+        for name in names * (own_targets(source) is not None):
+            self.refuse(name, "its `targets` are not classes")
+        amounts = [getattr(self, name) for name in names]
+        return [Mixing(self.num_classes or 0, *amounts)] if any(amounts) else []
 
     def _per_channel(self, option: Any, default: tuple[float, ...], neutral: float) -> NDArray[np.float32]:
         values = neutral if not self.normalize else default if option is None else option
         return np.full(len(default), np.asarray(values), np.float32)
 
-    def _finish_on_device(self, batch: Any, dataloader_idx: int = 0) -> Any:
-        # Evaluation draws no shift, flip or box, so the training recipe serves both.
-        batch = finish_on_device(batch, self._finish(training=True), self._mixing())
-        trainer = running(self.trainer)
-        return trainer.precision_plugin.convert_input(batch) if trainer else batch
+
+def _draw_jitter(strengths: Floats, keys: Keys, height: int, width: int) -> Floats:
+    return jitter_steps(keys, strengths)

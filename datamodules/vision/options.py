@@ -51,7 +51,7 @@ class ImageOptions(BaseDataModule):
     """The share of each training label that is spread over all classes. Labels become soft."""
     train_transform: Callable[..., Any] | None = None
     """A function of each whole Pillow image, in place of the standard crop and flip. A float tensor that it returns
-    is taken as normalised; an image or uint8 array is normalised afterwards."""
+    is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views."""
     eval_transform: Callable[..., Any] | None = None
     """The same for validation, test and prediction, in place of the resize and centre crop."""
     augment_on_device: bool = False

@@ -26,12 +26,12 @@ class PhotoDataModule(ImageDataModule):
     image_shape = (3, 224, 224)
     pixel_mean = (0.485, 0.456, 0.406)
     pixel_std = (0.229, 0.224, 0.225)
-    mirrors_well = True
+    horizontal_flip = True
     inapplicable: ClassVar[Mapping[str, str]] = {}
     most_useful_workers = 12
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def apply_options(self) -> None:
+        super().apply_options()
         self._passes: dict[tuple[Source | Split, int | None, bool], PhotoCache] = {}
         self._readable: dict[Split, Split] = {}
 
@@ -71,7 +71,7 @@ class PhotoDataModule(ImageDataModule):
         return next(whole for whole, kept in self._readable.items() if kept is split)
 
     def _without_unreadable(self, split: Split, name: str) -> Split:
-        """Unreadable images leave after the splits are cut, so that mending one moves no other."""
+        """Unreadable images are left out after the splits are cut, so mending one moves no other to another split."""
         bad = np.isin(as_array(split.indices), self._pass_over(split).unreadable)
         if not bad.any():
             return split
@@ -86,7 +86,7 @@ class PhotoDataModule(ImageDataModule):
         return split.where(~bad)
 
     def _pass_over(self, split: Split) -> PhotoCache:
-        """Without a cap, one pass covers the source's kept classes, and so serves every fold."""
+        """Check or cache the split's images. Without a cap, all of the source's are done, which serves every fold."""
         source, labels, capped = split.source, split.source_labels, bool(self.max_samples or self.max_batches)
         assert isinstance(source, Photos)
         short, skip = short_side(self._size) if self.cache else None, self.on_bad_image == "skip"

@@ -1,87 +1,67 @@
-"""An image batch from start to end: frame, colour, finish, mix."""
+"""Make an image batch: bring the images to one size, then run a list of steps on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from datamodules.errors import OptionError
-from datamodules.index.arrays import Floats, Ints
+from datamodules.index.arrays import Ints, Keys
+from datamodules.index.keys import derive, hashes
 from datamodules.index.schedule import Ticket
-from datamodules.loader.batches import Recipe
+from datamodules.loader.recipe import Recipe
 from datamodules.loader.source import Source
-from datamodules.vision.augment.colour import jitter_steps
-from datamodules.vision.augment.mixing import MixDraws, Mixing
-from datamodules.vision.augment.normalizing import CropAndNormalize, Draws, blank_boxes
-from datamodules.vision.augment.operations import apply_steps
-from datamodules.vision.augment.policy import Policy
+from datamodules.vision.augment.step import Fields, ImageStep
 from datamodules.vision.framing import Framing
 
 
 @dataclass(eq=False)
 class ImageRecipe(Recipe):
-    """Images without labels get -1, so that every batch unpacks alike."""
+    """Yields `(images, targets)`. Images without labels get -1, so that every batch unpacks alike."""
 
     source: Source
     labels: Ints | None
     framing: Framing | np.ndarray
-    """Or all the pixels, if they need no work before the fused kernel gathers them."""
-    finish: CropAndNormalize
-    policy: Policy | None = None
-    jitter: Floats | None = None
-    mixing: Mixing | None = None
-    on_device: bool = False
+    """Or all the pixels, if they need no work before the fused kernel gathers them. That is the fast path."""
+    steps: Sequence[ImageStep]
+    device_steps: Sequence[ImageStep] = ()
+    """The steps after those, which `on_device` applies. Each draws two arrays, which travel third in the batch."""
 
     def batch(self, ticket: Ticket) -> Any:
         indices, keys = ticket.indices, ticket.keys
-        pixels, rows = (
-            (self.framing(ticket), np.arange(len(keys))) if callable(self.framing) else (self.framing, indices)
-        )
-        labels = torch.from_numpy(np.full(len(keys), -1) if self.labels is None else self.labels.take(indices))
-        size = pixels.shape[2:]
-        self._check(pixels)
-        if self.policy:
-            apply_steps(pixels, self.policy.draw(keys, *size))
-        if self.jitter is not None:
-            apply_steps(pixels, jitter_steps(keys, self.jitter))
-        draws, mix = self.finish.draw(keys, *size), self.mixing.draw(keys, *size) if self.mixing else ()
-        if self.on_device:
-            # Floats travel as their bits: Lightning would round them to the model's precision.
-            sent = [
-                torch.from_numpy(part.view(np.int32) if part.dtype.kind == "f" else part) for part in (*draws, *mix)
-            ]
-            return torch.from_numpy(pixels), labels, sent
-        if pixels.dtype == np.uint8:
-            images = self.finish.fused(pixels, rows, draws)
-        else:
-            images = blank_boxes(torch.from_numpy(pixels), torch.from_numpy(draws.geometry))
-        return (
-            self.mixing.apply(images, labels, MixDraws(*map(torch.from_numpy, mix)))
-            if self.mixing
-            else (images, labels)
-        )
+        targets = torch.from_numpy(np.full(len(keys), -1) if self.targets is None else self.targets.take(indices, 0))
+        if not callable(self.framing):
+            return self._augmented({"image": self.framing, "rows": indices, "targets": targets}, keys)
+        framed = self.framing(ticket)
+        if isinstance(framed, np.ndarray):
+            return self._augmented({"image": framed, "targets": targets}, keys)
+        view_keys = (hashes(derive("view", number), keys.view(np.int64)) for number in range(len(framed)))
+        views = [{"image": pixels, "targets": targets} for pixels in framed]
+        return tuple(batch[0] for batch in map(self._augmented, views, view_keys)), targets
 
-    def _check(self, pixels: np.ndarray) -> None:
-        if pixels.dtype == np.uint8 and pixels.shape[1] != len(self.finish.mean):
-            raise OptionError(
-                f"The transform gave {pixels.shape[1]} channels, and `mean` and `std` are for {len(self.finish.mean)}. "
-                "Have it return a normalised float tensor."
-            )
-        if pixels.dtype != np.uint8 and (
-            self.policy or self.jitter is not None or self.finish.lighting or self.on_device
-        ):
-            raise OptionError(
-                "`policy`, `color_jitter`, `lighting` and `augment_on_device` need bytes, and the transform returned "
-                "floats. Have it return a Pillow image or a uint8 tensor."
-            )
+    def _augmented(self, fields: Fields, keys: Keys) -> tuple[Any, ...]:
+        size = fields["image"].shape[2:]
+        for step in self.steps:
+            step.apply(fields, step.draw(keys, *size))
+        if not self.device_steps:
+            return fields["image"], fields["targets"]
+        # Floats travel as their bits: Lightning would round them to the model's precision.
+        draws = [part for step in self.device_steps for part in step.draw(keys, *size)]
+        sent = [torch.from_numpy(part.view(np.int32) if part.dtype.kind == "f" else part) for part in draws]
+        return torch.from_numpy(fields["image"]), fields["targets"], sent
 
+    def on_device(self, batch: Any) -> Any:
+        """Training's recipe can finish an evaluation batch too, since a step that has no draws is left out."""
+        if not self.device_steps:
+            return batch
+        images, targets, sent, *indices = batch
+        fields = {"image": images, "targets": targets}
+        parts = [part.view(torch.float32) if part.dtype == torch.int32 else part for part in sent]
+        for step, first in zip(self.device_steps, range(0, len(parts), 2), strict=False):
+            step.apply(fields, parts[first : first + 2])
+        return fields["image"], fields["targets"], *indices
 
-def finish_on_device(batch: Any, finish: CropAndNormalize, mixing: Mixing | None) -> Any:
-    """Complete a batch that an `on_device` recipe made. Only a training batch has draws for mixing."""
-    images, labels, sent, *indices = batch
-    parts = [part.view(torch.float32) if part.dtype == torch.int32 else part for part in sent]
-    images = finish.on_device(images, Draws(*parts[:2]))
-    if mixing and parts[2:]:
-        images, labels = mixing.apply(images, labels, MixDraws(*parts[2:]))
-    return images, labels, *indices
+    @property
+    def uses_device(self) -> bool:
+        return bool(self.device_steps)

@@ -3,25 +3,17 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from datamodules import CollocationDataModule, DataError, OptionError
-from datamodules.index.keys import hashes
-from datamodules.index.points import Sobol, key_behind
+from datamodules.index.points import Sobol
 from tests.science.cases import on_a_circle
 from tests.science.support import whole
 from tests.support.training import fit, flat, on_ranks
 
 BOX = {"x": (-1, 3), "t": (0, 1)}
 KINDS = [{"bounds": BOX}, {"bounds": BOX, "method": "sobol"}, {"sample_fn": on_a_circle}]
-
-
-@given(st.integers(0, 2**64 - 1), st.integers(0, 2**62))
-def test_an_epochs_key_is_found_from_any_samples(key, position):
-    assert key_behind(int(hashes(key, np.array([position]))[0]), position) == key
 
 
 @pytest.mark.parametrize("start", [0, 2**20 - 32])

@@ -215,7 +215,7 @@ def test_lighting_and_erasing_act_on_the_floats_as_torchvision_would():
 def test_mixed_labels_follow_the_pixels(mixup, cutmix):
     mixing, labels = Mixing(2, mixup, cutmix, 0.1), (torch.arange(3000) >= 1500).long()
     draws = mixing.draw(KEYS, 16, 20)
-    images, targets = mixing.apply(
+    images, targets = mixing.mix(
         labels.float()[:, None, None, None].repeat(1, 1, 16, 20), labels, MixDraws(*map(torch.from_numpy, draws))
     )
     share = images.mean((1, 2, 3))
@@ -235,5 +235,5 @@ def test_mixing_equals_torchvisions_at_its_parameters():
         (v2.CutMix(num_classes=3), {"box": (1, 2, 5, 8), "lam_adjusted": 1 - 24 / 64}, 1.0, [2, 8, 1, 5]),
     ]:
         params |= options | {"labels": labels}
-        mixed = Mixing(3, 1, 1).apply(images, labels, MixDraws(torch.tensor([own] * 2), torch.tensor([box] * 2)))
+        mixed = Mixing(3, 1, 1).mix(images, labels, MixDraws(torch.tensor([own] * 2), torch.tensor([box] * 2)))
         torch.testing.assert_close(mixed, (theirs.transform(images, params), theirs.transform(labels, params)))

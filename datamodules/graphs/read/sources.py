@@ -13,7 +13,7 @@ from datamodules.generators import borrowed_generators
 from datamodules.graphs.read.ragged import Field, Ragged
 from datamodules.index.arrays import Ints, run_starts
 from datamodules.loader.dataset import DatasetSource
-from datamodules.loader.source import Source
+from datamodules.loader.source import Sizes, Source
 from datamodules.loader.tensors import as_numpy
 from datamodules.storage.digest import digest
 
@@ -33,8 +33,17 @@ def describe_graph(index: int) -> str:
     return f"graph {index} of `graphs`"
 
 
-class PackedGraphs(Source):
-    """Graphs laid end to end, one array a field. A batch equals that of `Batch.from_data_list`.
+class _Graphs(Source):
+    def shown_sample(self, sample: Any) -> Sizes:
+        edges = {str(key): len(value) for key, value in sample.to_dict().items() if str(key).endswith("_src_index")}
+        if not edges:
+            return Sizes(nodes=sample.num_nodes or 0, edges=sample.num_edges)
+        nodes = {f"{part} nodes": len(sample[f"{part}_node_feat"]) for part in ("grid", "mesh")}
+        return Sizes(nodes | {key.replace("_src_index", " edges"): count for key, count in edges.items()})
+
+
+class PackedGraphs(_Graphs):
+    """Graphs stored end to end, in one array for each attribute. A batch equals that of `Batch.from_data_list`.
 
     Args:
         fields: The graphs' attributes. One that is not a tensor or a number is an array of objects.
@@ -95,7 +104,7 @@ class PackedGraphs(Source):
         return f"graph {index}"
 
 
-class SeparateGraphs(Source):
+class SeparateGraphs(_Graphs):
     """Graphs that are fetched one by one and joined by PyTorch Geometric, which takes every kind."""
 
     def __init__(self, graphs: Any, convert: Convert | None = None) -> None:

@@ -18,10 +18,11 @@ _PACKED_AT_MOST = 1 << 30
 
 @dataclass(eq=False)
 class ArraySource(Source):
-    """Reads `(inputs, labels, weights)`: three dicts of fresh arrays. A weight that is one number stays one."""
+    """Reads `(inputs, labels, weights)`: three dicts of fresh arrays. A constant weight stays a single number."""
 
     inputs: Arrays
-    targets: Arrays
+    outputs: Arrays
+    """What a batch calls its labels. `Source.labels` are the classes alone."""
     weights: dict[str, Array | float]
     origin: str
     class_label: str | None = None
@@ -33,8 +34,8 @@ class ArraySource(Source):
         return len(next(iter(self.inputs.values())))
 
     def pack(self) -> None:
-        """Lay the arrays of one float a sample side by side, so that a random sample costs one cache miss for all."""
-        parts: tuple[dict[str, Any], ...] = self.inputs, self.targets, self.weights
+        """Join the arrays that have one float for each sample into a table, so that a row costs one cache miss."""
+        parts: tuple[dict[str, Any], ...] = self.inputs, self.outputs, self.weights
         narrow = [(part, name, a) for part, arrays in enumerate(parts) for name, a in arrays.items() if _is_narrow(a)]
         if len(narrow) < 2 or sum(array.nbytes for _, _, array in narrow) > _PACKED_AT_MOST:
             return
@@ -44,7 +45,7 @@ class ArraySource(Source):
             self._columns.append((part, name, (-1, *array.shape[1:])))
 
     def read(self, indices: Ints) -> tuple[dict[str, Any], ...]:
-        parts: tuple[dict[str, Any], ...] = self.inputs, self.targets, self.weights
+        parts: tuple[dict[str, Any], ...] = self.inputs, self.outputs, self.weights
         taken = {}
         if self._packed is not None:
             columns = zip(self._columns, self._packed.take(indices, 0).T, strict=True)
@@ -59,8 +60,15 @@ class ArraySource(Source):
 
     def fingerprint(self) -> dict[str, str]:
         # Weights are left out: a restart may well rebalance the loss.
-        parts = {"inputs": self.inputs, "targets": self.targets}
+        parts = {"inputs": self.inputs, "targets": self.outputs}
         return {part: digest(np.array([_digest(a) for a in arrays.values()], "S")) for part, arrays in parts.items()}
+
+    def compared_rows(self, indices: Ints) -> dict[str, np.ndarray]:
+        inputs, labels, _ = self.read(indices)
+        return inputs | {f"{name} (label)" if name in inputs else name: rows for name, rows in labels.items()}
+
+    def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray | None:
+        return None if name == self.class_label else rows[None]
 
     def describe(self, index: int) -> str:
         return f"sample {index} of {self.origin}"

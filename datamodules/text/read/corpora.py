@@ -19,7 +19,7 @@ from datamodules.text.read.token_writer import write_token_file
 from datamodules.text.read.tokenizers import Tokenizer
 
 VERSION = 1
-"""Of the cache's text entries. It changes with the rules that find documents and sentences."""
+"""The version of the cache's text entries. It changes with the rules that find documents and sentences."""
 
 _CHARACTERS_AT_ONCE = 1 << 19
 _ALWAYS_READ = 1 << 25  # Bytes. Reading so few again is quick, and needs no trust in time stamps.
@@ -27,19 +27,22 @@ _SMALL_VOCABULARY = 65_500
 
 
 class Corpus(NamedTuple):
-    """What a path holds."""
+    """The Megatron prefixes and the raw text files at one path."""
 
     path: Path
     prefixes: list[Path]
     texts: list[Path]
 
 
+def corpus_exists(path: Path) -> bool:
+    """Whether the path is a file, a folder, or the prefix of a Megatron file."""
+    return path.exists() or any(map(Path.is_file, pair_of(path)))
+
+
 def find_corpus(path: Path) -> Corpus:
     """List the Megatron pairs and the text files at a prefix, in a file, or anywhere in a folder."""
     if any(map(Path.is_file, pair_of(path))):
         return Corpus(path, [path], [])
-    if not path.exists():
-        raise MissingDataError(f"The corpus {path} does not exist, as a file, a folder or a .bin and .idx pair.")
     files = sorted(_visible_files(path), key=lambda file: file.parts) if path.is_dir() else [path]
     prefixes = [file.with_suffix("") for file in files if file.suffix in (".bin", ".idx")]
     corpus = Corpus(path, list(dict.fromkeys(prefixes)), list(filter(is_raw_text, files)))
@@ -123,7 +126,7 @@ def largest_id(file: IndexedFile, cache: Path) -> int:
 
 
 def remembered(fact: str, paths: Iterable[Path], cache: Path, find: Callable[[], str]) -> str:
-    """Return a fact that takes reading the files. Large ones are read again only once they have been touched."""
+    """Return what `find` learns by reading the files. For large files it is cached until one of them changes."""
     stamps = _stamps(paths)
     if sum(stamp[1] for stamp in stamps) <= _ALWAYS_READ:
         return find()

@@ -1,7 +1,8 @@
-"""A split of text: one endless stream of samples, of which each epoch is the next stretch."""
+"""The source of a text split: an endless stream of samples, in which each epoch takes up where the last ended."""
 
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,18 @@ from datamodules.index.arrays import Ints
 from datamodules.index.blend import Blend
 from datamodules.index.keys import derive
 from datamodules.index.permutation import Permutation
-from datamodules.loader.source import Source
+from datamodules.index.schedule import Ticket
+from datamodules.loader.source import Documents, Source
 from datamodules.text.read.samples import Samples
+from datamodules.text.read.token_file import IndexedFile
 
 ANY_ID = 2**31 - 1
 
-_LOCATED_AT_ONCE = 16384  # Spares each batch NumPy's cost a call, which is more than that of copying its tokens.
+_LOCATED_AT_ONCE = 16384  # NumPy's overhead for one batch would cost more than copying its tokens.
 
 
 class TokenStream(Source):
-    """Draws from groups by weight. A group gives every sample of its files once, pass after pass.
+    """Draws samples from groups of files by weight. A group gives each of its samples once in a pass, pass after pass.
 
     What lies at a place in the stream does not depend on `length`, so a longer epoch begins as a shorter one did.
 
@@ -28,14 +31,21 @@ class TokenStream(Source):
         groups: The samples of each group's files.
         weights: Each group's share of the stream, above 0.
         length: The samples in an epoch.
-        seed: Shuffles each pass. Without one, samples come in file order.
-        advances: Whether epochs go on through the stream, or all read its first stretch.
+        seed: Shuffles each pass. Without one, samples come in file order. In training, a ticket's seed replaces it.
+        advances: Whether epochs go on through the stream, or all read its first `length` samples.
+        documents: For each token file of the split, its corpus and the documents that the split has of it.
     """
 
     def __init__(
-        self, groups: list[list[Samples]], weights: Sequence[float], length: int, seed: int | None, advances: bool
+        self,
+        groups: list[list[Samples]],
+        weights: Sequence[float],
+        length: int,
+        seed: int | None,
+        advances: bool,
+        documents: Sequence[tuple[Path, IndexedFile, range]],
     ) -> None:
-        self.seed, self.advances = seed, advances
+        self._seed, self.advances, self._documents = seed, advances, documents
         self._length, self._blend = length, Blend(weights)
         self._files = [samples for group in groups for samples in group]
         self._first_files = [0, *accumulate(map(len, groups))]
@@ -45,13 +55,16 @@ class TokenStream(Source):
     def __len__(self) -> int:
         return self._length
 
-    def read(self, indices: Ints, epoch: int = 0, id_limit: int = ANY_ID, out: Any = None) -> Any:
-        """Return these samples of an epoch, in `out` if it is given. All their ids must be under the limit."""
-        runs, samples = self._located(indices, epoch * self._length if self.advances else 0)
+    def read(self, indices: Ints, ticket: Ticket | None = None, id_limit: int = ANY_ID, out: Any = None) -> Any:
+        """Return these samples of the ticket's epoch, in `out` if it is given. Their ids must be under the limit."""
+        seed, offset = self._seed, 0
+        if self.advances and ticket:
+            seed, offset = None if seed is None else ticket.seed, ticket.epoch * self._length
+        runs, samples = self._located(indices, offset, seed)
         out = self._files[0].blank(len(indices)) if out is None else out
         for run in sorted(set(runs.tolist())):
             origin = self._files[run % len(self._files)]
-            lowest, highest = origin.fill(out, run, runs, samples, self.seed)
+            lowest, highest = origin.fill(out, run, runs, samples, seed)
             if lowest < 0 or highest >= id_limit:
                 raise DataError(
                     f"{origin.file.prefix}.bin holds the id {lowest or highest}, and text may have only 0 to "
@@ -60,27 +73,36 @@ class TokenStream(Source):
                 )
         return out
 
-    def _located(self, indices: Ints, offset: int) -> tuple[Ints, Ints]:
+    def compared_documents(self) -> list[Documents]:
+        found = []
+        for path, file, numbers in self._documents:
+            siblings = [sibling.prefix for other, sibling, _ in self._documents if other == path]
+            origin = f"{path} (its file {siblings.index(file.prefix)})" if len(siblings) > 1 else path
+            found.append(Documents(file.tokens, file.document_starts(numbers), numbers, str(origin)))
+        return found
+
+    def _located(self, indices: Ints, offset: int, seed: int | None) -> tuple[Ints, Ints]:
+        """Do `_locate`, for consecutive samples through a block that is kept for the next batches."""
         number, start = divmod(int(indices[0]), _LOCATED_AT_ONCE)
         first, stop = number * _LOCATED_AT_ONCE, start + len(indices)
         if stop > _LOCATED_AT_ONCE or indices.tobytes() != np.arange(first + start, first + stop).tobytes():
-            return self._locate(indices + offset)
-        block, name = self._block, (self.seed, offset, first)  # Read once, since another thread may replace it.
+            return self._locate(indices + offset, seed)
+        block, name = self._block, (seed, offset, first)  # Read once, since another thread may replace it.
         if block is None or block[0] != name:
             places = np.arange(first, min(first + _LOCATED_AT_ONCE, self._length)) + offset
-            self._block = block = name, *self._locate(places)
+            self._block = block = name, *self._locate(places, seed)
         return block[1][start:stop], block[2][start:stop]
 
-    def _locate(self, places: Ints) -> tuple[Ints, Ints]:
-        """Return each place's run, which is its pass times the number of files plus its file, and its sample there."""
+    def _locate(self, places: Ints, seed: int | None) -> tuple[Ints, Ints]:
+        """Return each place's run, which is `pass * number of files + file`, and its sample in that file."""
         runs, samples = np.empty_like(places), np.empty_like(places)
         for group, slots, counts in self._blend.deal(places):
             bounds = self._bounds[group]
             passes, drawn = np.divmod(counts, bounds[-1])
-            if self.seed is not None:
+            if seed is not None:
                 for number in np.unique(passes).tolist():
                     order, here = (
-                        Permutation(int(bounds[-1]), derive(self.seed, group, number, "order")),
+                        Permutation(int(bounds[-1]), derive(seed, group, number, "order")),
                         passes == number,
                     )
                     drawn[here] = order.take(drawn[here])

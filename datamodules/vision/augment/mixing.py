@@ -1,5 +1,6 @@
-"""Mixup, CutMix and label smoothing. Each sample draws its own weight; its partner is its mirror in the batch."""
+"""Mixup, CutMix and label smoothing. Each sample draws its own weight, and is paired with the batch reversed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from datamodules.index.arrays import Keys
 from datamodules.index.keys import uniform
 from datamodules.vision.augment.boxes import square_boxes, within
+from datamodules.vision.augment.step import Fields
 
 
 class MixDraws(NamedTuple):
@@ -41,7 +43,12 @@ class Mixing:
         boxes = square_boxes(np.array(centre), sides, height, width)
         return MixDraws(np.where(cut, 1, weight).astype(np.float32), boxes.T.copy())
 
-    def apply(self, images: torch.Tensor, labels: torch.Tensor, draws: MixDraws) -> tuple[torch.Tensor, torch.Tensor]:
+    def apply(self, fields: Fields, draws: Sequence[Any]) -> None:
+        """Replace the images by mixed ones, and the class numbers by soft labels."""
+        tensors = MixDraws(*map(torch.as_tensor, draws))
+        fields["image"], fields["targets"] = self.mix(fields["image"], fields["targets"], tensors)
+
+    def mix(self, images: torch.Tensor, labels: torch.Tensor, draws: MixDraws) -> tuple[torch.Tensor, torch.Tensor]:
         """Return mixed images and soft labels. The labels follow the pixels that were really swapped."""
         if self.mixup_alpha or self.cutmix_alpha:
             weights = draws.own[:, None, None, None].to(images.dtype)

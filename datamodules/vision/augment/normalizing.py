@@ -1,5 +1,6 @@
 """The step that turns uint8 images into model input: pad and crop, flip, light, normalise, cut out, erase."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from datamodules.index.keys import uniform
 from datamodules.loader.buffers import BufferPool
 from datamodules.vision.augment.boxes import erasing_boxes, square_boxes, within
 from datamodules.vision.augment.colour import lighting_offsets
+from datamodules.vision.augment.step import Fields
 
 
 class Draws(NamedTuple):
@@ -56,8 +58,18 @@ class CropAndNormalize:
             mean -= lighting_offsets(keys, self.lighting)
         return Draws(geometry.T.copy(), mean)
 
+    def apply(self, fields: Fields, draws: Sequence[Any]) -> None:
+        """Replace the images by floats. Those that a user's transform made floats already only get their boxes."""
+        images, rows, draws = fields["image"], fields.pop("rows", None), Draws(*draws)
+        if isinstance(images, torch.Tensor):
+            fields["image"] = self.on_device(images, draws)
+        elif images.dtype == np.uint8:
+            fields["image"] = self.fused(images, np.arange(len(images)) if rows is None else rows, draws)
+        else:
+            fields["image"] = blank_boxes(torch.from_numpy(images), torch.from_numpy(draws.geometry))
+
     def fused(self, pixels: NDArray[np.uint8], rows: Ints, draws: Draws) -> torch.Tensor:
-        """Gather `pixels[rows]` and finish them, writing each float once and holding no lock on Python."""
+        """Gather `pixels[rows]` and do the work in one kernel, which writes each float once and releases the GIL."""
         from datamodules.vision.augment.kernels import finish_images
 
         out = self._buffers.take((len(rows), *pixels.shape[1:]))
@@ -65,7 +77,7 @@ class CropAndNormalize:
         return torch.from_numpy(out)
 
     def on_device(self, images: torch.Tensor, draws: Draws) -> torch.Tensor:
-        """Finish uint8 NCHW images where they lie. The result equals `fused`."""
+        """Do the same in torch, on the device of the uint8 NCHW images. The result equals `fused`."""
         count, channels, height, width = images.shape
         down, across, flipped = draws.geometry.T[:3, :, None, None, None]
         sample, channel, y, x = (

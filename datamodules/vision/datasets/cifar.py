@@ -16,7 +16,7 @@ from datamodules.vision.read.pickles import load_pickle
 class _CIFAR(ImageDataModule):
     image_shape = (3, 32, 32)
     crop_padding = 4
-    mirrors_well = True
+    horizontal_flip = True
 
     def _files(self, published: Any, name: str, *extra: list[str]) -> list[Path]:
         listed = {"train": published.train_list, "test": published.test_list}

@@ -24,7 +24,7 @@ class ImageNet16DataModule(ImageDataModule):
     pixel_mean = (122.68 / 255, 116.66 / 255, 104.01 / 255)
     pixel_std = (63.22 / 255, 61.26 / 255, 65.09 / 255)
     crop_padding = 2
-    mirrors_well = True
+    horizontal_flip = True
     inapplicable: ClassVar[Mapping[str, str]] = {**ImageDataModule.inapplicable, "mirror": "nothing is downloaded"}
 
     def open_source(self, name: str) -> Source | None:

@@ -56,4 +56,4 @@ class FashionMNISTDataModule(_IDXImages):
     declared_classes = tuple(FashionMNIST.classes)
     pixel_mean = (0.2860,)
     pixel_std = (0.3530,)
-    mirrors_well = True
+    horizontal_flip = True

@@ -39,6 +39,12 @@ class ImageArray(Source):
     def fingerprint(self) -> dict[str, str]:
         return {"pixels": digest(self.pixels)}
 
+    def compared_rows(self, indices: Ints) -> dict[str, np.ndarray]:
+        return {"pixels": self.read(indices)}
+
+    def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return rows.swapaxes(0, 1) / np.float32(255)
+
 
 def join_images(parts: list[ImageArray]) -> ImageArray:
     """Concatenate sources, emptying the list: each part is freed once copied, so the data is never held twice."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from datamodules.errors import DataError
 from datamodules.index.arrays import Ints
@@ -24,6 +25,8 @@ _SIZES_COMPARED = 256
 
 class Photos(Source):
     """Images that are opened one at a time. Without labels, they can only be predicted on."""
+
+    compared_in_threads = True
 
     @abstractmethod
     def open(self, index: int) -> Picture:
@@ -50,6 +53,9 @@ class Photos(Source):
             with self.reading(index):
                 images.append(self.open(index).decode()[0])
         return images
+
+    def compared_sample(self, index: int) -> Image.Image:
+        return Image.fromarray(self.read(np.array([index]))[0])
 
 
 class UnreadableImage(DataError):

@@ -1,53 +1,36 @@
-"""The data state in a checkpoint: a few integers, and digests that tell whether they still mean the same."""
+"""The data state in a checkpoint: a few integers, and digests that tell whether they still mean the same samples."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from datamodules.core.options import Options
-from datamodules.core.splitting import Split
 from datamodules.errors import DataError
-from datamodules.index.arrays import Indices
 from datamodules.index.schedule import Place, Schedule
-from datamodules.loader.trainer_progress import Mark
-from datamodules.storage.digest import digest
 
 VERSION = 1
 
-_SPLIT_OPTIONS = "val_split test_split num_folds fold stratify split_seed classes max_samples max_batches".split()  # noqa: SIM905
-_ORDER_OPTIONS = "class_weights", "sample_weights", "mix_weights"
 _WAY_OUT = "To fine-tune on it instead, load only the model's weights, with `load_from_checkpoint`."
 
 Fingerprint = dict[str, dict[str, Any]]
+"""Named digests and values, in the sections `data`, `split`, `split_options` and `order`."""
 
 
-def fingerprint(options: Options, train: Split) -> Fingerprint:
-    """Describe what a place in training refers to: the data, its train split and the kind of order."""
-    source = train.source
-    data = {"length": len(source), **source.fingerprint()}
-    data |= {
-        name: None if v is None else digest(v) for name, v in (("labels", source.labels), ("groups", source.groups))
-    }
-    if source.strata is not None:
-        data["strata"] = digest(source.strata)
-    sampler = options.sampler or ("shuffle" if source.labels is None else "stratified")
-    order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
-    for name in _ORDER_OPTIONS:
-        weights = getattr(options, name, None)
-        order[name] = None if weights is None else digest(np.asarray(weights, np.float64))
-    plain = options.plain_options()
-    return {
-        "data": data,
-        "split": {
-            "indices": _digest_indices(train.indices),
-            "classes": train.labels is not None and digest(train.labels),
-        },
-        "split_options": {name: plain.get(name) for name in _SPLIT_OPTIONS},
-        "order": order,
-    }
+class SavedProgress(NamedTuple):
+    """How far training has come, as a checkpoint keeps it."""
+
+    seed: int
+    place: Place
+    global_batch: int
+    trainer_epoch: int | None = None
+    """Lightning's number for the epoch under way, which can differ from `place.epoch`. None outside a Trainer."""
+    finished: bool = False
+    """Whether Lightning's epoch has had all its batches, which `limit_train_batches` can make fewer than ours."""
+
+    @classmethod
+    def at(cls, place: Place, schedule: Schedule) -> "SavedProgress":
+        """Describe a place that no Trainer's counters belong to."""
+        return cls(schedule.seed, schedule.rolled_over(place), schedule.global_batch)
 
 
 def require_version(state: Mapping[str, Any], version: int, what: str) -> None:
@@ -63,20 +46,19 @@ def require_version(state: Mapping[str, Any], version: int, what: str) -> None:
 class DataState:
     """What `state_dict` holds. It is primitives only, so it loads with `weights_only=True`."""
 
-    seed: int
-    mark: Mark
+    progress: SavedProgress
     fingerprint: Fingerprint
 
     def to_dict(self) -> dict[str, Any]:
         """Write the current format."""
-        place, global_batch, label, finished = self.mark
+        seed, place, global_batch, trainer_epoch, finished = self.progress
         return {
             "version": VERSION,
-            "seed": self.seed,
+            "seed": seed,
             "epoch": int(place.epoch),
             "position": int(place.position),
             "global_batch_size": int(global_batch),
-            "trainer_epoch": label,
+            "trainer_epoch": trainer_epoch,
             "trainer_epoch_finished": finished,
             "fingerprint": self.fingerprint,
         }
@@ -86,13 +68,13 @@ class DataState:
         """Read any format up to the current one."""
         require_version(state, VERSION, "data state")
         place = Place(state["epoch"], state["position"])
-        mark = Mark(place, state["global_batch_size"], state["trainer_epoch"], state["trainer_epoch_finished"])
-        return cls(state["seed"], mark, state["fingerprint"])
+        in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"]
+        return cls(SavedProgress(state["seed"], place, state["global_batch_size"], *in_trainer), state["fingerprint"])
 
-    def check_restart(self, now: Fingerprint, schedule: Schedule, seed_option: int | None) -> None:
-        """Stop if the place means other samples now, and warn of what changes otherwise."""
+    def check_restart(self, now: Fingerprint, schedule: Schedule) -> None:
+        """Raise if the saved place would mean other samples now. Warn of smaller changes."""
         if changed := self._changes(now, "data"):
-            was, length = self.fingerprint["data"]["length"], now["data"]["length"]
+            was, length = self.fingerprint["data"].get("length"), now["data"].get("length")
             what = f"it had {was} samples and now has {length}" if was != length else f"in {', '.join(changed)}"
             raise DataError(f"Cannot resume: the training data differs from the checkpoint's ({what}). {_WAY_OUT}")
         if self._changes(now, "split"):
@@ -102,13 +84,17 @@ class DataState:
         if changed := self._changes(now, "order"):
             raise DataError(
                 f"Cannot resume: the order differs from the checkpoint's, in `{next(iter(changed))}` (its sampler was "
-                f"{self.fingerprint['order']['sampler']}). {_WAY_OUT}"
+                f"{self.fingerprint['order'].get('sampler')}). {_WAY_OUT}"
             )
-        if seed_option not in (None, self.seed):
+        if lone := [
+            name for part in self.fingerprint for name in sorted(now[part].keys() ^ self.fingerprint[part].keys())
+        ]:
             warnings.warn(
-                f"`seed` is {seed_option}, but the run goes on with the checkpoint's {self.seed}.", stacklevel=2
+                f"Only one of the checkpoint and the data has a digest of {', '.join(lone)}, so a change there would "
+                "go unnoticed. Make sure that the training data is the same.",
+                stacklevel=2,
             )
-        place, global_batch = self.mark.place, self.mark.global_batch
+        place, global_batch = self.progress.place, self.progress.global_batch
         if global_batch != schedule.global_batch:
             warnings.warn(
                 f"The global batch was {global_batch} and is now {schedule.global_batch}. Training goes on after the "
@@ -116,13 +102,13 @@ class DataState:
                 stacklevel=2,
             )
         stranded = len(schedule.order) - place.position
-        if 0 < stranded < schedule.ranks and not schedule.drop_last and not self.mark.finished:
+        if 0 < stranded < schedule.ranks and not schedule.drop_last and not self.progress.finished:
             warnings.warn(
                 f"The epoch's last {stranded} samples are skipped: too few for {schedule.ranks} ranks.", stacklevel=2
             )
 
     def check_evaluation(self, now: Fingerprint) -> None:
-        """Warn if the same data is cut differently, so that evaluation may see what the model trained on."""
+        """Warn if the same data is split differently, so that evaluation may see what the model trained on."""
         recut = self._changes(now, "split_options").keys() - {"max_samples", "max_batches"}
         if recut and not self._changes(now, "data") and self._changes(now, "split"):
             warnings.warn(
@@ -132,16 +118,16 @@ class DataState:
             )
 
     def _changes(self, now: Fingerprint, part: str) -> dict[str, Any]:
-        """Return the old values that differ. Entries that only one side has cannot be compared."""
-        return {name: was for name, was in self.fingerprint[part].items() if now[part].get(name, was) != was}
+        """Return the checkpoint's values that differ from those now.
+
+        An entry that one side lacks cannot be compared. If each side has such entries, they are other things or
+        were renamed, and count as changed. `strata` is left out of a fingerprint only when there are none.
+        """
+        old, new = ({"strata": None} | side[part] for side in (self.fingerprint, now))
+        renamed = bool(new.keys() - old.keys())
+        return {name: was for name, was in old.items() if (new[name] != was if name in new else renamed)}
 
     def _split_change(self, now: Fingerprint) -> str:
         changes = self._changes(now, "split_options").items()
-        told = [f"`{name}` was {was} and is now {now['split_options'][name]}" for name, was in changes]
+        told = [f"`{name}` was {was} and is now {now['split_options'].get(name)}" for name, was in changes]
         return "; ".join(told) or "`max_batches` caps it at another batch size, or a `val` set has come or gone"
-
-
-def _digest_indices(indices: Indices) -> str:
-    if indices[-1] - indices[0] + 1 == len(indices):
-        return f"{indices[0]}..{indices[-1]}"
-    return digest(np.asarray(indices))

@@ -1,0 +1,49 @@
+"""Describe the training data, its split and its order, so that a restart can tell whether they are the same."""
+
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.options import Options
+from datamodules.core.splitting import Split
+from datamodules.index.arrays import Indices
+from datamodules.loader.data_state import Fingerprint
+from datamodules.loader.source import own_targets
+from datamodules.storage.digest import digest
+
+_SPLIT_OPTIONS = "val_split test_split num_folds fold stratify split_seed classes max_samples max_batches".split()  # noqa: SIM905
+_ORDER_OPTIONS = "class_weights", "sample_weights", "mix_weights"
+
+
+def fingerprint(options: Options, train: Split) -> Fingerprint:
+    """Return the fingerprint of a train split. Stored checkpoints hold these names, so none may be renamed."""
+    source = train.source
+    data = {"length": len(source), **source.fingerprint()}
+    data |= {
+        name: None if v is None else digest(v) for name, v in (("labels", source.labels), ("groups", source.groups))
+    }
+    if source.strata is not None:
+        data["strata"] = digest(source.strata)
+    if (targets := own_targets(source)) is not None:
+        data["source's targets"] = digest(targets)
+    sampler = options.sampler or ("shuffle" if source.labels is None else "stratified")
+    order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
+    for name in _ORDER_OPTIONS:
+        weights = getattr(options, name, None)
+        order[name] = None if weights is None else digest(np.asarray(weights, np.float64))
+    plain = options.plain_options()
+    return {
+        "data": data,
+        "split": {
+            "indices": _digest_indices(train.indices),
+            "classes": train.labels is not None and digest(train.labels),
+        },
+        "split_options": {name: plain.get(name) for name in _SPLIT_OPTIONS},
+        "order": order,
+    }
+
+
+def _digest_indices(indices: Indices) -> str:
+    if indices[-1] - indices[0] + 1 == len(indices):
+        return f"{indices[0]}..{indices[-1]}"
+    return digest(np.asarray(indices))

@@ -1,0 +1,65 @@
+"""Build a split's DataLoader from a DataModule's options and hooks."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from datamodules.core.options import Options
+from datamodules.core.splitting import Split
+from datamodules.errors import DataError, OptionError
+from datamodules.index.orders import Order, SequentialOrder
+from datamodules.index.schedule import Schedule
+from datamodules.loader.batches import Batches
+from datamodules.loader.loader import BatchLoader
+from datamodules.loader.ranks import local_processes, running
+from datamodules.loader.sampler import StepSampler, TrainSampler
+from datamodules.loader.workers import automatic_workers
+
+if TYPE_CHECKING:
+    from datamodules.core.base import BaseDataModule
+
+
+def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoader:
+    """Return a new loader, without wrappers."""
+    if name == "train":
+        plan = partial(_plan, module, module.train_order(split), name)
+        sampler: StepSampler = TrainSampler(plan, module.train_progress, module)
+    else:
+        sampler = StepSampler(partial(_plan, module, SequentialOrder(split.indices), name))
+    # A `worker_init_fn` is usually written for a process: in a thread, its seeding would hit the model.
+    meant_for_processes = module.runs_user_code() or module.multiprocessing_context or module.worker_init_fn
+    mode = module.worker_mode or ("process" if meant_for_processes else "thread")
+    options = module.worker_options(name) | {"sampler": sampler, "batch_size": None, "collate_fn": module.collate_fn}
+    return BatchLoader(batches_of(module, split, name), worker_mode=mode, **options)
+
+
+def batches_of(module: "BaseDataModule", split: Split, name: str) -> Batches:
+    """Return the Dataset that makes a split's batches."""
+    recipe, seed = module.recipe(split, name == "train"), module.train_progress.known_seed(module.seed)
+    return Batches(recipe, split.indices, module.collate_fn, module.return_indices, seed)
+
+
+def worker_arguments(options: Options, name: str, most_workers: int) -> dict[str, Any]:
+    """Return the DataLoader's arguments about workers. Those that torch refuses without workers are then left out."""
+    workers = options.num_workers if name == "train" or options.eval_num_workers is None else options.eval_num_workers
+    if workers is None:
+        workers = automatic_workers(local_processes(options.trainer), most_workers)
+    trainer = running(options.trainer)
+    on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
+    arguments = {"num_workers": workers, "pin_memory": on_gpu if options.pin_memory is None else options.pin_memory}
+    of_workers = "prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context", "worker_init_fn"
+    return arguments | {option: getattr(options, option) for option in of_workers if workers}
+
+
+def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
+    training, ranks, size = name == "train", module.ranks, module.global_batch(name)
+    schedule = Schedule(order, size, module.seed_of(name), *ranks, training, training and module.drop_last)
+    if len(order) < ranks.total:
+        raise DataError(
+            f"The {name} split has {len(order)} samples for {ranks.total} ranks, and none is ever repeated to fill a "
+            "rank. Use fewer devices or a larger split."
+        )
+    if len(schedule) == 0:
+        raise OptionError(f"`drop_last` leaves no batch: {len(order)} samples do not fill one of {size}.")
+    return schedule

@@ -1,0 +1,59 @@
+"""The Recipe, which turns a ticket into a batch."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from lightning_utilities import apply_to_collection
+from torch.utils.data import default_convert
+
+from datamodules.index.arrays import Ints
+from datamodules.index.schedule import Ticket
+from datamodules.loader.source import Source, own_targets
+
+
+class Recipe:
+    """Makes model-ready batches from a source. This one yields what the source reads, as tensors, and its targets.
+
+    Workers get a copy, so a recipe must not change once it is made, and must not hold the DataModule.
+
+    Args:
+        source: What to read from.
+        labels: The class of every sample of the source, as `classes` renumbers them: a split's `source_labels`.
+    """
+
+    def __init__(self, source: Source, labels: Ints | None) -> None:
+        self.source, self.labels = source, labels
+
+    @cached_property
+    def targets(self) -> np.ndarray | None:
+        """What follows the inputs in a batch: the source's `targets`, else the labels."""
+        return self.labels if (targets := own_targets(self.source)) is None else targets
+
+    def batch(self, ticket: Ticket) -> Any:
+        """Return the ticket's batch. Draw random numbers from `ticket.keys`, and never from a global generator."""
+        inputs = apply_to_collection(self.source.read(ticket.indices), (np.ndarray, np.generic), default_convert)
+        return inputs if self.targets is None else (inputs, torch.from_numpy(self.targets.take(ticket.indices, 0)))
+
+    def samples(self, ticket: Ticket) -> list[Any]:
+        """Return the same as a list of samples, for a user's `collate_fn`."""
+        rows = range(len(ticket.indices))
+
+        def column(values: Any) -> Any:
+            if isinstance(values, list) and len(values) != len(rows):  # A list of fields, not of samples.
+                return list(apply_to_collection(tuple(values), object, column, wrong_dtype=(Mapping, tuple)))
+            return map(values.__getitem__, rows)
+
+        columns = apply_to_collection(self.batch(ticket), object, column, wrong_dtype=(Mapping, tuple))
+        return [apply_to_collection(columns, map, next) for _ in rows]
+
+    def on_device(self, batch: Any) -> Any:
+        """Finish a batch after it has reached the model's device. Any random draws must travel in the batch."""
+        return batch
+
+    @property
+    def uses_device(self) -> bool:
+        """Whether `on_device` has work to do."""
+        return type(self).on_device is not Recipe.on_device

@@ -1,0 +1,39 @@
+"""Turn a sample back into text for `inspect`, with the tokens that are masked or ignored marked."""
+
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from datamodules.loader.source import Passages
+
+_IGNORED = -100
+_LETTERS_SHOWN = 640
+
+
+def passages(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -> Passages:
+    """Return the input, and the target or the original where the objective has one."""
+    ids, labels = sample["input_ids"], sample["labels"]
+    if len(labels) != len(ids):
+        kept = ids[sample["attention_mask"].bool()]
+        return Passages(input=[(decode(kept), False)], target=[(decode(labels), True)])
+    scored = labels != _IGNORED
+    if "shift_labels" in sample:
+        return Passages({"input (red is left out of the loss)": _runs(ids, ~scored, decode)})
+    real = sample["attention_mask"].bool()
+    swapped = ", segments swapped" * bool(sample.get("next_sentence_label", 0))
+    masked, original = (_runs(row[real], scored[real], decode) for row in (ids, torch.where(scored, labels, ids)))
+    return Passages({f"input (red is to be predicted{swapped})": masked, "original": original})
+
+
+def _runs(ids: torch.Tensor, marks: torch.Tensor, decode: Callable[[Any], str]) -> list[tuple[str, bool]]:
+    """Decode ever longer starts of the row, since a token's spacing depends on the one before it."""
+    pieces, stop, written = [], 0, 0
+    for marked, run in groupby(marks.tolist()):
+        stop += len(list(run))
+        text = decode(ids[:stop])
+        pieces.append((text[written:], marked))
+        if (written := len(text)) > _LETTERS_SHOWN:
+            break
+    return pieces
