@@ -1,4 +1,4 @@
-"""Keyed seeding of the global generators, for users' Python that draws from them."""
+"""Seed the global random generators temporarily, so that user code that draws from them is reproducible."""
 
 import random
 import threading
@@ -12,7 +12,7 @@ _thread = threading.local()
 
 
 def leave_generators_alone() -> None:
-    """Switch seeding off in this thread: it shares the generators with the model, whose draws it would corrupt."""
+    """Turn seeding off in this worker thread. It shares the generators with the model, whose draws it would disturb."""
     _thread.hands_off = True
 
 

@@ -1,4 +1,4 @@
-"""Labels of a user's Dataset, found without loading a sample."""
+"""Find the class labels of a user's Dataset without loading any sample."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -54,12 +54,12 @@ def find_class_names(dataset: Any) -> list[str] | None:
 
 
 class LabelledDataset(DatasetSource):
-    """A user's Dataset, with the classes that splits and samplers go by."""
+    """A user's Dataset, with the class labels that splits and samplers use."""
 
     _labelled_by_name = False
 
     def label(self, labels: np.ndarray, names: list[str] | None) -> None:
-        """Take labels as class numbers where they can be, and else number their sorted values."""
+        """Set the labels. If they are not class indices already, number their distinct values in sorted order."""
         self._labelled_by_name = not are_class_numbers(labels)
         if self._labelled_by_name:
             self.class_names = [str(value) for value in np.unique(labels)]
@@ -69,14 +69,14 @@ class LabelledDataset(DatasetSource):
             self.class_names = names if names and len(names) > labels.max(initial=0) else None
 
     def label_like(self, train: "LabelledDataset", labels: np.ndarray) -> None:
-        """Number labels as `train` does. Labels that do not fit its classes, such as -1 for unknown, count as none."""
+        """Number labels as `train` does. If any is negative or a name that `train` lacks, the set is unlabelled."""
         if train._labelled_by_name:
             labels = number_by_name(labels, train.class_names or [])
         self.labels = labels if are_class_numbers(labels) else None
 
 
 def number_by_name(labels: np.ndarray, names: Sequence[str]) -> Ints:
-    """Return each label's place in `names`, or -1."""
+    """Return each label's index in `names`, or -1."""
     values, inverse = np.unique(labels, return_inverse=True)
     numbers = {name: number for number, name in enumerate(names)}
     return np.array([numbers.get(str(value), -1) for value in values], np.int64)[inverse]

@@ -18,7 +18,7 @@ _LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 class DatasetRecipe(Recipe):
-    """Reads, relabels if `labels` is given, transforms and collates."""
+    """Reads a batch's samples, replaces their labels if `labels` is given, then transforms and collates them."""
 
     def __init__(self, source: Source, labels: Ints | None, transform: Transform | None) -> None:
         super().__init__(source, labels)

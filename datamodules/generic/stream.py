@@ -18,7 +18,7 @@ from datamodules.loader.processes import explaining_pickling
 from datamodules.loader.ranks import Ranks
 from datamodules.loader.transforms import Transform, transform_each
 
-_STEPS_HELD_BACK = 3  # So that a short tail can still be shared with the steps before it.
+_STEPS_HELD_BACK = 3  # Read ahead, so that a short last step can still be evened out with the steps before it.
 
 
 @dataclass(eq=False)
@@ -89,7 +89,7 @@ class SharedStream(IterableDataset):
 
 
 class StreamLoader(DataLoader):
-    """A plain DataLoader that moves a training `SharedStream` to its next epoch at each pass."""
+    """A plain DataLoader that advances a training `SharedStream` by one epoch each time it is iterated."""
 
     def __init__(self, dataset: IterableDataset, first_epoch: int = 0, **kwargs: Any) -> None:
         super().__init__(dataset, **kwargs)
@@ -106,7 +106,11 @@ class StreamLoader(DataLoader):
 
 @dataclass
 class TransformThenCollate:
-    """The `collate_fn` for a stream that shards itself. Its samples have no place in a global order, so no keys."""
+    """The `collate_fn` for a stream that shards itself.
+
+    Its samples have no position in a global order to derive seeds from, so the transform's seeds come from torch's
+    global generator.
+    """
 
     transform: Transform | None
     collate: Collate

@@ -1,1 +1,1 @@
-"""Which samples: splits, orders and rank shards. Integers in, integers out."""
+"""Decide which samples go in each split, step and rank. It works on integer indices only, and reads no data."""

@@ -1,4 +1,4 @@
-"""The integer arrays that this package passes around."""
+"""Array type aliases, and helpers for indices and for runs (consecutive segments of a flat array)."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""Interleave corpora in proportion, answering any position without listing those before it."""
+"""Interleave corpora by weight. Any position can be looked up without computing those before it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,11 +8,12 @@ from datamodules.index.arrays import Ints
 
 
 class Blend:
-    """An endless sequence of corpus numbers, every stretch of which is within 3 samples of the weights.
+    """An endless sequence of corpus numbers. In any stretch, each corpus's count is within 3 of its ideal share.
 
-    The corpora are halved by weight, again and again, and each fork deals its positions to its two sides with an
-    error under 1 in any stretch. A corpus inherits of each fork's error its share of the side that it is on. The
-    halving makes those shares at most 1, 1, 1/2, 1/4 and so on, which add up to less than 3.
+    The corpora form a binary tree, whose every fork splits them into two sides of about equal weight. A fork assigns
+    its positions to its sides with an error under 1 in any stretch. A corpus inherits that error in proportion to its
+    share of its side's weight. From the leaf up, those shares are at most 1, 1, 1/2, 1/4 and so on, which add up to
+    less than 3.
     """
 
     def __init__(self, weights: Sequence[float], corpora: Sequence[int] | None = None) -> None:
@@ -29,7 +30,11 @@ class Blend:
             self._fork = loads[light] / sum(loads), Blend(weights, sides[light]), Blend(weights, sides[1 - light])
 
     def deal(self, positions: Ints) -> Iterator[tuple[int, Ints, Ints]]:
-        """Yield each corpus that is drawn, which of the positions draw it, and how often it was drawn before each."""
+        """Assign positions to corpora.
+
+        For each corpus that is drawn, yield its number, the indices into `positions` that draw it, and how often it was
+        drawn before each of those positions.
+        """
         return self._deal(np.arange(len(positions)), positions)
 
     def _deal(self, slots: Ints, counts: Ints) -> Iterator[tuple[int, Ints, Ints]]:

@@ -1,4 +1,4 @@
-"""Cut a corpus's documents into splits, and lay a split's documents end to end."""
+"""Divide a corpus's documents into splits, and concatenate a split's documents in shuffled or file order."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,16 +17,16 @@ def split_documents(count: int, shares: Sequence[float]) -> list[range]:
 
 
 class Layout(NamedTuple):
-    """Pieces of a file, joined into one run of tokens."""
+    """Describes pieces of a token file as one concatenated sequence, without copying any tokens."""
 
     origins: Ints
     """Where each piece starts in the file."""
     bounds: Ints
-    """Where each piece starts in the run, and last where the run ends."""
+    """Where each piece starts in the concatenation, followed by the total length."""
 
 
 def lay_out(starts: Ints, key: int | None) -> Layout:
-    """Join the documents between `starts`, shuffled by the key, or in file order without one."""
+    """Concatenate the documents whose token offsets are `starts`: shuffled by `key`, or in file order if it is None."""
     if key is None:
         return Layout(starts[:1].copy(), np.array([0, starts[-1] - starts[0]]))
     order = shuffled(len(starts) - 1, key)

@@ -1,4 +1,4 @@
-"""Share whole groups among parts, keeping the classes as even as the groups allow."""
+"""Assign whole groups (such as patients) to parts (splits or folds), keeping class proportions where possible."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def assign_groups(groups: Ints, labels: Ints, shares: Sequence[float], key: int)
     """
     sizes = np.bincount(groups)
     contents = _contents(groups, labels)
-    # Blurring the sizes lets the key matter even where no two groups are equally large.
+    # Random jitter on the sizes makes the split depend on the key even if all groups differ in size.
     queue = np.argsort(-sizes * (1 + to_unit(hashes(key, np.arange(len(sizes))))), kind="stable").tolist()
     fills = [[0.0] * (int(labels.max()) + 2) for _ in shares]
     homes = [-1] * len(sizes)
@@ -46,7 +46,7 @@ def assign_groups(groups: Ints, labels: Ints, shares: Sequence[float], key: int)
 
 
 def _contents(groups: Ints, labels: Ints) -> list[list[tuple[int, float]]]:
-    """List each group's fraction of each class that it holds, and its size as one more class."""
+    """For each group, list (class, the fraction of that class in the group). Its size counts as one extra class."""
     totals = np.bincount(labels)
     classes = len(totals)
     # Without the size, classes that each lie in a few groups would all stay out of a small part.

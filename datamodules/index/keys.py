@@ -1,6 +1,7 @@
-"""Counter-based randomness: every draw is a hash of what it is for.
+"""Counter-based randomness: every draw is a hash of what it is for, such as (seed, epoch, position, operation).
 
-Stored splits and checkpoints depend on these exact bits, so they use no library's generator.
+A key is a 64-bit hash that acts as the seed of one random choice, or of all the draws for one sample. Stored splits and
+checkpoints depend on these exact bits, so no library's generator is used.
 """
 
 import hashlib
@@ -12,7 +13,7 @@ from datamodules.index.arrays import Floats, Ints, Keys
 
 
 def derive(*parts: int | str) -> int:
-    """Hash a path such as `(seed, epoch, "order")` to a 64-bit key. Unlike a sum, (1, 0) and (0, 1) differ."""
+    """Hash values such as `(seed, epoch, "order")` to a 64-bit key. Unlike in a sum, (1, 0) and (0, 1) differ."""
     path = "/".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(path, digest_size=8).digest(), "little")
 
@@ -46,5 +47,5 @@ def _salts(operation: str, count: int) -> Keys:
 
 
 def uniform(keys: Keys, operation: str, count: int) -> Floats:
-    """Draw `count` rows of floats in [0, 1), a column for each key, independent of every other operation's."""
+    """Draw floats in [0, 1) of shape (count, len(keys)). Each `operation` name gets independent draws."""
     return to_unit(_scramble(keys ^ _salts(operation, count)))

@@ -25,12 +25,12 @@ class Order(ABC):
 
     @abstractmethod
     def arrange(self, seed: int, epoch: int) -> Lookup:
-        """Return the epoch's order."""
+        """Return a function that maps this epoch's positions to sample indices."""
 
 
 @dataclass(eq=False)
 class SequentialOrder(Order):
-    """Index order."""
+    """Each sample once, in index order."""
 
     indices: Indices
 
@@ -42,7 +42,7 @@ class SequentialOrder(Order):
 
 
 class ShuffledOrder(SequentialOrder):
-    """Each sample once, by a keyed bijection that lists nothing."""
+    """Each sample once, shuffled. The permutation is computed on demand, so a large one is never stored."""
 
     def arrange(self, seed: int, epoch: int) -> Lookup:
         permutation = Permutation(len(self), derive(seed, epoch, "order"))
@@ -51,7 +51,7 @@ class ShuffledOrder(SequentialOrder):
 
 @dataclass(eq=False)
 class StratifiedOrder(SequentialOrder):
-    """Each sample once, with every window near the class shares."""
+    """Each sample once, shuffled so that every stretch of the order is close to the class proportions."""
 
     labels: Ints
 
@@ -63,7 +63,10 @@ class StratifiedOrder(SequentialOrder):
 
 @dataclass(eq=False)
 class ClassShareOrder(Order):
-    """`size` draws, with every window near `shares`. A class goes through all its samples before any repeats."""
+    """`size` draws, in which every stretch has the classes close to the proportions `shares`.
+
+    A class goes through all its samples before any repeats.
+    """
 
     indices: Indices
     labels: Ints
@@ -86,7 +89,7 @@ class ClassShareOrder(Order):
 
 @dataclass(eq=False)
 class SampleWeightOrder(StratifiedOrder):
-    """Each sample as often as its weight earns, rounded up or down at random, with its repeats spread out."""
+    """Repeats each sample in proportion to its weight, rounded up or down at random, with the repeats spread out."""
 
     weights: Floats
 
@@ -106,7 +109,10 @@ class SampleWeightOrder(StratifiedOrder):
 
 @dataclass(eq=False)
 class MixedOrder(Order):
-    """As many draws as all parts hold, with every window near `shares`. Each part cycles through its own order."""
+    """Interleaves several orders so that every stretch is close to the proportions `shares`.
+
+    An epoch is as long as all parts together. A part that runs out starts another cycle of its own order.
+    """
 
     parts: Sequence[Order]
     shares: Floats

@@ -1,4 +1,4 @@
-"""A keyed shuffle that answers any position without listing the others."""
+"""A pseudo-random permutation, chosen by a key, in which any position can be looked up without the others."""
 
 import math
 

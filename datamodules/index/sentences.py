@@ -9,10 +9,13 @@ from datamodules.index.arrays import Ints
 
 @numba.njit(nogil=True, cache=True)
 def pack_sentences(lengths: NDArray[np.int32], bounds: Ints, start: int, width: int, pairs: bool, out: Ints) -> int:
-    """Count the samples of the documents between `bounds`, whose first token is `start`, and fill `out` with them.
+    """Group sentences into samples, write a row of `out` for each, and return how many there are.
+
+    `lengths` has each sentence's token count, `bounds` each document's first sentence and then the end, and `start`
+    is the offset of the first token. With `pairs`, a sample needs two tokens or more, so that it can be cut in two.
 
     A sample is as many whole sentences of one document as fit in `width`; a longer sentence is cut. Its row of
-    `out` is its first token, its end, and the sentence that it starts in. An empty `out` is left alone.
+    `out` is its first token, its end, and the sentence that it starts in. Pass an empty `out` to only count.
     """
     count = 0
     for document in range(len(bounds) - 1):

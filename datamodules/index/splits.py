@@ -1,4 +1,7 @@
-"""Hold-outs, folds and caps. Each depends on nothing but its arguments."""
+"""Make hold-out splits, k-fold splits and size-capped subsets. Each depends on nothing but its arguments.
+
+`strata` has, for each sample, the number of the class to stratify by.
+"""
 
 import math
 import warnings
@@ -24,7 +27,7 @@ def holdout_split(
     Args:
         labels: A class for each sample, to stratify by, or just the number of samples.
         size: How much to hold out: a count, or a fraction, which is rounded up.
-        groups: A group for each sample. No group is parted, so the size is then approximate.
+        groups: A group for each sample. Groups stay whole, so the size is then approximate.
         seed: Chooses among the possible splits.
     """
     strata, numbered_groups = _numbered(labels, groups)
@@ -64,7 +67,10 @@ def renumber(values: ArrayLike) -> Ints:
 
 
 def holdout_mask(strata: Ints, count: int, groups: Ints | None, key: int, *, warn: bool = True) -> np.ndarray:
-    """Mark `count` samples to hold out, leaving every class at least one."""
+    """Return a mask of `count` samples to hold out. Every class keeps at least one sample.
+
+    With `groups`, whole groups are held out: the count is then approximate, and a class may lose all its samples.
+    """
     total = len(strata)
     held = np.zeros(total, bool)
     if count == 0:
@@ -87,7 +93,7 @@ def holdout_mask(strata: Ints, count: int, groups: Ints | None, key: int, *, war
 
 
 def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int) -> Ints:
-    """Give each sample a fold. Without groups, folds differ by at most one sample, in all and in each class."""
+    """Give each sample a fold. Without groups, fold sizes differ by at most one, overall and within each class."""
     if not 2 <= num_folds <= len(strata):
         raise OptionError(f"`num_folds` must be from 2 to the {len(strata)} samples, not {num_folds}.")
     strata = renumber(strata)
@@ -99,7 +105,7 @@ def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int) ->
 
 
 def capped(total: int, strata: Ints | None, count: int, key: int) -> Ints:
-    """Choose `count` ascending positions out of `total`, in the class shares."""
+    """Choose `count` ascending positions out of `total` at random, keeping the class proportions of `strata`."""
     if strata is None:
         return np.sort(Permutation(total, key).take(np.arange(count)))
     return np.sort(draw_from_classes(strata, apportion(count, np.bincount(strata), key), key))

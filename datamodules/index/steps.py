@@ -1,4 +1,4 @@
-"""Cut an order into steps, and a step into rank slices, with no padding."""
+"""Divide an epoch's order into steps (global batches), and each step among the ranks, with no padding."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,10 @@ from datamodules.index.arrays import Ints
 
 @dataclass(frozen=True)
 class Steps:
-    """From position `start`, `full` steps of `batch` samples, then `rest` samples shared evenly by `shared` steps."""
+    """The steps of an epoch, from position `start` on.
+
+    First come `full` steps of `batch` samples. The last `rest` samples are divided evenly among `shared` more steps.
+    """
 
     batch: int
     full: int
@@ -41,10 +44,10 @@ class Steps:
 
 
 def plan_steps(size: int, global_batch: int, ranks: int, *, training: bool, drop_last: bool = False) -> Steps:
-    """Cut `size` positions into steps that leave no rank empty. There are none if `size` is under `ranks`.
+    """Divide `size` samples into steps that leave no rank empty. There are no steps if `size` is under `ranks`.
 
-    A tail under half a batch is shared with the step before. That alone gives each rank two samples
-    once a rank's batch is four, so the steps then do not depend on the number of ranks.
+    A last step of under half a batch is evened out with the step before. If the batch size per rank is four or more,
+    that alone gives each rank two samples, so the steps do not depend on the number of ranks.
     """
     if drop_last or size % global_batch == 0:
         return Steps(global_batch, size // global_batch)

@@ -1,4 +1,4 @@
-"""Operations on classes of samples, with no loop over the classes."""
+"""Shuffle, draw and interleave samples by class (stratum), vectorised over the classes."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _LARGEST_CLASS_NUMBER = 1_000_000  # Larger whole numbers are identifiers, and a
 
 
 def sort_by_class(labels: Ints) -> Ints:
-    """Return the stable order of non-negative labels."""
+    """Return the stable argsort of non-negative labels."""
     # NumPy radix-sorts 16-bit integers, so sort by one 16-bit digit at a time.
     order = np.argsort(labels.astype(np.uint16), kind="stable")
     for shift in range(16, int(labels.max(initial=0)).bit_length(), 16):
@@ -25,7 +25,7 @@ def shuffle_each_class(labels: Ints, key: int) -> Ints:
 
 
 def apportion(total: int, weights: Ints | Floats, key: int, limits: Ints | None = None) -> Ints:
-    """Share `total` in proportion to `weights` by largest remainders; the key breaks ties.
+    """Divide `total` into whole shares in proportion to `weights`, by largest remainders; the key breaks ties.
 
     No share exceeds its limit. The limits must add up to `total` or more.
     """
@@ -56,16 +56,16 @@ def draw_from_classes(labels: Ints, quotas: Ints, key: int) -> Ints:
 
 
 def interleave(lengths: Ints, key: int) -> Ints:
-    """Return the order that spreads runs, laid end to end, evenly through each other.
+    """Return a permutation that evenly interleaves consecutive runs of these lengths, such as one run per class.
 
-    The j-th of a run's n items gets the time (j + u) / n, with u drawn for each item. One u a run
-    would repeat a single cycle of classes all epoch.
+    Items are sorted by a time: the j-th of a run's n items gets (j + u) / n, with u uniform and drawn for each item. A
+    single u per run would repeat the same cycle of classes all epoch.
     """
     size = int(lengths.sum())
     times = to_unit(hashes(derive(key, "interleave"), np.arange(size)))
     times += ranges(0, lengths)
     times /= np.repeat(lengths, lengths)
-    # The item's number rides in the low bits: sorting values is several times faster than argsort, and has no ties.
+    # Pack each item's index into the low bits: sorting values is several times faster than argsort, and has no ties.
     bits = size.bit_length()
     times *= 2.0 ** (62 - bits)
     packed = times.astype(np.int64)
@@ -77,5 +77,5 @@ def interleave(lengths: Ints, key: int) -> Ints:
 
 
 def are_class_numbers(labels: np.ndarray) -> bool:
-    """Whether labels can index the classes as they are, unlike text or -1 and 1."""
+    """Whether the labels can be used directly as class indices. Text, or the labels -1 and 1, cannot."""
     return labels.dtype.kind == "i" and labels.min(initial=0) >= 0 and labels.max(initial=0) <= _LARGEST_CLASS_NUMBER

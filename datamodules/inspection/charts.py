@@ -1,4 +1,4 @@
-"""Charts of counts: class balance, and histograms."""
+"""Draw the class-balance chart and the histograms of `inspect`."""
 
 import math
 from collections.abc import Mapping
@@ -73,7 +73,7 @@ def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> An
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
-    """Whole numbers get whole bins, or some bins would hold more of them than others."""
+    """Return bin edges. Integers get bins of integer width, or some bins would cover more values than others."""
     if len(values) and not (values % 1).any() and np.abs(values).max() < 2**40:
         step = math.ceil((np.ptp(values) + 1) / 30)
         return np.arange(values.min() - 0.5, values.max() + step, step)

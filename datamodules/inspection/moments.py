@@ -1,4 +1,4 @@
-"""Mean and standard deviation, gathered a piece at a time."""
+"""Compute mean and standard deviation incrementally: measure chunks, and add the results."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from datamodules.index.arrays import Floats
 
 @dataclass(frozen=True)
 class Moments:
-    """For each channel: how many finite values, their mean, and their summed squared distance from it."""
+    """For each channel: the count of finite values, their mean, and `spread`, their sum of squared deviations."""
 
     count: Floats
     mean: Floats
@@ -32,7 +32,7 @@ class Moments:
 
     @classmethod
     def of_bytes(cls, histograms: np.ndarray) -> "Moments":
-        """Measure pixels, on the 0 to 1 scale, from each channel's 256 counts."""
+        """Measure pixels, on the 0 to 1 scale, from each channel's 256-bin histogram."""
         levels, count = np.arange(256) / 255, histograms.sum(axis=1).astype(np.float64)
         mean = (histograms * levels).sum(axis=1) / count
         return cls(count, mean, (histograms * np.square(levels - mean[:, None])).sum(axis=1))

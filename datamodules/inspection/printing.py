@@ -1,4 +1,4 @@
-"""A report as text for the terminal."""
+"""Format the report of `inspect` as text for the terminal."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

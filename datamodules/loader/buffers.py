@@ -1,4 +1,4 @@
-"""Output buffers that are used again once nothing refers to them."""
+"""A pool of output arrays for batches, each reused once nothing refers to it."""
 
 import math
 import weakref
@@ -12,10 +12,10 @@ _CACHE_LINE = 64
 
 
 class BufferPool:
-    """Hands out arrays of one type. Fresh memory would cost more in page faults than a batch costs to make.
+    """Hands out reusable arrays of one dtype. Page faults on fresh memory would cost more than making the batch.
 
-    A buffer comes back only when its array, with every view and tensor made from it, has been
-    collected, so a batch that a user keeps is never overwritten.
+    A buffer returns to the pool only when its array, with every view and tensor made from it, has been
+    garbage-collected, so a batch that a user keeps is never overwritten.
     """
 
     def __init__(self, dtype: type[np.generic] = np.float32) -> None:
@@ -27,7 +27,7 @@ class BufferPool:
         return BufferPool, (self._dtype,)
 
     def take(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Return an array with arbitrary content. It starts on a cache line, where it is faster to write."""
+        """Return an uninitialised array. It is aligned to a cache line, which makes it faster to write."""
         count = math.prod(shape)
         try:
             memory = self._spare.pop()
@@ -36,7 +36,8 @@ class BufferPool:
         if memory is None or len(memory) < count:
             room = np.empty(count + _CACHE_LINE, self._dtype)
             memory = room[-room.ctypes.data % _CACHE_LINE // room.itemsize :].data
-        # Views refer to the nearest array whose base is not an array. The memoryview makes that `lease`.
+        # A NumPy view keeps alive the nearest array whose base is not an array. Building `lease` on a memoryview makes
+        # it that array, so it lives as long as any view does.
         lease = np.frombuffer(memory, self._dtype, count)
         self._lent[id(memory)] = weakref.ref(lease, partial(_give_back, self._lent, self._spare, memory))
         return lease.reshape(shape)

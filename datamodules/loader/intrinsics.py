@@ -1,4 +1,4 @@
-"""Machine operations that numba has no name for. They take raw addresses and check nothing."""
+"""SIMD and prefetch operations for numba kernels, written in LLVM IR. They take raw addresses and check nothing."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 8
+"""How many values one SIMD operation handles."""
 
-# Division is the kernel's slowest step. For every byte, the sum of these two products has the bits of byte / 255.
+# Division is the kernel's slowest step. For every byte, byte * a + byte * b with these two equals byte / 255 exactly.
 _OVER_255 = 257 / 65536, 1 / 255 - 257 / 65536
 
 _INT = ir.IntType(32)

@@ -1,4 +1,4 @@
-"""Our orders as samplers for a plain DataLoader."""
+"""Stratified and class-balanced samplers for use with a plain torch DataLoader."""
 
 import warnings
 from collections.abc import Iterator
@@ -16,14 +16,15 @@ from datamodules.loader.ranks import Ranks, find_ranks
 
 
 class StratifiedSampler(DistributedSampler):
-    """Each index once an epoch, with every batch near the class shares. Each pass is the next epoch.
+    """Yields each index once per epoch, keeping every batch close to the class proportions.
 
-    A plain DataLoader cannot vary its batch size, so a last step with fewer samples than ranks is
-    left out, with a warning. Nothing is padded.
+    Each new iteration is the next epoch. A plain DataLoader cannot vary its batch size, so a last step with fewer
+    samples than ranks is left out, with a warning. Nothing is padded.
 
     Args:
         labels: A class for each sample of the Dataset.
-        batch_size: The DataLoader's, so that each rank's batch is one stretch of the order. One process needs none.
+        batch_size: The DataLoader's batch size, so that each rank's batch is a consecutive slice of the order. It is
+            needed only with several ranks.
         seed: Chooses the order. It must be the same on all ranks.
         num_replicas: The number of data-parallel ranks. By default, that of `torch.distributed`.
         rank: This process's data-parallel rank.
@@ -53,7 +54,7 @@ class StratifiedSampler(DistributedSampler):
         yield from lookup(self._positions()).tolist()
 
     def set_epoch(self, epoch: int) -> None:
-        """Name the epoch of the next pass."""
+        """Set the epoch of the next iteration."""
         self.epoch = epoch
 
     def _arrange(self, labels: Ints) -> Order:
@@ -75,9 +76,9 @@ class StratifiedSampler(DistributedSampler):
 
 
 class BalancedSampler(StratifiedSampler):
-    """As many draws as samples, with equal classes in every batch. The arguments are `StratifiedSampler`'s.
+    """Draws all classes about equally often in every batch. It takes the arguments of `StratifiedSampler`.
 
-    A rare class goes through all its samples before any repeats.
+    An epoch has as many draws as there are samples. A rare class goes through all its samples before any repeats.
     """
 
     def _arrange(self, labels: Ints) -> Order:

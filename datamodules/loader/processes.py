@@ -1,4 +1,4 @@
-"""Make batches ahead of time in torch's worker processes."""
+"""Prefetch batches in torch's worker processes. Each is made from a `Ticket`: its sample indices and random keys."""
 
 import os
 import pickle
@@ -18,7 +18,7 @@ _IDLE = -1
 
 
 class _Feed:
-    """The inner loader's sampler. It is empty until a pass begins, and remembers what is still unanswered."""
+    """The inner DataLoader's sampler. It is empty until `fetch` gives it tickets, and tracks those still pending."""
 
     def __init__(self) -> None:
         self.tickets: Iterator[Ticket] = iter(())
@@ -31,7 +31,7 @@ class _Feed:
 
 
 class _Watched(Dataset):
-    """Notes in shared memory which batch each worker is making, so that a dead or stuck one's can be named."""
+    """Records in shared memory which batch each worker is making, so that a crash or timeout can name the batch."""
 
     def __init__(self, batches: Batches, workers: int) -> None:
         self.batches = batches
@@ -54,7 +54,7 @@ def unchanged(batch: Any) -> Any:
 
 @contextmanager
 def explaining_pickling() -> Iterator[None]:
-    """Explain why spawned workers failed to start."""
+    """Turn a pickling error from starting worker processes into an `OptionError` that says how to fix it."""
     try:
         yield
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -77,10 +77,10 @@ def _release(held: list[DataLoader], owner: int) -> None:
 
 
 class ProcessPool:
-    """Workers that start at once and get their tickets later. They end when the pool is collected.
+    """Worker processes that start at once and get their tickets later. They exit when the pool is garbage-collected.
 
-    Lightning calls `iter()` before it says which epoch comes, so the tickets must wait. Forking that
-    late, from inside a step, can hang under DDP.
+    Lightning calls `iter()` before it sets the epoch, so the tickets are not known at that point. The workers cannot
+    wait for them, since forking later, from inside a step, can hang under DDP.
     """
 
     def __init__(self, batches: Batches, **options: Any) -> None:
@@ -98,14 +98,14 @@ class ProcessPool:
         )
         with explaining_pickling():
             iter(loader)
-        # The loader is held from outside the pool. Were it collected in one cycle with a Trainer, its queues
-        # could close before the workers were told to end, and each would then be waited on for five seconds.
+        # The finalizer keeps the loader alive. If it were garbage-collected in one reference cycle with a Trainer, its
+        # queues could close before the workers were told to exit, and joining each would then take five seconds.
         self._held = [loader]
         weakref.finalize(self, _release, self._held, os.getpid()).atexit = False
 
     @property
     def broken(self) -> bool:
-        """Whether a pass failed, which ends the workers."""
+        """Whether a `fetch` failed, which shuts the workers down."""
         return not self._held
 
     def fetch(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:

@@ -1,4 +1,4 @@
-"""Where this process stands among the others. Lightning's strategy, or the user's launcher, placed it."""
+"""Find this process's data-parallel rank, as set by Lightning's strategy or the user's launcher."""
 
 import os
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from datamodules.errors import OptionError
 
 
 class Ranks(NamedTuple):
-    """A data-parallel rank. Processes that hold parts of one model replica share it."""
+    """A data-parallel rank and the number of ranks. Processes that hold parts of one model replica share a rank."""
 
     rank: int = 0
     total: int = 1
 
     @classmethod
     def checked(cls, rank: int | None, num_replicas: int | None) -> "Ranks":
-        """Take a user's word for it."""
+        """Validate a rank and a number of replicas that the user gave."""
         if rank is None or num_replicas is None or not 0 <= rank < num_replicas:
             raise OptionError(f"`rank` must be from 0 to under `num_replicas`, not {rank} of {num_replicas}.")
         return cls(rank, num_replicas)
@@ -29,12 +29,12 @@ def in_process_group() -> bool:
 
 
 def running(trainer: Trainer | None) -> Trainer | None:
-    """Return the Trainer if it is at work; it stays attached to a DataModule after its run."""
+    """Return the Trainer unless it has stopped; it stays attached to a DataModule after its run."""
     return None if trainer is None or trainer.state.stopped else trainer
 
 
 def find_ranks(trainer: Trainer | None) -> Ranks:
-    """Ask the Trainer's strategy, else `torch.distributed`."""
+    """Get the ranks from the Trainer's strategy, else from `torch.distributed`, else assume a single process."""
     if trainer is not None and (running(trainer) or in_process_group()):
         kwargs = getattr(trainer.strategy, "distributed_sampler_kwargs", None)
         return Ranks(kwargs["rank"], kwargs["num_replicas"]) if kwargs else Ranks()

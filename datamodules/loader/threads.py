@@ -1,4 +1,4 @@
-"""Make batches ahead of time in threads."""
+"""Prefetch batches in worker threads. Each batch is made from a `Ticket`: its sample indices and random keys."""
 
 import threading
 from collections import deque
@@ -12,7 +12,7 @@ from datamodules.index.schedule import Ticket
 
 
 class _Worker(threading.Thread):
-    """A daemon, unlike an executor's thread, so that a stuck read cannot keep the program from ending."""
+    """A daemon thread, unlike ThreadPoolExecutor's, so that a stuck read cannot keep the program from exiting."""
 
     def __init__(self, number: int, make: Callable[[Ticket], Any], init: Callable[[int], None] | None) -> None:
         super().__init__(name=f"datamodules-{number}", daemon=True)
@@ -42,7 +42,7 @@ def fetch_in_threads(
     timeout: float,
     init: Callable[[int], None] | None,
 ) -> Generator[tuple[Ticket, Any], None, None]:
-    """Yield each ticket with its batch, in order. The threads end with the generator."""
+    """Yield each ticket with its batch, in order. The threads stop when the generator ends or is closed."""
     pool = [_Worker(number, make, init) for number in range(workers)]
     turns = zip(tickets, cycle(pool))
     pending: deque[tuple[Ticket, _Worker]] = deque()
@@ -72,7 +72,7 @@ def fetch_in_threads(
         for worker in pool:
             worker.dismissed = True
             worker.tickets.put(None)
-        # Waited for, so that no thread of ours holds a lock when another loader forks.
+        # Join the threads, so that none of them holds a lock when another loader forks.
         for worker in pool:
             if worker is not threading.current_thread():  # The garbage collector can get here in any thread.
                 worker.join(patience)

@@ -17,12 +17,12 @@ log = logging.getLogger(__name__)
 class TimedLoader(LoaderWrapper):
     """Logs `<split>_data_wait`: the share of the time from batch to batch that is spent in the loader.
 
-    It goes to the Trainer's loggers and to Python's `logging`. A pass's first batch is left out, as it pays for
-    starting the workers.
+    It goes to the Trainer's loggers and to Python's `logging`. The first batch of each epoch is left out, as it
+    includes the workers' start-up time.
 
     Args:
         dataloader: The loader to time.
-        every_n_steps: How many steps each logged value covers. The end of a pass logs the rest.
+        every_n_steps: How many steps each logged value covers. The remaining steps are logged when an epoch ends.
     """
 
     def __init__(self, dataloader: DataLoader, every_n_steps: int = 50) -> None:
@@ -47,7 +47,7 @@ class TimedLoader(LoaderWrapper):
                 began = now
             else:
                 waited += now - asked
-                # Lightning never asks for a batch after the last, so the end of a pass is found by counting.
+                # Lightning never asks for a batch after the last, so the epoch's end is found by counting.
                 if step % self.every_n_steps == 0 or step + 1 == length:
                     self._log(waited / (now - began))
                     began, waited = now, 0.0

@@ -1,4 +1,4 @@
-"""Apply a user's transform to each sample, with the global generators seeded by the sample's key."""
+"""Apply a user's transform to each sample, seeding the global generators with that sample's key (its own seed)."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,7 +12,10 @@ Transform = Callable[[Any], Any]
 def transform_each(
     samples: Iterable[Any], keys: Keys, transform: Transform, describe: Callable[[int], str]
 ) -> list[Any]:
-    """Transform the first item of each tuple or list, or else the whole sample. `describe` names a slot."""
+    """Transform the first item of each tuple or list, or else the whole sample.
+
+    `describe` turns a position in `samples` into the sample's name, for error messages.
+    """
     done: list[Any] = []
     with borrowed_generators() as seed:
         for sample, key in zip(samples, keys.tolist(), strict=True):

@@ -10,7 +10,7 @@ from torch import nn
 from torchmetrics import Metric
 
 Measures = dict[str, tuple[torch.Tensor, torch.Tensor | int]]
-"""For each metric, its values in a batch and how many things each value is a mean over. `loss` is required."""
+"""For each metric, its values in a batch and the number of items that each value averages. `loss` is required."""
 
 _WARM_UP = 0.2
 
@@ -42,7 +42,7 @@ class Baseline(LightningModule):
         self.means = nn.ModuleDict()
 
     def measure(self, batch: Any) -> Measures:
-        """Run the model on a batch."""
+        """Run the model on a batch, and return its loss and other metrics."""
         raise NotImplementedError
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
@@ -72,7 +72,10 @@ class Baseline(LightningModule):
 
 
 def _one_cycle(total_steps: float) -> Callable[[int], float]:
-    """Unlike OneCycleLR, this keeps no total in the checkpoint, so a restart can ask for more epochs."""
+    """Return the learning-rate factor by step: a linear warm-up, then a linear decay.
+
+    Unlike OneCycleLR, it keeps no total step count in the checkpoint, so a resumed run can ask for more epochs.
+    """
 
     def factor(step: int) -> float:
         if not 0 < total_steps < math.inf:

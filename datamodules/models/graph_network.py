@@ -11,15 +11,15 @@ from datamodules.models.baseline import Baseline, Measures
 
 
 class GraphNetwork(Baseline):
-    """Rounds of summing each node's neighbours, as in GIN. It classifies graphs, or regresses a graph's or node's `y`.
+    """A GIN-style message-passing network. It classifies graphs, or regresses a graph's or node's `y`.
 
     Args:
         num_classes: The number of classes, or None to regress. The command line takes it from the data.
         input_shape: The shape of one node's `x`, or None if there is none. The command line takes it from the data.
         target_shape: The shape of one row of `y`. The command line takes it from the data.
-        width: The features of a node in each round.
-        depth: The number of rounds.
-        lr: The highest learning rate of the cycle.
+        width: The number of hidden features per node.
+        depth: The number of message-passing rounds.
+        lr: The peak learning rate of the one-cycle schedule.
         weight_decay: AdamW's weight decay.
     """
 

@@ -14,14 +14,14 @@ _LOGITS_AT_ONCE = 1 << 25
 
 
 class _LanguageModel(Baseline):
-    """A small transformer whose output layer is its embedding.
+    """A small transformer whose output layer shares its weights with the token embedding.
 
     Args:
         vocab_size: The number of ids. The command line takes it from the data.
         seq_length: The tokens in a row. The command line takes it from the data.
-        width: The size of a token's state, a multiple of 32.
+        width: The hidden size, a multiple of 32.
         layers: The number of transformer blocks.
-        lr: The highest learning rate of the cycle.
+        lr: The peak learning rate of the one-cycle schedule.
         weight_decay: AdamW's weight decay.
     """
 
@@ -60,7 +60,7 @@ class _LanguageModel(Baseline):
 
     def _score(self, states: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         scored = labels >= 0
-        # All of a batch's logits can take tens of gigabytes, so they are made in parts, and again going backward.
+        # All of a batch's logits can take tens of gigabytes, so compute them in chunks, with checkpointing.
         size = max(_LOGITS_AT_ONCE // self.embedding.num_embeddings, 1)
         parts = list(zip(states[scored].split(size), labels[scored].split(size), strict=True))
         if len(parts) == 1:
@@ -85,11 +85,12 @@ class CausalLanguageModel(_LanguageModel):
 
 
 class MaskedLanguageModel(_LanguageModel):
-    """Predicts the masked tokens and, as one prediction more, the order of a pair."""
+    """Predicts the masked tokens and, for a pair of segments, whether they were swapped (one more prediction)."""
 
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.encoder = Transformer(seq_length, width, layers)
-        # One vector marks the second segment and reads the order. A layer that only pairs use would stop DDP.
+        # This vector is both the second segment's embedding and the order classifier. A separate classifier would be
+        # unused without pairs, and DDP fails on unused parameters.
         self.second = nn.Parameter(0.1 * torch.randn(width))
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
@@ -104,7 +105,7 @@ class MaskedLanguageModel(_LanguageModel):
 
 
 class SpanLanguageModel(_LanguageModel):
-    """Encodes the input, and decodes the spans that it lacks."""
+    """An encoder-decoder that predicts the spans removed from its input, as T5 does."""
 
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.encoder = Transformer(seq_length, width, layers)

@@ -1,4 +1,4 @@
-"""A perceptron from named inputs to named labels."""
+"""A multilayer perceptron that predicts named labels from named inputs."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,9 @@ from datamodules.models.baseline import Baseline, Measures
 
 
 class MLP(Baseline):
-    """Flattens and joins the inputs. Its loss sums each label's weighted mean squared error, or cross-entropy.
+    """An MLP on the flattened, concatenated inputs.
+
+    The loss is a sum over the labels: weighted cross-entropy for `class_label`, weighted mean squared error for others.
 
     Args:
         input_shape: The shape of one sample's inputs. The command line takes it from the data.
@@ -22,7 +24,7 @@ class MLP(Baseline):
         class_label: The label that holds the classes. The command line takes it from the data.
         width: The units of each hidden layer.
         depth: The number of hidden layers.
-        lr: The highest learning rate of the cycle.
+        lr: The peak learning rate of the one-cycle schedule.
         weight_decay: AdamW's weight decay.
     """
 
@@ -72,7 +74,7 @@ class MLP(Baseline):
         return {"loss": (torch.stack(terms).sum(), len(output)), **measures}
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
-        """Return the only label, or else all side by side: class probabilities, or values with `standardize` undone."""
+        """Return class probabilities, or values with `standardize` undone. Several labels are concatenated."""
         outputs = self(batch[0])
         if standardizer := getattr(getattr(self.trainer, "datamodule", None), "standardizer", None):
             outputs = standardizer.invert(outputs)

@@ -1,4 +1,4 @@
-"""The batches of scientific data."""
+"""The named tuples that the science DataModules yield as batches."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ Tensors = dict[str, torch.Tensor]
 
 
 class IndexedBatch(NamedTuple):
-    """A batch under `return_indices`."""
+    """A `Batch` with the samples' indices, yielded when `return_indices` is set."""
 
     inputs: Tensors
     labels: Tensors
@@ -17,7 +17,7 @@ class IndexedBatch(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Tensors by name. A weight multiplies the element-wise loss of the label of its name; no weight means 1."""
+    """Three dicts of tensors. `weights[name]` multiplies the element-wise loss of `labels[name]`, and defaults to 1."""
 
     inputs: Tensors
     labels: Tensors

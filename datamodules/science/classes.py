@@ -1,4 +1,4 @@
-"""Classes, strata and groups, from an array's values."""
+"""Derive class labels, or quantile bins to stratify by, from an array's values."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _LEAST_IN_A_QUANTILE = 10
 
 
 def one_each(array: Array, what: str) -> np.ndarray:
-    """Return the vector of an array that has one real number or text for each sample."""
+    """Flatten an array that must have one real number or string per sample. `what` names it in errors."""
     if any(size != 1 for size in array.shape[1:]) or array.dtype.kind == "c":
         raise DataError(f"{what} needs one real value for each sample, not {array.dtype} of shape {array.shape}.")
     values = in_memory(array, what).reshape(-1)
@@ -50,7 +50,7 @@ def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -
 
 
 def _warn_of_lookalikes(names: Sequence[str], what: str) -> None:
-    """They stay apart, since AA and Aa can well be two classes."""
+    """Warn of class names that differ only in case or a final full stop. They are not merged: AA and Aa may differ."""
     seen: dict[str, str] = {}
     for name in names:
         if (first := seen.setdefault(folded(name).rstrip("."), name)) != name:
@@ -61,7 +61,7 @@ def _warn_of_lookalikes(names: Sequence[str], what: str) -> None:
 
 
 def quantiles(values: np.ndarray) -> Ints:
-    """Return each value's decile, or a coarser share where samples are few. Equal values stay together."""
+    """Return each value's decile, or a coarser bin if there are few samples. Equal values share a bin."""
     count = min(max(len(values) // _LEAST_IN_A_QUANTILE, 1), _QUANTILES)
     cuts = np.sort(values)[np.arange(1, count) * len(values) // count]
     return np.searchsorted(cuts, values, side="right").astype(np.int64)

@@ -1,4 +1,4 @@
-"""Turn stored arrays into samples: the points of a grid, and chosen times."""
+"""Turn stored arrays into samples: flatten a grid into points, and select the rows at given times."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Means and standard deviations of the train split, and their place in a checkpoint."""
+"""Fit means and standard deviations on the train split, apply them, and save them in checkpoints."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -46,18 +46,18 @@ class Standardizer:
             )
         key = name, values.dtype, values.device
         if key not in self._cast:
-            # Half precision would round a large mean; a tensor made in inference mode could never meet a gradient.
+            # Half precision would round a large mean; a tensor made in inference mode cannot be used by autograd.
             dtype = torch.promote_types(torch.result_type(values, 1.0), torch.float32)
             with torch.inference_mode(False):
                 self._cast[key] = self.mean[name].to(values.device, dtype), self.std[name].to(values.device, dtype)
         return self._cast[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_cast": {}}  # Those may be on a GPU, which a worker must not open.
+        return self.__dict__ | {"_cast": {}}  # The cached casts may be on a GPU, which a worker must not use.
 
 
 def fit_standardizer(batches: Iterable[Tensors]) -> Standardizer:
-    """Gather the statistics a batch at a time. An entry that never changes gets a deviation of 1."""
+    """Accumulate the statistics batch by batch. A constant entry gets a standard deviation of 1."""
     count = 0
     origins: Tensors = {}
     sums: Tensors = {}

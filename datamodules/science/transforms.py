@@ -20,7 +20,7 @@ _BOTH: tuple[Part, ...] = ("inputs", "labels")
 
 
 class BuiltIn(ABC):
-    """A transform that needs no loop over samples."""
+    """The base of the built-in transforms, which run on a whole batch with no loop over samples."""
 
     def __call__(self, inputs: Mapping[str, Any], labels: Mapping[str, Any], weights: Any = None) -> Batch:
         parts = ({name: torch.as_tensor(v)[None] for name, v in (p or {}).items()} for p in (inputs, labels, weights))
@@ -94,7 +94,7 @@ class Scale(_OnNamedInputs):
 
 class _OnParts(BuiltIn):
     reshapes = False
-    """Whether weights must follow their labels."""
+    """Whether the transform changes shapes, so that it must be applied to the labels' weights too."""
 
     def __init__(self, apply_to: Sequence[Part]) -> None:
         if not isinstance(apply_to, list | tuple) or not apply_to or any(part not in _BOTH for part in apply_to):
@@ -136,7 +136,7 @@ class Log1p(_OnParts):
     """Turn each value v into ln(1 + v / scale).
 
     Args:
-        scale: The size of a value that becomes ln 2.
+        scale: What each value is divided by before the logarithm.
         apply_to: `inputs`, `labels` or both.
     """
 
@@ -176,7 +176,9 @@ class Crop(_OnParts):
 
 
 class Squeeze(_OnParts):
-    """Turn a sample of shape (T, C, H, W) into (T * C, H, W), and pass one of three axes. Weights follow their labels.
+    """Turn a sample of shape (T, C, H, W) into (T * C, H, W). Weights are reshaped with their labels.
+
+    A sample that already has three axes is unchanged.
 
     Args:
         apply_to: `inputs`, `labels` or both.

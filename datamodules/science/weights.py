@@ -1,4 +1,4 @@
-"""Shape the weights so that they multiply their label's element-wise loss."""
+"""Reshape loss weights so that they broadcast against their label's element-wise loss."""
 
 from typing import Any
 

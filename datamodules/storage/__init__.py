@@ -1,1 +1,1 @@
-"""Where the bytes lie: paths, folder listings, archives, downloads and caches."""
+"""Find and store files: paths, folder listings, archives, downloads and caches."""

@@ -14,7 +14,7 @@ from datamodules.errors import DataError
 
 @contextmanager
 def unpacked(archive: Path, beside: Path) -> Iterator[Path]:
-    """Yield a scratch folder inside `beside` that holds the archive's content."""
+    """Unpack the archive into a temporary folder inside `beside`, and yield that folder."""
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=beside) as scratch:
         try:
             _extract(archive, scratch)
@@ -40,7 +40,7 @@ def _extract(archive: Path, folder: str) -> None:
 
 
 def move_missing(origin: Path, target: Path) -> None:
-    """Rename into `target` whatever it lacks. Each file appears whole or not at all."""
+    """Move into `target` the files of `origin` that it lacks. Each is renamed, so it appears whole or not at all."""
     for entry in origin.iterdir():
         destination = target / entry.name
         if not destination.exists():

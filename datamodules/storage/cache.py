@@ -1,4 +1,4 @@
-"""Files derived from the data: keyed by content, written once, and never seen half-written."""
+"""Cache files derived from the data. An entry is named by a hash of its inputs, and is written once, atomically."""
 
 import hashlib
 import shutil
@@ -11,15 +11,15 @@ from datamodules.errors import OptionError
 
 
 def cache_key(*parts: object) -> str:
-    """Name a cache entry after all that its content depends on, its format's version included."""
+    """Return a cache entry's name. Pass everything that its content depends on, including its format's version."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def cached_folder(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Return `folder`, after having `build` fill it if it is not there yet.
+    """Return `folder`, first calling `build` to fill it if it does not exist.
 
-    One process builds while the others wait. The work happens under another name, so a killed build
-    leaves nothing that could be trusted, and the next one clears it away.
+    One process builds while the others wait. The folder has a temporary name until it is complete, so a killed build is
+    never mistaken for a finished one, and the next build removes what it left.
     """
     if folder.is_dir():
         return folder

@@ -1,4 +1,4 @@
-"""Short, stable digests of arrays."""
+"""Short, stable hashes of arrays, for detecting that data has changed."""
 
 import hashlib
 
@@ -8,7 +8,7 @@ _READ_AT_MOST = 1 << 28
 
 
 def digest(array: np.ndarray) -> str:
-    """Hash an array's type, shape and values. Past 256 MiB, evenly spaced rows stand for the rest."""
+    """Hash an array's dtype, shape and values. Above 256 MiB, only evenly spaced rows are hashed."""
     summary = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
     rows = array[:: -(-array.nbytes // _READ_AT_MOST) or 1]
     summary.update(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)

@@ -1,4 +1,4 @@
-"""Find a data set's files: already unpacked, in an archive put there by hand, or on a host."""
+"""Find a data set's files, unpacking a local archive or downloading one if they are missing."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ class Archive:
 
     @classmethod
     def single(cls, url: str, md5: str | None, other_urls: tuple[str, ...] = ()) -> "Archive":
-        """A file that is used as it is published."""
+        """Describe a download that is a plain file, and needs no unpacking."""
         return cls(url, md5, {url.rsplit("/", 1)[-1]: md5}, other_urls)
 
     @property
@@ -46,7 +46,7 @@ class Archive:
 def locate(
     archive: Archive, needed: list[str], data_dir: Path, cache_dir: Path, *, download: bool, mirror: str | None
 ) -> Path:
-    """Return the folder under which the `needed` members lie, unpacking or downloading them if need be.
+    """Return the folder that holds the `needed` files, unpacking or downloading them if need be.
 
     That is `data_dir`, unless it lacks them and is read-only; then it is a folder in `cache_dir`.
     """
@@ -108,6 +108,7 @@ def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> Non
 
 
 def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
+    """Unpack `file` into `root`. `verify` means that its own checksum failed, so every member's must match instead."""
     import pooch
 
     if archive.name in archive.members:
@@ -133,7 +134,7 @@ def _writable(folder: Path) -> bool:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """The HTTP client wraps "Connection refused" in several lines of its own."""
+    """Return the root cause of an error. The HTTP client wraps "Connection refused" in several lines of its own."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return error

@@ -1,4 +1,4 @@
-"""List the images under a folder once, in torchvision's order, and notice when it changes."""
+"""List the images under a folder in torchvision's order, and cache the listing until a folder changes."""
 
 import logging
 import os
@@ -26,18 +26,18 @@ _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Vo
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """The images lying directly in a folder come first, then those under each subfolder, in sorted order."""
+    """The images under a folder: first those directly in it, then those under each subfolder, in sorted order."""
 
     paths: Paths
     subfolders: list[str]
     counts: NDArray[np.int64]
-    """The loose images, then the images under each subfolder."""
+    """The number of images directly in the folder, then the number under each subfolder."""
     unread: int
-    """Images that were passed over, since they are in a format that is not read."""
+    """How many images were skipped because their format is not supported."""
 
 
 def subfolders(folder: Path) -> list[str]:
-    """Return the sorted names of the folders in a folder, if it exists, without hidden ones and systems' clutter."""
+    """Return the sorted subfolder names, without hidden and system folders. A missing folder has none."""
     if not folder.is_dir():
         return []
     with os.scandir(folder) as entries:
@@ -70,6 +70,8 @@ def list_images(folder: Path, cache_root: Path) -> Listing:
 
 
 class _Walk:
+    """Scans a folder tree for images, and records each folder's modification time in `stamps`."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._unread = root, 0
         self.stamps: dict[str, int] = {}
@@ -98,7 +100,7 @@ class _Walk:
         path, files, folders = self._root / folder, [], []
         try:
             stamp = self.stamps[folder] = path.stat().st_mtime_ns
-            # A change within one tick of the file system's clock would leave the stamp as it is, so let the tick pass.
+            # A change within the same tick of the file system's clock would not alter the mtime, so wait that tick out.
             tick = 0.02 if stamp % 10**9 else 2.0
             if 0 <= (age := time.time() - stamp / 1e9) < tick:
                 time.sleep(tick - age)

@@ -1,4 +1,4 @@
-"""Many relative paths in two flat arrays, which forked workers share where they would each copy a list."""
+"""Store many relative paths in two flat arrays. Forked workers share arrays, but would each copy a Python list."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ class Paths:
 
     @classmethod
     def of(cls, paths: Iterable[str]) -> "Paths":
-        """Pack paths, holding one at a time."""
+        """Pack paths from an iterable, without building a list of them."""
         packed = bytearray()
         for path in paths:
             packed += os.fsencode(path) + b"\0"

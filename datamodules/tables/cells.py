@@ -1,4 +1,4 @@
-"""Turn a column of cells into numbers or text, or name the cell that is neither."""
+"""Parse a table column as numbers or text, with errors that name the offending cell."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,13 +18,16 @@ def trimmed(column: str) -> str:
 
 @dataclass(frozen=True)
 class Column:
-    """A column of the DuckDB table `cells`, where it goes by a name of ours, so that no user's text is in any SQL."""
+    """A column of the DuckDB table `cells`.
+
+    `name` is the user's name for it. SQL uses the generated `key` instead, so that no user's text is in any query.
+    """
 
     database: Any
     key: str
     name: str
     place: Callable[[int], str]
-    """Names a row in a message."""
+    """Describes a row's location, for error messages."""
     decimal_commas: bool
 
     def read(self, kind: Kind, stored_as_numbers: bool) -> np.ndarray:
@@ -50,7 +53,7 @@ class Column:
         return self._numbers(f"replace({cell}, ',', '.')")
 
     def _looks_numeric(self) -> bool:
-        """Amounts such as 1,234.50, $3 or 5% must not pass for the names of classes."""
+        """Whether most cells are amounts such as 1,234.50, $3 or 5%, which must not be mistaken for class names."""
         amount = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
         return bool(2 * self._where(f"regexp_full_match({trimmed(self.key)}, '{amount}')").mean() > 1)
 

@@ -1,7 +1,7 @@
-"""Find a text table's separator and header from its first lines.
+"""Detect a text table's separator and header from its first lines.
 
-DuckDB's sniffer takes a padded title for the header, sees one column after a line of spaces, and skips leading rows
-that do not fit. So the layout is settled here, and DuckDB is told it.
+DuckDB's sniffer mistakes a padded title for the header, sees one column after a line of spaces, and skips leading rows
+that do not fit. So the layout is detected here and passed to DuckDB.
 """
 
 import csv
@@ -15,12 +15,12 @@ from datamodules.errors import DataError
 from datamodules.tables.store import folded
 
 HEAD_LINES = 200
-_SEPARATORS = "\t;|,"  # On a tie the first wins: commas also stand in numbers and in text.
+_SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and in text.
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 
 COMMA_NUMBER = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
 GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-"""A number whose mark could be a decimal one or could set off the thousands."""
+"""A number such as 1,200, whose comma or point could be a decimal mark or a thousands separator."""
 
 
 class Row(NamedTuple):
@@ -33,11 +33,11 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Head:
-    """How to read the rest."""
+    """A text table's layout, as detected from its first lines."""
 
     separator: str
     skip: int
-    """The lines before the data."""
+    """The number of lines before the data."""
     names: list[str]
     """One for each column. It is empty where the header leaves a column unnamed."""
     most_cells: int
@@ -54,7 +54,11 @@ def rows_in(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def read_head(lines: list[str], expected: Collection[str], origin: str) -> Head:
-    """Work out the layout. The `expected` names tell the header from titles, and from data if its names are numbers."""
+    """Detect the layout from a file's first lines.
+
+    `expected` are column names that the user gave. They tell the header from a title, and from data if the column names
+    are numbers. `origin` names the file in errors.
+    """
     separator = _separator(lines)
     rows = list(rows_in(lines, separator))
     if not rows:
@@ -78,7 +82,7 @@ def _separator(lines: list[str]) -> str:
     best = max(_SEPARATORS, key=agreeing)
     if agreeing(best):
         return best
-    # Spaces part the columns only between numbers; a single column of text may hold them too.
+    # A space is the separator only between numbers, since a single column of text may hold spaces too.
     last = next((line.split() for line in reversed(lines) if line.strip()), [])
     return " " if len(last) > 1 and all(map(_NUMBER.fullmatch, last)) else best
 

@@ -50,7 +50,7 @@ class _Table(Store):
 
     @abstractmethod
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
-        """Make the table `cells`, and return what it calls each of these columns."""
+        """Load these columns into the DuckDB table `cells`, and return the SQL name of each."""
 
     def _place(self, row: int) -> str:
         return f"{self.origin}, row {row + 1}"
@@ -97,11 +97,11 @@ class _Text(_Table):
 
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
         head, body = self._head, scratch / "body.csv"
-        # DuckDB refuses mixed line ends. The lines above the data stay as empty ones, so that its messages count right.
+        # Copy the file, as DuckDB refuses mixed line ends. Lines above the data are blanked, to keep its line numbers.
         with self._text() as file, body.open("w", encoding="utf-8", newline="\n") as copy:
             copy.writelines("\n" for _ in islice(file, head.skip))
             shutil.copyfileobj(file, copy)
-        # A spare column shows a row that is too long; only padding is NULL, which shows one that is too short.
+        # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
         keys = {name: columns[head.names.index(name)] for name in names}
         extra = trimmed(f"concat({', '.join(columns[width:])})")
@@ -154,5 +154,5 @@ class _Text(_Table):
 
 
 def _exactly(path: Path) -> str:
-    """DuckDB takes a path as a pattern."""
+    """Escape a path, since DuckDB treats it as a glob pattern."""
     return glob.escape(str(path.absolute()))

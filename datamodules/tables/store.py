@@ -1,4 +1,4 @@
-"""Something that holds arrays by name: a dict, a file of arrays or a table."""
+"""Defines `Store`, the common interface for reading named arrays from a dict, a file of arrays or a table."""
 
 import unicodedata
 from abc import ABC, abstractmethod
@@ -12,19 +12,20 @@ _NAMES_LISTED = 100
 
 
 class Kind(IntEnum):
-    """What an array may hold, from the strictest."""
+    """Which values an array may hold, from the strictest to the most permissive."""
 
     NUMBERS = 0
     EITHER = 1
-    """Numbers, or text that is not numbers with mistakes."""
+    """Numbers, or text such as class names. A mostly numeric column with some bad cells is an error, not text."""
     IDENTIFIERS = 2
+    """Numbers or any text, such as the ids of groups."""
 
 
 class Store(ABC):
-    """Knows its names at once, and reads only those asked for."""
+    """A collection of named arrays. `names` is known once it is opened, and `load` reads only those asked for."""
 
     origin: str
-    """How messages name it."""
+    """How error messages refer to the store, such as its path."""
     names: list[str]
     noun = "array"
 
@@ -33,7 +34,7 @@ class Store(ABC):
         """Return the named arrays in their own precision."""
 
     def find(self, name: str, option: str) -> str:
-        """Return the store's spelling of a name that the option gives."""
+        """Return the store's spelling of `name`: an exact match, else one by `folded`. Errors mention `option`."""
         found = [own for own in self.names if own == name] or [own for own in self.names if folded(own) == folded(name)]
         if len(found) == 1:
             return found[0]
@@ -48,11 +49,11 @@ class Store(ABC):
 
 
 def folded(name: str) -> str:
-    """Return what is left of a name without its letter case, outer spaces and choice of Unicode form."""
+    """Normalise a name for comparison: ignore letter case, surrounding spaces and the Unicode form."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def listed(names: Sequence[str]) -> str:
-    """List names in a message."""
+    """Format names for an error message, shortening a long list."""
     more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
     return (", ".join(map(repr, names[:_NAMES_LISTED])) or "none") + more

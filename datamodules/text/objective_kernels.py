@@ -1,6 +1,7 @@
-"""Turn rows of ids into inputs and labels. Importing numba is slow, so this module is imported on first use.
+"""Numba kernels that turn rows of token ids into inputs and labels for the GPT, BERT and T5 objectives.
 
-A row's draws come from a SplitMix64 generator that starts at the row's key.
+A row's random draws come from a SplitMix64 generator seeded with that sample's key. Importing numba is slow, so this
+module is imported on first use.
 """
 
 import numba
@@ -31,7 +32,7 @@ def _below(state: Keys, bound: int) -> int:
 
 @numba.njit(nogil=True, cache=True)
 def unscore_after(inputs: Ints, eod_token: int, labels: Ints, following: Ints) -> None:
-    """Take the token after each end of a document out of the unshifted labels and of the shifted ones."""
+    """Exclude the token after each `eod_token` from the loss, in both `labels` and `following` (shifted labels)."""
     for row in range(len(inputs)):
         for place in range(inputs.shape[1]):
             if inputs[row, place] == eod_token:
@@ -40,7 +41,7 @@ def unscore_after(inputs: Ints, eod_token: int, labels: Ints, following: Ints) -
 
 @numba.njit(nogil=True, cache=True)
 def restart_positions(inputs: Ints, eod_token: int, out: Ints) -> None:
-    """Count from 0 at each row's start and after each end of a document."""
+    """Fill `out` with position ids that restart from 0 at each row's start and after each `eod_token`."""
     for row in range(len(out)):
         position = 0
         for place in range(out.shape[1]):
@@ -54,7 +55,8 @@ def frame_segments(
 ) -> None:
     """Fill `out` with inputs, attention mask and token types. `frame` is the ids of [CLS], [SEP] and [PAD].
 
-    If `swapped` has room, each row becomes two segments, cut between sentences, else words, else tokens.
+    If `swapped` is not empty, each row is cut into two segments: between sentences if possible, else words, else
+    tokens. The segments are swapped half of the time, and `swapped` records it.
     """
     state, cuts = np.empty(1, np.uint64), np.empty(ids.shape[1], np.int64)
     for row in range(len(ids)):
@@ -97,7 +99,11 @@ def mask_words(
     replacements: Ints,
     labels: Ints,
 ) -> None:
-    """Choose runs of whole words, hide them in `inputs` and put them in `labels`. `ngram_odds` is cumulative."""
+    """Apply BERT's masking to about `share` of each row's tokens, in n-grams of whole words.
+
+    `inputs` is changed in place, and `labels` gets the original ids. `ngram_odds` is the cumulative probability of each
+    n-gram length.
+    """
     length = inputs.shape[1]
     state = np.empty(1, np.uint64)
     starts, stops, unvisited = (
@@ -138,7 +144,7 @@ def mask_words(
 
 @numba.njit(inline="always")
 def _find_words(text: Ints, word_starts: Flags, special: Flags, starts: Ints, stops: Ints) -> tuple[int, int]:
-    words, tokens, after_special = np.uint64(0), 0, True  # Unsigned indices spare numba's test for negative ones.
+    words, tokens, after_special = np.uint64(0), 0, True  # Unsigned indices skip numba's check for negative ones.
     for place in range(len(text)):
         token = np.uint64(text[place])
         if special[token]:
@@ -165,7 +171,10 @@ def _hide(text: Ints, chosen: Ints, start: int, stop: int, state: Keys, mask_tok
 def corrupt_spans(
     windows: Ints, keys: Keys, special: Flags, sentinels: Ints, end_token: int, inputs: Ints, labels: Ints
 ) -> None:
-    """Move a span for each sentinel from each window to its labels. The outputs' widths fix the number of tokens."""
+    """Apply T5's span corruption: replace a random span of each window by each sentinel, and move it to `labels`.
+
+    The width of `labels` decides how many tokens are moved.
+    """
     spans, width = len(sentinels), windows.shape[1]
     noise = labels.shape[1] - spans - 1
     state, gaps, sizes = np.empty(1, np.uint64), np.empty(spans, np.int64), np.empty(spans, np.int64)
@@ -190,7 +199,7 @@ def corrupt_spans(
 
 @numba.njit(inline="always")
 def _cut_at_random(total: int, sizes: Ints, state: Keys) -> None:
-    """Fill `sizes` with numbers from 1 up that add to `total`, every way being as likely."""
+    """Fill `sizes` with positive integers that sum to `total`, with all such sequences equally likely."""
     part = last = 0
     for place in range(1, total):
         if _below(state, total - place) < len(sizes) - 1 - part:
@@ -200,7 +209,10 @@ def _cut_at_random(total: int, sizes: Ints, state: Keys) -> None:
 
 @numba.njit(nogil=True, cache=True)
 def _clear_of_special(window: Ints, special: Flags, drawn: Ints, sizes: Ints) -> Ints:
-    """Push spans past special tokens, then pull back those that no longer fit. With no room, they stay as drawn."""
+    """Return span starts that avoid special tokens, or the `drawn` starts if there is no room.
+
+    Spans are pushed right past special tokens, then those that no longer fit are pulled back left.
+    """
     seen = np.zeros(len(window) + 1, np.int64)
     for place in range(len(window)):
         seen[place + 1] = seen[place] + special[window[place]]

@@ -1,4 +1,4 @@
-"""The ids that a model sees: those of the text, and the special tokens that an objective needs."""
+"""The model's vocabulary: the text's token ids, plus the special tokens that the training objective needs."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,15 +11,15 @@ from datamodules.index.arrays import Ints
 from datamodules.text.read.tokenizers import Tokenizer
 
 Role = tuple[str, ...]
-"""The usual spellings of one special token."""
+"""A special token that an objective needs, such as the mask token, given as its usual spellings."""
 
 
 class Vocabulary:
-    """Finds a token for each role. Those that the tokenizer lacks take the top ids, the first role the highest.
+    """Finds the id of each special token. Those that the tokenizer lacks get the top ids, counting down.
 
     Args:
         tokenizer: None for token files whose vocabulary is unknown.
-        text_size: How many ids the text is known to need. 0 leaves it to `size`.
+        text_size: How many ids the text is known to need. If 0, it is inferred from `size`.
         size: The model's number of ids, if the user gave it.
         eod_token: The id that ends a document, if there is one.
         roles: The special tokens that the objective needs.
@@ -50,7 +50,7 @@ class Vocabulary:
         """The id for each role."""
 
     def special(self) -> NDArray[np.bool_]:
-        """Return for each id whether it stands for no text."""
+        """Return a mask of the ids that are special tokens."""
         special = np.zeros(self.size, bool)
         special[[*self.roles, *(self._tokenizer.special.values() if self._tokenizer else ())]] = True
         if self._eod_token is not None:
@@ -58,7 +58,7 @@ class Vocabulary:
         return special
 
     def ordinary(self) -> Ints:
-        """Return the ids that stand for text."""
+        """Return the ids of the text's tokens, without the special ones."""
         if not (ids := np.flatnonzero(~self.special()[: self._text_size])).size:
             raise OptionError(f"`vocab_size` is {self.size}, which leaves no id for text beside the special tokens.")
         return ids
@@ -71,7 +71,7 @@ class Vocabulary:
         return starts
 
     def decode(self, ids: list[int]) -> str:
-        """Return the text. Added tokens go by their names, and ids that no tokenizer knows by their numbers."""
+        """Return the text. Tokens added here are shown by name, and ids unknown to the tokenizer as numbers."""
         known = self._tokenizer.size if self._tokenizer else 0
         pieces = []
         for is_known, run in groupby((token for token in ids if token >= 0), lambda token: token < known):

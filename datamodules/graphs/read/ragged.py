@@ -1,4 +1,4 @@
-"""Arrays in which each sample has a run of its own length, gathered a whole batch at a time."""
+"""Ragged arrays, gathered a whole batch at a time. Each sample owns a run: a slice with a length of its own."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from datamodules.index.arrays import Ints, run_starts
 
 
 class Field(NamedTuple):
-    """One array of every sample, joined along `axis`."""
+    """One attribute of all samples, concatenated along `axis`. `lengths` has each sample's size on that axis."""
 
     values: np.ndarray
     lengths: Ints
     axis: int = 0
     increments: Ints | None = None
-    """For a field of indices: how far each sample moves the values of all that follow it in a batch."""
+    """For indices such as `edge_index`: what each sample adds to later samples' values in a batch (PyG's `__inc__`)."""
 
 
 class Gathered(NamedTuple):
@@ -29,7 +29,7 @@ class Gathered(NamedTuple):
 
 
 class _Runs:
-    """The fields that are cut at the same places, such as all those of nodes. They share the work of a gather."""
+    """Fields with the same lengths, such as all node attributes. A gather computes their positions only once."""
 
     def __init__(self, lengths: Ints) -> None:
         self.lengths, self.starts = lengths, run_starts(lengths)
@@ -48,7 +48,7 @@ class _Runs:
 
 
 class Ragged:
-    """Named fields of the same samples."""
+    """Named ragged fields of the same samples, from which batches are gathered."""
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self.fields = dict(fields)
@@ -60,6 +60,6 @@ class Ragged:
             runs.fields[name] = field
 
     def gather(self, indices: Ints) -> dict[str, Gathered]:
-        """Join these samples' runs, in new arrays."""
+        """Concatenate these samples' values for each field, into new arrays."""
         gathered = {name: field for runs in self._runs for name, field in runs.gather(indices)}
         return {name: gathered[name] for name in self.fields}

@@ -1,4 +1,4 @@
-"""A ragged gather's index work in single calls; NumPy would take a dozen on tiny arrays. Imported on first use."""
+"""Numba kernels for the indices of a ragged gather, in place of a dozen tiny NumPy calls. Imported on first use."""
 
 import numba
 import numpy as np
@@ -17,7 +17,10 @@ def totals(amounts: Ints, indices: Ints) -> Ints:
 
 @numba.njit(nogil=True, cache=True)
 def join_runs(starts: Ints, lengths: Ints, indices: Ints) -> tuple[Ints, Ints, Ints]:
-    """Lay these samples' runs end to end. Return their bounds, and each item's stored position and slot."""
+    """Plan the concatenation of these samples' runs (their slices of a stored array).
+
+    Return the runs' bounds in the batch and, for each item, its stored position and its sample's slot in the batch.
+    """
     bounds = totals(lengths, indices)
     positions, slots = np.empty(bounds[-1], np.int64), np.empty(bounds[-1], np.int64)
     for slot in range(len(indices)):

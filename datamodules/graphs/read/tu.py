@@ -18,7 +18,7 @@ class TUGraphs(NamedTuple):
     fields: dict[str, Field]
     node_counts: Ints
     class_names: list[str] | None
-    """The labels as the file has them, ascending, if `y` numbers them."""
+    """The file's distinct labels in ascending order, if `y` holds class indices into them."""
 
 
 def read_tu(folder: Path, name: str) -> TUGraphs:
@@ -119,7 +119,7 @@ def _edges(files: _Files, graph_of: Ints) -> Ints:
 
 
 def _features(files: _Files, kind: str, rows: int) -> np.ndarray | None:
-    """Return the attributes, followed by each column of labels as one-hot from its least value."""
+    """Return the attributes, followed by each label column one-hot encoded, starting from its smallest value."""
     blocks = []
     if files.path(f"{kind}_attributes").exists():
         blocks.append(files.numbers(f"{kind}_attributes", rows).astype(np.float32))

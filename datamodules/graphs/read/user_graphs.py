@@ -1,4 +1,4 @@
-"""Check a user's graphs, and lay them end to end where that makes batches faster."""
+"""Validate a user's graphs, and pack them into one array per attribute where that makes batching faster."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -22,11 +22,11 @@ from datamodules.index.arrays import Ints
 from datamodules.index.strata import are_class_numbers
 from datamodules.loader.source import Source
 
-_LARGE_GRAPH = 1 << 18  # Bytes. From here on a batch's cost is the copying, and packing would only double the memory.
+_LARGE_GRAPH = 1 << 18  # Bytes. Above this, copying dominates a batch's cost, and packing only doubles the memory.
 
 
 def held_in_memory(graphs: Any) -> bool:
-    """Whether the graphs are at hand, and the same at every read."""
+    """Whether the graphs are already in memory, and the same at every read."""
     plain_set = isinstance(graphs, geometric().InMemoryDataset) and graphs.transform is None
     return isinstance(graphs, list | tuple) or plain_set
 
@@ -76,7 +76,7 @@ def as_tensors(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def require_indices(indices: torch.Tensor, nodes: torch.Tensor | int, what: str) -> None:
-    """Refuse a node that the graph lacks. In a batch it would be a node of the next graph."""
+    """Raise if an index is not one of the graph's nodes. In a batch, it would point into another graph."""
     if indices.is_floating_point():
         raise DataError(f"{what} must hold integers, not {indices.dtype}.")
     if (outside := (indices < 0) | (indices >= nodes)).any():
@@ -123,7 +123,7 @@ def _is_packable(value: Any) -> bool:
 
 
 def _field(key: str, values: list[Any], graphs: Sequence[Any]) -> Field | None:
-    """Join one attribute by the graphs' own `__cat_dim__` and `__inc__`, or return None if they ask for more."""
+    """Concatenate one attribute by the graphs' `__cat_dim__` and `__inc__`, or return None if it cannot be packed."""
     ones = np.ones(len(values), np.int64)
     if all(isinstance(value, str) for value in values):
         return Field(np.array(values, object), ones)
@@ -142,7 +142,7 @@ def _field(key: str, values: list[Any], graphs: Sequence[Any]) -> Field | None:
 def _joined(key: str, tensors: list[torch.Tensor], axis: int | None) -> tuple[torch.Tensor, Ints, int]:
     if axis is None or all(tensor.ndim == 0 for tensor in tensors):
         tensors, axis = [tensor[None] for tensor in tensors], 0
-    # An empty one has no say in the shape or type: `torch.tensor([])` is how an edgeless graph often comes.
+    # Empty tensors do not decide the shape or dtype: a graph with no edges often has a plain `torch.tensor([])`.
     lengths = np.array([0 if t.shape == (0,) else t.shape[axis] if t.ndim else 1 for t in tensors], np.int64)
     filled = np.flatnonzero(lengths).tolist() or [0]
     model = tensors[filled[0]]

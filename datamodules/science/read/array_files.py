@@ -1,4 +1,4 @@
-"""Files of named arrays. None is read in a way that could run code."""
+"""Read named arrays from NumPy, torch, MATLAB and HDF5 files, never in a way that could run code from the file."""
 
 import pickle
 import zipfile
@@ -140,7 +140,7 @@ def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
 
 
 def _upright(values: np.ndarray) -> np.ndarray:
-    """MATLAB has no vectors, only matrices of one row or one column. Both hold a value for each sample."""
+    """Turn a 1 x N matrix into N x 1. MATLAB stores a vector as either, and both hold one value per sample."""
     return values.T if values.ndim == 2 and len(values) == 1 else values
 
 

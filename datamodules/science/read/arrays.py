@@ -17,7 +17,7 @@ _LOADED_AT_MOST = 1 << 31
 
 
 class LazyArray(ABC):
-    """An array that gives rows on request. `take` is NumPy's, along the first axis, so either kind will do."""
+    """An array whose rows are read on demand. `take` matches NumPy's on axis 0, so callers can use either."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -46,7 +46,7 @@ class Rows(LazyArray):
 
 
 class TimeWindows(LazyArray):
-    """For each of the first `count` rows of another array, the row or rows that lie `offsets` after it."""
+    """Sliding windows over another array: sample i, for i under `count`, is its row or rows at `i + offsets`."""
 
     def __init__(self, array: Array, count: int, offsets: Ints) -> None:
         self._array, self._offsets = array, offsets
@@ -66,7 +66,7 @@ class _Converted(LazyArray):
 
 
 def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
-    """Return the samples in another type and shape, laid out for `take`. It copies only if it must."""
+    """Return the array in another dtype and shape, contiguous so that `take` is fast. It copies only if it must."""
     if isinstance(array, LazyArray):
         return _Converted(array, dtype, shape)
     return np.ascontiguousarray(array, dtype).reshape(shape)
@@ -80,12 +80,12 @@ def is_in_file(array: Array) -> bool:
 
 
 def row_bytes(array: Array) -> int:
-    """Return the size of one sample."""
+    """Return the size of one sample in bytes."""
     return max(math.prod(array.shape[1:]) * array.dtype.itemsize, 1)
 
 
 def in_memory(array: Array, need: str) -> np.ndarray:
-    """Return the whole array, for `need`, unless it is too large for that."""
+    """Load the whole array, unless it is too large. `need` names what requires it, for the error message."""
     if isinstance(array, np.ndarray):
         return array
     if (size := len(array) * row_bytes(array)) > _LOADED_AT_MOST:
@@ -94,7 +94,7 @@ def in_memory(array: Array, need: str) -> np.ndarray:
 
 
 def batch_dtype(dtype: np.dtype) -> np.dtype:
-    """Return the type that such values have in a batch: torch's default precision, or else their own."""
+    """Return the dtype used in batches: torch's default precision for floats and complex values, else the same one."""
     double = torch.get_default_dtype() == torch.float64
     if dtype.kind == "f":
         return np.dtype(np.float64 if double else np.float32)

@@ -35,7 +35,7 @@ def split_sentences(document: str) -> list[str]:
 
 
 def read_documents(path: Path, advance: Callable[[int], object]) -> Iterator[str]:
-    """Yield a file's documents that are not blank, and tell `advance` of the bytes read from disk."""
+    """Yield a file's non-blank documents. `advance` is called with each count of bytes read, to show progress."""
     name, told = path.name.lower(), 0
     try:
         with path.open("rb") as stored:

@@ -14,11 +14,11 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.text.read.token_file import IndexedFile
 
 VERSION = 1
-"""Of the cache's tables of sentence samples."""
+"""The format version of the cached tables of sentence samples."""
 
 
 class TokenRows(NamedTuple):
-    """A batch of sentence runs, as it is read."""
+    """A batch of rows of consecutive sentences, before special tokens and masking are added."""
 
     ids: Ints
     lengths: Ints
@@ -28,7 +28,7 @@ class TokenRows(NamedTuple):
 
 
 class Samples(ABC):
-    """The samples of one pass over some documents."""
+    """The samples, of up to `width` tokens, that one pass over a range of a file's documents gives."""
 
     def __init__(self, file: IndexedFile, documents: range, width: int) -> None:
         self.file, self.documents, self.width = file, documents, width
@@ -38,23 +38,27 @@ class Samples(ABC):
 
     @abstractmethod
     def blank(self, size: int) -> Any:
-        """Return a batch to fill."""
+        """Allocate a batch of `size` rows for `fill`."""
 
     @abstractmethod
     def fill(self, out: Any, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
-        """Read the rows where `runs` is `run`, and return the lowest and the highest of their ids and 0.
+        """Fill this file's rows of the batch `out`, and return the minimum and maximum of 0 and the ids read.
 
-        `run` numbers one pass over this file. Without a seed, nothing is shuffled.
+        A run is one pass over one file. Row i of the batch is sample `samples[i]` of run `runs[i]`, and only the rows
+        whose run is `run` are filled. Without a seed, nothing is shuffled.
         """
 
     def extent(self) -> range:
-        """Return the documents' tokens, as the file numbers them."""
+        """Return the range of token offsets that the documents cover in the file."""
         ends = (self.file.document_starts(range(end, end))[0] for end in (self.documents.start, self.documents.stop))
         return range(*ends)
 
 
 class SentenceRuns(Samples):
-    """Runs of whole sentences within a document. Their table grows with the tokens, so it is mapped from the cache."""
+    """Samples of consecutive whole sentences from one document.
+
+    The table of their bounds grows with the corpus, so it is cached on disk and memory-mapped.
+    """
 
     def __init__(self, file: IndexedFile, documents: range, width: int, pairs: bool, cache: Path) -> None:
         super().__init__(file, documents, width)

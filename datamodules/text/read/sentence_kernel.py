@@ -19,7 +19,7 @@ def copy_sentences(
     lengths: Ints,
     breaks: NDArray[np.bool_],
 ) -> tuple[int, int]:
-    """Do `Samples.fill` for a table from `pack_sentences`, and mark where each later sentence starts."""
+    """The kernel of `SentenceRuns.fill`. `table` is from `pack_sentences`; the outputs are those of `TokenRows`."""
     lowest = highest = np.int64(0)
     for row in range(len(runs)):
         if runs[row] != run:

@@ -60,13 +60,13 @@ class TokenFile:
         return self.tokens[start:stop]
 
     def sentences(self, document: int) -> list[np.ndarray]:
-        """Return a document's sequences: its sentences, or the whole of it in a file at document level."""
+        """Return a document's sentences, or the whole document as one item if the file is not split into sentences."""
         number = range(len(self))[document]
         starts = self._starts_of(np.arange(self._bounds[number], self._bounds[number + 1] + 1)).tolist()
         return [self.tokens[start:stop] for start, stop in pairwise(starts)]
 
     def _starts_of(self, sequences: Ints) -> Ints:
-        """Return the first token of each sequence. The one after the last starts at the file's end."""
+        """Return the token offset of each sequence. An index past the last sequence gives the file's end."""
         starts, inside = np.full(len(sequences), len(self.tokens)), sequences < len(self._offsets)
         starts[inside] = self._offsets[sequences[inside]] // self.tokens.itemsize
         return starts
@@ -94,7 +94,7 @@ class TokenFile:
         return DTYPES[code]
 
     def _checked_tokens(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The kernels check no bounds, so every sequence must follow the one before and the last end with the file."""
+        """Check that the sequences are contiguous and end with the file, since the kernels check no bounds."""
         reach = 0
         for first in range(0, len(self._lengths), _CHECKED_AT_ONCE):
             chunk = slice(first, first + _CHECKED_AT_ONCE)
@@ -112,17 +112,17 @@ class TokenFile:
 
 
 class IndexedFile(TokenFile):
-    """A token file with its index laid open, for the sources that cut it into samples."""
+    """A token file that exposes its index, for the code that cuts it into samples."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexedFile, (self.prefix,)
 
     def document_starts(self, documents: range) -> Ints:
-        """Return the first token of each document, and last the end of the last."""
+        """Return the token offset of each document, followed by the end of the last one."""
         return self._starts_of(self.document_bounds(documents))
 
     def document_bounds(self, documents: range) -> Ints:
-        """Return the first sequence of each document, and last the end of the last."""
+        """Return the index of each document's first sequence, followed by the end of the last document."""
         return self._bounds[documents.start : documents.stop + 1]
 
     @property
@@ -132,7 +132,7 @@ class IndexedFile(TokenFile):
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the whole index and of the ids. Past eight million ids, evenly spaced blocks stand for the rest."""
+        """A hash of the whole index and of the ids. Above eight million ids, only evenly spaced blocks are hashed."""
         summary = hashlib.sha256(self.tokens.dtype.str.encode())
         summary.update(self._lengths.view(np.uint8).data)
         summary.update(self._bounds.view(np.uint8).data)

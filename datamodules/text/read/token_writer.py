@@ -21,7 +21,7 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
 
     Args:
         prefix: The path of both files, without the ending.
-        documents: Each is a list or array of ids, or a list of sentences that are. Nothing is added to them.
+        documents: Each is a list or array of ids, or a list of those, one per sentence. No special token is added.
         dtype: How ids are stored. Megatron takes `uint16` for a vocabulary under 65,500, else `int32`.
     """
     codes = {known: code for code, known in DTYPES.items()}

@@ -20,12 +20,12 @@ _SPELLED_WORD_STARTS = (*(chr(0x100 + byte) for byte in b" \t\n\r"), *_CJK_LEAD_
 
 
 class Tokenizer:
-    """Gives each byte of UTF-8 its own id, and the end of a document the id 256."""
+    """The byte tokenizer, and the base class. Each UTF-8 byte is its own id, and the id 256 ends a document."""
 
     def __init__(self) -> None:
         self.size = 257
         self.special = {_END_OF_DOCUMENT[0]: 256}
-        """The tokens that stand for no text."""
+        """The ids of the special tokens, by name."""
 
     @property
     def eod_token(self) -> int | None:
@@ -34,15 +34,15 @@ class Tokenizer:
 
     @property
     def digest(self) -> str:
-        """A hash of all that decides the ids."""
+        """A hash of everything that affects the ids."""
         return "bytes"
 
     def find(self, token: str) -> int | None:
-        """Return the id of a token that is spelled so."""
+        """Return the id of the token with this exact spelling, or None."""
         return self.special.get(token)
 
     def encode(self, texts: list[str]) -> Sequence[Any]:
-        """Return each text's ids, with nothing added."""
+        """Return each text's ids, without adding special tokens."""
         return [np.frombuffer(text.encode(), np.uint8) for text in texts]
 
     def decode(self, ids: list[int]) -> str:

@@ -16,12 +16,12 @@ _ROWS_AHEAD = 2
 def copy_windows(
     tokens: np.ndarray, origins: Ints, bounds: Ints, width: int, run: int, runs: Ints, samples: Ints, out: Ints
 ) -> tuple[int, int]:
-    """The work of `TokenWindows.fill`. Each window is prefetched, since it is never in the CPU cache."""
+    """The kernel of `TokenWindows.fill`. Each window is prefetched, since it is never in the CPU cache."""
     length, address, size = out.shape[2], np.int64(tokens.ctypes.data), tokens.itemsize
     rows = np.flatnonzero(runs == run)
     starts, pieces, target = samples[rows] * length, np.zeros(len(rows), np.int64), out.reshape(-1)
     span = len(origins)
-    while span > 1:  # All rows search in step, so that they wait for memory together.
+    while span > 1:  # Binary search for all rows in lockstep, so that their cache misses overlap.
         half = span // 2
         for turn in range(len(rows)):
             pieces[turn] += half * (bounds[pieces[turn] + half] <= starts[turn])

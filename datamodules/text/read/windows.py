@@ -1,4 +1,4 @@
-"""Cut documents, joined end to end, into windows."""
+"""Cut concatenated documents into fixed-length windows of tokens."""
 
 import threading
 from functools import cache
@@ -12,7 +12,7 @@ from datamodules.index.keys import derive
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.token_file import IndexedFile
 
-_LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so threads wait for the first to need it.
+_LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so one thread builds it while others wait.
 
 
 @cache
@@ -23,9 +23,10 @@ def _kernel() -> Any:
 
 
 class TokenWindows(Samples):
-    """Windows of `length` tokens and `overlap` more, over documents that are in a new order at each pass.
+    """Windows of `length + overlap` tokens, one every `length` tokens. Documents are reshuffled for each pass.
 
-    They are read into planes of `length` columns: the first gets each window's end, and any others its start.
+    A batch has the shape (planes, rows, length). Plane 0 gets each window's last `length` tokens (the next-token
+    labels), and any other planes its first `length`.
     """
 
     def __init__(self, file: IndexedFile, documents: range, length: int, overlap: int) -> None:
@@ -50,7 +51,7 @@ class TokenWindows(Samples):
     def _lay_out(self, which: tuple[int, int] | None) -> Layout:
         with _LAYING_OUT:
             if which not in self._layouts:
-                # The pass before stays, since the batches on either side of its end are made at the same time.
+                # Keep the previous pass's layout too: batches on both sides of its end are made at the same time.
                 self._layouts = dict(list(self._layouts.items())[-1:])
                 key = None if which is None else derive(*which, "documents")
                 self._layouts[which] = lay_out(self.file.document_starts(self.documents), key)

@@ -1,1 +1,1 @@
-"""Whole-batch operations: draw parameters from the samples' keys, then apply them."""
+"""Augment whole batches: draw parameters from each sample's key (its own random seed), then apply them."""

@@ -1,4 +1,4 @@
-"""Random boxes in a batch of images. A box is (top, bottom, left, right), ends excluded."""
+"""Random boxes for cutout, random erasing and CutMix. A box is (top, bottom, left, right), ends excluded."""
 
 import numpy as np
 import torch
@@ -12,7 +12,10 @@ _ERASED_RATIO = 0.3, 3.3
 
 
 def square_boxes(draws: Floats, side: int | Ints, height: int, width: int) -> Ints:
-    """Centre a box on any pixel and clip it. `draws` and a varying `side` have a row for each axis."""
+    """Return (4, N) boxes, each centred on a random pixel and clipped to the image.
+
+    `draws` is uniform numbers of shape (2, N), a row for each axis. `side` is one length, or has that shape too.
+    """
     limits = np.array([[height], [width]])
     corner = (draws * limits).astype(np.int64) - side // 2
     boxes = np.empty((4, draws.shape[1]), np.int64)
@@ -21,7 +24,7 @@ def square_boxes(draws: Floats, side: int | Ints, height: int, width: int) -> In
 
 
 def erasing_boxes(keys: Keys, probability: float, height: int, width: int) -> Ints:
-    """Draw boxes as torchvision's `RandomErasing` does; a sample that is spared gets an empty one."""
+    """Draw boxes as torchvision's `RandomErasing` does; a sample that is not erased gets an empty box."""
     areas = height * width * np.interp(uniform(keys, "erased area", _TRIES), (0, 1), _ERASED_AREA)
     ratios = np.exp(np.interp(uniform(keys, "erased ratio", _TRIES), (0, 1), np.log(_ERASED_RATIO)))
     sides, limits = np.rint(np.sqrt([areas * ratios, areas / ratios])).astype(np.int64), np.array([[height], [width]])

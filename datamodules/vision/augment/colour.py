@@ -1,4 +1,4 @@
-"""Draws for colour jitter and PCA lighting."""
+"""Draw the random parameters of colour jitter and PCA lighting noise."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,10 @@ _EIGENVECTORS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140]
 
 
 def jitter_steps(keys: Keys, strengths: Floats) -> Floats:
-    """Change brightness, contrast, saturation and hue in a random order, as torchvision's `ColorJitter` does."""
+    """Return steps for `apply_steps` that act as `ColorJitter` does, in a random order for each image.
+
+    `strengths` is for brightness, contrast, saturation and hue.
+    """
     neutral = np.array([1, 1, 1, 0])
     low, high = np.maximum(neutral - strengths, [0, 0, 0, -0.5]), neutral + strengths
     steps = np.zeros((len(keys), 4, 4))

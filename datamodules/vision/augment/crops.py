@@ -10,7 +10,7 @@ CROP_DRAWS = 2 * _TRIES + 2
 
 
 class CropBox(NamedTuple):
-    """A box in pixels. A `cut_first` one is cut out before it is resized, so nothing outside bleeds in."""
+    """A box in pixels. With `cut_first` it is cropped before it is resized, so no pixel outside it bleeds in."""
 
     top: float
     left: float
@@ -34,7 +34,7 @@ def random_crop(height: int, width: int, least_area: float, draws: Sequence[floa
 
 
 def short_side(size: int) -> int:
-    """What evaluation resizes the short side to, before it crops `size`: 256 for 224."""
+    """The length that evaluation resizes the short side to before it crops to `size`: 256 for 224."""
     return round(size * 8 / 7)
 
 

@@ -1,4 +1,7 @@
-"""The fused kernel. Importing numba is slow, so this module is imported on first use."""
+"""The fused numba kernel that crops, flips, normalises and erases a batch of images in one pass.
+
+Importing numba is slow, so this module is imported on first use.
+"""
 
 import numba
 import numpy as np
@@ -17,7 +20,7 @@ def finish_images(
     std: NDArray[np.float32],
     out: NDArray[np.float32],
 ) -> None:
-    """Fill `out` as `Finish.fused` describes. Both image arrays must be C-contiguous."""
+    """Fill `out` as `CropAndNormalize.fused` describes. Both image arrays must be C-contiguous."""
     count, channels, height, width = out.shape
     if mean.shape != (count, channels) or len(std) != channels or rows.min() < 0 or rows.max() >= len(pixels):
         raise IndexError("The rows or the statistics do not fit the pixels.")
@@ -36,7 +39,7 @@ def finish_images(
             black = (np.float32(0) - centre) / spread
             read = (rows[sample] * channels + channel) * plane + down * width + first_column
             write = (sample * channels + channel) * plane
-            # A shuffled image is never in the cache, so the next one is asked for, a row for each row done.
+            # Shuffled images are never in the CPU cache, so prefetch one row of the next image for each row written.
             ahead = source_address + (rows[min(sample + 1, count - 1)] * channels + channel) * plane
             _fill(target, write, top * width, black)
             _fill(target, write + bottom * width, (height - bottom) * width, black)
@@ -62,7 +65,7 @@ def finish_images(
 
 @numba.njit(inline="always")
 def _normalise_row(target: int, source: int, length: int, mean: np.float32, std: np.float32, flipped: int) -> None:
-    """The last run of lanes overlaps the one before, so that no pixel is left for scalar code."""
+    """Normalise a row, `LANES` pixels at a time. The last group overlaps the one before, to avoid a scalar tail."""
     x, last = 0, length - LANES
     if flipped:
         while x < last:
@@ -78,6 +81,6 @@ def _normalise_row(target: int, source: int, length: int, mean: np.float32, std:
 
 @numba.njit(inline="always")
 def _fill(target: NDArray[np.float32], start: int, length: int, value: np.float32) -> None:
-    # Unsigned offsets spare numba's test for negative indices, which would keep the loop scalar.
+    # Unsigned offsets skip numba's check for negative indices, which would keep the loop scalar.
     for offset in range(np.uint64(length)):
         target[np.uint64(start) + offset] = value

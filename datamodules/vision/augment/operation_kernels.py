@@ -1,4 +1,4 @@
-"""Each `Operation` on one (channels, height, width) image, with Pillow's arithmetic. Imported on first use."""
+"""Numba kernels that run each `Operation` on a CHW image, with Pillow's arithmetic. Imported on first use."""
 
 import math
 
@@ -51,7 +51,7 @@ def _geometry(image: Image, spare: Image, operation: int, magnitude: float) -> N
 
 @_kernel
 def _enhance(image: Image, spare: Image, operation: int, factor: float) -> None:
-    """Move away from a dull version of the image: black, grey, its mean, or a blur."""
+    """Blend by `factor` with a baseline, as Pillow's ImageEnhance does: black, greyscale, the mean grey or a blur."""
     channels, height, width = image.shape
     pixels, dull = image.reshape(channels, -1), spare.reshape(channels, -1)
     if operation == Operation.SHARPNESS:
@@ -81,7 +81,7 @@ def _enhance(image: Image, spare: Image, operation: int, factor: float) -> None:
 
 @_kernel
 def _map_levels(plane: Image, operation: int, magnitude: float) -> None:
-    """The operations that map each of a channel's 256 levels to another."""
+    """Apply posterize, solarize, invert, auto-contrast or equalize to one channel, through a 256-entry lookup table."""
     table, counts, low, high = np.empty(256, np.uint8), np.zeros(256, np.int64), 255, 0
     if operation in (Operation.AUTO_CONTRAST.value, Operation.EQUALIZE.value):
         for i in range(plane.size):

@@ -9,11 +9,15 @@ from datamodules.index.arrays import Floats
 
 
 class Operation(IntEnum):
-    """A step is four floats: the operation, its magnitude, and two uniform numbers that place a cutout."""
+    """An operation on one image. The docstrings below say what its magnitude means.
+
+    `apply_steps` takes a step as four floats: the operation, its magnitude, and two uniform numbers that place a
+    cutout.
+    """
 
     IDENTITY = 0
     SHEAR_X = 1
-    """Shears take a coefficient and turn about the top left corner. Geometry is nearest-neighbour on black."""
+    """A shear coefficient, about the top left corner. Geometric operations are nearest-neighbour, with a black fill."""
     SHEAR_Y = 2
     TRANSLATE_X = 3
     """Pixels to the right."""

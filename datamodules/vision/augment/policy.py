@@ -1,4 +1,4 @@
-"""Augmentation policies: tables of sub-policies, from which each image draws."""
+"""AutoAugment-style policies. A policy is a list of sub-policies (sequences of steps) that images draw from."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Step(NamedTuple):
     magnitude: float = 0
     opposite: float = 0
     of_side: bool = False
-    """Whether the magnitudes are fractions of the image's side, which become whole pixels."""
+    """Whether the magnitudes are fractions of the image's side, to be converted to whole pixels."""
 
 
 class Policy:

@@ -1,4 +1,4 @@
-"""AutoAugment, RandAugment and TrivialAugment, with the magnitudes of torchvision's."""
+"""The named policies: AutoAugment, RandAugment and TrivialAugment, with torchvision's magnitudes."""
 
 import re
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _DRAWN_FROM = [Operation(number) for number in range(Operation.INVERT)]
 
 
 class _Range(NamedTuple):
-    """The strongest magnitudes."""
+    """The magnitude of each kind of operation at full strength."""
 
     shear: float = 0.3
     translate: float = 150 / 331

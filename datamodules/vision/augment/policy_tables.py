@@ -16,7 +16,7 @@ Scale = Callable[[float], float] | None
 
 
 class _Kind(NamedTuple):
-    """An operation's magnitude at a level from 0 to 1, and at a whole level from 0 to 9."""
+    """An operation, with functions from a level to its magnitude: for levels from 0 to 1, and for integers 0 to 9."""
 
     operation: Operation
     fractional: Scale = None

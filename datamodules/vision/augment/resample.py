@@ -9,12 +9,12 @@ from datamodules.index.arrays import Ints
 from datamodules.loader.intrinsics import blend_pixels
 
 Axis = tuple[float, float, int, int]
-"""Where the first output pixel starts, the step to the next, and the source pixels that may be read: from, to."""
+"""One axis, in source pixels: where the first output pixel starts, the step, and the readable range (from, to)."""
 
 
 @numba.njit(nogil=True, cache=True)
 def _weights(axis: Axis, outputs: int) -> tuple[Ints, NDArray[np.float32]]:
-    """Return each output's first source pixel and the weights from there on. All have as many, to keep loops even."""
+    """Return each output pixel's first source pixel and its filter weights. All outputs get equally many weights."""
     start, step, low, high = axis
     reach = max(step, 1.0)
     taps = min(int(np.ceil(2 * reach)), high - low)
@@ -46,7 +46,7 @@ def resample(image: NDArray[np.uint8], down: Axis, across: Axis, out: NDArray[np
     line_at, blended_at = np.int64(line.ctypes.data), np.int64(blended.ctypes.data)
     weights_at = np.int64(column_weights.ctypes.data)
     for y in range(height):
-        # Rows first: that pass runs over whole lines of bytes, and leaves the slower one few lines to do.
+        # Resize vertically first: that runs over whole rows of bytes, and leaves the slower horizontal pass fewer rows.
         for tap in range(row_weights.shape[1]):
             weight, start = row_weights[y, tap], uint64(3 * ((first_rows[y] + tap) * image.shape[1] + left))
             if tap == 0:
@@ -69,4 +69,4 @@ def resample(image: NDArray[np.uint8], down: Axis, across: Axis, out: NDArray[np
             target[red + i] = np.int32(blended[uint64(4) * i])
             target[green + i] = np.int32(blended[uint64(4) * i + uint64(1)])
             target[blue + i] = np.int32(blended[uint64(4) * i + uint64(2)])
-    line[0] = column_weights[0, 0]  # Only their addresses were used above, so numba would free these early.
+    line[0] = column_weights[0, 0]  # Keeps both alive: only their addresses are used above, so numba would free them.

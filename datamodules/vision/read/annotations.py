@@ -1,4 +1,4 @@
-"""Read the label files that come with image data sets, and name the one that is wrong."""
+"""Helpers for reading the label files of image data sets, with errors that name the faulty file."""
 
 import zlib
 from collections.abc import Iterator, Sequence

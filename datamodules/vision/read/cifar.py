@@ -1,4 +1,4 @@
-"""CIFAR's "python version": pickled dicts of flattened images and their labels."""
+"""Read CIFAR's "python version": pickled dicts of flattened images and their labels."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from datamodules.vision.read.pickles import load_pickle
 
 
 def read_batches(paths: Sequence[Path], shape: tuple[int, int, int], classes: range, key: str = "labels") -> ImageArray:
-    """Join batch files whose labels, under `key`, run through `classes`."""
+    """Concatenate batch files. Their labels, under `key`, must lie in `classes`, and are shifted to start at 0."""
     return join_images([_read_batch(path, shape, classes, key) for path in paths])
 
 

@@ -1,4 +1,4 @@
-"""Images in a folder for each class, and the usual ways of laying out their splits."""
+"""Read images that are stored one folder per class, with or without `train/`, `val/` and `test/` above them."""
 
 import re
 import unicodedata
@@ -27,7 +27,11 @@ def split_folder(root: Path, name: str) -> Path | None:
 
 
 def read_split(root: Path, name: str, cache_root: Path) -> ImageFiles | None:
-    """Read `train/`, `val/` and `test/`, or class folders alone. A `test/` with no class folders is to predict on."""
+    """Return the images of split `name`, or None if `root` has no such split.
+
+    `root` holds `train/`, `val/` and `test/`, or only class folders, which are then train. A `test/` with no class
+    folders is the unlabelled `predict` split.
+    """
     train = split_folder(root, "train")
     present = [folder for split in _SPLIT_FOLDERS if (folder := split_folder(root, split))]
     if not train and (len(present) < len(subfolders(root)) or not present):
@@ -43,7 +47,7 @@ def read_split(root: Path, name: str, cache_root: Path) -> ImageFiles | None:
 
 
 def read_classes(folder: Path, cache_root: Path, classes: Sequence[str] | None = None) -> ImageFiles:
-    """Label each image by its subfolder's place in `classes`, by default the folder's own."""
+    """Label each image with its subfolder's index in `classes`, which defaults to the sorted subfolders."""
     listing = _listed(folder, cache_root)
     loose, counts = int(listing.counts[0]), listing.counts[1:]
     if not counts.any():
@@ -70,12 +74,12 @@ def read_classes(folder: Path, cache_root: Path, classes: Sequence[str] | None =
 
 
 def read_unlabelled(folder: Path, cache_root: Path) -> ImageFiles:
-    """Take every image under a folder."""
+    """Return every image under a folder, without labels."""
     return ImageFiles(folder, _listed(folder, cache_root).paths)
 
 
 def group_names(files: ImageFiles, pattern: str) -> list[str]:
-    """Search each relative path for the pattern; its first parenthesis, or else the match, names the group."""
+    """Return each file's group: the pattern's first capture group in its relative path, or else the whole match."""
     search, names = re.compile(pattern).search, []
     for path in files.paths:
         if not (match := search(path)):

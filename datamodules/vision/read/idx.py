@@ -1,4 +1,4 @@
-"""MNIST's IDX files, gzipped or not."""
+"""Read MNIST's IDX files, gzipped or not."""
 
 import gzip
 import math

@@ -1,4 +1,4 @@
-"""Label ImageNet's validation images where they lie, in one flat folder."""
+"""Label ImageNet's validation images in their original flat folder, without moving them into class folders."""
 
 import io
 import re
@@ -39,7 +39,7 @@ def read_flat_val(folder: Path, root: Path, classes: list[str] | None, cache_roo
 
 
 def _from_kaggle(path: Path) -> dict[str, str]:
-    """A row is an image's name and then its wnid, whatever a spreadsheet has put between them."""
+    """Map image names to WordNet ids (wnids). Any separator is accepted, in case a spreadsheet saved the file."""
     return dict(re.findall(r"(ILSVRC2012_val_\d+)[^\w\n]+(n\d+)", "\n".join(read_lines(path))))
 
 

@@ -1,4 +1,4 @@
-"""JPEGs through libjpeg-turbo, decoded no larger and no further down than a crop needs."""
+"""Decode JPEGs with libjpeg-turbo, at a lower resolution and only down to the last row that a crop needs."""
 
 import struct
 
@@ -12,14 +12,14 @@ from datamodules.vision.read.pictures import Picture, check_size, decode_with_pi
 _FRAME_MARKERS = 0xC0, 0xC1, 0xC2
 _EXIF, _SCAN = 0xE1, 0xDA
 _ORIENTATION = 0x0112
-_MARGIN = 16  # Chroma is interpolated from the rows below.
+_MARGIN = 16  # Extra rows to decode below a crop, since chroma is interpolated from them.
 
 # For each EXIF orientation: whether to transpose, then the step along rows and along columns.
 _UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
 def open_picture(content: bytes) -> Picture:
-    """Return an ordinary JPEG undecoded, and anything else, such as CMYK or a PNG, decoded by Pillow."""
+    """Return a `Picture`. An ordinary JPEG is decoded later; Pillow decodes anything else, such as CMYK or PNG, now."""
     frame, exif, place = 0, b"", 2
     while content.startswith(b"\xff\xd8") and place + 10 < len(content) and content[place] == 0xFF:
         marker, length = struct.unpack_from(">BH", content, place + 1)

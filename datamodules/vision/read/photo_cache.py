@@ -1,4 +1,4 @@
-"""One pass over photographs, kept on disk: which can be read and, if asked, their pixels."""
+"""Decode every image once, and cache on disk which ones are readable and, optionally, their resized pixels."""
 
 import shutil
 from collections.abc import Iterator
@@ -24,9 +24,10 @@ _AT_ONCE = 256
 
 
 class PhotoCache:
-    """Decoded images, shrunk to a short side of `short` at most, in a file that all ranks of a node map.
+    """Decoded images, shrunk to a short side of at most `short`, in a memory-mapped file that a node's ranks share.
 
-    With no `short`, it keeps no pixels, and only notes which images cannot be read.
+    If `short` is None, no pixels are kept, and the cache only records which images cannot be read. Without `skip`, an
+    unreadable image is an error.
     """
 
     def __init__(self, source: Photos, indices: Ints, short: int | None, skip: bool, cache_root: Path) -> None:
@@ -94,6 +95,6 @@ def _shrunk(source: Photos, short: int | None, skip: bool, index: int) -> NDArra
         return pixels[:1, :1].copy()
     if (side := min(pixels.shape[:2])) <= short:
         return pixels
-    # Exactly evaluation's resize, so that caching does not move validation.
+    # The same resize as in evaluation, so that caching does not change validation results.
     size = int(short * pixels.shape[1] / side), int(short * pixels.shape[0] / side)
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))

@@ -1,4 +1,4 @@
-"""One image of any format, as upright 8-bit RGB."""
+"""Decode one image of any supported format to 8-bit RGB, rotated by its EXIF orientation."""
 
 import io
 
@@ -18,9 +18,10 @@ class Picture:
         self.height, self.width = pixels.shape[:2]
 
     def decode(self, shrink: float = 1, rows: int | None = None) -> tuple[NDArray[np.uint8], int]:
-        """Return C-contiguous (height, width, 3) pixels, and the factor, at most `shrink`, by which they are smaller.
+        """Return C-contiguous (height, width, 3) pixels, and the factor by which they were downscaled.
 
-        Only the first `rows` rows of the full-sized image need be there.
+        That factor is at most `shrink`. If `rows` is given, anything below that row of the full-sized image may be left
+        out.
         """
         return self._pixels, 1
 
@@ -32,7 +33,7 @@ def check_size(height: int, width: int) -> None:
 
 
 def decode_with_pillow(content: bytes) -> NDArray[np.uint8]:
-    """Decode by content, whatever the file is called. Alpha is dropped and the first frame taken, as in torchvision."""
+    """Detect the format from the bytes, and decode. As in torchvision, alpha is dropped and the first frame taken."""
     try:
         opened = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.UnidentifiedImageError:
