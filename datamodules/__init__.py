@@ -1,20 +1,23 @@
 """Exact and fast PyTorch Lightning DataModules."""
 
 from datamodules import graphs, science, text, vision
-from datamodules.core.base import BaseDataModule
-from datamodules.core.splitting import Split
+from datamodules.core import BaseDataModule, Split
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
 from datamodules.generic.combined import CombinedDataModule
 from datamodules.generic.dataset import DatasetDataModule
 from datamodules.graphs import *  # noqa: F403
-from datamodules.index.schedule import Ticket
-from datamodules.index.splits import holdout_split, kfold_split
-from datamodules.loader.cuda import CUDAPrefetcher
-from datamodules.loader.plain import BalancedSampler, StratifiedSampler
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Source
-from datamodules.loader.timer import TimedLoader
-from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap
+from datamodules.index import Ticket, holdout_split, kfold_split
+from datamodules.loader import (
+    BalancedSampler,
+    CUDAPrefetcher,
+    LoaderWrapper,
+    Recipe,
+    Source,
+    StratifiedSampler,
+    TimedLoader,
+    is_wrapped,
+    unwrap,
+)
 from datamodules.moved import keep_old_paths
 from datamodules.science import *  # noqa: F403
 from datamodules.text import *  # noqa: F403

@@ -36,3 +36,11 @@ def borrowed_generators() -> Iterator[Callable[[int], None]]:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
         torch.set_rng_state(cpu)
+
+
+@contextmanager
+def seeded(key: int) -> Iterator[None]:
+    """Run the block with the global generators seeded by `key`, and put their states back afterwards."""
+    with borrowed_generators() as seed:
+        seed(key)
+        yield

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from datamodules.commands.data_parser import DataParser
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 from datamodules.errors import OptionError
 from datamodules.generic.combined import CombinedDataModule
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from datamodules.commands.data_parser import DataParser
 from datamodules.commands.parser import public_modules
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 from datamodules.inspection.printing import table
 
 HEADER = "DataModule", "train", "val", "test", "classes", "downloads"

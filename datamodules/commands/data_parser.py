@@ -7,7 +7,7 @@ from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule
 
 from datamodules.commands.parser import Parser
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 from datamodules.errors import MissingDataError, OptionError
 
 _CONFIG_FLAGS = ("--config", "-c")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 
 DEFAULT_EPOCHS = 10
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.commands.data_parser import DataParser
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.extras import optional
 from datamodules.generic.combined import CombinedDataModule

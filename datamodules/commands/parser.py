@@ -7,7 +7,7 @@ from typing import NoReturn
 from lightning.pytorch.cli import LightningArgumentParser
 
 import datamodules
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 from datamodules.vision.images import ImageDataModule
 
 # jsonargparse reports how a value failed as each type of a union, where one line holds the cause.

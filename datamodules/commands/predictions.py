@@ -10,8 +10,8 @@ import torch.distributed as dist
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.core.base import BaseDataModule
-from datamodules.loader.ranks import find_ranks, in_process_group
+from datamodules.core import BaseDataModule
+from datamodules.loader import find_ranks, in_process_group
 from datamodules.vision.photos import PhotoDataModule
 
 

@@ -2,7 +2,7 @@
 
 from datamodules.commands.data_parser import DataParser
 from datamodules.commands.summary import describe_loaders
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule
 
 
 def prepare(args: list[str]) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.core.base import BaseDataModule
-from datamodules.loader.loader import BatchLoader
+from datamodules.core import BaseDataModule
+from datamodules.loader import BatchLoader
 
 
 def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:

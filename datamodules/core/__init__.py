@@ -1,1 +1,9 @@
 """The base DataModule: its options, splits, checkpoints and Lightning hooks."""
+
+# What the layers above use. Users import from `datamodules` itself.
+from datamodules.core.base import BaseDataModule
+from datamodules.core.checks import is_number, is_whole, numbers_in
+from datamodules.core.device import DeviceStep
+from datamodules.core.options import Options
+from datamodules.core.sampling import make_order
+from datamodules.core.splitting import SPLITS, Split

@@ -17,16 +17,19 @@ from datamodules.core.options import Options
 from datamodules.core.sampling import make_order, sampler_parameters
 from datamodules.core.splitting import SPLITS, Split, Splitter, check_own_split
 from datamodules.errors import DataError, OptionError
-from datamodules.index.arrays import Ints, as_array
-from datamodules.index.keys import derive, hashes
-from datamodules.index.orders import ClassShareOrder, Order, ShuffledOrder
-from datamodules.index.schedule import Place, Ticket
-from datamodules.loader.data_state import DataState, Fingerprint
-from datamodules.loader.progress import Progress, begins_run
-from datamodules.loader.ranks import Ranks, find_ranks, running
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Source
-from datamodules.loader.wrappers import wrap
+from datamodules.index import ClassShareOrder, Ints, Order, Place, ShuffledOrder, Ticket, as_array, derive, hashes
+from datamodules.loader import (
+    DataState,
+    Fingerprint,
+    Progress,
+    Ranks,
+    Recipe,
+    Source,
+    begins_run,
+    find_ranks,
+    running,
+    wrap,
+)
 
 _STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 

@@ -44,7 +44,7 @@ class Checked(LightningDataModule):
         return {f.name: id(self.as_given(f.name)) for f in fields(self)} | self.plain_options()
 
     def plain_options(self) -> dict[str, Any]:
-        """Return the options that are numbers, text, paths or short lists of those."""
+        """Return the options that are numbers, text, paths, or short lists or dicts of those."""
         values = {f.name: _simplified(self.as_given(f.name)) for f in fields(self)}
         return {name: value for name, value in values.items() if _is_plain(value)}
 
@@ -118,12 +118,16 @@ def numbers_in(value: Any) -> np.ndarray | None:
 
 
 def _simplified(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
     if isinstance(value, list | tuple) and len(value) <= _LONGEST_LIST:
         return [_simplified(item) for item in value]
     return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value
 
 
 def _is_plain(value: Any) -> bool:
+    if type(value) is dict:  # Such as `aliases` or `bounds`. Longer entries are data.
+        return all(_is_plain(pair) and (type(pair[1]) is not list or len(pair[1]) <= 2) for pair in value.items())
     if type(value) in (list, tuple):
         return len(value) <= _LONGEST_LIST and all(map(_is_plain, value))
     return value is None or type(value) in (bool, int, float, str)

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from datamodules.loader.ranks import running
+from datamodules.loader import running
 
 DeviceStep = Callable[[Any], Any] | None
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
-from datamodules.index.arrays import Indices
-from datamodules.loader.data_state import Fingerprint
-from datamodules.loader.source import own_targets
+from datamodules.index import Indices
+from datamodules.loader import Fingerprint, own_targets
 from datamodules.storage.digest import digest
 
 _SPLIT_OPTIONS = "val_split test_split num_folds fold stratify split_seed classes max_samples max_batches".split()  # noqa: SIM905

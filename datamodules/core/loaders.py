@@ -1,5 +1,7 @@
 """Build a split's DataLoader from a DataModule's options and hooks."""
 
+import bdb
+import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +10,8 @@ import torch
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
-from datamodules.index.orders import Order, SequentialOrder
-from datamodules.index.schedule import Schedule
-from datamodules.loader.batches import Batches
-from datamodules.loader.loader import BatchLoader
-from datamodules.loader.ranks import local_processes, running
-from datamodules.loader.sampler import StepSampler, TrainSampler
-from datamodules.loader.workers import automatic_workers
+from datamodules.index import Order, Schedule, SequentialOrder
+from datamodules.loader import Batches, BatchLoader, StepSampler, TrainSampler, local_processes, running
 
 if TYPE_CHECKING:
     from datamodules.core.base import BaseDataModule
@@ -63,3 +60,21 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     if len(schedule) == 0:
         raise OptionError(f"`drop_last` leaves no batch: {len(order)} samples do not fill one of {size}.")
     return schedule
+
+
+def debugger_attached() -> bool:
+    """Whether pdb, or the debugger of PyCharm or VS Code, is tracing. Coverage tools trace too, and do not count."""
+    monitoring = getattr(sys, "monitoring", None)
+    return (
+        "pydevd" in sys.modules
+        or isinstance(getattr(sys.gettrace(), "__self__", None), bdb.Bdb)
+        or (monitoring is not None and monitoring.get_tool(monitoring.DEBUGGER_ID) is not None)
+    )
+
+
+def automatic_workers(local_processes: int, at_most: int) -> int:
+    """Share the usable cores, container limits included, among this machine's ranks."""
+    from joblib import cpu_count
+
+    cores = cpu_count() // local_processes
+    return 0 if cores < 2 or debugger_attached() else min(cores, at_most)

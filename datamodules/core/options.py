@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from datamodules.core.checks import Checked, is_number, is_whole
 from datamodules.errors import OptionError
-from datamodules.loader.wrappers import LoaderWrapper
+from datamodules.loader import LoaderWrapper
 
 SamplerName = Literal["stratified", "shuffle", "balanced", "weighted", "sequential"]
 WorkerMode = Literal["thread", "process"]

@@ -9,17 +9,19 @@ import numpy as np
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
 from datamodules.errors import OptionError
-from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Floats, Ints, as_array
-from datamodules.index.keys import derive
-from datamodules.index.orders import (
+from datamodules.generators import seeded
+from datamodules.index import (
     ClassShareOrder,
+    Floats,
+    Ints,
     Lookup,
     Order,
     SampleWeightOrder,
     SequentialOrder,
     ShuffledOrder,
     StratifiedOrder,
+    as_array,
+    derive,
 )
 
 _OFFERED = ("indices", "labels", "epoch", "seed")
@@ -92,8 +94,7 @@ class UserOrder(Order):
             "epoch": epoch,
             "seed": seed,
         }
-        with borrowed_generators() as seed_generators:
-            seed_generators(derive(seed, epoch, "sampler"))
+        with seeded(derive(seed, epoch, "sampler")):
             result = self._sampler(**{name: offered[name] for name in sampler_parameters(self._sampler)})
             order = np.asarray(result if hasattr(result, "__getitem__") or result is None else list(result))
         if order.ndim != 1 or order.dtype.kind not in "iu" or not order.size:

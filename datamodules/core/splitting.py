@@ -8,10 +8,19 @@ import numpy as np
 
 from datamodules.core.options import Options
 from datamodules.errors import DataError, OptionError
-from datamodules.index.arrays import Indices, Ints, as_array, pick, select
-from datamodules.index.keys import derive
-from datamodules.index.splits import capped, count_of, fold_numbers, holdout_mask
-from datamodules.loader.source import Source, checked
+from datamodules.index import (
+    Indices,
+    Ints,
+    as_array,
+    capped,
+    count_of,
+    derive,
+    fold_numbers,
+    holdout_mask,
+    pick,
+    select,
+)
+from datamodules.loader import Source, checked
 
 SPLITS = ("train", "val", "test", "predict")
 _DEFAULT_VAL = 0.1

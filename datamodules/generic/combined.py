@@ -9,16 +9,11 @@ from typing import Any, ClassVar, TypeVar
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
-from datamodules.core.base import BaseDataModule
-from datamodules.core.device import DeviceStep
-from datamodules.core.options import Options
-from datamodules.core.splitting import Split
+from datamodules.core import BaseDataModule, DeviceStep, Options, Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
 from datamodules.generic.combined_state import CombinedState
-from datamodules.loader.data_state import Fingerprint, SavedProgress
-from datamodules.loader.ranks import running
-from datamodules.loader.wrappers import wrap
+from datamodules.loader import Fingerprint, SavedProgress, running, wrap
 
 Result = TypeVar("Result")
 

@@ -12,14 +12,8 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from datamodules.errors import DataError, OptionError
-from datamodules.index.orders import SequentialOrder
-from datamodules.index.schedule import Place, Schedule
-from datamodules.loader.data_state import DataState, SavedProgress
-from datamodules.loader.loader import BatchLoader
-from datamodules.loader.progress import Progress
-from datamodules.loader.ranks import running
-from datamodules.loader.sampler import TrainSampler
-from datamodules.loader.trainer_progress import batches_done
+from datamodules.index import Place, Schedule, SequentialOrder
+from datamodules.loader import BatchLoader, DataState, Progress, SavedProgress, TrainSampler, batches_done, running
 
 
 @dataclass(frozen=True)

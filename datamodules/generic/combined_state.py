@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from datamodules.errors import DataError
-from datamodules.index.schedule import Place
-from datamodules.loader.data_state import SavedProgress, require_version
+from datamodules.index import Place
+from datamodules.loader import SavedProgress, require_version
 
 VERSION = 1
 

@@ -9,20 +9,13 @@ import numpy as np
 import torch
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
 
-from datamodules.core.base import BaseDataModule
-from datamodules.core.sampling import make_order
-from datamodules.core.splitting import SPLITS, Split
+from datamodules.core import SPLITS, BaseDataModule, Split, make_order
 from datamodules.errors import OptionError
 from datamodules.generic.labels import LabelledDataset, as_labels, find_class_names, find_labels
 from datamodules.generic.recipe import DatasetRecipe
 from datamodules.generic.stream import SharedStream, StreamLoader, TransformThenCollate
-from datamodules.index.arrays import as_array
-from datamodules.index.orders import MixedOrder, Order
-from datamodules.index.splits import renumber
-from datamodules.loader.processes import unchanged
-from datamodules.loader.ranks import running
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Source
+from datamodules.index import MixedOrder, Order, as_array, renumber
+from datamodules.loader import Recipe, Source, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"

@@ -16,8 +16,8 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from datamodules.index.permutation import Permutation
-from datamodules.loader.tensors import as_numpy
+from datamodules.index import Permutation
+from datamodules.loader import as_numpy
 from datamodules.storage.digest import digest
 
 _MOST_SAMPLES, _MOST_BYTES, _AT_ONCE = 1 << 17, 1 << 28, 64

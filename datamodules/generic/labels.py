@@ -7,9 +7,8 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from datamodules.generic.digests import dataset_digests
-from datamodules.index.arrays import Ints
-from datamodules.index.strata import are_class_numbers
-from datamodules.loader.dataset import DatasetSource
+from datamodules.index import Ints, are_class_numbers
+from datamodules.loader import DatasetSource
 
 
 def as_labels(values: Any) -> np.ndarray | None:

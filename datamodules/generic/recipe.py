@@ -6,13 +6,9 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from datamodules.errors import OptionError
-from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Ints
-from datamodules.index.keys import derive
-from datamodules.index.schedule import Ticket
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Source
-from datamodules.loader.transforms import Transform, is_record, replaced, transform_each
+from datamodules.generators import seeded
+from datamodules.index import Ints, Ticket, derive
+from datamodules.loader import Recipe, Source, Transform, is_record, replaced, transform_each
 
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
@@ -36,8 +32,7 @@ class DatasetRecipe(Recipe):
 
     def samples(self, ticket: Ticket) -> list[Any]:
         indices = ticket.indices
-        with borrowed_generators() as seed:
-            seed(derive(int(ticket.keys[0]), "dataset"))  # Once a batch: seeding costs as much as a cheap sample.
+        with seeded(derive(int(ticket.keys[0]), "dataset")):  # Once a batch: seeding costs as much as a cheap sample.
             samples = self.source.read(indices)
         if self.labels is not None:
             samples = list(map(_relabelled, samples, self.labels.take(indices).tolist()))

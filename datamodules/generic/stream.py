@@ -10,13 +10,9 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from datamodules.errors import DataError
-from datamodules.generators import borrowed_generators
-from datamodules.index.keys import derive, hashes
-from datamodules.index.steps import Steps, plan_steps, rank_slices
-from datamodules.loader.batches import Collate
-from datamodules.loader.processes import explaining_pickling
-from datamodules.loader.ranks import Ranks
-from datamodules.loader.transforms import Transform, transform_each
+from datamodules.generators import seeded
+from datamodules.index import Steps, derive, hashes, plan_steps, rank_slices
+from datamodules.loader import Collate, Ranks, Transform, explaining_pickling, transform_each
 
 _STEPS_HELD_BACK = 3  # Read ahead, so that a short last step can still be evened out with the steps before it.
 
@@ -48,8 +44,7 @@ class SharedStream(IterableDataset):
         keys = hashes(key, np.arange(start, start + len(samples)))
         if self.transform:
             samples = transform_each(samples, keys, self.transform, lambda slot: f"item {start + slot} of the stream")
-        with borrowed_generators() as seed:
-            seed(derive(int(keys[0]), "collate"))
+        with seeded(derive(int(keys[0]), "collate")):
             return self.collate(samples)
 
     def _slices(self, key: int) -> Iterator[tuple[int, list[Any]]]:
@@ -71,8 +66,7 @@ class SharedStream(IterableDataset):
     def _chunks(self, key: int) -> Iterator[list[Any]]:
         samples = None
         for number in count():
-            with borrowed_generators() as seed:
-                seed(derive(key, number))
+            with seeded(derive(key, number)):
                 samples = iter(self.stream) if samples is None else samples
                 chunk = list(islice(samples, self.global_batch))
             if not chunk:

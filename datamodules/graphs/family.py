@@ -5,14 +5,11 @@ from typing import Any, ClassVar
 
 import torch
 
-from datamodules.core.base import BaseDataModule
-from datamodules.core.splitting import Split
-from datamodules.generators import borrowed_generators
+from datamodules.core import BaseDataModule, Split
+from datamodules.generators import seeded
 from datamodules.graphs.read.sources import SeparateGraphs
-from datamodules.index.keys import derive
-from datamodules.index.schedule import Ticket
-from datamodules.loader.batches import Batches
-from datamodules.loader.recipe import Recipe
+from datamodules.index import Ticket, derive
+from datamodules.loader import Batches, Recipe
 
 
 class GraphFamily(BaseDataModule):
@@ -46,8 +43,7 @@ class _GraphRecipe(Recipe):
 
     def batch(self, ticket: Ticket) -> Any:
         if isinstance(self.source, SeparateGraphs):
-            with borrowed_generators() as seed:
-                seed(derive(int(ticket.keys[0]), "dataset"))
+            with seeded(derive(int(ticket.keys[0]), "dataset")):
                 batch = self.source.read(ticket.indices)
         else:
             batch = self.source.read(ticket.indices)
@@ -58,8 +54,7 @@ class _GraphRecipe(Recipe):
     def samples(self, ticket: Ticket) -> list[Any]:
         if not isinstance(self.source, SeparateGraphs):
             return self.batch(ticket).to_data_list()
-        with borrowed_generators() as seed:
-            seed(derive(int(ticket.keys[0]), "dataset"))
+        with seeded(derive(int(ticket.keys[0]), "dataset")):
             graphs = list(map(copy.copy, self.source.graphs(ticket.indices)))
         if self.labels is not None:
             for graph, label in zip(graphs, self.labels.take(ticket.indices), strict=True):

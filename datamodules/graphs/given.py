@@ -9,7 +9,7 @@ from torch.utils.data import Dataset, IterableDataset
 from datamodules.graphs.family import GraphFamily
 from datamodules.graphs.read.sources import geometric
 from datamodules.graphs.read.user_graphs import as_graph, held_in_memory, open_graphs
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

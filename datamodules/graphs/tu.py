@@ -7,7 +7,7 @@ from pathlib import Path
 from datamodules.graphs.family import GraphFamily
 from datamodules.graphs.read.sources import PackedGraphs
 from datamodules.graphs.read.tu import REQUIRED, read_tu
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive, locate
 
 _HOST = "https://www.chrsmrrs.com/graphkerneldatasets"

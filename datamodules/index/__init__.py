@@ -1,1 +1,23 @@
 """Decide which samples go in each split, step and rank. It works on integer indices only, and reads no data."""
+
+# What the layers above use. Users import from `datamodules` itself.
+from datamodules.index.arrays import Floats, Indices, Ints, Keys, as_array, pick, ranges, run_starts, select
+from datamodules.index.blend import Blend
+from datamodules.index.documents import Layout, lay_out, split_documents
+from datamodules.index.keys import derive, hashes, uniform
+from datamodules.index.orders import (
+    ClassShareOrder,
+    Lookup,
+    MixedOrder,
+    Order,
+    SampleWeightOrder,
+    SequentialOrder,
+    ShuffledOrder,
+    StratifiedOrder,
+)
+from datamodules.index.permutation import Permutation
+from datamodules.index.points import SOBOL_BITS, Sobol
+from datamodules.index.schedule import Place, Schedule, Ticket, epoch_key, fixed_ticket
+from datamodules.index.splits import capped, count_of, fold_numbers, holdout_mask, holdout_split, kfold_split, renumber
+from datamodules.index.steps import Steps, plan_steps, rank_slices
+from datamodules.index.strata import are_class_numbers

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.core.base import BaseDataModule
-from datamodules.core.splitting import Split
-from datamodules.inspection.documents import scan_documents
-from datamodules.inspection.scans import Scan, scan_split
+from datamodules.core import BaseDataModule, Split
+from datamodules.inspection.scans import Scan, scan_documents, scan_split
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datamodules.index.arrays import Floats
+from datamodules.index import Floats
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.core.base import BaseDataModule
+from datamodules.core import BaseDataModule, Split
 from datamodules.extras import optional
+from datamodules.index import Place, Schedule, ShuffledOrder, pick
 from datamodules.inspection import charts, sheets
 from datamodules.inspection.audit import Report, named_splits
-from datamodules.inspection.samples import model_samples
 from datamodules.inspection.scans import Scan
-from datamodules.loader.source import Passages, Sizes
+from datamodules.loader import Passages, Sizes
 
+_AT_ONCE = 32
 _SAMPLES_COUNTED = 5000
 _VALUES_COUNTED = 2_000_000
 
@@ -39,7 +40,7 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
     splits = named_splits(module)
 
     def first(count: int, of: Iterable[str] = tuple(splits)) -> dict[str, Iterator[Any]]:
-        return {label: islice(model_samples(module, *splits[label], scans[label]), count) for label in of}
+        return {label: islice(_model_samples(module, *splits[label], scans[label]), count) for label in of}
 
     def listed(count: int) -> dict[str, list[Any]]:
         return {label: list(samples) for label, samples in first(count, list(splits)[:2]).items()}
@@ -94,3 +95,15 @@ def _gathered(samples: Iterable[dict[str, Any]]) -> dict[str, np.ndarray]:
         if count > _VALUES_COUNTED:
             break
     return {name: np.concatenate(parts) for name, parts in gathered.items()}
+
+
+def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) -> Iterator[Any]:
+    """Yield what to draw for training's first samples, or evaluation's in a random order, but no unreadable one."""
+    training = name == "train"
+    order = module.train_order(split) if training else ShuffledOrder(split.indices)
+    unreadable = pick(split.indices, np.array(list(scan.unreadable), np.int64))
+    recipe = module.recipe(split, training)
+    for ticket in Schedule(order, _AT_ONCE, module.seed_of(name)).tickets(Place()):
+        if (kept := ~np.isin(ticket.indices, unreadable)).any():
+            own = {field: getattr(ticket, field)[kept] for field in ("indices", "keys", "positions")}
+            yield from (module.shown_sample(split, sample) for sample in recipe.samples(ticket._replace(**own)))

@@ -1,9 +1,11 @@
 """Read every stored sample of a split once, before any augmentation, keeping only a hash of each."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,14 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from datamodules.core.splitting import Split
-from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Keys, pick
-from datamodules.index.keys import derive, hashes
+from datamodules.core import Split
+from datamodules.generators import seeded
+from datamodules.index import Keys, derive, hashes, pick
 from datamodules.inspection.moments import Moments
-from datamodules.loader.source import Source
-from datamodules.loader.tensors import as_numpy
+from datamodules.loader import Documents, Source, as_numpy
 
+SHORT_DOCUMENT = 128
+"""Documents with fewer tokens, such as headings, repeat in any corpus."""
 _BYTES_AT_ONCE = 1 << 22
 _SEPARATE_SAMPLES_AT_ONCE = 32
 
@@ -109,8 +111,7 @@ def _look_at(source: Source, index: int) -> _Sample | Exception:
 def _one_sample(source: Source, index: int) -> Any:
     if source.compared_in_threads:
         return source.compared_sample(index)
-    with borrowed_generators() as seed:
-        seed(derive(source.describe(index)))
+    with seeded(derive(source.describe(index))):
         return source.compared_sample(index)
 
 
@@ -137,3 +138,24 @@ def _note(scan: Scan, place: int, result: _Sample | Exception) -> None:
         scan.measure(name, moments)
     if result.non_finite:
         scan.non_finite[place] = result.non_finite[0]
+
+
+def scan_documents(parts: Sequence[Documents], label: str) -> Scan:
+    """Go through a text split by documents. Its samples are cut at arbitrary places, and would hide a repeat."""
+    firsts = [0, *accumulate(len(part.numbers) for part in parts)]
+
+    def describe(place: int) -> str:
+        part = bisect_right(firsts, place) - 1
+        return f"document {parts[part].numbers[place - firsts[part]]} of {parts[part].origin}"
+
+    scan, lengths = Scan(np.zeros(firsts[-1], np.uint64), describe), []
+    with tqdm(desc=label, total=firsts[-1], unit=" documents") as progress:
+        for first, (tokens, bounds, _, _) in zip(firsts, parts, strict=False):
+            lengths.append(np.diff(bounds))
+            for place, (start, stop) in enumerate(pairwise(bounds), first):
+                digest = hashlib.sha256(tokens[start:stop].astype(np.int64).data).digest()
+                scan.hashes[place] = int.from_bytes(digest[:8], "little")
+                progress.update()
+    scan.too_short = np.concatenate(lengths) < SHORT_DOCUMENT
+    scan.measure("tokens in a document", Moments.of(np.concatenate(lengths)[None]))
+    return scan

@@ -8,7 +8,7 @@ import torch
 
 from datamodules.inspection.charts import new_figure, shortened
 from datamodules.inspection.printing import printable
-from datamodules.loader.source import Passages
+from datamodules.loader import Passages
 
 IMAGE_ROWS, IMAGE_COLUMNS = 4, 6
 TEXT_SAMPLES = 2

@@ -7,10 +7,8 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Indices
-from datamodules.index.keys import derive
-from datamodules.index.schedule import Ticket, fixed_ticket
+from datamodules.generators import seeded
+from datamodules.index import Indices, Ticket, derive, fixed_ticket
 from datamodules.loader.recipe import Recipe
 
 Collate = Callable[[list[Any]], Any]
@@ -39,8 +37,7 @@ class Batches(Dataset):
             batch = self.recipe.batch(item)
         else:
             samples = self.recipe.samples(item)
-            with borrowed_generators() as seed:
-                seed(derive(int(item.keys[0]), "collate"))
+            with seeded(derive(int(item.keys[0]), "collate")):
                 batch = self.collate_fn(samples)
         return with_indices(batch, torch.tensor(item.indices)) if self.return_indices else batch
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from datamodules.errors import DataError
-from datamodules.index.schedule import Place, Schedule
+from datamodules.index import Place, Schedule
 
 VERSION = 1
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.loader.source import Source
 
 

@@ -8,7 +8,7 @@ import torch
 from lightning.fabric.utilities.seed import pl_worker_init_function
 from torch.utils.data import DataLoader
 
-from datamodules.index.schedule import Place, Ticket
+from datamodules.index import Place, Ticket
 from datamodules.loader.batches import Batches
 from datamodules.loader.processes import ProcessPool
 from datamodules.loader.sampler import StepSampler, TrainSampler

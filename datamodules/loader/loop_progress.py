@@ -1,6 +1,6 @@
 """Follow a training loop that has no Trainer, such as Fabric's or a bare `for`."""
 
-from datamodules.index.schedule import Place, Schedule
+from datamodules.index import Place, Schedule
 
 
 class LoopProgress:

@@ -8,10 +8,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import DistributedSampler
 
 from datamodules.errors import OptionError
-from datamodules.index.arrays import Ints, ranges
-from datamodules.index.orders import ClassShareOrder, Order, StratifiedOrder
-from datamodules.index.splits import renumber
-from datamodules.index.steps import rank_slices
+from datamodules.index import ClassShareOrder, Ints, Order, StratifiedOrder, ranges, rank_slices, renumber
 from datamodules.loader.ranks import Ranks, find_ranks
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from datamodules.errors import OptionError
-from datamodules.index.schedule import Ticket
+from datamodules.index import Ticket
 from datamodules.loader.batches import Batches
 
 _IDLE = -1

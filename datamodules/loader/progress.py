@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lightning.pytorch import Trainer
 
-from datamodules.index.schedule import Place, Schedule
+from datamodules.index import Place, Schedule
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress
 from datamodules.loader.loop_progress import LoopProgress
 from datamodules.loader.ranks import in_process_group, rank_zero_value, running

@@ -9,8 +9,7 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch.utils.data import default_convert
 
-from datamodules.index.arrays import Ints
-from datamodules.index.schedule import Ticket
+from datamodules.index import Ints, Ticket
 from datamodules.loader.source import Source, own_targets
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler, SequentialSampler
 
-from datamodules.index.arrays import Ints
-from datamodules.index.schedule import Place, Schedule, Ticket
+from datamodules.index import Ints, Place, Schedule, Ticket
 from datamodules.loader.loop_progress import LoopProgress
 from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group, running

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.loader.tensors import as_numpy
 
 

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from datamodules.generators import leave_generators_alone
-from datamodules.index.schedule import Ticket
+from datamodules.index import Ticket
 
 
 class _Worker(threading.Thread):

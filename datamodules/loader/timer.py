@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
+from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
@@ -39,7 +40,7 @@ class TimedLoader(LoaderWrapper):
         self._trainer, self._metric = trainer, f"{split}_data_wait"
 
     def iterate(self, batches: Iterator[Any]) -> Iterator[Any]:
-        length = self._length()
+        length = sized_len(self)
         began = asked = waited = 0.0
         for step, batch in enumerate(batches):
             now = perf_counter()
@@ -53,12 +54,6 @@ class TimedLoader(LoaderWrapper):
                     began, waited = now, 0.0
             yield batch
             asked = perf_counter()
-
-    def _length(self) -> int | None:
-        try:
-            return len(self)
-        except TypeError:
-            return None
 
     def _log(self, share: float) -> None:
         self.wait_share = share

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from datamodules.index.schedule import Place, Schedule
+from datamodules.index import Place, Schedule
 from datamodules.loader.data_state import SavedProgress
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Keys
+from datamodules.index import Keys
 
 Transform = Callable[[Any], Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from datamodules.index.schedule import Place
+from datamodules.index import Place
 from datamodules.loader.sampler import TrainSampler
 
 log = logging.getLogger(__name__)

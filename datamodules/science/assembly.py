@@ -9,14 +9,13 @@ import numpy as np
 import torch
 
 from datamodules.errors import DataError, OptionError
-from datamodules.generators import borrowed_generators
-from datamodules.index.splits import renumber
-from datamodules.loader.tensors import as_numpy
+from datamodules.generators import seeded
+from datamodules.index import renumber
+from datamodules.loader import as_numpy
 from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
-from datamodules.science.layout import Grid, chosen, common_length, rows_at
+from datamodules.science.layout import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.science.read.arrays import Array, Arrays, TimeWindows, as_samples, batch_dtype, converted, in_memory
 from datamodules.science.read.source import ArraySource
-from datamodules.science.weights import fitted_weights
 from datamodules.tables.store import Kind, Store
 
 TIME = "t"
@@ -143,8 +142,7 @@ def _cut_windows(source: ArraySource, weights: Arrays, horizon: int) -> Arrays:
 
 def _called(rule: Callable[..., Any], source: ArraySource) -> np.ndarray:
     inputs = {name: torch.tensor(in_memory(array, "A function in `weights`")) for name, array in source.inputs.items()}
-    with borrowed_generators() as seed:
-        seed(0)  # Every rank must find the same weights.
+    with seeded(0):  # Every rank must find the same weights.
         weights = as_numpy(rule(inputs))
     if weights.dtype.kind in "fc" and not np.isfinite(weights).all():
         raise DataError("A function in `weights` returned NaN or infinite values.")

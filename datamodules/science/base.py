@@ -1,12 +1,12 @@
 """What all DataModules of `(inputs, labels, weights)` share."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from datamodules.core.base import BaseDataModule
-from datamodules.index.schedule import fixed_ticket
+from datamodules.core import BaseDataModule
+from datamodules.index import fixed_ticket
 from datamodules.science.batch import Batch
 from datamodules.science.transforms import BuiltIn
 
@@ -32,14 +32,6 @@ class ScienceDataModule(BaseDataModule):
             listed = isinstance(given, list | tuple) and all(callable(t) and not isinstance(t, type) for t in given)
             self.require(name, given is None or listed, "a list of functions or of transform objects")
 
-    def plain_options(self) -> dict[str, Any]:
-        """Add dicts of plain values, such as `aliases`, without which `load_from_checkpoint` would read other data."""
-        given = {option.name: self.as_given(option.name) for option in fields(self) if option.name != "arrays"}
-        plain = {
-            name: dict(d) for name, d in given.items() if isinstance(d, Mapping) and all(map(_is_plain, d.items()))
-        }
-        return super().plain_options() | plain
-
     def runs_user_code(self) -> bool:
         transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]
         return super().runs_user_code() or not all(isinstance(transform, BuiltIn) for transform in transforms)
@@ -63,9 +55,3 @@ class ScienceDataModule(BaseDataModule):
     def _first_samples(self) -> Batch:
         (train,) = self.splits_named("train")
         return self.recipe(train, False).batch(fixed_ticket(train.indices, 0, 2))
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) in (list, tuple):
-        return len(value) <= 2 and all(map(_is_plain, value))
-    return type(value) in (int, float, str)

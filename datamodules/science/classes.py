@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.science.read.arrays import Array, in_memory
 from datamodules.tables.store import folded, listed
 

@@ -4,15 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
-from datamodules.core.checks import is_number, numbers_in
-from datamodules.core.splitting import Split
+from datamodules.core import Split, is_number, numbers_in
 from datamodules.errors import OptionError
-from datamodules.index.keys import derive
-from datamodules.index.orders import Order, SequentialOrder
-from datamodules.index.points import SOBOL_BITS
-from datamodules.index.splits import count_of
-from datamodules.loader.data_state import Fingerprint
-from datamodules.loader.recipe import Recipe
+from datamodules.index import SOBOL_BITS, Order, SequentialOrder, count_of, derive
+from datamodules.loader import Fingerprint, Recipe
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.points import BoxPoints, PointRecipe, Points, UserPoints
 from datamodules.science.recipe import Processing

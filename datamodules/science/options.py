@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.core.checks import is_number, numbers_in
+from datamodules.core import is_number, numbers_in
 from datamodules.science.base import ScienceDataModule
 
 

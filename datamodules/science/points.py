@@ -7,19 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import OptionError
-from datamodules.generators import borrowed_generators
-from datamodules.index.arrays import Ints
-from datamodules.index.keys import derive, hashes, uniform
-from datamodules.index.points import Sobol
-from datamodules.index.schedule import Ticket, epoch_key
-from datamodules.loader.source import Source
-from datamodules.loader.tensors import as_numpy
+from datamodules.generators import seeded
+from datamodules.index import Ints, Sobol, Ticket, derive, epoch_key, hashes, uniform
+from datamodules.loader import Source, as_numpy
 from datamodules.science.batch import Batch
+from datamodules.science.layout import fitted_weights
 from datamodules.science.read.arrays import batch_dtype
 from datamodules.science.recipe import Processing, ScienceRecipe
-from datamodules.science.weights import fitted_weights
 
 Drawn = tuple[dict[str, np.ndarray], ...]
 Rules = Mapping[str, Any]
@@ -91,8 +87,7 @@ class UserPoints(Points):
         return {"method": "a function"}
 
     def _call(self, key: int) -> Drawn:
-        with borrowed_generators() as seed:
-            seed(derive(key, "global"))
+        with seeded(derive(key, "global")):
             result = self._sample_fn(self._block, torch.Generator().manual_seed(key))
         parts: list[Any] = [*result, {}, {}][:3] if isinstance(result, tuple) and len(result) <= 3 else [result, {}, {}]
         if not all(isinstance(part, Mapping | None) for part in parts) or not parts[0]:
@@ -129,8 +124,7 @@ class PointRecipe(ScienceRecipe):
 
 
 def _called(rule: Callable[..., Any], inputs: dict[str, np.ndarray], key: int) -> Any:
-    with borrowed_generators() as seed:
-        seed(key)
+    with seeded(key):
         return rule({name: torch.tensor(rows) for name, rows in inputs.items()})
 
 

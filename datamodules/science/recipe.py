@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import DataError, OptionError
-from datamodules.generators import borrowed_generators
-from datamodules.index.keys import derive, hashes
-from datamodules.index.schedule import Ticket
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.tensors import as_numpy
+from datamodules.generators import borrowed_generators, seeded
+from datamodules.index import Ticket, derive, hashes
+from datamodules.loader import Recipe, as_numpy
 from datamodules.science.batch import Batch, Tensors
 from datamodules.science.read.arrays import batch_dtype
 from datamodules.science.standardizer import Standardizer
@@ -67,8 +65,7 @@ class ScienceRecipe(Recipe):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
                 continue
-            with borrowed_generators() as seed:
-                seed(derive(int(ticket.keys[0]), "batch_transforms", number))
+            with seeded(derive(int(ticket.keys[0]), "batch_transforms", number)):
                 batch = as_batch(transform(*batch), "batch_transforms")
         return batch
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from datamodules.errors import DataError
-from datamodules.loader.data_state import require_version
+from datamodules.loader import require_version
 from datamodules.science.batch import Tensors
 
 VERSION = 1

@@ -8,13 +8,10 @@ from typing import Any, ClassVar
 
 from torch.utils.data import DataLoader
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.index.orders import Order, SequentialOrder
-from datamodules.index.schedule import fixed_ticket
-from datamodules.loader.progress import begins_run
-from datamodules.loader.ranks import running
-from datamodules.loader.recipe import Recipe
+from datamodules.index import Order, SequentialOrder, fixed_ticket
+from datamodules.loader import Recipe, begins_run, running
 from datamodules.science.assembly import TIME, Plan, assemble
 from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from datamodules.core.checks import is_whole
+from datamodules.core import is_whole
 from datamodules.errors import DataError, OptionError
 from datamodules.science.batch import Batch, Tensors
 

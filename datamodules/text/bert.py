@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from datamodules.core.checks import is_number, is_whole
-from datamodules.index.schedule import Ticket
+from datamodules.core import is_number, is_whole
+from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, SentenceRuns
 from datamodules.text.read.stream import TokenStream

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from datamodules.loader.source import Passages
+from datamodules.loader import Passages
 
 _IGNORED = -100
 _LETTERS_SHOWN = 640

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 
 from datamodules.errors import OptionError
-from datamodules.index.schedule import Ticket
+from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.stream import ANY_ID, TokenStream

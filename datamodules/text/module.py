@@ -6,16 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import DataError, OptionError
-from datamodules.index.documents import split_documents
-from datamodules.index.keys import derive
-from datamodules.index.orders import Order, SequentialOrder, ShuffledOrder
-from datamodules.index.schedule import Place
-from datamodules.loader.data_state import DataState, Fingerprint
-from datamodules.loader.ranks import running
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Passages
+from datamodules.index import Order, Place, SequentialOrder, ShuffledOrder, derive, split_documents
+from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
 from datamodules.storage.cache import cache_key
 from datamodules.text.display import passages
 from datamodules.text.library import Library

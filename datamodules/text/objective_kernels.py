@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Floats, Ints, Keys
+from datamodules.index import Floats, Ints, Keys
 
 IGNORED = -100
 

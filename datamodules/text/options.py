@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from datamodules.core.base import BaseDataModule
-from datamodules.core.checks import is_number, is_whole, numbers_in
+from datamodules.core import BaseDataModule, is_number, is_whole, numbers_in
 from datamodules.errors import OptionError
 
 CUT = ("train", "val", "test")

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
-from datamodules.index.schedule import Ticket
-from datamodules.loader.buffers import BufferPool
-from datamodules.loader.recipe import Recipe
+from datamodules.index import Ints, Ticket
+from datamodules.loader import BufferPool, Recipe
 from datamodules.text.read.stream import TokenStream
 
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.core.checks import is_number
+from datamodules.core import is_number
 from datamodules.errors import OptionError
-from datamodules.index.schedule import Ticket
+from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.stream import TokenStream

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.errors import OptionError
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.text.read.tokenizers import Tokenizer
 
 Role = tuple[str, ...]

@@ -2,13 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from datamodules.errors import OptionError
-from datamodules.loader.source import Source
+from datamodules.loader import Source
+from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.photos import PhotoDataModule
 from datamodules.vision.read.class_folders import group_names, number_groups, read_split, read_unlabelled
 from datamodules.vision.read.photos import ImageFiles
@@ -24,7 +23,7 @@ class ImageFolderDataModule(PhotoDataModule):
     predict_dir: str | Path | None = None
     """A folder of unlabelled images to predict on, in place of the test split. Their labels are -1."""
 
-    inapplicable: ClassVar[Mapping[str, str]] = {"mirror": "nothing is downloaded"}
+    inapplicable = NOTHING_TO_DOWNLOAD
 
     def check_options(self) -> None:
         super().check_options()

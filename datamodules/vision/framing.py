@@ -12,12 +12,8 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from datamodules.errors import OptionError
-from datamodules.index.arrays import Ints
-from datamodules.index.keys import uniform
-from datamodules.index.schedule import Ticket
-from datamodules.loader.buffers import BufferPool
-from datamodules.loader.source import Source
-from datamodules.loader.transforms import Transform, transform_each
+from datamodules.index import Ints, Ticket, uniform
+from datamodules.loader import BufferPool, Source, Transform, transform_each
 from datamodules.vision.augment.crops import CROP_DRAWS, CropBox, centre_crop, random_crop, short_side
 from datamodules.vision.read.photos import Photos
 from datamodules.vision.read.pictures import Picture

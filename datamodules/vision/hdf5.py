@@ -1,13 +1,12 @@
 """Images in HDF5 files."""
 
 import re
-from collections.abc import Mapping
-from typing import ClassVar
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import DataError, MissingDataError
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.vision.framing import Cropped, Resized
+from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.photos import PhotoDataModule
 from datamodules.vision.read.hdf5 import HDF5Images
 
@@ -23,7 +22,7 @@ class HDF5ImageDataModule(PhotoDataModule):
     it, and get a padded crop and flip. They are cropped as photographs if they differ or exceed `image_size`.
     """
 
-    inapplicable: ClassVar[Mapping[str, str]] = {"mirror": "nothing is downloaded"}
+    inapplicable = NOTHING_TO_DOWNLOAD
 
     def open_source(self, name: str) -> Source | None:
         root = self.data_root

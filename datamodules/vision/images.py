@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import DataError
-from datamodules.index.arrays import Floats, Keys
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Source, own_targets
+from datamodules.index import Floats, Keys
+from datamodules.loader import Recipe, Source, own_targets
 from datamodules.storage.download import Archive, locate
 from datamodules.vision.augment.colour import jitter_steps
 from datamodules.vision.augment.mixing import Mixing

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.core.base import BaseDataModule
-from datamodules.core.checks import is_number, numbers_in
-from datamodules.index.arrays import Floats
+from datamodules.core import BaseDataModule, is_number, numbers_in
+from datamodules.index import Floats
 from datamodules.vision.augment.policy_tables import load_policy
+
+NOTHING_TO_DOWNLOAD = {"mirror": "nothing is downloaded"}
+"""For `inapplicable`."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from datamodules.core.splitting import Split
+from datamodules.core import Split
 from datamodules.errors import DataError
-from datamodules.index.arrays import as_array
-from datamodules.loader.source import Source
+from datamodules.index import as_array
+from datamodules.loader import Source
 from datamodules.vision.augment.crops import short_side
 from datamodules.vision.framing import Cropped, Resized
 from datamodules.vision.images import ImageDataModule

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.index.arrays import Ints, Keys
-from datamodules.index.keys import derive, hashes
-from datamodules.index.schedule import Ticket
-from datamodules.loader.recipe import Recipe
-from datamodules.loader.source import Source
+from datamodules.index import Ints, Keys, Ticket, derive, hashes
+from datamodules.loader import Recipe, Source
 from datamodules.vision.augment.step import Fields, ImageStep
 from datamodules.vision.framing import Framing
 

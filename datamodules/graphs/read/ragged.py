@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index.arrays import Ints, run_starts
+from datamodules.index import Ints, run_starts
 
 
 class Field(NamedTuple):

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 
 
 @numba.njit(nogil=True, cache=True, boundscheck=True)

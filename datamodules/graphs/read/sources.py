@@ -9,12 +9,10 @@ import torch
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.generators import borrowed_generators
+from datamodules.generators import seeded
 from datamodules.graphs.read.ragged import Field, Ragged
-from datamodules.index.arrays import Ints, run_starts
-from datamodules.loader.dataset import DatasetSource
-from datamodules.loader.source import Sizes, Source
-from datamodules.loader.tensors import as_numpy
+from datamodules.index import Ints, run_starts
+from datamodules.loader import DatasetSource, Sizes, Source, as_numpy
 from datamodules.storage.digest import digest
 
 Convert = Callable[[Any, str], Any]
@@ -120,8 +118,7 @@ class SeparateGraphs(_Graphs):
 
     def settled(self, index: int) -> Any:
         """Return a graph that is the same at every call, even from a data set with a random transform."""
-        with borrowed_generators() as seed:
-            seed(index)
+        with seeded(index):
             return self.graphs(np.array([index]))[0]
 
     def read(self, indices: Ints) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.graphs.read.ragged import Field
-from datamodules.index.arrays import Ints, run_starts
+from datamodules.index import Ints, run_starts
 
 REQUIRED = "A", "graph_indicator"
 

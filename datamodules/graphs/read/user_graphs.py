@@ -18,9 +18,8 @@ from datamodules.graphs.read.sources import (
     geometric,
     require_same_attributes,
 )
-from datamodules.index.arrays import Ints
-from datamodules.index.strata import are_class_numbers
-from datamodules.loader.source import Source
+from datamodules.index import Ints, are_class_numbers
+from datamodules.loader import Source
 
 _LARGE_GRAPH = 1 << 18  # Bytes. Above this, copying dominates a batch's cost, and packing only doubles the memory.
 

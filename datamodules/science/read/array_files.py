@@ -1,10 +1,7 @@
 """Read named arrays from NumPy, torch, MATLAB and HDF5 files, never in a way that could run code from the file."""
 
-import pickle
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.errors import DataError, DataModuleError
+from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.science.read.arrays import Arrays, ArrayStore
 from datamodules.science.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
+from datamodules.storage.files import reading
 from datamodules.tables.store import Kind, Store
 
 Readers = dict[str, Callable[[], Any]]
-_DAMAGE = OSError, ValueError, EOFError, RuntimeError, LookupError, TypeError, zipfile.BadZipFile, zlib.error
 
 
 class ArrayFile(Store):
@@ -31,7 +28,7 @@ class ArrayFile(Store):
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         values = {}
         for name in kinds:
-            with _reading(f"{name!r} in {self.origin}"):
+            with reading(f"{name!r} in {self.origin}"):
                 values[name] = self._readers[name]()
         return ArrayStore(values, self.origin).load(kinds)
 
@@ -44,20 +41,8 @@ def open_arrays(path: Path) -> ArrayFile:
             f"{path} is not a file of arrays, which ends in one of {', '.join(_FORMATS)}. For CSV, TSV and Parquet, "
             "use TableDataModule."
         )
-    with _reading(str(path)):
+    with reading(str(path)):
         return ArrayFile(path, lister(path))
-
-
-@contextmanager
-def _reading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except DataModuleError:
-        raise
-    except pickle.UnpicklingError as error:
-        raise DataError(f"Cannot read {what}: it is damaged, or holds more than tensors and plain values.") from error
-    except _DAMAGE as error:
-        raise DataError(f"Cannot read {what}: {error}") from error
 
 
 def _npy_folder(folder: Path) -> Readers:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
-from datamodules.loader.tensors import as_numpy
+from datamodules.index import Ints
+from datamodules.loader import as_numpy
 from datamodules.tables.store import Kind, Store
 
 _LOADED_AT_MOST = 1 << 31

@@ -1,17 +1,16 @@
 """Arrays that stay in their files. They pickle as a path, and each process opens the file for itself."""
 
 import math
-import os
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.science.read.arrays import LazyArray
+from datamodules.storage.files import ProcessHandle, reading
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
@@ -31,18 +30,11 @@ class _InFile(LazyArray):
     def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype) -> None:
         self._path, self.shape, self._stored = path.absolute(), shape, stored
         self.dtype = join_complex(np.empty(0, stored)).dtype
-        self._opened: tuple[int, Any] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": None}
+        self._handle = ProcessHandle()
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
-        try:
-            if self._opened is None or self._opened[0] != os.getpid():
-                self._opened = os.getpid(), self._open()
-            return join_complex(self._read(self._opened[1], indices))
-        except (OSError, ValueError) as error:
-            raise DataError(f"Cannot read {self._path}: {error}") from error
+        with reading(self._path):
+            return join_complex(self._read(self._handle.get(self._open), indices))
 
     @abstractmethod
     def _open(self) -> Any: ...

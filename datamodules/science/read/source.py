@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
-from datamodules.loader.source import Source
+from datamodules.index import Ints
+from datamodules.loader import Source
 from datamodules.science.read.arrays import Array, Arrays, row_bytes
 from datamodules.storage.digest import digest
 

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.files import reading
 from datamodules.text.read.raw_text import ENDINGS, is_raw_text, read_documents, split_sentences
 from datamodules.text.read.token_file import IndexedFile, pair_of
 from datamodules.text.read.token_writer import write_token_file
@@ -149,11 +150,8 @@ def _content_digest(paths: list[Path]) -> str:
     parts = []
     for path in paths:
         summary = hashlib.sha256()
-        try:
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    summary.update(block)
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+        with reading(path), path.open("rb") as file:
+            while block := file.read(1 << 20):
+                summary.update(block)
         parts.append((next(filter(path.name.lower().endswith, ENDINGS)), summary.hexdigest()))
     return cache_key(*parts)

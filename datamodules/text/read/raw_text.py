@@ -4,12 +4,12 @@ import gzip
 import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from datamodules.errors import DataError
+from datamodules.storage.files import reading
 
 ENDINGS = (".txt", ".jsonl", ".txt.gz", ".jsonl.gz")
 
@@ -37,17 +37,14 @@ def split_sentences(document: str) -> list[str]:
 def read_documents(path: Path, advance: Callable[[int], object]) -> Iterator[str]:
     """Yield a file's non-blank documents. `advance` is called with each count of bytes read, to show progress."""
     name, told = path.name.lower(), 0
-    try:
-        with path.open("rb") as stored:
-            data = gzip.GzipFile(fileobj=stored) if name.endswith(".gz") else stored
-            with io.TextIOWrapper(data, "utf-8-sig", "surrogateescape") as text:  # type: ignore[arg-type]
-                for document in (_records if name.removesuffix(".gz").endswith(".jsonl") else _paragraphs)(text, path):
-                    if document.strip():
-                        yield document
-                    advance(stored.tell() - told)
-                    told = stored.tell()
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(f"Cannot read {path}: {error}.") from error
+    with reading(path), path.open("rb") as stored:
+        data = gzip.GzipFile(fileobj=stored) if name.endswith(".gz") else stored
+        with io.TextIOWrapper(data, "utf-8-sig", "surrogateescape") as text:  # type: ignore[arg-type]
+            for document in (_records if name.removesuffix(".gz").endswith(".jsonl") else _paragraphs)(text, path):
+                if document.strip():
+                    yield document
+                advance(stored.tell() - told)
+                told = stored.tell()
 
 
 def _paragraphs(text: TextIO, path: Path) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.text.read.token_file import IndexedFile
 
@@ -89,7 +89,7 @@ class SentenceRuns(Samples):
             raise DataError(f"The cache entry {self._folder} is damaged. Delete it to have it made again.") from error
 
     def _build(self, folder: Path) -> None:
-        from datamodules.index.sentences import pack_sentences
+        from datamodules.text.read.sentence_kernel import pack_sentences
 
         lengths, bounds = self.file.sequences[0], self.file.document_bounds(self.documents)
         arguments = lengths, bounds, self.extent().start, self.width, self._pairs

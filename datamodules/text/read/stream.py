@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
-from datamodules.index.blend import Blend
-from datamodules.index.keys import derive
-from datamodules.index.permutation import Permutation
-from datamodules.index.schedule import Ticket
-from datamodules.loader.source import Documents, Source
+from datamodules.index import Blend, Ints, Permutation, Ticket, derive
+from datamodules.loader import Documents, Source
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.token_file import IndexedFile
 

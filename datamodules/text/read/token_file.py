@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError, MissingDataError
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
+from datamodules.storage.files import reading
 
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
 HEADER = struct.Struct("<9sQBQQ")
@@ -42,11 +43,9 @@ class TokenFile:
         for path in self._bin, self._idx:
             if not path.is_file():
                 raise MissingDataError(f"{path} is missing. A Megatron corpus is a .bin and an .idx file of one name.")
-        try:
+        with reading(self.prefix):
             dtype = self._map_index(_mapped(self._idx))
             self.tokens = self._checked_tokens(_mapped(self._bin), dtype)
-        except OSError as error:
-            raise DataError(f"Cannot read {error.filename or self.prefix}: {error.strerror}.") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenFile, (self.prefix,)

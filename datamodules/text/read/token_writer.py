@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from datamodules.errors import DataError, OptionError
-from datamodules.index.arrays import run_starts
+from datamodules.index import run_starts
 from datamodules.text.read.token_file import DTYPES, HEADER, MAGIC, VERSION, pair_of
 
 _LONGEST_SEQUENCE = 2**31 - 1

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.loader.intrinsics import prefetch
 
 _CACHE_LINE = 64

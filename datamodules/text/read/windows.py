@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
-from datamodules.index.documents import Layout, lay_out
-from datamodules.index.keys import derive
+from datamodules.index import Ints, Layout, derive, lay_out
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.token_file import IndexedFile
 

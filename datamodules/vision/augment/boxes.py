@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from datamodules.index.arrays import Floats, Ints, Keys
-from datamodules.index.keys import uniform
+from datamodules.index import Floats, Ints, Keys, uniform
 
 _TRIES = 10
 _ERASED_AREA = 0.02, 0.33

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Floats, Keys
-from datamodules.index.keys import uniform
+from datamodules.index import Floats, Keys, uniform
 from datamodules.vision.augment.operations import Operation
 
 _JITTERED = Operation.BRIGHTNESS, Operation.CONTRAST, Operation.COLOR, Operation.HUE

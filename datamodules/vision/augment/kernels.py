@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.loader.intrinsics import LANES, fill_lanes, normalise_lanes, prefetch
 
 

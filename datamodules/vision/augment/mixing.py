@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.index.arrays import Keys
-from datamodules.index.keys import uniform
+from datamodules.index import Keys, uniform
 from datamodules.vision.augment.boxes import square_boxes, within
 from datamodules.vision.augment.step import Fields
 

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Ints, Keys
-from datamodules.index.keys import uniform
-from datamodules.loader.buffers import BufferPool
+from datamodules.index import Ints, Keys, uniform
+from datamodules.loader import BufferPool
 from datamodules.vision.augment.boxes import erasing_boxes, square_boxes, within
 from datamodules.vision.augment.colour import lighting_offsets
 from datamodules.vision.augment.step import Fields

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Floats
+from datamodules.index import Floats
 from datamodules.vision.augment.operations import Operation
 
 Image = NDArray[np.uint8]

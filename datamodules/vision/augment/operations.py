@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Floats
+from datamodules.index import Floats
 
 
 class Operation(IntEnum):

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index.arrays import Floats, Keys
-from datamodules.index.keys import uniform
+from datamodules.index import Floats, Keys, uniform
 from datamodules.vision.augment.operations import Operation
 
 

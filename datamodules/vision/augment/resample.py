@@ -5,7 +5,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.loader.intrinsics import blend_pixels
 
 Axis = tuple[float, float, int, int]

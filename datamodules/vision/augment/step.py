@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from datamodules.index.arrays import Floats, Keys
+from datamodules.index import Floats, Keys
 from datamodules.vision.augment.operations import apply_steps
 
 Fields = dict[str, Any]

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from torchvision.datasets import FGVCAircraft
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
+from datamodules.storage.files import parsing
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, parsing, read_lines
+from datamodules.vision.read.annotations import listed_files, read_lines
 
 
 class AircraftDataModule(NamedPhotoDataModule):

@@ -1,16 +1,16 @@
 """Stanford Cars (Krause, Stark, Deng and Fei-Fei), in each of the layouts in which it goes around."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 
 from datamodules.errors import MissingDataError
-from datamodules.loader.source import Source
+from datamodules.loader import Source
+from datamodules.storage.files import parsing
 from datamodules.storage.listing import child
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, parsing, read_mat
+from datamodules.vision.options import NOTHING_TO_DOWNLOAD
+from datamodules.vision.read.annotations import listed_files, read_mat
 from datamodules.vision.read.class_folders import read_unlabelled
 
 
@@ -22,7 +22,7 @@ class StanfordCarsDataModule(NamedPhotoDataModule):
     landmarks = ("cars_train", "cars_test", "car_ims")
     class_count = 196
     least_crop_area = 0.75
-    inapplicable: ClassVar[Mapping[str, str]] = {"mirror": "nothing is downloaded"}
+    inapplicable = NOTHING_TO_DOWNLOAD
 
     def open_official(self, root: Path, name: str) -> Source | None:
         if name == "val":

@@ -5,12 +5,11 @@ from typing import Any
 
 from torchvision.datasets import CIFAR10, CIFAR100
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive
+from datamodules.storage.files import parsing
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.read.annotations import parsing
-from datamodules.vision.read.cifar import read_batches
-from datamodules.vision.read.pickles import load_pickle
+from datamodules.vision.read.cifar import load_pickle, read_batches
 
 
 class _CIFAR(ImageDataModule):

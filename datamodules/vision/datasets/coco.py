@@ -4,11 +4,12 @@ import json
 from functools import partial
 from pathlib import Path
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.download import Archive
+from datamodules.storage.files import parsing
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, parsing
+from datamodules.vision.read.annotations import listed_files
 
 _VERSION = 1
 _PERSON = 1

@@ -1,12 +1,10 @@
 """Handwritten digits (Alpaydin and Kaynak), as bundled with scikit-learn."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.vision.images import ImageDataModule
+from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.read.image_array import ImageArray
 
 
@@ -19,7 +17,7 @@ class DigitsDataModule(ImageDataModule):
     pixel_mean = (0.3053,)
     pixel_std = (0.3759,)
     crop_padding = 1
-    inapplicable: ClassVar[Mapping[str, str]] = {**ImageDataModule.inapplicable, "mirror": "nothing is downloaded"}
+    inapplicable = dict(ImageDataModule.inapplicable) | NOTHING_TO_DOWNLOAD
 
     def open_source(self, name: str) -> Source | None:
         if name != "train":

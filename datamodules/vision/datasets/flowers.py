@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 from torchvision.datasets import Flowers102
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive
+from datamodules.storage.files import parsing
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, parsing, read_mat
+from datamodules.vision.read.annotations import listed_files, read_mat
 
 
 class Flowers102DataModule(NamedPhotoDataModule):

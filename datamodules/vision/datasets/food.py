@@ -5,9 +5,10 @@ from pathlib import Path
 
 from torchvision.datasets import Food101
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
+from datamodules.storage.files import parsing
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, parsing
+from datamodules.vision.read.annotations import listed_files
 
 
 class Food101DataModule(NamedPhotoDataModule):

@@ -1,13 +1,12 @@
 """ImageNet-1k, the ILSVRC 2012 classification data (Russakovsky and others)."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
 
 from datamodules.errors import MissingDataError
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.listing import subfolders
 from datamodules.vision.datasets.named import NamedPhotoDataModule
+from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.read.class_folders import read_classes, read_split, split_folder
 from datamodules.vision.read.imagenet_val import read_flat_val
 
@@ -22,7 +21,7 @@ class ImageNetDataModule(NamedPhotoDataModule):
     folders = ("imagenet", "ILSVRC2012", "imagenet-1k")
     landmarks = ("train", "val", "ILSVRC/Data/CLS-LOC")
     class_count = 1000
-    inapplicable: ClassVar[Mapping[str, str]] = {"mirror": "nothing is downloaded"}
+    inapplicable = NOTHING_TO_DOWNLOAD
 
     def open_official(self, root: Path, name: str) -> Source | None:
         images = root / "ILSVRC/Data/CLS-LOC" if (root / "ILSVRC/Data/CLS-LOC").is_dir() else root

@@ -1,13 +1,12 @@
 """ImageNet shrunk to 16x16 (Chrabaszcz, Loshchilov and Hutter)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from datamodules.errors import MissingDataError
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.listing import child
 from datamodules.vision.images import ImageDataModule
+from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.read.cifar import read_batches
 
 
@@ -25,7 +24,7 @@ class ImageNet16DataModule(ImageDataModule):
     pixel_std = (63.22 / 255, 61.26 / 255, 65.09 / 255)
     crop_padding = 2
     horizontal_flip = True
-    inapplicable: ClassVar[Mapping[str, str]] = {**ImageDataModule.inapplicable, "mirror": "nothing is downloaded"}
+    inapplicable = dict(ImageDataModule.inapplicable) | NOTHING_TO_DOWNLOAD
 
     def open_source(self, name: str) -> Source | None:
         files = {"train": [f"train_data_batch_{number}" for number in range(1, 11)], "test": ["val_data"]}

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive
+from datamodules.storage.files import parsing
 from datamodules.storage.listing import subfolders
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, parsing, read_lines
+from datamodules.vision.read.annotations import listed_files, read_lines
 
 
 class MIT67DataModule(NamedPhotoDataModule):

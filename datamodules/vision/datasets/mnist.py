@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from torchvision.datasets import MNIST, FashionMNIST
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive
+from datamodules.storage.files import parsing
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.read.annotations import parsing
 from datamodules.vision.read.idx import read_idx
 from datamodules.vision.read.image_array import ImageArray
 

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import ClassVar
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.listing import child, subfolders
 from datamodules.vision.photos import PhotoDataModule

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from torchvision.datasets import SVHN
 
-from datamodules.loader.source import Source
+from datamodules.loader import Source
 from datamodules.storage.download import Archive
+from datamodules.storage.files import parsing
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.read.annotations import parsing, read_mat
+from datamodules.vision.read.annotations import read_mat
 from datamodules.vision.read.image_array import ImageArray, join_images
 
 

@@ -1,29 +1,14 @@
 """Helpers for reading the label files of image data sets, with errors that name the faulty file."""
 
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from datamodules.errors import DataError, DataModuleError
 from datamodules.storage.paths import Paths
 from datamodules.vision.read.photos import ImageFiles
-
-
-@contextmanager
-def parsing(path: Path) -> Iterator[None]:
-    """Turn whatever goes wrong in the block into an error that names the file."""
-    try:
-        yield
-    except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zlib.error) as error:
-        if isinstance(error, DataModuleError) and str(path) in str(error):
-            raise
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise DataError(f"Cannot read {path}: {cause}. Replace it with a good copy.") from error
 
 
 def read_mat(path: Path | BinaryIO) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.storage.listing import Listing, child, list_images, subfolders
 from datamodules.storage.paths import Paths
 from datamodules.vision.read.photos import ImageFiles

@@ -1,6 +1,5 @@
 """Images in HDF5: whole `images` and `labels` arrays, or a group with `data` and `target` for each sample."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.extras import optional
-from datamodules.index.arrays import Ints
+from datamodules.index import Ints
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
-from datamodules.vision.read.annotations import parsing
+from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.vision.read.photos import Photos
 from datamodules.vision.read.pictures import Picture, check_size
 
@@ -29,7 +28,7 @@ class HDF5Images(Photos):
 
     def __init__(self, path: Path, cache_root: Path) -> None:
         self._path = path.absolute()
-        self._handle: tuple[int, Any] | None = None
+        self._handle = ProcessHandle()
         with parsing(self._path), self._open_file() as file:
             self._grouped = "images" not in file
             if self._grouped:  # Visiting a million groups takes minutes, so it is done once.
@@ -43,9 +42,6 @@ class HDF5Images(Photos):
                 raise ValueError("its labels are not class numbers from 0 to a million")
         self.labels = labels.astype(np.int64)
         self.shape = tuple(shapes[0].tolist()) if (shapes == shapes[0]).all() else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_handle": None}
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -77,10 +73,7 @@ class HDF5Images(Photos):
         return optional("h5py", "science").File(self._path, "r")
 
     def _image(self, index: int) -> NDArray[np.uint8]:
-        if self._handle is None or self._handle[0] != os.getpid():
-            file = self._open_file()
-            self._handle = os.getpid(), file if self._grouped else file["images"]
-        stored = self._handle[1]
+        stored = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
         image = stored[f"{index}/data"][()] if self._grouped else stored[index]
         if image.ndim == 2:
             return image[None]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.vision.read.annotations import parsing
+from datamodules.storage.files import parsing
 
 _MOST_BYTES = 2**31
 

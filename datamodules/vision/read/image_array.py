@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
-from datamodules.loader.source import Source
+from datamodules.index import Ints
+from datamodules.loader import Source
 from datamodules.storage.digest import digest
 
 

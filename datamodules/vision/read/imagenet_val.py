@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.vision.read.annotations import listed_files, parsing, read_lines, read_mat
+from datamodules.storage.files import parsing
+from datamodules.vision.read.annotations import listed_files, read_lines, read_mat
 from datamodules.vision.read.class_folders import read_unlabelled
 from datamodules.vision.read.photos import ImageFiles
 

@@ -3,9 +3,8 @@
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,9 @@ from PIL import Image
 from tqdm import tqdm
 
 from datamodules.errors import OptionError
-from datamodules.index.arrays import Ints, run_starts
+from datamodules.index import Ints, run_starts
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.files import ProcessHandle
 from datamodules.vision.read.photos import Photos, UnreadableImage
 from datamodules.vision.read.pictures import Picture
 
@@ -34,10 +34,7 @@ class PhotoCache:
         key = cache_key(_VERSION, source.version(indices), short, skip)
         self._folder = cached_folder(cache_root / "images" / key, partial(_build, source, indices, short, skip))
         self._indices, self._shapes = indices, np.load(self._folder / "shapes.npy")
-        self._starts = run_starts(3 * self._shapes.prod(axis=1))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_pixels"}
+        self._starts, self._handle = run_starts(3 * self._shapes.prod(axis=1)), ProcessHandle()
 
     @property
     def unreadable(self) -> Ints:
@@ -48,11 +45,8 @@ class PhotoCache:
         """Return a cached image, without copying it."""
         slot = self._indices.searchsorted(index)
         (height, width), start = self._shapes[slot].tolist(), self._starts[slot]
-        return Picture(self._pixels[start : start + 3 * height * width].reshape(height, width, 3))
-
-    @cached_property
-    def _pixels(self) -> NDArray[np.uint8]:
-        return np.asarray(np.memmap(self._folder / "pixels.bin", np.uint8, "r"))
+        pixels = self._handle.get(lambda: np.asarray(np.memmap(self._folder / "pixels.bin", np.uint8, "r")))
+        return Picture(pixels[start : start + 3 * height * width].reshape(height, width, 3))
 
 
 def _build(source: Photos, indices: Ints, short: int | None, skip: bool, folder: Path) -> None:

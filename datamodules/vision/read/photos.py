@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from datamodules.errors import DataError
-from datamodules.index.arrays import Ints
-from datamodules.loader.source import Source
+from datamodules.index import Ints
+from datamodules.loader import Source
 from datamodules.storage.digest import digest
 from datamodules.storage.paths import Paths
 from datamodules.vision.read.jpeg import open_picture

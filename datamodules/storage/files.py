@@ -1,0 +1,47 @@
+"""Open files safely in worker processes, and name the file in whatever goes wrong while it is read."""
+
+import os
+import pickle
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from datamodules.errors import DataError, DataModuleError
+
+_DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError
+
+
+@contextmanager
+def reading(what: object, advice: str = "") -> Iterator[None]:
+    """Turn whatever goes wrong in the block into a `DataError` that names `what`, which is usually a path."""
+    try:
+        yield
+    except pickle.UnpicklingError as error:
+        raise DataError(f"Cannot read {what}: it is damaged, or holds more than tensors and plain values.") from error
+    except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, DataModuleError) and (not advice or str(what) in str(error)):
+            raise
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DataError(f"Cannot read {what}: {cause}.{advice}") from error
+
+
+parsing = partial(reading, advice=" Replace it with a good copy.")
+"""The same for a file of a published data set, of which the user can get another copy."""
+
+
+class ProcessHandle:
+    """An open file, of which each process gets its own: it is opened again after a fork, and is not pickled."""
+
+    _opened: tuple[int, Any] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return ProcessHandle, ()
+
+    def get(self, open_file: Callable[[], Any]) -> Any:
+        """Return what `open_file` gave in this process, calling it on first use."""
+        if self._opened is None or self._opened[0] != os.getpid():
+            self._opened = os.getpid(), open_file()
+        return self._opened[1]
