@@ -1,4 +1,4 @@
-"""LightningCLI with a default model, sized from the data."""
+"""LightningCLI with a default model for each DataModule, which gets sizes such as `num_classes` from the data."""
 
 import pickle
 import sys
@@ -9,18 +9,21 @@ from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from datamodules.commands.defaults import DEFAULT_EPOCHS, Choices
+from datamodules.commands.defaults import find_class, given_options
 from datamodules.commands.parser import Parser
 from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
+from datamodules.core.base import BaseDataModule
 from datamodules.errors import DataError, MissingDataError, OptionError
+
+DEFAULT_EPOCHS = 10
 
 
 class DataModulesCLI(LightningCLI):
     """`fit`, `validate`, `test` and `predict`."""
 
     def __init__(self) -> None:
-        self._choices = Choices.scan(sys.argv[1:])
+        self._given = given_options(sys.argv[1:])
         super().__init__(
             parser_class=Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
@@ -34,14 +37,22 @@ class DataModulesCLI(LightningCLI):
         return {name: skipped for name, skipped in known.items() if name in sys.argv[1:2]} or known
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        model = self._choices.default_model
+        """Add the trainer, the data and the model, whose default is the baseline of the chosen DataModule."""
+        # If the DataModule is missing or misspelt, any baseline will do: parsing stops with an error.
+        data_class = find_class(self._given["data"].get("class_path")) or BaseDataModule
+        options = self._given["model"]
+        model = getattr(data_class, "baseline", None)
+        if named := options.get("class_path"):
+            # The user's model would inherit the baseline's defaults (`lr`, `width`), so it becomes the default itself.
+            model = named if issubclass(find_class(named) or object, LightningModule) else None
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
         parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not model)
         if model:
             parser.set_defaults({"model": {"class_path": model}})
-        for name in self._choices.links:
-            parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
+        for name in getattr(data_class, "linked_to_model", BaseDataModule.linked_to_model):
+            if options.get(name) is None:  # A link would silently overrule the user's own value.
+                parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
 
     def _parse_ckpt_path(self) -> None:
         try:
@@ -70,6 +81,6 @@ class DataModulesCLI(LightningCLI):
         return trainer
 
     def predict(self, **kwargs: Any) -> None:
-        """Predict, and save the result, which LightningCLI would drop."""
+        """Predict and save the predictions, which LightningCLI would discard."""
         self.trainer.callbacks.append(PredictionSaver())  # type: ignore[attr-defined]
         self.trainer.predict(**kwargs)

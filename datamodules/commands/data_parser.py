@@ -1,16 +1,27 @@
 """The arguments of a command that needs only the data: `--data` and `--config`, as `fit` takes them."""
 
-from pathlib import Path
+from typing import Any
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import ActionConfigFile, ArgumentError, Namespace
 from lightning.pytorch import LightningDataModule
 
+from datamodules.commands.defaults import LenientParser
 from datamodules.commands.parser import Parser
 from datamodules.core.base import BaseDataModule
-from datamodules.errors import MissingDataError, OptionError
+from datamodules.errors import OptionError
 
-_CONFIG_FLAGS = ("--config", "-c")
+
+class _DataConfig(ActionConfigFile):
+    """A `--config` that applies only the `data` section, so that the config's model need not be importable."""
+
+    def __call__(self, parser: Any, namespace: Any, config: Any, option_string: str | None = None) -> None:
+        try:
+            settings = LenientParser().parse_args([f"--config={config}"], defaults=False).as_dict()
+        except (ArgumentError, UnicodeError) as error:
+            raise OptionError(f"`--config` is {config}, which cannot be read: {error}") from error
+        if "data" in settings:
+            super().__call__(parser, namespace, yaml.safe_dump({"data": settings["data"]}))
 
 
 class DataParser:
@@ -18,23 +29,18 @@ class DataParser:
 
     def __init__(self, command: str, description: str | None) -> None:
         self.parser = Parser(prog=f"datamodules {command}", description=description or "")
-        self.parser.add_argument(
-            *_CONFIG_FLAGS, action="config", help="A config of `fit`, or one that a run saved. Only `data` is read."
-        )
+        usage = "A config of `fit`, or one that a run saved. Only `data` is read."
+        self.parser.add_argument("--config", "-c", action=_DataConfig, help=usage)
         self.parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
 
     def parse(self, args: list[str]) -> tuple[LightningDataModule, Namespace]:
         """Return the DataModule, and all the arguments."""
-        words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--config=") else [arg])]
-        words = [
-            _data_of(word) if flag in _CONFIG_FLAGS else word for flag, word in zip(["", *words], words, strict=False)
-        ]
-        config = self.parser.parse_args(words)
+        config = self.parser.parse_args(args)
         instantiate = getattr(self.parser, "instantiate", None) or self.parser.instantiate_classes
         return instantiate(config).data, config
 
     def parse_ours(self, args: list[str]) -> tuple[BaseDataModule, Namespace]:
-        """The same, for a command that needs more than Lightning's hooks."""
+        """Like `parse`, but require a BaseDataModule, for commands that use more than Lightning's hooks."""
         module, config = self.parse(args)
         if not isinstance(module, BaseDataModule):
             raise OptionError(
@@ -42,16 +48,3 @@ class DataParser:
                 "Datasets to DatasetDataModule instead."
             )
         return module, config
-
-
-def _data_of(config: str) -> str:
-    """Return a config with nothing but its data, so that its model need not be importable."""
-    try:
-        settings = yaml.safe_load(config if config.lstrip().startswith("{") else Path(config).expanduser().read_bytes())
-    except OSError as error:
-        raise MissingDataError(f"`--config` is {config}, which cannot be read: {error.strerror}.") from error
-    except yaml.YAMLError as error:
-        raise OptionError(f"`--config` is {config}, which is not YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(settings, dict):
-        raise OptionError(f"`--config` is {config}, which does not hold options.")
-    return yaml.safe_dump({key: value for key, value in settings.items() if str(key).partition(".")[0] == "data"})

@@ -1,74 +1,69 @@
-"""Choose the default model. That must happen before parsing, or `--model.lr` would have no class to belong to."""
+"""A first, lenient parse, which finds the data and the model that the user chose.
 
+The real parser needs them before it starts: `--model.lr` belongs to the default model, which depends on the data.
+"""
+
+import os
 import pkgutil
-import re
-from collections.abc import Iterator
-from itertools import pairwise
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
-from datamodules.core.base import BaseDataModule
-
-DEFAULT_EPOCHS = 10
-
-
-class Choices(NamedTuple):
-    """What the arguments say, directly or in configs. Whatever is wrong with them is left to the real parser."""
-
-    data_class: type | None
-    model_options: set[str]
-
-    @property
-    def default_model(self) -> str | None:
-        """The class path of the data's baseline. With no data class, any will do: the parser says what is wrong."""
-        return getattr(self.data_class or BaseDataModule, "baseline", None)
-
-    @property
-    def links(self) -> list[str]:
-        """What the model gets from the data. A link would overrule the user's own value in silence."""
-        offered = getattr(self.data_class, "linked_to_model", BaseDataModule.linked_to_model)
-        return [name for name in offered if name not in self.model_options]
-
-    @classmethod
-    def scan(cls, args: list[str]) -> "Choices":
-        """Read the arguments in order, so that the last word wins."""
-        data_path, model_options = None, set()
-        for key, value in _settings(args):
-            group, _, option = key.replace(".init_args", "").partition(".")
-            if group == "data" and option in ("", "class_path") and isinstance(value, str):
-                data_path = value if "." in value else f"datamodules.{value}"
-            elif group == "model" and value is not None:
-                model_options.add(option)
-        try:
-            found = pkgutil.resolve_name(data_path or "")
-        except (ImportError, AttributeError, ValueError):
-            found = None
-        return cls(found if isinstance(found, type) else None, model_options)
+_SECTIONS = ("data", "model", "trainer", "optimizer", "lr_scheduler")
+"""The sections of a config. jsonargparse would read keys inside an undeclared one as options, and fail on `{0: 1}`."""
 
 
-def _settings(args: list[str]) -> Iterator[tuple[str, Any]]:
+class LenientParser(ArgumentParser):
+    """Reads configs and their sections without importing or checking anything."""
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False, print_config=None, exit_on_error=False)
+        self.given: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        """The `class_path` and the options of each section, merged so that the last value wins."""
+        self.add_argument("-c", "--config", action="config")
+        for command, section in product(("", "fit.", "validate.", "test.", "predict."), _SECTIONS):
+            self.add_argument(f"--{command}{section}", type=partial(self.record, section))
+
+    def record(self, section: str, value: Any) -> Any:
+        """Add a section's value to `given`: a class path, a mapping, or YAML in a string or a file."""
+        spec = value.as_dict() if isinstance(value, Namespace) else value
+        with suppress(AttributeError, TypeError, OSError, yaml.YAMLError):  # The real parser rejects such values.
+            if isinstance(spec, str):
+                spec = yaml.safe_load(Path(spec).read_bytes() if os.path.isfile(spec) else spec)
+            options: dict[str, Any] = {"class_path": spec} if isinstance(spec, str) else spec
+            self.given[section] |= options | (options.get("init_args") or {})
+        return value
+
+    def validate(self, *args: Any, **kwargs: Any) -> None:
+        """Accept unknown keys in a config."""
+
+
+def given_options(args: list[str]) -> dict[str, dict[str, Any]]:
+    """Return what the arguments and their configs set in each section. Mistakes are left to the real parser."""
+    parser = LenientParser()
+    # jsonargparse cannot skip unknown options, so it gets them one at a time.
     words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("-") else [arg])]
     for flag, value in pairwise(words):
-        if flag in ("--config", "-c"):
-            for key, setting in _flattened("", _loaded(value)):
-                yield re.sub(r"^\.((fit|validate|test|predict)\.)?", "", key), setting
-        elif flag.startswith(("--data", "--model")):
-            yield from _flattened(flag[2:], _loaded(value) if flag in ("--data", "--model") else value)
+        section, _, option = flag.removeprefix("--").replace(".init_args", "").partition(".")
+        if option:
+            parser.record(section, {option: value})
+        # Standard input and pipes can be read only once, so they are kept for the real parser.
+        elif value != "-" and not (os.path.exists(value) and Path(value).is_fifo()):
+            with suppress(ArgumentError):
+                parser.parse_args([f"{flag}={value}"], defaults=False)
+    return parser.given
 
 
-def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _flattened(f"{key}.{name}", inner)
-    else:
-        yield key, value
-
-
-def _loaded(argument: str) -> Any:
-    """Read a YAML file, or YAML given in place of one."""
+def find_class(path: object) -> type | None:
+    """Import a class by its path, or one of our DataModules by its name. Return None if there is none."""
     try:
-        return yaml.safe_load(Path(argument).read_bytes() if Path(argument).is_file() else argument)
-    except (OSError, yaml.YAMLError):
+        found = pkgutil.resolve_name(str(path) if "." in str(path) else f"datamodules.{path}")
+    except (ImportError, AttributeError, ValueError):
         return None
+    return found if isinstance(found, type) else None

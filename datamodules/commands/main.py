@@ -13,6 +13,7 @@ from datamodules.commands.bench import bench
 from datamodules.commands.catalogue import list_modules
 from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.inspect import inspect
+from datamodules.commands.parser import causes
 from datamodules.commands.prepare import prepare
 from datamodules.errors import DataModuleError
 
@@ -34,20 +35,22 @@ def main() -> None:
     if not log.handlers:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
-    # The number of workers is chosen on purpose, and a few threads can be plenty.
+    # The DataModules choose their own number of workers, so Lightning's advice to add more does not apply.
     warnings.filterwarnings("ignore", ".*does not have many workers.*")
     warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Lightning's own use of torch, which no user can change.
     warnings.filterwarnings("ignore", "No seed found.*")  # Lightning goes on to say "Seed set to 0".
     try:
         _dispatch(sys.argv[1:])
     except Exception as error:
-        if (mistake := _mistake_behind(error)) is None:
-            raise
-        sys.exit(f"error: {mistake}")
+        for cause in causes(error):  # jsonargparse wraps the errors that constructors raise.
+            if isinstance(cause, DataModuleError | MisconfigurationException):
+                # An error from a DataLoader worker has the worker's traceback in front of its message.
+                sys.exit("error: " + str(cause).rpartition(f"{type(cause).__name__}: ")[2].strip())
+        raise
 
 
 def _dispatch(args: list[str]) -> None:
-    # Fields' docstrings are their help. Finding them parses the source of every base class, the Trainer's too.
+    # An option's help is its field's docstring. Reading those from source is slow, so do it only for `--data.help`.
     set_parsing_settings(docstring_parse_attribute_docstrings=any(".help" in arg for arg in args))
     command = args[0] if args else None
     if command in _DATA_COMMANDS:
@@ -60,12 +63,3 @@ def _dispatch(args: list[str]) -> None:
             print("\n  Subcommands for the data alone:")
             for name, run in _DATA_COMMANDS.items():
                 print(f"    {name:<20}{run.__doc__}")
-
-
-def _mistake_behind(error: BaseException | None) -> str | None:
-    """Find our error under jsonargparse's wrapping, or at the end of a worker's traceback."""
-    while error is not None:
-        if isinstance(error, DataModuleError | MisconfigurationException):
-            return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
-        error = error.__cause__
-    return None

@@ -1,53 +1,63 @@
 """An argument parser whose errors are a few plain lines."""
 
-import re
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
+import jsonargparse
+from lightning.pytorch import LightningDataModule
 from lightning.pytorch.cli import LightningArgumentParser
 
 import datamodules
+from datamodules.commands.defaults import given_options
 from datamodules.core.base import BaseDataModule
 from datamodules.vision.images import ImageDataModule
 
-# jsonargparse reports how a value failed as each type of a union, where one line holds the cause.
-_NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value|.*'NoneType'>$|Expected a path but")
-
 
 def public_modules() -> list[type[BaseDataModule]]:
-    """Return the DataModules that `--data` takes by name, by family."""
-    kinds = [getattr(datamodules, name) for name in datamodules.__all__ if name.endswith("DataModule")]
-    usable = [kind for kind in kinds if kind not in (BaseDataModule, ImageDataModule)]
-    return sorted(
-        usable,
-        key=lambda k: (
-            not issubclass(k, ImageDataModule),
-            not k.published_sizes,
-            k.__module__.split(".")[1],
-            k.__name__,
-        ),
-    )
+    """Return the DataModules that `--data` takes by name: images first, then the other families."""
+
+    def order(kind: type[BaseDataModule]) -> tuple[bool, bool, str, str]:
+        family = kind.__module__.split(".")[1]
+        return not issubclass(kind, ImageDataModule), not kind.published_sizes, family, kind.__name__
+
+    kinds = {getattr(datamodules, name) for name in datamodules.__all__ if name.endswith("DataModule")}
+    return sorted(kinds - {BaseDataModule, ImageDataModule}, key=order)
 
 
-def _plain(message: str) -> str:
-    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
-    text = "\n  ".join([line for line in lines if line and not _NOISE.match(line)][:8])
-    text = re.sub(
-        r'Parser key "(.*?)":\s*', r"\1: ", re.sub(r"Problem with given class_path '(.*?)':\s*", r"\1: ", text)
-    )
-    if text.startswith("data: Expected a dot import path string"):
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, then the one it was raised from, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _subclass_names(kind: type) -> set[str]:
+    return {kind.__name__}.union(*map(_subclass_names, kind.__subclasses__()))
+
+
+def _explain(message: str, error: Exception | None) -> str:
+    """Say in one line which option is wrong, and why."""
+    name = str(given_options(sys.argv[1:])["data"].get("class_path") or LightningDataModule.__name__)
+    if "." not in name and name not in _subclass_names(LightningDataModule):
         known = ", ".join(kind.__name__ for kind in public_modules())
-        return f"there is no DataModule {text.rpartition(' ')[2]}. Give a class path, or one of: {known}."
-    return text
+        return f"there is no DataModule {name}. Give a class path, or one of: {known}."
+    # Before 4.51, the last cause for any optional value is only that it is not None, so the whole message is needed.
+    if error is not None and tuple(map(int, jsonargparse.__version__.split(".")[:2])) >= (4, 51):
+        # The last cause is the reason. Each TypeError above it starts with a line that names an enclosing option.
+        *outer, reason = causes(error)
+        wrappers = [str(cause).removesuffix(str(reason)) for cause in outer if isinstance(cause, TypeError)]
+        message = " ".join([*(text.partition("\n")[0] for text in wrappers), str(reason)])
+    return " ".join(message.split())
 
 
 class Parser(LightningArgumentParser):
     """The parser of every command."""
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        """Leave out the usage, which runs to pages."""
-        if not self.exit_on_error:
+        """Print the mistake without the usage text, which is several pages long."""
+        if not self.exit_on_error:  # jsonargparse makes such parsers for nested classes, and catches their errors.
             super().error(message, ex)
-        print(f"error: {_plain(message)}", file=sys.stderr)
+        print(f"error: {_explain(message, ex)}", file=sys.stderr)
         print("`fit --help` lists the options, and `fit --data.help CLASS` those of a DataModule.", file=sys.stderr)
         sys.exit(2)

@@ -1,3 +1,4 @@
+import os
 import re
 from dataclasses import fields
 from pathlib import Path
@@ -94,6 +95,58 @@ def test_a_users_model_gets_what_it_takes_from_the_data(model, outputs):
     assert torch.load(last_checkpoint())["state_dict"]["linear.bias"].shape == (outputs,)
 
 
+class Tuned(Mine):
+    def __init__(self, num_classes: int, lr: float = 0.5, width: int = 3):
+        super().__init__(num_classes)
+
+
+def printed_model(capsys, *args):
+    with pytest.raises(SystemExit) as caught:
+        run(*args, "--print_config")
+    assert not caught.value.code
+    return yaml.safe_load(capsys.readouterr().out)["model"]
+
+
+@pytest.mark.parametrize(
+    ("args", "lr"),
+    [
+        ([f"--model={__name__}.Tuned"], 0.5),
+        (["--model=Tuned"], 0.5),
+        ([f"--config={{model: {{class_path: {__name__}.Tuned}}}}"], 0.5),
+        (["--model.lr=0.25", f"--model={__name__}.Tuned"], 0.25),
+    ],
+)
+def test_a_users_model_keeps_its_own_defaults(args, lr, capsys):
+    assert printed_model(capsys, "fit", *SMALL, *args)["init_args"] == {"lr": lr, "width": 3}
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["fit", "--data", "GPTDataModule"],
+        ["fit", "--data=data.yaml"],
+        ["fit", "--data", '{"class_path": "datamodules.GPTDataModule"}'],
+        ["fit", "--data=DigitsDataModule", "-c", "{data.class_path: GPTDataModule}"],
+        ["fit", "--data=GPTDataModule", "-c", "{data: {init_args: {batch_size: 2}}}"],
+        ["--config=sections.yaml", "fit"],
+    ],
+    ids=" ".join,
+)
+def test_the_baseline_follows_the_data_however_it_is_given(args, capsys):
+    Path("data.yaml").write_text("class_path: GPTDataModule")
+    Path("sections.yaml").write_text("fit: {data: {class_path: GPTDataModule}}")
+    model = printed_model(capsys, *args, "--model.lr=0.25")
+    assert (model["class_path"].rpartition(".")[2], model["init_args"]["lr"]) == ("CausalLanguageModel", 0.25)
+
+
+def test_a_config_can_come_from_a_pipe(capsys):
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "w") as pipe:
+        pipe.write("model: {init_args: {lr: 0.25}}")
+        pipe.close()
+        assert printed_model(capsys, "fit", *SMALL, f"--config=/dev/fd/{reader}")["init_args"]["lr"] == 0.25
+
+
 def test_a_checkpoint_made_from_python_validates():
     trainer = quiet_trainer(max_epochs=1)
     trainer.fit(Classifier(10, (1, 8, 8), width=4), datamodule=datamodules.DigitsDataModule(max_samples=64))
@@ -143,6 +196,9 @@ def test_help_explains_every_option(name, capsys, monkeypatch):
         ("fit", "required"),
         ("fit --data Cifar", "no DataModule Cifar.*CIFAR10DataModule"),
         ("fit --data DigitsDataModule --data.bach_size 3", "'bach_size' is not accepted"),
+        ('fit --config {"data":"Cifar"}', "no DataModule Cifar"),
+        ("fit --data DigitsDataModule --data.max_samples many", "max_samples.*int"),
+        ("fit --data DigitsDataModule --model absent.Model", "model.*No module named 'absent'"),
         ("fit --data DigitsDataModule --data.batch_size 0", "`batch_size` must be"),
         ("fit --data DigitsDataModule --data.sampler random", "stratified"),
         ("fit --data DigitsDataModule --trainer.accelerator abacus", "abacus"),
