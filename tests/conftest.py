@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.server import Server
 
+pytest_plugins = ["pytester", "tests.support.skips"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

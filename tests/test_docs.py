@@ -15,7 +15,7 @@ from tests.support.cli import run
 from tests.support.files import write_cifar10
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -62,7 +62,7 @@ def test_a_users_subclass_works_by_class_path_with_every_command(capsys, monkeyp
     Path("waves.py").write_text(blocks(page, "python")[0])
     monkeypatch.setattr(sys, "path", list(sys.path))
     for line in blocks(page, "sh")[0].splitlines():
-        run(*shlex.split(line)[2:])
+        run(*shlex.split(line)[1:])
     data = "--data=waves.WavesDataModule", "--data.length=32"
     checkpoint = f"--ckpt_path={next(Path().glob('lightning_logs/*/checkpoints/*'))}"
     for command in "validate", "test", "predict":

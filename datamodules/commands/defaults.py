@@ -66,5 +66,6 @@ def find_class(path: object, base: type) -> type | None:
         found = (kind if kind.__name__ == path else find_class(path, kind) for kind in base.__subclasses__())
         return next(filter(None, found), None)
     with suppress(ImportError, AttributeError, ValueError, TypeError):
-        return kind if issubclass(kind := pkgutil.resolve_name(str(path)), base) else None
+        kind = pkgutil.resolve_name(str(path))
+        return kind if issubclass(kind, base) else None
     return None

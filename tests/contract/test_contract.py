@@ -3,14 +3,17 @@
 import pickle
 from dataclasses import fields
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import seed_everything
 from torch.utils.data import DataLoader, DistributedSampler
 
 import datamodules
 from datamodules.commands.parser import public_modules
+from datamodules.science.points import Points
 from tests.contract.cases import CASES
 from tests.support.training import (
     Recorder,
@@ -30,15 +33,12 @@ from tests.support.training import (
 def case(request, tmp_path_factory):
     root, build = tmp_path_factory.mktemp(request.param), CASES[request.param]
     common = {"cache_dir": root / "cache", "global_batch_size": 12, "return_indices": True, "num_workers": 0}
-    return partial(build(root), **common), getattr(build, "reasons", {})
+    return partial(build(root), **common)
 
 
 @pytest.fixture
-def make(request, case):
-    construct, reasons = case
-    if reason := reasons.get(request.node.originalname):
-        pytest.skip(reason)
-    return construct
+def make(case):
+    return case
 
 
 def ready(module):
@@ -72,11 +72,26 @@ def test_each_sample_comes_once_and_evaluation_is_in_index_order(make):
         assert flat(epoch_of(getattr(module, f"{name}_dataloader")(), indices_of)) == indices.tolist()
 
 
-def test_splits_of_one_source_do_not_overlap(make):
+def members(split):
+    """Identify a split's samples in a way that holds across sources: text by document, and drawn points by value."""
+    if (documents := split.source.compared_documents()) is not None:
+        return [
+            (None, tokens[start:stop].tobytes()) for tokens, bounds, *_ in documents for start, stop in pairwise(bounds)
+        ]
+    if isinstance(split.source, Points):
+        inputs, *_ = split.source.read(np.asarray(split.indices))
+        return [(None, row.tobytes()) for row in np.hstack(list(inputs.values()))]
+    return [(id(split.source), index) for index in np.asarray(split.indices).tolist()]
+
+
+def test_splits_do_not_overlap(make):
     module = ready(make())
     splits = [split for name in ("train", "val", "test") for split in module.splits_named(name)]
-    samples = [(id(split.source), index) for split in splits for index in np.asarray(split.indices).tolist()]
+    samples = [sample for split in splits for sample in members(split)]
     assert len(set(samples)) == len(samples)
+    if len({origin for origin, _ in samples}) == len(splits):  # Nothing was cut, so only files could be shared.
+        files = [name for split in ("train", "val", "test") for name in module.file_names(split)]
+        assert len(set(files)) == len(files) == len(samples)
 
 
 def test_seed_moves_training_and_nothing_else(make):
@@ -138,6 +153,28 @@ def test_restart_on_other_ranks_goes_on_with_the_next_batch(make, tmp_path):
         return module
 
     assert joined(on_ranks(restored, 3)) == whole[done:]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_state_that_is_loaded_after_the_loader_was_made_goes_on_with_the_next_batch(make, workers):
+    first = ready(make(seed=5))
+    batches = iter(first.train_dataloader())
+    next(batches)
+    late = ready(make(num_workers=workers, worker_mode="process"))
+    loader = late.train_dataloader()
+    next(iter(loader))
+    late.load_state_dict(first.state_dict())
+    assert epoch_of(loader) == epoch_of(batches)
+
+
+def test_a_running_loader_does_not_notice_a_new_global_seed(make):
+    seed_everything(1, verbose=False)
+    expected, module = epoch_of(make().train_dataloader()), make()
+    loader = module.train_dataloader()
+    seed_everything(2, verbose=False)
+    module.val_dataloader()
+    module.train_dataloader()
+    assert epoch_of(loader) == expected
 
 
 def test_consumed_samples_skips_ahead(make):

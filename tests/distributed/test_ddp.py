@@ -10,11 +10,12 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.strategies import DDPStrategy
 from torch.utils.data import DataLoader
 
-from datamodules import BalancedSampler, CIFAR10DataModule, DatasetDataModule, DigitsDataModule
+from datamodules import BalancedSampler, CIFAR10DataModule, DatasetDataModule, DigitsDataModule, GPTDataModule
 from datamodules.models import Classifier
 from tests.support.datasets import Numbers, Skewed, add_noise
 from tests.support.processes import run_ranks
 from tests.support.training import Recorder, SaveEverywhere, epoch_of, fit, flat, indices_of, joined, quiet_trainer
+from tests.text.files import counting
 
 digits = partial(DigitsDataModule, global_batch_size=24, max_samples=103, test_split=0.1, return_indices=True)
 numbers = partial(DatasetDataModule, train=Numbers(115), train_transform=add_noise, global_batch_size=24)
@@ -145,3 +146,19 @@ def train_on_a_plain_loader():
 def test_lightning_leaves_an_exported_sampler_as_it_is():
     sampler = BalancedSampler(Skewed(100).targets)
     assert flat(joined(run_ranks(2, train_on_a_plain_loader))) == [*sampler, *sampler]
+
+
+def text_with_own_seeds(prefix):
+    seed = 10 + int(os.environ["RANK"])
+    module = GPTDataModule(
+        corpora=[prefix], splits=[1, 0, 0], seq_length=8, batch_size=4, seed=seed, num_workers=1, worker_mode="process"
+    )
+    loader = module.train_dataloader()
+    iter(loader)  # The workers fork here, before the ranks agree on a seed.
+    torch.distributed.init_process_group("gloo")
+    return [token for batch in loader for token in batch["input_ids"].flatten().tolist()]
+
+
+def test_text_workers_that_forked_before_the_process_group_use_rank_zeros_seed():
+    tokens = flat(run_ranks(2, text_with_own_seeds, counting("tokens", [40] * 100)))
+    assert len(set(tokens)) == len(tokens) == 3992

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from tokenizers import Tokenizer
 from torch.nn.functional import cross_entropy
 
@@ -20,7 +21,7 @@ SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 def fetched(name):
     try:
         return Tokenizer.from_pretrained(name)
-    except Exception as error:
+    except LocalEntryNotFoundError as error:  # The hub is out of reach, and the file is not in its cache.
         pytest.skip(f"The tokenizer {name} cannot be fetched: {error}")
 
 
