@@ -12,40 +12,12 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.corpora import SPECIAL, WEIGHTS, prefixes, write
 from benchmarks.measure import Cost, Folders, Table, best_of, isolated, race, rate, worker_counts
-from datamodules import BERTDataModule, GPTDataModule, RoBERTaDataModule, T5DataModule, TokenFile, write_token_file
+from datamodules import BERTDataModule, GPTDataModule, RoBERTaDataModule, T5DataModule, TokenFile
 from datamodules.text.read.token_file import HEADER, MAGIC, VERSION
 
 BATCH, LENGTH = 64, 1024
-COPIES, WEIGHTS = (24, 16, 8), [0.5, 0.3, 0.2]
-VOCABULARY = 30_522
-SPECIAL = {
-    "pad_token": "[PAD]",
-    "unk_token": "[UNK]",
-    "cls_token": "[CLS]",
-    "sep_token": "[SEP]",
-    "mask_token": "[MASK]",
-}
-
-
-def _corpora(folders: Folders) -> list[Any]:
-    return [folders.scratch / f"text-{number}" for number in range(len(COPIES))]
-
-
-def _write(folders: Folders) -> None:
-    """Write the corpora, and a WordPiece tokenizer of BERT's size in which every fifth id continues a word."""
-    from tokenizers import Tokenizer, models
-
-    real = TokenFile(folders.samples / "megatron/meg-gpt2-openwebtext_text_document")
-    documents = [real[number] for number in range(len(real))]
-    for prefix, copies in zip(_corpora(folders), COPIES, strict=True):
-        write_token_file(prefix, documents * copies, "uint16")
-    # One document of short sentences, so that our rows are as full as the collator's.
-    write_token_file(folders.scratch / "sentences", [np.array_split(np.tile(real.tokens, 6), 400_000)], "uint16")
-    names = [f"{'##' * (number % 5 == 0)}w{number}" for number in range(VOCABULARY - len(SPECIAL))]
-    tokenizer = Tokenizer(models.WordPiece({name: n for n, name in enumerate([*names, *SPECIAL.values()])}))
-    tokenizer.add_special_tokens(list(SPECIAL.values()))
-    tokenizer.save(str(folders.scratch / "tokenizer.json"))
 
 
 def _ours(folders: Folders, module: Any, **options: Any) -> tuple[float, str]:
@@ -85,7 +57,7 @@ def _behind_a_loader(data: _Windows, collate: Any = None) -> tuple[float, str]:
 
 
 def _per_sample(folders: Folders) -> tuple[float, str]:
-    return _behind_a_loader(_Windows(_corpora(folders), WEIGHTS, 400))
+    return _behind_a_loader(_Windows(prefixes(folders), WEIGHTS, 400))
 
 
 def _collator(folders: Folders) -> tuple[float, str]:
@@ -100,7 +72,7 @@ def _litdata(folders: Folders) -> tuple[float, str]:
     from litdata import CombinedStreamingDataset, StreamingDataLoader, StreamingDataset, TokensLoader
     from litdata.streaming import Cache
 
-    for prefix in _corpora(folders):
+    for prefix in prefixes(folders):
         os.mkdir(f"{prefix}-chunks")
         cache, tokens = (
             Cache(f"{prefix}-chunks", chunk_bytes="8MB", item_loader=TokensLoader()),
@@ -114,7 +86,7 @@ def _litdata(folders: Folders) -> tuple[float, str]:
     def measure(workers: int) -> float:
         sets = [
             StreamingDataset(f"{prefix}-chunks", item_loader=TokensLoader(LENGTH + 1), shuffle=True)
-            for prefix in _corpora(folders)
+            for prefix in prefixes(folders)
         ]
         blend = CombinedStreamingDataset(sets, weights=WEIGHTS, iterate_over_all=False)
         loader = StreamingDataLoader(blend, batch_size=BATCH, num_workers=workers)
@@ -158,8 +130,8 @@ def _start(prefix: Path, documents: int, length: int, samples: int | None) -> tu
 
 def run(folders: Folders) -> Iterator[Table]:
     """Race the peers on GPT windows and on masking, then measure our start."""
-    isolated(_write, folders)
-    blended = {"corpora": _corpora(folders), "mix_weights": WEIGHTS}
+    isolated(write, folders)
+    blended = {"corpora": prefixes(folders), "mix_weights": WEIGHTS}
     gpt = partial(_ours, folders, GPTDataModule, **blended)
     contenders: dict[str, Any] = {
         "datamodules": gpt,
