@@ -100,7 +100,7 @@ def _serve(folders: Folders) -> None:
 
 
 def _turn(server: "subprocess.Popen[str]", name: str) -> float:
-    assert server.stdin and server.stdout
+    assert server.stdout
     print(name, file=server.stdin, flush=True)
     return float(server.stdout.readline())
 

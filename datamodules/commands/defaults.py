@@ -66,6 +66,6 @@ def find_class(path: object, base: type) -> type | None:
         found = (kind if kind.__name__ == path else find_class(path, kind) for kind in base.__subclasses__())
         return next(filter(None, found), None)
     with suppress(ImportError, AttributeError, ValueError, TypeError):
-        kind = pkgutil.resolve_name(str(path))
+        kind: type = pkgutil.resolve_name(str(path))
         return kind if issubclass(kind, base) else None
     return None
