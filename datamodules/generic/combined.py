@@ -12,11 +12,12 @@ from torch.utils.data import DataLoader
 from datamodules.core import BaseDataModule, DeviceStep, Options, Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
-from datamodules.generic.combined_state import CombinedState
-from datamodules.loader import Fingerprint, SavedProgress, running, wrap
+from datamodules.index import Place
+from datamodules.loader import Fingerprint, SavedProgress, require_version, running, wrap
 
 Result = TypeVar("Result")
 
+_STATE_VERSION = 1
 _HANDED_DOWN = (
     *("data_dir", "cache_dir", "seed", "return_indices", "num_workers", "eval_num_workers", "worker_mode"),
     *("prefetch_factor", "persistent_workers", "pin_memory", "timeout", "multiprocessing_context", "worker_init_fn"),
@@ -142,6 +143,7 @@ class CombinedDataModule(BaseDataModule):
         return joined
 
     def state_dict(self) -> dict[str, Any]:
+        """Return this module's own place, counted in steps, and the parts' states, which have the seeds."""
         if (saved := self.train_progress.saved(self.trainer)) is None:
             return {}
         alignment, states = self.train_progress.alignment, {}
@@ -153,19 +155,35 @@ class CombinedDataModule(BaseDataModule):
                 states[name] = part.state_dict()
             finally:
                 part.train_progress.imposed = None
-        return CombinedState(saved, states).to_dict()
+        return {
+            "version": _STATE_VERSION,
+            "epoch": int(saved.place.epoch),
+            "step": int(saved.place.position),
+            "trainer_epoch": saved.trainer_epoch,
+            "trainer_epoch_finished": saved.finished,
+            "modules": states,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not state_dict:
             return
-        state, trainer = CombinedState.from_dict(state_dict), running(self.trainer)
-        if restarts := not trainer or trainer.state.fn == "fit":
-            state.check_restart(self.parts)
+        require_version(state_dict, _STATE_VERSION, "combined state")
+        if "modules" not in state_dict:
+            raise DataError("This is the state of a single DataModule. Load it into that part.")
+        states, trainer = state_dict["modules"], running(self.trainer)
+        restarts = not trainer or trainer.state.fn == "fit"
+        if restarts and set(states) != set(self.parts):
+            raise DataError(
+                f"Cannot resume: `modules` had {', '.join(states)} and now has {', '.join(self.parts)}. To fine-tune "
+                "on these instead, load only the model's weights, with `load_from_checkpoint`."
+            )
         for name, part in self.parts.items():
             with _naming(name):
-                part.load_state_dict(state.parts.get(name, {}))
+                part.load_state_dict(states.get(name, {}))
         if restarts:
-            self.train_progress.restore(state.progress)
+            place = Place(state_dict["epoch"], state_dict["step"])
+            saved = SavedProgress(0, place, 1, state_dict["trainer_epoch"], state_dict["trainer_epoch_finished"])
+            self.train_progress.restore(saved)
 
     def wrapped_loaders(self, name: str) -> Iterable[Any]:
         loaders, steps = [], []

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 
 from datamodules.core import SPLITS, BaseDataModule, Split, make_order
 from datamodules.errors import OptionError
+from datamodules.generators import seeded
 from datamodules.generic.labels import LabelledDataset, as_labels, find_class_names, find_labels
-from datamodules.generic.recipe import DatasetRecipe
-from datamodules.generic.stream import SharedStream, StreamLoader, TransformThenCollate
-from datamodules.index import MixedOrder, Order, as_array, renumber
-from datamodules.loader import Recipe, Source, running, unchanged
+from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
+from datamodules.index import Ints, MixedOrder, Order, Ticket, as_array, derive, renumber
+from datamodules.loader import Recipe, Source, Transform, is_record, replaced, running, transform_each, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"
+_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -81,8 +83,7 @@ class DatasetDataModule(BaseDataModule):
         for name in "labels", "groups":
             if (values := getattr(self, name)) is not None:
                 size = sum(map(len, sets))
-                vector = as_labels(values)
-                self.require(name, vector is not None, "a list of integers or text")
+                self.require(name, as_labels(values) is not None, "a list of integers or text")
                 if len(values) != size:
                     raise OptionError(f"`{name}` has {len(values)} entries for the {size} samples of `train`.")
 
@@ -110,9 +111,8 @@ class DatasetDataModule(BaseDataModule):
         if self.mix_weights is None:
             return super().train_order(split)
         shares = np.asarray(self.mix_weights, np.float64)
-        owners = np.searchsorted(
-            np.cumsum([len(d) for d in self._sets("train")]), as_array(split.indices), side="right"
-        )
+        ends = np.cumsum([len(d) for d in self._sets("train")])
+        owners = np.searchsorted(ends, as_array(split.indices), side="right")
         parts = [split.where(owners == number) for number in range(len(shares))]
         if empty := [number for number, part in enumerate(parts) if shares[number] and not len(part)]:
             raise OptionError(f"`mix_weights` gives a share to set {empty[0]}, which has no sample in the train split.")
@@ -163,7 +163,7 @@ class DatasetDataModule(BaseDataModule):
             self.require(
                 "global_batch_size", not uneven, f"a multiple of the {self.ranks.total} ranks for `sharded_streams`"
             )
-            collate = TransformThenCollate(transform, collate)
+            collate = partial(transform_then_collate, transform, collate)
             return StreamLoader(stream, batch_size=size, drop_last=drop_last, collate_fn=collate, **options)
         if self.ranks.total > 1 or (options["num_workers"] > 1 and (self.num_workers or self.eval_num_workers)):
             warnings.warn(
@@ -177,6 +177,48 @@ class DatasetDataModule(BaseDataModule):
         )
         first_epoch = trainer.current_epoch if trainer else 0
         return StreamLoader(shared, first_epoch=first_epoch, batch_size=None, collate_fn=unchanged, **options)
+
+
+class DatasetRecipe(Recipe):
+    """Reads a batch's samples, replaces their labels if `labels` is given, then transforms and collates them."""
+
+    def __init__(self, source: Source, labels: Ints | None, transform: Transform | None) -> None:
+        super().__init__(source, labels)
+        self._transform = transform
+
+    def batch(self, ticket: Ticket) -> Any:
+        samples = self.samples(ticket)
+        try:
+            return default_collate(samples)
+        except (TypeError, RuntimeError) as error:
+            raise OptionError(
+                f"The batch of {self.source.describe(int(ticket.indices[0]))} cannot be collated: {error}\n"
+                "Give `train_transform` and `eval_transform` that make tensors of one shape, or a `collate_fn`."
+            ) from error
+
+    def samples(self, ticket: Ticket) -> list[Any]:
+        indices = ticket.indices
+        with seeded(derive(int(ticket.keys[0]), "dataset")):  # Once a batch: seeding costs as much as a cheap sample.
+            samples = self.source.read(indices)
+        if self.labels is not None:
+            samples = list(map(_relabelled, samples, self.labels.take(indices).tolist()))
+        if self._transform:
+            return transform_each(
+                samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot])
+            )
+        return samples
+
+
+def _relabelled(sample: Any, label: int) -> Any:
+    if is_record(sample) and len(sample) > 1:
+        return replaced(sample, 1, label)
+    if isinstance(sample, Mapping):
+        if keys := [key for key in _LABEL_KEYS if key in sample]:
+            return {**sample, keys[0]: label}
+        raise OptionError(
+            f"`classes` renumbers each sample's label, but a sample has none of the keys {', '.join(_LABEL_KEYS)}."
+        )
+    return sample
 
 
 def _is_dataset(item: Any) -> bool:

@@ -98,19 +98,13 @@ class StreamLoader(DataLoader):
             return super().__iter__()
 
 
-@dataclass
-class TransformThenCollate:
-    """The `collate_fn` for a stream that shards itself.
+def transform_then_collate(transform: Transform | None, collate: Collate, samples: list[Any]) -> Any:
+    """Make a batch of a stream that shards itself.
 
     Its samples have no position in a global order to derive seeds from, so the transform's seeds come from torch's
     global generator.
     """
-
-    transform: Transform | None
-    collate: Collate
-
-    def __call__(self, samples: list[Any]) -> Any:
-        if self.transform:
-            keys = torch.randint(2**62, (len(samples),)).numpy().view(np.uint64)
-            samples = transform_each(samples, keys, self.transform, lambda slot: "an item of the stream")
-        return self.collate(samples)
+    if transform:
+        keys = torch.randint(2**62, (len(samples),)).numpy().view(np.uint64)
+        samples = transform_each(samples, keys, transform, lambda slot: "an item of the stream")
+    return collate(samples)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.graphs.family import GraphFamily
-from datamodules.graphs.read.sources import PackedGraphs
 from datamodules.graphs.read.tu import REQUIRED, read_tu
 from datamodules.loader import Source
 from datamodules.storage.download import Archive, locate
@@ -31,13 +30,7 @@ class TUGraphDataModule(GraphFamily):
         self.require_url("mirror")
 
     def open_source(self, name: str) -> Source | None:
-        if name != "train":
-            return None
-        fields, node_counts, class_names = read_tu(self._folder(), str(self.name))
-        source = PackedGraphs(fields, node_counts, states_num_nodes="x" not in fields)
-        if class_names is not None:
-            source.labels, source.class_names = fields["y"].values, class_names
-        return source
+        return read_tu(self._folder(), str(self.name)) if name == "train" else None
 
     def _folder(self) -> Path:
         name, data_dir = str(self.name), self.data_root

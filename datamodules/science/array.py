@@ -7,8 +7,8 @@ from typing import Any
 
 from datamodules.errors import OptionError
 from datamodules.science.options import are_names
-from datamodules.science.read.array_files import open_arrays
-from datamodules.science.read.arrays import ArrayStore, is_in_file
+from datamodules.science.read.array_files import ArrayStore, open_arrays, readers_of
+from datamodules.science.read.arrays import is_in_file
 from datamodules.science.stored import StoredDataModule
 from datamodules.tables.store import Store
 
@@ -40,7 +40,7 @@ class ArrayDataModule(StoredDataModule):
         return 2 * any(map(is_in_file, [*source.inputs.values(), *source.outputs.values()]))
 
     def _open_store(self, path: Path | None) -> Store:
-        return ArrayStore(self.arrays or {}, "`arrays`") if path is None else open_arrays(path)
+        return ArrayStore(readers_of(self.arrays or {}), "`arrays`") if path is None else open_arrays(path)
 
     def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
         return inputs if self.grid is True else self.grid or ()

@@ -10,7 +10,6 @@ from datamodules.index import SOBOL_BITS, Order, SequentialOrder, count_of, deri
 from datamodules.loader import Fingerprint, Recipe
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.points import BoxPoints, PointRecipe, Points, UserPoints
-from datamodules.science.recipe import Processing
 
 Method = Literal["uniform", "sobol"]
 _EVALUATION_BLOCK = 4096
@@ -89,8 +88,10 @@ class CollocationDataModule(ScienceDataModule):
         return SequentialOrder(split.indices)
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        processing = Processing(self.transforms or (), None, self.batch_transforms or ())
-        return PointRecipe(split, processing, training, self.labels or {}, self.weights or {})
+        source: Any = split.source
+        transforms = self.transforms or (), self.batch_transforms or ()
+        labels, weights = self.labels or {}, self.weights or {}
+        return PointRecipe(source, None, *transforms, fresh=training, label_rules=labels, weight_rules=weights)
 
     def fingerprint(self) -> Fingerprint:
         """Leave out the length, so that a run can go on with another global batch."""

@@ -48,9 +48,8 @@ class Grid:
         sizes = self._sizes
         if name in self._axes:
             place = list(self._axes).index(name)
-            return np.tile(np.repeat(self._axes[name], math.prod(sizes[place + 1 :])), math.prod(sizes[:place]))[
-                :, None
-            ]
+            repeated = np.repeat(self._axes[name], math.prod(sizes[place + 1 :]))
+            return np.tile(repeated, math.prod(sizes[:place]))[:, None]
         leading = list(array.shape[: len(sizes)])
         if leading != sizes and (sorted(leading) != sorted(sizes) or len(set(sizes)) < len(sizes)):
             raise DataError(

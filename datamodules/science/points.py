@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from datamodules.core import Split
 from datamodules.errors import OptionError
 from datamodules.generators import seeded
 from datamodules.index import Ints, Sobol, Ticket, derive, epoch_key, hashes, uniform
@@ -15,7 +15,7 @@ from datamodules.loader import Source, as_numpy
 from datamodules.science.batch import Batch
 from datamodules.science.layout import fitted_weights
 from datamodules.science.read.arrays import batch_dtype
-from datamodules.science.recipe import Processing, ScienceRecipe
+from datamodules.science.recipe import ScienceRecipe
 
 Drawn = tuple[dict[str, np.ndarray], ...]
 Rules = Mapping[str, Any]
@@ -100,22 +100,23 @@ class UserPoints(Points):
         )
 
 
+@dataclass(eq=False)
 class PointRecipe(ScienceRecipe):
     """Draws new points for each epoch of training, then works out the labels and weights."""
 
     source: Points
-
-    def __init__(self, split: Split, processing: Processing, fresh: bool, labels: Rules, weights: Rules) -> None:
-        super().__init__(split, processing)
-        self._fresh, self._label_rules, self._weight_rules = fresh, labels, weights
+    _: KW_ONLY
+    fresh: bool
+    label_rules: Rules
+    weight_rules: Rules
 
     def read(self, ticket: Ticket) -> Batch:
         indices, first_key = ticket.indices, int(ticket.keys[0])
-        if self._fresh:
+        if self.fresh:
             inputs, labels, weights = self.source.draw(indices, epoch_key(ticket.seed, ticket.epoch))
         else:
             inputs, labels, weights = self.source.read(indices)
-        for option, rules, part in ("labels", self._label_rules, labels), ("weights", self._weight_rules, weights):
+        for option, rules, part in ("labels", self.label_rules, labels), ("weights", self.weight_rules, weights):
             for name, rule in rules.items():
                 value = _called(rule, inputs, derive(first_key, option, name)) if callable(rule) else float(rule)
                 part[name] = _rows(value, len(indices), option, name)

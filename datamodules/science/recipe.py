@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.core import Split
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators, seeded
-from datamodules.index import Ticket, derive, hashes
-from datamodules.loader import Recipe, as_numpy
+from datamodules.index import Ints, Ticket, derive, hashes
+from datamodules.loader import Recipe, Source, as_numpy
 from datamodules.science.batch import Batch, Tensors
 from datamodules.science.read.arrays import batch_dtype
 from datamodules.science.standardizer import Standardizer
@@ -20,27 +19,21 @@ from datamodules.science.transforms import BuiltIn
 Transform = Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class Processing:
-    """What is applied to a batch after it is read, in this order."""
-
-    transforms: Sequence[Transform] = ()
-    standardizer: Standardizer | None = None
-    batch_transforms: Sequence[Transform] = ()
-    class_label: str | None = None
-
-
+@dataclass(eq=False)
 class ScienceRecipe(Recipe):
     """For a source that reads `(inputs, labels, weights)`."""
 
-    def __init__(self, split: Split, processing: Processing) -> None:
-        super().__init__(split.source, split.source_labels)
-        self._processing = processing
+    source: Source
+    labels: Ints | None
+    transforms: Sequence[Transform]
+    batch_transforms: Sequence[Transform] = ()
+    standardizer: Standardizer | None = None
+    class_label: str | None = None
 
     def read(self, ticket: Ticket) -> Batch:
         """Return the ticket's samples as tensors that nothing else holds."""
         inputs, labels, weights = self.source.read(ticket.indices)
-        if (name := self._processing.class_label) and self.labels is not None:
+        if (name := self.class_label) and self.labels is not None:
             labels[name] = self.labels.take(ticket.indices).reshape(labels[name].shape)  # As `classes` renumbers them.
         return Batch(
             {name: torch.from_numpy(rows) for name, rows in inputs.items()},
@@ -52,16 +45,16 @@ class ScienceRecipe(Recipe):
         )
 
     def batch(self, ticket: Ticket) -> Batch:
-        batch, processing = self.read(ticket), self._processing
-        for number, transform in enumerate(processing.transforms):
+        batch = self.read(ticket)
+        for number, transform in enumerate(self.transforms):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
             else:
                 batch = self._on_each_sample(transform, batch, ticket, number)
-        if processing.standardizer:
-            apply = processing.standardizer.apply
+        if self.standardizer:
+            apply = self.standardizer.apply
             batch = Batch(apply(batch.inputs), apply(batch.labels), batch.weights)
-        for number, transform in enumerate(processing.batch_transforms):
+        for number, transform in enumerate(self.batch_transforms):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
                 continue
@@ -71,9 +64,9 @@ class ScienceRecipe(Recipe):
 
     def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
         """Class numbers are not quantities, so built-in transforms do not see them."""
-        if self._processing.class_label not in batch.labels:
+        if self.class_label not in batch.labels:
             return transform.on_batch(batch)
-        others = {name: rows for name, rows in batch.labels.items() if name != self._processing.class_label}
+        others = {name: rows for name, rows in batch.labels.items() if name != self.class_label}
         done = transform.on_batch(batch._replace(labels=others))
         return done._replace(labels=batch.labels | done.labels)
 

@@ -17,7 +17,7 @@ from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions
 from datamodules.science.read.arrays import row_bytes
 from datamodules.science.read.source import ArraySource
-from datamodules.science.recipe import Processing, ScienceRecipe
+from datamodules.science.recipe import ScienceRecipe
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.tables.store import Store, listed
 
@@ -71,8 +71,8 @@ class StoredDataModule(StoredOptions):
         return self._fitted[1]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        processing = Processing(self.transforms or (), self.standardizer, self.batch_transforms or (), self.class_label)
-        return ScienceRecipe(split, processing)
+        transforms = self.transforms or (), self.batch_transforms or ()
+        return ScienceRecipe(split.source, split.source_labels, *transforms, self.standardizer, self.class_label)
 
     def loaders(self, name: str) -> list[DataLoader]:
         self._in_loaders = self.standardizer if self.splits_named(name) else self._in_loaders
@@ -158,7 +158,7 @@ class StoredDataModule(StoredOptions):
 
     def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
         source, class_label = self._train_source(), self.class_label
-        recipe = ScienceRecipe(train, Processing(self.transforms or (), class_label=class_label))
+        recipe = ScienceRecipe(train.source, train.source_labels, self.transforms or (), class_label=class_label)
         size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.outputs.values()])), 1)
         for start in range(0, len(train), size):
             batch = recipe.batch(fixed_ticket(train.indices, start, start + size))

@@ -18,48 +18,30 @@ class Field(NamedTuple):
     """For indices such as `edge_index`: what each sample adds to later samples' values in a batch (PyG's `__inc__`)."""
 
 
-class Gathered(NamedTuple):
-    """One field of a batch."""
-
-    values: np.ndarray
-    bounds: Ints
-    """Where each sample's run starts, and where the last one ends."""
-    offsets: Ints | None
-    """What was added to each sample's values."""
-
-
-class _Runs:
-    """Fields with the same lengths, such as all node attributes. A gather computes their positions only once."""
-
-    def __init__(self, lengths: Ints) -> None:
-        self.lengths, self.starts = lengths, run_starts(lengths)
-        self.fields: dict[str, Field] = {}
-
-    def gather(self, indices: Ints) -> Iterator[tuple[str, Gathered]]:
-        from datamodules.graphs.read.ragged_kernels import join_runs, totals
-
-        bounds, positions, slots = join_runs(self.starts, self.lengths, indices)
-        for name, (stored, _, axis, increments) in self.fields.items():
-            values, offsets = stored.take(positions, axis), None
-            if increments is not None:
-                offsets = totals(increments, indices)[:-1]
-                values += offsets.take(slots).reshape(-1, *[1] * (values.ndim - 1 - axis))
-            yield name, Gathered(values, bounds, offsets)
-
-
 class Ragged:
     """Named ragged fields of the same samples, from which batches are gathered."""
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self.fields = dict(fields)
-        self._runs: list[_Runs] = []
-        for name, field in fields.items():
-            runs = next((runs for runs in self._runs if np.array_equal(runs.lengths, field.lengths)), None)
-            if runs is None:
-                self._runs.append(runs := _Runs(field.lengths))
-            runs.fields[name] = field
+        # Fields with the same lengths, such as all node attributes, share the positions computed for the first of them.
+        self._first_alike = {
+            name: next(other for other in fields if np.array_equal(fields[other].lengths, field.lengths))
+            for name, field in fields.items()
+        }
+        self._starts = {name: run_starts(fields[name].lengths) for name in set(self._first_alike.values())}
 
-    def gather(self, indices: Ints) -> dict[str, Gathered]:
-        """Concatenate these samples' values for each field, into new arrays."""
-        gathered = {name: field for runs in self._runs for name, field in runs.gather(indices)}
-        return {name: gathered[name] for name in self.fields}
+    def gather(self, indices: Ints) -> Iterator[tuple[str, np.ndarray, Ints, Ints | None]]:
+        """Concatenate these samples' values for each field, into new arrays.
+
+        Yield the field's name, the values, the bounds of the samples' runs, and what was added to each sample's values.
+        """
+        from datamodules.graphs.read.ragged_kernels import join_runs, totals
+
+        joined = {name: join_runs(starts, self.fields[name].lengths, indices) for name, starts in self._starts.items()}
+        for name, (stored, _, axis, increments) in self.fields.items():
+            bounds, positions, slots = joined[self._first_alike[name]]
+            values, offsets = stored.take(positions, axis), None
+            if increments is not None:
+                offsets = totals(increments, indices)[:-1]
+                values += offsets.take(slots).reshape(-1, *[1] * (values.ndim - 1 - axis))
+            yield name, values, bounds, offsets

@@ -74,7 +74,7 @@ class PackedGraphs(_Graphs):
         fields, private, slices = batch._store._mapping, vars(batch._store), {}
         increments: dict[str, torch.Tensor | None] = {}
         unmoved = torch.from_numpy(np.zeros(len(indices), np.int64))
-        for name, (values, bounds, offsets) in self._ragged.gather(indices).items():
+        for name, values, bounds, offsets in self._ragged.gather(indices):
             slices[name] = torch.from_numpy(bounds)
             if values.dtype.hasobject:
                 fields[name], increments[name] = values.tolist(), None

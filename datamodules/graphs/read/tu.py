@@ -7,21 +7,13 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.graphs.read.ragged import Field
+from datamodules.graphs.read.sources import PackedGraphs
 from datamodules.index import Ints, run_starts
 
 REQUIRED = "A", "graph_indicator"
 
 
-class TUGraphs(NamedTuple):
-    """A whole data set."""
-
-    fields: dict[str, Field]
-    node_counts: Ints
-    class_names: list[str] | None
-    """The file's distinct labels in ascending order, if `y` holds class indices into them."""
-
-
-def read_tu(folder: Path, name: str) -> TUGraphs:
+def read_tu(folder: Path, name: str) -> PackedGraphs:
     """Read `folder/<name>_*.txt`."""
     files = _Files(folder, name)
     graph_of = _graph_of_each_node(files)
@@ -39,7 +31,11 @@ def read_tu(folder: Path, name: str) -> TUGraphs:
         "edge_attr": None if edge_attr is None else Field(edge_attr, edge_counts),
         "y": None if y is None else Field(y, np.ones_like(node_counts)),
     }
-    return TUGraphs({key: field for key, field in fields.items() if field}, node_counts, class_names)
+    present = {key: field for key, field in fields.items() if field}
+    source = PackedGraphs(present, node_counts, states_num_nodes=x is None)
+    if class_names is not None:
+        source.labels, source.class_names = y, class_names
+    return source
 
 
 class _Files(NamedTuple):
@@ -138,6 +134,7 @@ def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[I
 
 
 def _targets(files: _Files, graphs: int) -> tuple[np.ndarray | None, list[str] | None]:
+    """Return `y` and, if it holds class numbers, the file's distinct labels in ascending order."""
     if files.path("graph_attributes").exists():
         y = files.numbers("graph_attributes", graphs).astype(np.float32)
         return y[:, 0] if y.shape[1] == 1 else y, None

@@ -11,7 +11,7 @@ import torch
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.science.read.arrays import Arrays, ArrayStore
+from datamodules.science.read.arrays import Arrays, as_samples
 from datamodules.science.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
 from datamodules.storage.files import reading
 from datamodules.tables.store import Kind, Store
@@ -19,21 +19,28 @@ from datamodules.tables.store import Kind, Store
 Readers = dict[str, Callable[[], Any]]
 
 
-class ArrayFile(Store):
-    """A file of arrays. It holds a function for each name, which reads that array when it is asked for."""
+class ArrayStore(Store):
+    """Named arrays. It holds a function for each name, which reads that array when it is asked for."""
 
-    def __init__(self, path: Path, readers: Readers) -> None:
-        self._readers, self.origin, self.names = readers, str(path), list(readers)
+    def __init__(self, readers: Readers, origin: str) -> None:
+        self._readers, self.origin, self.names = readers, origin, list(readers)
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
-        values = {}
-        for name in kinds:
-            with reading(f"{name!r} in {self.origin}"):
-                values[name] = self._readers[name]()
-        return ArrayStore(values, self.origin).load(kinds)
+        arrays = {}
+        for name, kind in kinds.items():
+            what = f"{name!r} in {self.origin}"
+            with reading(what):
+                values = self._readers[name]()
+            arrays[name] = as_samples(values, what, text=kind is not Kind.NUMBERS)
+        return arrays
 
 
-def open_arrays(path: Path) -> ArrayFile:
+def readers_of(arrays: Mapping[Any, Any]) -> Readers:
+    """Return the readers of arrays that are in memory already."""
+    return {str(name): partial(arrays.get, name) for name in arrays}
+
+
+def open_arrays(path: Path) -> ArrayStore:
     """List the arrays of a file, whose suffix tells its format, or of a folder of .npy files."""
     lister = _npy_folder if path.is_dir() else _FORMATS.get(path.suffix.lower())
     if lister is None:
@@ -42,7 +49,7 @@ def open_arrays(path: Path) -> ArrayFile:
             "use TableDataModule."
         )
     with reading(str(path)):
-        return ArrayFile(path, lister(path))
+        return ArrayStore(lister(path), str(path))
 
 
 def _npy_folder(folder: Path) -> Readers:
@@ -78,7 +85,7 @@ def _pt(path: Path) -> Readers:
         content = {path.stem: content}
     if not isinstance(content, Mapping):
         raise DataError(f"{path} must hold a tensor or a dict of tensors, not a {type(content).__name__}.")
-    return {str(name): partial(content.get, name) for name in content}
+    return readers_of(content)
 
 
 def _mat(path: Path) -> Readers:

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import as_numpy
-from datamodules.tables.store import Kind, Store
 
 _LOADED_AT_MOST = 1 << 31
 
@@ -101,19 +99,6 @@ def batch_dtype(dtype: np.dtype) -> np.dtype:
     if dtype.kind == "c":
         return np.dtype(np.complex128 if double else np.complex64)
     return dtype.newbyteorder("=")
-
-
-class ArrayStore(Store):
-    """A mapping from names to anything that NumPy can take as an array."""
-
-    def __init__(self, arrays: Mapping[str, Any], origin: str) -> None:
-        self._arrays, self.origin, self.names = arrays, origin, list(arrays)
-
-    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
-        return {
-            name: as_samples(self._arrays[name], f"{name!r} in {self.origin}", text=kind is not Kind.NUMBERS)
-            for name, kind in kinds.items()
-        }
 
 
 def as_samples(value: Any, what: str, text: bool = False) -> Array:
