@@ -76,7 +76,7 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
         for class_name, count in zip(classes, counts or (), strict=False):
             if not count:
                 report.missing_classes.add({"split": label, "class": class_name})
-        for place, reason in scan.unreadable.items():
+        for place, reason in sorted(scan.unreadable.items()):
             report.unreadable.add({"split": label, "sample": scan.describe(place), "reason": reason})
         for place, part in sorted(scan.non_finite.items()):
             report.non_finite.add({"split": label, "sample": scan.describe(place), "in": part})

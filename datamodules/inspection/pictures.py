@@ -13,7 +13,7 @@ import torch
 from datamodules.core import BaseDataModule, Split
 from datamodules.extras import optional
 from datamodules.index import Place, Schedule, ShuffledOrder, pick
-from datamodules.inspection import charts, sheets
+from datamodules.inspection import charts
 from datamodules.inspection.audit import Report, named_splits
 from datamodules.inspection.scans import Scan
 from datamodules.loader import Passages, Sizes
@@ -50,10 +50,10 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
     if not (examples := [sample for samples in listed(1).values() for sample in samples]):
         return
     if isinstance(examples[0], Passages):
-        yield "samples", sheets.text_sheet(listed(sheets.TEXT_SAMPLES))
+        yield "samples", charts.text_sheet(listed(charts.TEXT_SAMPLES))
     elif all(map(_is_image, examples)):
-        samples = listed(sheets.IMAGE_ROWS * sheets.IMAGE_COLUMNS)
-        yield "samples", sheets.contact_sheet(samples, report.class_names or [])
+        samples = listed(charts.IMAGE_ROWS * charts.IMAGE_COLUMNS)
+        yield "samples", charts.contact_sheet(samples, report.class_names or [])
     else:
         sizes = isinstance(examples[0], Sizes)
         values = {label: _gathered(map(_values, samples)) for label, samples in first(_SAMPLES_COUNTED).items()}
@@ -69,7 +69,7 @@ def _is_image(sample: Any) -> bool:
     return isinstance(image, torch.Tensor) and image.ndim == 3 and len(image) in (1, 3)
 
 
-def _values(sample: Any, name: str = "") -> dict[str, Any]:
+def _values(sample: Any, name: str = "") -> dict[str, np.ndarray]:
     if isinstance(sample, Mapping):
         return {k: v for key, inner in sample.items() for k, v in _values(inner, f"{name} {key}".strip()).items()}
     if isinstance(sample, tuple | list):
@@ -78,19 +78,17 @@ def _values(sample: Any, name: str = "") -> dict[str, Any]:
             [f"{field.removesuffix('s')}:" for field in named] if named else ["input", "label", *range(2, len(sample))]
         )
         return _values(dict(zip(names, sample, strict=False)), name)
-    if (
-        isinstance(sample, torch.Tensor | np.ndarray | np.number | int | float)
-        and np.asarray(sample).dtype.kind in "biufc"
-    ):
-        return {name or "input": np.abs(np.asarray(sample)) if np.iscomplexobj(np.asarray(sample)) else sample}
+    is_array = isinstance(sample, torch.Tensor | np.ndarray | np.number | int | float)
+    if is_array and (array := np.asarray(sample)).dtype.kind in "biufc":
+        return {name or "input": np.abs(array) if np.iscomplexobj(array) else array}
     return {}
 
 
-def _gathered(samples: Iterable[dict[str, Any]]) -> dict[str, np.ndarray]:
+def _gathered(samples: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     gathered, count = defaultdict(list), 0
     for sample in samples:
         for name, value in sample.items():
-            gathered[name].append(np.asarray(value).astype(np.float64).ravel())
+            gathered[name].append(value.astype(np.float64).ravel())
             count += gathered[name][-1].size
         if count > _VALUES_COUNTED:
             break

@@ -1,11 +1,13 @@
-"""Read every stored sample of a split once, before any augmentation, keeping only a hash of each."""
+"""Read every stored sample of a split once, before any augmentation, keeping only hashes and running statistics."""
 
 import hashlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,54 @@ from tqdm import tqdm
 
 from datamodules.core import Split
 from datamodules.generators import seeded
-from datamodules.index import Keys, derive, hashes, pick
-from datamodules.inspection.moments import Moments
+from datamodules.index import Floats, Keys, derive, hashes, pick
 from datamodules.loader import Documents, Source, as_numpy
 
 SHORT_DOCUMENT = 128
 """Documents with fewer tokens, such as headings, repeat in any corpus."""
 _BYTES_AT_ONCE = 1 << 22
 _SEPARATE_SAMPLES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each channel: the count of finite values, their mean, and `spread`, their sum of squared deviations."""
+
+    count: Floats
+    mean: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Moments":
+        """Measure an array of shape (channels, ...). Complex values count by their modulus."""
+        rows = np.array(np.abs(values) if values.dtype.kind == "c" else values, np.float64, order="C")
+        rows = rows.reshape(len(rows), -1)
+        count = np.full(len(rows), float(rows.shape[1]))
+        if values.dtype.kind in "fc" and (odd := ~np.isfinite(rows)).any():
+            count -= odd.sum(axis=1)
+            rows[odd] = 0
+            mean = rows.sum(axis=1) / np.maximum(count, 1)
+            return cls(count, mean, np.square(np.where(odd, 0, rows - mean[:, None])).sum(axis=1))
+        mean = rows.sum(axis=1) / np.maximum(count, 1)
+        rows -= mean[:, None]
+        return cls(count, mean, np.einsum("ij,ij->i", rows, rows))
+
+    @classmethod
+    def of_bytes(cls, histograms: np.ndarray) -> "Moments":
+        """Measure pixels, on the 0 to 1 scale, from each channel's 256-bin histogram."""
+        levels, count = np.arange(256) / 255, histograms.sum(axis=1).astype(np.float64)
+        mean = (histograms * levels).sum(axis=1) / count
+        return cls(count, mean, (histograms * np.square(levels - mean[:, None])).sum(axis=1))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / np.maximum(count, 1)
+        return Moments(count, self.mean + gap * share, self.spread + other.spread + gap * gap * self.count * share)
+
+    @property
+    def std(self) -> Floats:
+        """The population standard deviation."""
+        return np.sqrt(self.spread / np.maximum(self.count, 1))
 
 
 @dataclass
@@ -58,8 +100,10 @@ def scan_split(split: Split, label: str) -> Scan:
                 size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, source, arrays), 1)
             else:
                 each = pool.map if source.compared_in_threads else map
-                for place, result in enumerate(each(lambda index: _look_at(source, index), indices.tolist()), start):
-                    _note(scan, place, result)
+                # Added up here, in order, so that the rounding does not depend on the threads.
+                for found in each(partial(_scan_sample, scan, source), count(start), indices.tolist()):
+                    for name, moments in found.items():
+                        scan.measure(name, moments)
                 size = _SEPARATE_SAMPLES_AT_ONCE
             start += len(indices)
             progress.update(len(indices))
@@ -82,37 +126,29 @@ def _scan_rows(scan: Scan, start: int, source: Source, arrays: Mapping[str, np.n
     return max(sum(rows.nbytes for rows in arrays.values()), 1)
 
 
-@dataclass
-class _Sample:
-    digest: int
-    moments: dict[str, Moments]
-    non_finite: list[str]
-
-
-def _look_at(source: Source, index: int) -> _Sample | Exception:
+def _scan_sample(scan: Scan, source: Source, place: int, index: int) -> dict[str, Moments]:
+    """Note one sample's hash and faults at its place in the scan, and return its moments."""
     try:
-        parts = dict(_leaves("", _one_sample(source, index)))
+        with nullcontext() if source.compared_in_threads else seeded(derive(source.describe(index))):
+            sample = source.compared_sample(index)
+        parts = dict(_leaves("", sample))
     except Exception as error:  # Whatever a user's Dataset raises is a finding.
-        return error
-    summary, found = hashlib.sha256(), _Sample(0, {}, [])
+        cause = error.__cause__ or error
+        scan.unreadable[place] = str(getattr(cause, "strerror", None) or cause) or type(cause).__name__
+        return {}
+    summary, moments = hashlib.sha256(), {}
     for name, part in parts.items():
         array = np.ascontiguousarray(part)
         summary.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
         if isinstance(part, Image.Image) and part.mode in ("L", "RGB"):
-            found.moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
+            moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
         elif array.dtype.kind in "fc" and array.size:
             is_image = not name and array.ndim == 3 and len(array) <= 4
-            found.moments[name or "input"] = Moments.of(array if is_image else array[None])
-            found.non_finite += [name or "input"] * (not np.isfinite(array).all())
-    found.digest = int.from_bytes(summary.digest()[:8], "little")
-    return found
-
-
-def _one_sample(source: Source, index: int) -> Any:
-    if source.compared_in_threads:
-        return source.compared_sample(index)
-    with seeded(derive(source.describe(index))):
-        return source.compared_sample(index)
+            moments[name or "input"] = Moments.of(array if is_image else array[None])
+            if not np.isfinite(array).all():
+                scan.non_finite.setdefault(place, name or "input")
+    scan.hashes[place] = int.from_bytes(summary.digest()[:8], "little")
+    return moments
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -126,18 +162,6 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
     else:
         yield name, repr(value)
-
-
-def _note(scan: Scan, place: int, result: _Sample | Exception) -> None:
-    if isinstance(result, Exception):
-        cause = result.__cause__ or result
-        scan.unreadable[place] = str(getattr(cause, "strerror", None) or cause) or type(cause).__name__
-        return
-    scan.hashes[place] = result.digest
-    for name, moments in result.moments.items():
-        scan.measure(name, moments)
-    if result.non_finite:
-        scan.non_finite[place] = result.non_finite[0]
 
 
 def scan_documents(parts: Sequence[Documents], label: str) -> Scan:

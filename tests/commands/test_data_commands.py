@@ -14,7 +14,7 @@ from PIL import Image
 from datamodules.commands.bench import Trial, recommended
 from datamodules.commands.inspect import _inspect
 from datamodules.commands.parser import public_modules
-from datamodules.inspection.moments import Moments
+from datamodules.inspection.scans import Moments
 from tests.contract.cases import CASES
 from tests.support.cli import run
 from tests.support.files import write_cifar10
