@@ -26,25 +26,17 @@ def published(kind: Any) -> tuple[str, ...]:
         return kind.__name__, "by name" if _downloads(kind) == "yes" else "your data", "", "", "", _downloads(kind)
     with tempfile.TemporaryDirectory() as empty:
         classes = kind(data_dir=empty, download=False).num_classes
-    return (
-        kind.__name__,
-        *(f"{size:,}" if size else "-" for size in kind.published_sizes),
-        f"{classes:,}",
-        _downloads(kind),
-    )
+    sizes = [f"{size:,}" if size else "-" for size in kind.published_sizes]
+    return kind.__name__, *sizes, f"{classes:,}", _downloads(kind)
 
 
 def _measured(module: BaseDataModule) -> tuple[str, ...]:
-    def size(name: str) -> str:
-        return "a stream" if name in module.streams() else f"{sum(map(len, module.splits_named(name))):,}"
-
-    sizes = list(map(size, ("train", "val", "test")))
-    return (
-        type(module).__name__,
-        *sizes,
-        f"{module.num_classes:,}" if module.num_classes else "-",
-        _downloads(type(module)),
-    )
+    sizes = [
+        "a stream" if name in module.streams() else f"{sum(map(len, module.splits_named(name))):,}"
+        for name in ("train", "val", "test")
+    ]
+    classes = f"{module.num_classes:,}" if module.num_classes else "-"
+    return type(module).__name__, *sizes, classes, _downloads(type(module))
 
 
 def _downloads(kind: Any) -> str:

@@ -15,8 +15,8 @@ from datamodules.loader.ranks import Ranks, find_ranks
 class StratifiedSampler(DistributedSampler):
     """Yields each index once per epoch, keeping every batch close to the class proportions.
 
-    Each new iteration is the next epoch. A plain DataLoader cannot vary its batch size, so a last step with fewer
-    samples than ranks is left out, with a warning. Nothing is padded.
+    Each new iteration is the next epoch, or the one given to `set_epoch`. A plain DataLoader cannot vary its batch
+    size, so a last step with fewer samples than ranks is left out, with a warning. Nothing is padded.
 
     Args:
         labels: A class for each sample of the Dataset.
@@ -49,10 +49,6 @@ class StratifiedSampler(DistributedSampler):
         lookup = self._order.arrange(self.seed, self.epoch)
         self.epoch += 1
         yield from lookup(self._positions()).tolist()
-
-    def set_epoch(self, epoch: int) -> None:
-        """Set the epoch of the next iteration."""
-        self.epoch = epoch
 
     def _arrange(self, labels: Ints) -> Order:
         return StratifiedOrder(range(len(labels)), labels)

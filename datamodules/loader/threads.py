@@ -14,7 +14,7 @@ from datamodules.index import Ticket
 class _Worker(threading.Thread):
     """A daemon thread, unlike ThreadPoolExecutor's, so that a stuck read cannot keep the program from exiting."""
 
-    def __init__(self, number: int, make: Callable[[Ticket], Any], init: Callable[[int], None] | None) -> None:
+    def __init__(self, number: int, make: Callable[[Ticket], Any], init: Callable[[int], None]) -> None:
         super().__init__(name=f"datamodules-{number}", daemon=True)
         self.tickets: SimpleQueue[Ticket | None] = SimpleQueue()
         self.answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
@@ -24,8 +24,7 @@ class _Worker(threading.Thread):
     def run(self) -> None:
         leave_generators_alone()
         try:
-            if self._init:
-                self._init(self._number)
+            self._init(self._number)
             while (ticket := self.tickets.get()) is not None and not self.dismissed:
                 self.answers.put((self._make(ticket), None))
         except BaseException as error:
@@ -40,7 +39,7 @@ def fetch_in_threads(
     workers: int,
     prefetch_factor: int,
     timeout: float,
-    init: Callable[[int], None] | None,
+    init: Callable[[int], None],
 ) -> Generator[tuple[Ticket, Any], None, None]:
     """Yield each ticket with its batch, in order. The threads stop when the generator ends or is closed."""
     pool = [_Worker(number, make, init) for number in range(workers)]

@@ -1,7 +1,6 @@
 """What the baselines share: the optimiser, its schedule, and metrics that are exact on any number of ranks."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -58,7 +57,8 @@ class Baseline(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.AdamW(self.parameters(), self._lr, weight_decay=self._weight_decay)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _one_cycle(self.trainer.estimated_stepping_batches))
+        total_steps = self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _one_cycle(step, total_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def _record(self, stage: str, batch: Any, dataloader_idx: int) -> None:
@@ -71,16 +71,12 @@ class Baseline(LightningModule):
             self.log(f"{stage}_{name}", metric, prog_bar=True, batch_size=1, metric_attribute=f"means.{key}")
 
 
-def _one_cycle(total_steps: float) -> Callable[[int], float]:
-    """Return the learning-rate factor by step: a linear warm-up, then a linear decay.
+def _one_cycle(step: int, total_steps: float) -> float:
+    """Return the learning-rate factor at a step: a linear warm-up, then a linear decay.
 
     Unlike OneCycleLR, it keeps no total step count in the checkpoint, so a resumed run can ask for more epochs.
     """
-
-    def factor(step: int) -> float:
-        if not 0 < total_steps < math.inf:
-            return 1.0
-        progress = min((step + 0.5) / total_steps, 1)
-        return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-
-    return factor
+    if not 0 < total_steps < math.inf:
+        return 1.0
+    progress = min((step + 0.5) / total_steps, 1)
+    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))

@@ -3,8 +3,12 @@
 import logging
 import os
 import shutil
+import subprocess
+import tarfile
 import tempfile
 import time
+import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +16,6 @@ from pathlib import Path
 from filelock import FileLock
 
 from datamodules.errors import DataError, MissingDataError
-from datamodules.storage.archives import move_missing, unpacked
 from datamodules.storage.cache import cache_key
 
 log = logging.getLogger(__name__)
@@ -115,13 +118,45 @@ def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
         if verify:
             raise DataError("is thrown away")
         return
-    with unpacked(file, root) as content:
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
+        content = Path(scratch)
+        try:
+            _extract(file, scratch)
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error) as error:
+            raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
         if lacking := _lacking(content, list(archive.members)):
             raise DataError(f"does not hold {lacking[0]}")
         for member, md5 in archive.members.items():
             if verify and (md5 is None or pooch.file_hash(str(content / member), "md5") != md5):
                 raise DataError(f"may hold another {member}")
-        move_missing(content, root)
+        _move_missing(content, root)
+
+
+def _extract(archive: Path, folder: str) -> None:
+    """Unpack an archive so that no member can land outside the folder."""
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            zipped.extractall(folder)  # It drops absolute roots and "..", and makes no links.
+    elif archive.suffix == ".rar":
+        # bsdtar refuses paths that lead outside the folder, through links too.
+        done = subprocess.run(
+            ["bsdtar", "-xf", archive, "--no-same-owner", "-C", folder], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise OSError(done.stderr or "bsdtar failed")
+    else:
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
+
+
+def _move_missing(origin: Path, target: Path) -> None:
+    """Move into `target` the files of `origin` that it lacks. Each is renamed, so it appears whole or not at all."""
+    for entry in origin.iterdir():
+        destination = target / entry.name
+        if not destination.exists():
+            entry.rename(destination)
+        elif entry.is_dir():
+            _move_missing(entry, destination)
 
 
 def _lacking(root: Path, members: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -68,11 +68,9 @@ class Column:
 
     def _refuse(self, rows: np.ndarray, fault: str) -> None:
         if rows.any():
-            self._fail(int(rows.argmax()), fault)
-
-    def _fail(self, row: int, fault: str) -> NoReturn:
-        text = self._fetch(trimmed(self.key))[row][:60]
-        raise DataError(f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}.")
+            row = int(rows.argmax())
+            text = self._fetch(trimmed(self.key))[row][:60]
+            raise DataError(f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}.")
 
     def _numbers(self, expression: str) -> np.ndarray:
         return self._fetch(f"coalesce(TRY_CAST({expression} AS DOUBLE), 'NaN'::DOUBLE)")

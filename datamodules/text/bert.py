@@ -75,7 +75,7 @@ class MaskedRecipe(TokenRecipe):
 
         ids, lengths, breaks = self.rows(ticket)
         size, width = ids.shape
-        out, swapped = self.blank(4, size, width + 2 + self._pairs), np.empty(size * self._pairs, np.int64)
+        out, swapped = self.buffers.take((4, size, width + 2 + self._pairs)), np.empty(size * self._pairs, np.int64)
         objective_kernels.frame_segments(
             ids, lengths, breaks, ticket.keys, self._word_starts, self._frame, out, swapped
         )

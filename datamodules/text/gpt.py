@@ -8,10 +8,9 @@ import torch
 from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
-from datamodules.text.read.samples import Samples
+from datamodules.text.read.samples import Samples, TokenWindows
 from datamodules.text.read.stream import ANY_ID, TokenStream
 from datamodules.text.read.token_file import IndexedFile
-from datamodules.text.read.windows import TokenWindows
 from datamodules.text.recipe import TokenRecipe
 
 
@@ -52,7 +51,7 @@ class NextTokenRecipe(TokenRecipe):
         self._length, self._eod_token, self._mask_loss, self._positions = length, eod_token, mask_loss, positions
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        out = self.blank(3 + self._positions, len(ticket.indices), self._length)
+        out = self.buffers.take((3 + self._positions, len(ticket.indices), self._length))
         self.rows(ticket, out[:3])
         following, inputs, labels = out[0], out[1], out[2]  # Unpacking an array ends in a slow IndexError.
         batch = {"input_ids": inputs, "labels": labels, "shift_labels": following}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.index import Ints, Ticket
+from datamodules.index import Ticket
 from datamodules.loader import BufferPool, Recipe
 from datamodules.text.read.stream import TokenStream
 
@@ -14,12 +14,8 @@ class TokenRecipe(Recipe):
 
     def __init__(self, stream: TokenStream, id_limit: int) -> None:
         super().__init__(stream, None)
-        self._stream, self._id_limit, self._buffers = stream, id_limit, BufferPool(np.int64)
+        self._stream, self._id_limit, self.buffers = stream, id_limit, BufferPool(np.int64)
 
     def rows(self, ticket: Ticket, out: Any = None) -> Any:
         """Return the ticket's text, in `out` if it is given."""
         return self._stream.read(ticket.indices, ticket, self._id_limit, out)
-
-    def blank(self, planes: int, size: int, length: int) -> Ints:
-        """Return an int64 array with arbitrary content."""
-        return self._buffers.take((planes, size, length))

@@ -11,10 +11,9 @@ from datamodules.core import is_number
 from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
-from datamodules.text.read.samples import Samples
+from datamodules.text.read.samples import Samples, TokenWindows
 from datamodules.text.read.stream import TokenStream
 from datamodules.text.read.token_file import IndexedFile
-from datamodules.text.read.windows import TokenWindows
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 
@@ -100,7 +99,7 @@ class SpanRecipe(TokenRecipe):
         from datamodules.text import objective_kernels
 
         windows, (_, noise, spans) = self.rows(ticket)[0], self._corruption
-        inputs, attention = self.blank(2, len(windows), self._corruption.input_length)
+        inputs, attention = self.buffers.take((2, len(windows), self._corruption.input_length))
         labels = np.empty((len(windows), noise + spans + 1), np.int64)
         objective_kernels.corrupt_spans(windows, ticket.keys, *self._tokens, inputs, labels)
         attention.fill(1)

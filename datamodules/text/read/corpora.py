@@ -15,8 +15,7 @@ from datamodules.errors import DataError, MissingDataError
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.files import reading
 from datamodules.text.read.raw_text import ENDINGS, is_raw_text, read_documents, split_sentences
-from datamodules.text.read.token_file import IndexedFile, pair_of
-from datamodules.text.read.token_writer import write_token_file
+from datamodules.text.read.token_file import IndexedFile, pair_of, write_token_file
 from datamodules.text.read.tokenizers import Tokenizer
 
 VERSION = 1

@@ -97,10 +97,8 @@ class TokenStream(Source):
             passes, drawn = np.divmod(counts, bounds[-1])
             if seed is not None:
                 for number in np.unique(passes).tolist():
-                    order, here = (
-                        Permutation(int(bounds[-1]), derive(seed, group, number, "order")),
-                        passes == number,
-                    )
+                    order = Permutation(int(bounds[-1]), derive(seed, group, number, "order"))
+                    here = passes == number
                     drawn[here] = order.take(drawn[here])
             files = np.searchsorted(bounds, drawn, side="right") - 1
             runs[slots] = passes * len(self._files) + self._first_files[group] + files

@@ -22,6 +22,9 @@ _SPELLED_WORD_STARTS = (*(chr(0x100 + byte) for byte in b" \t\n\r"), *_CJK_LEAD_
 class Tokenizer:
     """The byte tokenizer, and the base class. Each UTF-8 byte is its own id, and the id 256 ends a document."""
 
+    digest = "bytes"
+    """A hash of everything that affects the ids."""
+
     def __init__(self) -> None:
         self.size = 257
         self.special = {_END_OF_DOCUMENT[0]: 256}
@@ -31,11 +34,6 @@ class Tokenizer:
     def eod_token(self) -> int | None:
         """The special token that ends a document, if one has a usual name."""
         return next((self.special[name] for name in _END_OF_DOCUMENT if name in self.special), None)
-
-    @property
-    def digest(self) -> str:
-        """A hash of everything that affects the ids."""
-        return "bytes"
 
     def find(self, token: str) -> int | None:
         """Return the id of the token with this exact spelling, or None."""

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from datamodules.errors import OptionError
 from datamodules.vision.augment.operations import Operation
-from datamodules.vision.augment.policy import Policy, Step
-from datamodules.vision.augment.policy_names import NAMES, named_policy
+from datamodules.vision.augment.policy import NAMES, Policy, Step, named_policy
 
 _LARGEST_FILE = 10_000_000
 

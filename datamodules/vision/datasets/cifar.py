@@ -13,6 +13,7 @@ from datamodules.vision.read.cifar import load_pickle, read_batches
 
 
 class _CIFAR(ImageDataModule):
+    published_sizes = (50_000, 0, 10_000)
     image_shape = (3, 32, 32)
     crop_padding = 4
     horizontal_flip = True
@@ -27,7 +28,6 @@ class _CIFAR(ImageDataModule):
 class CIFAR10DataModule(_CIFAR):
     """CIFAR-10: 50,000 training and 10,000 test images of 32x32 in 10 classes, from torchvision's files."""
 
-    published_sizes = (50_000, 0, 10_000)
     declared_classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
     pixel_mean = (0.4914, 0.4822, 0.4465)
     pixel_std = (0.2470, 0.2435, 0.2616)
@@ -41,7 +41,6 @@ class CIFAR10DataModule(_CIFAR):
 class CIFAR100DataModule(_CIFAR):
     """CIFAR-100: 50,000 training and 10,000 test images of 32x32 in 100 classes, from torchvision's files."""
 
-    published_sizes = (50_000, 0, 10_000)
     pixel_mean = (0.5071, 0.4865, 0.4409)
     pixel_std = (0.2673, 0.2564, 0.2762)
 

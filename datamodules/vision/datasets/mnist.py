@@ -17,6 +17,7 @@ class _IDXImages(ImageDataModule):
     published: ClassVar[Any]
     """torchvision's class, for its URLs, checksums and folder."""
 
+    published_sizes = (60_000, 0, 10_000)
     image_shape = (1, 28, 28)
     crop_padding = 2
 
@@ -41,7 +42,6 @@ class _IDXImages(ImageDataModule):
 class MNISTDataModule(_IDXImages):
     """MNIST: 60,000 training and 10,000 test images of handwritten digits, grey and 28x28."""
 
-    published_sizes = (60_000, 0, 10_000)
     published = MNIST
     declared_classes = tuple("0123456789")
     pixel_mean = (0.1307,)
@@ -51,7 +51,6 @@ class MNISTDataModule(_IDXImages):
 class FashionMNISTDataModule(_IDXImages):
     """Fashion-MNIST: 60,000 training and 10,000 test images of clothes in 10 classes, grey and 28x28."""
 
-    published_sizes = (60_000, 0, 10_000)
     published = FashionMNIST
     declared_classes = tuple(FashionMNIST.classes)
     pixel_mean = (0.2860,)

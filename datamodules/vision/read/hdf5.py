@@ -55,11 +55,7 @@ class HDF5Images(Photos):
 
     def stacked(self, indices: Ints) -> NDArray[np.uint8]:
         """Return images of one shape as an NCHW array."""
-        images = []
-        for index in indices.tolist():
-            with self.reading(index):
-                images.append(self._image(index))
-        return np.ascontiguousarray(images)
+        return np.ascontiguousarray(self._read_each(indices, self._image))
 
     def version(self, indices: Ints) -> str:
         status = self._path.stat()

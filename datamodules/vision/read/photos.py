@@ -4,7 +4,7 @@ import hashlib
 import os
 import struct
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,10 +48,13 @@ class Photos(Source):
             ) from error
 
     def read(self, indices: Ints) -> list[NDArray[np.uint8]]:
+        return self._read_each(indices, lambda index: self.open(index).decode()[0])
+
+    def _read_each(self, indices: Ints, read_one: Callable[[int], NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
         images = []
         for index in indices.tolist():
             with self.reading(index):
-                images.append(self.open(index).decode()[0])
+                images.append(read_one(index))
         return images
 
     def compared_sample(self, index: int) -> Image.Image:
