@@ -63,9 +63,10 @@ def given_options(args: list[str]) -> dict[str, dict[str, Any]]:
 def find_class(path: object, base: type) -> type | None:
     """Return the subclass of `base` that has this class path or, among those imported so far, this name."""
     if "." not in str(path):
-        found = (kind if kind.__name__ == path else find_class(path, kind) for kind in base.__subclasses__())
+        kinds: list[type] = base.__subclasses__()
+        found = (kind if kind.__name__ == path else find_class(path, kind) for kind in kinds)
         return next(filter(None, found), None)
     with suppress(ImportError, AttributeError, ValueError, TypeError):
-        kind: type = pkgutil.resolve_name(str(path))
-        return kind if issubclass(kind, base) else None
+        named = pkgutil.resolve_name(str(path))
+        return named if issubclass(named, base) else None
     return None

@@ -170,6 +170,8 @@ class BaseDataModule(Options):
     def _checked_splits(self, name: str) -> list[Split]:
         splits = self.cut_splits(name)
         if type(self).cut_splits is not BaseDataModule.cut_splits:
+            if not isinstance(splits, list | tuple):
+                raise DataError(f"`cut_splits` must return a list of splits, not {type(splits).__name__}, for {name}.")
             train = self.cut_splits("train") if splits and name != "train" and self._splitter.has_cut_train else []
             for split in splits:
                 check_own_split(split, name, train)

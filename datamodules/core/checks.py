@@ -1,6 +1,8 @@
 """Check and save options, which are declared as dataclass fields."""
 
+import copy
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
 from numbers import Integral, Real
@@ -24,12 +26,26 @@ class Checked(LightningDataModule):
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
+        own = vars(type(self))
+        if "__dataclass_fields__" not in own and (ignored := [f.name for f in fields(self) if f.name in own]):
+            warnings.warn(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.", stacklevel=2)
         self.check_options()
         # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
         self.save_hyperparameters(
             logger=False, ignore=[f.name for f in fields(self) if not _is_plain(getattr(self, f.name))]
         )
         self.hparams.update(self.plain_options())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Checked":
+        """Make an ordinary deep copy, unless it is one of those that Fabric's `save` and `load` make of any dataclass.
+
+        Fabric would load the checkpoint into its copy, and the user's DataModule would start from the beginning. Such a
+        copy is known by its memo, which lists the value of every field, None included.
+        """
+        new = memo[id(self)] = copy.copy(self)
+        own_state = {"state_dict": self.state_dict, "load_state_dict": self.load_state_dict}
+        vars(new).update(own_state if id(None) in memo else copy.deepcopy(vars(self), memo))
+        return new
 
     def as_given(self, name: str) -> Any:
         """Return an option as the user gave it. Reading the attribute may work out a default from the data."""

@@ -1,11 +1,13 @@
 """Describe the training data, its split and its order, so that a restart can tell whether they are the same."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
+from datamodules.errors import DataError
 from datamodules.index import Indices
 from datamodules.loader import Fingerprint, own_targets
 from datamodules.storage.digest import digest
@@ -17,7 +19,9 @@ _ORDER_OPTIONS = "class_weights", "sample_weights", "mix_weights"
 def fingerprint(options: Options, train: Split) -> Fingerprint:
     """Return the fingerprint of a train split. Stored checkpoints hold these names, so none may be renamed."""
     source = train.source
-    data = {"length": len(source), **source.fingerprint()}
+    if not isinstance(own := source.fingerprint(), Mapping):
+        raise DataError(f"{type(source).__name__}.fingerprint must return a dict of strings, not {own!r:.60}.")
+    data = {"length": len(source), **own}
     data |= {
         name: None if v is None else digest(v) for name, v in (("labels", source.labels), ("groups", source.groups))
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
-from datamodules.errors import OptionError
+from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.index import (
     ClassShareOrder,
@@ -22,6 +22,7 @@ from datamodules.index import (
     StratifiedOrder,
     as_array,
     derive,
+    renumber,
 )
 
 _OFFERED = ("indices", "labels", "epoch", "seed")
@@ -44,7 +45,9 @@ def make_order(options: Options, split: Split, num_classes: int | None) -> Order
             raise OptionError("`sample_weights` is 0 for every sample of the train split.")
         return SampleWeightOrder(split.indices, np.zeros(len(split), np.int64) if labels is None else labels, weights)
     if sampler == "stratified" and (strata := split.strata) is not None:
-        return StratifiedOrder(split.indices, strata)
+        if labels is not None and labels.min() < 0:
+            raise DataError(f"The train `labels` must count from 0 for a stratified order, but one is {labels.min()}.")
+        return StratifiedOrder(split.indices, strata if strata.dtype.kind in "biu" else renumber(strata))
     if labels is None or num_classes is None:
         raise OptionError(f"`sampler` is {sampler!r}, which needs labels, and this data has none.")
     if sampler == "balanced":

@@ -51,21 +51,25 @@ class Split:
 
     def where(self, mask: np.ndarray) -> "Split":
         """Return the part of this split that a boolean mask marks. The mask has an entry for each of its samples."""
+        if (mask := np.asarray(mask)).dtype != bool or mask.shape != (len(self),):
+            raise DataError(f"`where` needs a mask of {len(self)} booleans, not {mask.dtype} of shape {mask.shape}.")
         return replace(self, indices=as_array(self.indices)[mask])
 
 
 def check_own_split(split: Split, name: str, train: Sequence[Split]) -> None:
     """Refuse a split from a subclass's `cut_splits` that is malformed, or shares a sample with `train`."""
     indices = split.indices
+    if not len(indices):
+        raise DataError(f"`cut_splits` gave an empty {name} split. Return an empty list for no split.")
     if isinstance(indices, range):
         ascending = indices.step == 1
     else:
         ascending = isinstance(indices, np.ndarray) and (indices.dtype, indices.ndim) == (np.int64, 1)
         ascending = ascending and bool((np.diff(indices) > 0).all())
-    if not (ascending and len(indices) and indices[0] >= 0 and indices[-1] < len(split.source)):
+    if not (ascending and indices[0] >= 0 and indices[-1] < len(split.source)):
         raise DataError(
-            f"`cut_splits` must give the {name} split one or more distinct indices of its source, ascending, as an "
-            f"int64 array, not {repr(indices)[:80]}. Return an empty list for no split."
+            f"`cut_splits` must give the {name} split distinct indices of its source, ascending, as an "
+            f"int64 array, not {repr(indices)[:80]}."
         )
     for other in train:
         if other.source is split.source and (both := np.intersect1d(indices, other.indices)).size:

@@ -16,7 +16,7 @@ from datamodules.index import Place, Schedule, ShuffledOrder, pick
 from datamodules.inspection import charts
 from datamodules.inspection.audit import Report, named_splits
 from datamodules.inspection.scans import Scan
-from datamodules.loader import Passages, Sizes
+from datamodules.loader import Passages, Sizes, samples_of
 
 _AT_ONCE = 32
 _SAMPLES_COUNTED = 5000
@@ -104,4 +104,6 @@ def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) 
     for ticket in Schedule(order, _AT_ONCE, module.seed_of(name)).tickets(Place()):
         if (kept := ~np.isin(ticket.indices, unreadable)).any():
             own = {field: getattr(ticket, field)[kept] for field in ("indices", "keys", "positions")}
-            yield from (module.shown_sample(split, sample) for sample in recipe.samples(ticket._replace(**own)))
+            ticket = ticket._replace(**own)
+            finished = recipe.uses_device and samples_of(recipe.on_device(recipe.batch(ticket)), len(ticket.indices))
+            yield from (module.shown_sample(split, sample) for sample in finished or recipe.samples(ticket))

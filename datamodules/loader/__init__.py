@@ -11,7 +11,7 @@ from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.processes import explaining_pickling, unchanged
 from datamodules.loader.progress import Progress, begins_run
 from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, local_processes, running
-from datamodules.loader.recipe import Recipe
+from datamodules.loader.recipe import Recipe, samples_of
 from datamodules.loader.sampler import StepSampler, TrainSampler
 from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
 from datamodules.loader.tensors import as_numpy

@@ -130,4 +130,4 @@ class DataState:
     def _split_change(self, now: Fingerprint) -> str:
         changes = self._changes(now, "split_options").items()
         told = [f"`{name}` was {was} and is now {now['split_options'].get(name)}" for name, was in changes]
-        return "; ".join(told) or "`max_batches` caps it at another batch size, or a `val` set has come or gone"
+        return "; ".join(told) or "by a new `val` set, a changed `cut_splits`, or `max_batches` at another batch size"

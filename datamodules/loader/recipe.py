@@ -9,6 +9,7 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch.utils.data import default_convert
 
+from datamodules.errors import DataError
 from datamodules.index import Ints, Ticket
 from datamodules.loader.source import Source, own_targets
 
@@ -34,19 +35,14 @@ class Recipe:
     def batch(self, ticket: Ticket) -> Any:
         """Return the ticket's batch. Draw random numbers from `ticket.keys`, and never from a global generator."""
         inputs = apply_to_collection(self.source.read(ticket.indices), (np.ndarray, np.generic), default_convert)
+        if isinstance(inputs, torch.Tensor) and len(ticket.indices) not in inputs.shape:
+            name = type(self.source).__name__
+            raise DataError(f"{name}.read gave the shape {tuple(inputs.shape)} for {len(ticket.indices)} indices.")
         return inputs if self.targets is None else (inputs, torch.from_numpy(self.targets.take(ticket.indices, 0)))
 
     def samples(self, ticket: Ticket) -> list[Any]:
         """Return the same as a list of samples, for a user's `collate_fn`."""
-        rows = range(len(ticket.indices))
-
-        def column(values: Any) -> Any:
-            if isinstance(values, list) and len(values) != len(rows):  # A list of fields, not of samples.
-                return list(apply_to_collection(tuple(values), object, column, wrong_dtype=(Mapping, tuple)))
-            return map(values.__getitem__, rows)
-
-        columns = apply_to_collection(self.batch(ticket), object, column, wrong_dtype=(Mapping, tuple))
-        return [apply_to_collection(columns, map, next) for _ in rows]
+        return samples_of(self.batch(ticket), len(ticket.indices))
 
     def on_device(self, batch: Any) -> Any:
         """Finish a batch after it has reached the model's device. Any random draws must travel in the batch."""
@@ -56,3 +52,16 @@ class Recipe:
     def uses_device(self) -> bool:
         """Whether `on_device` has work to do."""
         return type(self).on_device is not Recipe.on_device
+
+
+def samples_of(batch: Any, count: int) -> list[Any]:
+    """Take a batch of `count` samples apart. Each sample has the batch's tuples and dicts."""
+    rows = range(count)
+
+    def column(values: Any) -> Any:
+        if isinstance(values, list) and len(values) != len(rows):  # A list of fields, not of samples.
+            return list(apply_to_collection(tuple(values), object, column, wrong_dtype=(Mapping, tuple)))
+        return map(values.__getitem__, rows)
+
+    columns = apply_to_collection(batch, object, column, wrong_dtype=(Mapping, tuple))
+    return [apply_to_collection(columns, map, next) for _ in rows]

@@ -99,14 +99,16 @@ def checked(source: Any, name: str) -> Source:
     for attribute in "labels", "groups", "strata":
         if (given := getattr(source, attribute)) is None:
             continue
-        values, classes = as_numpy(given), attribute == "labels"
-        if values.shape != (len(source),) or (classes and values.size and values.dtype.kind not in "biu"):
+        values, what = as_numpy(given), f"`{attribute}` of the {name} source"
+        if attribute == "labels" and values.size and (values.ndim != 1 or values.dtype.kind not in "biu"):
             raise DataError(
-                f"`{attribute}` of the {name} source must be one {'integer' if classes else 'value'} for each of its "
-                f"{len(source)} samples, not {values.dtype} of shape {values.shape}."
-                + " Labels are classes. Give anything else that the model should learn as `targets`."
-                * classes
+                f"{what} must be one class for each sample, as an integer, not {values.dtype} of shape {values.shape}. "
+                "Give anything else that the model should learn as `targets`."
             )
+        if values.shape != (len(source),):
+            raise DataError(f"{what} needs one value for each of its {len(source)} samples, not {values.shape}.")
+        if values.dtype.kind in "fO" and (missing := (values != values) | np.equal(values, np.array(None))).any():
+            raise DataError(f"{what} has no value for {source.describe(int(missing.argmax()))}.")
         if not isinstance(given, np.ndarray):
             setattr(source, attribute, values)
     own_targets(source)

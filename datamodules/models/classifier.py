@@ -33,6 +33,7 @@ class Classifier(Baseline):
         if num_classes is None or input_shape is None:
             raise OptionError("The default model needs class labels and tensor inputs. Give your own with `--model`.")
         self.save_hyperparameters()
+        self._num_classes = num_classes
         features = _convolutions(input_shape, width) if len(input_shape) == 3 else _perceptron(input_shape, 8 * width)
         self.net = nn.Sequential(*features, nn.Linear(8 * width, num_classes))
 
@@ -44,7 +45,8 @@ class Classifier(Baseline):
     def measure(self, batch: Any) -> Measures:
         inputs, labels = batch[:2]
         soft = labels.ndim == 2 and labels.is_floating_point()
-        if not isinstance(inputs, torch.Tensor) or (labels.is_floating_point() and not soft and (labels % 1).any()):
+        fractions = not soft and labels.is_floating_point() and (labels % 1).any()
+        if fractions or (soft and labels.shape[1] != self._num_classes) or not isinstance(inputs, torch.Tensor):
             raise OptionError("The default model needs one input and a class for it. Give your own with `--model`.")
         logits = self(inputs)
         classes = labels.argmax(1) if soft else labels.long().flatten()

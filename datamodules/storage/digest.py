@@ -9,6 +9,7 @@ _READ_AT_MOST = 1 << 28
 
 def digest(array: np.ndarray) -> str:
     """Hash an array's dtype, shape and values. Above 256 MiB, only evenly spaced rows are hashed."""
+    array = array.astype(str) if array.dtype.hasobject else array  # Such as the text in a pandas column.
     summary = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
     rows = array[:: -(-array.nbytes // _READ_AT_MOST) or 1]
     summary.update(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)

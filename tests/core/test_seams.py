@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import MagicMock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import default_collate
@@ -21,6 +23,9 @@ from datamodules import (
     Source,
     Split,
 )
+from datamodules.commands.inspect import _inspect
+from datamodules.inspection import charts
+from datamodules.models import Classifier
 from tests.support.training import Recorder, epoch_of, fit, flat, joined, on_ranks, quiet_trainer
 
 X, Y = np.arange(120, dtype=np.float32).reshape(40, 3), np.linspace(-1, 1, 80, dtype=np.float32).reshape(40, 2)
@@ -87,6 +92,7 @@ def test_a_source_that_has_its_own_use_for_the_name_targets_keeps_its_batches():
         ({"labels": np.arange(41) % 4}, r"`labels`.*40 samples.*\(41,\)"),
         ({"groups": np.zeros((40, 2), int)}, r"`groups`.*\(40, 2\)"),
         ({"strata": np.zeros(39, int)}, r"`strata`.*\(39,\)"),
+        ({"groups": np.array([*"ab" * 19, "c", np.nan], object)}, "`groups`.*no value for sample 39"),
         ({"targets": Y[1:]}, r"`targets`.*40 samples.*\(39, 2\)"),
     ],
 )
@@ -164,7 +170,7 @@ def test_a_custom_split_that_leaks_or_is_malformed_is_refused():
     module.overlap = 1
     with pytest.raises(DataError, match="sample 24 in both train and val"):
         module.setup()
-    for indices in np.array([2, 1]), np.array([1, 1]), np.array([40]), np.array([0.0]), [1], range(0, 9, 2), range(0):
+    for indices in np.array([2, 1]), np.array([1, 1]), np.array([40]), np.array([0.0]), [1], range(0, 9, 2):
 
         class Malformed(Given):
             def cut_splits(self, name, indices=indices):
@@ -278,3 +284,50 @@ def test_the_flip_has_two_names(name):
     assert (same ^ mirrored).all()
     assert 5 < mirrored.sum() < 25
     assert kind.mirrors_well
+
+
+def test_groups_and_strata_may_be_text_or_floats_from_pandas():
+    column = pd.Series([f"patient {n // 4}" for n in range(40)])
+    module = Given(source=Rows(groups=column, strata=CLASSES / 2), sampler="stratified")
+    next(iter(module.train_dataloader()))
+    assert column[module.split_indices("val")].nunique() == 1
+    other = Given(source=Rows(groups=column.str.upper(), strata=CLASSES / 2), sampler="stratified")
+    other.load_state_dict(module.state_dict())
+    with pytest.raises(DataError, match="in groups"):
+        other.train_dataloader()
+
+
+@pytest.mark.parametrize(
+    ("source", "hook", "message"),
+    [
+        (Rows(lambda indices: X[indices][1:]), None, r"Rows.read gave the shape \(7, 3\) for 8 indices"),
+        (Rows(labels=CLASSES - 1), None, "must count from 0"),
+        (Rows(fingerprint=lambda: "abc"), None, "Rows.fingerprint must return a dict"),
+        (Rows(), lambda whole: whole, "must return a list of splits, not Split"),
+        (Rows(), lambda whole: [whole.where(CLASSES > 9)], "empty train split"),
+        (Rows(), lambda whole: [whole.where(CLASSES % 2)], "`where` needs a mask of 40 booleans"),
+    ],
+)
+def test_a_mistake_in_a_hook_is_named(source, hook, message):
+    hooks = {"cut_splits": lambda self, name: hook(*self.whole_splits("train"))} if hook else {}
+    module = type("Mine", (Given,), hooks)(source=source)
+    with pytest.raises(DataError, match=message):
+        (next(iter(module.train_dataloader())), module.state_dict())
+
+
+def test_a_default_that_lacks_the_dataclass_line_is_named():
+    with pytest.warns(UserWarning, match="Mine needs `@dataclass`, or its `batch_size` is ignored"):
+        type("Mine", (Given,), {"batch_size": 2})()
+
+
+@pytest.mark.parametrize("targets", [Y, Y[:, 0]])
+def test_the_default_model_refuses_targets_that_are_not_classes(targets):
+    with pytest.raises(OptionError, match="Give your own with `--model`"):
+        Classifier(4, (3,)).measure(Given(source=Rows(labels=CLASSES, targets=targets)).sample_batch(4))
+
+
+def test_inspect_draws_what_the_device_part_gives(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(charts, "histograms", lambda values, title: drawn.update(values) or MagicMock())
+    _inspect(OnDevice(source=Rows(), val_split=0), tmp_path)
+    assert sorted(drawn["train"]["input"]) == (2 * X).ravel().tolist()

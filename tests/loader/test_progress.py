@@ -209,3 +209,23 @@ def test_a_renamed_or_missing_digest_does_not_turn_the_check_off_in_silence(sect
     state["fingerprint"][section]["renamed"] = value
     with pytest.raises(DataError, match=f"{section} differs"):
         resume(state)
+
+
+@pytest.mark.parametrize("make", [digits, combined])
+@pytest.mark.parametrize("late", [False, True])
+def test_fabric_saves_and_loads_the_module_itself_and_not_a_copy(make, late):
+    fabric, first, second = Fabric(accelerator="cpu"), make(seed=6), make()
+    batches = iter(fabric.setup_dataloaders(first.train_dataloader()))
+    next(batches)
+    fabric.save("state.ckpt", {"data": first})
+    loader = second.train_dataloader() if late else None
+    fabric.load("state.ckpt", {"data": second})
+    assert epoch_of(fabric.setup_dataloaders(loader or second.train_dataloader())) == epoch_of(batches)
+
+
+def test_a_deep_copy_goes_its_own_way():
+    module = digits()
+    next(iter(module.train_dataloader()))
+    other = copy.deepcopy(module)
+    epoch_of(module.train_dataloader())
+    assert (other.state_dict()["position"], module.state_dict()["epoch"]) == (8, 1)
