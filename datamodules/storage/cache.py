@@ -1,13 +1,25 @@
 """Cache files derived from the data. An entry is named by a hash of its inputs, and is written once, atomically."""
 
+import errno
 import hashlib
+import json
+import logging
+import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from datamodules.errors import OptionError
+from datamodules.errors import DataModuleError, OptionError
+
+log = logging.getLogger(__name__)
+
+ALWAYS_READ = 1 << 25
+"""Bytes. Reading so few again is quick, and needs no trust in time stamps."""
+
+_WRITE_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
 def cache_key(*parts: object) -> str:
@@ -15,27 +27,108 @@ def cache_key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
+def stamp(path: str | Path) -> tuple[int, int, int]:
+    """Return a file's size and both its times. Unpacking or copying can set the mtime back, but never the ctime."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def content_digest(path: str | Path) -> str:
+    """Hash a whole file."""
+    summary = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            summary.update(block)
+    return summary.hexdigest()
+
+
+def files_version(paths: Iterable[str | Path]) -> str:
+    """Return a digest that changes when any of the files does: by their content if they are small, and their stamps.
+
+    A file that is missing or cannot be read counts as a version of its own.
+    """
+    summary, small, size = hashlib.sha256(), [], 0
+    for path in paths:
+        found = None
+        with suppress(OSError):
+            found = stamp(path)
+            if (size := size + found[0] + 1) <= ALWAYS_READ:
+                small.append(path)
+        summary.update(repr((os.fspath(path), found)).encode())
+    for path in small if size <= ALWAYS_READ else ():
+        with suppress(OSError):
+            summary.update(content_digest(path).encode())
+    return summary.hexdigest()
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Name the cache folder if a write fails in the block. An error about a file elsewhere passes as it is."""
+    try:
+        yield
+    except OSError as error:
+        elsewhere = error.filename and not Path(os.fsdecode(error.filename)).is_relative_to(folder)
+        above = error.filename and folder.is_relative_to(os.fsdecode(error.filename))
+        if isinstance(error, DataModuleError) or (elsewhere and not above and error.errno not in _WRITE_FAULTS):
+            raise
+        raise OptionError(
+            f"Cannot write in {folder} ({error.strerror or error}). Make room there, or set `cache_dir`."
+        ) from error
+
+
 def cached_folder(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Return `folder`, first calling `build` to fill it if it does not exist.
+    """Return `folder`, first calling `build` to fill it if it does not exist or has been damaged.
 
     One process builds while the others wait. The folder has a temporary name until it is complete, so a killed build is
     never mistaken for a finished one, and the next build removes what it left.
     """
-    if folder.is_dir():
+    if _is_whole(folder):
         return folder
-    try:
+    with writing_in(folder.parent):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder.with_name(f"{folder.name}.lock")).acquire()
-    except OSError as error:
-        raise OptionError(f"Cannot write in {folder.parent} ({error.strerror}). Set `cache_dir`.") from error
-    with lock:
-        if not folder.is_dir():
-            unfinished = folder.with_name(f"{folder.name}.unfinished")
+        with FileLock(_beside(folder, "lock")):
+            if _is_whole(folder):
+                return folder
+            if folder.exists():
+                log.warning("The cache entry %s is damaged, and is made again.", folder)
+                shutil.rmtree(folder)
+            unfinished = _beside(folder, "unfinished")
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir()
             try:
                 build(unfinished)
+                _write_record(folder, {f.name: [*stamp(f)[:2], content_digest(f)] for f in unfinished.iterdir()})
                 unfinished.rename(folder)
             finally:
                 shutil.rmtree(unfinished, ignore_errors=True)
     return folder
+
+
+def _beside(folder: Path, ending: str) -> Path:
+    return folder.with_name(f"{folder.name}.{ending}")
+
+
+def _write_record(folder: Path, record: dict[str, list[int | str]]) -> None:
+    """Keep each file's size, mtime and digest beside the entry."""
+    unfinished = _beside(folder, f"record.{os.getpid()}")
+    unfinished.write_text(json.dumps(record))
+    unfinished.replace(_beside(folder, "record"))
+
+
+def _is_whole(folder: Path) -> bool:
+    """Compare an entry with its record. Only files that were touched are read, as after copying the cache."""
+    if not folder.is_dir():
+        return False
+    if not _beside(folder, "record").exists():  # An earlier release wrote it, and its reader checks what it can.
+        return True
+    try:
+        record = json.loads(_beside(folder, "record").read_bytes())
+        now = {name: [*stamp(folder / name)[:2], digest] for name, (*_, digest) in record.items()}
+        if any(now[name] != was and content_digest(folder / name) != was[2] for name, was in record.items()):
+            return False
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False
+    if now != record:
+        with suppress(OSError):
+            _write_record(folder, now)
+    return True

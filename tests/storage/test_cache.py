@@ -1,0 +1,57 @@
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from datamodules import OptionError
+from datamodules.storage import cache
+from datamodules.storage.cache import cached_folder, files_version
+
+
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda file: file.write_text("ab"), lambda file: file.write_text("abd")], ids=range(3)
+)
+def test_a_damaged_entry_is_made_again_and_a_copied_one_is_not(damage):
+    builds = []
+
+    def build(folder):
+        builds.append((folder / "data").write_text("abc"))
+
+    cached_folder(Path("cache/entry"), build)
+    shutil.copytree("cache", "copy", copy_function=shutil.copyfile)
+    os.utime("copy/entry/data", (1, 1))
+    cached_folder(Path("copy/entry"), build)
+    assert len(builds) == 1
+    damage(Path("copy/entry/data"))
+    assert (cached_folder(Path("copy/entry"), build) / "data").read_text() == "abc"
+    assert len(builds) == 2
+
+
+def test_a_failed_write_names_the_cache_and_a_failed_read_does_not():
+    def fill_the_disk(folder):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OptionError, match=r"Cannot write in cache \(No space.*`cache_dir`"):
+        cached_folder(Path("cache/entry"), fill_the_disk)
+    with pytest.raises(FileNotFoundError, match="absent"):
+        cached_folder(Path("cache/entry"), lambda folder: Path("absent").read_bytes())
+    assert not list(Path("cache").glob("*/"))
+    Path("file").touch()
+    with pytest.raises(OptionError, match="Cannot write in file/text"):
+        cached_folder(Path("file/text/entry"), fill_the_disk)
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_a_file_with_its_old_size_and_mtime_is_a_new_version(small, monkeypatch):
+    monkeypatch.setattr(cache, "ALWAYS_READ", 100 * small)
+    versions = []
+    for content in "one", "two":
+        while versions and cache.stamp("clock")[2] == cache.stamp("a")[2]:
+            Path("clock").touch()  # Waits for the file system's clock to tick.
+        Path("a").write_text(content)
+        os.utime("a", (1, 1))
+        Path("clock").touch()
+        versions.append(files_version(["a", "absent"]))
+    assert versions[0] != versions[1] == files_version(["a", "absent"])
