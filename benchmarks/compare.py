@@ -4,6 +4,7 @@ Run `python -m benchmarks.compare OTHER_CHECKOUT`. The work is that of the suite
 """
 
 import argparse
+import gc
 import os
 import shutil
 import statistics
@@ -89,6 +90,7 @@ def _serve(folders: Folders) -> None:
             current, work = name, _work(name, modules[name])
         for _ in range(1 if name.startswith("start") else 6):  # Batches that workers made while waiting do not count.
             next(work)
+        gc.collect()  # Or a turn's speed depends on when the last turn's arrays are freed.
         began, count = time.perf_counter(), 0
         while time.perf_counter() - began < _TURN or (count % 2 and not name.startswith("start")):
             next(work)

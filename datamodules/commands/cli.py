@@ -2,10 +2,12 @@
 
 import pickle
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import Namespace
+import torch
+from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -17,6 +19,7 @@ from datamodules.core import BaseDataModule
 from datamodules.errors import DataError, MissingDataError, OptionError
 
 DEFAULT_EPOCHS = 10
+_DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError
 
 
 class DataModulesCLI(LightningCLI):
@@ -41,27 +44,46 @@ class DataModulesCLI(LightningCLI):
         # If the DataModule is missing or misspelt, any baseline will do: parsing stops with an error.
         data_class = find_class(self._given["data"].get("class_path"), LightningDataModule) or BaseDataModule
         options, baseline = self._given["model"], getattr(data_class, "baseline", None)
+        checkpoint = self._given["ckpt_path"].get("path")
         model = baseline and find_class(baseline, LightningModule)  # Once imported, it can be given by name too.
-        if named := options.get("class_path"):
-            # The user's model would inherit the baseline's defaults (`lr`, `width`), so it becomes the default itself.
+        if named := options.get("class_path") or _peek(checkpoint, "hyper_parameters").get("_class_path"):
+            # The user's model, or the checkpoint's, would inherit the baseline's defaults, so it becomes the default.
             model = find_class(named, LightningModule)
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
         parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not model)
         if model:
             parser.set_defaults({"model": {"class_path": f"{model.__module__}.{model.__qualname__}"}})
-        for name in getattr(data_class, "linked_to_model", BaseDataModule.linked_to_model):
-            if options.get(name) is None:  # A link would silently overrule the user's own value.
-                parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
+        self._linked = getattr(data_class, "linked_to_model", BaseDataModule.linked_to_model)
+        takes = _parameters(model) if named and model else None
+        for name in self._linked:
+            # A link would silently overrule the user's own value, and is saved among the model's hyperparameters.
+            if options.get(name) is None and (takes is None or name in takes):
+                of_classes = name == "num_classes" and issubclass(data_class, BaseDataModule)
+                source, compute = ("data", self._num_classes) if of_classes else (f"data.{name}", None)
+                parser.link_arguments(source, f"model.init_args.{name}", compute, apply_on="instantiate")
+
+    def _num_classes(self, data: BaseDataModule) -> int | None:
+        """A model that is evaluated has its checkpoint's classes, of which the data may have only some."""
+        state = _peek(self.config[self.subcommand].get("ckpt_path"), type(data).__qualname__)
+        if self.subcommand != "fit" and "fingerprint" in state:
+            data.use_classes_of(state)
+        return data.num_classes
 
     def _parse_ckpt_path(self) -> None:
         try:
             super()._parse_ckpt_path()
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        except _DAMAGE as error:
             path = self.config[self.config.subcommand].ckpt_path
             raise DataError(
                 f"`--ckpt_path` is {path}, which is not a whole checkpoint of tensors and plain values."
             ) from error
+        model = self.config.get(f"{self.config.get('subcommand')}.model")
+        if not model or not (kind := find_class(model.class_path, LightningModule)) or not model.get("dict_kwargs"):
+            return
+        # Earlier checkpoints list all that the data offered the model, whether it took it or not.
+        for name in set(self._linked) - _parameters(kind):
+            model.dict_kwargs.pop(name, None)
 
     def before_instantiate_classes(self) -> None:
         config: Namespace = self.config[str(self.subcommand)]
@@ -80,7 +102,34 @@ class DataModulesCLI(LightningCLI):
         trainer.callbacks.insert(0, Summary())  # type: ignore[attr-defined]
         return trainer
 
+    def _warn_if_untrained(self) -> None:
+        if not self.config[self.subcommand].get("ckpt_path"):
+            warnings.warn(
+                f"There is no `--ckpt_path`, so `{self.subcommand}` runs an untrained model, unless that loads its "
+                "weights by itself.",
+                stacklevel=2,
+            )
+
+    before_validate = before_test = _warn_if_untrained
+
     def predict(self, **kwargs: Any) -> None:
         """Predict and save the predictions, which LightningCLI would discard."""
+        if not kwargs.get("ckpt_path"):
+            if type(self.model).__module__.startswith("datamodules.models."):
+                raise OptionError("`predict` needs `--ckpt_path`: without it, the default model is untrained.")
+            self._warn_if_untrained()
         self.trainer.callbacks.append(PredictionSaver())  # type: ignore[attr-defined]
         self.trainer.predict(**kwargs)
+
+
+def _parameters(model: type) -> set[str]:
+    """Name what a model's constructor takes, through `**kwargs` too."""
+    return set(ArgumentParser().add_class_arguments(model, fail_untyped=False))
+
+
+def _peek(checkpoint: Any, key: str) -> dict[str, Any]:
+    """Return one entry of a checkpoint, reading none of its weights. A fault in the file is reported later."""
+    try:
+        return dict(torch.load(str(checkpoint), "meta", weights_only=True)[key]) if checkpoint else {}
+    except _DAMAGE:
+        return {}

@@ -8,7 +8,7 @@ import pkgutil
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,14 @@ class LenientParser(ArgumentParser):
         self.given: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         """The `class_path` and the options of each section, merged so that the last value wins."""
         self.add_argument("-c", "--config", action="config")
-        for command, section in product(("", "fit.", "validate.", "test.", "predict."), _SECTIONS):
-            self.add_argument(f"--{command}{section}", type=partial(self.record, section))
+        for command in "", "fit.", "validate.", "test.", "predict.":
+            self.add_argument(f"--{command}ckpt_path", type=self._record_checkpoint)
+            for section in _SECTIONS:
+                self.add_argument(f"--{command}{section}", type=partial(self.record, section))
+
+    def _record_checkpoint(self, path: Any) -> Any:
+        self.given["ckpt_path"]["path"] = path
+        return path
 
     def record(self, section: str, value: Any) -> Any:
         """Add a section's value to `given`: a class path, a mapping, or YAML in a string or a file."""

@@ -1,7 +1,7 @@
 """The one base DataModule: it joins the options, the splits and the loaders to Lightning's hooks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import platformdirs
 import torch
 from torch.utils.data import DataLoader
 
+from datamodules.core.classes import Classes
 from datamodules.core.device import DeviceHook
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
@@ -57,6 +58,7 @@ class BaseDataModule(Options):
         """What `set_ranks` was told."""
         self.train_progress = Progress()
         self.device_hook = DeviceHook(self)
+        self._saved_classes: list[str] | None = None
         self.apply_options()
         if callable(self.sampler):
             sampler_parameters(self.sampler)
@@ -75,7 +77,7 @@ class BaseDataModule(Options):
         """Return the "train", "val", "test" or "predict" samples: no split, one, or several for evaluation.
 
         By default they are cut as the options say. An override starts from `whole_splits`, and must give the same
-        answer at every call and on every rank. Caps are applied afterwards, and with no "predict", "test" serves.
+        answer at every call and on every rank. With no "predict" split, "test" serves. Caps come afterwards.
         """
         return self._splitter.splits(name)
 
@@ -107,6 +109,7 @@ class BaseDataModule(Options):
         """Drop all that was derived from the options. It runs in the constructor, and in `setup` after a change."""
         self._options_seen = self.option_snapshot()
         self._splitter = Splitter(self, self.open_source, self.declared_classes, self.streams())
+        self._splitter.follow_classes(self._saved_classes)
         self._splits: dict[tuple[str, int | None], list[Split]] = {}
         self._fingerprinted: tuple[Split, Fingerprint] | None = None
 
@@ -130,7 +133,7 @@ class BaseDataModule(Options):
     @property
     def class_names(self) -> list[str] | None:
         """The name of each class, or None without labels."""
-        return self._splitter.class_names
+        return self._splitter.classes.names
 
     @property
     def num_classes(self) -> int | None:
@@ -163,8 +166,11 @@ class BaseDataModule(Options):
         if name not in SPLITS:
             raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
         if (key := (name, self.sample_cap(name))) not in self._splits:
-            splits = self._checked_splits(name) or (self._checked_splits("test") if name == "predict" else [])
-            self._splits[key] = [self._splitter.cap(split, *key) for split in splits]
+            splits = self._checked_splits(name)
+            if not (splits and name == "predict"):  # Every sample that was given to predict on gets a prediction.
+                splits = self._checked_splits("test") if name == "predict" else splits
+                splits = [self._splitter.cap(split, *key) for split in splits]
+            self._splits[key] = list(map(self._splitter.numbered_as_saved, splits))
         return self._splits[key]
 
     def _checked_splits(self, name: str) -> list[Split]:
@@ -257,6 +263,8 @@ class BaseDataModule(Options):
             self.hparams.update(self.plain_options())
         if begins_run(self.trainer, stage):
             self.train_progress = type(self.train_progress)()
+        if stage == "fit":
+            self._follow_classes(None)
         self.train_progress.update_seed(self.seed)
 
     def has_split(self, name: str) -> bool:
@@ -278,23 +286,51 @@ class BaseDataModule(Options):
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, or nothing before it begins."""
         saved, loaded = self.train_progress.saved(self.trainer), self.train_progress.unchecked
-        return DataState(saved, loaded.fingerprint if loaded else self.fingerprint()).to_dict() if saved else {}
+        if saved is None:
+            return {}
+        if loaded:
+            return replace(loaded, progress=saved).to_dict()
+        classes = self._splitter.classes
+        needs_names = self.class_names and (classes.are_named or self.classes is not None)
+        names = list(map(str, classes.kept or ())) if needs_names else []
+        return DataState(saved, self.fingerprint(), names, self.unsaved_options()).to_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make train loaders go on from a checkpoint, those already made too. Evaluation takes nothing from it."""
+        """Make train loaders go on from a checkpoint, those already made too. Evaluation takes only its classes."""
         if not state_dict:
             return
         state, trainer = DataState.from_dict(state_dict), running(self.trainer)
-        if trainer and trainer.state.fn != "fit":
-            if self._splitter.has_cut_train:
-                state.check_evaluation(self.fingerprint())
-            return
-        self.train_progress.restore(state.progress, state)
+        evaluates = trainer is not None and trainer.state.fn != "fit"
+        self._follow_classes(None)
+        self.warn_of_absent_options(state.unsaved_options, evaluates)
+        if not evaluates:
+            self.train_progress.restore(state.progress, state)
+        elif self._splitter.has_cut_train:
+            state.check_evaluation(self.fingerprint())
+        if evaluates or not trainer:
+            self.use_classes_of(state_dict)
+
+    def use_classes_of(self, state_dict: dict[str, Any]) -> None:
+        """Number the classes as a checkpoint's model does, until training begins. `load_state_dict` does this too."""
+        state = DataState.from_dict(state_dict)
+        if not state.class_names and self.declared_classes is not None:
+            option = state.fingerprint["split_options"].get("classes")
+            self._follow_classes(Classes(option, self.declared_classes, self.opened_sources).kept)
+        else:
+            self._follow_classes(list(state.class_names))
+
+    def _follow_classes(self, saved: list[str] | None) -> None:
+        if saved != self._saved_classes:
+            self._saved_classes = saved
+            self._splitter.follow_classes(saved)
+            self._splits.clear()
 
     # The loaders
 
     def loaders(self, name: str) -> list[DataLoader]:
         """Return a new loader for each split of this name, without wrappers."""
+        if name == "train":
+            self._follow_classes(None)
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
@@ -29,6 +30,10 @@ class Checked(LightningDataModule):
         own = vars(type(self))
         if "__dataclass_fields__" not in own and (ignored := [f.name for f in fields(self) if f.name in own]):
             warnings.warn(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.", stacklevel=2)
+        if omegaconf := sys.modules.get("omegaconf"):  # Hydra passes lists and dicts as containers of its own.
+            for name, value in list(vars(self).items()):
+                if name in self.__dataclass_fields__ and omegaconf.OmegaConf.is_config(value):
+                    setattr(self, name, omegaconf.OmegaConf.to_container(value, resolve=True))
         self.check_options()
         # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
         self.save_hyperparameters(

@@ -1,8 +1,9 @@
 """The options of every DataModule, each declared once with its help text."""
 
 import multiprocessing
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from multiprocessing.context import BaseContext
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -16,6 +17,12 @@ from datamodules.loader import LoaderWrapper
 
 SamplerName = Literal["stratified", "shuffle", "balanced", "weighted", "sequential"]
 WorkerMode = Literal["thread", "process"]
+
+_NEVER_MISSED = {
+    *("train", "val", "test", "predict", "arrays", "graphs"),  # Other data may well take their place.
+    *("multiprocessing_context", "worker_init_fn", "loader_wrappers"),
+}
+_FOR_TRAINING = "train_transform", "sampler", "sample_weights", "class_weights", "mix_weights", "labels", "groups"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -64,7 +71,7 @@ class Options(Checked):
     classes: list[int | str] | None = None
     """Keep only these classes, given by number or name, and renumber them from 0 in this order."""
     max_samples: int | None = None
-    """Cap each split at this many samples, the same ones in every epoch."""
+    """Cap each split at this many samples, the same in every epoch. Data given only to predict on stays whole."""
     max_batches: int | None = None
     """Cap each split at the samples that fill this many steps."""
     drop_last: bool = False
@@ -108,6 +115,21 @@ class Options(Checked):
         self._check_splits()
         self._check_sampler()
         self._check_workers()
+
+    def unsaved_options(self) -> list[str]:
+        """Name the given options that shape the batches but that a checkpoint cannot hold, such as transforms."""
+        saved = self.plain_options().keys() | _NEVER_MISSED
+        return [option.name for option in fields(self) if option.name not in saved and self.is_given(option.name)]
+
+    def warn_of_absent_options(self, names: Sequence[str], evaluates: bool) -> None:
+        """Warn if a checkpoint was trained with some of these options, and they are not given now."""
+        needed = [option.name for option in fields(self) if not (evaluates and option.name in _FOR_TRAINING)]
+        if absent := [f"`{name}`" for name in names if name in needed and not self.is_given(name)]:
+            warnings.warn(
+                f"The checkpoint was trained with {', '.join(absent)}, which it cannot hold, so the batches now "
+                "differ. Give the same again, to `load_from_checkpoint` too, or pass the run's config.yaml.",
+                stacklevel=2,
+            )
 
     def _check_splits(self) -> None:
         fractions = 0.0

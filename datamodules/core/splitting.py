@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from datamodules.core.classes import Classes
 from datamodules.core.options import Options
 from datamodules.errors import DataError, OptionError
 from datamodules.index import (
@@ -19,6 +20,7 @@ from datamodules.index import (
     holdout_mask,
     pick,
     select,
+    warn_of_unseen_classes,
 )
 from datamodules.loader import Source, checked
 
@@ -34,7 +36,7 @@ class Split:
     indices: Indices
     """The samples, ascending: a `range` or an int64 array."""
     source_labels: Ints | None
-    """The class of every sample of the source, as `classes` renumbers them; -1 for a class left out."""
+    """The class of every sample of the source, as the batches number them; -1 for a class left out."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -76,21 +78,6 @@ def check_own_split(split: Split, name: str, train: Sequence[Split]) -> None:
             raise DataError(f"`cut_splits` puts {split.source.describe(int(both[0]))} in both train and {name}.")
 
 
-def kept_classes(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
-    """Return the numbers of the classes that the option lists."""
-    numbers = {name: number for number, name in enumerate(names)}
-    kept = [numbers.get(entry, -1) if isinstance(entry, str) else int(entry) for entry in classes]
-    for entry, number in zip(classes, kept, strict=True):
-        if not 0 <= number < len(names):
-            some = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-            raise OptionError(
-                f"`classes` has {entry!r}, which is neither from 0 to {len(names) - 1} nor one of: {some}."
-            )
-    if len(set(kept)) < len(kept):
-        raise OptionError(f"`classes` names a class twice: {list(classes)}.")
-    return kept
-
-
 class Splitter:
     """Cuts each split when it is first asked for, and opens only the sources that it needs.
 
@@ -105,7 +92,8 @@ class Splitter:
         streams: Set[str],
     ) -> None:
         self._streams = streams
-        self._options, self._open_source, self._declared_classes = options, open_source, declared_classes
+        self._options, self._open_source = options, open_source
+        self.classes = Classes(options.classes, declared_classes, self.sources)
         self._official: dict[str, list[Source]] = {}
         self._wholes: dict[str, list[Split]] = {}
 
@@ -146,27 +134,16 @@ class Splitter:
         """Whether the training data has been opened to cut a split from it."""
         return "train" in self._wholes
 
-    @cached_property
-    def class_names(self) -> list[str] | None:
-        """The names of the classes that are kept."""
-        names, classes = self._all_classes, self._options.classes
-        if classes is None:
-            return names
-        if names is None:
-            raise OptionError("`classes` needs labels, and this data has none.")
-        return [names[number] for number in kept_classes(classes, names)]
+    def follow_classes(self, saved: list[str] | None) -> None:
+        """Number the classes as a checkpoint does. What is cut from train stays as it is."""
+        self.classes.follow(saved)
+        if not self._wholes.get("train"):
+            self._wholes.clear()
 
-    @cached_property
-    def _all_classes(self) -> list[str] | None:
-        if self._declared_classes is not None:
-            return list(self._declared_classes)
-        # Only data that is never trained on takes its classes from another split.
-        source = next((source for name in SPLITS for source in self.sources(name)), None)
-        if source is None or source.labels is None:
-            return None
-        if source.class_names is not None:
-            return list(source.class_names)
-        return [str(number) for number in range(int(source.labels.max(initial=-1)) + 1)]
+    def numbered_as_saved(self, split: Split) -> Split:
+        """Return the split with a checkpoint's numbers for its classes, if those are followed."""
+        labels = self.classes.as_saved(split.source_labels)
+        return split if labels is split.source_labels else replace(split, source_labels=labels)
 
     def whole(self, name: str) -> list[Split]:
         """Return a split for each source of this name, with all its samples of the `classes` that are kept."""
@@ -177,17 +154,9 @@ class Splitter:
     def _keep_classes(self, source: Source, name: str) -> Split:
         if len(source) == 0:
             raise DataError(f"The {name} data has no samples.")
-        split, classes = Split(source, range(len(source)), source.labels), self._options.classes
-        if classes is None or not self.class_names or (source.labels is None and name == "predict"):
-            return split
-        if source.labels is None:
-            raise OptionError(f"`classes` needs labels, and the {name} data has none.")
-        names = self._all_classes or []
-        numbers = np.full(max(len(names), int(source.labels.max()) + 1), -1)
-        numbers[kept_classes(classes, names)] = np.arange(len(classes))
-        labels = numbers[source.labels]
-        if labels.max() < 0:
-            raise DataError(f"The {name} data has no sample of the `classes` {list(classes)}.")
+        labels = self.classes.labels_of(source, name)
+        if labels is None or self._options.classes is None:
+            return Split(source, range(len(source)), labels)
         return Split(source, np.flatnonzero(labels >= 0), labels)
 
     def _cuts_val(self) -> bool:
@@ -208,7 +177,9 @@ class Splitter:
         options, rest = self._options, self._rest_and_test[0]
         if options.num_folds:
             key = derive(options.split_seed, "folds")
-            held = fold_numbers(self._strata(rest), options.num_folds, _groups(rest), key) == options.fold
+            folds = fold_numbers(self._strata(rest), options.num_folds, _groups(rest), key)
+            warn_of_unseen_classes(rest.labels, folds, range(options.num_folds), "one fold", self.classes.kept)
+            held = folds == options.fold
             return rest.where(~held), [rest.where(held)]
         return self._hold_out(rest, "val", (options.val_split or _DEFAULT_VAL) if self._cuts_val() else 0)
 
@@ -224,6 +195,8 @@ class Splitter:
             held = holdout_mask(self._strata(split), count, _groups(split), key, warn=first_cut)
         except DataError as error:
             raise OptionError(f"`{name}_split` is {size}. {error}") from None
+        if split.source.groups is not None or split.source.strata is not None or not self._options.stratify:
+            warn_of_unseen_classes(split.labels, held, [True], name, self.classes.kept)
         return split.where(~held), [split.where(held)]
 
     def _strata(self, split: Split) -> Ints:

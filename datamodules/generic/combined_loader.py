@@ -4,9 +4,10 @@ It counts its own steps as any loader counts samples, with a schedule whose glob
 a place in that schedule to a place in each part's own.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -104,12 +105,13 @@ class CombinedLoader(BatchLoader):
         workers = sum(loader.num_workers for loader in loaders.values())
         super().__init__(datasets, sampler=sampler, batch_size=None, num_workers=workers)
         self._loaders = loaders
-        self._streams: dict[str, Iterator[Any]] = {}
+        self._streams: dict[str, Generator[Any, None, None]] = {}
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # Every part forks its workers here, before any has started a thread.
         for name, loader in self._loaders.items():
-            if name not in self._streams and not isinstance(loader.sampler, TrainSampler):
+            ended = name not in self._streams or getgeneratorstate(self._streams[name]) == GEN_CLOSED  # As by Ctrl-C.
+            if ended and not isinstance(loader.sampler, TrainSampler):
                 self._streams[name] = _endless(name, loader, iter(loader))
         passes = {name: self._streams.get(name) or iter(loader) for name, loader in self._loaders.items()}
         return self._steps(passes, self.sampler.counter())
@@ -128,7 +130,7 @@ class CombinedLoader(BatchLoader):
                     batches.close()
 
 
-def _endless(name: str, loader: DataLoader, batches: Iterator[Any]) -> Iterator[Any]:
+def _endless(name: str, loader: DataLoader, batches: Iterator[Any]) -> Generator[Any, None, None]:
     while True:
         empty = True
         for batch in batches:

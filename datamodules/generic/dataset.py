@@ -12,15 +12,14 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 
 from datamodules.core import SPLITS, BaseDataModule, Split, make_order
 from datamodules.errors import OptionError
-from datamodules.generators import seeded
-from datamodules.generic.labels import LabelledDataset, as_labels, find_class_names, find_labels
+from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_labels
+from datamodules.generic.recipe import DatasetRecipe, is_graph
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
-from datamodules.index import Ints, MixedOrder, Order, Ticket, as_array, derive, renumber
-from datamodules.loader import Recipe, Source, Transform, is_record, replaced, running, transform_each, unchanged
+from datamodules.index import MixedOrder, Order, as_array, renumber
+from datamodules.loader import Recipe, Source, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"
-_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -105,7 +104,18 @@ class DatasetDataModule(BaseDataModule):
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         transform = self.train_transform if training else self.eval_transform
-        return DatasetRecipe(split.source, None if self.classes is None else split.source_labels, transform)
+        source, labels, own = split.source, split.source_labels, getattr(split.source, "own_labels", None)
+        if self.classes is not None:
+            return DatasetRecipe(source, labels, transform, None)
+        if own is None or labels is None or own is labels or np.array_equal(own, labels):
+            return DatasetRecipe(source, None, transform, None)
+        first = int(np.argmax(own != labels))
+        warnings.warn(
+            f"The Datasets number their classes differently, so labels are replaced to follow `class_names`: "
+            f"{source.describe(first)} gets {labels[first]} for {own[first]}.",
+            stacklevel=2,
+        )
+        return DatasetRecipe(source, labels, transform, own)
 
     def train_order(self, split: Split) -> Order:
         if self.mix_weights is None:
@@ -140,14 +150,14 @@ class DatasetDataModule(BaseDataModule):
 
     def _source(self, dataset: Any, name: str) -> LabelledDataset:
         source = LabelledDataset(dataset, name)
-        labels = as_labels(self.labels) if name == "train" and self.labels is not None else find_labels(dataset)
-        if labels is None:
+        given = as_labels(self.labels) if name == "train" and self.labels is not None else None
+        if (found := find_labels(dataset) if given is None else Labelling(given, given, None)) is None:
             return source
         train = None if name == "train" else next(iter(self.opened_sources("train")), None)
         if not isinstance(train, LabelledDataset) or train.labels is None:
-            source.label(labels, find_class_names(dataset) if self.labels is None else None)
+            source.label(found)
         else:
-            source.label_like(train, labels)
+            source.label_like(train, found)
         return source
 
     def _stream_loader(self, stream: IterableDataset, name: str) -> DataLoader:
@@ -179,48 +189,6 @@ class DatasetDataModule(BaseDataModule):
         return StreamLoader(shared, first_epoch=first_epoch, batch_size=None, collate_fn=unchanged, **options)
 
 
-class DatasetRecipe(Recipe):
-    """Reads a batch's samples, replaces their labels if `labels` is given, then transforms and collates them."""
-
-    def __init__(self, source: Source, labels: Ints | None, transform: Transform | None) -> None:
-        super().__init__(source, labels)
-        self._transform = transform
-
-    def batch(self, ticket: Ticket) -> Any:
-        samples = self.samples(ticket)
-        try:
-            return default_collate(samples)
-        except (TypeError, RuntimeError) as error:
-            raise OptionError(
-                f"The batch of {self.source.describe(int(ticket.indices[0]))} cannot be collated: {error}\n"
-                "Give `train_transform` and `eval_transform` that make tensors of one shape, or a `collate_fn`."
-            ) from error
-
-    def samples(self, ticket: Ticket) -> list[Any]:
-        indices = ticket.indices
-        with seeded(derive(int(ticket.keys[0]), "dataset")):  # Once a batch: seeding costs as much as a cheap sample.
-            samples = self.source.read(indices)
-        if self.labels is not None:
-            samples = list(map(_relabelled, samples, self.labels.take(indices).tolist()))
-        if self._transform:
-            return transform_each(
-                samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot])
-            )
-        return samples
-
-
-def _relabelled(sample: Any, label: int) -> Any:
-    if is_record(sample) and len(sample) > 1:
-        return replaced(sample, 1, label)
-    if isinstance(sample, Mapping):
-        if keys := [key for key in _LABEL_KEYS if key in sample]:
-            return {**sample, keys[0]: label}
-        raise OptionError(
-            f"`classes` renumbers each sample's label, but a sample has none of the keys {', '.join(_LABEL_KEYS)}."
-        )
-    return sample
-
-
 def _is_dataset(item: Any) -> bool:
-    sample_like = isinstance(item, list | tuple | str | Mapping | np.ndarray | torch.Tensor)
+    sample_like = isinstance(item, list | tuple | str | bytes | Mapping | np.ndarray | torch.Tensor) or is_graph(item)
     return isinstance(item, Dataset) or (hasattr(item, "__getitem__") and hasattr(item, "__len__") and not sample_like)

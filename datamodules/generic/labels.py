@@ -1,7 +1,8 @@
-"""Find the class labels of a user's Dataset without loading any sample."""
+"""Find the class labels of a user's Dataset without loading any sample, and number them alike in all its parts."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
@@ -28,54 +29,84 @@ def as_labels(values: Any) -> np.ndarray | None:
     return array if array.dtype.kind == "U" else None
 
 
-def find_labels(dataset: Any) -> np.ndarray | None:
-    """Read `targets` or `labels`, through any nesting of `Subset` and `ConcatDataset`."""
+class Labelling(NamedTuple):
+    """What a Dataset says of its classes."""
+
+    own: np.ndarray
+    """Each sample's label, as the sample itself has it."""
+    labels: np.ndarray
+    """The same, numbered alike in all parts of a `ConcatDataset`."""
+    names: list[str] | None
+
+
+def find_labels(dataset: Any) -> Labelling | None:
+    """Read `targets` or `labels`, and torchvision's `classes`, through any nesting of `Subset` and `ConcatDataset`."""
+    inner = None
+    if isinstance(dataset, Subset) and (inner := find_labels(dataset.dataset)):
+        chosen = np.asarray(dataset.indices, np.int64)
+        inner = Labelling(inner.own[chosen], inner.labels[chosen], inner.names)
+    if isinstance(dataset, ConcatDataset) and all(parts := list(map(find_labels, dataset.datasets))):
+        inner = _joined(cast(list[Labelling], parts))
+    names = getattr(dataset, "classes", None)
+    names = [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else inner and inner.names
     for name in ("targets", "labels"):
         labels = as_labels(getattr(dataset, name, None))
         if labels is not None and len(labels) == len(dataset):
-            return labels
-    if isinstance(dataset, Subset) and (labels := find_labels(dataset.dataset)) is not None:
-        return labels[np.asarray(dataset.indices, np.int64)]
-    if isinstance(dataset, ConcatDataset):
-        parts = [labels for part in dataset.datasets if (labels := find_labels(part)) is not None]
-        return np.concatenate(parts) if len(parts) == len(dataset.datasets) else None
-    return None
+            fits = names and are_class_numbers(labels) and len(names) > labels.max(initial=0)
+            return Labelling(labels, labels, names if fits and names else None)
+    return inner
 
 
-def find_class_names(dataset: Any) -> list[str] | None:
-    """Read torchvision's `classes`, if every part has the same."""
-    if isinstance(dataset, Subset):
-        return find_class_names(dataset.dataset)
-    if isinstance(dataset, ConcatDataset):
-        first, *others = map(find_class_names, dataset.datasets)
-        return first if all(names == first for names in others) else None
-    names = getattr(dataset, "classes", None)
-    return [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else None
+def _joined(parts: list[Labelling]) -> Labelling:
+    """Concatenate the parts' labels. If they give one class different numbers, number all classes again by name."""
+    own, labels = (np.concatenate(arrays) for arrays in zip(*(part[:2] for part in parts), strict=True))
+    lists = list(dict.fromkeys(tuple(part.names or ()) for part in parts))
+    longest, names = max(lists, key=len), sorted(set().union(*lists))
+    if not all(lists) or all(listed == longest[: len(listed)] for listed in lists):
+        return Labelling(own, labels, list(longest) if all(lists) else None)
+    if len(names) == sum(map(len, lists)):
+        firsts = " and ".join(repr(listed[0]) for listed in lists)
+        warnings.warn(f"Datasets that share no class name are joined, so label 0 means both {firsts}.", stacklevel=2)
+        return Labelling(own, labels, None)
+    numbered = [number_by_name(np.array(part.names), names)[part.labels] for part in parts]
+    return Labelling(own, np.concatenate(numbered), names)
 
 
 class LabelledDataset(DatasetSource):
     """A user's Dataset, with the class labels that splits and samplers use."""
 
+    own_labels: np.ndarray | None = None
+    """The class numbers that its samples hold, if its classes have names by which they could be numbered again."""
     _labelled_by_name = False
 
     def fingerprint(self) -> dict[str, str]:
         return dict(dataset_digests(self.dataset, self.name))
 
-    def label(self, labels: np.ndarray, names: list[str] | None) -> None:
+    def label(self, found: Labelling) -> None:
         """Set the labels. If they are not class indices already, number their distinct values in sorted order."""
-        self._labelled_by_name = not are_class_numbers(labels)
+        self._labelled_by_name = not are_class_numbers(found.labels)
         if self._labelled_by_name:
-            self.class_names = [str(value) for value in np.unique(labels)]
-            self.labels = number_by_name(labels, self.class_names)
+            self.class_names = [str(value) for value in np.unique(found.labels)]
+            self.labels = number_by_name(found.labels, self.class_names)
         else:
-            self.labels = labels
-            self.class_names = names if names and len(names) > labels.max(initial=0) else None
+            self.labels, self.class_names, self.own_labels = (
+                found.labels,
+                found.names,
+                found.own if found.names else None,
+            )
 
-    def label_like(self, train: "LabelledDataset", labels: np.ndarray) -> None:
-        """Number labels as `train` does. If any is negative or a name that `train` lacks, the set is unlabelled."""
+    def label_like(self, train: "LabelledDataset", found: Labelling) -> None:
+        """Set the labels of a set to evaluate on. Negative ones, or a name that `train` lacks, leave it unlabelled."""
+        names = list(train.class_names or ())
         if train._labelled_by_name:
-            labels = number_by_name(labels, train.class_names or [])
-        self.labels = labels if are_class_numbers(labels) else None
+            labels = number_by_name(found.labels, names)
+            self.labels = labels if labels.min(initial=0) >= 0 else None
+            if self.labels is None and labels.max() >= 0:
+                unknown = found.labels[labels.argmin()].item()
+                warnings.warn(f"`{self.name}` has the label {unknown!r}, which `train` lacks.", stacklevel=2)
+        elif are_class_numbers(found.labels):
+            # Classes that follow train's need no new numbers, and may be meant for open-set evaluation.
+            self.label(found._replace(names=None) if (found.names or [])[: len(names)] == names else found)
 
 
 def number_by_name(labels: np.ndarray, names: Sequence[str]) -> Ints:

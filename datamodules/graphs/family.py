@@ -30,7 +30,7 @@ class GraphFamily(BaseDataModule):
         return self._row_shape("y")
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        return _GraphRecipe(split.source, None if self.classes is None else split.source_labels)
+        return _GraphRecipe(split.source, None if split.source_labels is split.source.labels else split.source_labels)
 
     def _row_shape(self, name: str) -> tuple[int, ...] | None:
         (split,) = self.splits_named("train")

@@ -18,6 +18,15 @@ from datamodules.index.orders import (
 from datamodules.index.permutation import Permutation
 from datamodules.index.points import SOBOL_BITS, Sobol
 from datamodules.index.schedule import Place, Schedule, Ticket, epoch_key, fixed_ticket
-from datamodules.index.splits import capped, count_of, fold_numbers, holdout_mask, holdout_split, kfold_split, renumber
+from datamodules.index.splits import (
+    capped,
+    count_of,
+    fold_numbers,
+    holdout_mask,
+    holdout_split,
+    kfold_split,
+    renumber,
+    warn_of_unseen_classes,
+)
 from datamodules.index.steps import Steps, plan_steps, rank_slices
 from datamodules.index.strata import are_class_numbers

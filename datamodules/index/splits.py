@@ -5,8 +5,10 @@
 
 import math
 import warnings
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +34,8 @@ def holdout_split(
     """
     strata, numbered_groups = _numbered(labels, groups)
     held = holdout_mask(strata, count_of(size, len(strata)), numbered_groups, derive(seed, "val"))
+    if groups is not None:
+        warn_of_unseen_classes(strata, held, [True], "the held-out part", _values(labels))
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
@@ -41,6 +45,7 @@ def kfold_split(
     """Return ascending `(train, val)` indices for each fold. The arguments are those of `holdout_split`."""
     strata, numbered_groups = _numbered(labels, groups)
     folds = fold_numbers(strata, num_folds, numbered_groups, derive(seed, "folds"))
+    warn_of_unseen_classes(strata, folds, range(num_folds), "one fold", _values(labels))
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(num_folds)]
 
 
@@ -104,6 +109,22 @@ def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int) ->
     return folds
 
 
+def warn_of_unseen_classes(
+    labels: Ints | None, parts: np.ndarray, held_out: Iterable[int], what: str, names: Sequence[Any] | None
+) -> None:
+    """Warn of the classes that lie wholly in one of the `held_out` parts, since train then lacks them."""
+    if labels is None or names is None or labels.min() < 0:
+        return
+    totals = np.bincount(labels)
+    alone = sum(np.bincount(labels[parts == part], minlength=len(totals)) == totals for part in held_out) * (totals > 0)
+    if unseen := [str(names[number]) for number in np.flatnonzero(alone[: len(names)]).tolist()]:
+        warnings.warn(
+            f"All samples of a class are in {what}, so the model is evaluated on it without having trained on it. "
+            f"That holds for {len(unseen)} of the classes: {', '.join(unseen[:20])}.",
+            stacklevel=2,
+        )
+
+
 def capped(total: int, strata: Ints | None, count: int, key: int) -> Ints:
     """Choose `count` ascending positions out of `total` at random, keeping the class proportions of `strata`."""
     if strata is None:
@@ -116,6 +137,13 @@ def _parts_of_groups(groups: Ints, strata: Ints, shares: list[float], key: int) 
     if (found := int(groups.max()) + 1) < len(shares):
         raise DataError(f"{len(shares)} parts need at least as many groups, but there are only {found}.")
     return assign_groups(groups, strata, shares, key)
+
+
+def _values(labels: ArrayLike | int) -> list[Any] | None:
+    """Return the distinct labels, unless they are measurements, which only steer the split."""
+    return (
+        None if np.ndim(labels) == 0 or np.asarray(labels).dtype.kind == "f" else np.unique(np.asarray(labels)).tolist()
+    )
 
 
 def _numbered(labels: ArrayLike | int, groups: ArrayLike | None) -> tuple[Ints, Ints | None]:

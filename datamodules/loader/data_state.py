@@ -1,7 +1,7 @@
 """The data state in a checkpoint: a few integers, and digests that tell whether they still mean the same samples."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from datamodules.index import Place, Schedule
 
 VERSION = 1
 
+_OPTIONAL = "class_names", "unsaved_options"
 _WAY_OUT = "To fine-tune on it instead, load only the model's weights, with `load_from_checkpoint`."
 
 Fingerprint = dict[str, dict[str, Any]]
@@ -48,6 +49,10 @@ class DataState:
 
     progress: SavedProgress
     fingerprint: Fingerprint
+    class_names: Sequence[str] = ()
+    """What each of the model's outputs means. It is left out where the DataModule fixes them, or they are numbers."""
+    unsaved_options: Sequence[str] = ()
+    """The options, such as transforms, that were given but that a checkpoint cannot hold."""
 
     def to_dict(self) -> dict[str, Any]:
         """Write the current format."""
@@ -61,6 +66,7 @@ class DataState:
             "trainer_epoch": trainer_epoch,
             "trainer_epoch_finished": finished,
             "fingerprint": self.fingerprint,
+            **{name: list(values) for name in _OPTIONAL if (values := getattr(self, name))},
         }
 
     @classmethod
@@ -69,7 +75,8 @@ class DataState:
         require_version(state, VERSION, "data state")
         place = Place(state["epoch"], state["position"])
         in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"]
-        return cls(SavedProgress(state["seed"], place, state["global_batch_size"], *in_trainer), state["fingerprint"])
+        progress = SavedProgress(state["seed"], place, state["global_batch_size"], *in_trainer)
+        return cls(progress, state["fingerprint"], *(state.get(name, ()) for name in _OPTIONAL))
 
     def check_restart(self, now: Fingerprint, schedule: Schedule) -> None:
         """Raise if the saved place would mean other samples now. Warn of smaller changes."""

@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import signal
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,6 +49,13 @@ class _Watched(Dataset):
             self.making[worker.id] = _IDLE
 
 
+def _start_worker(init: Callable[[int], Any] | None, number: int) -> None:
+    # Ctrl-C reaches the whole process group. A worker that ended would fail the next pass, as in a notebook.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if init:
+        init(number)
+
+
 def unchanged(batch: Any) -> Any:
     """The `collate_fn` of a Dataset that yields finished batches."""
     return batch
@@ -83,7 +92,7 @@ class ProcessPool:
     wait for them, since forking later, from inside a step, can hang under DDP.
     """
 
-    def __init__(self, batches: Batches, **options: Any) -> None:
+    def __init__(self, batches: Batches, worker_init_fn: Callable[[int], Any] | None, **options: Any) -> None:
         self.busy = False
         self._feed = _Feed()
         self._watched = _Watched(batches, options["num_workers"])
@@ -93,6 +102,7 @@ class ProcessPool:
             batch_size=None,
             collate_fn=unchanged,
             persistent_workers=True,
+            worker_init_fn=partial(_start_worker, worker_init_fn),
             generator=torch.Generator(),  # Or torch would draw the workers' seed from the model's generator.
             **options,
         )
@@ -114,7 +124,7 @@ class ProcessPool:
         try:
             for number, batch in enumerate(self._held[0]):
                 yield self._feed.pending.pop(number), batch
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:  # An interrupt can leave half a batch in a queue.
             self._held.clear()
             making = [self._feed.pending[n] for n in self._watched.making.tolist() if n in self._feed.pending]
             if making and str(error).startswith(("DataLoader worker", "DataLoader timed out")):

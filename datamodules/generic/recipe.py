@@ -1,0 +1,88 @@
+"""Make batches from a user's Dataset, one sample at a time."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from itertools import repeat
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from datamodules.errors import DataError, OptionError
+from datamodules.generators import seeded
+from datamodules.index import Ints, Ticket, derive
+from datamodules.loader import Recipe, Source, Transform, is_record, replaced, transform_each
+
+_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+
+
+class DatasetRecipe(Recipe):
+    """Reads a batch's samples, replaces their labels if `labels` is given, then transforms and collates them.
+
+    With `expected`, a sample must hold that label, or already the new one. Otherwise it may be something else.
+    """
+
+    def __init__(self, source: Source, labels: Ints | None, transform: Transform | None, expected: Ints | None) -> None:
+        super().__init__(source, labels)
+        self._transform, self._expected = transform, expected
+
+    def batch(self, ticket: Ticket) -> Any:
+        samples = self.samples(ticket)
+        try:
+            return _joined_graphs(samples) if is_graph(samples[0]) else default_collate(samples)
+        except (TypeError, RuntimeError) as error:
+            raise OptionError(
+                f"The batch of {self.source.describe(int(ticket.indices[0]))} cannot be collated: {error}\n"
+                "Give `train_transform` and `eval_transform` that make tensors of one shape, or a `collate_fn`."
+            ) from error
+
+    def samples(self, ticket: Ticket) -> list[Any]:
+        indices = ticket.indices
+        with seeded(derive(int(ticket.keys[0]), "dataset")):  # Once a batch: seeding costs as much as a cheap sample.
+            samples = self.source.read(indices)
+        if self.labels is not None:
+            expected = repeat(None) if self._expected is None else self._expected.take(indices).tolist()
+            samples = list(map(_relabelled, samples, self.labels.take(indices).tolist(), expected))
+        if self._transform:
+            return transform_each(
+                samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot])
+            )
+        return samples
+
+
+def is_graph(sample: Any) -> bool:
+    """Whether it is a graph of PyTorch Geometric, which need not be installed."""
+    return hasattr(type(sample), "edge_stores")
+
+
+def _joined_graphs(graphs: list[Any]) -> Any:
+    """PyTorch Geometric would drop what the first graph lacks, and let narrow indices wrap around."""
+    values = [pair for graph in graphs for store in graph.stores for pair in store.items()]
+    narrow = any("index" in key and getattr(value, "itemsize", 8) < 4 for key, value in values)
+    if narrow or any(set(graph.keys()) != set(graphs[0].keys()) for graph in graphs):
+        raise TypeError(
+            "its graphs differ in attributes or have narrow indices. GraphDataModule checks and widens them."
+        )
+    return import_module("torch_geometric.data").Batch.from_data_list(graphs)
+
+
+def _relabelled(sample: Any, label: int, expected: int | None) -> Any:
+    if is_record(sample) and len(sample) > 1:
+        slot: Any = 1
+    elif isinstance(sample, Mapping) or is_graph(sample):
+        if (slot := next((key for key in _LABEL_KEYS if key in sample), None)) is None:
+            raise OptionError(
+                f"`classes` renumbers each sample's label, but a sample has none of the keys {', '.join(_LABEL_KEYS)}."
+            )
+    else:
+        return sample
+    held = sample[slot].item() if isinstance(sample[slot], torch.Tensor) and sample[slot].numel() == 1 else sample[slot]
+    if expected is not None and not (isinstance(held, Integral) and held in (expected, label)):
+        raise DataError(
+            f"The Datasets number their classes differently, and a sample holds {held!r:.40} where its label "
+            f"{expected} should be, so it cannot be renumbered. Give them one list of `classes`, and labels to match."
+        )
+    if is_graph(sample):
+        return sample.clone().update({slot: torch.tensor([label])})
+    return {**sample, slot: label} if isinstance(sample, Mapping) else replaced(sample, 1, label)
