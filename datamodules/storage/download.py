@@ -1,5 +1,6 @@
 """Find a data set's files, unpacking a local archive or downloading one if they are missing."""
 
+import errno
 import logging
 import os
 import shutil
@@ -15,13 +16,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from datamodules.errors import DataError, MissingDataError
-from datamodules.storage.cache import cache_key
+from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
+from datamodules.storage.cache import cache_key, files_version
 
 log = logging.getLogger(__name__)
 
 _PAUSES = (0.0, 1.0, 3.0)  # Seconds before each round of attempts.
 _TIMEOUT = 20
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,13 @@ def locate(
         return data_dir
     if data_dir.exists() and not data_dir.is_dir():
         raise MissingDataError(f"`data_dir` must be a folder, but {data_dir} is a file.")
-    root = data_dir if _writable(data_dir) else cache_dir / "unpacked" / cache_key(str(data_dir.absolute()))
+    root, by_hand = data_dir, data_dir / archive.name
+    if not _writable(data_dir):
+        version = [files_version([by_hand.absolute()])] if by_hand.is_file() else []
+        root = cache_dir / "unpacked" / cache_key(str(data_dir.absolute()), *version)
     if not _lacking(root, needed):
         return root
-    by_hand = data_dir / archive.name
-    advice = f"Download {archive.url} and put it in {data_dir.absolute()}, or set `data_dir` to the folder that has it."
+    advice = f"Download {archive.url} and put it in {data_dir.absolute()}. That folder follows from `data_dir`."
     if not download and not by_hand.is_file():
         raise MissingDataError(
             f"{data_dir / _lacking(data_dir, needed)[0]} is missing, and `download` is off.\n{advice}"
@@ -71,18 +75,26 @@ def locate(
             f"Unpacking {archive.name} needs bsdtar, from libarchive. Install it, or download {archive.url} and "
             f"unpack it in {data_dir.absolute()} yourself."
         )
-    root.mkdir(parents=True, exist_ok=True)
-    with FileLock(root / f".{archive.name}.lock"):
-        if not _lacking(root, needed):  # Another process fetched it while this one waited.
-            return root
-        if by_hand.is_file():
-            try:
-                _install(archive, by_hand, root, verify=False)
-            except DataError as error:
-                raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
-        else:
-            mirrored = [f"{mirror.rstrip('/')}/{archive.name}"] if mirror else []
-            _download(archive, [*mirrored, archive.url, *archive.other_urls], root, advice)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f".{archive.name}.lock"):
+            if not _lacking(root, needed):  # Another process fetched it while this one waited.
+                return root
+            if by_hand.is_file():
+                try:
+                    _install(archive, by_hand, root, verify=False)
+                except DataError as error:
+                    raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
+            else:
+                mirrored = [f"{mirror.rstrip('/')}/{archive.name}"] if mirror else []
+                _download(archive, [*mirrored, archive.url, *archive.other_urls], root, advice)
+    except DataModuleError:
+        raise
+    except OSError as error:
+        raise OptionError(
+            f"Cannot write in {root.absolute()} ({error.strerror or error}). Make room there for {archive.name}, or "
+            f"set `{'data_dir' if root == data_dir else 'cache_dir'}`."
+        ) from error
     return root
 
 
@@ -102,6 +114,8 @@ def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> Non
                 except DataError as error:
                     failures[url] = f"the file fails its checksum and {error}"
                 except OSError as error:
+                    if error.errno in _NO_ROOM:
+                        raise
                     failures[url] = str(_first_cause(error))
                 else:
                     file.replace(root / archive.name)
@@ -123,6 +137,8 @@ def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
         try:
             _extract(file, scratch)
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error) as error:
+            if getattr(error, "errno", None) in _NO_ROOM:
+                raise
             raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
         if lacking := _lacking(content, list(archive.members)):
             raise DataError(f"does not hold {lacking[0]}")
@@ -143,6 +159,9 @@ def _extract(archive: Path, folder: str) -> None:
             ["bsdtar", "-xf", archive, "--no-same-owner", "-C", folder], capture_output=True, text=True
         )
         if done.returncode:
+            for number in _NO_ROOM:
+                if os.strerror(number) in done.stderr:
+                    raise OSError(number, os.strerror(number))
             raise OSError(done.stderr or "bsdtar failed")
     else:
         with tarfile.open(archive) as tar:

@@ -3,8 +3,8 @@
 import logging
 import os
 import time
-import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +13,17 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from datamodules.errors import DataError
-from datamodules.storage.cache import cache_key
+from datamodules.storage.cache import cache_key, stamp
 from datamodules.storage.paths import Paths
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
+_ABSENT = -1, -1, -1
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 _UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm")
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_NOT_CACHED = "The listing of %s is not cached: cannot write in %s (%s). Make room there, or set `cache_dir`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,8 @@ class Listing:
     """The number of images directly in the folder, then the number under each subfolder."""
     unread: int
     """How many images were skipped because their format is not supported."""
+    with_images: list[str]
+    """The folders at any depth below it that have images directly in them."""
 
 
 def subfolders(folder: Path) -> list[str]:
@@ -59,22 +63,28 @@ def list_images(folder: Path, cache_root: Path) -> Listing:
         entry.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(entry.with_suffix(".lock")).acquire()
     except OSError as error:
-        log.warning("The listing of %s is not cached (%s). Set `cache_dir` to start faster.", folder, error)
+        log.warning(_NOT_CACHED, folder, entry.parent, error.strerror or error)
         return _Walk(folder).listing
     with lock:
         if listing := _load(entry, folder):
             return listing
         walk = _Walk(folder)
-        _save(entry, walk)
+        try:
+            _save(entry, walk)
+        except OSError as error:
+            log.warning(_NOT_CACHED, folder, entry.parent, error.strerror or error)
+            with suppress(OSError):
+                entry.with_suffix(".unfinished").unlink()
         return walk.listing
 
 
 class _Walk:
-    """Scans a folder tree for images, and records each folder's modification time in `stamps`."""
+    """Scans a folder tree for images, and records each folder's size and times in `stamps`."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._unread = root, 0
-        self.stamps: dict[str, int] = {}
+        self.stamps: dict[str, tuple[int, int, int]] = {}
+        self._with_images: list[str] = []
         loose, names = self._scan("")
         counts = [len(loose)]
 
@@ -85,13 +95,15 @@ class _Walk:
                 counts.append(len(below))
                 yield from below
 
-        self.listing = Listing(Paths.of(paths()), names, np.array(counts), self._unread)
+        self.listing = Listing(Paths.of(paths()), names, np.array(counts), self._unread, self._with_images)
 
     def _below(self, folder: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
         real = (self._root / folder).resolve()
         if real in (self._root.resolve(), *ancestors):
             raise DataError(f"{self._root / folder} links back to a folder above it. Remove the link.")
         files, names = self._scan(folder)
+        if files:
+            self._with_images.append(folder)
         yield folder, files
         for name in names:
             yield from self._below(f"{folder}/{name}", (*ancestors, real))
@@ -99,11 +111,12 @@ class _Walk:
     def _scan(self, folder: str) -> tuple[list[str], list[str]]:
         path, files, folders = self._root / folder, [], []
         try:
-            stamp = self.stamps[folder] = path.stat().st_mtime_ns
-            # A change within the same tick of the file system's clock would not alter the mtime, so wait that tick out.
-            tick = 0.02 if stamp % 10**9 else 2.0
-            if 0 <= (age := time.time() - stamp / 1e9) < tick:
-                time.sleep(tick - age)
+            self.stamps[folder] = stamp(path)
+            # A change within the same tick of the file system's clock would alter neither time, so wait that tick out.
+            for changed in self.stamps[folder][1:]:
+                tick = 0.02 if changed % 10**9 else 2.0
+                if 0 <= (age := time.time() - changed / 1e9) < tick:
+                    time.sleep(tick - age)
             with os.scandir(path) as entries:
                 for entry in entries:
                     if entry.name.startswith(_CLUTTER):
@@ -112,6 +125,8 @@ class _Walk:
                         folders.append(entry.name)
                     elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                         files.append(entry.name)
+                    elif entry.is_symlink() and not os.path.exists(entry):  # It may yet lead to a folder.
+                        self.stamps[os.path.join(folder, entry.name)] = _ABSENT
                     else:
                         self._unread += entry.name.lower().endswith(_UNREAD_SUFFIXES)
         except OSError as error:
@@ -129,6 +144,7 @@ def _save(entry: Path, walk: _Walk) -> None:
             subfolders=np.array(listing.subfolders, str),
             counts=listing.counts,
             unread=listing.unread,
+            with_images=np.array(listing.with_images, str),
             folders=np.array(list(walk.stamps), str),
             stamps=np.array(list(walk.stamps.values()), np.int64),
         )
@@ -137,11 +153,21 @@ def _save(entry: Path, walk: _Walk) -> None:
 
 def _load(entry: Path, root: Path) -> Listing | None:
     try:
-        with np.load(entry) as saved:
+        with entry.open("rb") as file, np.load(file) as saved:
             stamps = zip(saved["folders"].tolist(), saved["stamps"].tolist(), strict=True)
-            if any(os.stat(os.path.join(root, folder)).st_mtime_ns != stamp for folder, stamp in stamps):
+            if any(_stamp_now(os.path.join(root, folder)) != tuple(was) for folder, was in stamps):
                 return None
-            paths = Paths(saved["text"], saved["bounds"])
-            return Listing(paths, saved["subfolders"].tolist(), saved["counts"], int(saved["unread"]))
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            paths, counts = Paths(saved["text"], saved["bounds"]), saved["counts"]
+            if counts.sum() != len(paths) or paths.bounds[-1] != len(paths.text):
+                return None
+            names, with_images = saved["subfolders"].tolist(), saved["with_images"].tolist()
+            return Listing(paths, names, counts, int(saved["unread"]), with_images)
+    except Exception:  # A damaged zip file can raise nearly anything, and the listing is then made again.
         return None
+
+
+def _stamp_now(path: str) -> tuple[int, int, int]:
+    try:
+        return stamp(path)
+    except FileNotFoundError:
+        return _ABSENT

@@ -9,7 +9,13 @@ from datamodules.errors import OptionError
 from datamodules.loader import Source
 from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.photos import PhotoDataModule
-from datamodules.vision.read.class_folders import group_names, number_groups, read_split, read_unlabelled
+from datamodules.vision.read.class_folders import (
+    group_names,
+    number_groups,
+    read_split,
+    read_unlabelled,
+    warn_of_unread_folders,
+)
 from datamodules.vision.read.photos import ImageFiles
 
 
@@ -35,9 +41,12 @@ class ImageFolderDataModule(PhotoDataModule):
             raise OptionError(f"`groups` is {self.groups!r}, which is not a regular expression: {error}.") from None
 
     def open_source(self, name: str) -> Source | None:
-        if name == "predict" and self.predict_dir is not None:
-            return read_unlabelled(Path(self.predict_dir).expanduser(), self.cache_root)
+        predict_dir = None if self.predict_dir is None else Path(self.predict_dir).expanduser()
+        if name == "predict" and predict_dir is not None:
+            return read_unlabelled(predict_dir, self.cache_root)
         files = read_split(self.data_root, name, self.cache_root)
+        if name == "train":
+            warn_of_unread_folders(self.data_root, predict_dir)
         if files is not None and self.groups is not None and name != "predict":
             names = group_names(files, self.groups)
             files.groups = number_groups(names)

@@ -44,6 +44,7 @@ def test_evaluation_is_torchvisions_resize_and_centre_crop(real_data, folder, ca
         image = ImageOps.exif_transpose(Image.open(path))
         if image.mode.startswith("I"):
             image = Image.fromarray(np.uint8(np.rint(np.asarray(image) / 257)))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         gap = (ours * 255 - recipe(image.convert("RGB"))).abs()
         assert gap.max() < 1.01, path
         assert gap.mean() < 0.4, path

@@ -22,6 +22,10 @@ class _CIFAR(ImageDataModule):
         listed = {"train": published.train_list, "test": published.test_list}
         members = {f"{published.base_folder}/{file}": md5 for file, md5 in (*listed["train"], *listed["test"], *extra)}
         needed = [f"{published.base_folder}/{file}" for file, _ in (*listed[name], *extra)]
+        # `data_dir` may be the unpacked folder itself.
+        loose = [self.data_root / Path(member).name for member in needed]
+        if not (self.data_root / published.base_folder).exists() and all(path.is_file() for path in loose):
+            return loose
         return self.locate(Archive(published.url, published.tgz_md5, members), needed)
 
 

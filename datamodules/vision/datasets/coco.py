@@ -3,15 +3,16 @@
 import json
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from datamodules.loader import Source
-from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.cache import cache_key, cached_folder, files_version
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.vision.datasets.named import NamedPhotoDataModule
 from datamodules.vision.read.annotations import listed_files
 
-_VERSION = 1
+_VERSION = 2
 _PERSON = 1
 _LEAST_AREA = 0.005
 
@@ -41,21 +42,31 @@ class PersonCOCODataModule(NamedPhotoDataModule):
         )
         (images,) = self.locate(Archive(f"{self.host}zips/{part}.zip", None, {part: None}), folder=root)
         # The annotations take seconds and gigabytes to parse, on every rank.
-        key = cache_key(_VERSION, str(file), file.stat().st_size, file.stat().st_mtime_ns)
+        key = cache_key(_VERSION, files_version([file]))
+        folder = cached_folder(self.cache_root / "coco" / key, partial(_save_labels, file))
+        labels = json.loads((folder / "labels.json").read_bytes())
         with parsing(file):
-            folder = cached_folder(self.cache_root / "coco" / key, partial(_label_images, file))
-            labels = json.loads((folder / "labels.json").read_bytes())
             return listed_files(images, list(labels), list(labels.values()), ("no_person", "person"))
 
 
-def _label_images(file: Path, folder: Path) -> None:
+def _save_labels(file: Path, folder: Path) -> None:
+    with parsing(file):
+        labels = _label_images(file)
+    (folder / "labels.json").write_text(json.dumps(labels))
+
+
+def _area(image: dict[str, Any]) -> float:
+    if not (area := image["width"] * image["height"]):
+        raise ValueError(f"it gives {image['file_name']} a side of 0")
+    return area
+
+
+def _label_images(file: Path) -> dict[str, int]:
     content = json.loads(file.read_bytes())
     images = {image["id"]: image for image in content["images"]}
     with_person = {
         found["image_id"]
         for found in content["annotations"]
-        if found["category_id"] == _PERSON
-        and found["area"] / (images[found["image_id"]]["width"] * images[found["image_id"]]["height"]) > _LEAST_AREA
+        if found["category_id"] == _PERSON and found["area"] / _area(images[found["image_id"]]) > _LEAST_AREA
     }
-    labels = {images[number]["file_name"]: int(number in with_person) for number in sorted(images)}
-    (folder / "labels.json").write_text(json.dumps(labels))
+    return {images[number]["file_name"]: int(number in with_person) for number in sorted(images)}

@@ -1,5 +1,7 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Zalando Research)."""
 
+import re
+import warnings
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,9 +10,18 @@ from torchvision.datasets import MNIST, FashionMNIST
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
+from datamodules.storage.listing import subfolders
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.read.idx import read_idx
 from datamodules.vision.read.image_array import ImageArray
+
+# The two data sets give their files the same names. The first labels of train and of test tell them apart.
+_FIRST_LABELS = {
+    "5041921314": "MNIST",
+    "7210414959": "MNIST",
+    "9003027255": "FashionMNIST",
+    "9211614657": "FashionMNIST",
+}
 
 
 class _IDXImages(ImageDataModule):
@@ -24,12 +35,35 @@ class _IDXImages(ImageDataModule):
     def open_source(self, name: str) -> Source | None:
         if name not in ("train", "test"):
             return None
-        images, labels = (self._file(*entry) for entry in self.published.resources[2 * (name == "test") :][:2])
+        resources = self.published.resources[2 * (name == "test") :][:2]
+        images, labels = self._found([file for file, _ in resources]) or [self._file(*entry) for entry in resources]
         pixels, numbers = read_idx(images, self.image_shape[1:]), read_idx(labels, ())
+        if (owner := _owner_by_content(labels)) not in (None, self.published.__name__):
+            warnings.warn(f"{labels} is a file of {owner}, and is read as {self.published.__name__}.", stacklevel=2)
         with parsing(labels):
             if numbers.max(initial=0) > 9:
                 raise ValueError(f"it has the label {numbers.max()}")
             return ImageArray(pixels[:, None], numbers)
+
+    def _found(self, names: list[str]) -> list[Path] | None:
+        """Look for a split's files in torchvision's folder, then in `data_dir` and the folders named for the data."""
+        own, root = self.published.__name__, self.data_root
+        if files := _files_in(root / own / "raw", names):
+            return files
+        named = [root / folder for folder in subfolders(root) if _owner_by_name(root / folder) == own]
+        for folder in (place / below for place in (*named, root) for below in ("", "raw")):
+            if not (files := _files_in(folder, names)):
+                continue
+            if (owner := _owner_by_content(files[1]) or _owner_by_name(folder)) == own:
+                return files
+            if owner is None and not self.download:
+                warnings.warn(
+                    f"The files in {folder} are read as {own}, but do not begin as the published ones do. If they are "
+                    f"the right ones, move them to {root / own / 'raw'}.",
+                    stacklevel=2,
+                )
+                return files
+        return None
 
     def _file(self, name: str, md5: str) -> Path:
         folder = Path(self.published.__name__, "raw")
@@ -37,6 +71,26 @@ class _IDXImages(ImageDataModule):
             return unpacked
         url, *others = (mirror + name for mirror in self.published.mirrors)
         return self.locate(Archive.single(url, md5, tuple(others)), folder=folder)[0]
+
+
+def _files_in(folder: Path, names: list[str]) -> list[Path] | None:
+    """Return all the files or none. Some unpackers write `.idx` for `-idx`, or put each file in its own folder."""
+    found = []
+    for name in names:
+        plain = name.removesuffix(".gz")
+        spellings = plain, name, plain.replace("-idx", ".idx"), f"{plain}/{plain}"
+        found += [folder / spelling for spelling in spellings if (folder / spelling).is_file()][:1]
+    return found if len(found) == len(names) else None
+
+
+def _owner_by_content(labels: Path) -> str | None:
+    return _FIRST_LABELS.get("".join(map(str, read_idx(labels, ())[:10])))
+
+
+def _owner_by_name(folder: Path) -> str | None:
+    folder = folder.absolute()
+    name = re.sub("[-_ ]", "", (folder.parent if folder.name == "raw" else folder).name.lower())
+    return {"mnist": "MNIST", "fashionmnist": "FashionMNIST", "fashion": "FashionMNIST"}.get(name)
 
 
 class MNISTDataModule(_IDXImages):

@@ -10,8 +10,9 @@ import numpy as np
 
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import Ints
-from datamodules.storage.listing import Listing, child, list_images, subfolders
+from datamodules.storage.listing import IMAGE_SUFFIXES, Listing, child, list_images, subfolders
 from datamodules.storage.paths import Paths
+from datamodules.vision.read.layout import check_class_names, check_nesting, names_a_split
 from datamodules.vision.read.photos import ImageFiles
 
 _SPLIT_FOLDERS = {
@@ -34,8 +35,11 @@ def read_split(root: Path, name: str, cache_root: Path) -> ImageFiles | None:
     """
     train = split_folder(root, "train")
     present = [folder for split in _SPLIT_FOLDERS if (folder := split_folder(root, split))]
+    if train and present == [train] and _is_a_class(train):
+        train, present = None, []
     if not train and (len(present) < len(subfolders(root)) or not present):
         if present:
+            check_class_names(root, subfolders(root))
             raise DataError(f"{present[0]} lies among class folders. Move those into {root / 'train'}.")
         return read_classes(root, cache_root) if name == "train" else None
     folder = split_folder(root, "test" if name == "predict" else name)
@@ -46,13 +50,48 @@ def read_split(root: Path, name: str, cache_root: Path) -> ImageFiles | None:
     return None if name == "predict" else read_classes(folder, cache_root, subfolders(train or present[0]))
 
 
+def warn_of_unread_folders(root: Path, predict_dir: Path | None) -> None:
+    """Name the folders beside `train/` that look like splits or classes, and are read as neither."""
+    if not (train := split_folder(root, "train")) or not subfolders(train):
+        return
+    splits = [folder for split in _SPLIT_FOLDERS if (folder := split_folder(root, split))]
+    used = {folder.resolve() for folder in (*splits, predict_dir) if folder}
+    others = [root / name for name in subfolders(root) if (root / name).resolve() not in used]
+    unread = [folder for folder in others if names_a_split(folder.name) and _has_images(folder, "**/[!.]*")]
+    if not unread and len(splits) == 1 and len(like_classes := list(filter(_has_images, others))) > 1:
+        unread = like_classes
+    if unread:
+        warnings.warn(
+            f"Only train, val and test are read in {root}, and not {', '.join(f.name for f in unread[:9])}. Give a "
+            "split one of those names, and put class folders inside them.",
+            stacklevel=2,
+        )
+
+
+def _is_a_class(train: Path) -> bool:
+    """Tell `train/` among `bus/` and `car/` from a split: it has no class folders, and several such neighbours."""
+    others = [name for name in subfolders(train.parent) if name != train.name]
+    return len(others) > 1 and not any(map(names_a_split, others)) and not subfolders(train)
+
+
+def _has_images(folder: Path, pattern: str = "[!.]*") -> bool:
+    return any(path.suffix.lower() in IMAGE_SUFFIXES for path in folder.glob(pattern))
+
+
 def read_classes(folder: Path, cache_root: Path, classes: Sequence[str] | None = None) -> ImageFiles:
     """Label each image with its subfolder's index in `classes`, which defaults to the sorted subfolders."""
+    names = subfolders(folder)
+    if names_the_classes := classes is None or list(classes) == names:
+        check_class_names(folder, names)
     listing = _listed(folder, cache_root)
+    if names_the_classes:
+        check_nesting(folder, listing.with_images)
     loose, counts = int(listing.counts[0]), listing.counts[1:]
     if not counts.any():
         raise DataError(
             f"{folder} has images but no class folders. Sort them into one for each class, or use `predict_dir`."
+            + " If it is itself a class, move it and the other classes into a new folder train."
+            * (folder.name.lower() in _SPLIT_FOLDERS["train"])
         )
     if loose:
         warnings.warn(f"{loose} images lie outside the class folders of {folder}, and are left out.", stacklevel=2)

@@ -1,6 +1,6 @@
 """Images in HDF5: whole `images` and `labels` arrays, or a group with `data` and `target` for each sample."""
 
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from datamodules.extras import optional
 from datamodules.index import Ints
-from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.cache import cache_key, cached_folder, files_version
 from datamodules.storage.digest import digest
 from datamodules.storage.files import ProcessHandle, parsing
-from datamodules.vision.read.photos import Photos
-from datamodules.vision.read.pictures import Picture, check_size
+from datamodules.vision.read.packing import check_pixels, refuse_missing, unpacked_labels
+from datamodules.vision.read.photos import Photos, UnreadableImage
+from datamodules.vision.read.pictures import EXTRA_CHANNEL, Picture, check_size
 
-_VERSION = 1
+_VERSION = 2
 _PROBED = 16
 
 
@@ -31,16 +32,20 @@ class HDF5Images(Photos):
         self._handle = ProcessHandle()
         with parsing(self._path), self._open_file() as file:
             self._grouped = "images" not in file
-            if self._grouped:  # Visiting a million groups takes minutes, so it is done once.
-                index = cached_folder(cache_root / "hdf5" / self.version(np.arange(0)), partial(_index_groups, file))
-                labels, shapes = np.load(index / "labels.npy"), np.load(index / "shapes.npy")
-            else:
-                labels, shapes = np.ravel(file["labels"]), np.array([_shape_of(file["images"], skipped_axes=1)])
+            if not self._grouped:
+                labels, shapes = unpacked_labels(file["labels"]), np.array([_shape_of(file["images"], skipped_axes=1)])
+                self._marks_missing = check_pixels(file["images"])
                 if len(labels) != len(file["images"]):
                     raise ValueError(f"it has {len(file['images'])} `images` and {len(labels)} `labels`")
+        if self._grouped:  # Visiting a million groups takes minutes, so it is done once.
+            folder = cached_folder(cache_root / "hdf5" / self.version(np.arange(0)), self._index_groups)
+            with np.load(folder / "index.npz") as index:
+                labels, shapes, self._marks_missing = index["labels"], index["shapes"], bool(index["marks_missing"])
+        with parsing(self._path):
             if labels.dtype.kind not in "iuf" or (labels < 0).any() or (labels % 1).any() or (labels > 10**6).any():
                 raise ValueError("its labels are not class numbers from 0 to a million")
         self.labels = labels.astype(np.int64)
+        self.class_names = [str(number) for number in range(self.labels.max(initial=-1) + 1)]
         self.shape = tuple(shapes[0].tolist()) if (shapes == shapes[0]).all() else None
 
     def __len__(self) -> int:
@@ -50,39 +55,55 @@ class HDF5Images(Photos):
         return f"image {index} of {self._path}"
 
     def open(self, index: int) -> Picture:
-        image = self._image(index)
-        return Picture(np.ascontiguousarray(np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0)))
+        image, doubts = self._image(index)
+        return Picture(np.ascontiguousarray(np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0)), doubts)
 
     def stacked(self, indices: Ints) -> NDArray[np.uint8]:
         """Return images of one shape as an NCHW array."""
-        return np.ascontiguousarray(self._read_each(indices, self._image))
+        return np.ascontiguousarray(self._read_each(indices, lambda index: self._image(index)[0]))
 
     def version(self, indices: Ints) -> str:
-        status = self._path.stat()
-        return cache_key(_VERSION, str(self._path), status.st_size, status.st_mtime_ns, digest(indices))
+        return cache_key(_VERSION, files_version([self._path]), digest(indices))
 
     def fingerprint(self) -> dict[str, str]:
-        probed = self.read(np.arange(0, len(self), -(-len(self) // _PROBED)))
-        return {"pixels": cache_key(*map(digest, probed))}
+        digests = []
+        for index in range(0, len(self), -(-len(self) // _PROBED)):
+            with suppress(UnreadableImage):  # `on_bad_image` may skip it, and else its batch names it.
+                digests.append(digest(self.read(np.array([index]))[0]))
+        return {"pixels": cache_key(*digests)}
 
     def _open_file(self) -> Any:
         return optional("h5py", "science").File(self._path, "r")
 
-    def _image(self, index: int) -> NDArray[np.uint8]:
-        stored = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
-        image = stored[f"{index}/data"][()] if self._grouped else stored[index]
+    def _image(self, index: int) -> tuple[NDArray[np.uint8], list[str]]:
+        """Return an image with its channels first, and the doubts about it."""
+        opened = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
+        stored = opened[f"{index}/data"] if self._grouped else opened
+        image = stored[() if self._grouped else index]
+        if self._marks_missing:
+            refuse_missing(stored, image)
         if image.ndim == 2:
-            return image[None]
-        return (image.transpose(2, 0, 1) if image.shape[2] in (1, 3, 4) else image)[:3]
+            return image[None], []
+        image = image.transpose(2, 0, 1) if image.shape[2] in (1, 3, 4) else image
+        doubts = [EXTRA_CHANNEL] if len(image) == 4 and image[3].min() < 255 else []
+        self.warn_of(index, doubts)
+        return image[:3], doubts
+
+    def _index_groups(self, folder: Path) -> None:
+        with parsing(self._path), self._open_file() as file:
+            if "0" not in file:
+                found = ", ".join(list(file)[:9])
+                raise ValueError(f"it has neither `images` and `labels` nor groups 0, 1, ..., but {found}")
+            rows = (_index_row(file[str(number)]) for number in range(len(file)))
+            labels, shapes, marks = map(np.array, zip(*rows, strict=True))
+            if labels.dtype.hasobject:
+                raise ValueError("its labels are not class numbers")
+        np.savez(folder / "index.npz", labels=labels, shapes=shapes, marks_missing=marks.any())
 
 
-def _index_groups(file: Any, folder: Path) -> None:
-    if "0" not in file:
-        raise ValueError(f"it has neither `images` and `labels` nor groups 0, 1, ..., but {', '.join(list(file)[:9])}")
-    groups = (file[str(number)] for number in range(len(file)))
-    labels, shapes = zip(*((np.ravel(g["target"]).item(), _shape_of(g["data"], 0)) for g in groups), strict=True)
-    np.save(folder / "labels.npy", labels, allow_pickle=False)
-    np.save(folder / "shapes.npy", shapes)
+def _index_row(group: Any) -> tuple[Any, tuple[int, int, int], bool]:
+    image = group["data"]
+    return unpacked_labels(group["target"]).item(), _shape_of(image, 0), check_pixels(image)
 
 
 def _shape_of(stored: Any, skipped_axes: int) -> tuple[int, int, int]:

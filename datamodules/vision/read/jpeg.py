@@ -30,7 +30,7 @@ def open_picture(content: bytes) -> Picture:
         elif marker == _EXIF and content.startswith(b"Exif\0\0", place + 4):
             exif = exif or content[place + 4 : place + 2 + length]
         place += 2 + length
-    return Picture(decode_with_pillow(content))
+    return decode_with_pillow(content)
 
 
 class _Jpeg(Picture):
@@ -55,7 +55,7 @@ class _Jpeg(Picture):
         except ValueError as error:
             if not (stops_early and "extraneous bytes before marker" in str(error) and self._is_whole()):
                 # Pillow reads on past harmless flaws, and raises for a file that is cut off.
-                return decode_with_pillow(self._content), 1
+                return decode_with_pillow(self._content).decode()
         if self._turn:
             transposed, down, across = self._turn
             pixels = np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across])

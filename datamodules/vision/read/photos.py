@@ -1,20 +1,22 @@
 """Sources of images that differ in size."""
 
-import hashlib
 import os
 import struct
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, DataModuleError
 from datamodules.index import Ints
 from datamodules.loader import Source
+from datamodules.storage.cache import files_version
 from datamodules.storage.digest import digest
 from datamodules.storage.paths import Paths
 from datamodules.vision.read.jpeg import open_picture
@@ -41,11 +43,24 @@ class Photos(Source):
         """Name the image in any error."""
         try:
             yield
+        except DataModuleError:  # It has named its own cause, which may be the cache.
+            raise
         except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
             reason = str(getattr(error, "strerror", None) or error).rstrip(".")
             raise UnreadableImage(
                 f"Cannot read {self.describe(index)}: {reason}. Replace it, or set `on_bad_image` to skip."
             ) from error
+
+    def warn_of(self, index: int, doubts: Sequence[str]) -> None:
+        """Warn of each of a `Picture`'s doubts once, so that a folder of such images does not flood the log."""
+        for doubt in doubts:
+            if doubt not in self._warned:
+                warnings.warn(f"{self.describe(index)} {doubt}. Other such images are not named.", stacklevel=2)
+                self._warned.add(doubt)
+
+    @cached_property
+    def _warned(self) -> set[str]:
+        return set()
 
     def read(self, indices: Ints) -> list[NDArray[np.uint8]]:
         return self._read_each(indices, lambda index: self.open(index).decode()[0])
@@ -82,24 +97,22 @@ class ImageFiles(Photos):
 
     def open(self, index: int) -> Picture:
         with open(self.describe(index), "rb", buffering=0) as file:
-            return open_picture(file.readall())
+            picture = open_picture(file.readall())
+        self.warn_of(index, picture.doubts)
+        return picture
 
     def version(self, indices: Ints) -> str:
-        summary = hashlib.sha256()
-        for path in map(self.describe, indices.tolist()):
-            summary.update(repr((path, _size_and_time(path))).encode())
-        return summary.hexdigest()
+        return files_version(map(self.describe, indices.tolist()))
 
     def fingerprint(self) -> dict[str, str]:
         # Neither times nor the root, which change when the folder is copied to another machine.
         probed = range(0, len(self), -(-len(self) // _SIZES_COMPARED))
-        sizes = np.array([_size_and_time(self.describe(index))[0] for index in probed], np.int64)
+        sizes = np.array([_size(self.describe(index)) for index in probed], np.int64)
         return {"file names": digest(self.paths.text), "file sizes": digest(sizes)}
 
 
-def _size_and_time(path: str) -> tuple[int, int]:
+def _size(path: str) -> int:
     try:
-        status = os.stat(path)
+        return os.stat(path).st_size
     except OSError:
-        return -1, -1
-    return status.st_size, status.st_mtime_ns
+        return -1

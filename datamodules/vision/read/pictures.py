@@ -1,6 +1,8 @@
-"""Decode one image of any supported format to 8-bit RGB, rotated by its EXIF orientation."""
+"""Decode one image of any supported format to 8-bit RGB on white, rotated by its EXIF orientation."""
 
 import io
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +10,30 @@ from PIL import Image, ImageOps
 
 MAX_PIXELS = 89_000_000
 _FORMATS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM"
+_PNG_BITS = 24  # Where a PNG's header gives the bits of a sample.
+_PAGE_KIND, _BITS, _PHOTOMETRIC, _CHANNELS, _EXTRA, _SAMPLE_FORMAT, _NO_DATA = 254, 258, 262, 277, 338, 339, 42113
+
+_DARK = (
+    "has 16 bits or more but uses at most 12, so it comes out nearly black. Scale its values to 0..65535, or save it "
+    "with 8 bits"
+)
+_BLANK = "comes out blank, since what is transparent is made white. Save it on a background that shows it"
+_FRAMES = "has several pages or frames, and only the first is read. Save each as a file of its own"
+_MISSING = "marks some pixels as missing (GDAL_NODATA), and they are read as colours. Fill them, and remove the mark"
+EXTRA_CHANNEL = (
+    "has a further channel, which is left out because nothing says that it is alpha. Save it as RGB, on a background "
+    "if it is transparent"
+)
 
 
 class Picture:
     """An image whose size is known. A subclass may put off decoding until it is known how much is needed."""
 
-    def __init__(self, pixels: NDArray[np.uint8]) -> None:
-        self._pixels = pixels
+    doubts: Sequence[str] = ()
+    """Why the pixels may not be what the file's owner expects. Each follows the image's name in a warning."""
+
+    def __init__(self, pixels: NDArray[np.uint8], doubts: Sequence[str] = ()) -> None:
+        self._pixels, self.doubts = pixels, doubts
         self.height, self.width = pixels.shape[:2]
 
     def decode(self, shrink: float = 1, rows: int | None = None) -> tuple[NDArray[np.uint8], int]:
@@ -27,13 +46,43 @@ class Picture:
 
 
 def check_size(height: int, width: int) -> None:
-    """Refuse a huge image from its header, before it can fill the memory."""
+    """Refuse an empty or huge image from its header, before it can fill the memory."""
+    if not height or not width:
+        raise ValueError(f"its header gives it {width}x{height} pixels")
     if height * width > MAX_PIXELS:
         raise ValueError(f"its {width}x{height} pixels are over the limit of {MAX_PIXELS:,}")
 
 
-def decode_with_pillow(content: bytes) -> NDArray[np.uint8]:
-    """Detect the format from the bytes, and decode. As in torchvision, alpha is dropped and the first frame taken."""
+def decode_with_pillow(content: bytes) -> Picture:
+    """Detect the format from the bytes, and decode the first frame."""
+    opened = _open(content)
+    tags = dict(getattr(opened, "tag_v2", {}))
+    bits = content[_PNG_BITS] if opened.format == "PNG" else int(np.max(tags.get(_BITS, 8)))
+    opened.load()
+    image = stored = ImageOps.exif_transpose(opened)
+    doubts = _tiff_doubts(stored, tags) if tags else []
+    if stored.mode[0] in "IF":  # Pillow would clip these at 255.
+        image = _grey_bytes(stored, bits, inverted=tags.get(_PHOTOMETRIC) == 0)
+    if opened.format == "PNG" and stored.mode != "P" and "transparency" in stored.info:
+        image = image.convert("RGB")
+        image.putalpha(Image.fromarray(~_has_colour_key(stored, bits, content)))
+    elif image.has_transparency_data and (not tags or _EXTRA in tags):
+        image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    else:
+        image = image.convert("RGB")
+    if image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
+        shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        if np.asarray(shown).min() >= 250 and np.ptp(np.asarray(image), axis=(0, 1)).any():
+            doubts.append(_BLANK)
+        image = shown
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    # Pillow keeps only the high byte of 16-bit colour, so there black may hide an 8-bit picture.
+    if (stored.mode[0] == "I" or bits == 16) and bits != 12 and pixels.max() <= 16:
+        doubts += [_DARK] * (stored.mode[0] != "I" or bool(np.asarray(stored).any()))
+    return Picture(pixels, doubts + [_FRAMES] * _has_more_frames(opened))
+
+
+def _open(content: bytes) -> Image.Image:
     try:
         opened = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.UnidentifiedImageError:
@@ -41,11 +90,46 @@ def decode_with_pillow(content: bytes) -> NDArray[np.uint8]:
     except Image.DecompressionBombError:
         raise ValueError(f"its pixels are over the limit of {MAX_PIXELS:,}") from None
     check_size(opened.height, opened.width)
-    opened.load()
-    image = ImageOps.exif_transpose(opened)
-    if image.mode[0] in "IF":  # Pillow would clip these at 255.
-        values, top = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= top):
-            raise ValueError(f"its values run from {values.min()} to {values.max()}, and not within 0 to {top}")
-        image = Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
-    return np.asarray((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+    return opened
+
+
+def _grey_bytes(image: Image.Image, bits: int, inverted: bool) -> Image.Image:
+    values, top = np.asarray(image, np.float32), 1 if image.mode == "F" else 4095 if bits == 12 else 65535
+    if not (values.min() >= 0 and values.max() <= top):
+        raise ValueError(f"its values run from {values.min()} to {values.max()}, and not within 0 to {top}")
+    return Image.fromarray(np.rint((top - values if inverted else values) * (255 / top)).astype(np.uint8))
+
+
+def _has_colour_key(image: Image.Image, bits: int, content: bytes) -> NDArray[np.bool_]:
+    """Find a PNG's transparent colour. The key has the file's own depth, which Pillow's pixels do not keep."""
+    key, values = np.array(image.info["transparency"]), np.asarray(image.convert("L") if bits == 1 else image)
+    if bits < 8 and key < 2**bits:
+        key = key * (255 // (2**bits - 1))
+    if bits == 16 and image.mode == "RGB":
+        low: Any = _open(content)
+        low.tile = [(*low.tile[0][:3], "RGB;16L")]  # In the wrong byte order, Pillow keeps the low bytes.
+        values = values.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(low))
+    return np.asarray((np.atleast_3d(values) == key).all(axis=2))
+
+
+def _tiff_doubts(image: Image.Image, tags: dict[int, Any]) -> list[str]:
+    if image.mode == "L" and np.max(tags.get(_SAMPLE_FORMAT, 1)) == 2 and np.asarray(image).max() > 127:
+        raise ValueError("it has negative values")
+    unnamed = image.mode == "RGBA" and _EXTRA not in tags and image.getchannel("A").getextrema() != (255, 255)
+    doubts = [EXTRA_CHANNEL] * (unnamed or tags.get(_CHANNELS, 1) > len(image.getbands()))
+    if _NO_DATA in tags and (np.atleast_3d(np.asarray(image)) == float(tags[_NO_DATA])).all(axis=2).any():
+        doubts.append(_MISSING)
+    return doubts
+
+
+def _has_more_frames(opened: Any) -> bool:
+    """A camera's preview (MPO) does not count, nor does a TIFF page that is a smaller copy or a mask."""
+    try:
+        if opened.format == "MPO" or not getattr(opened, "is_animated", False):
+            return False
+        if opened.format != "TIFF":
+            return True
+        opened.seek(1)
+        return not opened.tag_v2.get(_PAGE_KIND, 0) & 0b101
+    except Exception:  # A damaged later frame can raise nearly anything, and leaves the first one good.
+        return True
