@@ -74,9 +74,10 @@ def test_real_classes_are_kept(folders, above):
     assert classes_of(folders, above) == sorted({folder.split("/")[0] for folder in folders.split()})
 
 
-def test_train_beside_one_other_folder_cannot_be_told_from_a_split():
+@pytest.mark.parametrize("folders", ["car train", "gallery query train", "masks scans train", "other test1 train"])
+def test_a_train_that_may_be_a_split_is_not_taken_for_a_class(folders):
     with pytest.raises(DataError, match="If it is itself a class"):
-        classes_of("car train")
+        classes_of(folders)
 
 
 @pytest.mark.parametrize(

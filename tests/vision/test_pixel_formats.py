@@ -101,10 +101,12 @@ def test_white_ink_that_vanishes_is_named():
 
 
 @pytest.mark.parametrize("top", [255, 1023, 4095])
-@pytest.mark.parametrize("kind", ["grey", "colour", "int32"])
+@pytest.mark.parametrize("kind", ["grey", "colour", "int32", "ppm"])
 def test_a_deep_image_that_uses_few_bits_is_named(kind, top):
     if kind == "int32":
         Image.fromarray(np.int32([[0, top]])).save("data/a/x.tif")
+    elif kind == "ppm":
+        Path("data/a/x.ppm").write_bytes(b"P6 1 1 65535\n" + np.array([0, 0, top], ">u2").tobytes())
     else:
         write_png([[0, top]] if kind == "grey" else [[[0] * 3, [top] * 3]], 16, 2 * (kind == "colour"))
     with pytest.warns(UserWarning, match=r"a/x\.\w+ has 16 bits.*nearly black"):
@@ -144,9 +146,9 @@ def test_values_with_no_known_white_are_refused(values):
         read()
 
 
-@pytest.mark.parametrize("mode", ["CMYK", "LAB", "RGBA"])
+@pytest.mark.parametrize("mode", ["CMYK", "LAB", "RGBA", "YCbCr"])
 def test_other_opaque_colour_spaces_keep_their_colour(mode):
-    Image.new("RGB", (4, 4), (200, 90, 30)).convert(mode).save("data/a/x.tif")
+    Image.new("RGB", (4, 4), (200, 90, 30)).convert(mode).save("data/a/x.tif", compression="tiff_lzw")
     assert np.abs(read() - np.array([200, 90, 30])).max() <= 2
 
 

@@ -12,7 +12,7 @@ from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import Ints
 from datamodules.storage.listing import IMAGE_SUFFIXES, Listing, child, list_images, subfolders
 from datamodules.storage.paths import Paths
-from datamodules.vision.read.layout import check_class_names, check_nesting, names_a_split
+from datamodules.vision.read.layout import check_class_names, check_nesting, names_a_part, names_a_split
 from datamodules.vision.read.photos import ImageFiles
 
 _SPLIT_FOLDERS = {
@@ -71,7 +71,7 @@ def warn_of_unread_folders(root: Path, predict_dir: Path | None) -> None:
 def _is_a_class(train: Path) -> bool:
     """Tell `train/` among `bus/` and `car/` from a split: it has no class folders, and several such neighbours."""
     others = [name for name in subfolders(train.parent) if name != train.name]
-    return len(others) > 1 and not any(map(names_a_split, others)) and not subfolders(train)
+    return len(others) > 1 and not any(map(names_a_part, others)) and not subfolders(train)
 
 
 def _has_images(folder: Path, pattern: str = "[!.]*") -> bool:

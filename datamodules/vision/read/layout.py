@@ -13,6 +13,7 @@ _IMAGES = {"image", "images", "img", "imgs", "photos", "pictures", "frames", "in
 _ANSWERS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt", "groundtruth"}
 _ANSWERS |= {"truth", "seg", "segmentation", "segmentations", "target", "targets", "trimaps"}
 _FILLERS = {"set", "data", "dataset", "split", "folder", "dir", "files", "jpeg", "jpg", "png", "ground", "class"}
+_OTHER_PARTS = {"dev", "gallery", "query", "pred", "predict", "public", "private", "extra", "sample", "submission"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _JOINED = re.compile(r"(train|training|test|testing|val|valid|validation)(set|data|images?|imgs?|annot|masks?)")
 
@@ -59,6 +60,11 @@ def names_a_split(name: str) -> bool:
     return len(rest) < len(words) and all(
         word.isdigit() or len(word) == 1 or word in _FILLERS | _IMAGES | _ANSWERS for word in rest
     )
+
+
+def names_a_part(name: str) -> bool:
+    """Whether a name has only words for the parts of a data set, as `test1`, `masks` and `gallery` do."""
+    return names_a_split(name) or set(_words(name)) <= _FILLERS | _IMAGES | _ANSWERS | _OTHER_PARTS
 
 
 def _is_plainly_a_split(name: str, names: Sequence[str]) -> bool:

@@ -11,7 +11,8 @@ from PIL import Image, ImageOps
 MAX_PIXELS = 89_000_000
 _FORMATS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM"
 _PNG_BITS = 24  # Where a PNG's header gives the bits of a sample.
-_PAGE_KIND, _BITS, _PHOTOMETRIC, _CHANNELS, _EXTRA, _SAMPLE_FORMAT, _NO_DATA = 254, 258, 262, 277, 338, 339, 42113
+_PAGE_KIND = 254
+_TAGS = _BITS, _PHOTOMETRIC, _CHANNELS, _EXTRA, _SAMPLE_FORMAT, _NO_DATA = 258, 262, 277, 338, 339, 42113
 
 _DARK = (
     "has 16 bits or more but uses at most 12, so it comes out nearly black. Scale its values to 0..65535, or save it "
@@ -56,8 +57,11 @@ def check_size(height: int, width: int) -> None:
 def decode_with_pillow(content: bytes) -> Picture:
     """Detect the format from the bytes, and decode the first frame."""
     opened = _open(content)
-    tags = dict(getattr(opened, "tag_v2", {}))
-    bits = content[_PNG_BITS] if opened.format == "PNG" else int(np.max(tags.get(_BITS, 8)))
+    stated = getattr(opened, "tag_v2", None)
+    tags = {} if stated is None else {tag: stated[tag] for tag in _TAGS if tag in stated}
+    bits = content[_PNG_BITS] if opened.format == "PNG" else max(tags.get(_BITS, [8]))
+    if opened.format == "PPM" and opened.tile[0][3][-1] == 65535:  # The header's largest value.
+        bits = 16
     opened.load()
     image = stored = ImageOps.exif_transpose(opened)
     doubts = _tiff_doubts(stored, tags) if tags else []
@@ -67,7 +71,8 @@ def decode_with_pillow(content: bytes) -> Picture:
         image = image.convert("RGB")
         image.putalpha(Image.fromarray(~_has_colour_key(stored, bits, content)))
     elif image.has_transparency_data and (not tags or _EXTRA in tags):
-        image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+        if image.mode != "RGBA":
+            image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
     else:
         image = image.convert("RGB")
     if image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
@@ -82,7 +87,7 @@ def decode_with_pillow(content: bytes) -> Picture:
     return Picture(pixels, doubts + [_FRAMES] * _has_more_frames(opened))
 
 
-def _open(content: bytes) -> Image.Image:
+def _open(content: bytes) -> Any:
     try:
         opened = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.UnidentifiedImageError:
@@ -106,7 +111,7 @@ def _has_colour_key(image: Image.Image, bits: int, content: bytes) -> NDArray[np
     if bits < 8 and key < 2**bits:
         key = key * (255 // (2**bits - 1))
     if bits == 16 and image.mode == "RGB":
-        low: Any = _open(content)
+        low = _open(content)
         low.tile = [(*low.tile[0][:3], "RGB;16L")]  # In the wrong byte order, Pillow keeps the low bytes.
         values = values.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(low))
     return np.asarray((np.atleast_3d(values) == key).all(axis=2))
