@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import ClassVar
 
+from datamodules.science.read.source import ArraySource
 from datamodules.science.stored import StoredDataModule
-from datamodules.tables.reader import open_table
+from datamodules.tables.reader import Table, open_table
 from datamodules.tables.store import Store
 
 
@@ -12,12 +13,23 @@ class TableDataModule(StoredDataModule):
     """A CSV, TSV or Parquet file. Each row is a sample, and each column an (N, 1) array."""
 
     _all_floats: ClassVar[bool] = True
+    _train_table: Table | None
 
     def check_options(self) -> None:
         super().check_options()
         self.require("path", self.path is not None, "a CSV, TSV or Parquet file")
 
+    def open_source(self, name: str) -> ArraySource | None:
+        if name == "train":
+            self._train_table = None
+        return super().open_source(name)
+
     def _open_store(self, path: Path | None) -> Store:
         assert path is not None
         names = [*(self.inputs or ()), *(self.labels or ()), *filter(None, (self.stratify_by, self.group_by))]
-        return open_table(path, [(self.aliases or {}).get(name, name) for name in names])
+        aliases = self.aliases or {}
+        expected = [*(aliases.get(name, name) for name in names), *aliases.values()]
+        by = self.stratify_by and aliases.get(self.stratify_by, self.stratify_by)
+        table = open_table(path, expected, by, self._train_table)
+        self._train_table = self._train_table or table
+        return table

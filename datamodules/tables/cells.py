@@ -1,5 +1,7 @@
 """Parse a table column as numbers or text, with errors that name the offending cell."""
 
+import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.tables.head import COMMA_NUMBER, GROUPED_NUMBER
-from datamodules.tables.store import Kind
+from datamodules.tables.rows import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
+from datamodules.tables.store import FEW_VALUES, Kind
+
+_EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
+_NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+_NOT_A_NUMBER = "is not a plain, finite number"
 
 
 def trimmed(column: str) -> str:
@@ -29,37 +35,114 @@ class Column:
     place: Callable[[int], str]
     """Describes a row's location, for error messages."""
     decimal_commas: bool
+    sql_type: str
 
-    def read(self, kind: Kind, stored_as_numbers: bool) -> np.ndarray:
-        """Return a vector of doubles, or of text where the kind allows it."""
+    @property
+    def stored_as_numbers(self) -> bool:
+        """Whether the file gives the column a type of number, as Parquet can."""
+        return bool(_NUMBER_TYPE.fullmatch(self.sql_type))
+
+    def read(self, kind: Kind, stratifies: bool) -> np.ndarray:
+        """Return a vector of doubles. Where the kind allows it, return integers or text if doubles would lose a value.
+
+        `stratifies` says that numbers which repeat are classes.
+        """
+        values = self._parse(kind)
+        if kind is Kind.NUMBERS:
+            return values
+        if values.dtype.kind == "U":
+            self._check_rounded()
+            return values
+        large = np.abs(values).max() >= _EXACT_BELOW
+        if not large and self.stored_as_numbers and not self.sql_type.startswith("DECIMAL"):
+            return values
+        exact = self._integers() if large else None
+        if kind is Kind.IDENTIFIERS or (stratifies and _repeat_as_classes(values if exact is None else exact)):
+            self._check_rounded()
+            merged = self._spellings() > len(np.unique(values if exact is None else exact))
+            if merged or (large and exact is None and kind is Kind.EITHER and self._misnamed()):
+                return self.text()
+        return values if exact is None else exact
+
+    def text(self) -> np.ndarray:
+        """Return the cells as they are spelled."""
         cell = trimmed(self.key)
-        numbers = self._numbers(self.key if stored_as_numbers else f"replace({cell}, '_', '?')")
+        self._refuse(self._where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
+        self.refuse_missing(self._matches(EXCEL_ERROR))
+        return self._fetch(f"nfc_normalize({cell})").astype(str)
+
+    def refuse_missing(self, rows: np.ndarray) -> None:
+        """Stop at the first of these rows, whose cells mark a missing value."""
+        self._refuse(rows, "marks a missing value. Fill it in, or remove the row")
+
+    def _parse(self, kind: Kind) -> np.ndarray:
+        cell = trimmed(self.key)
+        numbers = self._numbers(self.key if self.stored_as_numbers else f"replace({cell}, '_', '?')")
         if np.isfinite(numbers).all():
             if self.decimal_commas:
                 self._refuse_grouped(".")
             return numbers
         self._refuse(self._where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
-        commas = self._where(f"regexp_full_match({cell}, '{COMMA_NUMBER}')")
-        parsed = np.isfinite(numbers) | commas
-        if kind is Kind.NUMBERS and self._where(f"lower({cell}) IN ('true', 'false')").all():
+        parsed = np.isfinite(numbers) | self._matches(COMMA_NUMBER)
+        truths, missing = self._where(f"lower({cell}) IN ('true', 'false')"), self._matches(MISSING)
+        if 2 * (parsed | truths).sum() >= (~missing).sum() and (parsed | truths).any():
+            self._refuse(missing, f"{_NOT_A_NUMBER}. Fill it in, or remove the row")
+        if kind is Kind.NUMBERS and truths.all():
             return self._where(f"lower({cell}) = 'true'").astype(np.float64)
-        mostly_text = not stored_as_numbers and 2 * parsed.sum() < len(parsed)
-        if kind is Kind.IDENTIFIERS or (kind is Kind.EITHER and mostly_text and not self._looks_numeric()):
-            return self._fetch(f"nfc_normalize({cell})").astype(str)
-        self._refuse(~parsed, "is not a plain, finite number")
+        mostly_text = 2 * parsed.sum() < len(parsed)
+        if not self.stored_as_numbers and (
+            kind is Kind.IDENTIFIERS or (kind is Kind.EITHER and mostly_text and not self._looks_numeric())
+        ):
+            self.refuse_missing(missing & missing.all())
+            return self.text()
+        self._refuse(~parsed, _NOT_A_NUMBER)
         self._refuse(self._where(f"contains({cell}, '.')"), "has a point, where other cells have a decimal comma")
         if not self.decimal_commas:
             self._refuse_grouped(",")
         return self._numbers(f"replace({cell}, ',', '.')")
 
+    def _digits(self) -> str:
+        """Return the SQL for a number's spelling, in which 7, +7 and 7.0 are the same, but 007 is not."""
+        return rf"regexp_replace({trimmed(self.key)}, '^\+|[.,]0*$', '', 'g')"
+
+    def _integers(self) -> np.ndarray | None:
+        if self._where(rf"regexp_full_match({self._digits()}, '-?\d+')").all():
+            for integer in "BIGINT", "UBIGINT":
+                if self._where(f"TRY_CAST({self._digits()} AS {integer}) IS NOT NULL").all():
+                    return self._fetch(f"CAST({self._digits()} AS {integer})")
+        return None
+
+    def _spellings(self) -> int:
+        """Count the distinct ids. A cell such as 1e+05 or -0 was written as a number, and counts as its value."""
+        value = "TRY_CAST(replace(id, ',', '.') AS DOUBLE)"
+        plain = f"regexp_replace(({value} + 0)::VARCHAR, '^-(0)\\.0$|\\.0$', '\\1')"
+        query = f"""SELECT count(DISTINCT CASE WHEN regexp_matches(id, '[eE][+-]|^-0$') THEN {plain} ELSE id END)
+            FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM cells))"""
+        return self.database.execute(query).fetchone()[0]
+
+    def _misnamed(self) -> bool:
+        """Whether the double of some whole number has other digits than the cell."""
+        spelled = np.unique(self._fetch(self._digits())).tolist()
+        return any(text.lstrip("-").isdecimal() and f"{float(text):.0f}" != text for text in spelled)
+
+    def _check_rounded(self) -> None:
+        """Stop at ids whose last digits Excel has cut off, and warn of those that may have lost some."""
+        if not self._where(f"contains({self.key}::VARCHAR, '+')").any():
+            return
+        fault = "a long id that was rounded when the table was saved, which merges ids. Save the column as text"
+        self._refuse(self._matches(r"\d[.,]\d{4,9}E\+(1[1-9]|[2-9]\d)"), f"is {fault}")
+        rows = self._matches(r"\d([.,]\d{1,3})?E\+(1[1-9]|[2-9]\d)|\d[.,]\d{9}\d*[1-9]\d*[eE]\+(1[6-9]|[2-9]\d)")
+        if rows.any():
+            warnings.warn(self._about(rows, f"may be {fault}"), stacklevel=2)
+
     def _looks_numeric(self) -> bool:
         """Whether most cells are amounts such as 1,234.50, $3 or 5%, which must not be mistaken for class names."""
         amount = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
-        return bool(2 * self._where(f"regexp_full_match({trimmed(self.key)}, '{amount}')").mean() > 1)
+        return bool(2 * self._matches(amount).mean() > 1)
 
     def _refuse_grouped(self, mark: str) -> None:
         marked = self._where(f"contains({self.key}, '{mark}')")
-        if self._where(f"regexp_full_match({trimmed(self.key)}, '{GROUPED_NUMBER}')")[marked].all():
+        if self._matches(GROUPED_NUMBER)[marked].all():
             self._refuse(
                 marked,
                 f"is ambiguous: {mark!r} could mark decimals or thousands. Save the table with decimal points and no "
@@ -68,9 +151,15 @@ class Column:
 
     def _refuse(self, rows: np.ndarray, fault: str) -> None:
         if rows.any():
-            row = int(rows.argmax())
-            text = self._fetch(trimmed(self.key))[row][:60]
-            raise DataError(f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}.")
+            raise DataError(self._about(rows, fault))
+
+    def _about(self, rows: np.ndarray, fault: str) -> str:
+        row = int(rows.argmax())
+        text = self._fetch(trimmed(self.key))[row][:60]
+        return f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}."
+
+    def _matches(self, pattern: str) -> np.ndarray:
+        return self._where(f"regexp_full_match({trimmed(self.key)}, '{pattern}')")
 
     def _numbers(self, expression: str) -> np.ndarray:
         return self._fetch(f"coalesce(TRY_CAST({expression} AS DOUBLE), 'NaN'::DOUBLE)")
@@ -80,3 +169,9 @@ class Column:
 
     def _fetch(self, expression: str) -> np.ndarray:
         return self.database.execute(f"SELECT {expression} AS result FROM cells").fetchnumpy()["result"]
+
+
+def _repeat_as_classes(values: np.ndarray) -> bool:
+    distinct = np.unique(values)
+    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    return 2 * len(distinct) <= len(values) and (len(distinct) <= FEW_VALUES or bool(counted))

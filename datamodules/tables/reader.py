@@ -5,6 +5,7 @@ import glob
 import re
 import shutil
 import tempfile
+import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,25 +13,42 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
+
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.tables.cells import Column, trimmed
-from datamodules.tables.head import HEAD_LINES, read_head, rows_in
-from datamodules.tables.store import Kind, Store
+from datamodules.tables.head import HEAD_LINES, find_separator, read_head
+from datamodules.tables.rows import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows
+from datamodules.tables.store import Kind, Store, folded
 
-_NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+_NESTED_TYPE = re.compile(r"(STRUCT|MAP)\(.*|.*\]", re.DOTALL)
+_LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
 _SUMMARY = r"(grand )?totals?:?|sum:?"
 
 
-def open_table(path: Path, expected: Collection[str] = ()) -> Store:
-    """Open a table, in which each column is an (N, 1) array. `expected` are names that its header should have."""
+def open_table(
+    path: Path, expected: Collection[str] = (), stratify_by: str | None = None, train: "Table | None" = None
+) -> "Table":
+    """Open a table, in which each column is an (N, 1) array. `expected` are names that its header should have.
+
+    A test table is given `train`, so that a column of class names stays text even if all of its own look like numbers.
+    """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise DataError(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
-    return _Parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _Text(path, expected)
+    table = _Parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _Text(path, expected)
+    table.stratify_by = stratify_by and folded(stratify_by)
+    table.text_columns = set(train.text_columns if train else ())
+    return table
 
 
-class _Table(Store):
+class Table(Store):
+    """A file of rows and columns."""
+
     noun = "column"
+    stratify_by: str | None
+    text_columns: set[str]
+    """The columns that hold class names, spelled as `folded` does."""
     _decimal_commas = False
 
     def __init__(self, path: Path) -> None:
@@ -44,9 +62,21 @@ class _Table(Store):
             types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
             arrays = {}
             for name, key in keys.items():
-                column = Column(database, key, name, self._place, self._decimal_commas)
-                arrays[name] = column.read(kinds[name], bool(_NUMBER_TYPE.fullmatch(types[key])))[:, None]
+                if _NESTED_TYPE.fullmatch(types[key]):
+                    raise DataError(
+                        f"{self.origin}, column {name!r}: each cell holds several values ({types[key][:60]}). Give "
+                        "each a column of its own, or leave the column out with `inputs`."
+                    )
+                column = Column(database, key, name, self._place, self._decimal_commas, types[key])
+                arrays[name] = self._read(column, kinds[name])[:, None]
+            self.text_columns |= {folded(n) for n in keys if kinds[n] is Kind.EITHER and arrays[n].dtype.kind == "U"}
             return arrays
+
+    def _read(self, column: Column, kind: Kind) -> np.ndarray:
+        name = folded(column.name)
+        if kind is Kind.EITHER and name in self.text_columns:
+            return column.text()
+        return column.read(kind, name == self.stratify_by)
 
     @abstractmethod
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
@@ -71,7 +101,7 @@ class _Table(Store):
             raise DataError(f"Cannot read {self.origin}: {cause[:400]}") from error
 
 
-class _Parquet(_Table):
+class _Parquet(Table):
     _FROM = "FROM read_parquet($path, hive_partitioning = false)"
 
     def __init__(self, path: Path) -> None:
@@ -88,12 +118,43 @@ class _Parquet(_Table):
         return keys
 
 
-class _Text(_Table):
+class _Text(Table):
     def __init__(self, path: Path, expected: Collection[str]) -> None:
         super().__init__(path)
         with self._text() as file:
-            self._head = read_head(list(islice(file, HEAD_LINES)), expected, self.origin)
+            lines = list(islice(file, HEAD_LINES))
+            separator = find_separator(lines)
+            quoted = separator != "\t" or not self._quotes_are_text(lines)
+            self._head = read_head(lines, separator, quoted, expected, self.origin)
         self.names, self._decimal_commas = list(filter(None, self._head.names)), self._head.decimal_commas
+
+    def _quotes_are_text(self, lines: list[str]) -> bool:
+        """Whether this TSV was written without quoting, as shown by a quote that cannot enclose a cell."""
+        if re.match(r'"[^"]*"(\t"[^"]*")*$', lines[0] if lines else ""):
+            return False
+        with self._text() as file:
+            if not any(map(opens_a_quote, file)):
+                return False
+            file.seek(0)
+            return misquoted_line(file, "\t") is not None
+
+    def load(self, kinds: Mapping[str, Kind]) -> dict[str, Any]:
+        try:
+            return super().load(kinds)
+        except DataError as error:
+            if isinstance(error.__cause__, optional("duckdb", "science").Error):
+                self._refuse_misquoted()
+            raise
+
+    def _read(self, column: Column, kind: Kind) -> np.ndarray:
+        values = super()._read(column, kind)
+        if values.dtype.kind == "U" and self._head.quoted_names and (values == "NA").any():
+            # R quotes all text, so its bare NA is a missing value, and its "NA" is a name.
+            rows = zip(self._rows(), values, strict=False)
+            bare = np.array([not any(f'"{value}"' in line for line in row.lines) for row, value in rows])
+            if len(bare) == len(values) and 2 * bare[values != "NA"].sum() < (values != "NA").sum():
+                column.refuse_missing(bare & (values == "NA"))
+        return values
 
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
         head, body = self._head, scratch / "body.csv"
@@ -107,28 +168,67 @@ class _Text(_Table):
         extra = trimmed(f"concat({', '.join(columns[width:])})")
         database.execute(
             f"""CREATE TABLE cells AS
-            SELECT {", ".join(keys.values())}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged
-            FROM read_csv(
-                $path, columns = $columns, delim = $separator, quote = '"', escape = '"', nullstr = $never,
+            SELECT {", ".join(keys.values())}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
+                joined = '' AS blank, contains(joined, chr(10)) AS several_lines
+            FROM (SELECT *, {trimmed(f"concat({', '.join(columns)})")} AS joined FROM read_csv(
+                $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,
                 header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false
-            )
-            WHERE {trimmed(f"concat({', '.join(columns)})")} != ''""",
+            ))
+            WHERE joined != '' OR {columns[width - 1]} IS NOT NULL""",
             {
                 "path": _exactly(body),
                 "columns": dict.fromkeys(columns, "VARCHAR"),
                 "separator": head.separator,
+                "quote": '"' if head.quoted else "",
                 "never": "\x01",
             },
         )
+        self._drop_blank_rows(database)
+        self._check_quotes(database)
         self._check_rows(database)
         return keys
+
+    def _drop_blank_rows(self, database: Any) -> None:
+        if not database.execute("SELECT bool_or(blank) FROM cells").fetchone()[0]:
+            return
+        blank = database.execute("SELECT blank FROM cells").fetchnumpy()["blank"]
+        database.execute("CREATE OR REPLACE TABLE cells AS FROM cells WHERE NOT blank")
+        if (inner := np.trim_zeros(~blank, "b")).size > inner.sum():
+            warnings.warn(
+                f"{self._place(int(inner.argmin()))} follows a row whose cells are all empty. Such rows are left out "
+                f"({inner.size - inner.sum()} here). If they are samples, fill them in; if not, remove them.",
+                stacklevel=2,
+            )
+
+    def _check_quotes(self, database: Any) -> None:
+        if not database.execute("SELECT bool_or(several_lines) FROM cells").fetchone()[0]:
+            return
+        for row in self._rows():
+            if len(row.lines) > 1 and swallows_rows(row, self._head.separator):
+                last = self._head.skip + row.line
+                raise DataError(
+                    f"{self.origin}, lines {last - len(row.lines) + 1} to {last}: a cell starts with a quote, so these "
+                    "could be one row with line breaks in a cell, or a row each. If the quote is text, write it twice "
+                    'and put the cell in quotes, as in """a". Or save the table as .parquet.'
+                )
+
+    def _refuse_misquoted(self) -> None:
+        with self._text() as file:
+            line = self._head.quoted and misquoted_line(islice(file, self._head.skip, None), self._head.separator)
+        if line:
+            raise DataError(
+                f"{self.origin}, line {self._head.skip + line}: a cell starts with a quote, and does not end with the "
+                'matching one. Put the cell in quotes, and write each quote in it twice, as in "a ""b"" c".'
+            )
 
     def _check_rows(self, database: Any) -> None:
         (ragged,) = database.execute("SELECT min(rowid) FROM cells WHERE ragged").fetchone()
         if ragged is not None:
+            self._refuse_misquoted()
             raise DataError(
                 f"{self._place(ragged)} does not have the table's {len(self._head.names)} cells, parted by "
-                f"{self._head.separator!r}. Remove notes and fences, and quote any cell that holds the separator."
+                f"{self._head.separator!r}. Remove notes and fences, and quote any cell that holds the separator. "
+                "If each row starts with its name, start the header with a separator."
             )
         first, count = database.execute(
             f"SELECT min(rowid) FILTER (WHERE lower(trim(label)) ~ '{_SUMMARY}'), count(*) FROM cells"
@@ -137,13 +237,16 @@ class _Text(_Table):
             raise DataError(f"{self._place(first)} is a total of the rows above it, not a sample. Remove it.")
 
     def _place(self, row: int) -> str:
-        with self._text() as file:
-            rows = rows_in(islice(file, self._head.skip, None), self._head.separator)
-            found = next(islice(rows, row, None), None)
+        found = next(islice(self._rows(), row, None), None)
         return super()._place(row) + (f" (line {self._head.skip + found.line})" if found else "")
+
+    def _rows(self) -> Iterator[Row]:
+        with self._text() as file:
+            yield from rows_in(islice(file, self._head.skip, None), self._head.separator, self._head.quoted)
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
+        limit = csv.field_size_limit(_LONGEST_CELL)
         try:
             with self._path.open(encoding="utf-8-sig") as file:
                 yield file
@@ -151,6 +254,8 @@ class _Text(_Table):
             raise DataError(f"{self.origin} is not text in UTF-8. Save it as CSV in UTF-8, or as .parquet.") from error
         except (OSError, csv.Error) as error:
             raise DataError(f"Cannot read {self.origin}: {error}") from error
+        finally:
+            csv.field_size_limit(limit)
 
 
 def _exactly(path: Path) -> str:

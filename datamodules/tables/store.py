@@ -9,6 +9,8 @@ from typing import Any
 from datamodules.errors import DataError
 
 _NAMES_LISTED = 100
+FEW_VALUES = 50
+"""The most distinct numbers that are taken as classes, unless they count from 0 or 1."""
 
 
 class Kind(IntEnum):

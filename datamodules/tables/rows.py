@@ -1,0 +1,77 @@
+"""Cut a text table's lines into rows and cells, and tell quotes that enclose a cell from quotes that are text."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
+COMMA_NUMBER = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
+GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+"""A number such as 1,200, whose comma or point could be a decimal mark or a thousands separator."""
+EXCEL_ERROR = r"#(N/A|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
+MISSING = rf"NA|[nN]/[aA]|<NA>|[+-]?(nan|NaN|NAN|inf|Inf)|NULL|null|\\N|\?|{EXCEL_ERROR}"
+"""What programs write in place of a number that they lack."""
+
+_UNCLOSED = re.compile(r'(^|\t)"(?![^"]*(""[^"]*)*" *(\t|$))')
+
+
+class Row(NamedTuple):
+    """A row that is not empty."""
+
+    line: int
+    """The line on which it ends, counted from 1."""
+    cells: list[str]
+    lines: list[str]
+    """The row as it is written."""
+
+
+def rows_in(lines: Iterable[str], separator: str, quoted: bool = True, strict: bool = False) -> Iterator[Row]:
+    """Yield the rows that have anything in them. Unless `quoted`, a quote is a character like any other."""
+    taken: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    reader = csv.reader(
+        noted(),
+        delimiter=separator,
+        skipinitialspace=separator != " ",
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        strict=strict,
+    )
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]):
+            yield Row(reader.line_num, stripped, taken.copy())
+        taken.clear()
+
+
+def numbers_at(cells: Iterable[str]) -> set[int]:
+    """Return the columns that hold numbers."""
+    return {column for column, cell in enumerate(cells) if NUMBER.fullmatch(cell.strip())}
+
+
+def opens_a_quote(line: str) -> bool:
+    """Whether a cell of this line of a TSV starts with a quote, and does not end with the matching one."""
+    return '"' in line and bool(_UNCLOSED.search(line))
+
+
+def misquoted_line(lines: Iterable[str], separator: str) -> int | None:
+    """Return the line after the last sound row, if some quoted cell never ends or goes on after its closing quote."""
+    line = 0
+    try:
+        for row in rows_in(lines, separator, strict=True):
+            line = row.line
+    except csv.Error:
+        return line + 1
+    return None
+
+
+def swallows_rows(row: Row, separator: str) -> bool:
+    """Whether a row of several lines would be as many whole rows, if its quotes were text."""
+    lines = [line.split(separator) for line in row.lines if line.strip()]
+    numeric = set() if separator == "\t" else numbers_at(row.cells)  # Real text has commas, but hardly ever tabs.
+    ends_fit = all(numeric <= numbers_at(cells) for cells in (lines[0], lines[-1]))
+    return len(lines) > 1 and ends_fit and all(len(cells) == len(row.cells) for cells in lines)
