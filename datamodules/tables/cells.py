@@ -14,12 +14,15 @@ from datamodules.tables.store import FEW_VALUES, Kind
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+_SPACES = " \t\u00a0"
 _NOT_A_NUMBER = "is not a plain, finite number"
 
 
 def trimmed(column: str) -> str:
     """Return the SQL for a cell's text without the spaces around it."""
-    return f"trim(coalesce({column}::VARCHAR, ''), ' \t\u00a0')"
+    text = f"coalesce({column}::VARCHAR, '')"
+    spaced = " OR ".join(f"contains({text}, '{space}')" for space in _SPACES)  # Far quicker than `trim`.
+    return f"(CASE WHEN {spaced} THEN trim({text}, '{_SPACES}') ELSE {text} END)"
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def find_separator(lines: list[str]) -> str:
         widths = [len(row.cells) for row in rows_in(lines, separator, quoted)]
         return widths.count(width) if widths and (width := usual(widths)) > 1 else 0
 
-    last = next((line for line in reversed(lines) if line.strip()), "")
+    last = next((line for line in reversed(lines) if line.strip() and not line.startswith("# ")), "")
     if _R_ROW.fullmatch(last):
         return " "
     scores = {separator: agreeing(separator) for separator in _SEPARATORS}

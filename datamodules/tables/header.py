@@ -80,9 +80,10 @@ def _heads_numbers(first: Row, below: list[Row], wanted: Collection[str], origin
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
     counts = bool(numbers) and numbers == [str(n) for n in range(len(numbers))]  # pandas' names for unnamed columns
     only_counts = counts and cells[-len(numbers) :] == numbers and not any(cells[: -len(numbers)])
+    mixed = any({"whole", "fraction"} <= forms for forms in columns)  # pandas would have written 1.0.
     if below and _all_quoted(first) and not any(map(_all_quoted, below)):
         return True
-    if (only_counts and (hits or not cells[0])) or (counts and len(numbers) > 2 and any(unlike)):
+    if (only_counts and (hits or not cells[0])) or (counts and len(numbers) > 2 and any(unlike) and not mixed):
         return True
     place = f"{origin}, line {first.line}: {first.lines[0].strip()[:60]!r} could be the header or a sample"
     if hits and not all(hit in numbers for hit in hits):
@@ -96,7 +97,6 @@ def _heads_numbers(first: Row, below: list[Row], wanted: Collection[str], origin
             "and so on. If it is the header, start that line with '# '."
         )
     rising = all(map(_WHOLE.fullmatch, cells)) and sorted(set(cells), key=float) == cells
-    mixed = any({"whole", "fraction"} <= forms for forms in columns)  # pandas would have written 1.0.
     wide = len(cells) > 2
     if (only_counts and (wide or not mixed)) or (rising and wide and len(below) > 2 and all(unlike)):
         last = f"column{len(cells) - 1}"

@@ -165,16 +165,17 @@ class _Text(Table):
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
         keys = {name: columns[head.names.index(name)] for name in names}
+        blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
         database.execute(
             f"""CREATE TABLE cells AS
             SELECT {", ".join(keys.values())}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
-                joined = '' AS blank, contains(joined, chr(10)) AS several_lines
-            FROM (SELECT *, {trimmed(f"concat({', '.join(columns)})")} AS joined FROM read_csv(
+                {blank} AS blank, contains(joined, chr(10)) AS several_lines
+            FROM (SELECT *, concat({", ".join(columns)}) AS joined FROM read_csv(
                 $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,
                 header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false
             ))
-            WHERE joined != '' OR {columns[width - 1]} IS NOT NULL""",
+            WHERE CASE WHEN {columns[width - 1]} IS NULL THEN NOT {blank} ELSE true END""",
             {
                 "path": _exactly(body),
                 "columns": dict.fromkeys(columns, "VARCHAR"),

@@ -72,6 +72,10 @@ def misquoted_line(lines: Iterable[str], separator: str) -> int | None:
 def swallows_rows(row: Row, separator: str) -> bool:
     """Whether a row of several lines would be as many whole rows, if its quotes were text."""
     lines = [line.split(separator) for line in row.lines if line.strip()]
-    numeric = set() if separator == "\t" else numbers_at(row.cells)  # Real text has commas, but hardly ever tabs.
-    ends_fit = all(numeric <= numbers_at(cells) for cells in (lines[0], lines[-1]))
-    return len(lines) > 1 and ends_fit and all(len(cells) == len(row.cells) for cells in lines)
+    ends, numeric = (lines[0], lines[-1]), numbers_at(row.cells)
+    if len(lines) < 2 or min(map(len, ends)) < len(row.cells):
+        return False
+    filled = [all(re.fullmatch(f"{NUMBER.pattern}|{MISSING}", end[n].strip()) for end in ends) for n in numeric]
+    if separator == "\t":  # Real text is full of commas but has few tabs, so here less evidence will do.
+        return any(filled) or not numeric
+    return all(filled) and all(len(cells) == len(row.cells) for cells in lines)
