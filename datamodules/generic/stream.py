@@ -1,6 +1,7 @@
 """Share an IterableDataset among ranks. It has no indices, so it is read from its start in every epoch."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from datamodules.errors import DataError
 from datamodules.generators import seeded
+from datamodules.generators.own import own_seeding
 from datamodules.index import Steps, derive, hashes, plan_steps, rank_slices
 from datamodules.loader import Collate, Ranks, Transform, explaining_pickling, transform_each
 
@@ -64,9 +66,9 @@ class SharedStream(IterableDataset):
         yield from self._own(held, steps, passed)
 
     def _chunks(self, key: int) -> Iterator[list[Any]]:
-        samples = None
+        samples, own_seeded = None, own_seeding(self.stream) or nullcontext
         for number in count():
-            with seeded(derive(key, number)):
+            with seeded(derive(key, number)), own_seeded(derive(key, number)):
                 samples = iter(self.stream) if samples is None else samples
                 chunk = list(islice(samples, self.global_batch))
             if not chunk:

@@ -17,5 +17,5 @@ from datamodules.loader.source import Documents, Passages, Sizes, Source, checke
 from datamodules.loader.tensors import as_numpy
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.trainer_progress import batches_done
-from datamodules.loader.transforms import Transform, is_record, replaced, transform_each
+from datamodules.loader.transforms import Transform, is_record, of_samples, replaced, transform_each
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap, wrap

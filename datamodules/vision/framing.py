@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torchvision.transforms import functional
 
 from datamodules.errors import OptionError
 from datamodules.index import Ints, Ticket, uniform
-from datamodules.loader import BufferPool, Source, Transform, transform_each
+from datamodules.loader import BufferPool, Source, Transform, of_samples, transform_each
 from datamodules.vision.augment.crops import CROP_DRAWS, CropBox, centre_crop, random_crop, short_side
 from datamodules.vision.read.photos import Photos
 from datamodules.vision.read.pictures import Picture
@@ -105,10 +106,15 @@ class Transformed:
     """Whether a later step works on uint8 images only."""
     needs_one_view: bool
 
+    @property
+    def planes(self) -> Transform:
+        """A function from a Pillow image to a (channels, height, width) array, or to a tuple of them for views."""
+        return partial(_transformed, of_samples(self.transform), self.option, self.size)
+
     def __call__(self, ticket: Ticket) -> np.ndarray | tuple[np.ndarray, ...]:
         indices = ticket.indices.tolist()
-        wholes = map(self._whole, indices)  # Lazily, so that one full-sized photograph is in memory at a time.
-        results = transform_each(wholes, ticket.keys, self._apply, lambda slot: self.source.describe(indices[slot]))
+        wholes = map(self.pillow_image, indices)  # Lazily, so that one full-sized photograph is in memory at a time.
+        results = transform_each(wholes, ticket.keys, self.planes, lambda slot: self.source.describe(indices[slot]))
         if not any(isinstance(result, tuple) for result in results):
             return self._stacked(results, indices)
         if self.needs_one_view or not all(isinstance(r, tuple) and len(r) == len(results[0]) for r in results):
@@ -121,7 +127,7 @@ class Transformed:
     def _stacked(self, images: Sequence[np.ndarray], indices: list[int]) -> np.ndarray:
         first = images[0]
         for index, image in zip(indices, images, strict=True):
-            if image.ndim != 3 or image.shape != first.shape or image.dtype not in (np.uint8, np.float32):
+            if image.ndim != 3 or image.shape != first.shape:
                 raise OptionError(
                     f"`{self.option}` must give images or (channels, height, width) tensors of one size, but gave "
                     f"{image.dtype} {image.shape} for {self.source.describe(index)} and {first.shape} for the "
@@ -139,24 +145,41 @@ class Transformed:
             )
         return np.ascontiguousarray(images)
 
-    def _whole(self, index: int) -> Image.Image:
+    def pillow_image(self, index: int) -> Image.Image:
+        """Return what the transform is given for a sample."""
         pixels = self.whole(index)
         return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
-    def _apply(self, image: Image.Image) -> Any:
-        result = self.transform(image)
-        return tuple(map(self._planes, result)) if isinstance(result, tuple | list) else self._planes(result)
 
-    def _planes(self, result: Any) -> np.ndarray:
-        if isinstance(result, torch.Tensor):
-            planes = result.numpy(force=True)
-        elif np.ndim(result) in (2, 3):
-            planes = np.atleast_3d(np.asarray(result)).transpose(2, 0, 1)
-        else:
-            raise TypeError(f"`{self.option}` must give an image or a tuple of them, not {repr(result)[:60]}")
-        if planes.dtype.kind == "f":
-            return planes.astype(np.float32, copy=False)
-        if self.size and planes.ndim == 3 and planes.shape[1:] != (self.size, self.size):
-            resized = functional.resize(torch.tensor(planes), [self.size], antialias=True)
-            return functional.center_crop(resized, [self.size]).numpy()
+def _transformed(transform: Transform, option: str, size: int | None, image: Image.Image) -> Any:
+    result = transform(image)
+    if isinstance(result, tuple | list) and result:
+        return tuple(_planes(view, option, size) for view in result)
+    return _planes(result, option, size)
+
+
+def _planes(result: Any, option: str, size: int | None) -> np.ndarray:
+    if isinstance(result, torch.Tensor):
+        planes = result.numpy(force=True)
+        channels_last = planes.ndim == 3 and planes.shape[2] in (1, 3) and min(planes.shape[:2]) > 4
+    elif np.ndim(result) in (2, 3):
+        planes = np.atleast_3d(np.asarray(result))
+        channels_last = not (isinstance(result, np.ndarray) and len(planes) in (1, 3) and min(planes.shape[1:]) > 4)
+    else:
+        raise OptionError(f"`{option}` must give an image or a tuple of them, not {repr(result)[:60]}.")
+    if channels_last:
+        planes = planes.transpose(2, 0, 1)
+    if planes.dtype.kind == "f":
+        planes = planes.astype(np.float32, copy=False)
+        if not np.isfinite(planes).all():
+            raise OptionError(f"`{option}` gave NaN or infinite values. Look in it for a division by 0, or a log of 0.")
         return planes
+    if planes.dtype != np.uint8:
+        raise OptionError(
+            f"`{option}` gave {planes.dtype} values, whose scale is unknown. Have it return a Pillow image, uint8 "
+            "from 0 to 255, or normalised floats."
+        )
+    if size and planes.ndim == 3 and planes.shape[1:] != (size, size):
+        resized = functional.resize(torch.tensor(planes), [size], antialias=True)
+        return functional.center_crop(resized, [size]).numpy()
+    return planes

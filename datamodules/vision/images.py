@@ -1,5 +1,6 @@
 """The base of all image DataModules. By itself, it serves images of one size that are held in memory."""
 
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import DataLoader
 
 from datamodules.core import Split
 from datamodules.errors import DataError
@@ -23,6 +25,7 @@ from datamodules.vision.framing import Cropped, Framing, Resized, Transformed
 from datamodules.vision.options import ImageOptions
 from datamodules.vision.read.image_array import ImageArray
 from datamodules.vision.recipe import ImageRecipe
+from datamodules.vision.transform_checks import Output, complaints, own_output, transformed_output
 
 
 class _HorizontalFlip:
@@ -51,6 +54,8 @@ class ImageDataModule(ImageOptions):
 
     def apply_options(self) -> None:
         super().apply_options()
+        self._outputs: dict[bool, Output | None] = {}
+        self._made_train_loader = False
         if self.augment_on_device:
             self.device_hook.install()
 
@@ -119,6 +124,38 @@ class ImageDataModule(ImageOptions):
         if self.augment_on_device:
             return ImageRecipe(source, split.source_labels, framing, steps, [normalize, *mixing])
         return ImageRecipe(source, split.source_labels, framing, [*steps, normalize, *mixing])
+
+    def loaders(self, name: str) -> list[DataLoader]:
+        loaders = super().loaders(name)
+        if loaders and (self.train_transform is not None or self.eval_transform is not None):
+            self._check_transforms(name)
+        return loaders
+
+    def _check_transforms(self, name: str) -> None:
+        """Warn here, and not in a worker process, whose warnings are easily lost."""
+        split, training = self.splits_named(name)[0], name == "train"
+        self._made_train_loader |= training
+        # A run that only tests, or only trains, has no other side to differ from.
+        trains = name == "val" or self._made_train_loader or self.train_transform is not None
+        sides = [True, False] if (self.val_split != 0 if training else trains) else [training]
+        for side in sides:
+            if side not in self._outputs:
+                self._outputs[side] = self._output(split, side)
+        outputs = [output for side in sides if (output := self._outputs[side])]
+        for complaint in complaints(outputs, self, self.normalisation()):
+            warnings.warn(complaint, stacklevel=2)
+
+    def _output(self, split: Split, training: bool) -> Output | None:
+        """Find what training or evaluation would make of the split's first image. No other split is opened."""
+        framing, option = self.framing(split, training), "train_transform" if training else "eval_transform"
+        channels, *sides = self.stored_shape()
+        if (transform := getattr(self, option)) is None:
+            size = getattr(framing, "size", None)
+            return own_output(option, (channels, *([size] * 2 if size else sides)), self.normalisation())
+        transformed = Transformed(
+            split.source, framing.whole, transform, option, self.image_size, channels, False, False
+        )
+        return transformed_output(transformed, int(split.indices[0]), self.normalisation())
 
     def sample_batch(self, size: int, split: str = "train", balanced: bool = False) -> Any:
         return type(self).on_after_batch_transfer(self, super().sample_batch(size, split, balanced), 0)

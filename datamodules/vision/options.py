@@ -53,7 +53,8 @@ class ImageOptions(BaseDataModule):
     """The share of each training label that is spread over all classes. Labels become soft."""
     train_transform: Callable[..., Any] | None = None
     """A function of each whole Pillow image, in place of the standard crop and flip. A float tensor that it returns
-    is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views."""
+    is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views.
+    A transform of albumentations can be given as it is."""
     eval_transform: Callable[..., Any] | None = None
     """The same for validation, test and prediction, in place of the resize and centre crop."""
     augment_on_device: bool = False
@@ -61,7 +62,8 @@ class ImageOptions(BaseDataModule):
     `on_after_batch_transfer` yourself."""
 
     cache: bool = False
-    """Decode photographs once into a memory-mapped file in `cache_dir`, shrunk to the size that evaluation needs."""
+    """Decode photographs once into a memory-mapped file in `cache_dir`, shrunk to the size that evaluation needs.
+    A split with a transform reads the whole photographs instead."""
     on_bad_image: Literal["error", "skip"] = "error"
     """Stop with the name of an image that cannot be read, or check all images once and leave those out."""
 

@@ -34,6 +34,12 @@ class PhotoDataModule(ImageDataModule):
         super().apply_options()
         self._passes: dict[tuple[Source | Split, int | None, bool], PhotoCache] = {}
         self._readable: dict[Split, Split] = {}
+        if self.cache and not self._caches:
+            warnings.warn(
+                "`cache` is ignored: it holds shrunk images, and `train_transform` and `eval_transform` get whole "
+                "ones. Turn it off, or use the built-in crops.",
+                stacklevel=2,
+            )
 
     @property
     def skipped_images(self) -> list[str]:
@@ -50,7 +56,7 @@ class PhotoDataModule(ImageDataModule):
 
     def splits_named(self, name: str) -> list[Split]:
         splits = super().splits_named(name)
-        if not self.cache and self.on_bad_image == "error":
+        if not self._caches and self.on_bad_image == "error":
             return splits
         for split in splits:
             if split not in self._readable:
@@ -59,13 +65,18 @@ class PhotoDataModule(ImageDataModule):
 
     def framing(self, split: Split, training: bool) -> Resized | Cropped:
         assert isinstance(split.source, Photos)
-        opened = split.source if not self.cache else self._pass_over(self._as_cut(split))
+        transform = self.train_transform if training else self.eval_transform
+        opened = self._pass_over(self._as_cut(split)) if self.cache and transform is None else split.source
         least_area = self.least_crop_area if training and self.augment else None
         return Cropped(split.source, opened.open, self._size, least_area)
 
     @property
     def _size(self) -> int:
         return self.image_size or self.image_shape[2]
+
+    @property
+    def _caches(self) -> bool:
+        return self.cache and (self.train_transform is None or self.eval_transform is None)
 
     def _as_cut(self, split: Split) -> Split:
         return next(whole for whole, kept in self._readable.items() if kept is split)
@@ -89,7 +100,7 @@ class PhotoDataModule(ImageDataModule):
         """Check or cache the split's images. Without a cap, all of the source's are done, which serves every fold."""
         source, labels, capped = split.source, split.source_labels, bool(self.max_samples or self.max_batches)
         assert isinstance(source, Photos)
-        short, skip = short_side(self._size) if self.cache else None, self.on_bad_image == "skip"
+        short, skip = short_side(self._size) if self._caches else None, self.on_bad_image == "skip"
         key = split if capped else source, short, skip
         if key not in self._passes:
             indices = as_array(split.indices) if capped or labels is None else np.flatnonzero(labels >= 0)
