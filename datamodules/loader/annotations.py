@@ -19,7 +19,7 @@ COORDINATES = "bbox", "bboxes", "boxes", "keypoints"
 
 _TRIALS = 16
 _VERDICTS_KEPT = 64
-_verdicts: dict[int, tuple[Any, bool]] = {}
+_verdicts: dict[tuple[int, type], tuple[Any, bool]] = {}
 
 
 def annotations_of(sample: Any, home: Any) -> dict[Path, Any]:
@@ -83,17 +83,17 @@ def channels_last(picture: np.ndarray | torch.Tensor) -> bool:
 
 
 def moves_pixels(transform: Callable[[Any], Any], image: Any) -> bool:
-    """Whether the transform resizes, crops, flips or warps. Each transform is tried once in a process."""
+    """Whether the transform resizes, crops, flips or warps. A process tries it once for each type of image."""
     if (size := size_of(image)) is None:
         return False
-    if (known := _verdicts.get(id(transform))) is None:
+    if (known := _verdicts.get((id(transform), type(image)))) is None:
         if len(_verdicts) >= _VERDICTS_KEPT:
             _verdicts.clear()
         moves = False
         # Some steps take only whole samples, or real images. The batch itself reports true errors.
         with suppress(Exception), trial_runs(transform) as run:
             moves = any(_moves_a_dot(run, key, image, size) for key in range(_TRIALS))
-        known = _verdicts[id(transform)] = transform, moves  # Held, so that nothing else can get its id.
+        known = _verdicts[id(transform), type(image)] = transform, moves  # Held, so that its id is not reused.
     return known[1]
 
 

@@ -72,8 +72,10 @@ class _Caller:
             if not self.checked and isinstance(sample, Mapping) and _is_v2(self.transform):
                 self._check_mapping(sample)
             return self.transform(sample)
-        # The usual sample, with a label, needs no search.
-        if len(sample) == 2 and (type(sample[1]) in (int, float, str) or getattr(sample[1], "ndim", 2) < 2):
+        for item in sample[1:]:
+            if type(item) not in (int, float, str) and getattr(item, "ndim", 2) > 1:
+                break
+        else:  # The usual sample, which has only labels, needs no search.
             return replaced(sample, 0, self.transform(sample[0]))
         found = annotations_of(sample, 0)
         # Wrapped COCO has a dict with no boxes for an empty image, and steps of two arguments must still get it.
@@ -82,12 +84,13 @@ class _Caller:
         return self._step_by_step(sample, found)
 
     def _step_by_step(self, sample: Any, found: dict[Path, Any]) -> Any:
-        plain = [path for path, value in found.items() if not isinstance(value, tv_tensors.TVTensor)]
         check, self.checked = not self.checked, self.checked or bool(found)
         for step, taken in self.steps:
             if taken == len(sample) > 1:
                 sample = _like(sample, step(*sample))
+                found = annotations_of(sample, 0)
                 continue
+            plain = [path for path, value in found.items() if not isinstance(value, tv_tensors.TVTensor)]
             # v2 passes over an image that is still a NumPy array, and would move the mask alone.
             unconverted = isinstance(sample[0], np.ndarray) and sample[0].ndim > 1
             together = taken is None and len(plain) < len(found) and not unconverted
@@ -112,13 +115,15 @@ class _Caller:
 
 def _together(step: Any, sample: Any, found: dict[Path, Any]) -> Any:
     """Give a v2 transform the whole sample."""
+    parts = {path: part_at(sample, path) for path in found}
     # It would take a Pillow or NumPy mask for a photograph, and blur or recolour it.
-    hidden = {path: part_at(sample, path) for path, part in found.items() if isinstance(part, Image.Image | np.ndarray)}
+    hidden = {path: part for path, part in parts.items() if isinstance(part, Image.Image | np.ndarray)}
     # It passes over plain tensors in a sample that has a marked image.
-    marked = (part_at(sample, path) for path, part in found.items() if isinstance(part, tv_tensors.Image))
+    marked = (part for part in parts.values() if isinstance(part, tv_tensors.Image))
     if type(sample[0]) is torch.Tensor and size_of(sample[0]) in map(size_of, marked):
         sample = replaced(sample, 0, tv_tensors.Image(sample[0]))
-    return replaced_at(step(replaced_at(sample, dict.fromkeys(hidden))), hidden)
+    # Putting the parts back turns any mapping that holds one into a dict. v2 would not look into a class of the user's.
+    return replaced_at(step(replaced_at(sample, parts | dict.fromkeys(hidden))), hidden)
 
 
 def _warn_if_left(step: Any, image: Any, left: list[Path]) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections import namedtuple
+from collections import UserDict, namedtuple
 from functools import partial
 
 import numpy as np
@@ -106,6 +106,10 @@ def test_an_image_that_v2_would_pass_over_stays_with_its_target():
     sample = PIXELS, tv_tensors.Mask(MASK)
     assert_equal(transformed(sample, FLIP), sample)
     assert_equal(transformed(sample, v2.Compose([v2.ToImage(), FLIP])), (PLANES.flip(-1), MASK.flip(-1)))
+
+
+def test_a_mask_in_any_kind_of_mapping_is_moved():
+    assert_equal(transformed((PLANES, UserDict(mask=tv_tensors.Mask(MASK))), FLIP)[1]["mask"], MASK.flip(-1))
 
 
 def test_a_function_of_two_arguments_gets_both():
