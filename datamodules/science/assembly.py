@@ -14,11 +14,30 @@ from datamodules.index import renumber
 from datamodules.loader import as_numpy
 from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
 from datamodules.science.layout import Grid, chosen, common_length, fitted_weights, rows_at
-from datamodules.science.read.arrays import Array, Arrays, TimeWindows, as_samples, batch_dtype, converted, in_memory
+from datamodules.science.precision import (
+    are_rounded,
+    has_more_digits,
+    is_blurred,
+    loss_in,
+    warn_of_loss,
+    warn_of_rounded_ids,
+)
+from datamodules.science.read.arrays import (
+    Array,
+    Arrays,
+    TimeWindows,
+    as_samples,
+    batch_dtype,
+    converted,
+    in_memory,
+    refuse_missing,
+)
 from datamodules.science.read.source import ArraySource
 from datamodules.tables.store import Kind, Store
 
 TIME = "t"
+# The keys of a column that is read a second time, since its role as an input or a label made floats of it.
+_GROUP_IDS, _CLASS_IDS = "`group_by`", "`stratify_by`"
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,8 @@ class Plan:
     horizon: int | None
     all_floats: bool
     """Whether whole numbers are quantities like any other, as in a table."""
+    computes_on: Callable[[str, Array], bool]
+    """Whether `standardize` or a built-in transform does arithmetic on this array before it is cast."""
 
 
 def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource:
@@ -58,13 +79,17 @@ def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource
             arrays[TIME] = np.repeat(np.asarray(plan.timestamps, np.float64), count)[:, None]
             inputs.insert(0, TIME)
 
-    source = ArraySource({name: _ready(arrays[name], plan) for name in inputs}, {}, {}, store.origin)
+    source = ArraySource({}, {}, {}, store.origin)
     _classify(source, arrays, spelled, plan, train)
+    ready = {}
+    for name in dict.fromkeys([*inputs, *(name for name in plan.labels if name != source.class_label)]):
+        ready[name] = _ready(name, arrays[name], source, plan, train)
+    source.inputs = {name: ready[name] for name in inputs}
     for name in plan.labels:
         if name == source.class_label and source.labels is not None:
             source.outputs[name] = source.labels.reshape(arrays[name].shape)
         else:
-            source.outputs[name] = _ready(arrays[name], plan)
+            source.outputs[name] = ready[name]
     if plan.horizon:
         weights = _cut_windows(source, weights, plan.horizon)
     for name, rule in plan.weights.items():
@@ -92,18 +117,49 @@ def _load(store: Store, plan: Plan) -> tuple[Arrays, Arrays, dict[str, str]]:
     for label, rule in plan.weights.items():
         if not callable(rule) and not isinstance(rule, str | Real):
             weights[label] = as_samples(rule, f"`weights` for {label!r}")
-    return {name: loaded[own] for name, own in spelled.items()}, weights, spelled
+    arrays = {name: loaded[own] for name, own in spelled.items()}
+    for key, by, kind in (_GROUP_IDS, plan.group_by, Kind.IDENTIFIERS), (_CLASS_IDS, plan.stratify_by, Kind.EITHER):
+        if not by or plan.grid or kinds[spelled[by]] >= kind or arrays[by].dtype.kind == "U":
+            continue
+        if (key == _GROUP_IDS and plan.all_floats) or are_rounded(arrays[by]):
+            arrays[key] = store.load({spelled[by]: kind})[spelled[by]]
+    return arrays, weights, spelled
 
 
-def _ready(array: Array, plan: Plan) -> Array:
-    return converted(array, batch_dtype(np.dtype(float) if plan.all_floats else array.dtype), array.shape)
+def _ready(name: str, array: Array, source: ArraySource, plan: Plan, train: ArraySource | None) -> Array:
+    """Cast an array for batches, unless arithmetic on it needs more digits: then note it in `source.precise`."""
+    dtype = np.dtype(float) if plan.all_floats else array.dtype
+    computed, what = plan.computes_on(name, array), f"{name!r} in {source.origin}"
+    single, precise = batch_dtype(np.dtype(float)) == np.float32, False
+    if has_more_digits(array.dtype) and (computed or dtype.kind == "f"):
+        loss = loss_in(array, np.float32) if single else None
+        if computed and single:
+            precise = bool(loss) or (is_blurred(array) if train is None else name in train.precise)
+        if loss and not precise:
+            warn_of_loss(what, loss, np.float32)
+        elif loss := loss_in(array, np.float64):
+            warn_of_loss(what, loss, np.float64)
+    if plan.all_floats:
+        array = converted(array, dtype, array.shape)
+    if precise:
+        source.precise |= {name}
+        if dtype.kind in "fc":
+            return converted(array, np.dtype(float if dtype.kind == "f" else complex), array.shape)
+    with np.errstate(over="ignore"):  # It has been warned of by name.
+        return converted(array, batch_dtype(dtype), array.shape)
 
 
 def _classify(
     source: ArraySource, arrays: Arrays, spelled: Mapping[str, str], plan: Plan, train: ArraySource | None
 ) -> None:
     def values_of(name: str) -> np.ndarray:
-        return one_each(arrays[name], f"{name!r} in {source.origin}")
+        key = _CLASS_IDS if name == plan.stratify_by and _CLASS_IDS in arrays else name
+        return one_each(arrays[key], f"{name!r} in {source.origin}")
+
+    def check_exact(name: str, ids: Array) -> None:
+        if not plan.all_floats:  # A table's reader sees how they are spelled, and so can tell for itself.
+            what = f"{name!r} in {source.origin}"
+            warn_of_rounded_ids(in_memory(ids, what), what)
 
     texts = [name for name in plan.labels if arrays[name].dtype.kind == "U"]
     if len(texts) > 1:
@@ -118,16 +174,26 @@ def _classify(
         classes = source.class_label = next(iter(texts), None)
         if by := plan.stratify_by:
             discrete = are_classes(values := values_of(by))
+            if discrete:
+                check_exact(by, values)
             if discrete and not classes:
                 classes = by
                 source.class_label = next((name for name in plan.labels if spelled[name] == spelled[by]), None)
             else:
                 source.strata = renumber(values) if discrete else quantiles(values)
         if plan.group_by:
-            source.groups = renumber(values_of(plan.group_by))
+            source.groups = _groups(values_of(plan.group_by), arrays.get(_GROUP_IDS))
+            check_exact(plan.group_by, arrays.get(_GROUP_IDS, arrays[plan.group_by]))
     if classes in arrays and classes is not None:
         known = None if train is None else train.class_names
         source.labels, source.class_names = number_classes(values_of(classes), known, f"{classes!r} in {source.origin}")
+
+
+def _groups(values: np.ndarray, read_as_ids: Array | None) -> np.ndarray:
+    """Number the groups in the order of the values, unless reading them as ids tells more of them apart."""
+    groups = renumber(values)
+    finer = groups if read_as_ids is None else renumber(one_each(read_as_ids, _GROUP_IDS))
+    return finer if finer.max() > groups.max() else groups
 
 
 def _cut_windows(source: ArraySource, weights: Arrays, horizon: int) -> Arrays:
@@ -143,7 +209,9 @@ def _cut_windows(source: ArraySource, weights: Arrays, horizon: int) -> Arrays:
 def _called(rule: Callable[..., Any], source: ArraySource) -> np.ndarray:
     inputs = {name: torch.tensor(in_memory(array, "A function in `weights`")) for name, array in source.inputs.items()}
     with seeded(0):  # Every rank must find the same weights.
-        weights = as_numpy(rule(inputs))
+        result = rule(inputs)
+    refuse_missing(result, "What a function in `weights` returned")
+    weights = as_numpy(result)
     if weights.dtype.kind in "fc" and not np.isfinite(weights).all():
         raise DataError("A function in `weights` returned NaN or infinite values.")
     if weights.dtype.kind not in "biuf":

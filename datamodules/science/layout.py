@@ -63,19 +63,48 @@ class Grid:
 
 
 def rows_at(times: np.ndarray, timestamps: Sequence[float], origin: str) -> Ints:
-    """Return the rows whose time is close to each timestamp in turn. A row near two goes to the nearer."""
-    wanted = np.asarray(timestamps, np.float64)
+    """Return the rows at each timestamp in turn: those at the stored time that it stands for, up to rounding."""
+    stored = times.dtype
+    # Integers can have more digits than a float, so count from the first of them.
+    start = max(int(times.min()), 0) if stored.kind in "iu" and int(times.max()) > 2**53 else 0
+    times = (times - stored.type(start) if start else times).astype(np.float64)
+    wanted = np.array([(int(time) if start else time) - start for time in timestamps], np.float64)
+    distinct = np.unique(times)
+    meant = distinct[_nearest(distinct, wanted)]
+    jitter = _jitter(distinct, wanted, stored)
+    # A timestamp may be written with fewer digits, but must then be far nearer to one time than to the next.
+    bounded = np.concatenate([[-np.inf], distinct, [np.inf]])
+    before = bounded[np.searchsorted(distinct, meant - jitter)]
+    after = bounded[np.searchsorted(distinct, meant + jitter, "right") + 1]
+    step, distance = np.minimum(meant - before, after - meant), np.abs(meant - wanted)
+    found = np.isclose(meant, wanted) & (distance <= np.minimum(step / 10, 0.5))
+    if stored.kind == "f":
+        found |= wanted.astype(stored) == meant
+
     order = np.argsort(wanted)
-    nearest = order[np.searchsorted((wanted[order][1:] + wanted[order][:-1]) / 2, times)]
-    rows = np.flatnonzero(np.isclose(times, wanted[nearest]))
+    nearest = order[_nearest(wanted[order], times)]
+    rows = np.flatnonzero(found[nearest] & (np.abs(times - meant[nearest]) <= jitter[nearest]))
     if (absent := np.setdiff1d(np.arange(len(wanted)), nearest[rows])).size:
-        missed, distinct = wanted[absent[0]], np.unique(times)
-        near = np.sort(distinct[np.argsort(np.abs(distinct - missed))[:_TIMES_LISTED]])
+        near = np.sort(distinct[np.argsort(np.abs(distinct - wanted[absent[0]]))[:_TIMES_LISTED]])
+        told = [str(int(time) + start if start or time.is_integer() else stored.type(time)) for time in near]
         raise DataError(
-            f"`timestamps` has {missed:g}, but no sample of {origin} has that `t`. The nearest are: "
-            f"{', '.join(f'{time:.7g}' for time in near)}."
+            f"`timestamps` has {timestamps[absent[0]]}, but no sample of {origin} has that `t`. The nearest are: "
+            f"{', '.join(told)}."
         )
     return rows[np.argsort(nearest[rows], kind="stable")]
+
+
+def _nearest(ascending: np.ndarray, values: np.ndarray) -> Ints:
+    return np.searchsorted((ascending[1:] + ascending[:-1]) / 2, values)
+
+
+def _jitter(distinct: np.ndarray, times: np.ndarray, stored: np.dtype) -> np.ndarray:
+    """Return how far a value may lie from each of these times and still be the same time, rounded another way."""
+    size, double = np.abs(times), 4 * np.finfo(np.float64).eps
+    rounding = np.maximum(4 * np.finfo(stored).eps * size if stored.kind == "f" else 0, 1e-4)
+    within_a_step = np.minimum(np.minimum(rounding, 1e-5 * size), np.diff(distinct).max(initial=0) / 1000)
+    near_zero = np.where(times == 0, min(double * np.abs(distinct).max(), 1e-8), 0)
+    return np.minimum(np.maximum(within_a_step, double * size + near_zero), 0.5)
 
 
 def chosen(array: Array, rows: Ints) -> Array:

@@ -63,7 +63,9 @@ class StoredOptions(ScienceDataModule):
             self.require("aliases", paired, "a dict from names in the batch to names in the data")
         if self.timestamps is not None:
             times = numbers_in(self.timestamps)
-            self.require("timestamps", times is not None and 0 < len(times) == len(set(times)), "distinct numbers")
+            # Counted as given, since long integers merge as floats.
+            distinct = times is not None and 0 < len(times) == len(set(np.asarray(self.timestamps).tolist()))
+            self.require("timestamps", distinct, "distinct numbers")
         self.require_whole(1, "horizon")
         self._check_weights()
         self._check_clashes()

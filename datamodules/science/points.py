@@ -1,5 +1,6 @@
 """Sources that draw collocation points at random, and the recipe that labels them."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -16,6 +17,8 @@ from datamodules.science.batch import Batch
 from datamodules.science.layout import fitted_weights
 from datamodules.science.read.arrays import batch_dtype
 from datamodules.science.recipe import ScienceRecipe
+
+_FEWEST_VALUES = 1000
 
 Drawn = tuple[dict[str, np.ndarray], ...]
 Rules = Mapping[str, Any]
@@ -50,6 +53,13 @@ class BoxPoints(Points):
         self._names, self._dtype = list(bounds), batch_dtype(np.dtype(float))
         ends = np.array([np.broadcast_to(np.asarray(pair, np.float64), 2) for pair in bounds.values()])
         self._low, self._width = ends[:, :1], ends[:, 1:] - ends[:, :1]
+        for name, (low, high) in zip(self._names, ends.tolist(), strict=True):
+            if 0 < high - low < _FEWEST_VALUES * np.finfo(self._dtype).eps * max(abs(low), abs(high)):
+                warnings.warn(
+                    f"{self._dtype} has few values between the `bounds` of {name!r}, {low} and {high}, so points will "
+                    "repeat. Shift the range to start near 0.",
+                    stacklevel=2,
+                )
         # Part of every key, so that two boxes under one seed do not draw the same numbers.
         self._box = derive(*self._names, *map(float.hex, ends.ravel().tolist()))
         self._sobol = None

@@ -17,6 +17,8 @@ from datamodules.science.standardizer import Standardizer
 from datamodules.science.transforms import BuiltIn
 
 Transform = Callable[..., Any]
+_LARGE_INTEGERS = torch.int32, torch.int64, torch.uint32, torch.uint64
+_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 @dataclass(eq=False)
@@ -29,6 +31,8 @@ class ScienceRecipe(Recipe):
     batch_transforms: Sequence[Transform] = ()
     standardizer: Standardizer | None = None
     class_label: str | None = None
+    precise: frozenset[str] = frozenset()
+    """The names that stay in double precision until built-in transforms and the standardiser are done with them."""
 
     def read(self, ticket: Ticket) -> Batch:
         """Return the ticket's samples as tensors that nothing else holds."""
@@ -45,12 +49,7 @@ class ScienceRecipe(Recipe):
         )
 
     def batch(self, ticket: Ticket) -> Batch:
-        batch = self.read(ticket)
-        for number, transform in enumerate(self.transforms):
-            if isinstance(transform, BuiltIn):
-                batch = self._built_in(transform, batch)
-            else:
-                batch = self._on_each_sample(transform, batch, ticket, number)
+        batch = self.transformed(ticket)
         if self.standardizer:
             apply = self.standardizer.apply
             batch = Batch(apply(batch.inputs), apply(batch.labels), batch.weights)
@@ -58,12 +57,28 @@ class ScienceRecipe(Recipe):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
                 continue
+            batch = narrowed(batch) if self.precise else batch
             with seeded(derive(int(ticket.keys[0]), "batch_transforms", number)):
                 batch = as_batch(transform(*batch), "batch_transforms")
+        return narrowed(batch) if self.precise else batch
+
+    def transformed(self, ticket: Ticket) -> Batch:
+        """Return the samples after `transforms`, with the precise names still in double precision."""
+        batch = self.read(ticket)
+        for number, transform in enumerate(self.transforms):
+            if isinstance(transform, BuiltIn):
+                batch = self._built_in(transform, batch)
+            else:
+                batch = self._on_each_sample(transform, batch, ticket, number)
         return batch
 
     def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
         """Class numbers are not quantities, so built-in transforms do not see them."""
+        for name in self.precise:
+            for part, tensors in ("inputs", batch.inputs), ("labels", batch.labels):
+                rows = tensors.get(name)
+                if rows is not None and rows.dtype in _LARGE_INTEGERS and transform.computes_on(part, name):
+                    batch = batch._replace(**{part: {**tensors, name: rows.double()}})
         if self.class_label not in batch.labels:
             return transform.on_batch(batch)
         others = {name: rows for name, rows in batch.labels.items() if name != self.class_label}
@@ -80,26 +95,32 @@ class ScienceRecipe(Recipe):
                 except Exception as error:
                     sample = self.source.describe(int(ticket.indices[row]))
                     raise RuntimeError(f"Transforming {sample} raised {type(error).__name__}: {error}") from error
-                samples.append(as_batch(result, "transforms"))
+                samples.append(as_batch(result, "transforms", bool(self.precise)))
         return Batch(*map(_stacked, zip(*samples, strict=True)))
 
 
-def as_batch(result: Any, option: str) -> Batch:
+def narrowed(batch: Batch) -> Batch:
+    """Cast all that is in double precision to single."""
+    return Batch(*({name: rows.to(_SINGLE.get(rows.dtype, rows.dtype)) for name, rows in p.items()} for p in batch))
+
+
+def as_batch(result: Any, option: str, precise: bool = False) -> Batch:
     """Check what a user's function returned, and make tensors of its values."""
     three = isinstance(result, tuple | list) and len(result) == 3
     if not three or not all(isinstance(part, Mapping | None) for part in result):
         raise OptionError(
             f"A function in `{option}` must return the dicts (inputs, labels, weights), not {repr(result)[:80]}."
         )
-    return Batch(*({name: as_tensor(value) for name, value in (part or {}).items()} for part in result))
+    return Batch(*({name: as_tensor(value, precise) for name, value in (part or {}).items()} for part in result))
 
 
-def as_tensor(value: Any) -> torch.Tensor:
-    """Return a tensor as it is, and other numbers in the precision of a batch."""
+def as_tensor(value: Any, precise: bool = False) -> torch.Tensor:
+    """Return a tensor as it is, and other numbers in the precision of a batch, or else in their own."""
     if isinstance(value, torch.Tensor):
         return value
     array = as_numpy(value)
-    return torch.from_numpy(array.astype(batch_dtype(array.dtype), order="C"))
+    dtype = array.dtype.newbyteorder("=") if precise else batch_dtype(array.dtype)
+    return torch.from_numpy(array.astype(dtype, order="C"))
 
 
 def _stacked(samples: Sequence[Tensors]) -> Tensors:

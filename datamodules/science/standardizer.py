@@ -9,8 +9,10 @@ import torch
 from datamodules.errors import DataError
 from datamodules.loader import require_version
 from datamodules.science.batch import Tensors
+from datamodules.science.precision import NOISE, TOLERANCE
 
 VERSION = 1
+_Cast = tuple[torch.Tensor, torch.Tensor, torch.dtype]
 
 
 @dataclass(eq=False)
@@ -19,22 +21,27 @@ class Standardizer:
 
     mean: Tensors
     std: Tensors
-    _cast: dict[Any, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict, init=False, repr=False)
+    _cast: dict[Any, _Cast] = field(default_factory=dict, init=False, repr=False)
 
     def apply(self, tensors: Mapping[str, torch.Tensor]) -> Tensors:
         """Return (value - mean) / std for the standardised names, and other names as they are."""
         done = dict(tensors)
         for name in self.mean.keys() & done.keys():
-            mean, std = self._like(name, done[name])
-            done[name] = (done[name].to(mean.dtype) - mean).div_(std)
+            mean, std, dtype = self._like(name, done[name])
+            rows = (done[name].to(mean.dtype) - mean).div_(std)
+            done[name] = rows if dtype == mean.dtype else rows.to(dtype)
         return done
 
     def invert(self, tensors: Mapping[str, torch.Tensor]) -> Tensors:
-        """Undo `apply`, as on a model's predictions. They may be on any device, and gradients flow through."""
+        """Undo `apply`, as on a model's predictions. They may be on any device, and gradients flow through.
+
+        Values that float32 could not tell apart, such as Unix times, come back in double precision.
+        """
         done = dict(tensors)
         for name in self.mean.keys() & done.keys():
-            mean, std = self._like(name, done[name])
-            done[name] = done[name] * std + mean
+            mean, std, dtype = self._like(name, done[name])
+            rows = done[name] if mean.dtype == dtype else done[name].to(mean.dtype)
+            done[name] = rows * std + mean
         return done
 
     def differs(self, other: "Standardizer") -> bool:
@@ -42,7 +49,8 @@ class Standardizer:
         pairs = [(a.get(name), b[name]) for a, b in ((self.mean, other.mean), (self.std, other.std)) for name in b]
         return not all(a is not None and a.shape == b.shape and torch.allclose(a, b) for a, b in pairs)
 
-    def _like(self, name: str, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _like(self, name: str, values: torch.Tensor) -> _Cast:
+        """Return the statistics in the type to compute in, and the type of standardised values."""
         shape = self.mean[name].shape
         if shape.numel() > 1 and values.shape[-len(shape) :] != shape:
             raise DataError(
@@ -53,9 +61,19 @@ class Standardizer:
         if key not in self._cast:
             # Half precision would round a large mean; a tensor made in inference mode cannot be used by autograd.
             dtype = torch.promote_types(torch.result_type(values, 1.0), torch.float32)
+            double = self._needs_double(name) and values.device.type != "mps"  # Apple's GPUs have none.
+            working = torch.promote_types(dtype, torch.float64) if double else dtype
             with torch.inference_mode(False):
-                self._cast[key] = self.mean[name].to(values.device, dtype), self.std[name].to(values.device, dtype)
+                mean, std = (part[name].to(values.device, working) for part in (self.mean, self.std))
+            self._cast[key] = mean, std, dtype
         return self._cast[key]
+
+    def _needs_double(self, name: str) -> bool:
+        """Whether float32 would round values near the mean by a noticeable share of the deviation."""
+        size, std, single = self.mean[name].abs(), self.std[name], torch.finfo(torch.float32)
+        error = size * single.eps / 4
+        blurred = torch.where(std == 1, error >= 0.5, error > TOLERANCE * std)  # A constant entry has a `std` of 1.
+        return bool((blurred | (size + std > single.max)).any())
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_cast": {}}  # The cached casts may be on a GPU, which a worker must not use.
@@ -80,7 +98,10 @@ def fit_standardizer(batches: Iterable[Tensors]) -> Standardizer:
         if not squares[name].isfinite().all():
             raise DataError(f"`standardize` cannot be fitted: {name!r} has NaN or infinite values in the train split.")
         variance = squares[name] / count - (sums[name] / count).abs().square()
-        mean[name], std[name] = origin + sums[name] / count, torch.where(variance > 0, variance.sqrt(), 1)
+        mean[name] = origin + sums[name] / count
+        # Fractions that differ only by float64's own rounding are constant too.
+        noise = torch.where(origin.abs() < 2**48, NOISE * origin.abs(), 0)
+        std[name] = torch.where(variance > noise.square(), variance.sqrt(), 1)
     return Standardizer(mean, std)
 
 

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from torch.utils.data import DataLoader
 
 from datamodules.core import Split
@@ -15,10 +17,12 @@ from datamodules.loader import Recipe, begins_run, running
 from datamodules.science.assembly import TIME, Plan, assemble
 from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions
-from datamodules.science.read.arrays import row_bytes
+from datamodules.science.precision import loss_in, probed_rows, warn_of_loss
+from datamodules.science.read.arrays import Array, row_bytes
 from datamodules.science.read.source import ArraySource
 from datamodules.science.recipe import ScienceRecipe
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
+from datamodules.science.transforms import BuiltIn
 from datamodules.tables.store import Store, listed
 
 _FITTED_AT_ONCE = 1 << 22
@@ -45,14 +49,14 @@ class StoredDataModule(StoredOptions):
         if name == "train":
             store = self._open_store(self._located("path"))
             self._sample_plan = self._plan_samples(store)
-            return assemble(store, self._sample_plan, None)
+            return self._checked(assemble(store, self._sample_plan, None))
         if name != "test" or self.test_path is None:
             return None
         train = self._train_source()
         # What only cuts the training data need not be in the test file.
         by = self.stratify_by if self.classes is not None and not train.class_label else None
         plan = replace(self._sample_plan, stratify_by=by, group_by=None)
-        return assemble(self._open_store(self._located("test_path")), plan, train)
+        return self._checked(assemble(self._open_store(self._located("test_path")), plan, train))
 
     @property
     def class_label(self) -> str | None:
@@ -72,7 +76,10 @@ class StoredDataModule(StoredOptions):
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         transforms = self.transforms or (), self.batch_transforms or ()
-        return ScienceRecipe(split.source, split.source_labels, *transforms, self.standardizer, self.class_label)
+        precise = getattr(split.source, "precise", frozenset())
+        return ScienceRecipe(
+            split.source, split.source_labels, *transforms, self.standardizer, self.class_label, precise
+        )
 
     def loaders(self, name: str) -> list[DataLoader]:
         self._in_loaders = self.standardizer if self.splits_named(name) else self._in_loaders
@@ -138,7 +145,44 @@ class StoredDataModule(StoredOptions):
         if strays := [name for name in weights if name not in labels]:
             raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(labels)}.")
         shaping = self.timestamps, self.stratify_by, self.group_by, self._coordinates(inputs), self.horizon
-        return Plan(inputs, labels, weights, aliases, *shaping, self._all_floats)
+        return Plan(inputs, labels, weights, aliases, *shaping, self._all_floats, self._computes_on)
+
+    def _computes_on(self, name: str, array: Array) -> bool:
+        return self._standardizes(name, array) or any(
+            transform.computes_on(part, name) for transform in self._built_ins() for part in self._parts_with(name)
+        )
+
+    def _standardizes(self, name: str, array: Array) -> bool:
+        if isinstance(self.standardize, bool):
+            return self.standardize and (self._all_floats or array.dtype.kind in "fc")
+        return name in self.standardize
+
+    def _parts_with(self, name: str) -> list[str]:
+        plan = self._sample_plan
+        return ["labels"] * (name in plan.labels) + ["inputs"] * (name in plan.inputs or name not in plan.labels)
+
+    def _built_ins(self) -> list[BuiltIn]:
+        """Return the built-in transforms that run before the cast, which precedes a user's batch transform."""
+        leading = takewhile(lambda transform: isinstance(transform, BuiltIn), self.batch_transforms or ())
+        return [transform for transform in (*(self.transforms or ()), *leading) if isinstance(transform, BuiltIn)]
+
+    def _checked(self, source: ArraySource) -> ArraySource:
+        """Warn if the built-in transforms leave values that the cast to float32 still merges."""
+        arrays = source.outputs | source.inputs
+        names = [name for name in sorted(source.precise) if not self._standardizes(name, arrays[name])]
+        names = [name for name in names if loss_in(arrays[name], np.float32)]
+        if not names or self.standardize is True or not all(isinstance(t, BuiltIn) for t in self.transforms or ()):
+            return source
+        indices = probed_rows(len(source), sum(map(row_bytes, arrays.values())))
+        recipe = ScienceRecipe(source, None, self._built_ins(), (), None, source.class_label, source.precise)
+        batch = recipe.transformed(fixed_ticket(indices, 0, len(indices)))
+        for name in names:
+            for rows in (part[name] for part in batch[:2] if name in part and part[name].is_floating_point()):
+                if len(rows.float().unique()) < len(rows.unique()):
+                    loss = "different values become one number, even after the transforms"
+                    warn_of_loss(f"{name!r} in {source.origin}", loss, np.float32)
+                    break
+        return source
 
     def _other_names(self, store: Store) -> list[str]:
         aliases = self.aliases or {}
@@ -158,10 +202,12 @@ class StoredDataModule(StoredOptions):
 
     def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
         source, class_label = self._train_source(), self.class_label
-        recipe = ScienceRecipe(train.source, train.source_labels, self.transforms or (), class_label=class_label)
+        recipe = ScienceRecipe(
+            train.source, train.source_labels, self.transforms or (), (), None, class_label, source.precise
+        )
         size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.outputs.values()])), 1)
         for start in range(0, len(train), size):
-            batch = recipe.batch(fixed_ticket(train.indices, start, start + size))
+            batch = recipe.transformed(fixed_ticket(train.indices, start, start + size))
             # A name in both has the inputs' statistics, so that a forecast can be fed back in.
             values = {name: rows for name, rows in (batch.labels | batch.inputs).items() if name != class_label}
             if isinstance(self.standardize, bool):

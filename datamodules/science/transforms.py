@@ -30,6 +30,10 @@ class BuiltIn(ABC):
     def on_batch(self, batch: Batch) -> Batch:
         """Transform every sample of a batch."""
 
+    def computes_on(self, part: str, name: str) -> bool:
+        """Whether the transform does arithmetic on this input or label, which makes floats of it."""
+        return False
+
     def _numbers(self, name: str, value: Any, nonzero: bool = False) -> torch.Tensor:
         try:
             numbers = torch.as_tensor(value, dtype=torch.float64).clone()
@@ -60,6 +64,9 @@ class _OnNamedInputs(BuiltIn):
             raise OptionError(f"{type(self).__name__}'s `{option}` must map names to numbers, not {values!r}.")
         self._values = {name: self._numbers(option, value) for name, value in values.items()}
         self._operation = operation
+
+    def computes_on(self, part: str, name: str) -> bool:
+        return part == "inputs" and name in self._values
 
     def on_batch(self, batch: Batch) -> Batch:
         inputs = dict(batch.inputs)
@@ -100,6 +107,9 @@ class _OnParts(BuiltIn):
         if not isinstance(apply_to, list | tuple) or not apply_to or any(part not in _BOTH for part in apply_to):
             raise OptionError(f"{type(self).__name__}'s `apply_to` must list inputs, labels or both, not {apply_to!r}.")
         self._parts = set(apply_to)
+
+    def computes_on(self, part: str, name: str) -> bool:
+        return part in self._parts and not self.reshapes
 
     def on_batch(self, batch: Batch) -> Batch:
         changed = {part: self._changed(getattr(batch, part)) for part in self._parts}

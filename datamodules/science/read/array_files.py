@@ -11,8 +11,9 @@ import torch
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.science.read.arrays import Arrays, as_samples
+from datamodules.science.read.arrays import Array, Arrays, as_samples
 from datamodules.science.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
+from datamodules.science.read.packing import unpacked
 from datamodules.storage.files import reading
 from datamodules.tables.store import Kind, Store
 
@@ -31,7 +32,9 @@ class ArrayStore(Store):
             what = f"{name!r} in {self.origin}"
             with reading(what):
                 values = self._readers[name]()
-            arrays[name] = as_samples(values, what, text=kind is not Kind.NUMBERS)
+                if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
+                    values = unpacked(values, np.asarray(values), what)
+            arrays[name] = as_samples(values, what, kind)
         return arrays
 
 
@@ -90,21 +93,31 @@ def _pt(path: Path) -> Readers:
 
 def _mat(path: Path) -> Readers:
     from scipy.io import matlab
+    from scipy.sparse import issparse
 
     def read(name: str, kind: str) -> np.ndarray:
+        if kind not in (*_MATLAB_TYPES, "char", "sparse"):
+            raise _not_a_matrix(path, name, kind)
         values = matlab.loadmat(path, variable_names=[name])[name]
         if kind == "char":
             return np.char.rstrip(values)  # MATLAB pads the rows of text to one length.
-        values = values.toarray() if kind == "sparse" else values
+        values = values.toarray() if issparse(values) else values
         # Whole doubles are often stored as small integers.
         return _upright(values if values.dtype.kind == "c" else values.astype(_MATLAB_TYPES.get(kind, values.dtype)))
 
     try:
         if matlab.matfile_version(path)[0] == 2:
             return _hdf5(path, matlab=True)
-        return {name: partial(read, name, kind) for name, _, kind in matlab.whosmat(path)}
+        variables = matlab.whosmat(path)
     except matlab.MatReadError as error:
         raise ValueError(error) from error
+    except TypeError as error:  # SciPy cannot list an object, which has no shape.
+        raise DataError(
+            f"{path} is damaged, or holds a MATLAB object such as a string, table or datetime. Save only matrices in "
+            "it, or save it with -v7.3 and list the matrices in `inputs`."
+        ) from error
+    # MATLAB keeps the contents of objects and function handles in one nameless array of bytes.
+    return {name: partial(read, name, kind) for name, _, kind in variables if name != "__function_workspace__"}
 
 
 def _hdf5(path: Path, matlab: bool = False) -> Readers:
@@ -112,23 +125,56 @@ def _hdf5(path: Path, matlab: bool = False) -> Readers:
     names: list[str] = []
     with h5py.File(path, "r") as file:
         file.visit(names.append)
-        names = [n for n in names if isinstance(file.get(n), h5py.Dataset) and not (matlab and n.startswith("#"))]
+        items = {name: file.get(name) for name in names if not (matlab and name.startswith("#"))}
+        # These MATLAB variables are groups, whose members are not arrays of the user's.
+        wholes = [n for n, item in items.items() if matlab and _matlab_class(item) in (_SPARSE, "function_handle")]
+        parts = tuple(f"{name}/" for name in wholes)
+        arrays = {n for n, item in items.items() if isinstance(item, h5py.Dataset) and not _is_dimension(item)}
+    names = [name for name in items if (name in arrays or name in wholes) and not name.startswith(parts)]
     return {name: partial(_read_hdf5, path, name, matlab) for name in names}
+
+
+def _is_dimension(dataset: Any) -> bool:
+    """Whether netCDF wrote this only to give an axis its length."""
+    return "NAME" in dataset.attrs and "not a netCDF variable" in str(dataset.attrs["NAME"])
+
+
+def _matlab_class(stored: Any) -> str:
+    if "MATLAB_sparse" in stored.attrs:
+        return _SPARSE
+    return np.asarray(stored.attrs.get("MATLAB_class", "")).astype(str).item()
+
+
+def _not_a_matrix(path: Path, name: str, kind: str) -> DataError:
+    return DataError(
+        f"{name!r} in {path} is a MATLAB {kind}, which cannot be read as an array. Save it as a full matrix of "
+        "numbers or characters, or list the other variables in `inputs`."
+    )
 
 
 def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
     with optional("h5py", "science").File(path, "r") as file:
         stored = file[name]
-        kind = np.asarray(stored.attrs.get("MATLAB_class", "")).astype(str).item() if matlab else ""
-        shape = stored.shape[::-1] if matlab else stored.shape
+        if not matlab:
+            return unpacked(stored, _stored_values(path, name, stored, None), f"{name!r} in {path}")
+        if (kind := _matlab_class(stored)) not in (*_MATLAB_TYPES, "char", ""):
+            raise _not_a_matrix(path, name, kind)
+        if stored.attrs.get("MATLAB_empty"):  # What is stored is its shape.
+            raise DataError(f"{name!r} in {path} is an empty array. List the other variables in `inputs`.")
         if kind == "char":
             return ["".join(map(chr, row)).rstrip() for row in stored[()].T]
-        if not is_large(shape, stored.dtype) or (matlab and (kind == "logical" or shape[0] == 1)):
-            values = join_complex(np.asarray(stored[()]))
-            return _upright(values.T.astype(bool) if kind == "logical" else values.T) if matlab else values
-        if (offset := stored.id.get_offset()) is not None:
-            return MappedArray(path, shape, stored.dtype, offset, "F" if matlab else "C")
-        return ChunkedArray(path, shape, stored.dtype, name, matlab)
+        return _stored_values(path, name, stored, kind)
+
+
+def _stored_values(path: Path, name: str, stored: Any, matlab_class: str | None) -> Array:
+    matlab, logical = matlab_class is not None, matlab_class == "logical"
+    shape = stored.shape[::-1] if matlab else stored.shape
+    if not is_large(shape, stored.dtype) or logical or (matlab and shape[0] == 1):
+        values = join_complex(np.asarray(stored[()]))
+        return _upright(values.T.astype(bool) if logical else values.T) if matlab else values
+    if (offset := stored.id.get_offset()) is not None:
+        return MappedArray(path, shape, stored.dtype, offset, "F" if matlab else "C")
+    return ChunkedArray(path, shape, stored.dtype, name, matlab)
 
 
 def _upright(values: np.ndarray) -> np.ndarray:
@@ -136,6 +182,7 @@ def _upright(values: np.ndarray) -> np.ndarray:
     return values.T if values.ndim == 2 and len(values) == 1 else values
 
 
+_SPARSE = "sparse matrix"
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import as_numpy
+from datamodules.tables.store import Kind
 
+FILL_IN = "Fill it in, or remove that sample."
 _LOADED_AT_MOST = 1 << 31
 
 
@@ -101,10 +104,16 @@ def batch_dtype(dtype: np.dtype) -> np.dtype:
     return dtype.newbyteorder("=")
 
 
-def as_samples(value: Any, what: str, text: bool = False) -> Array:
-    """Return the value as an array of numbers, or of text if that is allowed, with an axis of samples."""
+def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
+    """Return the value as an array of numbers, or of text if the kind allows it, with an axis of samples."""
+    refuse_missing(value, what)
+    text = kind is not Kind.NUMBERS
     try:
         array = value if isinstance(value, LazyArray) else as_numpy(value)
+        if text and isinstance(array, np.ndarray) and (integers := _large_integers(value, array)) is not None:
+            if integers.dtype.hasobject and kind is Kind.IDENTIFIERS:
+                return integers
+            array = array if integers.dtype.hasobject else integers
         if isinstance(array, np.ndarray) and array.dtype.kind in "OST":
             items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
             if all(isinstance(item, str) for item in items):
@@ -116,4 +125,42 @@ def as_samples(value: Any, what: str, text: bool = False) -> Array:
         raise DataError(f"{what} holds {held}, where numbers are needed.")
     if not array.shape:
         raise DataError(f"{what} is a single value, where one for each sample is needed.")
+    if array.dtype.kind == "U" and isinstance(value, list | tuple):  # NumPy spells a NaN among text as "nan".
+        given = np.array(value, object)
+        _refuse_marked(np.not_equal(given, given), what)
     return array
+
+
+def refuse_missing(value: Any, what: str) -> None:
+    """Refuse masked or null values, which would turn into whatever lies under the mask, or into NaN."""
+    if isinstance(value, np.ma.MaskedArray):
+        _refuse_marked(np.ma.getmask(value), what)
+    elif isinstance(value, list | tuple):
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value))):
+            _refuse_marked([np.ma.is_masked(item) for item in value], what)
+    elif hasattr(value, "isna"):  # pandas. In a column of plain floats, NaN is a value, as it is in NumPy.
+        dtypes = value.dtypes if value.ndim == 2 else [value.dtype]
+        nullable = [not isinstance(dtype, np.dtype) or dtype.hasobject for dtype in dtypes]
+        _refuse_marked(any(nullable) and np.asarray(value.isna()) & nullable, what)
+    elif hasattr(value, "is_null"):  # Arrow and Polars.
+        _refuse_marked(value.is_null(), what)
+
+
+def _refuse_marked(marks: Any, what: str) -> None:
+    if (missing := np.atleast_1d(marks)).any():
+        sample = np.unravel_index(missing.argmax(), missing.shape)[0]
+        raise DataError(f"{what} has a missing value at sample {sample}. {FILL_IN}")
+
+
+def _large_integers(value: Any, array: np.ndarray) -> np.ndarray | None:
+    """Return Python's integers exactly, if NumPy made floats or objects of them since some are over int64."""
+    rounded = isinstance(value, list | tuple) and array.dtype.kind == "f" and np.abs(array).max(initial=0) >= 2**53
+    if not array.ndim or not array.size or not (rounded or array.dtype.hasobject):
+        return None
+    given = np.array(value, object).ravel()
+    if not all(isinstance(item, Integral) for item in given):
+        return None
+    items = list(map(int, given))
+    low, high = min(items), max(items)
+    dtype = np.int64 if low >= -(2**63) and high < 2**63 else np.uint64 if low >= 0 and high < 2**64 else object
+    return np.array(items, dtype).reshape(array.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.index import Ints
 from datamodules.loader import Source
-from datamodules.science.read.arrays import Array, Arrays, row_bytes
+from datamodules.science.read.arrays import Array, Arrays, batch_dtype
 from datamodules.storage.digest import digest
 
 _DIGESTED_BYTES = 1 << 22
@@ -27,6 +27,8 @@ class ArraySource(Source):
     origin: str
     class_label: str | None = None
     """The label whose values are class numbers."""
+    precise: frozenset[str] = frozenset()
+    """The names for which float32 is not enough. Their floats are read as float64, for the recipe to cast."""
     _packed: np.ndarray | None = field(default=None, init=False)
     _columns: list[tuple[int, str, tuple[int, ...]]] = field(default_factory=list, init=False)
 
@@ -75,11 +77,16 @@ class ArraySource(Source):
 
 
 def _is_narrow(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype.kind == "f" and math.prod(array.shape[1:]) == 1
+    usual = isinstance(array, np.ndarray) and array.dtype == batch_dtype(np.dtype(float))
+    return usual and math.prod(array.shape[1:]) == 1
 
 
 def _digest(array: Array) -> str:
-    if isinstance(array, np.ndarray):
-        return digest(array)
-    count = min(max(_DIGESTED_BYTES // row_bytes(array), 2), _DIGESTED_ROWS)
-    return digest(array.take(np.arange(count) * (len(array) - 1) // (count - 1), 0))
+    """Hash the values in a batch's precision, as checkpoints do, even if they are held in a higher one."""
+    dtype = batch_dtype(array.dtype)
+    if not isinstance(array, np.ndarray):
+        size = max(math.prod(array.shape[1:]) * dtype.itemsize, 1)
+        count = min(max(_DIGESTED_BYTES // size, 2), _DIGESTED_ROWS)
+        array = array.take(np.arange(count) * (len(array) - 1) // (count - 1), 0)
+    with np.errstate(over="ignore"):
+        return digest(array.astype(dtype, copy=False))
