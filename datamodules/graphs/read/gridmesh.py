@@ -7,7 +7,8 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from datamodules.errors import DataError
-from datamodules.graphs.read.user_graphs import as_graph, as_tensors, require_indices
+from datamodules.graphs.read.indices import require_indices
+from datamodules.graphs.read.user_graphs import as_graph, as_tensors
 
 _NODE_SETS = "grid", "mesh"
 _EDGE_SETS = {"grid2mesh": "grid2mesh", "mesh2mesh": "mesh", "mesh2grid": "mesh2grid"}
@@ -32,7 +33,7 @@ def as_grid_mesh(sample: Any, name: str) -> Any:
     if isinstance(sample, HeteroData):  # It names its node sets itself.
         return as_graph(sample, name)
     given = sample.to_dict() if isinstance(sample, Data) else getattr(sample, "__dict__", {})
-    fields = as_tensors(sample if isinstance(sample, Mapping) else given)
+    fields = as_tensors(sample if isinstance(sample, Mapping) else given, name)
     for key in _REQUIRED:
         if not isinstance(fields.get(key), torch.Tensor) or not fields[key].ndim:
             raise DataError(f"{name} needs an array `{key}`. It has: {', '.join(fields) or 'no fields'}.")

@@ -29,6 +29,12 @@ class Ragged:
             for name, field in fields.items()
         }
         self._starts = {name: run_starts(fields[name].lengths) for name in set(self._first_alike.values())}
+        # How much can be added to each field of indices before its type overflows.
+        self._room = {
+            name: np.iinfo(values.dtype).max - int(values.max(initial=0))
+            for name, (values, _, _, increments) in fields.items()
+            if increments is not None and values.dtype.kind == "i"
+        }
 
     def gather(self, indices: Ints) -> Iterator[tuple[str, np.ndarray, Ints, Ints | None]]:
         """Concatenate these samples' values for each field, into new arrays.
@@ -43,5 +49,7 @@ class Ragged:
             values, offsets = stored.take(positions, axis), None
             if increments is not None:
                 offsets = totals(increments, indices)[:-1]
+                if values.dtype.kind == "i" and (values.itemsize < 4 or offsets[-1] > self._room[name]):
+                    values = values.astype(np.int64)  # The sums would wrap around.
                 values += offsets.take(slots).reshape(-1, *[1] * (values.ndim - 1 - axis))
             yield name, values, bounds, offsets

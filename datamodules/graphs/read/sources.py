@@ -1,6 +1,7 @@
 """Sources whose batches are PyTorch Geometric's `Batch`."""
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.generators import seeded
+from datamodules.graphs.read.indices import widened
 from datamodules.graphs.read.ragged import Field, Ragged
 from datamodules.index import Ints, run_starts
 from datamodules.loader import DatasetSource, Sizes, Source, as_numpy
@@ -29,6 +31,17 @@ def geometric() -> Any:
 def describe_graph(index: int) -> str:
     """Name one of a user's graphs in a message."""
     return f"graph {index} of `graphs`"
+
+
+def warn_of_rounding(values: np.ndarray, what: str) -> None:
+    """Warn if a cast to float32 changes whole numbers, such as ids or Unix times."""
+    large = values[(np.abs(values) > 2**24) & (np.abs(values) < 2**53)]
+    if (large == np.round(large)).all() and (changed := large[large.astype(np.float32) != large]).size:
+        warnings.warn(
+            f"{what} is cast to float32, which rounds whole numbers such as {changed[0]:.0f}, and so merges "
+            "neighbouring ones. Subtract an offset from them.",
+            stacklevel=2,
+        )
 
 
 class _Graphs(Source):
@@ -112,14 +125,17 @@ class SeparateGraphs(_Graphs):
         return len(self._samples)
 
     def graphs(self, indices: Ints) -> list[Any]:
-        """Return the graphs themselves."""
+        """Return the graphs themselves, with indices of a type that can count the nodes of a batch."""
+        return list(map(widened, self._as_given(indices)))
+
+    def _as_given(self, indices: Ints) -> list[Any]:
         samples = self._samples.read(indices)
         return list(map(self._convert, samples, map(describe_graph, indices))) if self._convert else samples
 
     def settled(self, index: int) -> Any:
         """Return a graph that is the same at every call, even from a data set with a random transform."""
         with seeded(index):
-            return self.graphs(np.array([index]))[0]
+            return self._as_given(np.array([index]))[0]
 
     def read(self, indices: Ints) -> Any:
         graphs = self.graphs(indices)

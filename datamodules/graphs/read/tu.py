@@ -7,10 +7,12 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.graphs.read.ragged import Field
-from datamodules.graphs.read.sources import PackedGraphs
+from datamodules.graphs.read.sources import PackedGraphs, warn_of_rounding
 from datamodules.index import Ints, run_starts
 
 REQUIRED = "A", "graph_indicator"
+_ONE_HOT_GIB = 64
+_UNUSED_GIB = 1
 
 
 def read_tu(folder: Path, name: str) -> PackedGraphs:
@@ -61,6 +63,11 @@ class _Files(NamedTuple):
             counted_in = self.path("A" if kind == "edge" else "graph_indicator").name
             raise DataError(f"{path} has {len(table)} rows for the {rows} {kind}s of {counted_in}.")
         return table
+
+    def floats(self, part: str, rows: int) -> np.ndarray:
+        table = self.numbers(part, rows)
+        warn_of_rounding(table, str(self.path(part)))
+        return table.astype(np.float32)
 
     def integers(self, part: str, rows: int | None = None, columns: int | None = None) -> Ints:
         table = self.numbers(part, rows)
@@ -118,10 +125,26 @@ def _features(files: _Files, kind: str, rows: int) -> np.ndarray | None:
     """Return the attributes, followed by each label column one-hot encoded, starting from its smallest value."""
     blocks = []
     if files.path(f"{kind}_attributes").exists():
-        blocks.append(files.numbers(f"{kind}_attributes", rows).astype(np.float32))
+        blocks.append(files.floats(f"{kind}_attributes", rows))
     if files.path(f"{kind}_labels").exists() and len(labels := files.integers(f"{kind}_labels", rows)):
+        _require_room(files.path(f"{kind}_labels"), labels)
         blocks += [column[:, None] == np.arange(column.min(), column.max() + 1) for column in labels.T]
     return np.concatenate(blocks, axis=1, dtype=np.float32) if blocks and rows else None
+
+
+def _require_room(path: Path, labels: Ints) -> None:
+    """Refuse labels whose one-hot features are too large, which a single stray number can make them."""
+    for column in labels.T:
+        low, high = int(column.min()), int(column.max())
+        gib = 4 * len(column) / 2**30  # For each feature.
+        if (size := gib * (high - low + 1)) <= _UNUSED_GIB:
+            continue
+        if size > _ONE_HOT_GIB or size - gib * len(np.unique(column)) > _UNUSED_GIB:
+            raise DataError(
+                f"{path} has labels from {low} (row {column.argmin() + 1}) to {high} (row {column.argmax() + 1}), "
+                f"which take {size:,.1f} GiB as one-hot features. The limit is {_ONE_HOT_GIB} GiB, and {_UNUSED_GIB} "
+                "GiB for numbers that no row has. Number the labels without gaps, or move them to the attributes."
+            )
 
 
 def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[Ints, np.ndarray | None]:
@@ -136,7 +159,7 @@ def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[I
 def _targets(files: _Files, graphs: int) -> tuple[np.ndarray | None, list[str] | None]:
     """Return `y` and, if it holds class numbers, the file's distinct labels in ascending order."""
     if files.path("graph_attributes").exists():
-        y = files.numbers("graph_attributes", graphs).astype(np.float32)
+        y = files.floats("graph_attributes", graphs)
         return y[:, 0] if y.shape[1] == 1 else y, None
     if not files.path("graph_labels").exists():
         return None, None

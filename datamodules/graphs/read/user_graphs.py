@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from datamodules.errors import DataError
+from datamodules.graphs.read.indices import UNSIGNED, warn_of_offset_values, with_checked_indices
 from datamodules.graphs.read.ragged import Field
 from datamodules.graphs.read.sources import (
     Convert,
@@ -17,10 +18,13 @@ from datamodules.graphs.read.sources import (
     describe_graph,
     geometric,
     require_same_attributes,
+    warn_of_rounding,
 )
-from datamodules.index import Ints, are_class_numbers
+from datamodules.index import Ints
 from datamodules.loader import Source
 
+_FIRST_GRAPH = describe_graph(0)
+_LARGEST_CLASS = 1_000_000
 _LARGE_GRAPH = 1 << 18  # Bytes. Above this, copying dominates a batch's cost, and packing only doubles the memory.
 
 
@@ -35,10 +39,12 @@ def open_graphs(given: Any, convert: Convert) -> Source:
     source: Source
     if not held_in_memory(given):
         source = SeparateGraphs(given, convert)
+        warn_of_offset_values(source.settled(0))
         source.labels = _classes(map(source.settled, range(len(source))))
         return source
     graphs = [convert(given[index], describe_graph(index)) for index in range(len(given))]
     require_same_attributes(graphs, range(len(graphs)))
+    warn_of_offset_values(graphs[0])
     source = _packed(graphs) or SeparateGraphs(graphs)
     source.labels = _classes(graphs)
     return source
@@ -47,40 +53,27 @@ def open_graphs(given: Any, convert: Convert) -> Source:
 def as_graph(sample: Any, name: str) -> Any:
     """Take a `Data`, a `HeteroData` or a mapping of attributes, and check that its edges join its own nodes."""
     data = geometric()
-    graph = data.Data(**as_tensors(sample)) if isinstance(sample, Mapping) else sample
+    graph = data.Data(**as_tensors(sample, name)) if isinstance(sample, Mapping) else sample
     if not isinstance(graph, data.data.BaseData):
         raise DataError(f"{name} must be a Data, a HeteroData or a dict of attributes, not {type(sample).__name__}.")
-    for store in graph.edge_stores:
-        edges = store.get("edge_index")
-        if not isinstance(edges, torch.Tensor) or edges.layout != torch.strided or not edges.numel():
-            continue
-        if edges.ndim != 2 or len(edges) != 2:
-            raise DataError(f"The `edge_index` of {name} must have shape (2, edges), not {tuple(edges.shape)}.")
-        nodes = graph.__inc__("edge_index", edges, store)
-        if isinstance(nodes, torch.Tensor) or nodes:  # A subclass returns 0 for indices into something shared.
-            require_indices(edges, nodes, f"The `edge_index` of {name}")
-    return graph
+    return with_checked_indices(graph, name)
 
 
-def as_tensors(attributes: Mapping[str, Any]) -> dict[str, Any]:
+def as_tensors(attributes: Mapping[str, Any], name: str) -> dict[str, Any]:
     """Turn NumPy's arrays and numbers into torch's, with floats in its default type."""
 
-    def converted(value: Any) -> Any:
+    def converted(key: str, value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
             return value
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise DataError(f"The `{key}` of {name} has masked values. Fill them in, or remove that graph.")
+        # One graph stands for all, since a Dataset's graphs are converted again for every batch.
+        if name == _FIRST_GRAPH and value.dtype == np.float64 and torch.get_default_dtype() == torch.float32:
+            warn_of_rounding(np.asarray(value), f"The `{key}` of {name}")
         tensor = torch.from_numpy(np.require(value, requirements=["C", "W"]))
         return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
 
-    return {key: converted(value) for key, value in attributes.items() if value is not None}
-
-
-def require_indices(indices: torch.Tensor, nodes: torch.Tensor | int, what: str) -> None:
-    """Raise if an index is not one of the graph's nodes. In a batch, it would point into another graph."""
-    if indices.is_floating_point():
-        raise DataError(f"{what} must hold integers, not {indices.dtype}.")
-    if (outside := (indices < 0) | (indices >= nodes)).any():
-        count = torch.as_tensor(nodes).expand_as(indices)[outside][0]
-        raise DataError(f"{what} has node {int(indices[outside][0])}, but its {int(count)} nodes are numbered from 0.")
+    return {key: converted(key, value) for key, value in attributes.items() if value is not None}
 
 
 def _classes(graphs: Iterable[Any]) -> Ints | None:
@@ -91,9 +84,18 @@ def _classes(graphs: Iterable[Any]) -> Ints | None:
         y = y.item() if isinstance(y, torch.Tensor) and y.numel() == 1 else y
         if not isinstance(y, Integral):
             return None
-        labels.append(y)
-    array = np.array(labels, np.int64)
-    return array if are_class_numbers(array) else None
+        labels.append(int(y))
+    if max(labels) <= _LARGEST_CLASS:
+        return np.array(labels, np.int64) if min(labels) >= 0 else None
+    # Large whole numbers are targets to regress on, unless the rest are plainly classes: 0, 1, 2, each many times.
+    rest = [label for label in labels if label <= _LARGEST_CLASS]
+    classes = set(rest)
+    if 2 * len(rest) > len(labels) and 2 * len(classes) <= len(rest) and classes <= set(range(len(classes) + 1)):
+        raise DataError(
+            f"The `y` of {describe_graph(labels.index(max(labels)))} is {max(labels)}, over the limit of "
+            f"{_LARGEST_CLASS:,} for a class. Number the classes from 0, or make `y` a float to regress on it."
+        )
+    return None
 
 
 def _packed(graphs: Sequence[Any]) -> PackedGraphs | None:
@@ -129,6 +131,8 @@ def _field(key: str, values: list[Any], graphs: Sequence[Any]) -> Field | None:
     if all(isinstance(value, int | float) for value in values):
         joined, lengths, axis = torch.tensor(values), ones, 0
     elif all(isinstance(value, torch.Tensor) for value in values):
+        if len(dtypes := {value.dtype for value in values}) > 1 and dtypes & UNSIGNED:  # torch cannot promote these.
+            return None
         joined, lengths, axis = _joined(key, values, graphs[0].__cat_dim__(key, values[0], graphs[0]._store))
     else:
         raise DataError(f"In `graphs`, `{key}` must be a tensor in every graph or in none.")

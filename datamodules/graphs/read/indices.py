@@ -1,0 +1,117 @@
+"""Check the attributes that name nodes, such as `edge_index`. A batch adds to them the nodes of earlier graphs."""
+
+import copy
+import re
+import warnings
+from functools import cache
+from typing import Any
+
+import torch
+
+from datamodules.errors import DataError
+
+UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
+"""The types that torch can store, but neither compare nor add."""
+_NARROW = UNSIGNED | {torch.uint8, torch.int8, torch.int16}
+_MOST_BARE_NODES = 10_000_000
+
+
+def with_checked_indices(graph: Any, name: str) -> Any:
+    """Return the graph, once its edges and faces are known to name its own nodes."""
+    for store in graph.stores:
+        for key, value in store._mapping.items():
+            if key == "num_nodes" and value is not None:
+                _require_few(graph, int(value), name)
+            elif _names_nodes(key) and isinstance(value, torch.Tensor) and value.layout == torch.strided:
+                if value.dtype in UNSIGNED:
+                    return with_checked_indices(widened(graph), name)
+                if value.numel():
+                    _require_own_nodes(graph, store, key, name)
+    return graph
+
+
+@cache
+def _names_nodes(key: str) -> bool:
+    return re.fullmatch(r"face|(.+_)?edge_(label_)?index", key) is not None
+
+
+def _require_own_nodes(graph: Any, store: Any, key: str, name: str) -> None:
+    indices, what = store[key], f"The `{key}` of {name}"
+    if key == "edge_index" and (indices.ndim != 2 or len(indices) != 2):
+        raise DataError(f"{what} must have shape (2, edges), not {tuple(indices.shape)}.")
+    if key != "edge_index" and (indices.ndim != 2 or indices.is_floating_point()):
+        return
+    try:
+        nodes = graph.__inc__(key, indices, store)
+    except (RuntimeError, TypeError) as error:
+        raise DataError(f"{what} names nodes that the graph does not have. Give them `x` or `num_nodes`.") from error
+    # A subclass returns 0 for indices into something shared.
+    if isinstance(nodes, torch.Tensor) or nodes or (store is getattr(graph, "_store", None) and graph.num_nodes == 0):
+        require_indices(indices, nodes, what)
+        _require_few(graph, int(nodes.max()) if isinstance(nodes, torch.Tensor) else nodes, name)
+
+
+def require_indices(indices: torch.Tensor, nodes: torch.Tensor | int, what: str) -> None:
+    """Raise if an index is not one of the graph's nodes. In a batch, it would point into another graph."""
+    if indices.is_floating_point():
+        raise DataError(f"{what} must hold integers, not {indices.dtype}.")
+    indices = indices if indices.dtype == torch.int64 else indices.long()  # The count may not fit their type.
+    if (outside := (indices < 0) | (indices >= nodes)).any():
+        count = torch.as_tensor(nodes).expand_as(indices)[outside][0]
+        raise DataError(f"{what} has node {int(indices[outside][0])}, but its {int(count)} nodes are numbered from 0.")
+
+
+def _require_few(graph: Any, nodes: int, name: str) -> None:
+    """Refuse a count that no data backs, as when one id is huge: a batch has an entry for every node."""
+    if nodes <= _MOST_BARE_NODES:
+        return
+    held = sum(value.numel() for store in graph.stores for value in store.values() if isinstance(value, torch.Tensor))
+    if nodes - held > _MOST_BARE_NODES:
+        raise DataError(
+            f"By its `num_nodes` or its largest node id, {name} has {nodes:,} nodes. The limit is "
+            f"{_MOST_BARE_NODES:,} with neither features nor edges. Number each graph's nodes from 0, without gaps."
+        )
+
+
+def widened(graph: Any) -> Any:
+    """Return the graph, or a copy with int64 in place of indices whose type would wrap around in a batch."""
+    result = graph
+    for place, store in enumerate(graph.stores):
+        for key, value in store._mapping.items():
+            if (wide := _widened(graph, store, key, value)) is not value:
+                result = copy.copy(graph) if result is graph else result
+                result.stores[place][key] = wide
+    return result
+
+
+def _widened(graph: Any, store: Any, key: str, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        narrow = value.dtype in _NARROW and value.layout == torch.strided
+        return value.long() if narrow and (_names_nodes(key) or _is_offset(graph, store, key, value)) else value
+    # PyTorch Geometric joins the tensors in a dict or a list as it joins attributes.
+    if isinstance(value, dict):
+        entries = {inner: _widened(graph, store, str(inner), item) for inner, item in value.items()}
+        return value if all(entries[inner] is item for inner, item in value.items()) else entries
+    if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
+        items = [_widened(graph, store, key, item) for item in value]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    return value
+
+
+def _is_offset(graph: Any, store: Any, key: str, value: torch.Tensor) -> bool:
+    step = graph.__inc__(key, value, store)
+    return bool(step.any() if isinstance(step, torch.Tensor) else step)
+
+
+def warn_of_offset_values(graph: Any) -> None:
+    """Warn of floats and masks that PyTorch Geometric takes for indices by their name, such as `refractive_index`."""
+    for store in graph.stores:
+        for key, value in store.items():
+            dense = isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel() > 0
+            measured = isinstance(value, float) or (dense and (value.is_floating_point() or value.dtype == torch.bool))
+            if measured and re.search("index|batch", key) and _is_offset(graph, store, key, value):
+                warnings.warn(
+                    f"`{key}` in `graphs` does not hold integers, but PyTorch Geometric takes it for indices by its "
+                    "name, and adds an offset to it in a batch. Give it a name without 'index' or 'batch'.",
+                    stacklevel=2,
+                )
