@@ -76,7 +76,7 @@ class StoredDataModule(StoredOptions):
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         transforms = self.transforms or (), self.batch_transforms or ()
-        precise = getattr(split.source, "precise", frozenset())
+        precise: frozenset[str] = getattr(split.source, "precise", frozenset())
         return ScienceRecipe(
             split.source, split.source_labels, *transforms, self.standardizer, self.class_label, precise
         )

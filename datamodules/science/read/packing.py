@@ -35,7 +35,11 @@ class Packing:
         self._rules: list[tuple[Any, Any, str]] = [
             (np.equal, number, f"which is {name}") for name, mark in marks.items() for number in self._numbers(mark)
         ]
-        limits = {"valid_min": [np.less], "valid_max": [np.greater], "valid_range": [np.less, np.greater]}
+        limits: dict[str, list[Any]] = {
+            "valid_min": [np.less],
+            "valid_max": [np.greater],
+            "valid_range": [np.less, np.greater],
+        }
         for name, comparisons in limits.items():
             for compare, number in zip(comparisons, self._numbers(attributes.get(name, ())), strict=False):
                 self._rules.append((compare, number, f"which is outside its `{name}`"))
