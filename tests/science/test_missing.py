@@ -36,7 +36,7 @@ def read(request, monkeypatch):
                 return whole(arrays(arrays={"u": file["u"]}))[0]["u"]
         return whole(arrays(path=path))[0]["u"]
 
-    if request.param != "loaded":
+    if request.param in ("mapped", "chunked"):
         monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
     return read
 
