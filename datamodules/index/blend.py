@@ -37,6 +37,14 @@ class Blend:
         """
         return self._deal(np.arange(len(positions)), positions)
 
+    def counts(self, length: int) -> dict[int, int]:
+        """Return how often each corpus is drawn in the first `length` positions."""
+        if self._fork is None:
+            return {self._corpus: length}
+        share, light, heavy = self._fork
+        drawn = int(length * share + 0.5)
+        return light.counts(drawn) | heavy.counts(length - drawn)
+
     def _deal(self, slots: Ints, counts: Ints) -> Iterator[tuple[int, Ints, Ints]]:
         if not len(slots):
             return

@@ -1,5 +1,6 @@
 """Masked-word prediction, on one segment or on a pair."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,8 +11,9 @@ from datamodules.core import is_number, is_whole
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, SentenceRuns
+from datamodules.text.read.sentence_table import Part
 from datamodules.text.read.stream import TokenStream
-from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.tokenizers import MASKING_TOKENS
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 
@@ -37,11 +39,12 @@ class MaskedDataModule(TextDataModule):
         holds = is_whole(self.max_ngram) and 1 <= self.max_ngram <= _LONGEST_NGRAM
         self.require("max_ngram", holds, f"a whole number from 1 to {_LONGEST_NGRAM}")
 
-    def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        return SentenceRuns(file, documents, int(self.seq_length) - 2 - self.pairs, self.pairs, self._library.cache)
+    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+        return SentenceRuns.of(parts, int(self.seq_length) - 2 - self.pairs, self.pairs, self._library.cache)
 
     def _roles(self) -> list[Role]:
-        return [("[MASK]", "<mask>"), ("[CLS]", "<s>"), ("[SEP]", "</s>"), ("[PAD]", "<pad>")]
+        declared = self._library.declared_tokens
+        return [(declared[name],) if name in declared else usual for name, usual in MASKING_TOKENS.items()]
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:
         return MaskedRecipe(stream, self._vocabulary(), self.pairs, self.mask_prob, self.max_ngram)

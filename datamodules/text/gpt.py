@@ -1,5 +1,7 @@
 """Next-token prediction on packed windows."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,8 +11,8 @@ from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, TokenWindows
+from datamodules.text.read.sentence_table import Part
 from datamodules.text.read.stream import ANY_ID, TokenStream
-from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.recipe import TokenRecipe
 
 
@@ -21,24 +23,52 @@ class GPTDataModule(TextDataModule):
     eod_mask_loss: bool = False
     """Leave out of the loss the token that follows each `eod_token`."""
     reset_position_ids: bool = False
-    """Add `position_ids`, which start again after each `eod_token`."""
+    """Add `position_ids`, which start again after each `eod_token`, and a false `use_cache`, without which
+    transformers lets documents see each other."""
 
     baseline: ClassVar[str | None] = "datamodules.models.language.CausalLanguageModel"
     most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
 
-    def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        return TokenWindows(file, documents, int(self.seq_length), overlap=1)
+    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+        return [TokenWindows(*part, int(self.seq_length), overlap=1) for part in parts]
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:
         for option in "eod_mask_loss", "reset_position_ids":
             if getattr(self, option) and self.eod_token is None:
                 raise OptionError(f"`{option}` needs to know where documents end. Give `eod_token`.")
+        if self.eod_token is not None and (self.eod_mask_loss or self.reset_position_ids):
+            _warn_if_unmarked(stream, self.eod_token)
         # A size that comes from the largest id would take reading the whole corpus, and could refuse nothing.
         unknown = self._library.given_size is None and self._library.unexplained
         limit = ANY_ID if unknown else self._vocabulary().id_limit
         return NextTokenRecipe(
             stream, limit, self.seq_length, self.eod_token or 0, self.eod_mask_loss, self.reset_position_ids
         )
+
+
+def _warn_if_unmarked(stream: TokenStream, eod_token: int) -> None:
+    for _, file, _ in stream.documents:
+        if len(file) > 1 and not file.ends_documents_with(eod_token) and eod_token not in file.tokens[: 1 << 16]:
+            warnings.warn(
+                f"The documents of {file.prefix}.bin do not end with `eod_token` ({eod_token}), so `eod_mask_loss` and "
+                "`reset_position_ids` miss their ends. Give the id that they end with, or write them with one.",
+                stacklevel=2,
+            )
+            return
+
+
+class Switch(torch.Tensor):
+    """A boolean for each row, which `if` reads as one: true if any is.
+
+    A plain `False` has no `.to(device)`. A tensor of no dimension cannot be sliced, is no longer one value once a
+    `collate_fn` has stacked it, and makes Lightning doubt the batch size.
+    """
+
+    def __bool__(self) -> bool:
+        return bool(self.as_subclass(torch.Tensor).any())
+
+
+torch.serialization.add_safe_globals([Switch])  # So that a saved batch loads with `weights_only=True`.
 
 
 class NextTokenRecipe(TokenRecipe):
@@ -64,4 +94,7 @@ class NextTokenRecipe(TokenRecipe):
 
             restart_positions(inputs, self._eod_token, out[3])
             batch["position_ids"] = out[3]
-        return {name: torch.from_numpy(values) for name, values in batch.items()}
+        tensors = {name: torch.from_numpy(values) for name, values in batch.items()}
+        if self._positions:
+            tensors["use_cache"] = torch.zeros(len(inputs), dtype=torch.bool, device="cpu").as_subclass(Switch)
+        return tensors

@@ -2,15 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from datamodules.errors import MissingDataError
+from datamodules.errors import DataError, MissingDataError
 from datamodules.text.read.corpora import Corpus, Tokenising, corpus_exists, find_corpus, largest_id
 from datamodules.text.read.token_file import IndexedFile
-from datamodules.text.read.tokenizers import Tokenizer, TrainedTokenizer
-from datamodules.text.vocabulary import Role, Vocabulary
+from datamodules.text.read.tokenizers import MASKING_TOKENS, Tokenizer, TrainedTokenizer
+from datamodules.text.vocabulary import Role, Vocabulary, first_known
+
+_LARGEST_FOUND_VOCABULARY = 2**24
 
 
 @dataclass(eq=False)
@@ -25,6 +28,8 @@ class Library:
     tokenizer_name: str | Path | None
     given_size: int | None
     given_eod: int | None
+    kept_tokens: dict[str, str] | None = None
+    """A checkpoint's `declared_tokens`, which take the place of the tokenizer's."""
     _corpora: dict[Path, Corpus] = field(default_factory=dict)
     _files: dict[Path, list[IndexedFile]] = field(default_factory=dict)
 
@@ -61,7 +66,36 @@ class Library:
     @cached_property
     def eod_token(self) -> int | None:
         """The id that ends a document, if one is known."""
-        return self.tokenizer.eod_token if self.given_eod is None and self.tokenizer else self.given_eod
+        if self.given_eod is not None or not self.tokenizer:
+            return self.given_eod
+        declared = self.declared_tokens.get("eos_token")
+        return self.tokenizer.eod_token if declared is None else self.tokenizer.find(declared)
+
+    @cached_property
+    def declared_tokens(self) -> dict[str, str]:
+        """The special tokens in use that the tokenizer declares, and that their usual spellings would not find."""
+        if self.tokenizer_name is None or not (tokenizer := self.tokenizer):
+            return {}
+        if self.kept_tokens is not None:
+            return self.kept_tokens
+        guesses = {"eos_token": tokenizer.eod_token}
+        # One without a mask token was not made for masking, and often pads with the token that ends a document.
+        masks = first_known(tokenizer, MASKING_TOKENS["mask_token"]) is not None
+        if self.by_sentence and (masks or tokenizer.declared("mask_token")):
+            guesses |= {name: first_known(tokenizer, role) for name, role in MASKING_TOKENS.items()}
+        tokens = {name: tokenizer.declared(name) for name in guesses}
+        found = {name: token for name, token in tokens.items() if token and tokenizer.find(token) != guesses[name]}
+        if "eos_token" in found and self._pairs_end_with(tokenizer.eod_token):
+            del found["eos_token"]
+        return found
+
+    def _pairs_end_with(self, token: int | None) -> bool:
+        """Whether the first Megatron pair ends its documents so, as one that a base model's tokenizer wrote does."""
+        for path in self.paths:
+            with suppress(DataError, MissingDataError):  # The stage that reads this corpus reports it.
+                if token is not None and (prefixes := self.corpus(path).prefixes):
+                    return IndexedFile(prefixes[0]).ends_documents_with(token)
+        return False
 
     @cached_property
     def unexplained(self) -> list[Path]:
@@ -72,10 +106,17 @@ class Library:
 
     def vocabulary(self, roles: Sequence[Role]) -> Vocabulary:
         """Return the vocabulary. If neither the user nor a tokenizer gives its size, that takes reading every id."""
-        sizes = [self.tokenizer.size if self.tokenizer else 0]
+        sizes = {f"The `tokenizer` {self.tokenizer_name}": self.tokenizer.size if self.tokenizer else 0}
         if self.given_size is None:
-            sizes += [largest_id(IndexedFile(prefix), self.cache) + 1 for prefix in self.unexplained]
-        return Vocabulary(self.tokenizer, max(sizes), self.given_size, self.eod_token, roles)
+            for prefix in self.unexplained:
+                sizes[f"{prefix}.bin"] = largest_id(IndexedFile(prefix), self.cache) + 1
+            for holder, size in (sizes | {"`eod_token`": (self.eod_token or 0) + 1}).items():
+                if size > _LARGEST_FOUND_VOCABULARY:
+                    raise DataError(
+                        f"{holder} has the id {size - 1:,}, and a vocabulary that is not given may have at most "
+                        f"{_LARGEST_FOUND_VOCABULARY:,} ids. Mend the id, or give `vocab_size` if it is meant."
+                    )
+        return Vocabulary(self.tokenizer, max(sizes.values()), self.given_size, self.eod_token, roles)
 
     def corpus(self, path: Path) -> Corpus:
         """Return the files at a path, which is looked for in the working folder and then in `data_dir`."""

@@ -47,7 +47,8 @@ class TextOptions(BaseDataModule):
     test_corpora: list[str | Path] | None = None
     """Text to test on, in place of a share of `corpora`."""
     mix_weights: list[float] | None = None
-    """Each of `corpora`'s share of the samples, in any scale. By default, they are concatenated."""
+    """Each of `corpora`'s share of the samples, in any scale; 0 leaves one out. By default, they are concatenated.
+    Evaluation repeats no sample to meet a share, unless `num_samples` gives it a count."""
     splits: list[float] | list[list[float]] | None = None
     """The shares of documents for train, val and test: three numbers, or three for each corpus. By default, 949, 50
     and 1; or all for train if `val_corpora` or `test_corpora` is given."""
@@ -62,7 +63,7 @@ class TextOptions(BaseDataModule):
     """The number of ids that the model has. By default, the tokenizer's, or one more than the largest in the data,
     plus any special tokens that the objective lacks."""
     eod_token: int | None = _Found()  # type: ignore[assignment]
-    """The id that ends a document. By default, the tokenizer's."""
+    """The id that ends a document. By default, the tokenizer's `eos_token`."""
 
     inapplicable: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("val_split", "test_split", "num_folds"), "text is cut by `splits`"),

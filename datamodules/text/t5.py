@@ -1,6 +1,7 @@
 """Span corruption on packed windows."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,8 +13,8 @@ from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, TokenWindows
+from datamodules.text.read.sentence_table import Part
 from datamodules.text.read.stream import TokenStream
-from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 
@@ -67,8 +68,9 @@ class T5DataModule(TextDataModule):
     def _sample_shape(self) -> dict[str, Any]:
         return super()._sample_shape() | {"the window that `mask_prob` leaves room for": self._corruption().tokens}
 
-    def _samples(self, file: IndexedFile, documents: range) -> Samples:
-        return TokenWindows(file, documents, self._corruption().tokens, overlap=0)
+    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+        length = self._corruption().tokens
+        return [TokenWindows(*part, length, overlap=0) for part in parts]
 
     def _roles(self) -> list[Role]:
         spans, tokenizer = self._corruption().spans, self._library.tokenizer

@@ -34,7 +34,7 @@ class Vocabulary:
         roles: Sequence[Role],
     ) -> None:
         self._tokenizer, self._eod_token = tokenizer, eod_token
-        found = [_first_known(tokenizer, role) for role in roles]
+        found = [first_known(tokenizer, role) for role in roles]
         lacking = [role[0] for role, token in zip(roles, found, strict=True) if token is None]
         least = max(text_size, (eod_token or 0) + 1) + len(lacking)
         if size is not None and size < least:
@@ -82,6 +82,7 @@ class Vocabulary:
         return "".join(pieces)
 
 
-def _first_known(tokenizer: Tokenizer | None, role: Role) -> int | None:
+def first_known(tokenizer: Tokenizer | None, role: Role) -> int | None:
+    """Return the id of the first of these spellings that the tokenizer has."""
     tokens = map(tokenizer.find, role) if tokenizer else ()
     return next((token for token in tokens if token is not None), None)

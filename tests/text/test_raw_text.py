@@ -124,7 +124,7 @@ def word_tokenizer(*words):
 
 @pytest.mark.parametrize("always_read", [0, 1 << 25], ids=["large", "small"])
 def test_the_cache_follows_the_text_and_the_tokenizer(always_read, monkeypatch, capsys):
-    monkeypatch.setattr("datamodules.text.read.corpora._ALWAYS_READ", always_read)
+    monkeypatch.setattr("datamodules.text.read.entries.ALWAYS_READ", always_read)
     write_txt("a.txt", ["x y y"])
     assert ids_of("a.txt", tokenizer=word_tokenizer("x", "y")) == [1, 2, 2]
     assert "Tokenising a.txt" in capsys.readouterr().err
@@ -138,11 +138,10 @@ def test_the_cache_follows_the_text_and_the_tokenizer(always_read, monkeypatch, 
     assert ids_of("b.txt", tokenizer="tokenizer.json", eod_token=7) == [1, 2, 2, 7]
 
 
-def test_a_damaged_cache_or_tokenizer_is_named():
+def test_a_damaged_cache_is_rebuilt_and_a_damaged_tokenizer_is_named():
     ids_of(write_txt("a.txt", ["text"]))
     entries()[0].write_bytes(b"")
-    with pytest.raises(DataError, match=r"Delete cache/text/tokens-\w+ to have a\.txt tokenised again"):
-        ids_of("a.txt")
+    assert ids_of("a.txt") == as_bytes(["text"])
     with pytest.raises(DataError, match=r"`tokenizer` is a\.txt, which is not a tokenizer\.json"):
         ids_of("a.txt", tokenizer="a.txt")
     with pytest.raises(MissingDataError, match=r"`tokenizer` is absent\.json"):

@@ -154,6 +154,7 @@ def test_document_ends_mask_the_loss_and_restart_positions():
         "labels": [1, 2, 9, -100, 9, -100, 5, 6],
         "shift_labels": [2, 9, -100, 9, -100, 5, 6, 9],
         "position_ids": [0, 1, 2, 0, 1, 0, 1, 2],
+        "use_cache": False,
     }
     with pytest.raises(OptionError, match="Give `eod_token`"):
         make().val_dataloader()

@@ -1,8 +1,7 @@
 """Find the files of a corpus, and tokenise its raw text into the cache."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,18 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from datamodules.errors import DataError, MissingDataError
-from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.errors import DataError
+from datamodules.storage.cache import cache_key, content_digest
 from datamodules.storage.files import reading
+from datamodules.text.read.entries import VERSION, opened_entry, remembered, stamps
+from datamodules.text.read.folders import PAIR_ENDINGS, READABLE, corpus_files
 from datamodules.text.read.raw_text import ENDINGS, is_raw_text, read_documents, split_sentences
-from datamodules.text.read.token_file import IndexedFile, pair_of, write_token_file
+from datamodules.text.read.token_file import IndexedFile, pair_of, write_pair
 from datamodules.text.read.tokenizers import Tokenizer
 
-VERSION = 1
-"""The version of the cache's text entries. It changes with the rules that find documents and sentences."""
-
 _CHARACTERS_AT_ONCE = 1 << 19
-_ALWAYS_READ = 1 << 25  # Bytes. Reading so few again is quick, and needs no trust in time stamps.
 _SMALL_VOCABULARY = 65_500
 
 
@@ -42,27 +39,15 @@ def corpus_exists(path: Path) -> bool:
 def find_corpus(path: Path) -> Corpus:
     """List the Megatron pairs and the text files at a prefix, in a file, or anywhere in a folder."""
     if any(map(Path.is_file, pair_of(path))):
+        if path.is_dir():
+            warnings.warn(f"Reading {path}.bin and {path}.idx, and not the folder {path}.", stacklevel=2)
         return Corpus(path, [path], [])
-    files = sorted(_visible_files(path), key=lambda file: file.parts) if path.is_dir() else [path]
-    prefixes = [file.with_suffix("") for file in files if file.suffix in (".bin", ".idx")]
+    files = corpus_files(path) if path.is_dir() else [path]
+    prefixes = [file.with_suffix("") for file in files if file.suffix in PAIR_ENDINGS]
     corpus = Corpus(path, list(dict.fromkeys(prefixes)), list(filter(is_raw_text, files)))
     if not corpus.prefixes and not corpus.texts:
-        raise DataError(f"The corpus {path} must be, or hold, files that end in {', '.join(ENDINGS)} or .bin and .idx.")
+        raise DataError(f"The corpus {path} must be, or hold, files that end in {READABLE}.")
     return corpus
-
-
-def _visible_files(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # A link can lead back into the folder.
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(parent, name) for name in files if not name.startswith("."))
 
 
 @dataclass(frozen=True)
@@ -81,19 +66,15 @@ class Tokenising:
         dtype = "uint16" if max(self.tokenizer.size, self.eod_token or 0) < _SMALL_VOCABULARY else "int32"
 
         def build(folder: Path) -> None:
-            before = _stamps(corpus.texts)
-            write_token_file(folder / "tokens", self._documents(corpus), dtype)
-            if _stamps(corpus.texts) != before:
+            before = stamps(corpus.texts)
+            write_pair(folder / "tokens", self._documents(corpus), np.dtype(dtype))
+            if stamps(corpus.texts) != before:
                 raise DataError(f"The corpus {corpus.path} changed while it was tokenised. Try again.")
 
-        folder = cached_folder(cache / f"tokens-{key}", build)
-        try:
-            return IndexedFile(folder / "tokens")
-        except (DataError, MissingDataError) as error:
-            raise DataError(f"{error} Delete {folder} to have {corpus.path} tokenised again.") from error
+        return opened_entry(cache / f"tokens-{key}", build, lambda folder: IndexedFile(folder / "tokens"))
 
     def _documents(self, corpus: Corpus) -> Iterator[Any]:
-        total, found = sum(path.stat().st_size for path in corpus.texts), False
+        total, found, lost = sum(path.stat().st_size for path in corpus.texts), False, 0
         with tqdm(desc=f"Tokenising {corpus.path.name}", total=total, unit="B", unit_scale=True) as bar:
             for texts in _bundles(text for path in corpus.texts for text in read_documents(path, bar.update)):
                 documents = [split_sentences(text) if self.by_sentence else [text] for text in texts]
@@ -104,9 +85,17 @@ class Tokenising:
                             sequences[-1] = np.append(sequences[-1], self.eod_token)
                         found = True
                         yield sequences
+                    else:
+                        lost += 1
             bar.update(total - bar.n)
         if not found:
             raise DataError(f"The corpus {corpus.path} holds no text.")
+        if lost:
+            warnings.warn(
+                f"The `tokenizer` gives no token for {lost:,} documents of {corpus.path}, so they are left out. Use "
+                "one that knows their characters.",
+                stacklevel=2,
+            )
 
 
 def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
@@ -125,32 +114,9 @@ def largest_id(file: IndexedFile, cache: Path) -> int:
     return int(remembered("largest", pair_of(file.prefix), cache, lambda: str(file.tokens.max(initial=0))))
 
 
-def remembered(fact: str, paths: Iterable[Path], cache: Path, find: Callable[[], str]) -> str:
-    """Return what `find` learns by reading the files. For large files it is cached until one of them changes."""
-    stamps = _stamps(paths)
-    if sum(stamp[1] for stamp in stamps) <= _ALWAYS_READ:
-        return find()
-
-    def build(folder: Path) -> None:
-        (folder / fact).write_text(find())
-
-    return (cached_folder(cache / f"{fact}-{cache_key(VERSION, stamps)}", build) / fact).read_text()
-
-
-def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    try:
-        stats = [(path, path.stat()) for path in paths]
-    except OSError as error:
-        raise MissingDataError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    return [(os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
-
-
 def _content_digest(paths: list[Path]) -> str:
     parts = []
     for path in paths:
-        summary = hashlib.sha256()
-        with reading(path), path.open("rb") as file:
-            while block := file.read(1 << 20):
-                summary.update(block)
-        parts.append((next(filter(path.name.lower().endswith, ENDINGS)), summary.hexdigest()))
+        with reading(path):
+            parts.append((next(filter(path.name.lower().endswith, ENDINGS)), content_digest(path)))
     return cache_key(*parts)

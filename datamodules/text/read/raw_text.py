@@ -14,6 +14,7 @@ from datamodules.storage.files import reading
 ENDINGS = (".txt", ".jsonl", ".txt.gz", ".jsonl.gz")
 
 _LONGEST_DOCUMENT = 1 << 16  # In characters, so that a text file with no blank line can be split too.
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/v1"
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")  # Bytes that are not UTF-8 are read as lone surrogates.
 # White space goes with the sentence after it, as byte-pair tokenizers join a space to the word after it.
 _SENTENCE_END = re.compile(
@@ -38,6 +39,8 @@ def read_documents(path: Path, advance: Callable[[int], object]) -> Iterator[str
     """Yield a file's non-blank documents. `advance` is called with each count of bytes read, to show progress."""
     name, told = path.name.lower(), 0
     with reading(path), path.open("rb") as stored:
+        if stored.peek().startswith(_LFS_POINTER):
+            raise DataError(f"{path} is a Git LFS pointer, and not the text itself. Fetch it with `git lfs pull`.")
         data = gzip.GzipFile(fileobj=stored) if name.endswith(".gz") else stored
         with io.TextIOWrapper(data, "utf-8-sig", "surrogateescape") as text:  # type: ignore[arg-type]
             for document in (_records if name.removesuffix(".gz").endswith(".jsonl") else _paragraphs)(text, path):

@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.errors import DataError
 from datamodules.index import Ints, Layout, derive, lay_out
-from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.text.read.sentence_table import Part, SentenceTable
 from datamodules.text.read.token_file import IndexedFile
 
-VERSION = 1
-"""The format version of the cached tables of sentence samples."""
+_MOST_TABLES = 16
 _LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so one thread builds it while others wait.
 
 
@@ -50,8 +49,9 @@ class Samples(ABC):
         whose run is `run` are filled. Without a seed, nothing is shuffled.
         """
 
+    @cached_property
     def extent(self) -> range:
-        """Return the range of token offsets that the documents cover in the file."""
+        """The range of token offsets that the documents cover in the file."""
         ends = (self.file.document_starts(range(end, end))[0] for end in (self.documents.start, self.documents.stop))
         return range(*ends)
 
@@ -79,7 +79,7 @@ class TokenWindows(Samples):
         return self.__dict__ | {"_layouts": {}}
 
     def __len__(self) -> int:
-        return max((len(self.extent()) - self.width) // self._length + 1, 0)
+        return max((len(self.extent) - self.width) // self._length + 1, 0)
 
     def blank(self, size: int) -> Ints:
         return np.empty((1, size, self._length), np.int64)
@@ -100,22 +100,23 @@ class TokenWindows(Samples):
 
 
 class SentenceRuns(Samples):
-    """Samples of consecutive whole sentences from one document.
+    """Samples of consecutive whole sentences from one document, as part `number` of a table lists them."""
 
-    The table of their bounds grows with the corpus, so it is cached on disk and memory-mapped.
-    """
-
-    def __init__(self, file: IndexedFile, documents: range, width: int, pairs: bool, cache: Path) -> None:
+    def __init__(self, file: IndexedFile, documents: range, width: int, table: SentenceTable, number: int) -> None:
         super().__init__(file, documents, width)
-        self._pairs = pairs
-        key = cache_key(VERSION, file.digest, documents, width, pairs)
-        self._folder = cached_folder(cache.absolute() / f"sentences-{key}", self._build)
+        self._table, self._number, self._count = table, number, len(table.rows[number])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_table"}
+    @classmethod
+    def of(cls, parts: Sequence[Part], width: int, pairs: bool, cache: Path) -> list[Samples]:
+        """Return each part's samples. A few parts have a table each, which other runs can reuse; many share one."""
+        found: list[Samples] = []
+        for group in [parts] if len(parts) > _MOST_TABLES else [[part] for part in parts]:
+            table = SentenceTable(group, width, pairs, cache)
+            found += [cls(*part, width, table, number) for number, part in enumerate(group)]
+        return found
 
     def __len__(self) -> int:
-        return len(self._table)
+        return self._count
 
     def blank(self, size: int) -> TokenRows:
         shape = size, self.width
@@ -124,21 +125,5 @@ class SentenceRuns(Samples):
     def fill(self, out: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
         from datamodules.text.read.sentence_kernel import copy_sentences
 
-        return copy_sentences(self.file.tokens, self.file.sequences[1], self._table, run, runs, samples, *out)
-
-    @cached_property
-    def _table(self) -> Ints:
-        try:
-            return np.asarray(np.load(self._folder / "table.npy", mmap_mode="r"))
-        except (OSError, ValueError, EOFError) as error:
-            raise DataError(f"The cache entry {self._folder} is damaged. Delete it to have it made again.") from error
-
-    def _build(self, folder: Path) -> None:
-        from datamodules.text.read.sentence_kernel import pack_sentences
-
-        lengths, bounds = self.file.sequences[0], self.file.document_bounds(self.documents)
-        arguments = lengths, bounds, self.extent().start, self.width, self._pairs
-        count = pack_sentences(*arguments, np.empty((0, 3), np.int64))
-        table = np.lib.format.open_memmap(folder / "table.npy", "w+", np.int64, (count, 3))
-        pack_sentences(*arguments, np.asarray(table))
-        table.flush()
+        table = self._table.rows[self._number]
+        return copy_sentences(self.file.tokens, self.file.sequences[1], table, run, runs, samples, *out)

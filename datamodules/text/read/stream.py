@@ -1,5 +1,6 @@
 """The source of a text split: an endless stream of samples, in which each epoch takes up where the last ended."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -41,7 +42,7 @@ class TokenStream(Source):
         advances: bool,
         documents: Sequence[tuple[Path, IndexedFile, range]],
     ) -> None:
-        self._seed, self.advances, self._documents = seed, advances, documents
+        self._seed, self.advances, self.documents = seed, advances, documents
         self._length, self._blend = length, Blend(weights)
         self._files = [samples for group in groups for samples in group]
         self._first_files = [0, *accumulate(map(len, groups))]
@@ -60,6 +61,7 @@ class TokenStream(Source):
         out = self._files[0].blank(len(indices)) if out is None else out
         for run in sorted(set(runs.tolist())):
             origin = self._files[run % len(self._files)]
+            origin.file.require_unchanged()
             lowest, highest = origin.fill(out, run, runs, samples, seed)
             if lowest < 0 or highest >= id_limit:
                 raise DataError(
@@ -70,10 +72,10 @@ class TokenStream(Source):
         return out
 
     def compared_documents(self) -> list[Documents]:
-        found = []
-        for path, file, numbers in self._documents:
-            siblings = [sibling.prefix for other, sibling, _ in self._documents if other == path]
-            origin = f"{path} (its file {siblings.index(file.prefix)})" if len(siblings) > 1 else path
+        found, files, seen = [], Counter(path for path, *_ in self.documents), Counter[Path]()
+        for path, file, numbers in self.documents:
+            origin = f"{path} (its file {seen[path]})" if files[path] > 1 else path
+            seen[path] += 1
             found.append(Documents(file.tokens, file.document_starts(numbers), numbers, str(origin)))
         return found
 

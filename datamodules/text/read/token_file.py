@@ -3,31 +3,39 @@
 `<prefix>.bin` holds the ids end to end, and `<prefix>.idx` says where each begins.
 """
 
+import errno
 import hashlib
+import os
 import struct
+import time
 import uuid
 from array import array
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import Ints, run_starts
+from datamodules.storage.cache import ALWAYS_READ, stamp
 from datamodules.storage.files import reading
+from datamodules.text.read.mapping import COPIED_UP_TO, mapped
 
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
 HEADER = struct.Struct("<9sQBQQ")
 """The magic, the version, the code of the ids' type, the number of sequences, and the number of documents plus 1."""
 DTYPES = {code: np.dtype(name) for code, name in {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}.items()}
 
+_CODES = {kind: code for code, kind in DTYPES.items()}
 _CHECKED_AT_ONCE = 1 << 20
 _DIGESTED_BLOCKS, _DIGESTED_BLOCK = 256, 1 << 15
 _LONGEST_SEQUENCE = 2**31 - 1
+_SECONDS_BETWEEN_CHECKS = 0.25
 
 
 def pair_of(prefix: str | Path) -> tuple[Path, Path]:
@@ -35,50 +43,109 @@ def pair_of(prefix: str | Path) -> tuple[Path, Path]:
     return Path(f"{prefix}.bin"), Path(f"{prefix}.idx")
 
 
+class _Content(NamedTuple):
+    """The arrays of a pair, which are known to agree."""
+
+    tokens: np.ndarray
+    lengths: np.ndarray
+    """Each sequence's number of tokens."""
+    offsets: Ints
+    """Each sequence's start, in bytes."""
+    bounds: Ints
+    """Each document's first sequence, and then their number."""
+
+    def digest(self) -> str:
+        summary = hashlib.sha256(self.tokens.dtype.str.encode())
+        summary.update(self.lengths.view(np.uint8).data)
+        summary.update(self.bounds.view(np.uint8).data)
+        for start in range(0, len(self.tokens), max(len(self.tokens) // _DIGESTED_BLOCKS, _DIGESTED_BLOCK)):
+            summary.update(self.tokens[start : start + _DIGESTED_BLOCK].data)
+        return summary.hexdigest()[:16]
+
+
 class TokenFile:
     """A memory-mapped `.bin` and `.idx` pair. `file[n]` is document n, as a read-only array of ids.
+
+    A pickled copy maps the files on first use, and refuses them if they have changed.
 
     Args:
         prefix: The path of both files, without the ending.
     """
 
-    tokens: np.ndarray
-    """All ids, end to end."""
-
     def __init__(self, prefix: str | Path) -> None:
         self.prefix = Path(prefix).absolute()
         self._bin, self._idx = pair_of(self.prefix)
-        for path in self._bin, self._idx:
-            if not path.is_file():
-                raise MissingDataError(f"{path} is missing. A Megatron corpus is a .bin and an .idx file of one name.")
-        with reading(self.prefix):
-            dtype = self._map_index(_mapped(self._idx))
-            self.tokens = self._checked_tokens(_mapped(self._bin), dtype)
+        self._digest: str | None = None
+        self._stamps, self._content = self._stamps_now(), self._open()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TokenFile, (self.prefix,)
+    def __getstate__(self) -> dict[str, Any]:
+        with suppress(DataError, MissingDataError):  # The copy reports it, when it is used.
+            if self._digest is None and self._stamps == self._stamps_now():
+                self._digest = self._content.digest()
+        return {name: vars(self)[name] for name in ("prefix", "_bin", "_idx", "_digest", "_stamps")}
+
+    @property
+    def tokens(self) -> np.ndarray:
+        """All ids, end to end."""
+        return self._content.tokens
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return len(self._content.bounds) - 1
 
     def __getitem__(self, document: int) -> np.ndarray:
         number = range(len(self))[document]
-        start, stop = self._starts_of(self._bounds[number : number + 2])
+        start, stop = self._starts_of(self._content.bounds[number : number + 2])
         return self.tokens[start:stop]
 
     def sentences(self, document: int) -> list[np.ndarray]:
         """Return a document's sentences, or the whole document as one item if the file is not split into sentences."""
-        number = range(len(self))[document]
-        starts = self._starts_of(np.arange(self._bounds[number], self._bounds[number + 1] + 1)).tolist()
+        number, bounds = range(len(self))[document], self._content.bounds
+        starts = self._starts_of(np.arange(bounds[number], bounds[number + 1] + 1)).tolist()
         return [self.tokens[start:stop] for start, stop in pairwise(starts)]
 
     def _starts_of(self, sequences: Ints) -> Ints:
         """Return the token offset of each sequence. An index past the last sequence gives the file's end."""
-        starts, inside = np.full(len(sequences), len(self.tokens)), sequences < len(self._offsets)
-        starts[inside] = self._offsets[sequences[inside]] // self.tokens.itemsize
+        tokens, _, offsets, _ = self._content
+        starts, inside = np.full(len(sequences), len(tokens)), sequences < len(offsets)
+        starts[inside] = offsets[sequences[inside]] // tokens.itemsize
         return starts
 
-    def _map_index(self, index: np.ndarray) -> np.dtype:
+    @cached_property
+    def _content(self) -> _Content:
+        """A pickled copy's arrays. Raising while it is unpickled would kill a worker before it could say why."""
+        return self._reopen()
+
+    def _reopen(self) -> _Content:
+        """Map the pair again. New time stamps pass only if the content is known to be the same."""
+        changed = (
+            f"{self._bin} or its index has changed since it was opened. Leave token files as they are during a run, "
+            "and make a new DataModule or TokenFile to read the new ones."
+        )
+        try:
+            stamps, content = self._stamps_now(), self._open()
+        except (DataError, MissingDataError) as error:
+            if isinstance(error.__cause__, OSError):
+                raise
+            raise DataError(f"{changed} {error}") from error
+        trusted = stamps == self._stamps and (self._digest is None or content.tokens.nbytes > ALWAYS_READ)
+        if not trusted and content.digest() != self._digest:
+            raise DataError(changed)
+        self._stamps = stamps
+        return content
+
+    def _stamps_now(self) -> list[tuple[int, ...]]:
+        """Return each file's inode, size, mtime and ctime."""
+        for path in self._bin, self._idx:
+            if not path.is_file():
+                raise MissingDataError(f"{path} is missing. A Megatron corpus is a .bin and an .idx file of one name.")
+        return [(path.stat().st_ino, *stamp(path)) for path in (self._bin, self._idx)]
+
+    def _open(self) -> _Content:
+        with reading(self.prefix):
+            dtype, lengths, offsets, bounds = self._read_index(mapped(self._idx))
+            return _Content(self._checked_tokens(mapped(self._bin), dtype, lengths, offsets), lengths, offsets, bounds)
+
+    def _read_index(self, index: np.ndarray) -> tuple[np.dtype, np.ndarray, Ints, Ints]:
         head = index[: HEADER.size].tobytes()
         if head.startswith(b"TNTIDX"):
             raise DataError(f"{self._idx} is in the old `lazy` or `cached` format. Write it again as `mmap`.")
@@ -92,22 +159,21 @@ class TokenFile:
         size = HEADER.size + 12 * sequences + 8 * bounds
         if len(index) not in (size, size + sequences):  # Multimodal indexes end with a byte for each sequence.
             raise DataError(f"{self._idx} is cut off or damaged: it has {len(index):,} bytes and should have {size:,}.")
-        self._lengths = np.frombuffer(index.data, "<i4", sequences, HEADER.size)
-        self._offsets = np.frombuffer(index.data, "<i8", sequences, HEADER.size + 4 * sequences)
-        self._bounds = np.frombuffer(index.data, "<i8", bounds, HEADER.size + 12 * sequences)
-        ends = self._bounds[:1].tolist() + self._bounds[-1:].tolist()
-        if ends != [0, sequences] or (self._bounds[1:] < self._bounds[:-1]).any():
+        lengths = np.frombuffer(index.data, "<i4", sequences, HEADER.size)
+        offsets = np.frombuffer(index.data, "<i8", sequences, HEADER.size + 4 * sequences)
+        firsts = np.frombuffer(index.data, "<i8", bounds, HEADER.size + 12 * sequences)
+        if firsts[:1].tolist() + firsts[-1:].tolist() != [0, sequences] or (firsts[1:] < firsts[:-1]).any():
             raise DataError(f"{self._idx} is damaged: its documents do not run through its {sequences:,} sequences.")
-        return DTYPES[code]
+        return DTYPES[code], lengths, offsets, firsts
 
-    def _checked_tokens(self, data: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def _checked_tokens(self, data: np.ndarray, dtype: np.dtype, lengths: np.ndarray, offsets: Ints) -> np.ndarray:
         """Check that the sequences are contiguous and end with the file, since the kernels check no bounds."""
         reach = 0
-        for first in range(0, len(self._lengths), _CHECKED_AT_ONCE):
+        for first in range(0, len(lengths), _CHECKED_AT_ONCE):
             chunk = slice(first, first + _CHECKED_AT_ONCE)
-            sizes = self._lengths[chunk].astype(np.int64) * dtype.itemsize
+            sizes = lengths[chunk].astype(np.int64) * dtype.itemsize
             ends = reach + np.cumsum(sizes)
-            if (wrong := np.flatnonzero((sizes < 0) | (self._offsets[chunk] != ends - sizes))).size:
+            if (wrong := np.flatnonzero((sizes < 0) | (offsets[chunk] != ends - sizes))).size:
                 raise DataError(f"{self._idx} is damaged: sequence {first + wrong[0]} has a wrong start or length.")
             reach = int(ends[-1])
         if len(data) != reach:
@@ -121,8 +187,25 @@ class TokenFile:
 class IndexedFile(TokenFile):
     """A token file that exposes its index, for the code that cuts it into samples."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return IndexedFile, (self.prefix,)
+    _next_check = 0.0
+
+    def require_unchanged(self) -> None:
+        """Refuse a pair that was overwritten in place. One that was replaced or deleted stays mapped as it was."""
+        if (now := time.monotonic()) < self._next_check:
+            return
+        for path, (inode, size, mtime, ctime) in zip((self._bin, self._idx), self._stamps, strict=True):
+            with suppress(OSError):
+                found = stamp(path) if size > COPIED_UP_TO else (size, mtime, ctime)
+                # A new owner or link moves the ctime alone, and without a digest nothing could clear the file.
+                compared = 3 if self._digest else 2
+                if found[:compared] != (size, mtime, ctime)[:compared] and path.stat().st_ino == inode:
+                    self._content = self._reopen()
+                    break
+        self._next_check = now + _SECONDS_BETWEEN_CHECKS
+
+    def ends_documents_with(self, token: int) -> bool:
+        """Whether any of a few documents, from all over the file, has this last id."""
+        return any(token in self[number][-1:] for number in range(0, len(self), len(self) // 16 + 1))
 
     def document_starts(self, documents: range) -> Ints:
         """Return the token offset of each document, followed by the end of the last one."""
@@ -130,26 +213,19 @@ class IndexedFile(TokenFile):
 
     def document_bounds(self, documents: range) -> Ints:
         """Return the index of each document's first sequence, followed by the end of the last document."""
-        return self._bounds[documents.start : documents.stop + 1]
+        return self._content.bounds[documents.start : documents.stop + 1]
 
     @property
     def sequences(self) -> tuple[np.ndarray, Ints]:
         """Each sequence's length in tokens, and its start in bytes."""
-        return self._lengths, self._offsets
+        return self._content.lengths, self._content.offsets
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """A hash of the whole index and of the ids. Above eight million ids, only evenly spaced blocks are hashed."""
-        summary = hashlib.sha256(self.tokens.dtype.str.encode())
-        summary.update(self._lengths.view(np.uint8).data)
-        summary.update(self._bounds.view(np.uint8).data)
-        for start in range(0, len(self.tokens), max(len(self.tokens) // _DIGESTED_BLOCKS, _DIGESTED_BLOCK)):
-            summary.update(self.tokens[start : start + _DIGESTED_BLOCK].data)
-        return summary.hexdigest()[:16]
-
-
-def _mapped(path: Path) -> np.ndarray:
-    return np.asarray(np.memmap(path, np.uint8, "r")) if path.stat().st_size else np.frombuffer(b"", np.uint8)
+        if self._digest is None:
+            self._digest = self._content.digest()
+        return self._digest
 
 
 def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeLike = "int32") -> None:
@@ -160,9 +236,20 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
         documents: Each is a list or array of ids, or a list of those, one per sentence. No special token is added.
         dtype: How ids are stored. Megatron takes `uint16` for a vocabulary under 65,500, else `int32`.
     """
-    codes = {known: code for code, known in DTYPES.items()}
-    if (kind := np.dtype(dtype)) not in codes:
-        raise OptionError(f"`dtype` must be one of {', '.join(map(str, codes))}, not {kind}.")
+    if (kind := np.dtype(dtype)) not in _CODES:
+        raise OptionError(f"`dtype` must be one of {', '.join(map(str, _CODES))}, not {kind}.")
+    try:
+        write_pair(prefix, documents, kind)
+    except OSError as error:
+        named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
+        ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
+        if not ours and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise  # It comes from reading `documents`.
+        raise DataError(f"Cannot write {prefix}.bin: {error.strerror}. Make room, or give another `prefix`.") from error
+
+
+def write_pair(prefix: str | Path, documents: Iterable[Any], kind: np.dtype) -> None:
+    """Do `write_token_file`, and leave it to the caller to explain a write that fails."""
     data, index = pair_of(prefix)
     new_data, new_index = pair_of(f"{prefix}.{uuid.uuid4().hex}.unfinished")
     data.parent.mkdir(parents=True, exist_ok=True)
@@ -170,7 +257,7 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
         with new_data.open("wb") as file:
             lengths, bounds = _write_ids(file, documents, kind, data)
         with new_index.open("wb") as file:
-            file.write(HEADER.pack(MAGIC, VERSION, codes[kind], len(lengths), len(bounds)))
+            file.write(HEADER.pack(MAGIC, VERSION, _CODES[kind], len(lengths), len(bounds)))
             for column in lengths.astype("<i4"), run_starts(lengths) * kind.itemsize, bounds:
                 file.write(column.data)
         index.unlink(missing_ok=True)  # Or an old index could be left beside the new ids.

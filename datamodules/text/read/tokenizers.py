@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,17 @@ from numpy.typing import NDArray
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.extras import optional
+from datamodules.storage.files import reading
 
+_CONFIG = "tokenizer_config.json"
 _END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
+MASKING_TOKENS = {
+    "mask_token": ("[MASK]", "<mask>"),
+    "cls_token": ("[CLS]", "<s>"),
+    "sep_token": ("[SEP]", "</s>"),
+    "pad_token": ("[PAD]", "<pad>"),
+}
+"""The special tokens of BERT and RoBERTa: the name that a tokenizer declares each by, and its usual spellings."""
 _CJK_LEAD_BYTES = bytes(range(0xE3, 0xEA))  # Chinese and Japanese have no spaces, so each character is a word.
 # Byte-level vocabularies spell the bytes up to a space as the characters from U+0100 on.
 _SPELLED_WORD_STARTS = (*(chr(0x100 + byte) for byte in b" \t\n\r"), *_CJK_LEAD_BYTES.decode("latin-1"))
@@ -34,6 +44,10 @@ class Tokenizer:
     def eod_token(self) -> int | None:
         """The special token that ends a document, if one has a usual name."""
         return next((self.special[name] for name in _END_OF_DOCUMENT if name in self.special), None)
+
+    def declared(self, name: str) -> str | None:
+        """Return the spelling of the token that the tokenizer's settings call `name`, such as "eos_token"."""
+        return None
 
     def find(self, token: str) -> int | None:
         """Return the id of the token with this exact spelling, or None."""
@@ -57,7 +71,7 @@ class TrainedTokenizer(Tokenizer):
     """A `tokenizer.json`, from a path or from the Hugging Face Hub."""
 
     def __init__(self, name: str | Path) -> None:
-        self._inner = _load(name)
+        self._inner, self._file = _load(name)
         self._inner.no_truncation()
         self._inner.no_padding()
         if getattr(self._inner.model, "dropout", None):
@@ -70,6 +84,36 @@ class TrainedTokenizer(Tokenizer):
     @cached_property
     def digest(self) -> str:  # type: ignore[override]
         return hashlib.sha256(self._inner.to_str().encode()).hexdigest()
+
+    def declared(self, name: str) -> str | None:
+        value = self._settings.get(name)
+        token = value.get("content") if isinstance(value, dict) else value
+        if not token or not isinstance(token, str):
+            return None
+        if self.find(token) is None:
+            warnings.warn(
+                f"The `tokenizer` {self._name} declares the {name} {token}, which its tokenizer.json lacks, so that is "
+                "ignored. Save the tokenizer again with transformers.",
+                stacklevel=2,
+            )
+            return None
+        return token
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        """What transformers would read: the older of its two files counts only beside an old form of the newer."""
+        config = self._read_settings(_CONFIG)
+        return config if "added_tokens_decoder" in config else config | self._read_settings("special_tokens_map.json")
+
+    def _read_settings(self, file_name: str) -> dict[str, Any]:
+        if self._file is None:
+            path = _fetched(str(self._name), file_name)
+        else:  # The settings in a folder describe its tokenizer.json, and no other file.
+            path = self._file.with_name(file_name) if self._file.name == "tokenizer.json" else None
+        if path is None or not path.exists():
+            return {}
+        with reading(path):
+            return {**json.loads(path.read_bytes())}
 
     def find(self, token: str) -> int | None:
         return self._inner.token_to_id(token)
@@ -96,19 +140,38 @@ class TrainedTokenizer(Tokenizer):
         return np.ones(self.size, bool)
 
 
-def _load(name: str | Path) -> Any:
+def _fetched(name: str, file_name: str) -> Path | None:
+    """Return a file of the revision that tokenizer.json just came from, or None if the Hub has none."""
+    hub, errors = optional("huggingface_hub", "text"), optional("huggingface_hub.utils", "text")
+    if (cached := hub.try_to_load_from_cache(name, file_name)) is not None:
+        return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(hub.hf_hub_download(name, file_name))
+    except (OSError, errors.EntryNotFoundError) as error:
+        absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError)
+        if file_name == _CONFIG and not absent:
+            warnings.warn(
+                f"Cannot fetch the {_CONFIG} of {name} ({type(error).__name__}), so its special tokens are guessed "
+                "by their spelling. Check the connection, or give the tokenizer's folder.",
+                stacklevel=2,
+            )
+        return None
+
+
+def _load(name: str | Path) -> tuple[Any, Path | None]:
+    """Return the tokenizer, and its file unless it is from the Hub."""
     library, path = optional("tokenizers", "text").Tokenizer, Path(name).expanduser()
     if (path / "tokenizer.json").is_file():
         path /= "tokenizer.json"
     if path.is_file():
         try:
-            return library.from_file(str(path))
+            return library.from_file(str(path)), path.absolute()
         except Exception as error:
             raise DataError(f"`tokenizer` is {path}, which is not a tokenizer.json: {error}.") from error
     if isinstance(name, Path) or path.is_absolute() or name.startswith(".") or name.endswith(".json"):
         raise MissingDataError(f"`tokenizer` is {path}, and there is no tokenizer.json there.")
     try:
-        return library.from_pretrained(name)
+        return library.from_pretrained(name), None
     except Exception as error:
         raise MissingDataError(
             f"`tokenizer` is {name}, which is not a file and could not be fetched from the Hugging Face Hub "

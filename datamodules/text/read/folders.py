@@ -1,0 +1,99 @@
+"""Sort a corpus folder's files into text to read, files about the text, and data that would be lost."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from datamodules.errors import DataError
+from datamodules.storage.files import reading
+from datamodules.text.read.raw_text import ENDINGS, is_raw_text
+
+PAIR_ENDINGS = ".bin", ".idx"
+READABLE = f"{', '.join(ENDINGS)} or .bin and .idx"
+
+_PAPERWORK = re.compile(
+    r"""( (licen[cs]e|readme|requirements) ([-_.][a-z][\w.-]*)?
+        | copying | notice | changelog | citation | merges | vocab | (md5|sha\d+)(sums?)? | checksums?
+        | \w+-\w+dataset-(\w+-)?description  # Megatron's note on an index that it cached.
+        ) \.txt""",
+    re.VERBOSE,
+)
+_ABOUT_THE_TEXT = re.compile(
+    r"""(.*[-_.])? ( licen[cs]e | readme | copying | notice | changelog | citation | authors | notes | card | datasheet
+        | meta(data)? | manifest | infos? | stats | statistics | state | config | index | indexmap | dataset_dict
+        | tokenizer | vocab | tokens_map | added_tokens | (md5|sha\d+)(sums?)? | checksums? | success | makefile
+        ) ([-_.].*)?
+      | .*\.(py|pyc|sh|ipynb|ya?ml|toml|cfg|ini|log|lock|crc|model|jinja|png|jpe?g|svg) | thumbs\.db""",
+    re.VERBOSE,
+)
+_PACKED = re.compile(r"(\.tar)?\.(gz|zst|zstd|bz2|xz|lz4|br|zip|7z|rar|tar|tgz)$", re.IGNORECASE)
+_SHARDS = ".parquet", ".pq", ".arrow", ".feather", ".orc", ".avro", ".ndjson", ".jsonlines", ".tfrecord", ".mds"
+_TEXT_FIELD = re.compile(rb'"text"\s*:|\A(\xef\xbb\xbf)?(.*[,;\t])?"?text"?[,;\t\r\n]')
+
+
+def corpus_files(folder: Path) -> list[Path]:
+    """Return the files to read, by name. Refuse shards that cannot be read, and warn of what else may be text."""
+    files = sorted(_visible_files(folder), key=lambda file: file.parts)
+    kept, paperwork, unreadable, unknown = [], [], [], []
+    for file in files:
+        name = file.name.lower()
+        if _PAPERWORK.fullmatch(name):
+            paperwork.append(file)
+        elif is_raw_text(file) or file.suffix in PAIR_ENDINGS:
+            kept.append(file)
+        elif _PACKED.search(name):
+            if not _unpacked(file).exists():
+                unreadable.append(file)
+        elif name.endswith(_SHARDS):
+            unreadable.append(file)
+        elif not _ABOUT_THE_TEXT.fullmatch(name):
+            (unreadable if _has_text_field(file) else unknown).append(file)
+    if unreadable:
+        raise DataError(
+            f"The corpus {folder} holds data that cannot be read: {_named(unreadable)}. Only files that end in "
+            f"{READABLE} can. Convert the others, move them away, or list the files to read."
+        )
+    if not kept:
+        others = f" It has only {_named(files)}." if files else ""
+        raise DataError(f"The corpus {folder} must be, or hold, files that end in {READABLE}.{others}")
+    copies = [file for file in kept if _PACKED.search(file.name) and _unpacked(file).is_file()]
+    for found, message in (
+        (paperwork, "leaves out {}, by name. To train on such a file, list it as a corpus of its own."),
+        (unknown, f"leaves out {{}}: only files that end in {READABLE} are read. Convert any that hold text."),
+        (copies, "reads {} and the unpacked copy too. Remove one, or the same text is read twice."),
+    ):
+        if found:
+            warnings.warn(f"The corpus {folder} {message.format(_named(found))}", stacklevel=2)
+    return kept
+
+
+def _unpacked(file: Path) -> Path:
+    return file.with_name(_PACKED.sub("", file.name))
+
+
+def _has_text_field(file: Path) -> bool:
+    """Tell records of text from a table or a JSON file that only describes them."""
+    if file.suffix.lower() not in (".json", ".csv", ".tsv"):
+        return False
+    with reading(file), file.open("rb") as stored:
+        return bool(_TEXT_FIELD.search(stored.read(1 << 12)))
+
+
+def _named(files: Sequence[Path]) -> str:
+    return ", ".join(map(str, files[:3])) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # A link can lead back into the folder.
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(parent, name) for name in files if not name.startswith("."))

@@ -1,0 +1,92 @@
+"""No text of a corpus is left out in silence, and nothing else is taken for its text."""
+
+import gzip
+import re
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer, models
+
+from datamodules import DataError, GPTDataModule
+from tests.text.files import counting, write_jsonl, write_txt
+from tests.text.test_raw_text import as_bytes, ids_of
+
+
+@pytest.fixture(autouse=True)
+def corpus(isolated):
+    Path("c/sub").mkdir(parents=True)
+    write_jsonl("c/a.jsonl", ["one"])
+
+
+@pytest.mark.parametrize(
+    "name", ["b.parquet", "sub/b.arrow", "b.jsonl.zst", "b.json.gz", "b.txt.bz2", "b.zip", "b.ndjson", "b.json"]
+)
+def test_a_shard_that_cannot_be_read_is_refused(name):
+    write_jsonl(f"c/{name}", ["two"])
+    with pytest.raises(DataError, match=re.escape(f"cannot be read: c/{name}")):
+        ids_of("c")
+
+
+def test_a_table_of_text_is_refused():
+    Path("c/b.csv").write_text("id,text\n1,two\n")
+    with pytest.raises(DataError, match=r"c/b\.csv"):
+        ids_of("c")
+
+
+def test_a_licence_is_no_corpus():
+    write_txt("c/sub/LICENSE.txt", ["Permission is granted"])
+    with pytest.raises(DataError, match=r"only c/sub/LICENSE\.txt"):
+        ids_of("c/sub")
+    Path("c/sub/train.parquet").write_bytes(b"PAR1")
+    with pytest.raises(DataError, match=r"train\.parquet"):
+        ids_of("c/sub")
+    assert ids_of("c/sub/LICENSE.txt") == as_bytes(["Permission is granted"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["LICENSE.txt", "README.txt", "requirements-dev.txt", "merges.txt", "0f-GPTDataset-train-description.txt", "b.md"],
+)
+def test_what_might_be_text_is_left_out_by_name(name):
+    write_txt(f"c/{name}", ["never"])
+    with pytest.warns(UserWarning, match=re.escape(f"leaves out c/{name}")):
+        assert ids_of("c") == as_bytes(["one"])
+
+
+def test_side_files_change_nothing(recwarn):
+    for name in "LICENSE", "README.md", "dataset_info.json", "metadata.csv", "a.jsonl.zst", "get.py", "_SUCCESS":
+        write_jsonl(f"c/{name}", ["never"])
+    write_txt("c/readme_001.txt", ["two"])
+    assert ids_of("c") == as_bytes(["one", "two"])
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
+
+
+def test_text_that_is_there_twice_is_named():
+    Path("c/a.jsonl.gz").write_bytes(gzip.compress(Path("c/a.jsonl").read_bytes()))
+    with pytest.warns(UserWarning, match=r"a\.jsonl\.gz and the unpacked copy"):
+        ids_of("c")
+
+
+def test_a_git_lfs_pointer_is_not_text():
+    Path("c/b.txt").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    with pytest.raises(DataError, match=r"b\.txt is a Git LFS pointer"):
+        ids_of("c")
+
+
+def test_documents_that_get_no_token_are_counted():
+    Tokenizer(models.BPE({"a": 0, "b": 1}, [])).save("tokenizer.json")
+    with pytest.warns(UserWarning, match=r"no token for 2 documents of d\.txt"):
+        ids_of(write_txt("d.txt", ["abab", "日本", "語"]), tokenizer="tokenizer.json")
+
+
+def test_a_shard_too_short_for_a_sample_is_named():
+    counting("c/sub/long", [40])
+    counting("c/sub/short", [8])
+    with pytest.warns(UserWarning, match=r"short\.bin, are too short"):
+        GPTDataModule(val_corpora=["c/sub"], seq_length=8).setup()
+
+
+def test_a_folder_hidden_by_a_pair_of_its_name_is_named():
+    counting("c", [9])
+    with pytest.warns(UserWarning, match="and not the folder c"):
+        ids_of("c")
