@@ -31,18 +31,24 @@ class Library:
     kept_tokens: dict[str, str] | None = None
     """A checkpoint's `declared_tokens`, which take the place of the tokenizer's."""
     _corpora: dict[Path, Corpus] = field(default_factory=dict)
+    _pairs: dict[Path, IndexedFile] = field(default_factory=dict)
     _files: dict[Path, list[IndexedFile]] = field(default_factory=dict)
 
     def files(self, path: Path) -> list[IndexedFile]:
         """Return a corpus's token files: its Megatron pairs, then its raw text as one more."""
         if path not in self._files:
             corpus = self.corpus(path)
-            files = [IndexedFile(prefix) for prefix in corpus.prefixes]
+            files = [self._pair(prefix) for prefix in corpus.prefixes]
             if corpus.texts and self.tokenizer:
                 how = Tokenising(self.tokenizer, self.by_sentence, None if self.by_sentence else self.eod_token)
                 files.append(how.cached(corpus, self.cache))
             self._files[path] = files
         return self._files[path]
+
+    def _pair(self, prefix: Path) -> IndexedFile:
+        if prefix not in self._pairs:
+            self._pairs[prefix] = IndexedFile(prefix)
+        return self._pairs[prefix]
 
     def is_open(self, path: Path) -> bool:
         """Whether `files` has the corpus at hand."""
@@ -94,7 +100,7 @@ class Library:
         for path in self.paths:
             with suppress(DataError, MissingDataError):  # The stage that reads this corpus reports it.
                 if token is not None and (prefixes := self.corpus(path).prefixes):
-                    return IndexedFile(prefixes[0]).ends_documents_with(token)
+                    return self._pair(prefixes[0]).ends_documents_with(token)
         return False
 
     @cached_property
@@ -109,7 +115,7 @@ class Library:
         sizes = {f"The `tokenizer` {self.tokenizer_name}": self.tokenizer.size if self.tokenizer else 0}
         if self.given_size is None:
             for prefix in self.unexplained:
-                sizes[f"{prefix}.bin"] = largest_id(IndexedFile(prefix), self.cache) + 1
+                sizes[f"{prefix}.bin"] = largest_id(self._pair(prefix), self.cache) + 1
             for holder, size in (sizes | {"`eod_token`": (self.eod_token or 0) + 1}).items():
                 if size > _LARGEST_FOUND_VOCABULARY:
                     raise DataError(

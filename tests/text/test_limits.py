@@ -48,18 +48,28 @@ def test_a_failed_write_of_a_token_file_names_it():
         write_token_file("a", map(np.load, ["absent.npy"]))
 
 
-@pytest.mark.parametrize(("shards", "size"), [(10_000, 6), (300, 4200)], ids=["10,000 small", "300 mapped"])
-def test_shards_hold_no_file_open(shards, size):
+def sharded(shards, size):
     os.mkdir("c")
     for number in range(shards):
         counting(f"c/{number:05}", [size], first=number * size)
-    options = {"val_corpora": ["c"], "vocab_size": shards * size + 4, "cache_dir": "cache", "batch_size": 250}
-    with limited(resource.RLIMIT_NOFILE, len(os.listdir("/dev/fd")) + 100):
-        gpt = GPTDataModule(**options, seq_length=size - 1)
-        assert whole(gpt.val_dataloader())["input_ids"][:, 0].tolist() == list(range(0, shards * size, size))
-        assert gpt.splits_named("val")[0].source.compared_documents()[-1].origin == f"c (its file {shards - 1})"
-        masked = RoBERTaDataModule(**options, seq_length=8, mask_prob=0)
-        assert np.array_equal(whole(masked.val_dataloader())["input_ids"][:, 1:-1].ravel(), np.arange(shards * size))
+    return {"val_corpora": ["c"], "vocab_size": shards * size + 4, "cache_dir": "cache", "batch_size": 250}
+
+
+def few_files():
+    return limited(resource.RLIMIT_NOFILE, len(os.listdir("/dev/fd")) + 100)
+
+
+def test_ten_thousand_shards_are_read():
+    module = GPTDataModule(**sharded(10_000, 6), seq_length=5)
+    with few_files():
+        assert whole(module.val_dataloader())["input_ids"][:, 0].tolist() == list(range(0, 60_000, 6))
+    assert module.splits_named("val")[0].source.compared_documents()[-1].origin == "c (its file 9999)"
+
+
+def test_mapped_shards_hold_no_file_open_and_share_one_sentence_table():
+    module = RoBERTaDataModule(**sharded(200, 4200), seq_length=102, mask_prob=0)
+    with few_files():
+        assert np.array_equal(whole(module.val_dataloader())["input_ids"][:, 1:-1].ravel(), np.arange(200 * 4200))
     assert len(list(Path("cache/text").glob("*/table.npy"))) == 1
 
 

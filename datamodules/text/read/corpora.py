@@ -111,6 +111,7 @@ def _bundles(texts: Iterable[str]) -> Iterator[list[str]]:
 
 def largest_id(file: IndexedFile, cache: Path) -> int:
     """Read all of a file's ids, once."""
+    file.require_unchanged()
     return int(remembered("largest", pair_of(file.prefix), cache, lambda: str(file.tokens.max(initial=0))))
 
 

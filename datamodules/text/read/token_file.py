@@ -135,10 +135,13 @@ class TokenFile:
 
     def _stamps_now(self) -> list[tuple[int, ...]]:
         """Return each file's inode, size, mtime and ctime."""
-        for path in self._bin, self._idx:
-            if not path.is_file():
-                raise MissingDataError(f"{path} is missing. A Megatron corpus is a .bin and an .idx file of one name.")
-        return [(path.stat().st_ino, *stamp(path)) for path in (self._bin, self._idx)]
+        with reading(self.prefix):
+            try:
+                return [(os.stat(path).st_ino, *stamp(path)) for path in (self._bin, self._idx)]
+            except (FileNotFoundError, NotADirectoryError) as error:
+                raise MissingDataError(
+                    f"{error.filename} is missing. A Megatron corpus is a .bin and an .idx file of one name."
+                ) from None
 
     def _open(self) -> _Content:
         with reading(self.prefix):
