@@ -36,7 +36,8 @@ _TEXT_FIELD = re.compile(rb'"text"\s*:|\A(\xef\xbb\xbf)?(.*[,;\t])?"?text"?[,;\t
 def corpus_files(folder: Path) -> list[Path]:
     """Return the files to read, by name. Refuse shards that cannot be read, and warn of what else may be text."""
     files = sorted(_visible_files(folder), key=lambda file: file.parts)
-    kept, paperwork, unreadable, unknown = [], [], [], []
+    kept, paperwork, unreadable = [], [], []
+    unknown: list[Path] = []
     for file in files:
         name = file.name.lower()
         if _PAPERWORK.fullmatch(name):
