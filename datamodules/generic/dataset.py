@@ -41,7 +41,8 @@ class DatasetDataModule(BaseDataModule):
     mix_weights: list[float] | None = None
     """Each `train` set's share of every batch, in any scale. An epoch still has as many samples as all sets hold."""
     train_transform: Callable[..., Any] | None = None
-    """A function for each training sample: for the first item of a tuple, else for all of it."""
+    """A function, or a transform of torchvision or albumentations, for each training sample. It acts on the first item
+    of a tuple with the masks and boxes that it can move, or else on the whole sample."""
     eval_transform: Callable[..., Any] | None = None
     """The same for validation, test and prediction, including a split cut from `train`."""
     sharded_streams: bool = False

@@ -1,6 +1,7 @@
 """Make batches from a user's Dataset, one sample at a time."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from importlib import import_module
 from itertools import repeat
 from numbers import Integral
@@ -11,6 +12,7 @@ from torch.utils.data import default_collate
 
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
+from datamodules.generators.own import own_seeding
 from datamodules.index import Ints, Ticket, derive
 from datamodules.loader import Recipe, Source, Transform, is_record, replaced, transform_each
 
@@ -26,6 +28,7 @@ class DatasetRecipe(Recipe):
     def __init__(self, source: Source, labels: Ints | None, transform: Transform | None, expected: Ints | None) -> None:
         super().__init__(source, labels)
         self._transform, self._expected = transform, expected
+        self._own_seeded = own_seeding(source) or nullcontext
 
     def batch(self, ticket: Ticket) -> Any:
         samples = self.samples(ticket)
@@ -39,7 +42,8 @@ class DatasetRecipe(Recipe):
 
     def samples(self, ticket: Ticket) -> list[Any]:
         indices = ticket.indices
-        with seeded(derive(int(ticket.keys[0]), "dataset")):  # Once a batch: seeding costs as much as a cheap sample.
+        key = derive(int(ticket.keys[0]), "dataset")  # Once a batch: seeding costs as much as a cheap sample.
+        with seeded(key), self._own_seeded(key):
             samples = self.source.read(indices)
         if self.labels is not None:
             expected = repeat(None) if self._expected is None else self._expected.take(indices).tolist()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
@@ -14,7 +15,7 @@ from datamodules.errors import DataError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
 from datamodules.index import Steps, derive, hashes, plan_steps, rank_slices
-from datamodules.loader import Collate, Ranks, Transform, explaining_pickling, transform_each
+from datamodules.loader import Collate, Ranks, Transform, explaining_pickling, start_worker, transform_each
 
 _STEPS_HELD_BACK = 3  # Read ahead, so that a short last step can still be evened out with the steps before it.
 
@@ -89,6 +90,7 @@ class StreamLoader(DataLoader):
 
     def __init__(self, dataset: IterableDataset, first_epoch: int = 0, **kwargs: Any) -> None:
         super().__init__(dataset, **kwargs)
+        self.worker_init_fn = partial(start_worker, self.worker_init_fn)
         self.first_epoch = first_epoch
         self._passes = 0
 

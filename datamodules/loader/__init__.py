@@ -8,7 +8,7 @@ from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress,
 from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.loader import BatchLoader
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
-from datamodules.loader.processes import explaining_pickling, unchanged
+from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
 from datamodules.loader.progress import Progress, begins_run
 from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, local_processes, running
 from datamodules.loader.recipe import Recipe, samples_of

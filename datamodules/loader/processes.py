@@ -49,8 +49,8 @@ class _Watched(Dataset):
             self.making[worker.id] = _IDLE
 
 
-def _start_worker(init: Callable[[int], Any] | None, number: int) -> None:
-    # Ctrl-C reaches the whole process group. A worker that ended would fail the next pass, as in a notebook.
+def start_worker(init: Callable[[int], Any] | None, number: int) -> None:
+    """Ignore Ctrl-C, which reaches the whole process group. A worker that ended would fail a notebook's next pass."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if init:
         init(number)
@@ -102,7 +102,7 @@ class ProcessPool:
             batch_size=None,
             collate_fn=unchanged,
             persistent_workers=True,
-            worker_init_fn=partial(_start_worker, worker_init_fn),
+            worker_init_fn=partial(start_worker, worker_init_fn),
             generator=torch.Generator(),  # Or torch would draw the workers' seed from the model's generator.
             **options,
         )

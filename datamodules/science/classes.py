@@ -8,9 +8,8 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.science.read.arrays import Array, in_memory
-from datamodules.tables.store import folded, listed
+from datamodules.tables.store import folded, listed, repeat_as_classes
 
-_FEW_VALUES = 50
 _QUANTILES = 10
 _LEAST_IN_A_QUANTILE = 10
 
@@ -31,9 +30,7 @@ def are_classes(values: np.ndarray) -> bool:
         return True
     if values.dtype.kind == "f" and (values != np.round(values)).any():
         return False
-    distinct = np.unique(values)
-    counted = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
-    return 2 * len(distinct) <= len(values) and (len(distinct) <= _FEW_VALUES or bool(counted))
+    return repeat_as_classes(values)
 
 
 def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -> tuple[Ints, list[str]]:

@@ -104,7 +104,7 @@ class _OnParts(BuiltIn):
     """Whether the transform changes shapes, so that it must be applied to the labels' weights too."""
 
     def __init__(self, apply_to: Sequence[Part]) -> None:
-        if not isinstance(apply_to, list | tuple) or not apply_to or any(part not in _BOTH for part in apply_to):
+        if not isinstance(apply_to, Sequence) or not apply_to or any(part not in _BOTH for part in apply_to):
             raise OptionError(f"{type(self).__name__}'s `apply_to` must list inputs, labels or both, not {apply_to!r}.")
         self._parts = set(apply_to)
 
@@ -171,7 +171,7 @@ class Crop(_OnParts):
 
     def __init__(self, start: Sequence[int], stop: Sequence[int], apply_to: Sequence[Part] = _BOTH) -> None:
         super().__init__(apply_to)
-        paired = isinstance(start, list | tuple) and isinstance(stop, list | tuple) and len(start) == len(stop) > 0
+        paired = isinstance(start, Sequence) and isinstance(stop, Sequence) and len(start) == len(stop) > 0
         if not paired or not all(is_whole(a) and is_whole(b) and 0 <= a < b for a, b in zip(start, stop, strict=True)):
             raise OptionError(
                 f"Crop's `start` and `stop` must list as many indices, with 0 <= start < stop, not {start} and {stop}."

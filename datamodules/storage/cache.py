@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 ALWAYS_READ = 1 << 25
 """Bytes. Reading so few again is quick, and needs no trust in time stamps."""
 
-_WRITE_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
+"""The error numbers of a disk that is full or read-only."""
 
 
 def cache_key(*parts: object) -> str:
@@ -69,7 +70,7 @@ def writing_in(folder: Path) -> Iterator[None]:
     except OSError as error:
         elsewhere = error.filename and not Path(os.fsdecode(error.filename)).is_relative_to(folder)
         above = error.filename and folder.is_relative_to(os.fsdecode(error.filename))
-        if isinstance(error, DataModuleError) or (elsewhere and not above and error.errno not in _WRITE_FAULTS):
+        if isinstance(error, DataModuleError) or (elsewhere and not above and error.errno not in NO_ROOM):
             raise
         raise OptionError(
             f"Cannot write in {folder} ({error.strerror or error}). Make room there, or set `cache_dir`."

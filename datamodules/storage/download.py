@@ -1,6 +1,5 @@
 """Find a data set's files, unpacking a local archive or downloading one if they are missing."""
 
-import errno
 import logging
 import os
 import shutil
@@ -17,13 +16,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
-from datamodules.storage.cache import cache_key, files_version
+from datamodules.storage.cache import NO_ROOM, cache_key, files_version
 
 log = logging.getLogger(__name__)
 
 _PAUSES = (0.0, 1.0, 3.0)  # Seconds before each round of attempts.
 _TIMEOUT = 20
-_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> Non
                 except DataError as error:
                     failures[url] = f"the file fails its checksum and {error}"
                 except OSError as error:
-                    if error.errno in _NO_ROOM:
+                    if error.errno in NO_ROOM:
                         raise
                     failures[url] = str(_first_cause(error))
                 else:
@@ -137,7 +135,7 @@ def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
         try:
             _extract(file, scratch)
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error) as error:
-            if getattr(error, "errno", None) in _NO_ROOM:
+            if getattr(error, "errno", None) in NO_ROOM:
                 raise
             raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
         if lacking := _lacking(content, list(archive.members)):
@@ -159,7 +157,7 @@ def _extract(archive: Path, folder: str) -> None:
             ["bsdtar", "-xf", archive, "--no-same-owner", "-C", folder], capture_output=True, text=True
         )
         if done.returncode:
-            for number in _NO_ROOM:
+            for number in NO_ROOM:
                 if os.strerror(number) in done.stderr:
                     raise OSError(number, os.strerror(number))
             raise OSError(done.stderr or "bsdtar failed")

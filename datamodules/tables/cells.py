@@ -10,7 +10,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.tables.rows import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
-from datamodules.tables.store import FEW_VALUES, Kind
+from datamodules.tables.store import Kind, repeat_as_classes
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
@@ -60,7 +60,7 @@ class Column:
         if not large and self.stored_as_numbers and not self.sql_type.startswith("DECIMAL"):
             return values
         exact = self._integers() if large else None
-        if kind is Kind.IDENTIFIERS or (stratifies and _repeat_as_classes(values if exact is None else exact)):
+        if kind is Kind.IDENTIFIERS or (stratifies and repeat_as_classes(values if exact is None else exact)):
             self._check_rounded()
             merged = self._spellings() > len(np.unique(values if exact is None else exact))
             if merged or (large and exact is None and kind is Kind.EITHER and self._misnamed()):
@@ -172,9 +172,3 @@ class Column:
 
     def _fetch(self, expression: str) -> np.ndarray:
         return self.database.execute(f"SELECT {expression} AS result FROM cells").fetchnumpy()["result"]
-
-
-def _repeat_as_classes(values: np.ndarray) -> bool:
-    distinct = np.unique(values)
-    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
-    return 2 * len(distinct) <= len(values) and (len(distinct) <= FEW_VALUES or bool(counted))

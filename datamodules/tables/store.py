@@ -9,8 +9,7 @@ from typing import Any
 from datamodules.errors import DataError
 
 _NAMES_LISTED = 100
-FEW_VALUES = 50
-"""The most distinct numbers that are taken as classes, unless they count from 0 or 1."""
+_FEW_VALUES = 50
 
 
 class Kind(IntEnum):
@@ -59,3 +58,10 @@ def listed(names: Sequence[str]) -> str:
     """Format names for an error message, shortening a long list."""
     more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
     return (", ".join(map(repr, names[:_NAMES_LISTED])) or "none") + more
+
+
+def repeat_as_classes(values: np.ndarray) -> bool:
+    """Whether numbers repeat, and either are few or count from 0 or 1 without a gap."""
+    distinct = np.unique(values)
+    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    return 2 * len(distinct) <= len(values) and (len(distinct) <= _FEW_VALUES or bool(counted))

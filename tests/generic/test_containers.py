@@ -6,6 +6,7 @@ from omegaconf import OmegaConf
 from torch_geometric.data import Batch
 
 from datamodules import ArrayDataModule, DatasetDataModule, DigitsDataModule, OptionError, TimedLoader
+from datamodules.science.transforms import Crop
 from tests.graphs.samples import assert_same, random_graphs
 from tests.support.datasets import Numbers
 from tests.support.training import epoch_of
@@ -40,3 +41,8 @@ def test_graphs_that_would_be_joined_wrongly_are_refused():
     graphs[3].edge_index = graphs[3].edge_index.to(torch.int16)
     with pytest.raises(OptionError, match="narrow indices"):
         next(iter(DatasetDataModule(train=graphs, val_split=0, num_workers=0).train_dataloader()))
+
+
+def test_hydras_lists_configure_a_crop():
+    crop = Crop(**OmegaConf.create({"start": [1], "stop": [3], "apply_to": ["inputs"]}))
+    assert crop({"x": torch.arange(4)}, {}).inputs["x"].tolist() == [1, 2]

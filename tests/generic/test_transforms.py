@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 from torchvision import datasets, transforms, tv_tensors
 from torchvision.transforms import v2
 
@@ -241,6 +241,25 @@ class Augmenting(IterableDataset):
 def test_albumentations_inside_a_stream_is_seeded():
     first, again = (torch.cat(list(module_of(Augmenting(), None).train_dataloader())) for _ in range(2))
     assert_equal(first, again)
+
+
+class AugmentingEach(Dataset):
+    def __init__(self):
+        self.augment = augmentation()
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.augment(image=PIXELS)["image"]
+
+
+def test_albumentations_inside_a_dataset_is_seeded():
+    here, there = (
+        torch.cat(list(module_of(AugmentingEach(), None, num_workers=workers).train_dataloader())) for workers in (0, 2)
+    )
+    assert_equal(here, there)
+    assert len(here.unique(dim=0)) > 4
 
 
 def test_the_steps_of_albumentations_draw_independently():

@@ -36,9 +36,6 @@ def classes_of(folders, above="", **options):
         ("JPEGImages SegmentationClass SegmentationObject", "annotations"),
         ("lung_images lung_masks", "annotations"),
         ("covid/images covid/masks normal/images normal/masks", "annotations"),
-        ("PetImages/Cat PetImages/Dog", "only class"),
-        ("archive/flowers/rose archive/flowers/tulip", "only class"),
-        ("archive/train/a archive/test/a", "only class"),
     ],
 )
 def test_a_layout_whose_folders_are_not_classes_is_refused(folders, cause, above):
@@ -88,6 +85,9 @@ def test_a_train_that_may_be_a_split_is_not_taken_for_a_class(folders):
         ("bus car train/diesel train/steam", "and not bus, car"),
         ("cat/train cat/test dog/train dog/test", "pooled"),
         ("images", "only class folder"),
+        ("PetImages/Cat PetImages/Dog", "only class"),
+        ("archive/flowers/rose archive/flowers/tulip", "only class"),
+        ("archive/train/a archive/test/a", "only class"),
     ],
 )
 def test_a_doubtful_layout_is_named(folders, message):

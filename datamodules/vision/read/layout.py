@@ -30,18 +30,19 @@ def check_class_names(folder: Path, names: Sequence[str]) -> None:
 
 
 def check_nesting(folder: Path, with_images: Sequence[str]) -> None:
-    """Refuse class folders that wrap the real ones or hold masks. `with_images` are the folders below `folder`."""
+    """Refuse class folders that hold masks, and warn of wrappers. `with_images` are the folders below `folder`."""
     inside: dict[str, set[str]] = {}
     for name, *below in (path.split("/") for path in with_images):
         inside.setdefault(name, set()).update(below[:1])
     for name, children in inside.items():
         _refuse_annotations(folder / name, sorted(children))
     if len(inside) == 1 and sum("/" in path for path in with_images) > 1:
-        raise DataError(
-            f"{folder / next(iter(inside))} would be the only class, and seems to wrap the real ones. Set `data_dir` "
-            "to it, or move its folders up one level. If it is one class, put its images directly in it."
+        warnings.warn(
+            f"{folder / next(iter(inside))} is the only class, so every image has the label 0. If it wraps the real "
+            "classes, set `data_dir` to it, or move its folders up one level.",
+            stacklevel=2,
         )
-    if len(inside) == 1 and set(_words(name := next(iter(inside)))) <= _IMAGES | _FILLERS:
+    elif len(inside) == 1 and set(_words(name := next(iter(inside)))) <= _IMAGES | _FILLERS:
         warnings.warn(f"{folder / name} is the only class folder, so every image has the label 0.", stacklevel=2)
     for name, children in inside.items():
         if pair := _split_pair(sorted(children)):
