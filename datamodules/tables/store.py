@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from datamodules.errors import DataError
 
 _NAMES_LISTED = 100
