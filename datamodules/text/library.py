@@ -122,7 +122,10 @@ class Library:
                         f"{holder} has the id {size - 1:,}, and a vocabulary that is not given may have at most "
                         f"{_LARGEST_FOUND_VOCABULARY:,} ids. Mend the id, or give `vocab_size` if it is meant."
                     )
-        return Vocabulary(self.tokenizer, max(sizes.values()), self.given_size, self.eod_token, roles)
+        # A checkpoint that found its tokens by spelling has an id for each that it missed, and its model must fit.
+        spellings = [MASKING_TOKENS[name] for name in self.declared_tokens if name in MASKING_TOKENS]
+        spare = sum(first_known(self.tokenizer, role) is None for role in spellings)
+        return Vocabulary(self.tokenizer, max(sizes.values()), self.given_size, self.eod_token, roles, spare)
 
     def corpus(self, path: Path) -> Corpus:
         """Return the files at a path, which is looked for in the working folder and then in `data_dir`."""

@@ -23,6 +23,7 @@ class Vocabulary:
         size: The model's number of ids, if the user gave it.
         eod_token: The id that ends a document, if there is one.
         roles: The special tokens that the objective needs.
+        spare: How many unused ids to add if no `size` is given.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Vocabulary:
         size: int | None,
         eod_token: int | None,
         roles: Sequence[Role],
+        spare: int = 0,
     ) -> None:
         self._tokenizer, self._eod_token = tokenizer, eod_token
         found = [first_known(tokenizer, role) for role in roles]
@@ -40,7 +42,7 @@ class Vocabulary:
         if size is not None and size < least:
             added = f", {len(lacking)} of them for special tokens such as {lacking[0]}" if lacking else ""
             raise OptionError(f"`vocab_size` must be {least} or more{added}, not {size}.")
-        self.size = size or least
+        self.size = size or least + spare
         self.id_limit = self.size - len(lacking)
         """The text's ids are all below this."""
         self._text_size = text_size or self.id_limit

@@ -61,6 +61,11 @@ def test_numeric_ids_keep_their_order_and_their_splits():
     assert groups(table([LONG[0], "10", "2", str(10**30)], group_by="id"))[:4] == [2, 1, 0, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*is cast to float32")
+def test_ids_that_are_an_input_too_are_distinct_groups():
+    assert len(set(groups(table(LONG, group_by="id", inputs=["x", "id"])))) == len(LONG)
+
+
 @pytest.mark.parametrize("by", [None, "id"])
 def test_a_quantity_may_be_spelled_two_ways(by):
     module = table(["1.1", "1.10", "2.5", "3.5"], 1, labels=["id"], stratify_by=by)

@@ -75,7 +75,8 @@ def test_masking_uses_the_declared_tokens():
     declare(mask_token="<M>", cls_token="<C>", sep_token="<S>", pad_token="<P>")
     batch = whole(bert().val_dataloader())
     ids = batch["input_ids"]
-    assert bert().vocab_size == len(SPECIAL + WORDS)
+    assert bert().vocab_size == len(SPECIAL + WORDS) + 4  # So that the models of older checkpoints still fit.
+    assert ids.max() < len(SPECIAL + WORDS)
     assert (set(ids[:, 0]), set(ids[batch["attention_mask"] == 0]), set((ids == 5).sum(1))) == ({4}, {6}, {2})
     assert (ids[batch["labels"] >= 0] == 3).mean() > 0.5
 

@@ -38,11 +38,11 @@ def test_a_failed_cache_write_names_the_folder(raw, monkeypatch):
 
 
 def test_a_failed_write_of_a_token_file_names_it():
-    with limited(resource.RLIMIT_FSIZE, 200_000), pytest.raises(DataError, match=r"Cannot write out/a\.bin"):
+    with limited(resource.RLIMIT_FSIZE, 200_000), pytest.raises(OSError, match=r"Cannot write out/a\.bin"):
         write_token_file("out/a", np.ones((100, 1000), int))
     assert not os.listdir("out")
     Path("file").touch()
-    with pytest.raises(DataError, match=r"Cannot write file/a\.bin"):
+    with pytest.raises(OSError, match=r"Cannot write file/a\.bin"):
         write_token_file("file/a", [[1]])
     with pytest.raises(FileNotFoundError, match="absent"):
         write_token_file("a", map(np.load, ["absent.npy"]))

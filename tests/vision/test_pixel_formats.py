@@ -191,7 +191,7 @@ def test_hdf5_is_not_served_raw_against_its_attributes(grouped):
     assert np.array_equal(pixels, images)
     assert numbers == [1, 2, 3]
     for name, value in ("_FillValue", 20), ("missing_value", [7, 20]), ("valid_max", 19):
-        with pytest.raises(DataError, match=rf"x\.h5.*holds 20, which its `{name}` marks as missing"):
+        with pytest.raises(DataError, match=rf"x\.h5.*missing value.* 20, which .* its `{name}`"):
             hdf5_batch(images, labels, grouped, label_attrs={name: value})
     for name in "scale_factor", "add_offset", "IMAGE_WHITE_IS_ZERO":
         with pytest.raises(DataError, match=rf"x\.h5.*{name}"):

@@ -11,9 +11,9 @@ import torch
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import as_numpy
+from datamodules.storage.packing import FILL_IN
 from datamodules.tables.store import Kind
 
-FILL_IN = "Fill it in, or remove that sample."
 _LOADED_AT_MOST = 1 << 31
 
 

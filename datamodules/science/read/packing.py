@@ -1,84 +1,12 @@
-"""Follow the attributes by which an HDF5 data set packs its values and marks missing ones (the CF conventions)."""
+"""Serve what an HDF5 data set's stored numbers stand for, in memory or from the file."""
 
 from typing import Any
 
 import numpy as np
 
-from datamodules.errors import DataError
 from datamodules.index import Ints
-from datamodules.science.read.arrays import FILL_IN, Array, LazyArray
-
-_MARKS = "_FillValue", "missing_value", "FillValue", "fill_value", "MissingValue"
-_NETCDF_FILLS = {"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806, "u2": 65535, "u4": 4294967295}
-_NETCDF_FILLS_OF_FLOATS = 9.969209968386869e36
-
-
-class Packing:
-    """What the stored numbers of an h5py data set mean. `what` names it in errors."""
-
-    def __init__(self, dataset: Any, what: str) -> None:
-        attributes, self._what = dataset.attrs, what
-        self._stored = self._meant = dataset.dtype.newbyteorder("=")
-        if self._stored.kind in "iu" and "_Unsigned" in attributes:
-            unsigned = np.asarray(attributes["_Unsigned"]).astype(str).item().lower() == "true"
-            self._meant = np.dtype(f"{'u' if unsigned else 'i'}{self._stored.itemsize}")
-        self._scale = np.asarray(attributes.get("scale_factor", 1)).astype(float).item()
-        self._offset = np.asarray(attributes.get("add_offset", 0)).astype(float).item()
-        self._packed = (self._scale, self._offset) != (1, 0)
-        self.dtype = np.dtype(float) if self._packed else self._meant
-
-        marks = {f"its `{name}`": attributes[name] for name in _MARKS if name in attributes}
-        default = _NETCDF_FILLS_OF_FLOATS if self._stored.kind == "f" else _NETCDF_FILLS.get(self._stored.str[1:])
-        if dataset.fillvalue.item() == default:
-            marks.setdefault("its `_FillValue`", dataset.fillvalue)  # netCDF's, for what was never written.
-        # Each rule is a comparison that a missing value meets, the number to compare with, and the reason.
-        self._rules: list[tuple[Any, Any, str]] = [
-            (np.equal, number, f"which is {name}") for name, mark in marks.items() for number in self._numbers(mark)
-        ]
-        limits: dict[str, list[Any]] = {
-            "valid_min": [np.less],
-            "valid_max": [np.greater],
-            "valid_range": [np.less, np.greater],
-        }
-        for name, comparisons in limits.items():
-            for compare, number in zip(comparisons, self._numbers(attributes.get(name, ())), strict=False):
-                self._rules.append((compare, number, f"which is outside its `{name}`"))
-        self._rules = [rule for rule in self._rules if not np.isnan(rule[1])]
-
-    def unpack(self, array: Array) -> Array:
-        """Return the values that are meant. Missing ones are refused: now, or when they are read from the file."""
-        if not self._rules and self.dtype == self._stored and not self._packed:
-            return array
-        return _Unpacked(array, self) if isinstance(array, LazyArray) else self.rows(array, None)
-
-    def rows(self, stored: np.ndarray, indices: Ints | None) -> np.ndarray:
-        """Unpack all rows, or those that were read from these indices."""
-        raw = stored.astype(self._meant, copy=False)
-        values = raw.astype(float) * self._scale + self._offset if self._packed else raw
-        for compare, number, reason in self._rules:
-            # Limits of packed integers are in the unpacked unit if they are floats.
-            unpacked = compare is not np.equal and number.dtype.kind == "f" and raw.dtype.kind != "f"
-            compared = values if unpacked else raw
-            margin = 0 if not (unpacked and self._packed) else abs(self._scale) / (-2 if compare is np.less else 2)
-            if (missing := compare(compared, number + margin if margin else number)).any():
-                place = [int(index) for index in np.unravel_index(missing.argmax(), missing.shape)]
-                value = compared[tuple(place)]
-                if indices is not None:
-                    place[0] = int(indices[place[0]])
-                raise DataError(f"{self._what} has a missing value at {place}: {value}, {reason}. {FILL_IN}")
-        return values
-
-    def _numbers(self, attribute: Any) -> np.ndarray:
-        numbers = np.ravel(attribute)
-        if numbers.dtype.kind not in "iuf":
-            try:
-                numbers = numbers.astype(float)
-            except (TypeError, ValueError):  # Such as "none", which no number equals.
-                return np.empty(0)
-        if self._stored.kind == "f" or numbers.dtype.newbyteorder("=") == self._stored:
-            with np.errstate(over="ignore"):
-                return numbers.astype(self._meant)
-        return numbers
+from datamodules.science.read.arrays import Array, LazyArray
+from datamodules.storage.packing import Packing
 
 
 class _Unpacked(LazyArray):
@@ -91,4 +19,6 @@ class _Unpacked(LazyArray):
 
 def unpacked(dataset: Any, array: Array, what: str) -> Array:
     """Return what the array, which was read from this h5py data set, stands for."""
-    return Packing(dataset, what).unpack(array) if dataset.dtype.kind in "iuf" and dataset.shape else array
+    if dataset.dtype.kind not in "iuf" or not dataset.shape or (packing := Packing(dataset, what)).is_plain:
+        return array
+    return _Unpacked(array, packing) if isinstance(array, LazyArray) else packing.rows(array)

@@ -3,7 +3,6 @@
 `<prefix>.bin` holds the ids end to end, and `<prefix>.idx` says where each begins.
 """
 
-import errno
 import hashlib
 import os
 import struct
@@ -22,7 +21,7 @@ from numpy.typing import DTypeLike
 
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import Ints, run_starts
-from datamodules.storage.cache import ALWAYS_READ, stamp
+from datamodules.storage.cache import ALWAYS_READ, NO_ROOM, stamp
 from datamodules.storage.files import reading
 from datamodules.text.read.mapping import COPIED_UP_TO, mapped
 
@@ -246,9 +245,10 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
     except OSError as error:
         named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
         ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
-        if not ours and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not ours and error.errno not in NO_ROOM:
             raise  # It comes from reading `documents`.
-        raise DataError(f"Cannot write {prefix}.bin: {error.strerror}. Make room, or give another `prefix`.") from error
+        message = f"Cannot write {prefix}.bin: {error.strerror}. Make room, or give another `prefix`"
+        raise OSError(error.errno, message) from error
 
 
 def write_pair(prefix: str | Path, documents: Iterable[Any], kind: np.dtype) -> None:

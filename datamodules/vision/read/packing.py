@@ -1,10 +1,11 @@
-"""The attributes by which an HDF5 array says that its stored numbers are not its values (the CF conventions)."""
+"""Follow the attributes by which HDF5 says that the stored numbers of images or labels are not their values."""
 
 from typing import Any
 
 import numpy as np
 
-_MISSING = "_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"
+from datamodules.errors import DataError
+from datamodules.storage.packing import Packing
 
 
 def unpacked_labels(stored: Any) -> np.ndarray:
@@ -12,45 +13,32 @@ def unpacked_labels(stored: Any) -> np.ndarray:
     labels = np.ravel(stored)
     if not len(stored.attrs) or labels.dtype.kind not in "iuf":
         return labels
-    refuse_missing(stored, labels)
-    scale, offset = _packing(stored)
-    if (scale, offset) == (1, 0):
-        return labels
-    values = labels.astype(np.float64) * scale + offset
+    packing = Packing(stored, f"{stored.name} in {stored.file.filename}")
+    values = packing.rows(labels)
+    if (packing.scale, packing.offset) == (1, 0):
+        return values
     # A scale such as 0.1 is itself rounded.
     return np.where(np.isclose(values, values.round(), rtol=1e-6, atol=1e-6), values.round(), values)
 
 
 def check_pixels(stored: Any) -> bool:
     """Refuse bytes that do not stand for black to white. Return whether any of them may be marked as missing."""
-    names = set(stored.attrs)
-    if not names:
+    if not len(stored.attrs):
         return False
-    scale, offset = _packing(stored)
-    if offset or not np.isclose(scale, [1, 1 / 255], rtol=1e-4).any():
+    packing = Packing(stored, stored.name)
+    if packing.offset or not np.isclose(packing.scale, [1, 1 / 255], rtol=1e-4).any():
         raise ValueError(
-            f"{stored.name} has the `scale_factor` {scale:g} and the `add_offset` {offset:g}, so its bytes are not "
-            "pixels. Store it as plain uint8 from 0 to 255, or read it with `ArrayDataModule`"
+            f"{stored.name} has the `scale_factor` {packing.scale:g} and the `add_offset` {packing.offset:g}, so its "
+            "bytes are not pixels. Store it as plain uint8 from 0 to 255, or read it with `ArrayDataModule`"
         )
-    if "PALETTE" in names or np.any(stored.attrs.get("IMAGE_WHITE_IS_ZERO", 0)):
+    if "PALETTE" in stored.attrs or np.any(stored.attrs.get("IMAGE_WHITE_IS_ZERO", 0)):
         raise ValueError(f"{stored.name} has a `PALETTE` or `IMAGE_WHITE_IS_ZERO`. Store it as plain grey or RGB")
-    return not names.isdisjoint(_MISSING)
+    return packing.marks_missing
 
 
-def refuse_missing(stored: Any, values: np.ndarray) -> None:
-    """Refuse `values`, which were read from `stored`, if its attributes mark any of them as missing."""
-    for name in filter(stored.attrs.__contains__, _MISSING):
-        mark = np.ravel(stored.attrs[name]).astype(values.dtype if values.dtype.kind == "f" else np.float64)
-        low = mark[0] if name in ("valid_min", "valid_range") else -np.inf
-        high = mark[-1] if name in ("valid_max", "valid_range") else np.inf
-        missing = (values < low) | (values > high) if name.startswith("valid") else np.isin(values, mark)
-        if missing.any():
-            raise ValueError(
-                f"{stored.name} holds {values[missing][0]}, which its `{name}` marks as missing. Fill in or remove "
-                "those samples, or delete the attribute if the value is real"
-            )
-
-
-def _packing(stored: Any) -> tuple[float, float]:
-    scale, offset = stored.attrs.get("scale_factor", 1), stored.attrs.get("add_offset", 0)
-    return float(np.ravel(scale).item()), float(np.ravel(offset).item())
+def refuse_missing(stored: Any, image: np.ndarray) -> None:
+    """Fail as a decoder would if any pixel is marked as missing, so that the image is named, or skipped."""
+    try:
+        Packing(stored, "it").rows(image)
+    except DataError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
