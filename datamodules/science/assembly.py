@@ -57,6 +57,8 @@ class Plan:
     """Whether whole numbers are quantities like any other, as in a table."""
     computes_on: Callable[[str, Array], bool]
     """Whether `standardize` or a built-in transform does arithmetic on this array before it is cast."""
+    known_classes: frozenset[str]
+    """The classes of the checkpoint that is being evaluated."""
 
 
 def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource:
@@ -173,7 +175,7 @@ def _classify(
     else:
         classes = source.class_label = next(iter(texts), None)
         if by := plan.stratify_by:
-            discrete = are_classes(values := values_of(by))
+            discrete = are_classes(values := values_of(by), plan.known_classes)
             if discrete:
                 check_exact(by, values)
             if discrete and not classes:

@@ -24,19 +24,23 @@ def one_each(array: Array, what: str) -> np.ndarray:
     return values
 
 
-def are_classes(values: np.ndarray) -> bool:
-    """Whether the values are text, a few whole numbers, or repeated numbers that count from 0 or 1 without a gap."""
+def are_classes(values: np.ndarray, known: frozenset[str]) -> bool:
+    """Whether the values are text, whole numbers that repeat as classes do, or all among the `known` classes."""
     if values.dtype.kind in "Ub":
         return True
     if values.dtype.kind == "f" and (values != np.round(values)).any():
         return False
-    return repeat_as_classes(values)
+    return repeat_as_classes(values) or (bool(known) and known.issuperset(_names(np.unique(values))))
+
+
+def _names(distinct: np.ndarray) -> list[str]:
+    return [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct.tolist()]
 
 
 def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -> tuple[Ints, list[str]]:
     """Return each sample's class and the classes' names: the `known` ones, or else the sorted values."""
     distinct, numbers = np.unique(values, return_inverse=True)
-    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct.tolist()]
+    names = _names(distinct)
     if known is None:
         _warn_of_lookalikes(names, what)
         return numbers.astype(np.int64), names

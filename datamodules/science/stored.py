@@ -33,6 +33,7 @@ class StoredDataModule(StoredOptions):
 
     _all_floats: ClassVar[bool] = False
     _fitted: tuple[Split, Standardizer] | None
+    _known_classes: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self._restored: Standardizer | None = None
@@ -125,6 +126,22 @@ class StoredDataModule(StoredOptions):
         super().apply_options()
         self._fitted = None
 
+    def _follow_classes(self, saved: list[str] | None) -> None:
+        """Read the data again with a checkpoint's classes in mind: a few samples may not look like classes alone."""
+        if saved == self._saved_classes:
+            return
+        super()._follow_classes(saved)
+        other = saved and self.stratify_by and self._train_source().class_names != saved
+        if (known := frozenset(saved or () if other else ())) != self._known_classes:
+            self._known_classes = known
+            self.apply_options()
+        if known and self._train_source().class_names is None:
+            warnings.warn(
+                f"The checkpoint was trained on the classes {listed(saved or ())}, but {self.stratify_by!r} now holds "
+                "other values, so it is served as plain numbers.",
+                stacklevel=2,
+            )
+
     def _train_source(self) -> ArraySource:
         (source,) = self.opened_sources("train")
         assert isinstance(source, ArraySource)
@@ -145,7 +162,9 @@ class StoredDataModule(StoredOptions):
         if strays := [name for name in weights if name not in labels]:
             raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(labels)}.")
         shaping = self.timestamps, self.stratify_by, self.group_by, self._coordinates(inputs), self.horizon
-        return Plan(inputs, labels, weights, aliases, *shaping, self._all_floats, self._computes_on)
+        return Plan(
+            inputs, labels, weights, aliases, *shaping, self._all_floats, self._computes_on, self._known_classes
+        )
 
     def _computes_on(self, name: str, array: Array) -> bool:
         return self._standardizes(name, array) or any(

@@ -1,5 +1,7 @@
 """A DataModule for tables."""
 
+import re
+import warnings
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,6 +26,16 @@ class TableDataModule(StoredDataModule):
             self._train_table = None
         return super().open_source(name)
 
+    def _other_names(self, store: Store) -> list[str]:
+        names = super()._other_names(store)
+        if index := [name for name in names if re.fullmatch(r"Unnamed: 0(\.\d+)*|\.\.\.1", name)]:
+            warnings.warn(
+                f"{store.origin} has the column {index[0]!r}, which is an input, but is how pandas or R name row "
+                "numbers that were saved with a table. List the columns that you want in `inputs`.",
+                stacklevel=2,
+            )
+        return names
+
     def _open_store(self, path: Path | None) -> Store:
         assert path is not None
         names = [*(self.inputs or ()), *(self.labels or ()), *filter(None, (self.stratify_by, self.group_by))]
@@ -31,5 +43,7 @@ class TableDataModule(StoredDataModule):
         expected = [*(aliases.get(name, name) for name in names), *aliases.values()]
         by = self.stratify_by and aliases.get(self.stratify_by, self.stratify_by)
         table = open_table(path, expected, by, self._train_table)
+        if not all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in self._known_classes):
+            table.known_classes = self._known_classes
         self._train_table = self._train_table or table
         return table

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from datamodules.errors import DataError, DataModuleError
@@ -33,15 +34,28 @@ parsing = partial(reading, advice=" Replace it with a good copy.")
 
 
 class ProcessHandle:
-    """An open file, of which each process gets its own: it is opened again after a fork, and is not pickled."""
+    """An open file, of which each process gets its own: it is opened again after a fork, and is not pickled.
+
+    Given the `path`, it refuses to open a file that has changed since, whose samples would not fit what was read then.
+    """
 
     _opened: tuple[int, Any] | None = None
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return ProcessHandle, ()
+    def __init__(self, path: Path | None = None) -> None:
+        self._path, self._seen = path, path and _size_and_time(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
 
     def get(self, open_file: Callable[[], Any]) -> Any:
         """Return what `open_file` gave in this process, calling it on first use."""
         if self._opened is None or self._opened[0] != os.getpid():
+            if self._path and _size_and_time(self._path) != self._seen:
+                raise DataError(f"{self._path} has changed since it was opened. Make a new DataModule to read it.")
             self._opened = os.getpid(), open_file()
         return self._opened[1]
+
+
+def _size_and_time(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

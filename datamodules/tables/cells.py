@@ -51,12 +51,12 @@ class Column:
         `stratifies` says that numbers which repeat are classes.
         """
         values = self._parse(kind)
-        if kind is Kind.NUMBERS:
-            return values
         if values.dtype.kind == "U":
             self._check_rounded()
             return values
         large = np.abs(values).max() >= _EXACT_BELOW
+        if kind is Kind.NUMBERS:
+            return self._as_doubles(values) if large else values
         if not large and self.stored_as_numbers and not self.sql_type.startswith("DECIMAL"):
             return values
         exact = self._integers() if large else None
@@ -65,7 +65,21 @@ class Column:
             merged = self._spellings() > len(np.unique(values if exact is None else exact))
             if merged or (large and exact is None and kind is Kind.EITHER and self._misnamed()):
                 return self.text()
-        return values if exact is None else exact
+        if exact is not None:
+            return exact
+        return self._as_doubles(values) if large else values
+
+    def _as_doubles(self, values: np.ndarray) -> np.ndarray:
+        """Return the values, with a warning if they merge whole numbers that the cells tell apart."""
+        rows = (np.abs(values) >= _EXACT_BELOW) & self._where(rf"regexp_full_match({self._digits()}, '-?\d+')")
+        spelled, kept = len(set(self._fetch(self._digits())[rows])), len(np.unique(values[rows]))
+        if spelled > kept:
+            fault = (
+                f"has more digits than a float holds, so {spelled} whole numbers become {kept}. Subtract an offset "
+                "from them, or leave the column out with `inputs`"
+            )
+            warnings.warn(self._about(rows, fault), stacklevel=2)
+        return values
 
     def text(self) -> np.ndarray:
         """Return the cells as they are spelled."""
@@ -98,7 +112,8 @@ class Column:
         ):
             self.refuse_missing(missing & missing.all())
             return self.text()
-        self._refuse(~parsed, _NOT_A_NUMBER)
+        advice = ". If the column holds classes, start each name with a letter" * (kind is Kind.EITHER)
+        self._refuse(~parsed, _NOT_A_NUMBER + advice)
         self._refuse(self._where(f"contains({cell}, '.')"), "has a point, where other cells have a decimal comma")
         if not self.decimal_commas:
             self._refuse_grouped(",")

@@ -49,6 +49,8 @@ class Table(Store):
     stratify_by: str | None
     text_columns: set[str]
     """The columns that hold class names, spelled as `folded` does."""
+    known_classes: frozenset[str] = frozenset()
+    """A checkpoint's classes. If `stratify_by` holds only those, it is text even where they all look like numbers."""
     _decimal_commas = False
 
     def __init__(self, path: Path) -> None:
@@ -76,7 +78,11 @@ class Table(Store):
         name = folded(column.name)
         if kind is Kind.EITHER and name in self.text_columns:
             return column.text()
-        return column.read(kind, name == self.stratify_by)
+        values = column.read(kind, name == self.stratify_by)
+        if kind is Kind.EITHER and name == self.stratify_by and self.known_classes and not column.stored_as_numbers:
+            names = column.text()
+            return names if self.known_classes.issuperset(np.unique(names).tolist()) else values
+        return values
 
     @abstractmethod
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:

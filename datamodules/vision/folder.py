@@ -54,6 +54,10 @@ class ImageFolderDataModule(PhotoDataModule):
                 self._warn_of_shared_groups(set(names), name, self.groups)
         return files
 
+    def missing_split_advice(self, name: str) -> str:
+        place = "set `predict_dir`" if name == "predict" else f"put their class folders in {self.data_root / name}"
+        return f"{super().missing_split_advice(name)} For other images, {place}."
+
     def _warn_of_shared_groups(self, names: set[str], split: str, pattern: str) -> None:
         for train in self.opened_sources("train"):
             assert isinstance(train, ImageFiles)

@@ -1,6 +1,7 @@
 """The promises that every DataModule keeps."""
 
 import pickle
+import warnings
 from dataclasses import fields
 from functools import partial
 from itertools import pairwise
@@ -70,6 +71,19 @@ def test_each_sample_comes_once_and_evaluation_is_in_index_order(make):
         assert len(indices)
         assert (np.diff(indices) > 0).all()
         assert flat(epoch_of(getattr(module, f"{name}_dataloader")(), indices_of)) == indices.tolist()
+
+
+def test_clean_input_raises_no_warning(make):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("ignore", ".*where the published data set has")  # The stand-ins have 3 classes.
+        module = ready(make())
+        for name in "train", "val", "test", "predict":
+            assert epoch_of(getattr(module, f"{name}_dataloader")())
+        again = make()
+        again.load_state_dict(module.state_dict())
+        again.train_dataloader()
+    assert [str(warning.message) for warning in caught if warning.category is UserWarning] == []
 
 
 def members(split):

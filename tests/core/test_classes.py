@@ -185,3 +185,25 @@ def test_load_from_checkpoint_names_the_transforms_that_it_cannot_restore(recwar
         dm.DigitsDataModule.load_from_checkpoint(checkpoint)
     with pytest.warns(UserWarning, match="trained with `eval_transform`, which"):
         evaluated(dm.DigitsDataModule(test_split=20, max_samples=20), checkpoint, lambda batch: [])
+
+
+@pytest.mark.parametrize(
+    ("trained", "present"),
+    [("1.1 1.10 1.2", "1.10 1.2 " * 4), ("007 7 8", "007 8 " * 4), ("3 10 70", "70 10"), ("1 a b", "1 1")],
+)
+def test_a_few_rows_are_a_checkpoints_classes_though_they_look_like_numbers(trained, present):
+    def table(path, names):
+        Path(path).write_text("x,c\n" + "".join(f"{n},{name}\n" for n, name in enumerate(names)))
+        return dm.TableDataModule(path=path, labels=["c"], stratify_by="c", val_split=0, num_workers=0)
+
+    whole = table("all.csv", trained.split() * 4)
+    next(iter(whole.train_dataloader()))
+    few = table("few.csv", present.split())
+    few.test_path = "few.csv"
+    few.setup("test")
+    few.use_classes_of(whole.state_dict())
+    (batch,) = few.test_dataloader()
+    assert few.class_names == trained.split()
+    assert [few.class_names[number] for number in batch.labels["c"].ravel()] == present.split()
+    with pytest.warns(UserWarning, match="served as plain numbers"):
+        table("other.csv", ["0.5", "0.7"]).use_classes_of(whole.state_dict())

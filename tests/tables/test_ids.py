@@ -61,9 +61,17 @@ def test_numeric_ids_keep_their_order_and_their_splits():
     assert groups(table([LONG[0], "10", "2", str(10**30)], group_by="id"))[:4] == [2, 1, 0, 3]
 
 
-@pytest.mark.filterwarnings("ignore:.*is cast to float32")
-def test_ids_that_are_an_input_too_are_distinct_groups():
-    assert len(set(groups(table(LONG, group_by="id", inputs=["x", "id"])))) == len(LONG)
+@pytest.mark.parametrize("ids", [LONG, [str(10**30 + n) for n in range(20)]])
+def test_ids_that_are_an_input_too_are_distinct_groups_and_their_merging_is_named(ids):
+    with pytest.warns(UserWarning, match="'id'.*20 whole numbers become 1"):
+        assert len(set(groups(table(ids, group_by="id", inputs=["x", "id"])))) == 20
+
+
+def test_an_index_that_pandas_read_back_as_a_column_is_named():
+    text = ",Unnamed: 0,x\n0,0,0.5\n1,1,0.25\n"
+    with pytest.warns(UserWarning, match="'Unnamed: 0'.*row numbers"):
+        whole(read(text))
+    assert list(whole(read(text, inputs=["x"]))[0]) == ["x"]
 
 
 @pytest.mark.parametrize("by", [None, "id"])

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import h5py
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -182,3 +183,37 @@ def test_a_full_disk_is_blamed_neither_on_the_archive_nor_on_its_host(server, mo
     with pytest.raises(dm.OptionError, match=f"Cannot write in {Path('data').absolute()} .*`data_dir`"), full_disk():
         dm.CIFAR10DataModule().setup("test")
     assert len(server.requests) == (not by_hand)
+
+
+def write_shade(path, shade, count):
+    with h5py.File("new.h5", "w") as file:
+        file.create_dataset("images", data=np.full((count, 8, 8, 3), shade, np.uint8), chunks=(1, 8, 8, 3))
+        file["labels"] = np.full(count, shade)
+    time.sleep(0.02)
+    shutil.copyfile("new.h5", path)
+
+
+@pytest.mark.parametrize("count", [4, 6])
+@pytest.mark.parametrize("family", ["images", "arrays"])
+def test_an_hdf5_file_is_read_anew_while_an_earlier_module_holds_it_open(family, count, monkeypatch):
+    monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+
+    def make():
+        if family == "images":
+            return dm.HDF5ImageDataModule(data_dir="x.h5", val_split=0, normalize=False, augment=False, num_workers=0)
+        return dm.ArrayDataModule(path="x.h5", inputs=["images"], val_split=0, num_workers=0)
+
+    def shades(module):
+        images = next(iter(module.train_dataloader()))[0]
+        return (images["images"] if family == "arrays" else (255 * images).round())[:, 0, 0, 0].tolist()
+
+    write_shade("x.h5", 1, 4)
+    modules, unread = [make()], make()
+    unread.setup("fit")
+    assert shades(modules[0]) == [1] * 4
+    for shade in 2, 3:
+        write_shade("x.h5", shade, count)
+        modules.append(make())
+        assert shades(modules[-1]) == [shade] * count
+    with pytest.raises(dm.DataError, match=r"x\.h5 has changed since"):
+        shades(unread)

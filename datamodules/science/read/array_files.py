@@ -15,6 +15,7 @@ from datamodules.science.read.arrays import Array, Arrays, as_samples
 from datamodules.science.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
 from datamodules.science.read.packing import unpacked
 from datamodules.storage.files import reading
+from datamodules.storage.hdf5 import open_hdf5
 from datamodules.tables.store import Kind, Store
 
 Readers = dict[str, Callable[[], Any]]
@@ -123,7 +124,7 @@ def _mat(path: Path) -> Readers:
 def _hdf5(path: Path, matlab: bool = False) -> Readers:
     h5py = optional("h5py", "science")
     names: list[str] = []
-    with h5py.File(path, "r") as file:
+    with open_hdf5(path) as file:
         file.visit(names.append)
         items = {name: file.get(name) for name in names if not (matlab and name.startswith("#"))}
         # These MATLAB variables are groups, whose members are not arrays of the user's.
@@ -153,7 +154,7 @@ def _not_a_matrix(path: Path, name: str, kind: str) -> DataError:
 
 
 def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
-    with optional("h5py", "science").File(path, "r") as file:
+    with open_hdf5(path) as file:
         stored = file[name]
         if not matlab:
             return unpacked(stored, _stored_values(path, name, stored, None), f"{name!r} in {path}")

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.science.read.arrays import LazyArray
 from datamodules.storage.files import ProcessHandle, reading
+from datamodules.storage.hdf5 import open_hdf5
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
@@ -30,7 +30,7 @@ class _InFile(LazyArray):
     def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype) -> None:
         self._path, self.shape, self._stored = path.absolute(), shape, stored
         self.dtype = join_complex(np.empty(0, stored)).dtype
-        self._handle = ProcessHandle()
+        self._handle = ProcessHandle(self._path)
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         with reading(self._path):
@@ -68,7 +68,7 @@ class ChunkedArray(_InFile):
         self._name, self._reverse = name, reverse
 
     def _open(self) -> Any:
-        return optional("h5py", "science").File(self._path, "r")[self._name]
+        return open_hdf5(self._path)[self._name]
 
     def _read(self, opened: Any, indices: Ints) -> np.ndarray:
         rows, places = np.unique(indices, return_inverse=True)  # HDF5 wants them ascending and distinct.

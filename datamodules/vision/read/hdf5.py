@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.storage.cache import cache_key, cached_folder, files_version
 from datamodules.storage.digest import digest
 from datamodules.storage.files import ProcessHandle, parsing
+from datamodules.storage.hdf5 import open_hdf5
 from datamodules.vision.read.packing import check_pixels, refuse_missing, unpacked_labels
 from datamodules.vision.read.photos import Photos, UnreadableImage
 from datamodules.vision.read.pictures import EXTRA_CHANNEL, Picture, check_size
@@ -29,11 +29,14 @@ class HDF5Images(Photos):
 
     def __init__(self, path: Path, cache_root: Path) -> None:
         self._path = path.absolute()
-        self._handle = ProcessHandle()
         with parsing(self._path), self._open_file() as file:
+            self._handle = ProcessHandle(self._path)
             self._grouped = "images" not in file
             if not self._grouped:
-                labels, shapes = unpacked_labels(file["labels"]), np.array([_shape_of(file["images"], skipped_axes=1)])
+                labels, shapes = (
+                    unpacked_labels(file["labels"], self._path),
+                    np.array([_shape_of(file["images"], skipped_axes=1)]),
+                )
                 self._marks_missing = check_pixels(file["images"])
                 if len(labels) != len(file["images"]):
                     raise ValueError(f"it has {len(file['images'])} `images` and {len(labels)} `labels`")
@@ -73,7 +76,7 @@ class HDF5Images(Photos):
         return {"pixels": cache_key(*digests)}
 
     def _open_file(self) -> Any:
-        return optional("h5py", "science").File(self._path, "r")
+        return open_hdf5(self._path)
 
     def _image(self, index: int) -> tuple[NDArray[np.uint8], list[str]]:
         """Return an image with its channels first, and the doubts about it."""
@@ -94,16 +97,16 @@ class HDF5Images(Photos):
             if "0" not in file:
                 found = ", ".join(list(file)[:9])
                 raise ValueError(f"it has neither `images` and `labels` nor groups 0, 1, ..., but {found}")
-            rows = (_index_row(file[str(number)]) for number in range(len(file)))
+            rows = (_index_row(file[str(number)], self._path) for number in range(len(file)))
             labels, shapes, marks = map(np.array, zip(*rows, strict=True))
             if labels.dtype.hasobject:
                 raise ValueError("its labels are not class numbers")
         np.savez(folder / "index.npz", labels=labels, shapes=shapes, marks_missing=marks.any())
 
 
-def _index_row(group: Any) -> tuple[Any, tuple[int, int, int], bool]:
+def _index_row(group: Any, path: Path) -> tuple[Any, tuple[int, int, int], bool]:
     image = group["data"]
-    return unpacked_labels(group["target"]).item(), _shape_of(image, 0), check_pixels(image)
+    return unpacked_labels(group["target"], path).item(), _shape_of(image, 0), check_pixels(image)
 
 
 def _shape_of(stored: Any, skipped_axes: int) -> tuple[int, int, int]:

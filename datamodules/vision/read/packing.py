@@ -1,5 +1,6 @@
 """Follow the attributes by which HDF5 says that the stored numbers of images or labels are not their values."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,12 @@ from datamodules.errors import DataError
 from datamodules.storage.packing import Packing
 
 
-def unpacked_labels(stored: Any) -> np.ndarray:
+def unpacked_labels(stored: Any, path: Path) -> np.ndarray:
     """Read labels as a flat array, scaled and shifted as their attributes say. A missing one is refused."""
     labels = np.ravel(stored)
     if not len(stored.attrs) or labels.dtype.kind not in "iuf":
         return labels
-    packing = Packing(stored, f"{stored.name} in {stored.file.filename}")
+    packing = Packing(stored, f"{stored.name} in {path}")
     values = packing.rows(labels)
     if (packing.scale, packing.offset) == (1, 0):
         return values
