@@ -20,6 +20,14 @@ KINDS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def as_in_a_terminal():
+    """A shell's background job starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("batches_before", [3, 10], ids=["inside a pass", "between passes"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_pass_after_an_interrupt_is_whole(kind, batches_before):
