@@ -1,5 +1,6 @@
 """Save what `predict` returns, in sample order, whatever the number of ranks."""
 
+import json
 from collections import defaultdict
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -16,7 +17,7 @@ from datamodules.vision.photos import PhotoDataModule
 
 
 class PredictionSaver(Callback):
-    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices`, and `files` or `class_names`."""
+    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices` and perhaps `files`."""
 
     def __init__(self) -> None:
         self._outputs: dict[int, list[Any]] = defaultdict(list)
@@ -48,13 +49,13 @@ class PredictionSaver(Callback):
                 indices = torch.from_numpy(module.split_indices("predict", loader))
                 joined = isinstance(saved["predictions"], torch.Tensor)
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
-            if isinstance(module, BaseDataModule) and module.class_names:
-                saved["class_names"] = list(map(str, module.class_names))
             if isinstance(module, PhotoDataModule):
                 saved["files"] = module.file_names("predict")[: len(saved["indices"])]
             path = folder / ("predictions.pt" if len(self._outputs) == 1 else f"predictions_{loader}.pt")
             folder.mkdir(parents=True, exist_ok=True)
             torch.save(saved, path)
+            if isinstance(module, BaseDataModule) and module.class_names:
+                (folder / "class_names.json").write_text(json.dumps(list(map(str, module.class_names))))
             print(f"Saved the predictions in {path}")
 
 

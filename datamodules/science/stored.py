@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from datamodules.core import Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import Order, SequentialOrder, fixed_ticket
-from datamodules.loader import Recipe, begins_run, running
+from datamodules.loader import DataState, Recipe, begins_run, running
 from datamodules.science.assembly import TIME, Plan, assemble
 from datamodules.science.batch import Tensors
 from datamodules.science.options import StoredOptions
@@ -83,6 +83,8 @@ class StoredDataModule(StoredOptions):
         )
 
     def loaders(self, name: str) -> list[DataLoader]:
+        if name == "train":
+            self._expect_classes(())
         self._in_loaders = self.standardizer if self.splits_named(name) else self._in_loaders
         return super().loaders(name)
 
@@ -98,6 +100,8 @@ class StoredDataModule(StoredOptions):
         if begins_run(self.trainer, stage):
             self._restored = None
         super().setup(stage)
+        if stage == "fit":
+            self._expect_classes(())
 
     def state_dict(self) -> dict[str, Any]:
         state, standardizer = super().state_dict(), self.standardizer
@@ -126,21 +130,25 @@ class StoredDataModule(StoredOptions):
         super().apply_options()
         self._fitted = None
 
-    def _follow_classes(self, saved: list[str] | None) -> None:
-        """Read the data again with a checkpoint's classes in mind: a few samples may not look like classes alone."""
-        if saved == self._saved_classes:
-            return
-        super()._follow_classes(saved)
-        other = saved and self.stratify_by and self._train_source().class_names != saved
-        if (known := frozenset(saved or () if other else ())) != self._known_classes:
-            self._known_classes = known
+    def use_classes_of(self, state_dict: dict[str, Any]) -> None:
+        """Also read the data again with those classes in mind: a few samples may not look like classes alone."""
+        saved = list(DataState.from_dict(state_dict).class_names) if self.stratify_by else []
+        if saved and self._train_source().class_names != saved:
+            self._expect_classes(saved)
+            if self._train_source().class_names is None:
+                warnings.warn(
+                    f"The checkpoint was trained on the classes {listed(saved)}, but {self.stratify_by!r} now holds "
+                    "other values, so it is served as plain numbers.",
+                    stacklevel=2,
+                )
+        elif not saved:
+            self._expect_classes(())
+        super().use_classes_of(state_dict)
+
+    def _expect_classes(self, names: Sequence[str]) -> None:
+        if frozenset(names) != self._known_classes:
+            self._known_classes = frozenset(names)
             self.apply_options()
-        if known and self._train_source().class_names is None:
-            warnings.warn(
-                f"The checkpoint was trained on the classes {listed(saved or ())}, but {self.stratify_by!r} now holds "
-                "other values, so it is served as plain numbers.",
-                stacklevel=2,
-            )
 
     def _train_source(self) -> ArraySource:
         (source,) = self.opened_sources("train")

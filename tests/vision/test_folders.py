@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -116,7 +117,7 @@ def test_predictions_come_with_their_files(data):
     run("predict", *options, "--data.predict_dir=new", "--ckpt_path", last_checkpoint())
     saved = torch.load(last_run() / "predictions.pt")
     assert (saved["files"], saved["predictions"].shape) == (list(map(str, new)), (2, 3))
-    assert saved["class_names"] == folder_of().class_names
+    assert json.loads((last_run() / "class_names.json").read_text()) == folder_of().class_names
 
 
 def cut_off(path):
