@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import DataError, DataModuleError
+from datamodules.storage.cache import stamp
 
 _DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError
 
@@ -42,7 +43,7 @@ class ProcessHandle:
     _opened: tuple[int, Any] | None = None
 
     def __init__(self, path: Path | None = None) -> None:
-        self._path, self._seen = path, path and _size_and_time(path)
+        self._path, self._seen = path, path and stamp(path)[:2]  # Not the ctime, which a new owner moves too.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
@@ -50,12 +51,7 @@ class ProcessHandle:
     def get(self, open_file: Callable[[], Any]) -> Any:
         """Return what `open_file` gave in this process, calling it on first use."""
         if self._opened is None or self._opened[0] != os.getpid():
-            if self._path and _size_and_time(self._path) != self._seen:
+            if self._path and stamp(self._path)[:2] != self._seen:
                 raise DataError(f"{self._path} has changed since it was opened. Make a new DataModule to read it.")
             self._opened = os.getpid(), open_file()
         return self._opened[1]
-
-
-def _size_and_time(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
