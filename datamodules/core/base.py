@@ -28,7 +28,9 @@ from datamodules.loader import (
     Source,
     begins_run,
     find_ranks,
+    in_process_group,
     running,
+    settle_trainer,
     wrap,
 )
 
@@ -246,7 +248,7 @@ class BaseDataModule(Options):
         """Open and split what the stage needs, or everything. Options changed since the last call take effect."""
         self.begin_setup(stage)
         if trainer := running(self.trainer):
-            self.train_progress.seed(self.seed, trainer)
+            self.train_progress.seed(self.seed, type(self).__name__, trainer)
         for name in _STAGES[stage] if stage else SPLITS:
             if name == "train" and stage == "fit" and not self.has_split(name):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
@@ -305,6 +307,7 @@ class BaseDataModule(Options):
         self.warn_of_absent_options(state.unsaved_options, evaluates)
         if not evaluates:
             self.train_progress.restore(state.progress, state)
+            settle_trainer(self, state.progress)
         elif self._splitter.has_cut_train:
             state.check_evaluation(self.fingerprint())
         if evaluates or not trainer:
@@ -343,11 +346,9 @@ class BaseDataModule(Options):
 
     def seed_of(self, name: str) -> int:
         """Return the seed of a split's draws. That of evaluation comes from `split_seed`, and not from `seed`."""
-        return (
-            self.train_progress.seed(self.seed, self.trainer)
-            if name == "train"
-            else derive(self.split_seed, "evaluation")
-        )
+        if name != "train":
+            return derive(self.split_seed, "evaluation")
+        return self.train_progress.seed(self.seed, type(self).__name__, None if in_process_group() else self.trainer)
 
     def wrapped_loaders(self, name: str) -> Iterable[Any]:
         """Return what Lightning's hook for this split does: one loader in its wrappers, or a list of them."""

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
+from datamodules.core.standalone import admit_pytorch_lightning
 from datamodules.errors import OptionError
 
 _LONGEST_LIST = 1024  # Longer lists are data, such as a label for each sample.
@@ -40,6 +41,16 @@ class Checked(LightningDataModule):
             logger=False, ignore=[f.name for f in fields(self) if not _is_plain(getattr(self, f.name))]
         )
         self.hparams.update(self.plain_options())
+
+    @property
+    def trainer(self) -> Any:
+        """The Trainer that last used this DataModule, or None."""
+        return vars(self).get("trainer")
+
+    @trainer.setter
+    def trainer(self, trainer: Any) -> None:
+        admit_pytorch_lightning(Checked, trainer)
+        vars(self)["trainer"] = trainer
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Checked":
         """Make an ordinary deep copy, unless it is one of those that Fabric's `save` and `load` make of any dataclass.

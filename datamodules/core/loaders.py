@@ -1,7 +1,5 @@
 """Build a split's DataLoader from a DataModule's options and hooks."""
 
-import bdb
-import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +9,7 @@ from datamodules.core.options import Options
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Order, Schedule, SequentialOrder
-from datamodules.loader import Batches, BatchLoader, StepSampler, TrainSampler, local_processes, running
+from datamodules.loader import Batches, BatchLoader, StepSampler, TrainSampler, automatic_workers, running
 
 if TYPE_CHECKING:
     from datamodules.core.base import BaseDataModule
@@ -41,7 +39,7 @@ def worker_arguments(options: Options, name: str, most_workers: int) -> dict[str
     """Return the DataLoader's arguments about workers. Those that torch refuses without workers are then left out."""
     workers = options.num_workers if name == "train" or options.eval_num_workers is None else options.eval_num_workers
     if workers is None:
-        workers = automatic_workers(local_processes(options.trainer), most_workers)
+        workers = automatic_workers(options.trainer, most_workers)
     trainer = running(options.trainer)
     on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
     arguments = {"num_workers": workers, "pin_memory": on_gpu if options.pin_memory is None else options.pin_memory}
@@ -60,21 +58,3 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     if len(schedule) == 0:
         raise OptionError(f"`drop_last` leaves no batch: {len(order)} samples do not fill one of {size}.")
     return schedule
-
-
-def debugger_attached() -> bool:
-    """Whether pdb, or the debugger of PyCharm or VS Code, is tracing. Coverage tools trace too, and do not count."""
-    monitoring = getattr(sys, "monitoring", None)
-    return (
-        "pydevd" in sys.modules
-        or isinstance(getattr(sys.gettrace(), "__self__", None), bdb.Bdb)
-        or (monitoring is not None and monitoring.get_tool(monitoring.DEBUGGER_ID) is not None)
-    )
-
-
-def automatic_workers(local_processes: int, at_most: int) -> int:
-    """Share the usable cores, container limits included, among this machine's ranks."""
-    from joblib import cpu_count
-
-    cores = cpu_count() // local_processes
-    return 0 if cores < 2 or debugger_attached() else min(cores, at_most)

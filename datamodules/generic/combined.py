@@ -13,7 +13,7 @@ from datamodules.core import BaseDataModule, DeviceStep, Options, Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
 from datamodules.index import Place
-from datamodules.loader import Fingerprint, SavedProgress, require_version, running, wrap
+from datamodules.loader import Fingerprint, SavedProgress, require_version, running, settle_trainer, wrap
 
 Result = TypeVar("Result")
 
@@ -160,8 +160,7 @@ class CombinedDataModule(BaseDataModule):
             "version": _STATE_VERSION,
             "epoch": int(saved.place.epoch),
             "step": int(saved.place.position),
-            "trainer_epoch": saved.trainer_epoch,
-            "trainer_epoch_finished": saved.finished,
+            **saved.trainer_state(),
             "modules": states,
         }
 
@@ -182,9 +181,9 @@ class CombinedDataModule(BaseDataModule):
             with _naming(name):
                 part.load_state_dict(states.get(name, {}))
         if restarts:
-            place = Place(state_dict["epoch"], state_dict["step"])
-            saved = SavedProgress(0, place, 1, state_dict["trainer_epoch"], state_dict["trainer_epoch_finished"])
+            saved = SavedProgress.from_state(state_dict, 0, Place(state_dict["epoch"], state_dict["step"]), 1)
             self.train_progress.restore(saved)
+            settle_trainer(self, saved)
 
     def wrapped_loaders(self, name: str) -> Iterable[Any]:
         loaders, steps = [], []

@@ -10,11 +10,12 @@ from functools import cached_property
 from inspect import GEN_CLOSED, getgeneratorstate
 from typing import Any
 
+from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Place, Schedule, SequentialOrder
-from datamodules.loader import BatchLoader, DataState, Progress, SavedProgress, TrainSampler, batches_done, running
+from datamodules.loader import BatchLoader, DataState, Progress, SavedProgress, TrainSampler, batches_done
 
 
 @dataclass(frozen=True)
@@ -56,16 +57,17 @@ class CombinedSampler(TrainSampler):
             raise OptionError("`steps_per_epoch` must be set when a part is a stream, which need not have a length.")
         super().__init__(self._plan_steps, module.train_progress, module)
 
-    def set_epoch(self, epoch: int) -> None:
-        trainer, progress = running(self._module.trainer), self._progress
-        if not (trainer and trainer.training):
-            super().set_epoch(epoch)
-            return
+    @property
+    def batch_size(self) -> int:
+        return sum(part.batch_size for part in self._parts.values()) or 1
+
+    def _enter_epoch(self, trainer: Trainer, epoch: int) -> None:
+        progress = self._progress
         _ = self.schedule  # Takes up a checkpoint that was loaded after the loader was made.
         places = self._origin.places
         if progress.in_trainer and progress.alignment and batches_done(trainer):
             places = progress.alignment.at(progress.in_trainer.saved(trainer).place)
-        super().set_epoch(epoch)
+        super()._enter_epoch(trainer, epoch)
         assert progress.in_trainer is not None
         # Aligned anew in each epoch, so that the parts skip nothing when the Trainer cuts one short.
         repeats = trainer.overfit_batches  # type: ignore[attr-defined]

@@ -15,7 +15,15 @@ from datamodules.errors import DataError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
 from datamodules.index import Steps, derive, hashes, plan_steps, rank_slices
-from datamodules.loader import Collate, Ranks, Transform, explaining_pickling, start_worker, transform_each
+from datamodules.loader import (
+    Collate,
+    Ranks,
+    SizedBatches,
+    Transform,
+    explaining_pickling,
+    start_worker,
+    transform_each,
+)
 
 _STEPS_HELD_BACK = 3  # Read ahead, so that a short last step can still be evened out with the steps before it.
 
@@ -93,6 +101,13 @@ class StreamLoader(DataLoader):
         self.worker_init_fn = partial(start_worker, self.worker_init_fn)
         self.first_epoch = first_epoch
         self._passes = 0
+        if isinstance(dataset, SharedStream) and dataset.training:
+            vars(self)["batch_sampler"] = SizedBatches(self.sampler, -(-dataset.global_batch // dataset.ranks.total))
+
+    @property
+    def _auto_collation(self) -> bool:
+        """Whether torch is to make the batches. It would take any `batch_sampler` to mean so."""
+        return self.batch_size is not None
 
     def __iter__(self) -> Any:
         if isinstance(self.dataset, SharedStream) and self.dataset.training:

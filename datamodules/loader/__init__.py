@@ -3,19 +3,20 @@
 # What the layers above use. Users import from `datamodules` itself.
 from datamodules.loader.batches import Batches, Collate
 from datamodules.loader.buffers import BufferPool
+from datamodules.loader.cores import automatic_workers
+from datamodules.loader.counters import batches_done
 from datamodules.loader.cuda import CUDAPrefetcher
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress, require_version
 from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.loader import BatchLoader
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
-from datamodules.loader.progress import Progress, begins_run
-from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, local_processes, running
+from datamodules.loader.progress import Progress, begins_run, settle_trainer
+from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, running
 from datamodules.loader.recipe import Recipe, samples_of
-from datamodules.loader.sampler import StepSampler, TrainSampler
+from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
 from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
 from datamodules.loader.tensors import as_numpy
 from datamodules.loader.timer import TimedLoader
-from datamodules.loader.trainer_progress import batches_done
 from datamodules.loader.transforms import Transform, is_record, of_samples, replaced, transform_each
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap, wrap

@@ -27,11 +27,24 @@ class SavedProgress(NamedTuple):
     """Lightning's number for the epoch under way, which can differ from `place.epoch`. None outside a Trainer."""
     finished: bool = False
     """Whether Lightning's epoch has had all its batches, which `limit_train_batches` can make fewer than ours."""
+    stepped: bool = False
+    """Whether it was saved just after an optimizer step, so that `place` counts a batch that Lightning had not."""
 
     @classmethod
     def at(cls, place: Place, schedule: Schedule) -> "SavedProgress":
         """Describe a place that no Trainer's counters belong to."""
         return cls(schedule.seed, schedule.rolled_over(place), schedule.global_batch)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], seed: int, place: Place, global_batch: int) -> "SavedProgress":
+        """Add what `trainer_state` wrote."""
+        in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"], state.get("trainer_behind", False)
+        return cls(seed, place, global_batch, *in_trainer)
+
+    def trainer_state(self) -> dict[str, Any]:
+        """Return the entries of a checkpoint that tie the place to Lightning's counters."""
+        state = {"trainer_epoch": self.trainer_epoch, "trainer_epoch_finished": self.finished}
+        return state | {"trainer_behind": True} if self.stepped else state
 
 
 def require_version(state: Mapping[str, Any], version: int, what: str) -> None:
@@ -56,15 +69,14 @@ class DataState:
 
     def to_dict(self) -> dict[str, Any]:
         """Write the current format."""
-        seed, place, global_batch, trainer_epoch, finished = self.progress
+        seed, place, global_batch, *_ = self.progress
         return {
             "version": VERSION,
             "seed": seed,
             "epoch": int(place.epoch),
             "position": int(place.position),
             "global_batch_size": int(global_batch),
-            "trainer_epoch": trainer_epoch,
-            "trainer_epoch_finished": finished,
+            **self.progress.trainer_state(),
             "fingerprint": self.fingerprint,
             **{name: list(values) for name in _OPTIONAL if (values := getattr(self, name))},
         }
@@ -74,8 +86,7 @@ class DataState:
         """Read any format up to the current one."""
         require_version(state, VERSION, "data state")
         place = Place(state["epoch"], state["position"])
-        in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"]
-        progress = SavedProgress(state["seed"], place, state["global_batch_size"], *in_trainer)
+        progress = SavedProgress.from_state(state, state["seed"], place, state["global_batch_size"])
         return cls(progress, state["fingerprint"], *(state.get(name, ()) for name in _OPTIONAL))
 
     def check_restart(self, now: Fingerprint, schedule: Schedule) -> None:

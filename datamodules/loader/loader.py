@@ -5,13 +5,12 @@ from contextlib import closing
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.seed import pl_worker_init_function
 from torch.utils.data import DataLoader
 
 from datamodules.index import Place, Ticket
 from datamodules.loader.batches import Batches
 from datamodules.loader.processes import ProcessPool
-from datamodules.loader.sampler import StepSampler, TrainSampler
+from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
 from datamodules.loader.tensors import call_on_tensors
 from datamodules.loader.threads import fetch_in_threads
 
@@ -26,7 +25,11 @@ class BatchLoader(DataLoader):
     sampler: StepSampler
 
     def __init__(self, dataset: Batches, worker_mode: str = "thread", **kwargs: Any) -> None:
+        if rebuilt := kwargs.pop("batch_sampler", None):  # `Trainer.predict` was given a train loader.
+            kwargs |= {"sampler": rebuilt.sampler, "batch_size": None}
         super().__init__(dataset, **kwargs)
+        if isinstance(self.sampler, TrainSampler):
+            vars(self)["batch_sampler"] = SizedBatches(self.sampler, self.sampler.batch_size)
         self.worker_mode = worker_mode
         self._pool: ProcessPool | None = None
 
@@ -70,7 +73,7 @@ class BatchLoader(DataLoader):
 
     def _in_threads(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:
         init: Callable[[int], None] | None = self.worker_init_fn
-        if getattr(init, "func", None) is pl_worker_init_function:
+        if getattr(getattr(init, "func", None), "__name__", None) == "pl_worker_init_function":
             init = None  # Lightning adds it to seed processes; in a thread it would reseed the model's generators.
         device = torch.cuda.current_device() if self.pin_memory and torch.cuda.is_available() else None
 

@@ -4,13 +4,15 @@ import os
 import warnings
 from collections.abc import Callable
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningDataModule, Trainer
 
 from datamodules.index import Place, Schedule
+from datamodules.loader.agreement import rank_zero_seed
+from datamodules.loader.counters import batches_done, check_counters, settle_checkpoint, watch_optimizers
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress
 from datamodules.loader.loop_progress import LoopProgress
-from datamodules.loader.ranks import in_process_group, rank_zero_value, running
-from datamodules.loader.trainer_progress import TrainerProgress, batches_done
+from datamodules.loader.ranks import in_process_group, running
+from datamodules.loader.trainer_progress import TrainerProgress
 
 
 class Progress:
@@ -51,11 +53,14 @@ class Progress:
             self.unchecked.check_restart(fingerprint(), plan())
         self._loader, self.unchecked = (plan, fingerprint), None
 
-    def seed(self, option: int | None, trainer: Trainer | None) -> int:
-        """Return the seed of all ranks. They agree on rank 0's at the first call, so later one rank can ask alone."""
-        if self._seed is None and (running(trainer) or in_process_group()):
-            self._asked_seed = _seed_from(option)
-            self._seed = rank_zero_value(self._asked_seed, trainer)
+    def seed(self, option: int | None, name: str, trainer: Trainer | None) -> int:
+        """Return the seed of all ranks, which is rank 0's. They agree on it at the first call.
+
+        With a running Trainer, they must all make that call together. Without one, rank 0 can make it first.
+        """
+        if self._seed is None and ((trainer := running(trainer)) or in_process_group()):
+            self._asked_seed = asked = _seed_from(option)
+            self._seed = trainer.strategy.broadcast(asked) if trainer else rank_zero_seed(asked, name)
         if self.restored and option not in (None, self._seed):
             warnings.warn(f"`seed` is {option}, but the run goes on with the checkpoint's {self._seed}.", stacklevel=2)
         return self.known_seed(option)
@@ -75,6 +80,7 @@ class Progress:
 
     def enter_epoch(self, trainer: Trainer, schedule: Schedule, epoch: int, start: Place) -> None:
         """Follow the Trainer into the epoch that it numbers `epoch`."""
+        watch_optimizers(trainer)
         if batches_done(trainer) == 0:
             self.in_trainer = TrainerProgress.fresh(trainer, schedule, epoch, start)
         elif self.restored:
@@ -93,12 +99,27 @@ class Progress:
             return self.in_trainer.saved(trainer)
         if self.in_loop and not running(trainer):
             return SavedProgress.at(self.in_loop[0].reached, self.in_loop[1])
+        if self._loader and trainer and trainer.state.fn == "fit" and batches_done(trainer) and self.in_loop:
+            warnings.warn(
+                "This checkpoint lacks the place in the data, so a restart from it will repeat batches: something "
+                "hides the train loader's `sampler` from the Trainer. Make a wrapper of your own a `LoaderWrapper`.",
+                stacklevel=2,
+            )
         return self.restored
 
 
 def begins_run(trainer: Trainer | None, stage: str | None) -> bool:
     """Whether a Trainer is setting up a new run. Its checkpoint, if any, is loaded next."""
-    return stage == "fit" and (trainer := running(trainer)) is not None and batches_done(trainer) == 0
+    if stage != "fit" or not (trainer := running(trainer)):
+        return False
+    check_counters(trainer)
+    return batches_done(trainer) == 0
+
+
+def settle_trainer(module: LightningDataModule, saved: SavedProgress) -> None:
+    """If the module's Trainer is loading a checkpoint, make its counters agree with that checkpoint's progress."""
+    if (trainer := running(module.trainer)) and getattr(trainer, "datamodule", None) is module:
+        settle_checkpoint(trainer, saved.stepped, saved.finished)
 
 
 def _seed_from(option: int | None) -> int:

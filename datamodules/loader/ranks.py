@@ -1,6 +1,5 @@
 """Find this process's data-parallel rank, as set by Lightning's strategy or the user's launcher."""
 
-import os
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -39,20 +38,3 @@ def find_ranks(trainer: Trainer | None) -> Ranks:
         kwargs = getattr(trainer.strategy, "distributed_sampler_kwargs", None)
         return Ranks(kwargs["rank"], kwargs["num_replicas"]) if kwargs else Ranks()
     return Ranks(dist.get_rank(), dist.get_world_size()) if in_process_group() else Ranks()
-
-
-def local_processes(trainer: Trainer | None) -> int:
-    """How many ranks share this machine's cores."""
-    if trainer := running(trainer):
-        return trainer.num_devices
-    return int(os.environ.get("LOCAL_WORLD_SIZE", find_ranks(None).total))
-
-
-def rank_zero_value(value: int, trainer: Trainer | None) -> int:
-    """Return the value that rank 0 passed. Every rank must call this."""
-    if trainer := running(trainer):
-        return trainer.strategy.broadcast(value)
-    shared = [value]
-    if in_process_group():
-        dist.broadcast_object_list(shared)
-    return shared[0]

@@ -1,10 +1,15 @@
 """The samplers of our loaders. They yield a whole batch of indices at a time."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain, count, islice
 from typing import Any
 
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from datamodules.index import Ints, Place, Schedule, Ticket
@@ -39,6 +44,11 @@ class StepSampler(DistributedSampler, SequentialSampler):  # type: ignore[misc]
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
         return self.schedule.ranks
+
+    @property
+    def batch_size(self) -> int:
+        """The samples in a full batch of rank 0."""
+        return -(-self.schedule.global_batch // self.schedule.ranks)
 
     def __len__(self) -> int:
         return len(self.schedule)
@@ -76,6 +86,8 @@ class TrainSampler(StepSampler):
         self._loop: LoopProgress | None = None
         self._follows_trainer = self._used = False
         self._cycle: tuple[Place, int] | None = None
+        self._thread: int | None = threading.get_ident()
+        """The thread that made it, until the first pass."""
 
     @property
     def schedule(self) -> Schedule:
@@ -106,8 +118,7 @@ class TrainSampler(StepSampler):
         """Name the epoch of the next pass."""
         trainer = running(self._module.trainer)
         if trainer and trainer.training:
-            start = self._progress.start(self.schedule, self._consumed_samples)
-            self._progress.enter_epoch(trainer, self.schedule, epoch, start)
+            self._enter_epoch(trainer, epoch)
             self._follows_trainer = True
         else:
             self.loop.set_epoch(epoch)
@@ -117,6 +128,8 @@ class TrainSampler(StepSampler):
             start, steps = self._cycle
             places = chain([start], map(Place, count(start.epoch + 1)))
             return islice(chain.from_iterable(map(self.schedule.tickets, places)), steps)
+        if not peek:
+            self._wait_for_epoch()
         trainer, in_trainer = running(self._module.trainer), self._progress.in_trainer
         if self._follows_trainer and trainer and in_trainer:
             place, steps = in_trainer.upcoming(trainer)
@@ -134,5 +147,38 @@ class TrainSampler(StepSampler):
         if self._loop is not None:
             self._loop.reached = place
 
+    def _enter_epoch(self, trainer: Trainer, epoch: int) -> None:
+        start = self._progress.start(self.schedule, self._consumed_samples)
+        self._progress.enter_epoch(trainer, self.schedule, epoch, start)
+
+    def _wait_for_epoch(self) -> None:
+        """Hold back a thread that reads ahead for the Trainer, as XLA's does, until the Trainer has named the epoch."""
+        maker, self._thread = self._thread, None
+        if maker not in (None, threading.get_ident()):
+            while not self._follows_trainer and self._serves(running(self._module.trainer)):
+                time.sleep(0.01)
+
+    def _serves(self, trainer: Trainer | None) -> bool:
+        loaders = CombinedLoader(trainer.train_dataloader).flattened if trainer else []
+        return any(getattr(getattr(loader, "batch_sampler", None), "sampler", None) is self for loader in loaders)
+
     def _restart(self) -> None:
         self._schedule, self._loop = self._plan(), None
+
+
+@dataclass(eq=False)
+class SizedBatches:
+    """A train loader's `batch_sampler`, which is there only to be read.
+
+    DeepSpeed takes the batch size from it. XLA's wrapper keeps it and hides `sampler`, so `set_epoch` comes this way.
+    """
+
+    sampler: Any
+    batch_size: int
+    drop_last: bool = False
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.sampler)
+
+    def __len__(self) -> int:
+        return len(self.sampler)

@@ -1,18 +1,14 @@
-"""Follow a Trainer's count of batches. This is the only module that reaches into Lightning's loops."""
+"""Convert a Trainer's count of batches to a place in training."""
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 from lightning.pytorch import Trainer
 
 from datamodules.index import Place, Schedule
+from datamodules.loader import counters
+from datamodules.loader.counters import batches_done
 from datamodules.loader.data_state import SavedProgress
-
-
-def batches_done(trainer: Trainer) -> int:
-    """Count the batches that the model has trained on. Prefetched ones do not count, and all ranks agree."""
-    return _counters(trainer).total.processed
 
 
 @dataclass
@@ -38,11 +34,13 @@ class TrainerProgress:
     @classmethod
     def resumed(cls, trainer: Trainer, schedule: Schedule, epoch: int, saved: SavedProgress) -> "TrainerProgress":
         """Go on from a checkpoint, once Lightning has restored its loops."""
+        if saved.stepped:
+            counters.finish_step(trainer, ends_epoch=saved.finished)
         new = cls.fresh(trainer, schedule, epoch if saved.trainer_epoch is None else saved.trainer_epoch, saved.place)
         if saved.finished:
             new.end = new.first
         if saved.global_batch != schedule.global_batch or saved.place.position == 0:
-            _recount(trainer, new.end - new.first)
+            counters.recount(trainer, new.end - new.first)
         return new.enter_epoch(trainer, schedule, epoch)
 
     @classmethod
@@ -53,8 +51,8 @@ class TrainerProgress:
             "may be repeated or skipped in this epoch. To fine-tune on other data, load only the model's weights.",
             stacklevel=2,
         )
-        step = _counters(trainer).current.processed if trainer.fit_loop.epoch_loop.restarting else 0
-        return cls.fresh(trainer, schedule, epoch, schedule.advance(Place(epoch), step % len(schedule)))
+        step = counters.restored_step(trainer) % len(schedule)
+        return cls.fresh(trainer, schedule, epoch, schedule.advance(Place(epoch), step))
 
     def enter_epoch(self, trainer: Trainer, schedule: Schedule, epoch: int) -> "TrainerProgress":
         """Return the progress for the epoch that Lightning numbers `epoch`: the rest of this one, or the next."""
@@ -68,32 +66,17 @@ class TrainerProgress:
 
     def saved(self, trainer: Trainer) -> SavedProgress:
         """Return where training stands now."""
-        done, current, schedule = batches_done(trainer), _counters(trainer).current, self.schedule
-        cut_by_hook = done > self.first and current.processed > current.started  # on_train_batch_start returned -1.
-        place, finished = schedule.advance(self.start, done - self.first), done >= self.end or cut_by_hook
-        return SavedProgress(schedule.seed, place, schedule.global_batch, self.trainer_epoch, finished)
+        done, schedule, stepped = batches_done(trainer), self.schedule, counters.stepped_uncounted(trainer)
+        finished = done >= self.end or (done > self.first and counters.cut_by_hook(trainer))
+        place = schedule.advance(self.start, done - self.first)
+        return SavedProgress(schedule.seed, place, schedule.global_batch, self.trainer_epoch, finished, stepped)
 
     def upcoming(self, trainer: Trainer) -> tuple[Place, int]:
         """Return where the next batch starts, and how many more Lightning's epoch takes."""
         return self.schedule.rolled_over(self.saved(trainer).place), max(self.end - batches_done(trainer), 0)
 
 
-def _counters(trainer: Trainer) -> Any:
-    return trainer.fit_loop.epoch_loop.batch_progress
-
-
 def _steps_left(trainer: Trainer, schedule: Schedule, place: Place) -> int:
     taken = len(schedule) - len(schedule.steps_from(place.position))
     # Beside an unsized loader in a CombinedLoader, Lightning's epoch has no known end.
     return max(int(min(trainer.num_training_batches, 2**62)) - taken, 0)
-
-
-def _recount(trainer: Trainer, left: int) -> None:
-    """Set Lightning's count within the epoch so that `left` batches remain.
-
-    It would otherwise go on from a count in another batch size, and end the epoch early or skip its validation.
-    """
-    if trainer.num_training_batches != float("inf"):
-        counters = _counters(trainer)
-        counters.current.increment_by(int(trainer.num_training_batches) - left - counters.current.processed)
-        counters.is_last_batch = left == 0

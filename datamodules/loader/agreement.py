@@ -1,0 +1,50 @@
+"""Give every rank the seed of rank 0, in a loop that has no Trainer.
+
+A broadcast would hang if rank 0 looked at a batch alone, or pair up with another collective. So the seed goes through
+the process group's store, where rank 0 can leave it for the others.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+
+import torch.distributed as dist
+
+_PATIENCE_OF_RANK_ZERO = 3
+"""Seconds. Rank 0 may host the store, so it does not run to a short script's end before the others have asked."""
+_PATIENCE_OF_OTHERS = 30
+
+
+def rank_zero_seed(seed: int, name: str) -> int:
+    """Return what rank 0 passed. Each rank's n-th call with one `name` is matched with rank 0's n-th."""
+    if dist.get_backend() == dist.Backend.MPI:  # It has no store.
+        dist.broadcast_object_list(shared := [seed])
+        return shared[0]
+    store, rank = dist.group.WORLD.get_group_store(), dist.get_rank()  # type: ignore[union-attr]
+    key = f"datamodules/{name}/{store.add(f'datamodules/{name}/calls of {rank}', 1)}"
+    if rank == 0:
+        store.set(key, str(seed))
+        _wait(lambda: store.add(f"{key}/readers", 0) == dist.get_world_size() - 1, _PATIENCE_OF_RANK_ZERO)
+        return seed
+    if not _wait(lambda: store.check([key]), _PATIENCE_OF_OTHERS):
+        warnings.warn(
+            f"Rank {rank} is waiting for rank 0 to make a train loader of its {name}, to learn its seed. To look at "
+            "a batch on this rank alone, use `sample_batch`.",
+            stacklevel=2,
+        )
+    agreed = int(store.get(key))
+    store.add(f"{key}/readers", 1)
+    if agreed != seed:
+        warnings.warn(
+            f"The {name} of rank {rank} has seed {seed}, and takes rank 0's, {agreed}. That is right unless rank 0 "
+            f"took it from a {name} that it alone made: make each DataModule on all ranks.",
+            stacklevel=2,
+        )
+    return agreed
+
+
+def _wait(happened: Callable[[], bool], seconds: float) -> bool:
+    deadline, pause = time.monotonic() + seconds, 0.001
+    while not (done := happened()) and time.monotonic() < deadline:
+        time.sleep(pause := min(2 * pause, 0.25))
+    return done

@@ -1,0 +1,134 @@
+"""Read and correct Lightning's count of batches. This is the only module that reaches into Lightning's loops.
+
+Lightning counts each batch four times: when it is `ready` (fetched), `started`, `processed` (trained on) and
+`completed` (its hooks have run). Each count is kept for the `current` epoch and in `total`.
+"""
+
+import copy
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet, ref
+
+import lightning
+from lightning.pytorch import Trainer
+from torch.optim import Optimizer
+
+from datamodules.errors import DataModuleError
+
+_STAGES = "ready", "started", "processed", "completed"
+_BATCHES = "epoch_loop.batch_progress"
+_AUTOMATIC_STEPS = "epoch_loop.automatic_optimization.optim_progress"
+_MANUAL_STEPS = "epoch_loop.manual_optimization.optim_step_progress"
+
+_watched: WeakSet[Optimizer] = WeakSet()
+_stepped_in: WeakKeyDictionary[Trainer, int] = WeakKeyDictionary()
+"""The number of the batch during which each Trainer's weights last changed."""
+
+
+def check_counters(trainer: Trainer) -> None:
+    """Raise unless this Lightning has all that is used here, and a trial batch is counted as we expect."""
+    try:
+        loop = trainer.fit_loop.epoch_loop
+        counters, saved = copy.deepcopy(loop.batch_progress), loop.state_dict(prefix="epoch_loop.")
+        counters.reset()
+        counts = []
+        for stage in _STAGES:
+            getattr(counters, f"increment_{stage}")()
+            counts.append([getattr(part, name) for part in (counters.current, counters.total) for name in _STAGES])
+        _ = loop.restarting, loop.update_lr_schedulers, counters.current.increment_by, _step_counts(saved)
+        _ = trainer._checkpoint_connector._loaded_checkpoint, saved[_BATCHES]["is_last_batch"]
+        if counts != [[int(stage <= reached) for stage in range(4)] * 2 for reached in range(4)]:
+            raise ValueError(f"one batch was counted as {counts}")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DataModuleError(
+            f"Lightning {lightning.__version__} does not count batches as this release of datamodules expects "
+            f"({error!r}), so a restart could repeat or skip data. Upgrade datamodules, or install Lightning 2.6."
+        ) from error
+
+
+def batches_done(trainer: Trainer) -> int:
+    """Count the batches that the model has trained on. Prefetched ones do not count, and all ranks agree."""
+    return _counters(trainer).total.processed + stepped_uncounted(trainer)
+
+
+def stepped_uncounted(trainer: Trainer) -> bool:
+    """Whether the weights have learned from a batch that Lightning has yet to count, as a signal can find them."""
+    return _in_step(trainer) and _stepped_in.get(trainer) == _counters(trainer).total.processed
+
+
+def cut_by_hook(trainer: Trainer) -> bool:
+    """Whether `on_train_batch_start` has ended the epoch by returning -1."""
+    current = _counters(trainer).current
+    return current.processed > current.started
+
+
+def restored_step(trainer: Trainer) -> int:
+    """Return the batch within the epoch from which Lightning resumes."""
+    return _counters(trainer).current.processed if trainer.fit_loop.epoch_loop.restarting else 0
+
+
+def watch_optimizers(trainer: Trainer) -> None:
+    """Have the optimizers report each step, so that a checkpoint taken just after one counts its batch."""
+    _stepped_in.pop(trainer, None)
+    for optimizer in trainer.optimizers:
+        if optimizer not in _watched:
+            _watched.add(optimizer)
+            with suppress(AttributeError):  # DeepSpeed's optimizers have no hooks.
+                handle = optimizer.register_step_post_hook(partial(_note_step, ref(trainer)))
+                handle.hooks_dict_ref().move_to_end(handle.id, last=False)  # type: ignore[union-attr]
+
+
+def settle_checkpoint(trainer: Trainer, stepped: bool, finished: bool) -> None:
+    """Move the counters of the checkpoint that is being loaded to the end of a batch, if it was saved inside one.
+
+    That is the end of its own batch if the optimizer had `stepped`, else of the one before. Left as they are, the
+    counters stay apart for the rest of the run, and Lightning misreads every later checkpoint. The file is not changed.
+    """
+    if not (saved := trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")):
+        return
+    batches = saved[_BATCHES]
+    batches["is_last_batch"] &= finished  # It is set as soon as that batch is fetched.
+    if batches["current"]["ready"] > batches["current"]["processed"]:
+        for counts in batches["current"], batches["total"]:
+            done = counts["processed"] + stepped
+            counts.update(dict.fromkeys(_STAGES, done), completed=done - stepped)
+        for steps in _step_counts(saved):
+            uncounted = stepped and steps["current"]["ready"] > steps["current"]["completed"]
+            for counts in steps["current"], steps["total"]:
+                counts["ready"] = counts["completed"] = counts["completed"] + uncounted
+
+
+def finish_step(trainer: Trainer, ends_epoch: bool) -> None:
+    """Step the learning rate, as Lightning would have done next for a batch that `settle_checkpoint` has counted."""
+    for interval in ("step", "epoch") if ends_epoch else ("step",):
+        trainer.fit_loop.epoch_loop.update_lr_schedulers(interval, update_plateau_schedulers=False)
+
+
+def recount(trainer: Trainer, left: int) -> None:
+    """Set Lightning's count within the epoch so that `left` batches remain.
+
+    It would otherwise go on from a count in another batch size, and end the epoch early or skip its validation.
+    """
+    if trainer.num_training_batches != float("inf"):
+        counters = _counters(trainer)
+        counters.current.increment_by(int(trainer.num_training_batches) - left - counters.current.processed)
+        counters.is_last_batch = left == 0
+
+
+def _counters(trainer: Trainer) -> Any:
+    return trainer.fit_loop.epoch_loop.batch_progress
+
+
+def _in_step(trainer: Trainer) -> bool:
+    current = _counters(trainer).current
+    return current.started > current.processed
+
+
+def _note_step(reference: "ref[Trainer]", *_: Any) -> None:
+    if (trainer := reference()) and _in_step(trainer):
+        _stepped_in[trainer] = _counters(trainer).total.processed
+
+
+def _step_counts(saved: dict[str, Any]) -> list[dict[str, dict[str, int]]]:
+    return [saved[_AUTOMATIC_STEPS]["optimizer"]["step"], saved[_MANUAL_STEPS]]
