@@ -83,7 +83,9 @@ def test_a_failed_write_leaves_the_old_pair(document):
         (".idx", lambda data: data[:18] + b"\xff" * 8 + data[26:], "cut off or damaged"),
         (".idx", lambda data: data[:34] + b"\3" + data[35:], "sequence 1 has a wrong start"),
         (".idx", lambda data: index_bytes([2, 3, 4], [0, 2, 1, 3]), "its documents do not run"),
-        (".idx", lambda data: index_bytes([2, 3, 4], [0, 1, 2]), "its documents do not run"),
+        (".idx", lambda data: index_bytes([2, 3, 4], [0, 1, 4]), "its documents do not run"),
+        (".idx", lambda data: index_bytes([2, 3, 4], [1, 2, 3]), "its documents do not run"),
+        (".idx", lambda data: index_bytes([2, 3, 4], []), "its documents do not run"),
     ],
 )
 def test_a_damaged_pair_is_named(ending, damage, message):
@@ -91,6 +93,18 @@ def test_a_damaged_pair_is_named(ending, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(DataError, match=message):
         GPTDataModule(corpora=["a"]).setup()
+
+
+@pytest.mark.parametrize(("listed", "sizes"), [([0], [2, 3, 4, 5, 6]), ([0, 2], [5, 4, 5, 6])])
+def test_sequences_that_an_old_merge_put_in_no_document_are_each_one(listed, sizes):
+    """The old `merge_file_` added a part's lengths and ids, and left the list of documents as it was."""
+    Path(counting("merged", sizes) + ".idx").write_bytes(index_bytes([2, 3, 4, 5, 6], listed))
+    options = {"splits": [1, 0, 0], "seq_length": 3, "seed": 0}
+    with pytest.warns(UserWarning, match=rf"merged\.idx puts its last {5 - listed[-1]} of 5 sequences in no document"):
+        file, found = TokenFile("merged"), windows(GPTDataModule(corpora=["merged"], **options).train_dataloader())
+    assert [len(document) for document in pickle.loads(pickle.dumps(file))] == sizes
+    expected = windows(GPTDataModule(corpora=[counting("whole", sizes)], **options).train_dataloader())
+    assert found.tolist() == expected.tolist()
 
 
 def test_half_a_pair_is_named():

@@ -8,6 +8,7 @@ import os
 import struct
 import time
 import uuid
+import warnings
 from array import array
 from collections.abc import Iterable
 from contextlib import suppress
@@ -52,6 +53,8 @@ class _Content(NamedTuple):
     """Each sequence's start, in bytes."""
     bounds: Ints
     """Each document's first sequence, and then their number."""
+    unlisted: int
+    """How many sequences at the end the index puts in no document. `bounds` takes each of them for one."""
 
     def digest(self) -> str:
         summary = hashlib.sha256(self.tokens.dtype.str.encode())
@@ -76,6 +79,13 @@ class TokenFile:
         self._bin, self._idx = pair_of(self.prefix)
         self._digest: str | None = None
         self._stamps, self._content = self._stamps_now(), self._open()
+        if self._content.unlisted:
+            warnings.warn(
+                f"{self._idx} puts its last {self._content.unlisted:,} of {len(self._content.lengths):,} sequences in "
+                "no document, as after a merge by older Megatron and NeMo tools. Each is read as a document. If they "
+                "are sentences, merge the parts again with a current Megatron's tools/merge_datasets.py.",
+                stacklevel=2,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         with suppress(DataError, MissingDataError):  # The copy reports it, when it is used.
@@ -104,7 +114,7 @@ class TokenFile:
 
     def _starts_of(self, sequences: Ints) -> Ints:
         """Return the token offset of each sequence. An index past the last sequence gives the file's end."""
-        tokens, _, offsets, _ = self._content
+        tokens, offsets = self._content.tokens, self._content.offsets
         starts, inside = np.full(len(sequences), len(tokens)), sequences < len(offsets)
         starts[inside] = offsets[sequences[inside]] // tokens.itemsize
         return starts
@@ -145,7 +155,11 @@ class TokenFile:
     def _open(self) -> _Content:
         with reading(self.prefix):
             dtype, lengths, offsets, bounds = self._read_index(mapped(self._idx))
-            return _Content(self._checked_tokens(mapped(self._bin), dtype, lengths, offsets), lengths, offsets, bounds)
+            tokens = self._checked_tokens(mapped(self._bin), dtype, lengths, offsets)
+        if unlisted := len(lengths) - int(bounds[-1]):
+            bounds = np.concatenate([bounds, np.arange(bounds[-1], len(lengths)) + 1])
+            bounds.flags.writeable = False
+        return _Content(tokens, lengths, offsets, bounds, unlisted)
 
     def _read_index(self, index: np.ndarray) -> tuple[np.dtype, np.ndarray, Ints, Ints]:
         head = index[: HEADER.size].tobytes()
@@ -164,7 +178,7 @@ class TokenFile:
         lengths = np.frombuffer(index.data, "<i4", sequences, HEADER.size)
         offsets = np.frombuffer(index.data, "<i8", sequences, HEADER.size + 4 * sequences)
         firsts = np.frombuffer(index.data, "<i8", bounds, HEADER.size + 12 * sequences)
-        if firsts[:1].tolist() + firsts[-1:].tolist() != [0, sequences] or (firsts[1:] < firsts[:-1]).any():
+        if firsts[:1].tolist() != [0] or firsts[-1] > sequences or (firsts[1:] < firsts[:-1]).any():
             raise DataError(f"{self._idx} is damaged: its documents do not run through its {sequences:,} sequences.")
         return DTYPES[code], lengths, offsets, firsts
 
