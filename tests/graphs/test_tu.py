@@ -63,6 +63,38 @@ def test_the_last_graphs_may_have_no_edge(edges, expected):
     assert (batch.edge_index.tolist(), batch.batch.tolist(), batch.num_nodes) == (expected, [0, 0, 1, 2, 2], 5)
 
 
+def with_gaps():
+    """Sixty graphs, whose ids leave out 1, 12, 13 and 40."""
+    tables = tu_tables()
+    tables["graph_indicator"] = np.setdiff1d(np.arange(65), [1, 12, 13, 40])[tables["graph_indicator"]]
+    return tables
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"graph_labels": None}, dict.fromkeys(["node_labels", "node_attributes"])],
+    ids=["every file", "no target", "no features"],
+)
+def test_ids_without_nodes_are_empty_graphs_as_in_pytorch_geometric(change):
+    tables = with_gaps() | {"graph_labels": np.arange(64) % 3} | change
+    write_tu(Path(), {part: table for part, table in tables.items() if table is not None})
+    with pytest.warns(UserWarning, match="no node to 4 of the graph ids up to 64, first before row 1. Each is read"):
+        assert_like_geometric(toy())
+
+
+def test_ids_without_nodes_or_targets_are_no_graphs():
+    write_tu(Path("gaps"), with_gaps())
+    write_tu(Path())
+    with pytest.warns(UserWarning, match="Only the other 60 have targets"):
+        assert_like_geometric(toy(data_dir="gaps"))
+
+
+def test_targets_that_fit_neither_reading_of_the_gaps_are_refused():
+    write_tu(Path(), with_gaps() | {"graph_labels": np.arange(62) % 3})
+    with pytest.raises(DataError, match=r"TOY_graph_labels\.txt must have 64 or 60 rows, but it has 62"):
+        toy().setup()
+
+
 def test_ten_folds_of_mutag_partition_it_and_keep_the_class_shares(real_data):
     folds = [toy(name="MUTAG", data_dir=real_data / "graphs", num_folds=10, fold=fold) for fold in range(10)]
     assert sorted(np.concatenate([fold.split_indices("val") for fold in folds])) == list(range(188))
@@ -104,7 +136,8 @@ def test_files_saved_another_way_give_the_same_batches(save):
         ("A", b"2, 3\n", "row 1, has 2, 3, but those nodes are in different graphs"),
         ("A", "1, 2\n".encode("utf-16"), "UTF-8"),
         ("graph_indicator", b"0\n0\n1\n1\n", "row 1, has 0, but graphs must be numbered from 1"),
-        ("graph_indicator", b"1\n1\n3\n3\n", "row 3, has 3, .* no gap"),
+        ("graph_indicator", b"1\n2\n1\n2\n", "row 3, has 1, .* in order"),
+        ("graph_indicator", b"1\n1\n2\n9999999999999\n", "before row 4. That is more empty graphs than"),
         ("graph_indicator", b"", "is empty"),
         ("graph_labels", b"1\n", "1 rows for the 2 graphs of TOY_graph_indicator.txt"),
         ("edge_labels", b"", "0 rows for the 1 edges of TOY_A.txt"),

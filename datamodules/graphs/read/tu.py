@@ -1,5 +1,6 @@
 """Read the text files of a TU Dortmund graph data set, and form features as PyTorch Geometric does."""
 
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,9 +108,27 @@ def _graph_of_each_node(files: _Files) -> Ints:
     if not len(ids):
         raise DataError(f"{files.path('graph_indicator')} is empty.")
     steps = np.diff(ids[:, 0], prepend=0)
-    holds = (ids[:, 0] >= 1) & ((steps == 0) | (steps == 1))
-    files.require("graph_indicator", ids, holds, "graphs must be numbered from 1, in order and with no gap")
-    return ids[:, 0] - 1
+    holds = (ids[:, 0] >= 1) & (steps >= 0)
+    files.require("graph_indicator", ids, holds, "graphs must be numbered from 1, in order")
+    return _across_gaps(files, ids[:, 0], steps) if steps.max() > 1 else ids[:, 0] - 1
+
+
+def _across_gaps(files: _Files, ids: Ints, steps: Ints) -> Ints:
+    """Number the graphs where some ids have no node. The rows of the targets say whether those ids are graphs."""
+    path, last, used = files.path("graph_indicator"), int(ids[-1]), np.count_nonzero(steps)
+    row = int((steps > 1).argmax())
+    gaps = f"{path} gives no node to {last - used:,} of the graph ids up to {last}, first before row {row + 1}"
+    targets = next((part for part in ("graph_attributes", "graph_labels") if files.path(part).exists()), None)
+    rows = len(files.numbers(targets)) if targets else None
+    if rows == used:
+        warnings.warn(f"{gaps}. Only the other {used:,} have targets, so they are numbered without gaps.", stacklevel=2)
+        return np.cumsum(steps > 0) - 1
+    if targets and rows != last:
+        raise DataError(f"{gaps}. So {files.path(targets).name} must have {last} or {used} rows, but it has {rows}.")
+    if not targets and last - used > len(ids):  # One stray number could fill the memory with empty graphs.
+        raise DataError(f"{gaps}. That is more empty graphs than there are nodes. Number the graphs without gaps.")
+    warnings.warn(f"{gaps}. Each is read as a graph with no nodes, as in PyTorch Geometric.", stacklevel=2)
+    return ids - 1
 
 
 def _edges(files: _Files, graph_of: Ints) -> Ints:
