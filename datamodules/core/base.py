@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import platformdirs
 import torch
 from torch.utils.data import DataLoader
 
@@ -31,6 +30,7 @@ from datamodules.loader import (
     running,
     wrap,
 )
+from datamodules.storage.cache import default_cache
 
 _STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
@@ -159,7 +159,7 @@ class BaseDataModule(Options):
     @property
     def cache_root(self) -> Path:
         """The folder for whatever is derived from the data."""
-        return Path(self.cache_dir).expanduser() if self.cache_dir else platformdirs.user_cache_path("datamodules")
+        return Path(self.cache_dir).expanduser() if self.cache_dir else default_cache()
 
     def splits_named(self, name: str) -> list[Split]:
         """Return the splits of this name: none, one, or several for evaluation."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import platformdirs
 from filelock import FileLock
 
 from datamodules.errors import DataModuleError, OptionError
@@ -23,6 +24,17 @@ NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 """The error numbers of a disk that is full or read-only."""
 
 
+def default_cache() -> Path:
+    """Return the default of `cache_dir`.
+
+    An unknown home counts as `/`, as in Docker. So data that needs no cache is read, and a write names the option.
+    """
+    with suppress(RuntimeError):
+        if (folder := platformdirs.user_cache_path("datamodules")).parts[0] != "~":
+            return folder
+    return Path("/.cache/datamodules")
+
+
 def cache_key(*parts: object) -> str:
     """Return a cache entry's name. Pass everything that its content depends on, including its format's version."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -34,9 +46,9 @@ def stamp(path: str | Path) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def content_digest(path: str | Path) -> str:
+def content_digest(path: str | Path, algorithm: str = "sha256") -> str:
     """Hash a whole file."""
-    summary = hashlib.sha256()
+    summary = hashlib.new(algorithm, usedforsecurity=False)
     with open(path, "rb") as file:
         while block := file.read(1 << 20):
             summary.update(block)
@@ -118,7 +130,7 @@ def _write_record(folder: Path, record: dict[str, list[int | str]]) -> None:
 
 def _is_whole(folder: Path) -> bool:
     """Compare an entry with its record. Only files that were touched are read, as after copying the cache."""
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # `Path.is_dir` raises in a home folder that this user may not enter.
         return False
     if not _beside(folder, "record").exists():  # An earlier release wrote it, and its reader checks what it can.
         return True

@@ -3,25 +3,24 @@
 import logging
 import os
 import shutil
-import subprocess
 import tarfile
-import tempfile
 import time
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
-from datamodules.storage.cache import NO_ROOM, cache_key, files_version
+from datamodules.storage.cache import NO_ROOM, cache_key, content_digest, files_version
+from datamodules.storage.unpack import unpack
 
 log = logging.getLogger(__name__)
 
 _PAUSES = (0.0, 1.0, 3.0)  # Seconds before each round of attempts.
-_TIMEOUT = 20
 
 
 @dataclass(frozen=True)
@@ -55,16 +54,16 @@ def locate(
     """
     if not _lacking(data_dir, needed):
         return data_dir
-    if data_dir.exists() and not data_dir.is_dir():
+    if os.path.exists(data_dir) and not data_dir.is_dir():
         raise MissingDataError(f"`data_dir` must be a folder, but {data_dir} is a file.")
     root, by_hand = data_dir, data_dir / archive.name
     if not _writable(data_dir):
-        version = [files_version([by_hand.absolute()])] if by_hand.is_file() else []
+        version = [files_version([by_hand.absolute()])] if os.path.isfile(by_hand) else []
         root = cache_dir / "unpacked" / cache_key(str(data_dir.absolute()), *version)
     if not _lacking(root, needed):
         return root
     advice = f"Download {archive.url} and put it in {data_dir.absolute()}. That folder follows from `data_dir`."
-    if not download and not by_hand.is_file():
+    if not download and not os.path.isfile(by_hand):
         raise MissingDataError(
             f"{data_dir / _lacking(data_dir, needed)[0]} is missing, and `download` is off.\n{advice}"
         )
@@ -78,14 +77,15 @@ def locate(
         with FileLock(root / f".{archive.name}.lock"):
             if not _lacking(root, needed):  # Another process fetched it while this one waited.
                 return root
-            if by_hand.is_file():
-                try:
-                    _install(archive, by_hand, root, verify=False)
-                except DataError as error:
-                    raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
-            else:
-                mirrored = [f"{mirror.rstrip('/')}/{archive.name}"] if mirror else []
-                _download(archive, [*mirrored, archive.url, *archive.other_urls], root, advice)
+            with _working_in(_scratch(archive, root)):
+                if os.path.isfile(by_hand):
+                    try:
+                        _install(archive, by_hand, root, verify=False)
+                    except DataError as error:
+                        raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
+                else:
+                    mirrored = [f"{mirror.rstrip('/')}/{archive.name}"] if mirror else []
+                    _download(archive, [*mirrored, archive.url, *archive.other_urls], root, advice)
     except DataModuleError:
         raise
     except OSError as error:
@@ -97,73 +97,84 @@ def locate(
 
 
 def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> None:
-    import pooch
+    from datamodules.storage.transfer import fetch
 
-    failures = {}
+    failures, scratch = {}, _scratch(archive, root)
+    checked = archive.md5 is not None or archive.name.endswith((".zip", ".tar.gz", ".tgz"))
     for pause in _PAUSES:
         time.sleep(pause)
         for url in urls:
             log.info("Downloading %s", url)
-            with tempfile.TemporaryDirectory(prefix=".downloading-", dir=root) as scratch:
-                file = Path(scratch, archive.name)
-                try:
-                    pooch.HTTPDownloader(progressbar=os.isatty(2), timeout=_TIMEOUT)(url, str(file), None)
-                    _install(archive, file, root, verify=archive.md5 not in (None, pooch.file_hash(str(file), "md5")))
-                except DataError as error:
-                    failures[url] = f"the file fails its checksum and {error}"
-                except OSError as error:
-                    if error.errno in NO_ROOM:
-                        raise
-                    failures[url] = str(_first_cause(error))
-                else:
-                    file.replace(root / archive.name)
-                    return
+            part = scratch / f"{cache_key(url)}.part"
+            try:
+                file = fetch(url, part, checked_later=checked)
+            except DataError as error:
+                failures[url] = f"the file {error}"
+                continue
+            except OSError as error:
+                if error.errno in NO_ROOM:
+                    raise
+                failures[url] = str(_first_cause(error))
+                continue
+            verify = archive.md5 is not None and archive.md5 != content_digest(file, "md5")
+            try:
+                _install(archive, file, root, verify=verify)
+            except DataError as error:
+                failures[url] = f"the file {'fails its checksum and ' * verify}{error}"
+                for leftover in scratch.glob(f"{part.stem}.*"):
+                    leftover.unlink()
+            else:
+                file.replace(root / archive.name)
+                return
     tried = "".join(f"  {url}: {reason}\n" for url, reason in failures.items())
+    if any(scratch.glob("*.json")):
+        tried += f"What has arrived is kept in {scratch.absolute()}, and the next run continues it.\n"
     raise MissingDataError(f"Could not download {archive.name} in {len(_PAUSES)} attempts:\n{tried}{advice}")
 
 
 def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
     """Unpack `file` into `root`. `verify` means that its own checksum failed, so every member's must match instead."""
-    import pooch
-
     if archive.name in archive.members:
         if verify:
             raise DataError("is thrown away")
         return
-    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
-        content = Path(scratch)
+    content = _scratch(archive, root) / "unpacked"
+    shutil.rmtree(content, ignore_errors=True)  # A killed run may have left it.
+    content.mkdir(mode=0o700)
+    try:
         try:
-            _extract(file, scratch)
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error) as error:
+            unpack(file, archive.name, content)
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError, OSError, zlib.error) as error:
             if getattr(error, "errno", None) in NO_ROOM:
                 raise
             raise DataError(f"cannot be unpacked ({str(error).splitlines()[0].rstrip(':')})") from error
         if lacking := _lacking(content, list(archive.members)):
             raise DataError(f"does not hold {lacking[0]}")
         for member, md5 in archive.members.items():
-            if verify and (md5 is None or pooch.file_hash(str(content / member), "md5") != md5):
+            if verify and (md5 is None or content_digest(content / member, "md5") != md5):
                 raise DataError(f"may hold another {member}")
         _move_missing(content, root)
+    finally:
+        shutil.rmtree(content, ignore_errors=True)
 
 
-def _extract(archive: Path, folder: str) -> None:
-    """Unpack an archive so that no member can land outside the folder."""
-    if archive.suffix == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
-            zipped.extractall(folder)  # It drops absolute roots and "..", and makes no links.
-    elif archive.suffix == ".rar":
-        # bsdtar refuses paths that lead outside the folder, through links too.
-        done = subprocess.run(
-            ["bsdtar", "-xf", archive, "--no-same-owner", "-C", folder], capture_output=True, text=True
-        )
-        if done.returncode:
-            for number in NO_ROOM:
-                if os.strerror(number) in done.stderr:
-                    raise OSError(number, os.strerror(number))
-            raise OSError(done.stderr or "bsdtar failed")
-    else:
-        with tarfile.open(archive) as tar:
-            tar.extractall(folder, filter="data")
+def _scratch(archive: Archive, root: Path) -> Path:
+    return root / f".{archive.name}.unfinished"
+
+
+@contextmanager
+def _working_in(scratch: Path) -> Iterator[None]:
+    """Make a folder for unfinished work. It outlasts the block only with a download that can be continued."""
+    scratch.mkdir(exist_ok=True)
+    keep = False
+    try:
+        yield
+    except (MissingDataError, KeyboardInterrupt, SystemExit):
+        keep = any(scratch.glob("*.json"))
+        raise
+    finally:
+        if not keep:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _move_missing(origin: Path, target: Path) -> None:
@@ -177,11 +188,11 @@ def _move_missing(origin: Path, target: Path) -> None:
 
 
 def _lacking(root: Path, members: list[str]) -> list[str]:
-    return [member for member in members if not (root / member).exists()]
+    return [member for member in members if not os.path.exists(root / member)]
 
 
 def _writable(folder: Path) -> bool:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     return os.access(nearest, os.W_OK)
 
 

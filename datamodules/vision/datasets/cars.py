@@ -40,7 +40,7 @@ class StanfordCarsDataModule(NamedPhotoDataModule):
             raise MissingDataError(
                 f"Stanford Cars needs cars_train/, cars_test/, devkit/cars_train_annos.mat, devkit/cars_meta.mat and "
                 f"cars_test_annos_withlabels.mat in {root}. Its host is gone; "
-                "search https://www.kaggle.com/datasets for a copy."
+                "https://github.com/pytorch/vision/issues/7545 says where to get a copy."
             )
         with parsing(meta):
             classes = read_mat(meta)["class_names"].tolist()
