@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.index import Floats, Ints, Keys
+from datamodules.loader.compiling import kernel
 
 IGNORED = -100
 
@@ -30,7 +31,7 @@ def _below(state: Keys, bound: int) -> int:
     return int(_uniform(state) * bound)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def unscore_after(inputs: Ints, eod_token: int, labels: Ints, following: Ints) -> None:
     """Exclude the token after each `eod_token` from the loss, in both `labels` and `following` (shifted labels)."""
     for row in range(len(inputs)):
@@ -39,7 +40,7 @@ def unscore_after(inputs: Ints, eod_token: int, labels: Ints, following: Ints) -
                 following[row, place] = labels[row, place + 1 : place + 2] = IGNORED
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def restart_positions(inputs: Ints, eod_token: int, out: Ints) -> None:
     """Fill `out` with position ids that restart from 0 at each row's start and after each `eod_token`."""
     for row in range(len(out)):
@@ -49,7 +50,7 @@ def restart_positions(inputs: Ints, eod_token: int, out: Ints) -> None:
             position = 0 if inputs[row, place] == eod_token else position + 1
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def frame_segments(
     ids: Ints, lengths: Ints, breaks: Flags, keys: Keys, word_starts: Flags, frame: Ints, out: Ints, swapped: Ints
 ) -> None:
@@ -87,7 +88,7 @@ def frame_segments(
             out[2, row, place] = (place >= middle) & (place < end)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def mask_words(
     inputs: Ints,
     keys: Keys,
@@ -167,7 +168,7 @@ def _hide(text: Ints, chosen: Ints, start: int, stop: int, state: Keys, mask_tok
             text[place] = replacements[_below(state, len(replacements))]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def corrupt_spans(
     windows: Ints, keys: Keys, special: Flags, sentinels: Ints, end_token: int, inputs: Ints, labels: Ints
 ) -> None:
@@ -207,7 +208,7 @@ def _cut_at_random(total: int, sizes: Ints, state: Keys) -> None:
     sizes[part] = total - last
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def _clear_of_special(window: Ints, special: Flags, drawn: Ints, sizes: Ints) -> Ints:
     """Return span starts that avoid special tokens, or the `drawn` starts if there is no room.
 

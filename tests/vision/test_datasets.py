@@ -139,6 +139,11 @@ def test_a_flat_val_without_labels_says_what_is_needed(tmp_path):
         dm.ImageNetDataModule(data_dir=layouts.write_imagenet(tmp_path, "flat")).setup("fit")
 
 
+def test_missing_cars_point_to_the_thread_that_lists_copies():
+    with pytest.raises(dm.MissingDataError, match=r"github\.com/pytorch/vision/issues/7545"):
+        dm.StanfordCarsDataModule().setup()
+
+
 def test_cars_in_the_joint_and_kaggle_layouts(tmp_path):
     joint = dm.StanfordCarsDataModule(data_dir=layouts.write_cars(tmp_path / "a", "joint"), val_split=0)
     assert (joint.class_counts("train").tolist(), joint.class_counts("test").tolist()) == ([15] * 3, [3] * 3)

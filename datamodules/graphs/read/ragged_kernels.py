@@ -1,12 +1,12 @@
 """Numba kernels for the indices of a ragged gather, in place of a dozen tiny NumPy calls. Imported on first use."""
 
-import numba
 import numpy as np
 
 from datamodules.index import Ints
+from datamodules.loader.compiling import kernel
 
 
-@numba.njit(nogil=True, cache=True, boundscheck=True)
+@kernel(boundscheck=True)
 def totals(amounts: Ints, indices: Ints) -> Ints:
     """Return 0 and the running totals of `amounts[indices]`."""
     bounds = np.zeros(len(indices) + 1, np.int64)
@@ -15,7 +15,7 @@ def totals(amounts: Ints, indices: Ints) -> Ints:
     return bounds
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def join_runs(starts: Ints, lengths: Ints, indices: Ints) -> tuple[Ints, Ints, Ints]:
     """Plan the concatenation of these samples' runs (their slices of a stored array).
 

@@ -1,13 +1,13 @@
 """Group sentences into samples, and copy them out of a token file. It is imported on first use, as numba is slow."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.index import Ints
+from datamodules.loader.compiling import kernel
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def copy_sentences(
     tokens: np.ndarray,
     offsets: Ints,
@@ -38,7 +38,7 @@ def copy_sentences(
     return lowest, highest  # type: ignore[return-value]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def pack_sentences(lengths: NDArray[np.int32], bounds: Ints, start: int, width: int, pairs: bool, out: Ints) -> int:
     """Group sentences into samples, write a row of `out` for each, and return how many there are.
 

@@ -6,13 +6,14 @@ import numba
 import numpy as np
 
 from datamodules.index import Ints
+from datamodules.loader.compiling import kernel
 from datamodules.loader.intrinsics import prefetch
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 2
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def copy_windows(
     tokens: np.ndarray, origins: Ints, bounds: Ints, width: int, run: int, runs: Ints, samples: Ints, out: Ints
 ) -> tuple[int, int]:

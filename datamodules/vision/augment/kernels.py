@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.index import Ints
+from datamodules.loader.compiling import kernel
 from datamodules.loader.intrinsics import LANES, fill_lanes, normalise_lanes, prefetch
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def finish_images(
     pixels: NDArray[np.uint8],
     rows: Ints,

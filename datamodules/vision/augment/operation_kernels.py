@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.index import Floats
+from datamodules.loader.compiling import kernel
 from datamodules.vision.augment.operations import Operation
 
 Image = NDArray[np.uint8]
 
-_kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+_kernel = kernel(error_model="numpy")
 _CUTOUT_FILL = (125, 123, 114)
 
 

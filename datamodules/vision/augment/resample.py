@@ -1,18 +1,18 @@
 """Antialiased bilinear resizing of part of an image, with Pillow's weights. Imported on first use."""
 
-import numba
 import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
 from datamodules.index import Ints
+from datamodules.loader.compiling import kernel
 from datamodules.loader.intrinsics import blend_pixels
 
 Axis = tuple[float, float, int, int]
 """One axis, in source pixels: where the first output pixel starts, the step, and the readable range (from, to)."""
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def _weights(axis: Axis, outputs: int) -> tuple[Ints, NDArray[np.float32]]:
     """Return each output pixel's first source pixel and its filter weights. All outputs get equally many weights."""
     start, step, low, high = axis
@@ -31,7 +31,7 @@ def _weights(axis: Axis, outputs: int) -> tuple[Ints, NDArray[np.float32]]:
     return firsts, weights
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def resample(image: NDArray[np.uint8], down: Axis, across: Axis, out: NDArray[np.uint8]) -> None:
     """Fill `out` (3, height, width) from a C-contiguous RGB `image` (height, width, 3)."""
     if min(down[2], across[2]) < 0 or down[3] > image.shape[0] or across[3] > image.shape[1] or image.shape[2] != 3:
