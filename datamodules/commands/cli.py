@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 from datamodules.commands.defaults import find_class, given_options
 from datamodules.commands.parser import Parser
@@ -70,20 +70,21 @@ class DataModulesCLI(LightningCLI):
             data.use_classes_of(state)
         return data.num_classes
 
-    def _parse_ckpt_path(self) -> None:
-        try:
-            super()._parse_ckpt_path()
-        except _DAMAGE as error:
-            path = self.config[self.config.subcommand].ckpt_path
-            raise DataError(
-                f"`--ckpt_path` is {path}, which is not a whole checkpoint of tensors and plain values."
-            ) from error
-        model = self.config.get(f"{self.config.get('subcommand')}.model")
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        """Parse the command line, and then take the model's options from `--ckpt_path`."""
+        super().parse_arguments(parser, args)
+        command = self.config.subcommand
+        if options := _model_options(self.config[command].get("ckpt_path")):
+            self.config = parser.parse_object({command: {"model": options}}, self.config)
+        model = self.config[command].get("model")
         if not model or not (kind := find_class(model.class_path, LightningModule)) or not model.get("dict_kwargs"):
             return
         # Earlier checkpoints list all that the data offered the model, whether it took it or not.
         for name in set(self._linked) - _parameters(kind):
             model.dict_kwargs.pop(name, None)
+
+    def _parse_ckpt_path(self) -> None:
+        """`parse_arguments` has done this. Lightning 2.5 lacks the step, or fails on a checkpoint's class path."""
 
     def before_instantiate_classes(self) -> None:
         config: Namespace = self.config[str(self.subcommand)]
@@ -125,6 +126,21 @@ class DataModulesCLI(LightningCLI):
 def _parameters(model: type) -> set[str]:
     """Name what a model's constructor takes, through `**kwargs` too."""
     return set(ArgumentParser().add_class_arguments(model, fail_untyped=False))
+
+
+def _model_options(checkpoint: Any) -> dict[str, Any]:
+    """Return a checkpoint's hyperparameters in the form that `--model` takes."""
+    if not checkpoint or not Path(checkpoint).is_file():
+        return {}
+    try:
+        options = dict(torch.load(checkpoint, "cpu", weights_only=True).get("hyper_parameters", {}))
+    except _DAMAGE as error:
+        raise DataError(
+            f"`--ckpt_path` is {checkpoint}, which is not a whole checkpoint of tensors and plain values."
+        ) from error
+    options.pop("_instantiator", None)
+    class_path = options.pop("_class_path", None)
+    return {"class_path": class_path, "dict_kwargs": options} if class_path else options
 
 
 def _peek(checkpoint: Any, key: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from datamodules import ArrayDataModule, DataError, OptionError
 from datamodules.science.transforms import Log1p
 from tests.science.support import whole
-from tests.support.training import Recorder, fit, quiet_trainer
+from tests.support.training import Recorder, fit, quiet_trainer, weights_only
 
 RNG = np.random.default_rng(0)
 DATA = {
@@ -52,7 +52,8 @@ def test_a_checkpoints_statistics_hold_on_other_data_until_a_new_run(tmp_path):
     fit(trained, max_steps=1).trainer.save_checkpoint(path)
     other = make(DATA | {"u": DATA["u"] + 100}, test_split=10)
     model = Recorder(lambda batch: batch.labels["u"])
-    (labels,) = quiet_trainer().predict(model, datamodule=other, ckpt_path=path, weights_only=True)
+    with weights_only():
+        (labels,) = quiet_trainer().predict(model, datamodule=other, ckpt_path=path)
     raw = trained.standardizer.invert({"u": labels})["u"]
     assert_allclose(raw, DATA["u"][other.split_indices("test")] + 100, rtol=1e-5)
     fit(other, max_steps=1)
@@ -65,7 +66,8 @@ def test_a_module_is_rebuilt_from_its_checkpoint(tmp_path):
     np.savez("a.npz", **DATA)
     trained = make(None, path="a.npz", labels=["heat"], aliases={"heat": "u"}, weights={"heat": 2})
     fit(trained, max_steps=1).trainer.save_checkpoint(tmp_path / "last.ckpt")
-    again = ArrayDataModule.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True)
+    with weights_only():
+        again = ArrayDataModule.load_from_checkpoint(tmp_path / "last.ckpt")
     np.testing.assert_equal(whole(again, "val"), whole(trained, "val"))
 
 

@@ -8,11 +8,14 @@ from unittest.mock import patch
 from datamodules.commands.main import main
 
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.enable_model_summary=false", "--trainer.accelerator=cpu"]
+_LOGGERS = "lightning.pytorch.trainer.connectors.logger_connector.logger_connector"
 
 
 def run(command, *args):
     quiet = QUIET if command in ("fit", "validate", "test", "predict") else []
-    with patch.object(sys, "argv", ["cli.py", command, *quiet, *map(str, args)]):
+    # Ray brings tensorboardX, which would replace the CSV file that `logged` reads.
+    csv_logger = patch.multiple(_LOGGERS, _TENSORBOARD_AVAILABLE=False, _TENSORBOARDX_AVAILABLE=False)
+    with csv_logger, patch.object(sys, "argv", ["cli.py", command, *quiet, *map(str, args)]):
         main()
 
 

@@ -1,8 +1,10 @@
 """Run Trainers that record what the model was given."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -140,7 +142,13 @@ def quiet_trainer(**options):
     return Trainer(**defaults | options)
 
 
+def weights_only():
+    """Make each `torch.load` refuse all but tensors and plain values. Lightning 2.5 has no argument for that."""
+    return patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1")
+
+
 def fit(module, ckpt_path=None, view=rows_of, **options):
     model = Recorder(view)
-    quiet_trainer(**options).fit(model, datamodule=module, ckpt_path=ckpt_path, weights_only=True)
+    with weights_only():
+        quiet_trainer(**options).fit(model, datamodule=module, ckpt_path=ckpt_path)
     return model

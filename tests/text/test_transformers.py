@@ -101,6 +101,28 @@ def test_masking_is_whole_words_at_15_and_80_10_10(make, paragraphs, module, nam
         assert not np.diff(chosen[row, places])[np.diff(paragraph.word_ids) == 0].any()
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "settings"),
+    [
+        (GPTDataModule, "BloomForCausalLM", {}),
+        (GPTDataModule, "GPT2LMHeadModel", {}),
+        (GPTDataModule, "LlamaForCausalLM", {"intermediate_size": 16}),
+        (BERTDataModule, "BertForPreTraining", {}),
+        (RoBERTaDataModule, "RobertaForMaskedLM", {}),
+        (T5DataModule, "T5ForConditionalGeneration", {"decoder_start_token_id": 0}),
+    ],
+)
+def test_a_model_takes_every_key_that_an_option_adds(module, name, settings):
+    corpus = write_jsonl(Path("a.jsonl"), ["One two three. Four five six."] * 8)
+    options = {"reset_position_ids": True, "eod_mask_loss": True} if module is GPTDataModule else {}
+    data = module(val_corpora=[corpus], seq_length=40, batch_size=2, return_indices=True, **options)
+    batch = next(iter(data.val_dataloader()))
+    network = model(name, **SMALL, **settings, vocab_size=data.vocab_size)
+    loss = network(**batch).loss
+    del batch["sample_index"]
+    assert loss == network(**batch).loss
+
+
 def test_bert(make):
     module = make(BERTDataModule, "bert-base-uncased", seq_length=200, batch_size=3)
     batch = next(iter(module.val_dataloader()))
