@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from datamodules.core.classes import Classes
-from datamodules.core.device import DeviceHook
+from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options
@@ -266,6 +266,7 @@ class BaseDataModule(Options):
         if stage == "fit":
             self._follow_classes(None)
         self.train_progress.update_seed(self.seed)
+        choose_transfer(self)
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""

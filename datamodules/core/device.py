@@ -1,13 +1,37 @@
-"""Run the part of a recipe that belongs on the model's device, from Lightning's `on_after_batch_transfer`."""
+"""Lightning's hooks around the model's device: copy a batch there, and run the part of a recipe that belongs there."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
 
+import torch
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning_utilities import apply_to_collection
 
-from datamodules.loader import running
+from datamodules.loader import running, send
 
 DeviceStep = Callable[[Any], Any] | None
+
+
+@runtime_checkable
+class _Movable(Protocol):
+    def to(self, device: torch.device) -> Any: ...
+
+
+def choose_transfer(module: LightningDataModule) -> None:
+    """On a GPU, replace Lightning's `transfer_batch_to_device`, which blocks on graphs. A user's own hook stays."""
+    name, hook, trainer = "transfer_batch_to_device", _transfer_batch_to_device, running(module.trainer)
+    if vars(module).get(name) is hook:
+        del vars(module)[name]
+    if trainer and trainer.strategy.root_device.type == "cuda":
+        owners = module, trainer.lightning_module
+        if not any(is_overridden(name, owner, LightningDataModule) for owner in owners):
+            vars(module)[name] = hook
+
+
+def _transfer_batch_to_device(batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    return apply_to_collection(batch, _Movable, partial(send, torch.device(device)))
 
 
 class DeviceHook:

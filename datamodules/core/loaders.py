@@ -28,7 +28,9 @@ def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoad
     meant_for_processes = module.runs_user_code() or module.multiprocessing_context or module.worker_init_fn
     mode = module.worker_mode or ("process" if meant_for_processes else "thread")
     options = module.worker_options(name) | {"sampler": sampler, "batch_size": None, "collate_fn": module.collate_fn}
-    return BatchLoader(batches_of(module, split, name), worker_mode=mode, **options)
+    loader = BatchLoader(batches_of(module, split, name), worker_mode=mode, **options)
+    loader.pins_with_cuda = module.pin_memory is None and not running(module.trainer)
+    return loader
 
 
 def batches_of(module: "BaseDataModule", split: Split, name: str) -> Batches:
@@ -43,7 +45,7 @@ def worker_arguments(options: Options, name: str, most_workers: int) -> dict[str
     if workers is None:
         workers = automatic_workers(local_processes(options.trainer), most_workers)
     trainer = running(options.trainer)
-    on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
+    on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_initialized()
     arguments = {"num_workers": workers, "pin_memory": on_gpu if options.pin_memory is None else options.pin_memory}
     of_workers = "prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context", "worker_init_fn"
     return arguments | {option: getattr(options, option) for option in of_workers if workers}

@@ -94,7 +94,8 @@ class Options(Checked):
     persistent_workers: bool = True
     """Keep worker processes from one epoch to the next."""
     pin_memory: bool | None = None
-    """Put batches in page-locked memory, for faster copies to a GPU. By default, whenever one is in use."""
+    """Put batches in page-locked memory, for faster copies to a GPU. By default, under a Trainer on a GPU, and
+    elsewhere once the process has started CUDA. `true` starts CUDA itself."""
     timeout: float = 0
     """Seconds to wait for a worker's batch before failing; 0 for no limit."""
     multiprocessing_context: str | BaseContext | None = None

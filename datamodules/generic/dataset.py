@@ -13,10 +13,10 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 from datamodules.core import SPLITS, BaseDataModule, Split, make_order
 from datamodules.errors import OptionError
 from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_labels
-from datamodules.generic.recipe import DatasetRecipe, is_graph
+from datamodules.generic.recipe import DatasetRecipe
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
 from datamodules.index import MixedOrder, Order, as_array, renumber
-from datamodules.loader import Recipe, Source, running, unchanged
+from datamodules.loader import Recipe, Source, is_graph, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from importlib import import_module
 from itertools import repeat
 from numbers import Integral
 from typing import Any
@@ -14,7 +13,17 @@ from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
 from datamodules.index import Ints, Ticket, derive
-from datamodules.loader import Recipe, Source, Transform, is_record, replaced, transform_each
+from datamodules.loader import (
+    Recipe,
+    Source,
+    Transform,
+    default_floats,
+    is_graph,
+    is_record,
+    join_graphs,
+    replaced,
+    transform_each,
+)
 
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
@@ -29,11 +38,12 @@ class DatasetRecipe(Recipe):
         super().__init__(source, labels)
         self._transform, self._expected = transform, expected
         self._own_seeded = own_seeding(source) or nullcontext
+        self._floats = default_floats()
 
     def batch(self, ticket: Ticket) -> Any:
         samples = self.samples(ticket)
         try:
-            return _joined_graphs(samples) if is_graph(samples[0]) else default_collate(samples)
+            return _joined_graphs(samples, self._floats) if is_graph(samples[0]) else default_collate(samples)
         except (TypeError, RuntimeError) as error:
             raise OptionError(
                 f"The batch of {self.source.describe(int(ticket.indices[0]))} cannot be collated: {error}\n"
@@ -55,12 +65,7 @@ class DatasetRecipe(Recipe):
         return samples
 
 
-def is_graph(sample: Any) -> bool:
-    """Whether it is a graph of PyTorch Geometric, which need not be installed."""
-    return hasattr(type(sample), "edge_stores")
-
-
-def _joined_graphs(graphs: list[Any]) -> Any:
+def _joined_graphs(graphs: list[Any], floats: torch.dtype) -> Any:
     """PyTorch Geometric would drop what the first graph lacks, and let narrow indices wrap around."""
     values = [pair for graph in graphs for store in graph.stores for pair in store.items()]
     narrow = any("index" in key and getattr(value, "itemsize", 8) < 4 for key, value in values)
@@ -68,7 +73,7 @@ def _joined_graphs(graphs: list[Any]) -> Any:
         raise TypeError(
             "its graphs differ in attributes or have narrow indices. GraphDataModule checks and widens them."
         )
-    return import_module("torch_geometric.data").Batch.from_data_list(graphs)
+    return join_graphs(graphs, floats)
 
 
 def _relabelled(sample: Any, label: int, expected: int | None) -> Any:

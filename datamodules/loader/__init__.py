@@ -3,9 +3,10 @@
 # What the layers above use. Users import from `datamodules` itself.
 from datamodules.loader.batches import Batches, Collate
 from datamodules.loader.buffers import BufferPool
-from datamodules.loader.cuda import CUDAPrefetcher
+from datamodules.loader.cuda import CUDAPrefetcher, send
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress, require_version
 from datamodules.loader.dataset import DatasetSource
+from datamodules.loader.graphs import is_graph, join_graphs
 from datamodules.loader.loader import BatchLoader
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
@@ -14,7 +15,7 @@ from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, local_
 from datamodules.loader.recipe import Recipe, samples_of
 from datamodules.loader.sampler import StepSampler, TrainSampler
 from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
-from datamodules.loader.tensors import as_numpy
+from datamodules.loader.tensors import as_numpy, default_floats
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.trainer_progress import batches_done
 from datamodules.loader.transforms import Transform, is_record, of_samples, replaced, transform_each

@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from datamodules.loader.pinning import pinned_array
+
 _SPARES = 8
 _CACHE_LINE = 64
 
@@ -15,7 +17,8 @@ class BufferPool:
     """Hands out reusable arrays of one dtype. Page faults on fresh memory would cost more than making the batch.
 
     A buffer returns to the pool only when its array, with every view and tensor made from it, has been
-    garbage-collected, so a batch that a user keeps is never overwritten.
+    garbage-collected, so a batch that a user keeps is never overwritten. While a loader that pins makes a batch, the
+    arrays are pinned ones from torch's pool instead.
     """
 
     def __init__(self, dtype: type[np.generic] = np.float32) -> None:
@@ -28,6 +31,8 @@ class BufferPool:
 
     def take(self, shape: tuple[int, ...]) -> np.ndarray:
         """Return an uninitialised array. It is aligned to a cache line, which makes it faster to write."""
+        if (array := pinned_array(shape, self._dtype)) is not None:
+            return array
         count = math.prod(shape)
         try:
             memory = self._spare.pop()

@@ -1,6 +1,7 @@
 """Copy the next batch to the GPU while the model works on this one."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,17 +9,29 @@ from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from datamodules.loader.tensors import call_on_tensors
+from datamodules.loader.graphs import is_graph
+from datamodules.loader.pinning import pinned
+from datamodules.loader.tensors import has_method, map_tensors
 from datamodules.loader.wrappers import LoaderWrapper
+
+_BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    torch.sparse_csr: _BY_ROWS,
+    torch.sparse_bsr: _BY_ROWS,
+    torch.sparse_csc: _BY_COLUMNS,
+    torch.sparse_bsc: _BY_COLUMNS,
+}
 
 
 class CUDAPrefetcher(LoaderWrapper):
     """Yields batches that are already on the GPU, copied a step ahead on a second stream.
 
-    Without a GPU, or under a Trainer that uses none, batches pass through untouched.
+    Without a GPU, or under a Trainer that uses none, batches pass through untouched. A batch class of your own must be
+    a dataclass, or have a `to` or `pin_memory` method.
 
     Args:
-        dataloader: The loader to read ahead of. Copies overlap with the model only if it pins memory.
+        dataloader: The loader to read ahead of. What it has not pinned is pinned here, in the training loop's thread.
         device: The GPU. By default the Trainer's, else the current one.
     """
 
@@ -42,9 +55,28 @@ class CUDAPrefetcher(LoaderWrapper):
             model_stream = torch.cuda.current_stream(device)
             model_stream.wait_event(copied)
             # Or the allocator could hand this memory to the next copy while the model still reads it.
-            call_on_tensors(batch, "record_stream", model_stream)
+            map_tensors(batch, partial(record_stream, model_stream))
             yield batch
 
     def _start_copy(self, batch: Any, device: torch.device, copier: torch.cuda.Stream) -> tuple[Any, Any]:
+        # Lets the steps that have ended finish first, in case their batches hid a tensor from `record_stream`.
+        copier.wait_stream(torch.cuda.current_stream(device))
         with torch.cuda.stream(copier):
-            return move_data_to_device(batch, device), copier.record_event()
+            moved = map_tensors(pinned(batch), partial(send, device), lambda part: has_method(part, "to"))
+            return moved, copier.record_event()
+
+
+def send(device: torch.device, part: Any) -> Any:
+    """Move an object by its `to` method as Lightning does, but copy a graph too to a GPU without blocking."""
+    if is_graph(part) and device.type == "cuda":
+        return part.to(device, non_blocking=True)
+    return move_data_to_device(part, device)
+
+
+def record_stream(stream: torch.cuda.Stream, tensor: torch.Tensor) -> torch.Tensor:
+    """Tell torch that the stream uses the tensor, if it is on a GPU. Only dense tensors have a method for that."""
+    if tensor.is_cuda and not tensor.is_quantized:
+        parts = [getattr(tensor, name)() for name in _SPARSE_PARTS.get(tensor.layout, ())]
+        for part in parts or [tensor.values() if tensor.is_nested else tensor]:
+            part.record_stream(stream)
+    return tensor

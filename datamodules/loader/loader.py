@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from torch.utils.data import DataLoader
 
 from datamodules.index import Place, Ticket
 from datamodules.loader.batches import Batches
+from datamodules.loader.pinning import make_pinned, pinned
 from datamodules.loader.processes import ProcessPool
 from datamodules.loader.sampler import StepSampler, TrainSampler
-from datamodules.loader.tensors import call_on_tensors
 from datamodules.loader.threads import fetch_in_threads
 
 
@@ -24,6 +25,8 @@ class BatchLoader(DataLoader):
 
     dataset: Batches
     sampler: StepSampler
+    pins_with_cuda = False
+    """Whether a pass pins, even without `pin_memory`, if something else has started CUDA by then."""
 
     def __init__(self, dataset: Batches, worker_mode: str = "thread", **kwargs: Any) -> None:
         super().__init__(dataset, **kwargs)
@@ -56,23 +59,31 @@ class BatchLoader(DataLoader):
             # A peek during an epoch must not take the epoch's workers.
             fetched = (self._start_processes() if pool.busy else pool).fetch(tickets)
         else:
-            fetched = self._in_threads(tickets) if self.num_workers else ((t, self._make(t)) for t in tickets)
+            pins = self._pins()
+            fetched = (
+                self._in_threads(tickets, pins) if self.num_workers else ((t, self._make(pins, t)) for t in tickets)
+            )
         with closing(fetched):
             for ticket, batch in fetched:
                 count(ticket.after)
                 yield batch
 
-    def _make(self, ticket: Ticket) -> Any:
-        batch = self.dataset[ticket]
-        if self.pin_memory and torch.cuda.is_available():
-            return call_on_tensors(batch, "pin_memory")
-        return batch
+    def _pins(self) -> bool:
+        # Even `is_available` leaves CUDA unusable in processes that are forked later, so only `pin_memory` may ask it.
+        return torch.cuda.is_available() if self.pin_memory else self.pins_with_cuda and torch.cuda.is_initialized()
 
-    def _in_threads(self, tickets: Iterator[Ticket]) -> Generator[tuple[Ticket, Any], None, None]:
+    def _make(self, pins: bool, ticket: Ticket) -> Any:
+        if not pins:
+            return self.dataset[ticket]
+        if self.dataset.collate_fn:  # It copies the samples, so they need no pinned memory.
+            return pinned(self.dataset[ticket])
+        return make_pinned(lambda: self.dataset[ticket])
+
+    def _in_threads(self, tickets: Iterator[Ticket], pins: bool) -> Generator[tuple[Ticket, Any], None, None]:
         init: Callable[[int], None] | None = self.worker_init_fn
         if getattr(init, "func", None) is pl_worker_init_function:
             init = None  # Lightning adds it to seed processes; in a thread it would reseed the model's generators.
-        device = torch.cuda.current_device() if self.pin_memory and torch.cuda.is_available() else None
+        device = torch.cuda.current_device() if pins else None
 
         def start(worker: int) -> None:
             if device is not None:
@@ -82,7 +93,7 @@ class BatchLoader(DataLoader):
 
         return fetch_in_threads(
             tickets,
-            self._make,
+            partial(self._make, pins),
             self.dataset.describe,
             workers=self.num_workers,
             prefetch_factor=self.prefetch_factor or 2,
@@ -98,5 +109,5 @@ class BatchLoader(DataLoader):
         return self._pool
 
     def _start_processes(self) -> ProcessPool:
-        shared = "num_workers", "prefetch_factor", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"
-        return ProcessPool(self.dataset, **{name: getattr(self, name) for name in shared})
+        shared = "num_workers", "prefetch_factor", "timeout", "worker_init_fn", "multiprocessing_context"
+        return ProcessPool(self.dataset, pin_memory=self._pins(), **{name: getattr(self, name) for name in shared})

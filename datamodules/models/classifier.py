@@ -59,6 +59,13 @@ class Classifier(Baseline):
         return self(batch if isinstance(batch, torch.Tensor) else batch[0]).softmax(1)
 
 
+class _GlobalMaxPool(nn.Module):
+    """Equals `AdaptiveMaxPool2d(1)`, whose gradient has no deterministic version on CUDA."""
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return nn.functional.max_pool2d(inputs, inputs.shape[2:])
+
+
 def _convolutions(shape: tuple[int, ...], width: int) -> list[nn.Module]:
     channels, side = shape[0], min(shape[1:])
     layers: list[nn.Module] = []
@@ -77,7 +84,7 @@ def _convolutions(shape: tuple[int, ...], width: int) -> list[nn.Module]:
         add(width, 2 * stride - 1, stride)
     for factor, pool in (1, True), (2, True), (4, False), (4, True), (8, False):
         add(factor * width, pool=pool)
-    return [*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten()]
+    return [*layers, _GlobalMaxPool(), nn.Flatten()]
 
 
 def _perceptron(shape: tuple[int, ...], hidden: int) -> list[nn.Module]:

@@ -15,6 +15,7 @@ from datamodules.loader import as_numpy
 from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
 from datamodules.science.layout import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.science.precision import (
+    Precision,
     are_rounded,
     has_more_digits,
     is_blurred,
@@ -59,6 +60,7 @@ class Plan:
     """Whether `standardize` or a built-in transform does arithmetic on this array before it is cast."""
     known_classes: frozenset[str]
     """The classes of the checkpoint that is being evaluated."""
+    precision: Precision
 
 
 def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource:
@@ -81,7 +83,7 @@ def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource
             arrays[TIME] = np.repeat(np.asarray(plan.timestamps, np.float64), count)[:, None]
             inputs.insert(0, TIME)
 
-    source = ArraySource({}, {}, {}, store.origin)
+    source = ArraySource({}, {}, {}, store.origin, plan.precision)
     _classify(source, arrays, spelled, plan, train)
     ready = {}
     for name in dict.fromkeys([*inputs, *(name for name in plan.labels if name != source.class_label)]):
@@ -96,8 +98,10 @@ def assemble(store: Store, plan: Plan, train: ArraySource | None) -> ArraySource
         weights = _cut_windows(source, weights, plan.horizon)
     for name, rule in plan.weights.items():
         weight: Any = _called(rule, source) if callable(rule) else weights.get(name, rule)
-        single = not np.shape(weight)
-        source.weights[name] = float(weight) if single else fitted_weights(weight, name, source.outputs[name].shape)
+        if np.shape(weight):
+            source.weights[name] = fitted_weights(weight, name, source.outputs[name].shape, plan.precision.batches)
+        else:
+            source.weights[name] = float(weight)
     source.pack()
     return source
 
@@ -132,7 +136,7 @@ def _ready(name: str, array: Array, source: ArraySource, plan: Plan, train: Arra
     """Cast an array for batches, unless arithmetic on it needs more digits: then note it in `source.precise`."""
     dtype = np.dtype(float) if plan.all_floats else array.dtype
     computed, what = plan.computes_on(name, array), f"{name!r} in {source.origin}"
-    single, precise = batch_dtype(np.dtype(float)) == np.float32, False
+    single, precise = not plan.precision.batches, False
     if has_more_digits(array.dtype) and (computed or dtype.kind == "f"):
         loss = loss_in(array, np.float32) if single else None
         if computed and single:
@@ -148,7 +152,7 @@ def _ready(name: str, array: Array, source: ArraySource, plan: Plan, train: Arra
         if dtype.kind in "fc":
             return converted(array, np.dtype(float if dtype.kind == "f" else complex), array.shape)
     with np.errstate(over="ignore"):  # It has been warned of by name.
-        return converted(array, batch_dtype(dtype), array.shape)
+        return converted(array, batch_dtype(dtype, plan.precision.batches), array.shape)
 
 
 def _classify(

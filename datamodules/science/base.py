@@ -3,11 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
+
+import torch
 
 from datamodules.core import BaseDataModule
 from datamodules.index import fixed_ticket
+from datamodules.loader import default_floats, running
 from datamodules.science.batch import Batch
+from datamodules.science.precision import Precision
 from datamodules.science.transforms import BuiltIn
 
 
@@ -31,6 +36,23 @@ class ScienceDataModule(BaseDataModule):
             given = getattr(self, name)
             listed = isinstance(given, list | tuple) and all(callable(t) and not isinstance(t, type) for t in given)
             self.require(name, given is None or listed, "a list of functions or of transform objects")
+
+    def apply_options(self) -> None:
+        super().apply_options()
+        vars(self).pop("_precision", None)
+
+    def begin_setup(self, stage: str | None) -> None:
+        super().begin_setup(stage)
+        if self._precision != self._wanted_precision():  # The data may have been opened before there was a Trainer.
+            self.apply_options()
+
+    @cached_property
+    def _precision(self) -> Precision:
+        return self._wanted_precision()
+
+    def _wanted_precision(self) -> Precision:
+        trainer, by_default = running(self.trainer), default_floats() == torch.float64
+        return Precision(by_default or (trainer is not None and trainer.precision == "64-true"), by_default)
 
     def runs_user_code(self) -> bool:
         transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]

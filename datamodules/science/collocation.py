@@ -70,11 +70,11 @@ class CollocationDataModule(ScienceDataModule):
             raise OptionError(f"`sobol` gives at most 2**{SOBOL_BITS} points an epoch, and {name} would have {count}.")
         if not count:
             return None
-        key = derive(self.split_seed, "points", name)
+        key, double = derive(self.split_seed, "points", name), self._precision.batches
         if self.sample_fn is None:
-            return BoxPoints(count, key, self.bounds or {}, self.method)
+            return BoxPoints(count, key, double, self.bounds or {}, self.method)
         block = self.global_batch(name) if name == "train" else min(count, _EVALUATION_BLOCK)
-        return UserPoints(count, key, self.sample_fn, block)
+        return UserPoints(count, key, double, self.sample_fn, block)
 
     def cut_splits(self, name: str) -> list[Split]:
         """Each split draws its own points, so none is cut from another."""
@@ -90,8 +90,10 @@ class CollocationDataModule(ScienceDataModule):
     def recipe(self, split: Split, training: bool) -> Recipe:
         source: Any = split.source
         transforms = self.transforms or (), self.batch_transforms or ()
-        labels, weights = self.labels or {}, self.weights or {}
-        return PointRecipe(source, None, *transforms, fresh=training, label_rules=labels, weight_rules=weights)
+        labels, weights, double = self.labels or {}, self.weights or {}, self._precision.batches
+        return PointRecipe(
+            source, None, *transforms, double=double, fresh=training, label_rules=labels, weight_rules=weights
+        )
 
     def fingerprint(self) -> Fingerprint:
         """Leave out the length, so that a run can go on with another global batch."""

@@ -113,7 +113,7 @@ def chosen(array: Array, rows: Ints) -> Array:
     return array.take(rows, 0) if narrow else Rows(array, rows)
 
 
-def fitted_weights(weights: Array, label: str, label_shape: tuple[int, ...]) -> Any:
+def fitted_weights(weights: Array, label: str, label_shape: tuple[int, ...], double: bool) -> Any:
     """Return floats with as many axes as the label. Left alone, (N,) times (N, 1) would broadcast to (N, N)."""
     shape = weights.shape
     while len(shape) > len(label_shape) and shape[-1] == 1:
@@ -127,4 +127,4 @@ def fitted_weights(weights: Array, label: str, label_shape: tuple[int, ...]) -> 
         )
     if isinstance(weights, np.ndarray) and not np.isfinite(weights).all():
         raise DataError(f"`weights` for {label!r} has NaN or infinite values.")
-    return converted(weights, batch_dtype(np.dtype(float)), shape)
+    return converted(weights, batch_dtype(np.dtype(float), double), shape)

@@ -28,8 +28,8 @@ Rules = Mapping[str, Any]
 class Points(Source):
     """A sequence of `count` points for each random key. Evaluation reads those of the source's own fixed key."""
 
-    def __init__(self, count: int, key: int) -> None:
-        self._count, self._key = count, key
+    def __init__(self, count: int, key: int, double: bool) -> None:
+        self._count, self._key, self._double = count, key, double
 
     def __len__(self) -> int:
         return self._count
@@ -48,9 +48,9 @@ class Points(Source):
 class BoxPoints(Points):
     """Uniform or Sobol points between bounds."""
 
-    def __init__(self, count: int, key: int, bounds: Mapping[str, Any], method: str) -> None:
-        super().__init__(count, key)
-        self._names, self._dtype = list(bounds), batch_dtype(np.dtype(float))
+    def __init__(self, count: int, key: int, double: bool, bounds: Mapping[str, Any], method: str) -> None:
+        super().__init__(count, key, double)
+        self._names, self._dtype = list(bounds), batch_dtype(np.dtype(float), double)
         ends = np.array([np.broadcast_to(np.asarray(pair, np.float64), 2) for pair in bounds.values()])
         self._low, self._width = ends[:, :1], ends[:, 1:] - ends[:, :1]
         for name, (low, high) in zip(self._names, ends.tolist(), strict=True):
@@ -79,8 +79,8 @@ class BoxPoints(Points):
 class UserPoints(Points):
     """A user's function, asked for `block` points at a time. Each rank keeps its own rows of a block."""
 
-    def __init__(self, count: int, key: int, sample_fn: Callable[..., Any], block: int) -> None:
-        super().__init__(count, key)
+    def __init__(self, count: int, key: int, double: bool, sample_fn: Callable[..., Any], block: int) -> None:
+        super().__init__(count, key, double)
         self._sample_fn, self._block = sample_fn, block
 
     def draw(self, indices: Ints, key: int) -> Drawn:
@@ -105,7 +105,7 @@ class UserPoints(Points):
                 f"`sample_fn` must return a dict of inputs, or (inputs, labels, weights), not {repr(result)[:80]}."
             )
         return tuple(
-            {name: _rows(value, self._block, "sample_fn", name) for name, value in (part or {}).items()}
+            {name: _rows(value, self._block, "sample_fn", name, self._double) for name, value in (part or {}).items()}
             for part in parts
         )
 
@@ -129,8 +129,8 @@ class PointRecipe(ScienceRecipe):
         for option, rules, part in ("labels", self.label_rules, labels), ("weights", self.weight_rules, weights):
             for name, rule in rules.items():
                 value = _called(rule, inputs, derive(first_key, option, name)) if callable(rule) else float(rule)
-                part[name] = _rows(value, len(indices), option, name)
-        weights = {n: fitted_weights(w, n, labels[n].shape) if n in labels else w for n, w in weights.items()}
+                part[name] = _rows(value, len(indices), option, name, self.double)
+        weights |= {n: fitted_weights(w, n, labels[n].shape, self.double) for n, w in weights.items() if n in labels}
         return Batch(*({name: torch.from_numpy(rows) for name, rows in p.items()} for p in (inputs, labels, weights)))
 
 
@@ -139,7 +139,7 @@ def _called(rule: Callable[..., Any], inputs: dict[str, np.ndarray], key: int) -
         return rule({name: torch.tensor(rows) for name, rows in inputs.items()})
 
 
-def _rows(value: Any, count: int, option: str, name: str) -> np.ndarray:
+def _rows(value: Any, count: int, option: str, name: str, double: bool) -> np.ndarray:
     """Return a copy with a row for each point. One number fills a column."""
     array = as_numpy(value)
     if array.dtype.kind not in "biufc" or array.shape[:1] not in ((), (count,)):
@@ -147,4 +147,4 @@ def _rows(value: Any, count: int, option: str, name: str) -> np.ndarray:
             f"`{option}` must give {name!r} a number for each of {count} points, not {array.dtype} of shape "
             f"{array.shape}."
         )
-    return (array if array.ndim else np.full((count, 1), array)).astype(batch_dtype(array.dtype), order="C")
+    return (array if array.ndim else np.full((count, 1), array)).astype(batch_dtype(array.dtype, double), order="C")

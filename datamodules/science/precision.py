@@ -1,6 +1,7 @@
 """Find the arrays whose values float32 cannot tell apart, such as Unix times."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ _LARGEST = float(np.finfo(np.float32).max)
 _SCANNED_AT_MOST = 1 << 22
 _RUN_BYTES = 1 << 20
 _RUN_ROWS = 4096
+
+
+class Precision(NamedTuple):
+    """Where floats are in double precision. It is settled when the data is opened."""
+
+    batches: bool
+    fingerprint: bool
+    """A Trainer's `64-true` leaves this false, so that a checkpoint can move between that and other precisions."""
 
 
 def probed_rows(count: int, bytes_each: int) -> Ints:
@@ -79,8 +88,8 @@ def warn_of_loss(what: str, loss: str, dtype: type[np.floating]) -> None:
     advice = "Subtract an offset from the stored values."
     if dtype is np.float32:
         advice = (
-            "Name it in `standardize`, subtract an offset with the transform Translate, or call "
-            "torch.set_default_dtype(torch.float64)."
+            "Name it in `standardize`, subtract an offset with the transform Translate, or train with "
+            "precision='64-true' (without a Trainer, call torch.set_default_dtype(torch.float64))."
         )
     warnings.warn(f"{what} is cast to {dtype.__name__}, in which {loss}. {advice}", stacklevel=2)
 

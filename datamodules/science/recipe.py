@@ -33,6 +33,12 @@ class ScienceRecipe(Recipe):
     class_label: str | None = None
     precise: frozenset[str] = frozenset()
     """The names that stay in double precision until built-in transforms and the standardiser are done with them."""
+    double: bool = False
+    """Whether batches are in double precision throughout."""
+
+    @property
+    def _floats(self) -> torch.dtype:
+        return torch.float64 if self.double else torch.float32
 
     def read(self, ticket: Ticket) -> Batch:
         """Return the ticket's samples as tensors that nothing else holds."""
@@ -43,8 +49,8 @@ class ScienceRecipe(Recipe):
             {name: torch.from_numpy(rows) for name, rows in inputs.items()},
             {name: torch.from_numpy(rows) for name, rows in labels.items()},
             {
-                name: torch.full(labels[name].shape, rows) if isinstance(rows, float) else torch.from_numpy(rows)
-                for name, rows in weights.items()
+                n: torch.full(labels[n].shape, w, dtype=self._floats) if isinstance(w, float) else torch.from_numpy(w)
+                for n, w in weights.items()
             },
         )
 
@@ -52,14 +58,14 @@ class ScienceRecipe(Recipe):
         batch = self.transformed(ticket)
         if self.standardizer:
             apply = self.standardizer.apply
-            batch = Batch(apply(batch.inputs), apply(batch.labels), batch.weights)
+            batch = Batch(apply(batch.inputs, self._floats), apply(batch.labels, self._floats), batch.weights)
         for number, transform in enumerate(self.batch_transforms):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
                 continue
             batch = narrowed(batch) if self.precise else batch
             with seeded(derive(int(ticket.keys[0]), "batch_transforms", number)):
-                batch = as_batch(transform(*batch), "batch_transforms")
+                batch = as_batch(transform(*batch), "batch_transforms", self.double)
         return narrowed(batch) if self.precise else batch
 
     def transformed(self, ticket: Ticket) -> Batch:
@@ -74,16 +80,15 @@ class ScienceRecipe(Recipe):
 
     def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
         """Class numbers are not quantities, so built-in transforms do not see them."""
-        for name in self.precise:
-            for part, tensors in ("inputs", batch.inputs), ("labels", batch.labels):
-                rows = tensors.get(name)
-                if rows is not None and rows.dtype in _LARGE_INTEGERS and transform.computes_on(part, name):
-                    batch = batch._replace(**{part: {**tensors, name: rows.double()}})
-        if self.class_label not in batch.labels:
-            return transform.on_batch(batch)
         others = {name: rows for name, rows in batch.labels.items() if name != self.class_label}
-        done = transform.on_batch(batch._replace(labels=others))
-        return done._replace(labels=batch.labels | done.labels)
+        seen = batch._replace(inputs=dict(batch.inputs), labels=others)
+        for part, tensors in ("inputs", seen.inputs), ("labels", seen.labels):
+            for name, rows in tensors.items():
+                if not (rows.is_floating_point() or rows.is_complex()) and transform.computes_on(part, name):
+                    wide = name in self.precise and rows.dtype in _LARGE_INTEGERS
+                    tensors[name] = rows.to(torch.float64 if wide else self._floats)
+        done = transform.on_batch(seen)
+        return done._replace(labels=batch.labels | done.labels) if self.class_label in batch.labels else done
 
     def _on_each_sample(self, transform: Transform, batch: Batch, ticket: Ticket, number: int) -> Batch:
         keys, samples = hashes(derive("transforms", number), ticket.keys.view(np.int64)).tolist(), []
@@ -95,7 +100,7 @@ class ScienceRecipe(Recipe):
                 except Exception as error:
                     sample = self.source.describe(int(ticket.indices[row]))
                     raise RuntimeError(f"Transforming {sample} raised {type(error).__name__}: {error}") from error
-                samples.append(as_batch(result, "transforms", bool(self.precise)))
+                samples.append(as_batch(result, "transforms", self.double, bool(self.precise)))
         return Batch(*map(_stacked, zip(*samples, strict=True)))
 
 
@@ -104,22 +109,22 @@ def narrowed(batch: Batch) -> Batch:
     return Batch(*({name: rows.to(_SINGLE.get(rows.dtype, rows.dtype)) for name, rows in p.items()} for p in batch))
 
 
-def as_batch(result: Any, option: str, precise: bool = False) -> Batch:
+def as_batch(result: Any, option: str, double: bool, precise: bool = False) -> Batch:
     """Check what a user's function returned, and make tensors of its values."""
     three = isinstance(result, tuple | list) and len(result) == 3
     if not three or not all(isinstance(part, Mapping | None) for part in result):
         raise OptionError(
             f"A function in `{option}` must return the dicts (inputs, labels, weights), not {repr(result)[:80]}."
         )
-    return Batch(*({name: as_tensor(value, precise) for name, value in (part or {}).items()} for part in result))
+    return Batch(*({name: as_tensor(v, double, precise) for name, v in (part or {}).items()} for part in result))
 
 
-def as_tensor(value: Any, precise: bool = False) -> torch.Tensor:
+def as_tensor(value: Any, double: bool, precise: bool) -> torch.Tensor:
     """Return a tensor as it is, and other numbers in the precision of a batch, or else in their own."""
     if isinstance(value, torch.Tensor):
         return value
     array = as_numpy(value)
-    dtype = array.dtype.newbyteorder("=") if precise else batch_dtype(array.dtype)
+    dtype = array.dtype.newbyteorder("=") if precise else batch_dtype(array.dtype, double)
     return torch.from_numpy(array.astype(dtype, order="C"))
 
 

@@ -23,11 +23,14 @@ class Standardizer:
     std: Tensors
     _cast: dict[Any, _Cast] = field(default_factory=dict, init=False, repr=False)
 
-    def apply(self, tensors: Mapping[str, torch.Tensor]) -> Tensors:
-        """Return (value - mean) / std for the standardised names, and other names as they are."""
+    def apply(self, tensors: Mapping[str, torch.Tensor], floats: torch.dtype | None = None) -> Tensors:
+        """Return (value - mean) / std for the standardised names, and other names as they are.
+
+        Whole numbers become `floats`, or else torch's default dtype.
+        """
         done = dict(tensors)
         for name in self.mean.keys() & done.keys():
-            mean, std, dtype = self._like(name, done[name])
+            mean, std, dtype = self._like(name, done[name], floats)
             rows = (done[name].to(mean.dtype) - mean).div_(std)
             done[name] = rows if dtype == mean.dtype else rows.to(dtype)
         return done
@@ -49,7 +52,7 @@ class Standardizer:
         pairs = [(a.get(name), b[name]) for a, b in ((self.mean, other.mean), (self.std, other.std)) for name in b]
         return not all(a is not None and a.shape == b.shape and torch.allclose(a, b) for a, b in pairs)
 
-    def _like(self, name: str, values: torch.Tensor) -> _Cast:
+    def _like(self, name: str, values: torch.Tensor, floats: torch.dtype | None = None) -> _Cast:
         """Return the statistics in the type to compute in, and the type of standardised values."""
         shape = self.mean[name].shape
         if shape.numel() > 1 and values.shape[-len(shape) :] != shape:
@@ -57,10 +60,12 @@ class Standardizer:
                 f"`standardize` was fitted on samples of {name!r} of shape {tuple(shape)}, which is not how these "
                 f"values' shape ends: {tuple(values.shape)}."
             )
-        key = name, values.dtype, values.device
+        whole = not (values.is_floating_point() or values.is_complex())
+        given = (floats or torch.get_default_dtype()) if whole else values.dtype
+        key = name, given, values.device
         if key not in self._cast:
             # Half precision would round a large mean; a tensor made in inference mode cannot be used by autograd.
-            dtype = torch.promote_types(torch.result_type(values, 1.0), torch.float32)
+            dtype = torch.promote_types(given, torch.float32)
             double = self._needs_double(name) and values.device.type != "mps"  # Apple's GPUs have none.
             working = torch.promote_types(dtype, torch.float64) if double else dtype
             with torch.inference_mode(False):

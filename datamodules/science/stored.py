@@ -78,9 +78,8 @@ class StoredDataModule(StoredOptions):
     def recipe(self, split: Split, training: bool) -> Recipe:
         transforms = self.transforms or (), self.batch_transforms or ()
         precise: frozenset[str] = getattr(split.source, "precise", frozenset())
-        return ScienceRecipe(
-            split.source, split.source_labels, *transforms, self.standardizer, self.class_label, precise
-        )
+        source, labels, double = split.source, split.source_labels, self._precision.batches
+        return ScienceRecipe(source, labels, *transforms, self.standardizer, self.class_label, precise, double)
 
     def loaders(self, name: str) -> list[DataLoader]:
         if name == "train":
@@ -170,9 +169,8 @@ class StoredDataModule(StoredOptions):
         if strays := [name for name in weights if name not in labels]:
             raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(labels)}.")
         shaping = self.timestamps, self.stratify_by, self.group_by, self._coordinates(inputs), self.horizon
-        return Plan(
-            inputs, labels, weights, aliases, *shaping, self._all_floats, self._computes_on, self._known_classes
-        )
+        reading = self._all_floats, self._computes_on, self._known_classes, self._precision
+        return Plan(inputs, labels, weights, aliases, *shaping, *reading)
 
     def _computes_on(self, name: str, array: Array) -> bool:
         return self._standardizes(name, array) or any(
@@ -228,9 +226,9 @@ class StoredDataModule(StoredOptions):
         return inputs
 
     def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
-        source, class_label = self._train_source(), self.class_label
+        source, class_label, double = self._train_source(), self.class_label, self._precision.batches
         recipe = ScienceRecipe(
-            train.source, train.source_labels, self.transforms or (), (), None, class_label, source.precise
+            train.source, train.source_labels, self.transforms or (), (), None, class_label, source.precise, double
         )
         size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.outputs.values()])), 1)
         for start in range(0, len(train), size):

@@ -19,6 +19,7 @@ from tests.contract.cases import CASES
 from tests.support.training import (
     Recorder,
     SaveEverywhere,
+    default_dtype,
     epoch_of,
     fit,
     flat,
@@ -139,6 +140,15 @@ def test_workers_change_nothing(make, mode):
     plain, busy = module.train_dataloader(), ready(make(num_workers=2, worker_mode=mode)).train_dataloader()
     for _ in range(2):
         assert epoch_of(busy, view) == epoch_of(plain, view)
+
+
+def test_no_batch_depends_on_the_default_dtype_at_the_time_it_is_made(make):
+    module = ready(make())
+    expected = rows_of(next(iter(module.train_dataloader())))
+    for dtype in torch.bfloat16, torch.float64:
+        loader = module.train_dataloader()
+        with default_dtype(dtype):
+            assert rows_of(next(iter(loader))) == expected
 
 
 def test_a_kept_batch_is_never_overwritten(make):

@@ -169,8 +169,8 @@ def pretend_gpu(monkeypatch):
     """Let CUDAPrefetcher take its read-ahead path, with streams that do nothing."""
     for name in "Stream", "stream", "current_stream":
         monkeypatch.setattr(torch.cuda, name, MagicMock())
-    monkeypatch.setattr("datamodules.loader.cuda.move_data_to_device", lambda batch, device: batch)
-    monkeypatch.setattr("datamodules.loader.cuda.call_on_tensors", MagicMock())
+    monkeypatch.setattr("datamodules.loader.cuda.send", lambda device, part: part)
+    monkeypatch.setattr("datamodules.loader.cuda.pinned", lambda batch: batch)
 
 
 @pytest.mark.parametrize("make", [digits, combined])

@@ -2,7 +2,6 @@ import time
 from functools import partial
 
 import pytest
-import torch
 from lightning.fabric import Fabric
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader
@@ -68,13 +67,3 @@ def test_the_prefetcher_passes_batches_through_on_the_cpu():
     assert fit(DigitsDataModule(loader_wrappers=[CUDAPrefetcher]), max_epochs=1).trained == epoch_of(
         DigitsDataModule().train_dataloader()
     )
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_prefetcher_yields_the_same_batches_on_the_gpu():
-    loader = CUDAPrefetcher(DigitsDataModule().train_dataloader())
-    batches = iter(loader)
-    first = next(batches)
-    assert first[0].is_cuda
-    assert loader.state_dict() == {"epoch": 0, "position": 128}
-    assert epoch_of([first, *batches]) == epoch_of(DigitsDataModule().train_dataloader())

@@ -10,11 +10,11 @@ from datamodules.science.transforms import Scale
 
 
 def jitter(inputs, labels, weights):
-    return {name: value + torch.rand(()) for name, value in inputs.items()}, labels, weights
+    return {name: value + torch.rand((), dtype=torch.float32) for name, value in inputs.items()}, labels, weights
 
 
 def on_a_circle(size, generator):
-    angle = 2 * torch.pi * torch.rand(size, 1, generator=generator)
+    angle = 2 * torch.pi * torch.rand(size, 1, generator=generator, dtype=torch.float32)
     return {"x": angle.cos(), "y": angle.sin()}
 
 

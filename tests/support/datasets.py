@@ -75,4 +75,5 @@ class SelfSharding(Counter):
 
 def add_noise(value):
     """Append a draw from each global generator."""
-    return torch.cat([value, torch.rand(1), torch.tensor([random.random(), np.random.rand()], dtype=torch.float32)])  # noqa: NPY002
+    draws = [torch.rand(1, dtype=torch.float32).item(), random.random(), np.random.rand()]  # noqa: NPY002
+    return torch.cat([value, torch.tensor(draws, dtype=torch.float32)])

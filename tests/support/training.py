@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -13,6 +14,16 @@ def except_for(case, **reasons):
     excused = partial(case)
     excused.reasons = reasons
     return excused
+
+
+@contextmanager
+def default_dtype(dtype):
+    """Change torch's default dtype for all threads, as Lightning does during a step under `bf16-true` and `64-true`."""
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def is_combined(batch):

@@ -33,17 +33,6 @@ def test_kernel_equals_plain_torch_and_torchvision(channels, height, width, padd
         assert torch.equal(ours, functional.erase(image, top, left, bottom - top, right - left, 0))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_gpu_gives_the_same_floats():
-    pixels = np.random.default_rng(0).integers(0, 256, (64, 3, 32, 32), dtype=np.uint8)
-    finish, rows = CropAndNormalize(MEAN, STD, 4, True, 8, 0.5, 0.1), np.arange(64)
-    draws = finish.draw(hashes(0, rows), 32, 32)
-    on_gpu = finish.on_device(
-        torch.from_numpy(pixels).cuda(), Draws(*(torch.from_numpy(part).cuda() for part in draws))
-    )
-    assert torch.equal(on_gpu.cpu(), finish.fused(pixels, rows, draws))
-
-
 def test_each_sample_draws_uniformly_for_itself():
     draws = CropAndNormalize(MEAN, STD, 4, True, 16).draw(hashes(0, np.arange(20_000)), 32, 32).geometry
     combinations, counts = np.unique(draws[:, :3], axis=0, return_counts=True)

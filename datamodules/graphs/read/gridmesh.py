@@ -28,12 +28,12 @@ class GridMeshData(Data):
         return len(self[f"{_NODE_SET_OF[key]}_node_feat"]) if key in _NODE_SET_OF else 0
 
 
-def as_grid_mesh(sample: Any, name: str) -> Any:
+def as_grid_mesh(sample: Any, name: str, floats: torch.dtype) -> Any:
     """Take a mapping or an object with the fields, check them, and fill in the counts."""
     if isinstance(sample, HeteroData):  # It names its node sets itself.
-        return as_graph(sample, name)
+        return as_graph(sample, name, floats)
     given = sample.to_dict() if isinstance(sample, Data) else getattr(sample, "__dict__", {})
-    fields = as_tensors(sample if isinstance(sample, Mapping) else given, name)
+    fields = as_tensors(sample if isinstance(sample, Mapping) else given, name, floats)
     for key in _REQUIRED:
         if not isinstance(fields.get(key), torch.Tensor) or not fields[key].ndim:
             raise DataError(f"{name} needs an array `{key}`. It has: {', '.join(fields) or 'no fields'}.")

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from datamodules.generators import seeded
 from datamodules.graphs.read.indices import widened
 from datamodules.graphs.read.ragged import Field, Ragged
 from datamodules.index import Ints, run_starts
-from datamodules.loader import DatasetSource, Sizes, Source, as_numpy
+from datamodules.loader import DatasetSource, Sizes, Source, as_numpy, join_graphs
 from datamodules.storage.digest import digest
 
-Convert = Callable[[Any, str], Any]
-"""Turns a user's sample into a checked graph, given its name for messages."""
+Convert = Callable[[Any, str, torch.dtype], Any]
+"""Turns a user's sample into a checked graph, given its name for messages and the dtype for NumPy's floats."""
 
 _FINGERPRINTED = 8
 
@@ -118,8 +119,8 @@ class PackedGraphs(_Graphs):
 class SeparateGraphs(_Graphs):
     """Graphs that are fetched one by one and joined by PyTorch Geometric, which takes every kind."""
 
-    def __init__(self, graphs: Any, convert: Convert | None = None) -> None:
-        self._samples, self._convert = DatasetSource(graphs, "graphs"), convert
+    def __init__(self, graphs: Any, floats: torch.dtype, convert: Convert | None = None) -> None:
+        self._samples, self._floats, self._convert = DatasetSource(graphs, "graphs"), floats, convert
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -130,7 +131,9 @@ class SeparateGraphs(_Graphs):
 
     def _as_given(self, indices: Ints) -> list[Any]:
         samples = self._samples.read(indices)
-        return list(map(self._convert, samples, map(describe_graph, indices))) if self._convert else samples
+        if self._convert is None:
+            return samples
+        return list(map(self._convert, samples, map(describe_graph, indices), repeat(self._floats)))
 
     def settled(self, index: int) -> Any:
         """Return a graph that is the same at every call, even from a data set with a random transform."""
@@ -141,7 +144,7 @@ class SeparateGraphs(_Graphs):
         graphs = self.graphs(indices)
         require_same_attributes(graphs, indices.tolist())
         try:
-            return geometric().Batch.from_data_list(graphs)
+            return join_graphs(graphs, self._floats)
         except (RuntimeError, TypeError) as error:
             raise DataError(f"Graphs {indices.tolist()} of `graphs` cannot be joined: {error}") from error
 

@@ -21,7 +21,7 @@ from datamodules.graphs.read.sources import (
     warn_of_rounding,
 )
 from datamodules.index import Ints
-from datamodules.loader import Source
+from datamodules.loader import Source, default_floats
 
 _FIRST_GRAPH = describe_graph(0)
 _LARGEST_CLASS = 1_000_000
@@ -37,30 +37,31 @@ def held_in_memory(graphs: Any) -> bool:
 def open_graphs(given: Any, convert: Convert) -> Source:
     """Return the fastest source that gives PyTorch Geometric's batches of these graphs."""
     source: Source
+    floats = default_floats()
     if not held_in_memory(given):
-        source = SeparateGraphs(given, convert)
+        source = SeparateGraphs(given, floats, convert)
         warn_of_offset_values(source.settled(0))
         source.labels = _classes(map(source.settled, range(len(source))))
         return source
-    graphs = [convert(given[index], describe_graph(index)) for index in range(len(given))]
+    graphs = [convert(given[index], describe_graph(index), floats) for index in range(len(given))]
     require_same_attributes(graphs, range(len(graphs)))
     warn_of_offset_values(graphs[0])
-    source = _packed(graphs) or SeparateGraphs(graphs)
+    source = _packed(graphs, floats) or SeparateGraphs(graphs, floats)
     source.labels = _classes(graphs)
     return source
 
 
-def as_graph(sample: Any, name: str) -> Any:
+def as_graph(sample: Any, name: str, floats: torch.dtype) -> Any:
     """Take a `Data`, a `HeteroData` or a mapping of attributes, and check that its edges join its own nodes."""
     data = geometric()
-    graph = data.Data(**as_tensors(sample, name)) if isinstance(sample, Mapping) else sample
+    graph = data.Data(**as_tensors(sample, name, floats)) if isinstance(sample, Mapping) else sample
     if not isinstance(graph, data.data.BaseData):
         raise DataError(f"{name} must be a Data, a HeteroData or a dict of attributes, not {type(sample).__name__}.")
     return with_checked_indices(graph, name)
 
 
-def as_tensors(attributes: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """Turn NumPy's arrays and numbers into torch's, with floats in its default type."""
+def as_tensors(attributes: Mapping[str, Any], name: str, floats: torch.dtype) -> dict[str, Any]:
+    """Turn NumPy's arrays and numbers into torch's, with floats in the given dtype."""
 
     def converted(key: str, value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
@@ -68,10 +69,10 @@ def as_tensors(attributes: Mapping[str, Any], name: str) -> dict[str, Any]:
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise DataError(f"The `{key}` of {name} has masked values. Fill them in, or remove that graph.")
         # One graph stands for all, since a Dataset's graphs are converted again for every batch.
-        if name == _FIRST_GRAPH and value.dtype == np.float64 and torch.get_default_dtype() == torch.float32:
+        if name == _FIRST_GRAPH and value.dtype == np.float64 and floats == torch.float32:
             warn_of_rounding(np.asarray(value), f"The `{key}` of {name}")
         tensor = torch.from_numpy(np.require(value, requirements=["C", "W"]))
-        return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
+        return tensor.to(floats) if tensor.is_floating_point() else tensor
 
     return {key: converted(key, value) for key, value in attributes.items() if value is not None}
 
@@ -98,7 +99,7 @@ def _classes(graphs: Iterable[Any]) -> Ints | None:
     return None
 
 
-def _packed(graphs: Sequence[Any]) -> PackedGraphs | None:
+def _packed(graphs: Sequence[Any], floats: torch.dtype) -> PackedGraphs | None:
     first = graphs[0]
     if not isinstance(first, geometric().Data) or any(type(graph) is not type(first) for graph in graphs):
         return None
@@ -109,7 +110,7 @@ def _packed(graphs: Sequence[Any]) -> PackedGraphs | None:
         return None
     fields = {}
     for key, values in columns.items():
-        if (field := _field(key, values, graphs)) is None:
+        if (field := _field(key, values, graphs, floats)) is None:
             return None
         fields[key] = field
     counts = np.array([graph.num_nodes or 0 for graph in graphs]) if first._store.can_infer_num_nodes else None
@@ -123,13 +124,14 @@ def _is_packable(value: Any) -> bool:
     return isinstance(value, int | float | str)
 
 
-def _field(key: str, values: list[Any], graphs: Sequence[Any]) -> Field | None:
+def _field(key: str, values: list[Any], graphs: Sequence[Any], floats: torch.dtype) -> Field | None:
     """Concatenate one attribute by the graphs' `__cat_dim__` and `__inc__`, or return None if it cannot be packed."""
     ones = np.ones(len(values), np.int64)
     if all(isinstance(value, str) for value in values):
         return Field(np.array(values, object), ones)
     if all(isinstance(value, int | float) for value in values):
-        joined, lengths, axis = torch.tensor(values), ones, 0
+        dtype = floats if any(isinstance(value, float) for value in values) else None
+        joined, lengths, axis = torch.tensor(values, dtype=dtype), ones, 0
     elif all(isinstance(value, torch.Tensor) for value in values):
         if len(dtypes := {value.dtype for value in values}) > 1 and dtypes & UNSIGNED:  # torch cannot promote these.
             return None

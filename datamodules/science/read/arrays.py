@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 
 from datamodules.errors import DataError
 from datamodules.index import Ints
@@ -94,9 +93,8 @@ def in_memory(array: Array, need: str) -> np.ndarray:
     return array.take(np.arange(len(array)), 0)
 
 
-def batch_dtype(dtype: np.dtype) -> np.dtype:
-    """Return the dtype used in batches: torch's default precision for floats and complex values, else the same one."""
-    double = torch.get_default_dtype() == torch.float64
+def batch_dtype(dtype: np.dtype, double: bool) -> np.dtype:
+    """Return the dtype used in batches: single or double precision for floats and complex values, else the same one."""
     if dtype.kind == "f":
         return np.dtype(np.float64 if double else np.float32)
     if dtype.kind == "c":

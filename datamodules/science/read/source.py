@@ -8,6 +8,7 @@ import numpy as np
 
 from datamodules.index import Ints
 from datamodules.loader import Source
+from datamodules.science.precision import Precision
 from datamodules.science.read.arrays import Array, Arrays, batch_dtype
 from datamodules.storage.digest import digest
 
@@ -25,6 +26,7 @@ class ArraySource(Source):
     """What a batch calls its labels. `Source.labels` are the classes alone."""
     weights: dict[str, Array | float]
     origin: str
+    precision: Precision
     class_label: str | None = None
     """The label whose values are class numbers."""
     precise: frozenset[str] = frozenset()
@@ -38,7 +40,8 @@ class ArraySource(Source):
     def pack(self) -> None:
         """Join the arrays that have one float for each sample into a table, so that a row costs one cache miss."""
         parts: tuple[dict[str, Any], ...] = self.inputs, self.outputs, self.weights
-        narrow = [(part, name, a) for part, arrays in enumerate(parts) for name, a in arrays.items() if _is_narrow(a)]
+        usual = batch_dtype(np.dtype(float), self.precision.batches)
+        narrow = [(part, n, a) for part, arrays in enumerate(parts) for n, a in arrays.items() if _is_narrow(a, usual)]
         if len(narrow) < 2 or sum(array.nbytes for _, _, array in narrow) > _PACKED_AT_MOST:
             return
         self._packed = np.stack([array.reshape(-1) for _, _, array in narrow], axis=1)
@@ -63,7 +66,8 @@ class ArraySource(Source):
     def fingerprint(self) -> dict[str, str]:
         # Weights are left out: a restart may well rebalance the loss.
         parts = {"inputs": self.inputs, "targets": self.outputs}
-        return {part: digest(np.array([_digest(a) for a in arrays.values()], "S")) for part, arrays in parts.items()}
+        digests = {part: [_digest(a, self.precision.fingerprint) for a in parts[part].values()] for part in parts}
+        return {part: digest(np.array(each, "S")) for part, each in digests.items()}
 
     def compared_rows(self, indices: Ints) -> dict[str, np.ndarray]:
         inputs, labels, _ = self.read(indices)
@@ -76,14 +80,13 @@ class ArraySource(Source):
         return f"sample {index} of {self.origin}"
 
 
-def _is_narrow(array: Any) -> bool:
-    usual = isinstance(array, np.ndarray) and array.dtype == batch_dtype(np.dtype(float))
-    return usual and math.prod(array.shape[1:]) == 1
+def _is_narrow(array: Any, usual: np.dtype) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == usual and math.prod(array.shape[1:]) == 1
 
 
-def _digest(array: Array) -> str:
-    """Hash the values in a batch's precision, as checkpoints do, even if they are held in a higher one."""
-    dtype = batch_dtype(array.dtype)
+def _digest(array: Array, double: bool) -> str:
+    """Hash the values in this precision, even if they are held in a higher one."""
+    dtype = batch_dtype(array.dtype, double)
     if not isinstance(array, np.ndarray):
         size = max(math.prod(array.shape[1:]) * dtype.itemsize, 1)
         count = min(max(_DIGESTED_BYTES // size, 2), _DIGESTED_ROWS)

@@ -1,13 +1,14 @@
 """Mixup, CutMix and label smoothing. Each sample draws its own weight, and is paired with the batch reversed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from datamodules.index import Keys, uniform
+from datamodules.loader import BufferPool
 from datamodules.vision.augment.boxes import square_boxes, within
 from datamodules.vision.augment.step import Fields
 
@@ -29,6 +30,7 @@ class Mixing:
     mixup_alpha: float = 0
     cutmix_alpha: float = 0
     smoothing: float = 0
+    _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False, compare=False)
 
     def draw(self, keys: Keys, height: int, width: int) -> MixDraws:
         """Return the parameters for each key."""
@@ -53,9 +55,16 @@ class Mixing:
             weights = draws.own[:, None, None, None].to(images.dtype)
             if self.cutmix_alpha:
                 weights = weights * ~within(draws.boxes, images)
-            images = images.flip(0).lerp_(images, weights)
+            images = self._reversed(images).lerp_(images, weights)
         top, bottom, left, right = draws.boxes.T
-        own = draws.own * (1 - (bottom - top) * (right - left) / images[0, 0].numel())
-        targets = torch.nn.functional.one_hot(labels, self.num_classes) * (1.0 - self.smoothing)
+        own = draws.own * (1 - ((bottom - top) * (right - left)).float() / images[0, 0].numel())
+        targets = torch.nn.functional.one_hot(labels, self.num_classes).float() * (1.0 - self.smoothing)
         targets += self.smoothing / self.num_classes
         return images, targets.flip(0).lerp_(targets, own[:, None].to(targets.dtype))
+
+    def _reversed(self, images: torch.Tensor) -> torch.Tensor:
+        if not images.is_cpu or images.dtype != torch.float32:
+            return images.flip(0)
+        out = self._buffers.take(images.shape)
+        out[:] = images.numpy()[::-1]
+        return torch.from_numpy(out)

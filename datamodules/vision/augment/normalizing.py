@@ -77,23 +77,27 @@ class CropAndNormalize:
 
     def on_device(self, images: torch.Tensor, draws: Draws) -> torch.Tensor:
         """Do the same in torch, on the device of the uint8 NCHW images. The result equals `fused`."""
-        count, channels, height, width = images.shape
-        down, across, flipped = draws.geometry.T[:3, :, None, None, None]
-        sample, channel, y, x = (
-            torch.arange(size, device=images.device).view(-1, *[1] * (3 - axis))
-            for axis, size in enumerate((count, channels, height, width))
-        )
-        padded = torch.nn.functional.pad(images, [self.padding] * 4)
-        columns = torch.where(flipped == 1, width - 1 - x, x) + across + self.padding
-        cropped = padded[sample, channel, y + down + self.padding, columns]
-        # 255 is a tensor, since a GPU multiplies by the reciprocal where it is asked to divide by a number.
-        scale, std = (
-            torch.tensor(value, device=images.device).view(-1, 1, 1)
-            for value in (np.array([255], np.float32), self.std)
-        )
-        return blank_boxes(cropped.float().div_(scale).sub_(draws.mean[:, :, None, None]).div_(std), draws.geometry)
+        floats = self._cropped(images, draws.geometry).float()
+        # The divisors are tensors, since a GPU multiplies by the reciprocal where it is asked to divide by a number.
+        # They are filled in there, since a copy from the host would wait for all that the GPU has queued.
+        divisors = torch.stack([floats.new_full((1, 1), value) for value in (255, *self.std.tolist())])
+        floats.div_(divisors[:1]).sub_(draws.mean[:, :, None, None]).div_(divisors[1:])
+        return blank_boxes(floats, draws.geometry) if self.cutout or self.erasing else floats
+
+    def _cropped(self, images: torch.Tensor, geometry: torch.Tensor) -> torch.Tensor:
+        # `gather` reads an expanded index where it lies. Indexing on a GPU would store an int64 a pixel for each axis.
+        shape, height, width = images.shape, *images.shape[2:]
+        down, across, flipped = geometry.T[:3, :, None, None, None]
+        y, x = (torch.arange(size, device=images.device) for size in (height, width))
+        if self.padding:
+            images = torch.nn.functional.pad(images, [self.padding] * 4)
+            images = images.gather(2, (y[:, None] + down + self.padding).expand(*shape[:3], images.shape[3]))
+        if self.padding or self.flip:
+            columns = torch.where(flipped == 1, width - 1 - x, x) + across + self.padding
+            images = images.gather(3, columns.expand(shape))
+        return images
 
 
 def blank_boxes(images: torch.Tensor, geometry: torch.Tensor) -> torch.Tensor:
     """Zero the cutout and the erased box, in place."""
-    return images.masked_fill_(within(geometry[:, 3:7], images) | within(geometry[:, 7:], images), 0)
+    return images.masked_fill_(within(geometry[:, 3:7], images).logical_or_(within(geometry[:, 7:], images)), 0)
