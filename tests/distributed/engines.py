@@ -1,5 +1,6 @@
 """Train under an engine, stop, resume, and compare with one process."""
 
+import json
 from functools import partial
 from pathlib import Path
 
@@ -45,3 +46,12 @@ def assert_as_one_process(ranks):
     whole = fit(digits(seed=5), max_epochs=EPOCHS).trained
     assert len(whole) == EPOCHS * STOPS[-1]
     assert [joined(run) for run in zip(*ranks, strict=True)] == [whole[stop:] for stop in (0, *STOPS)]
+
+
+def saved_ranks(count):
+    return [json.loads(Path(f"rank{rank}.json").read_text()) for rank in range(count)]
+
+
+if __name__ == "__main__":  # One of two nodes.
+    runs = whole_and_resumed(lambda: {"strategy": "ddp", "devices": 1, "num_nodes": 2})
+    Path(f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(runs))

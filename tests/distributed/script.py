@@ -1,4 +1,4 @@
-"""A user's training script: `script.py STRATEGY DEVICES NODES` writes each rank's batches to a file."""
+"""A user's training script: `script.py STRATEGY DEVICES` writes each rank's batches to a file."""
 
 import json
 import sys
@@ -19,6 +19,6 @@ def make(workers):
 
 
 if __name__ == "__main__":
-    strategy, devices, nodes = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    trainer = quiet_trainer(strategy=strategy, devices=devices, num_nodes=nodes, max_epochs=2)
+    strategy, devices = sys.argv[1], int(sys.argv[2])
+    trainer = quiet_trainer(strategy=strategy, devices=devices, max_epochs=2)
     trainer.fit(Writer(), datamodule=make(workers=int(strategy == "ddp")))

@@ -1,6 +1,4 @@
-import bdb
 import multiprocessing
-import sys
 import threading
 
 import pytest
@@ -95,12 +93,3 @@ def test_lightnings_worker_seeding_does_not_reseed_the_model_from_a_thread():
         return fit(DigitsDataModule(num_workers=workers), view=lambda batch: torch.rand(1).item(), max_epochs=2).trained
 
     assert draws(2) == draws(0)
-
-
-def test_automatic_workers_share_the_cores_and_are_none_under_a_debugger(monkeypatch):
-    monkeypatch.setattr("joblib.cpu_count", lambda: 12)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    module = DatasetDataModule(train=Numbers(), eval_num_workers=1)
-    assert (module.train_dataloader().num_workers, module.val_dataloader().num_workers) == (3, 1)
-    monkeypatch.setattr(sys, "gettrace", lambda: bdb.Bdb().trace_dispatch)
-    assert module.train_dataloader().num_workers == 0

@@ -34,13 +34,17 @@ def _rank_main(function, args, environment, folder, result):
     Path(result).write_bytes(pickle.dumps(function(*args)))
 
 
-def run_ranks(ranks, function, *args, exit_code=0):
+def like_torchrun(rank, ranks):
+    return {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "RANK": rank, "LOCAL_RANK": rank}
+
+
+def run_ranks(ranks, function, *args, exit_code=0, launcher=like_torchrun):
     """Run `function` in a process for each rank, placed as a launcher would place it, and return their results."""
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     with tempfile.TemporaryDirectory() as scratch:
         results, processes = [Path(scratch, str(rank)) for rank in range(ranks)], []
         for rank, result in enumerate(results):
-            environment = {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
+            environment = {name: str(value) for name, value in (shared | launcher(rank, ranks)).items()}
             environment |= {"GLOO_SOCKET_IFNAME": "lo", "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", scratch)}
             processes.append(CONTEXT.Process(target=_rank_main, args=(function, args, environment, Path.cwd(), result)))
             processes[-1].start()
