@@ -1,4 +1,4 @@
-"""A model and a Trainer from the package `pytorch_lightning`. Each test has its own process, since the import is global."""
+"""A model and a Trainer from `pytorch_lightning`. Importing it changes our base class, so tests start a process."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ def digits(**options):
 
 MODULES = {
     "plain": digits,
-    "on the device": lambda: digits(augment_on_device=True, padding=1),
+    "on the device": lambda: digits(augment_on_device=True, cutout=3),
     "combined": lambda: CombinedDataModule(modules={"a": digits(), "b": digits(seed=3)}),
 }
 

@@ -71,7 +71,7 @@ if __name__ == "__main__":
     import joblib
 
     joblib.cpu_count = lambda: 6
-    fabric = Fabric("cpu", "ddp", devices=2, num_nodes=2)
+    fabric = Fabric(accelerator="cpu", strategy="ddp", devices=2, num_nodes=2)
     fabric.launch()
     workers = fabric.all_gather(DatasetDataModule(train=Numbers()).train_dataloader().num_workers).tolist()
     if fabric.is_global_zero:
