@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from lightning.pytorch import Callback
@@ -15,19 +16,17 @@ from tests.support.training import fit, joined, quiet_trainer
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@pytest.fixture(scope="module")
+def cluster():
     """Keep Ray on loopback. Without a cluster's config file, it would ask each cloud's address which one it is in."""
-    Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    os.environ.update(HOME=str(tmp_path), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    os.environ.update(PYTHONPATH=str(ROOT), GLOO_SOCKET_IFNAME="lo")
-    import ray
+    local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    # pytest's own folders are too deep for the path of a socket.
+    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, local, HOME=home, PYTHONPATH=str(ROOT)):
+        import ray
 
-    with (
-        tempfile.TemporaryDirectory() as short,  # A socket's path has a limit.
-        ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8, _temp_dir=short),
-    ):
-        yield
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        with ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8, _temp_dir=home):
+            yield
 
 
 class DiesOnce(Callback):
