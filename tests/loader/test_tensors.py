@@ -1,12 +1,22 @@
+import pytest
 import torch
-from torch_geometric.data import Batch, Data
 
-from datamodules.loader.tensors import call_on_tensors
+from datamodules.loader.tensors import map_tensors
+from tests.loader.batches import SHAPES, packed
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 
-def test_pinning_reaches_the_tensors_inside_a_graph(monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self + 1)
-    graphs = Batch.from_data_list([Data(x=torch.zeros(2, 1))])
-    pinned = call_on_tensors({"a": (torch.zeros(1), "text"), "b": graphs}, "pin_memory")
-    assert pinned["a"] == (1, "text")
-    assert pinned["b"].x.tolist() == [[1], [1]]
+@pytest.mark.parametrize(("wrap", "unwrap"), SHAPES.values(), ids=SHAPES)
+def test_each_tensor_is_changed_once_in_a_copy_of_the_batch(wrap, unwrap):
+    values = torch.arange(8.0).view(4, 2)
+    batch = wrap(values.clone())
+    doubled = map_tensors(batch, lambda tensor: tensor * 2 if tensor.is_floating_point() else tensor)
+    assert type(doubled) is type(batch)
+    assert torch.equal(unwrap(doubled), values * 2)
+    assert torch.equal(unwrap(batch), values)
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes_on_the_cpu():
+    moved = map_tensors(packed(torch.ones(4, 2)), lambda tensor: tensor.to("meta"))
+    assert [part.device.type for part in moved] == ["meta", "cpu", "meta", "meta"]
