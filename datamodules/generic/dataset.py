@@ -136,7 +136,10 @@ class DatasetDataModule(BaseDataModule):
         sets = self._sets_to_read(name)
         if name == "train" and len(sets) > 1:
             sets = [ChainDataset(sets)]
-        return [self._stream_loader(stream, name) for stream in sets]
+        loaders = [self._stream_loader(stream, name) for stream in sets]
+        for loader in loaders:
+            loader.pins_with_cuda = self.pin_memory is None and not running(self.trainer)
+        return [*loaders]
 
     def _sets(self, name: str) -> list[Any]:
         """A list is several Datasets only if it holds Datasets; a list of samples is itself a map-style one."""
@@ -161,7 +164,7 @@ class DatasetDataModule(BaseDataModule):
             source.label_like(train, found)
         return source
 
-    def _stream_loader(self, stream: IterableDataset, name: str) -> DataLoader:
+    def _stream_loader(self, stream: IterableDataset, name: str) -> StreamLoader:
         training, trainer = name == "train", running(self.trainer)
         transform = self.train_transform if training else self.eval_transform
         if training and trainer and trainer.ckpt_path:

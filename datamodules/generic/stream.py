@@ -96,6 +96,9 @@ class SharedStream(IterableDataset):
 class StreamLoader(DataLoader):
     """A plain DataLoader that advances a training `SharedStream` by one epoch each time it is iterated."""
 
+    pins_with_cuda = False
+    """Whether to turn `pin_memory` on at the first pass after something else has started CUDA."""
+
     def __init__(self, dataset: IterableDataset, first_epoch: int = 0, **kwargs: Any) -> None:
         super().__init__(dataset, **kwargs)
         self.worker_init_fn = partial(start_worker, self.worker_init_fn)
@@ -113,6 +116,8 @@ class StreamLoader(DataLoader):
         if isinstance(self.dataset, SharedStream) and self.dataset.training:
             self.dataset.epoch.fill_(self.first_epoch + self._passes)
         self._passes += 1
+        if self.pins_with_cuda and not self.pin_memory and torch.cuda.is_initialized():
+            self.pin_memory, self._iterator = True, None  # Persistent workers would go on without pinning.
         with explaining_pickling():
             return super().__iter__()
 

@@ -107,7 +107,7 @@ class BatchLoader(DataLoader):
     def _processes(self) -> ProcessPool:
         if not self.persistent_workers:
             return self._start_processes()
-        if self._pool is None or self._pool.broken:
+        if self._pool is None or self._pool.broken or self._pool.pins != self._pins():
             self._pool = self._start_processes()
         return self._pool
 

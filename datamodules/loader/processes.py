@@ -93,7 +93,7 @@ class ProcessPool:
     """
 
     def __init__(self, batches: Batches, worker_init_fn: Callable[[int], Any] | None, **options: Any) -> None:
-        self.busy = False
+        self.busy, self.pins = False, options["pin_memory"]
         self._feed = _Feed()
         self._watched = _Watched(batches, options["num_workers"])
         loader = DataLoader(

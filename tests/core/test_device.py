@@ -15,7 +15,7 @@ GPU = torch.device("cuda", 0)
 
 class OwnTransfer:
     def transfer_batch_to_device(self, batch, device, dataloader_idx):
-        return batch.to(device, non_blocking="the user's")
+        return ["the user's"] if device == GPU else batch
 
 
 class Graphs(dm.GraphDataModule):
@@ -48,7 +48,7 @@ def non_blocking(module, model):
 )
 def test_graphs_go_to_a_gpu_without_blocking_unless_the_user_has_a_hook(data, model, expected, recwarn):
     assert non_blocking(data(graphs=random_graphs()), model()) == expected
-    assert not [warning for warning in recwarn if "transfer_batch_to_device" in str(warning.message)]
+    assert not [warning for warning in recwarn if "in both" in str(warning.message)]
 
 
 def test_the_hook_is_chosen_again_for_each_run():

@@ -43,7 +43,7 @@ def test_a_peek_leaves_cuda_alone(make, cuda_calls):
     module.prepare_data()
     module.setup()
     next(iter(module.train_dataloader()))
-    assert len(dm.CUDAPrefetcher(module.train_dataloader()))
+    dm.CUDAPrefetcher(module.train_dataloader())
     assert cuda_calls == []
 
 

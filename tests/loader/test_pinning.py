@@ -19,8 +19,12 @@ def blocks(monkeypatch):
         given.append(block := torch.full(tuple(shape), 113, dtype=dtype))
         return block
 
+    def pin_memory(tensor):
+        assert type(tensor) is not torch.Tensor, "torch's copy starts a team of threads, so it is only for subclasses"
+        return allocate(tensor.shape, tensor.dtype).copy_(tensor).as_subclass(type(tensor))
+
     monkeypatch.setattr(pinning, "_allocate", allocate)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: pytest.fail("torch's copy starts a team of threads"))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
     monkeypatch.setattr(BatchLoader, "_pins", lambda self: self.pin_memory)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: None)
     return given
