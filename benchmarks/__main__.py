@@ -14,6 +14,7 @@ from benchmarks.measure import Folders
 
 PAGE, RESULTS = Path(__file__).parents[1] / "docs/performance.md", "## Results\n\n"
 SUITES = ("cifar", "dataset", "index", "images", "text", "science", "graphs")
+GPU_SUITES = ("resnet",)
 PACKAGES = (
     "torch",
     "torchvision",
@@ -49,13 +50,14 @@ def machine() -> str:
 def main() -> None:
     """Parse the arguments and run."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    suites = f"any of {', '.join(SUITES)}, which are the default; or, for a GPU, {', '.join(GPU_SUITES)}"
+    parser.add_argument("suites", nargs="*", help=suites)
     parser.add_argument("--data-dir", type=Path, default=Path("data"), help="a folder with cifar-10-batches-py in it")
     samples = os.environ.get("DATAMODULES_TEST_DATA", "samples")
     parser.add_argument("--samples", type=Path, default=samples, help="real samples; by default DATAMODULES_TEST_DATA")
     parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
     args = parser.parse_args()
-    if unknown := set(args.suites) - set(SUITES):
+    if unknown := set(args.suites) - {*SUITES, *GPU_SUITES}:
         parser.error(f"there is no suite {unknown.pop()}")
     if args.write and args.suites:
         parser.error("--write replaces all the tables, so it takes no suites")
