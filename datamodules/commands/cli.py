@@ -94,6 +94,9 @@ class DataModulesCLI(LightningCLI):
         trainer = config.trainer
         if trainer.max_epochs is None and trainer.max_steps == -1 and trainer.max_time is None:
             trainer.max_epochs = DEFAULT_EPOCHS
+        if str(trainer.precision) in ("64", "64-true"):
+            # The model's sizes come from a first reading in float32. The Trainer has the data read again in float64.
+            warnings.filterwarnings("ignore", ".* is cast to float32, in which |float32 has few values", UserWarning)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         try:

@@ -10,6 +10,7 @@ import torch
 import datamodules as dm
 from datamodules.science.transforms import Scale
 from tests.golden.release1 import cases as release
+from tests.support.cli import run
 from tests.support.training import Recorder, SaveEverywhere, default_dtype, fit, quiet_trainer, tensors_of
 
 VALUES = np.random.default_rng(0).normal(size=(40, 2))
@@ -84,3 +85,11 @@ def test_loaded_statistics_outlast_the_change_of_precision():
     quiet_trainer(precision="64-true").validate(model, datamodule=module, verbose=False)
     rows, statistics = torch.from_numpy(VALUES + 5)[module.split_indices("val"), :1], trained.standardizer
     assert torch.equal(model.validated[0], (rows - statistics.mean["x"]) / statistics.std["x"])
+
+
+@pytest.mark.parametrize(("precision", "warns"), [("32-true", True), ("64-true", False)])
+def test_the_command_line_warns_of_float32_only_if_it_trains_in_it(precision, warns, recwarn):
+    np.savez("times.npz", t=1.7e9 + np.arange(40.0)[:, None], u=VALUES)
+    data = "--data=ArrayDataModule", "--data.path=times.npz", "--data.labels=[u]"
+    run("fit", *data, f"--trainer.precision={precision}", "--trainer.fast_dev_run=1")
+    assert any("cast to float32" in str(warning.message) for warning in recwarn) == warns
