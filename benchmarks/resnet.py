@@ -4,6 +4,7 @@ A GPU works behind the loop that feeds it, so time spent in a loader need not be
 much longer a step takes than one on a batch that is already there. That counts the copy, and any fight for the GIL.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -70,6 +71,7 @@ class _Training:
 
 def _speed(work: Workload, loader: Iterable[Any], finish: Callable[[Any], Any] = lambda batch: batch) -> float:
     torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(1)  # The cores are the loader's.
     return rate(_Training(work, loader, finish), work.images, seconds=0, epochs=3 if work.on_gpu else 1)
 
 
@@ -119,8 +121,11 @@ def _table(title: str, work: Workload, ours: Callable[..., Any], theirs: Callabl
 def _copy_photos(folders: Folders, count: int) -> Path:
     root, photos = folders.scratch / "resnet", sorted(folders.samples.glob("photos/*/*.jpg"))
     for number, photo in enumerate(islice(cycle(photos), count)):
-        (root / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(photo, root / photo.parent.name / f"{number}.jpg")
+        (folder := root / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        if number < len(photos):
+            shutil.copyfile(photo, folder / photo.name)
+        else:
+            os.link(folder / photo.name, folder / f"{number}_{photo.name}")
     return root
 
 

@@ -86,4 +86,5 @@ def test_a_loader_that_was_peeked_at_pins_once_cuda_has_started(data, pin_memory
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     for _ in range(2):
         assert len(list(loader)) == len(first)
+    loader._iterator = None  # Workers that are left to the garbage collector take five seconds to end.
     assert asked == expected
