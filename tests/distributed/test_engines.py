@@ -45,6 +45,10 @@ class FSDPOnCPU(FSDPStrategy):
     def _setup_model(self, model):
         return torch.distributed.fsdp.FullyShardedDataParallel(model, device_id=self.root_device, **self.kwargs)
 
+    def lightning_module_state_dict(self):
+        """Lightning would offload the full weights to the CPU, which crashes torch 2.9 if they are there already."""
+        return self.model.state_dict() if self._state_dict_type == "full" else super().lightning_module_state_dict()
+
 
 def train_fsdp(state_dict_type):
     return whole_and_resumed(lambda: {"devices": 2, "strategy": FSDPOnCPU(state_dict_type=state_dict_type)})

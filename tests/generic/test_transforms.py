@@ -19,6 +19,7 @@ from tests.support.training import SaveEverywhere, epoch_of, fit, flat, joined, 
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 import albumentations as A
+from albumentations.pytorch import ToTensorV2
 
 pytestmark = pytest.mark.filterwarnings("error:.*moves the image")
 PIXELS = np.random.default_rng(0).integers(0, 256, (10, 12, 3), np.uint8)
@@ -170,7 +171,7 @@ def test_albumentations_takes_samples_of_every_form():
         transformed({"image": PIXELS, "seg": MASK.numpy(), "y": 3}, flip), {"image": image, "seg": mask, "y": 3}
     )
     for masks in MASK, MASK.bool(), MASK[None], torch.stack([MASK, 1 - MASK]):
-        for steps in [], [A.ToTensorV2()]:
+        for steps in [], [ToTensorV2()]:
             resize = A.Compose([A.HorizontalFlip(p=1), A.Resize(20, 24, interpolation=0), *steps])
             expected = [part.flip(-1).repeat_interleave(2, -1).repeat_interleave(2, -2) for part in (PLANES, masks)]
             assert_equal(transformed([PLANES, tv_tensors.Mask(masks)], resize), expected)

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
+import lightning
 import numpy as np
 import pytest
 import torch
@@ -69,6 +71,10 @@ def test_the_data_state_is_still_written_as_version_1():
 
 
 def test_a_saved_config_still_runs():
-    run("fit", "--config", HERE / "saved_config.yaml")
+    config = (HERE / "saved_config.yaml").read_text()
+    if lightning.__version__.startswith("2.5."):  # It was saved under 2.6, with two options that are new there.
+        config = re.sub(r" *(enable_autolog_hparams|weights_only): .*\n", "", config)
+    Path("saved.yaml").write_text(config)
+    run("fit", "--config=saved.yaml")
     assert len(logged("val_acc")) == 1
     assert torch.load(last_checkpoint())["DigitsDataModule"]["position"] == 64

@@ -27,7 +27,7 @@ class Clustered(Data):
 
 
 def plain(edges):
-    indices = {"edge_index": edges, "face": edges[[0, 1, 1]], "root_index": edges[0], "cluster": edges[0]}
+    indices = {"edge_index": edges, "face": torch.cat([edges, edges[1:]]), "root_index": edges[0], "cluster": edges[0]}
     return Clustered(x=torch.ones(20_000, 1), **indices)
 
 

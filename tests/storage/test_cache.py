@@ -37,7 +37,7 @@ def test_a_failed_write_names_the_cache_and_a_failed_read_does_not():
         cached_folder(Path("cache/entry"), fill_the_disk)
     with pytest.raises(FileNotFoundError, match="absent"):
         cached_folder(Path("cache/entry"), lambda folder: Path("absent").read_bytes())
-    assert not list(Path("cache").glob("*/"))
+    assert not any(path.is_dir() for path in Path("cache").iterdir())
     Path("file").touch()
     with pytest.raises(OptionError, match="Cannot write in file/text"):
         cached_folder(Path("file/text/entry"), fill_the_disk)

@@ -17,6 +17,7 @@ from tests.support.training import epoch_of, joined, on_ranks
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 import albumentations as A
+from albumentations.pytorch import ToTensorV2
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules")
 make = partial(ImageFolderDataModule, global_batch_size=4, val_split=4, num_workers=0)
@@ -144,7 +145,7 @@ def test_the_check_moves_no_generator():
 
 
 def test_albumentations_works_directly_and_is_seeded():
-    steps = A.Compose([A.CenterCrop(8, 8), A.Normalize(), A.ToTensorV2()])
+    steps = A.Compose([A.CenterCrop(8, 8), A.Normalize(), ToTensorV2()])
     ours, theirs = (next(iter(make(**both(t)).val_dataloader())) for t in (steps, T.CenterCrop(8)))
     torch.testing.assert_close(ours, theirs)
 
