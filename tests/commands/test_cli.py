@@ -186,7 +186,7 @@ def test_help_explains_every_option(name, capsys, monkeypatch):
         run("fit", "--data.help", name)
     text = capsys.readouterr().out
     for option in fields(getattr(datamodules, name)):
-        assert re.search(rf"^  --data\.{option.name} .*?\s{{2,}}[A-Z`][^\n]+\. \((required, )?type", text, re.M), (
+        assert re.search(rf"^  --data\.{option.name}[ ,].*?\s{{2,}}[A-Z`][^\n]+\. \((required, )?type", text, re.M), (
             option.name
         )
 
