@@ -1,12 +1,14 @@
-"""Give every rank the seed of rank 0, in a loop that has no Trainer.
+"""Keep the ranks to one seed and one epoch, in a loop that has no Trainer.
 
-A broadcast would hang if rank 0 looked at a batch alone, or pair up with another collective. So the seed goes through
-the process group's store, where rank 0 can leave it for the others.
+A broadcast would hang if rank 0 looked at a batch alone, or pair up with another collective. So values go through
+the process group's store, where one rank can leave them for the others.
 """
 
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import torch.distributed as dist
 
@@ -20,8 +22,7 @@ def rank_zero_seed(seed: int, name: str) -> int:
     if dist.get_backend() == dist.Backend.MPI:  # It has no store.
         dist.broadcast_object_list(shared := [seed])
         return shared[0]
-    store, rank = dist.group.WORLD.get_group_store(), dist.get_rank()  # type: ignore[union-attr]
-    key = f"datamodules/{name}/{store.add(f'datamodules/{name}/calls of {rank}', 1)}"
+    (store, key), rank = _next_entry(name), dist.get_rank()
     if rank == 0:
         store.set(key, str(seed))
         _wait(lambda: store.add(f"{key}/readers", 0) == dist.get_world_size() - 1, _PATIENCE_OF_RANK_ZERO)
@@ -41,6 +42,27 @@ def rank_zero_seed(seed: int, name: str) -> int:
             stacklevel=2,
         )
     return agreed
+
+
+def check_epoch(epoch: int, name: str, nth_pass: int) -> None:
+    """Warn if another rank's loader was in another epoch on this pass. Nobody waits: the later rank compares."""
+    if dist.get_backend() == dist.Backend.MPI:
+        return
+    with suppress(RuntimeError):  # The rank that hosts the store may have ended.
+        store, key = _next_entry(f"{name}/pass {nth_pass}")
+        if (other := int(store.compare_set(key, "", str(epoch)))) != epoch:
+            warnings.warn(
+                f"Rank {dist.get_rank()} is in epoch {epoch} of its {name} and another rank in epoch {other}, so "
+                "samples are repeated and skipped. A look at a batch counts as a pass over that loader. Look with "
+                "`sample_batch` or a loader of its own, or call `loader.sampler.set_epoch` before each epoch.",
+                stacklevel=2,
+            )
+
+
+def _next_entry(name: str) -> tuple[Any, str]:
+    """Return the store, and a key that is the same at each rank's n-th call with this name."""
+    store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+    return store, f"datamodules/{name}/{store.add(f'datamodules/{name}/calls of {dist.get_rank()}', 1)}"
 
 
 def _wait(happened: Callable[[], bool], seconds: float) -> bool:

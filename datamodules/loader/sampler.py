@@ -13,6 +13,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from datamodules.index import Ints, Place, Schedule, Ticket
+from datamodules.loader.agreement import check_epoch
 from datamodules.loader.loop_progress import LoopProgress
 from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group, running
@@ -85,6 +86,7 @@ class TrainSampler(StepSampler):
         self._restores = progress.restores
         self._loop: LoopProgress | None = None
         self._follows_trainer = self._used = False
+        self._passes = self._batches_of_pass = 0
         self._cycle: tuple[Place, int] | None = None
         self._thread: int | None = threading.get_ident()
         """The thread that made it, until the first pass."""
@@ -140,12 +142,18 @@ class TrainSampler(StepSampler):
         return self.schedule.tickets(self.loop.begin(self.schedule))
 
     def counter(self) -> Callable[[Place], None]:
-        claim, self.read_ahead = self.read_ahead, None
+        claim, self.read_ahead, self._batches_of_pass = self.read_ahead, None, 0
         return claim[1].append if claim else self.reach
 
     def reach(self, place: Place) -> None:
         if self._loop is not None:
             self._loop.reached = place
+        self._batches_of_pass += 1
+        # A pass of one batch is a look at the data, which one rank may have taken alone.
+        if self._batches_of_pass == 2 and in_process_group() and not running(self._module.trainer):
+            self._passes += 1
+            if self.schedule.ranks > 1:
+                check_epoch(place.epoch, type(self._module).__name__, self._passes)
 
     def _enter_epoch(self, trainer: Trainer, epoch: int) -> None:
         start = self._progress.start(self.schedule, self._consumed_samples)

@@ -41,6 +41,13 @@ class TrainerProgress:
             new.end = new.first
         if saved.global_batch != schedule.global_batch or saved.place.position == 0:
             counters.recount(trainer, new.end - new.first)
+        elif not saved.finished and (lost := counters.restored_step(trainer) % trainer.accumulate_grad_batches):
+            warnings.warn(
+                f"The checkpoint was saved {lost} batches into an accumulation of {trainer.accumulate_grad_batches}, "
+                "and holds no gradients, so the model does not learn from those batches. A checkpoint from "
+                "`every_n_train_steps` has no such loss.",
+                stacklevel=2,
+            )
         return new.enter_epoch(trainer, schedule, epoch)
 
     @classmethod

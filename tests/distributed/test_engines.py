@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +17,7 @@ from datamodules import CombinedDataModule, DatasetDataModule, TimedLoader
 from tests.distributed.engines import Network, assert_as_one_process, digits, whole_and_resumed
 from tests.support.datasets import Counter
 from tests.support.processes import run_ranks
-from tests.support.training import Recorder, SaveEverywhere, epoch_of, fit, quiet_trainer, rows_of
+from tests.support.training import Recorder, SaveEverywhere, epoch_of, fit, flat, quiet_trainer, rows_of
 
 
 class TensorParallel(Network):
@@ -128,3 +129,31 @@ def test_rank_zero_can_look_at_a_batch_alone():
     assert (peeked, total) == (first[0][0], 2)
     for seed, *ranks in zip((5, 9), first, second, strict=True):
         assert [a + b for a, b in zip(*ranks, strict=True)] == epoch_of(digits(seed=seed).train_dataloader())
+
+
+def train_after_a_peek(name, peekers, names_epochs):
+    torch.distributed.init_process_group("gloo")
+    loader = MODULES[name][0]().train_dataloader()
+    if torch.distributed.get_rank() in peekers:
+        next(iter(loader))
+    with warnings.catch_warnings(record=True) as caught:
+        for epoch in range(2):
+            if names_epochs:
+                loader.sampler.set_epoch(epoch)
+            epoch_of(loader)
+    torch.distributed.barrier()
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("name", "peekers", "names_epochs", "warns"),
+    [
+        ("plain", [0], False, True),
+        ("combined", [1], False, True),
+        ("plain", [0], True, False),
+        ("plain", [0, 1], False, False),
+    ],
+)
+def test_ranks_that_a_peek_left_in_different_epochs_are_told(name, peekers, names_epochs, warns):
+    messages = flat(run_ranks(2, train_after_a_peek, name, peekers, names_epochs))
+    assert any("samples are repeated and skipped" in message for message in messages) == warns

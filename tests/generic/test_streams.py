@@ -1,3 +1,4 @@
+import operator
 from functools import partial
 
 import pytest
@@ -42,7 +43,7 @@ def test_workers_neither_repeat_nor_lose_samples(kind):
 def test_a_stream_that_shards_itself_passes_through():
     stream = SelfSharding(50)
     loader = module_of(
-        train=stream, num_workers=2, sharded_streams=True, train_transform=lambda n: -n
+        train=stream, num_workers=2, sharded_streams=True, train_transform=operator.neg
     ).train_dataloader()
     assert (loader.dataset, loader.num_workers) == (stream, 2)
     assert sorted(flat(epoch_of(loader, listed))) == list(range(-49, 1))

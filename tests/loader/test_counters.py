@@ -1,5 +1,6 @@
 """Checkpoints taken at any moment, as a signal handler takes them, and Lightning's counters."""
 
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -86,6 +87,17 @@ def test_a_checkpoint_just_after_the_optimizer_step_leads_to_the_same_weights(tm
     assert len(saver.saved) == steps >= 4
     for path, done in saver.saved:
         assert train(make_model(), make(), path, **options) == (whole[done:], weight, steps), path.name
+
+
+def test_gradients_that_a_checkpoint_lacks_are_named(tmp_path, recwarn):
+    saver, options = SaveEverywhere(tmp_path, ["train_batch_end"]), {"accumulate_grad_batches": 3, "max_epochs": 1}
+    fit(digits(), callbacks=[saver], **options)
+    lost = []
+    for path, _ in saver.saved:
+        recwarn.clear()
+        fit(digits(), path, **options)
+        lost.append(re.findall(r"saved (\d) batches into", "".join(str(warning.message) for warning in recwarn)))
+    assert lost == [["1"], ["2"], [], []]
 
 
 def save_at_every_line(folder, model, module, **options):

@@ -47,7 +47,7 @@ class Interrupting(Numbers):
         if index == 17 and not os.path.exists("pressed"):
             open("pressed", "w").close()
             time.sleep(0.5)  # Until the main process waits for this batch.
-            for process in os.getppid(), os.getpid():
+            for process in multiprocessing.parent_process().pid, os.getpid():
                 os.kill(process, signal.SIGINT)
         return super().__getitem__(index)
 

@@ -60,7 +60,7 @@ def test_labels_and_weights_follow_the_points():
     labels = {"u": lambda inputs: inputs["x"].mul_(2), "v": 0}
     weights = {"u": lambda inputs: inputs["t"][:, 0], "residual": 10}
     inputs, labels, weights = whole(
-        CollocationDataModule(bounds=BOX, labels=labels, weights=weights, steps_per_epoch=1)
+        CollocationDataModule(bounds=BOX, labels=labels, weights=weights, steps_per_epoch=1, num_workers=0)
     )
     assert_array_equal(labels["u"], 2 * inputs["x"])
     assert_array_equal(labels["v"], np.zeros((128, 1), np.float32), strict=True)
