@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train on two nodes with four GPUs each, and go on from the next batch whenever the time runs out.
+# Train on two nodes with four GPUs each, and go on from the last checkpoint whenever the job is requeued.
 #
 #   python cli.py prepare --data CIFAR10DataModule      # Once, where there is a network.
 #   sbatch examples/train.sbatch --data CIFAR10DataModule --data.global_batch_size 512 --trainer.max_epochs 100
@@ -13,12 +13,20 @@
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# On this signal, 90 seconds before the limit, Lightning saves a checkpoint and puts the job back in the queue.
-#SBATCH --signal=USR1@90
+#SBATCH --signal=B:USR1@60
 
-# Lightning resumes from any such checkpoint in the root folder, so each job has its own. A requeued job keeps its id.
+# The signal comes a minute before the limit, to this script alone: Lightning's own handler can hang on several ranks.
+trap 'scontrol requeue "$SLURM_JOB_ID"' USR1
+
+run=runs/$SLURM_JOB_ID  # A requeued job keeps its id.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" python cli.py fit \
   --trainer.num_nodes "$SLURM_JOB_NUM_NODES" \
   --trainer.devices "$SLURM_NTASKS_PER_NODE" \
-  --trainer.default_root_dir "runs/$SLURM_JOB_ID" \
-  "$@"
+  --trainer.default_root_dir "$run" \
+  --trainer.callbacks+ ModelCheckpoint \
+  --trainer.callbacks.dirpath "$run" \
+  --trainer.callbacks.every_n_train_steps "${SAVE_EVERY:-500}" \
+  --trainer.callbacks.save_last true \
+  --ckpt_path last \
+  "$@" &
+wait $!  # Unlike a command in the foreground, this lets the trap run at once.
