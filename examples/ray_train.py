@@ -1,7 +1,7 @@
 """Train on the bundled digits with Ray Train. If a worker dies, Ray starts all again from the last checkpoint.
 
 Run `pip install "ray[train]"`, and then `python examples/ray_train.py`. On a cluster, give `--storage` a folder that
-all nodes share.
+all nodes share. The same holds for your own data, whose paths must be absolute.
 """
 
 import argparse

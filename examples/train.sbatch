@@ -4,6 +4,7 @@
 #   python cli.py prepare --data CIFAR10DataModule      # Once, where there is a network.
 #   sbatch examples/train.sbatch --data CIFAR10DataModule --data.global_batch_size 512 --trainer.max_epochs 100
 #
+# Submit it from the clone, with the environment active. All after its name goes to `fit`, such as --model or --config.
 # Options before the script's name, such as --nodes=4, overrule the lines below.
 
 #SBATCH --nodes=2

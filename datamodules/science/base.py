@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
+from torch.utils.data import DataLoader
 
 from datamodules.core import BaseDataModule
 from datamodules.index import fixed_ticket
 from datamodules.loader import default_floats, running
 from datamodules.science.batch import Batch
-from datamodules.science.precision import Precision
+from datamodules.science.precision import HALVES, Precision, warn_of_halving
 from datamodules.science.transforms import BuiltIn
 
 
@@ -53,6 +54,13 @@ class ScienceDataModule(BaseDataModule):
     def _wanted_precision(self) -> Precision:
         trainer, by_default = running(self.trainer), default_floats() == torch.float64
         return Precision(by_default or (trainer is not None and trainer.precision == "64-true"), by_default)
+
+    def loaders(self, name: str) -> list[DataLoader]:
+        loaders, trainer = super().loaders(name), running(self.trainer)
+        if loaders and trainer and trainer.precision in HALVES and self.collate_fn is None:
+            inputs, labels, *_ = self.sample_batch(min(len(self.splits_named(name)[0]), 32), name)
+            warn_of_halving({**inputs, **labels}, trainer.precision)
+        return loaders
 
     def runs_user_code(self) -> bool:
         transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]

@@ -1,9 +1,11 @@
 """Find the arrays whose values float32 cannot tell apart, such as Unix times."""
 
 import warnings
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from datamodules.index import Ints
 from datamodules.science.read.arrays import Array, row_bytes
@@ -13,6 +15,10 @@ TOLERANCE = 2.0**-12
 NOISE = 2.0**-48
 """Values whose deviation is under this share of their size differ only by float64's own rounding."""
 
+HALVES = {"bf16-true": torch.bfloat16, "16-true": torch.float16}
+"""The Trainer's precisions under which it casts batches to half precision."""
+
+_HALF_TOLERANCE = 0.1
 _WHOLE_IN_FLOAT32 = 2**24
 _WHOLE_IN_FLOAT64 = 2**53
 _LARGEST = float(np.finfo(np.float32).max)
@@ -92,6 +98,20 @@ def warn_of_loss(what: str, loss: str, dtype: type[np.floating]) -> None:
             "precision='64-true' (without a Trainer, call torch.set_default_dtype(torch.float64))."
         )
     warnings.warn(f"{what} is cast to {dtype.__name__}, in which {loss}. {advice}", stacklevel=2)
+
+
+def warn_of_halving(tensors: Mapping[str, torch.Tensor], precision: str) -> None:
+    """Warn of a batch's values that Lightning will blur when it casts them for a model in half precision."""
+    for name, rows in tensors.items():
+        if rows.is_floating_point() and rows.numel() > 1:
+            columns = rows.reshape(-1, rows.shape[-1] if rows.ndim > 1 else 1).double()
+            error, spread = (columns - columns.to(HALVES[precision])).abs().amax(0), columns.std(0, correction=0)
+            if (blurred := (error > _HALF_TOLERANCE * spread) & (spread > 0)).any():
+                warnings.warn(
+                    f"Under `{precision}`, Lightning rounds {name!r} by up to {error[blurred].max():.3g}, which blurs "
+                    "its values. Name it in `standardize`, or use a `-mixed` precision.",
+                    stacklevel=2,
+                )
 
 
 def warn_of_rounded_ids(values: np.ndarray, what: str) -> None:

@@ -1,5 +1,6 @@
-"""Science data under a Trainer with `precision="64-true"`."""
+"""Science data under a Trainer with `precision="64-true"`, or in half precision."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -93,3 +94,15 @@ def test_the_command_line_warns_of_float32_only_if_it_trains_in_it(precision, wa
     data = "--data=ArrayDataModule", "--data.path=times.npz", "--data.labels=[u]"
     run("fit", *data, f"--trainer.precision={precision}", "--trainer.fast_dev_run=1")
     assert any("cast to float32" in str(warning.message) for warning in recwarn) == warns
+
+
+@pytest.mark.parametrize(
+    ("precision", "standardize", "blurred"),
+    [("bf16-true", False, ["x"]), ("bf16-true", True, []), ("16-true", False, [])],
+)
+def test_values_that_half_precision_blurs_are_named(precision, standardize, blurred, recwarn):
+    years = np.stack([2015.0 + np.arange(40) % 10, VALUES[:, 1]], 1)
+    quiet_trainer(precision=precision).validate(
+        Recorder(len), datamodule=arrays(years, standardize=standardize, val_split=20), verbose=False
+    )
+    assert re.findall(r"Lightning rounds '(\w+)'", "".join(str(warning.message) for warning in recwarn)) == blurred
