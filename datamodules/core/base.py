@@ -193,10 +193,11 @@ class BaseDataModule(Options):
     def class_counts(self, name: str, dataloader_idx: int = 0) -> Ints:
         """Return how many samples of each class a split has."""
         splits = self.splits_named(name)
-        labels = splits[dataloader_idx].labels if splits else np.empty(0, np.int64)
-        if labels is None or self.num_classes is None:
+        names = self.class_names or []
+        counts = splits[dataloader_idx].class_counts(names) if splits else np.zeros(len(names), np.int64)
+        if counts is None or self.class_names is None:
             raise DataError(f"The {name} data has no labels to count.")
-        return np.bincount(labels, minlength=self.num_classes)
+        return counts
 
     def sample_batch(self, size: int, split: str = "train", balanced: bool = False) -> Any:
         """Return one random batch, or one with equal classes, reading nothing else.

@@ -89,10 +89,12 @@ class Classes:
     def _all(self) -> list[str] | None:
         if self._declared is not None:
             return list(self._declared)
-        if self._first is None or self._first.labels is None:
+        if self._first is None or (self._first.labels is None and self._first.tags is None):
             return None
         if self._first.class_names is not None:
             return list(self._first.class_names)
+        if self._first.labels is None:
+            return list(map(str, range(np.shape(self._first.tags)[1])))  # type: ignore[arg-type]
         return [str(number) for number in range(int(self._first.labels.max(initial=-1)) + 1)]
 
     @property

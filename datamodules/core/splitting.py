@@ -51,6 +51,16 @@ class Split:
         """What to stratify each sample of the split by."""
         return self.labels if self.source.strata is None else select(self.source.strata, self.indices)
 
+    def class_counts(self, names: Sequence[str]) -> Ints | None:
+        """Count the samples that have each of these classes, or return None if the samples have no classes."""
+        if (labels := self.labels) is not None:
+            return np.bincount(labels, minlength=len(names))
+        if self.source.tags is None:
+            return None
+        counts = select(self.source.tags, self.indices).sum(0)
+        by_name = dict(zip(self.source.class_names or names, counts.tolist(), strict=False))
+        return np.array([by_name.get(name, 0) for name in names], np.int64)
+
     def where(self, mask: np.ndarray) -> "Split":
         """Return the part of this split that a boolean mask marks. The mask has an entry for each of its samples."""
         if (mask := np.asarray(mask)).dtype != bool or mask.shape != (len(self),):

@@ -69,8 +69,8 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     for label, (_, split) in named_splits(module).items():
         documents = split.source.compared_documents()
         scan = scans[label] = scan_split(split, label) if documents is None else scan_documents(documents, label)
-        labels, classes = split.labels, report.class_names or []
-        counts = None if labels is None or not classes else np.bincount(labels, minlength=len(classes)).tolist()
+        classes = report.class_names or []
+        counts = None if not classes or (found := split.class_counts(classes)) is None else found.tolist()
         statistics = {name: {"mean": m.mean.tolist(), "std": m.std.tolist()} for name, m in scan.moments.items()}
         report.splits[label] = {"samples": len(split), "class_counts": counts, "statistics": statistics}
         for class_name, count in zip(classes, counts or (), strict=False):

@@ -45,6 +45,9 @@ class Source(ABC):
     """What the model learns, if not the labels: an array of numbers with a row for each sample."""
     class_names: Sequence[str] | None = None
     """The name of each class. Without them, classes are named by their numbers."""
+    tags: np.ndarray | None = None
+    """If a sample can have several classes, which ones it has: booleans of shape (samples, classes), in place of
+    `labels`. Splits go by these."""
     groups: Ints | None = None
     """Each sample's group, such as a patient, if splits must keep groups whole."""
     strata: Ints | None = None

@@ -7,43 +7,34 @@ from pathlib import Path
 
 from datamodules.errors import OptionError
 from datamodules.loader import Source
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
-from datamodules.vision.photos import PhotoDataModule
+from datamodules.vision.own_photos import OwnPhotosDataModule
 from datamodules.vision.read.class_folders import (
     group_names,
     number_groups,
     read_split,
-    read_unlabelled,
     warn_of_unread_folders,
 )
 from datamodules.vision.read.photos import ImageFiles
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ImageFolderDataModule(PhotoDataModule):
+class ImageFolderDataModule(OwnPhotosDataModule):
     """Images in class folders: `data_dir` holds those alone, or `train/` and perhaps `val/` and `test/` with them."""
 
     groups: str | None = None
     """A regular expression that finds a group, such as a patient, in each image's path from its class folder on.
     The first parenthesis, or else the match, names the group. No group is parted between the splits that are cut."""
-    predict_dir: str | Path | None = None
-    """A folder of unlabelled images to predict on, in place of the test split. Their labels are -1."""
-
-    inapplicable = NOTHING_TO_DOWNLOAD
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("predict_dir", isinstance(self.predict_dir, str | Path | None), "a path")
         self.require("groups", isinstance(self.groups, str | None), "a regular expression")
         try:
             re.compile(self.groups or "")
         except re.error as error:
             raise OptionError(f"`groups` is {self.groups!r}, which is not a regular expression: {error}.") from None
 
-    def open_source(self, name: str) -> Source | None:
+    def open_labelled(self, name: str) -> Source | None:
         predict_dir = None if self.predict_dir is None else Path(self.predict_dir).expanduser()
-        if name == "predict" and predict_dir is not None:
-            return read_unlabelled(predict_dir, self.cache_root)
         files = read_split(self.data_root, name, self.cache_root)
         if name == "train":
             warn_of_unread_folders(self.data_root, predict_dir)
