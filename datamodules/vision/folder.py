@@ -9,9 +9,12 @@ from datamodules.errors import OptionError
 from datamodules.loader import Source
 from datamodules.vision.own_photos import OwnPhotosDataModule
 from datamodules.vision.read.class_folders import (
+    flat_folder,
     group_names,
     number_groups,
     read_split,
+    read_unlabelled,
+    split_folder,
     warn_of_unread_folders,
 )
 from datamodules.vision.read.photos import ImageFiles
@@ -35,7 +38,12 @@ class ImageFolderDataModule(OwnPhotosDataModule):
 
     def open_labelled(self, name: str) -> Source | None:
         predict_dir = None if self.predict_dir is None else Path(self.predict_dir).expanduser()
-        files = read_split(self.data_root, name, self.cache_root)
+        if self.views and (flat := flat_folder(self.data_root)):  # Views are for learning without labels too.
+            files = read_unlabelled(flat, self.cache_root) if name == "train" else None
+            if name == "val" and (val := split_folder(self.data_root, "val")):
+                files = read_unlabelled(val, self.cache_root)
+        else:
+            files = read_split(self.data_root, name, self.cache_root)
         if name == "train":
             warn_of_unread_folders(self.data_root, predict_dir)
         if files is not None and self.groups is not None and name != "predict":

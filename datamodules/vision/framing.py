@@ -1,9 +1,9 @@
 """The first step of an image batch: from a source to uint8 images of one size."""
 
-import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,15 @@ from torchvision.transforms import functional
 from datamodules.errors import OptionError
 from datamodules.index import Ints, Ticket, uniform
 from datamodules.loader import BufferPool, Source, Transform, of_samples, transform_each
-from datamodules.vision.augment.crops import CROP_DRAWS, CropBox, centre_crop, random_crop, short_side
+from datamodules.vision.augment.crops import CROP_DRAWS, Centre, Size, as_size, random_crop, short_side
+from datamodules.vision.augment.step import Fields
 from datamodules.vision.read.photos import Photos
 from datamodules.vision.read.pictures import Picture
+from datamodules.vision.resizing import Interpolation, cut_crops, cut_window
 
-Framing = Callable[[Ticket], np.ndarray | tuple[np.ndarray, ...]]
-"""Returns a new NCHW array, or one for each view. It is uint8, or floats if a user's transform has normalised it."""
+Framing = Callable[[Ticket], np.ndarray | tuple[np.ndarray, ...] | Fields]
+"""Returns a new NCHW array, one for each of a transform's views, or one with its masks or boxes. It is uint8, or floats
+if a user's transform has normalised it."""
 
 
 @dataclass(eq=False)
@@ -28,11 +31,11 @@ class Resized:
     """Reads images that all have one shape, and resizes them if `size` is given."""
 
     read: Callable[[Ints], NDArray[np.uint8]]
-    size: int | None
+    size: int | Size | None
 
     def __call__(self, ticket: Ticket) -> NDArray[np.uint8]:
         images = self.read(ticket.indices)
-        if self.size is None or images.shape[2:] == (self.size, self.size):
+        if self.size is None or images.shape[2:] == as_size(self.size):
             return images
         resized = torch.nn.functional.interpolate(torch.from_numpy(images), self.size, mode="bilinear", antialias=True)
         return resized.contiguous().numpy()
@@ -41,54 +44,56 @@ class Resized:
         """Return one image as it is stored, channels last."""
         return self.read(np.array([index]))[0].transpose(1, 2, 0)
 
+    def picture(self, index: int) -> Picture:
+        """Return one image as a photograph, which has three channels."""
+        pixels = self.whole(index)
+        return Picture(np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))))
+
 
 @dataclass(eq=False)
 class Cropped:
     """A random resized crop of each photograph, or without `least_area` its centre."""
 
-    source: Photos
+    source: Source
     open: Callable[[int], Picture]
-    size: int
+    size: int | Size
     least_area: float | None
+    most_area: float = 1
+    centre: Centre | None = None
+    """By default, seven eighths of the short side."""
+    interpolation: Interpolation = "bilinear"
+    views: int = 1
+    """How many times in a row a ticket names each image, which is decoded once for them all."""
+    channels: int = 3
     _buffers: BufferPool = field(default_factory=lambda: BufferPool(np.uint8), init=False)
 
     def __call__(self, ticket: Ticket) -> NDArray[np.uint8]:
-        out = self._buffers.take((len(ticket.indices), 3, self.size, self.size))
-        all_draws = uniform(ticket.keys, "resized crop", CROP_DRAWS).T.tolist()
-        for index, draws, image in zip(ticket.indices.tolist(), all_draws, out, strict=True):
-            with self.source.reading(index):
+        size, views, least = as_size(self.size), self.views, self.least_area
+        centre = self.centre or Centre(size, (short_side(size[0]), short_side(size[1])))
+        out = self._buffers.take((len(ticket.indices), 3, *size))
+        all_draws = uniform(ticket.keys, "resized crop", CROP_DRAWS).T.reshape(-1, views, CROP_DRAWS).tolist()
+        each = ticket.indices[::views].tolist(), all_draws, out.reshape(-1, views, 3, *size)
+        for index, draws, images in zip(*each, strict=True):
+            with reading(self.source, index):
                 picture = self.open(index)
-                if self.least_area is None:
-                    box = centre_crop(picture.height, picture.width, self.size, short_side(self.size))
+                height, width = picture.height, picture.width
+                if least is None:
+                    cut_window(picture, centre.window(height, width), images[0], self.interpolation, exact=True)
+                    images[1:] = images[0]
                 else:
-                    box = random_crop(picture.height, picture.width, self.least_area, draws)
-                cut(picture, box, image)
-        return out
+                    boxes = [random_crop(height, width, least, d, self.most_area, size[1] / size[0]) for d in draws]
+                    cut_crops(picture, boxes, images, self.interpolation)
+        return out if self.channels == 3 else out[:, :1].copy()
 
     def whole(self, index: int) -> NDArray[np.uint8]:
         """Return one photograph uncropped, channels last."""
-        with self.source.reading(index):
-            return self.open(index).decode()[0]
+        with reading(self.source, index):
+            return self.open(index).decode()[0][:, :, : self.channels]
 
 
-def cut(picture: Picture, box: CropBox, out: NDArray[np.uint8]) -> None:
-    """Resize a box into `out`. Training crops may be decoded at a lower resolution; evaluation's never are."""
-    from datamodules.vision.augment.resample import resample
-
-    size = out.shape[1]
-    if box.cut_first:
-        pixels, factor = picture.decode(min(box.height, box.width) / size, int(box.top + box.height))
-    else:
-        pixels, factor = picture.decode()
-
-    def axis(start: float, length: float, limit: int) -> tuple[float, float, int, int]:
-        start, length = start / factor, length / factor
-        low, high = (int(start), min(math.ceil(start + length), limit)) if box.cut_first else (0, limit)
-        return start, length / size, low, high
-
-    frozen = pixels.view()
-    frozen.flags.writeable = False  # Or numba would compile once for read-only arrays and once for others.
-    resample(frozen, axis(box.top, box.height, len(pixels)), axis(box.left, box.width, pixels.shape[1]), out)
+def reading(source: Source, index: int) -> AbstractContextManager[None]:
+    """Name a photograph in any error. Images in memory have none."""
+    return source.reading(index) if isinstance(source, Photos) else nullcontext()
 
 
 @dataclass(eq=False)
@@ -100,7 +105,7 @@ class Transformed:
     """Returns an image as (height, width, channels)."""
     transform: Transform
     option: str
-    size: int | None
+    size: int | Size | None
     channels: int
     needs_bytes: bool
     """Whether a later step works on uint8 images only."""
@@ -113,14 +118,15 @@ class Transformed:
 
     def __call__(self, ticket: Ticket) -> np.ndarray | tuple[np.ndarray, ...]:
         indices = ticket.indices.tolist()
-        wholes = map(self.pillow_image, indices)  # Lazily, so that one full-sized photograph is in memory at a time.
+        # Lazily, so that one full-sized photograph is in memory at a time. Its `views` share one decoding.
+        wholes = map(_as_pillow, map(lru_cache(1)(self.whole), indices))
         results = transform_each(wholes, ticket.keys, self.planes, lambda slot: self.source.describe(indices[slot]))
         if not any(isinstance(result, tuple) for result in results):
             return self._stacked(results, indices)
         if self.needs_one_view or not all(isinstance(r, tuple) and len(r) == len(results[0]) for r in results):
             raise OptionError(
                 f"`{self.option}` gave several views of an image. It must then give as many of every image, and "
-                "`mixup_alpha`, `cutmix_alpha`, `label_smoothing` and `augment_on_device` must be off."
+                "`views`, mixing, `label_smoothing` and `augment_on_device` must be off."
             )
         return tuple(self._stacked(view, indices) for view in zip(*results, strict=True))
 
@@ -147,18 +153,22 @@ class Transformed:
 
     def pillow_image(self, index: int) -> Image.Image:
         """Return what the transform is given for a sample."""
-        pixels = self.whole(index)
-        return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+        return _as_pillow(self.whole(index))
 
 
-def _transformed(transform: Transform, option: str, size: int | None, image: Image.Image) -> Any:
+def _as_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _transformed(transform: Transform, option: str, size: int | Size | None, image: Image.Image) -> Any:
     result = transform(image)
     if isinstance(result, tuple | list) and result:
-        return tuple(_planes(view, option, size) for view in result)
-    return _planes(result, option, size)
+        return tuple(as_planes(view, option, size) for view in result)
+    return as_planes(result, option, size)
 
 
-def _planes(result: Any, option: str, size: int | None) -> np.ndarray:
+def as_planes(result: Any, option: str, size: int | Size | None) -> np.ndarray:
+    """Return a transform's image as (channels, height, width). With a `size`, uint8 is resized and cropped to it."""
     if isinstance(result, torch.Tensor):
         planes = result.numpy(force=True)
         channels_last = planes.ndim == 3 and planes.shape[2] in (1, 3) and min(planes.shape[:2]) > 4
@@ -179,7 +189,8 @@ def _planes(result: Any, option: str, size: int | None) -> np.ndarray:
             f"`{option}` gave {planes.dtype} values, whose scale is unknown. Have it return a Pillow image, uint8 "
             "from 0 to 255, or normalised floats."
         )
-    if size and planes.ndim == 3 and planes.shape[1:] != (size, size):
-        resized = functional.resize(torch.tensor(planes), [size], antialias=True)
-        return functional.center_crop(resized, [size]).numpy()
+    if size and planes.ndim == 3 and planes.shape[1:] != (size := as_size(size)):
+        rows, columns, *_ = Centre(size, size).window(*planes.shape[1:])
+        resized = functional.resize(torch.tensor(planes), [rows, columns], antialias=True)
+        return functional.center_crop(resized, list(size)).numpy()
     return planes

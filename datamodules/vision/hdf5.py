@@ -41,7 +41,7 @@ class HDF5ImageDataModule(PhotoDataModule):
 
     def padding(self) -> int:
         shape = self._one_shape()
-        return (self.image_size or min(shape[1:])) // 8 if shape else 0
+        return min(self.given_size or shape[1:]) // 8 if shape else 0
 
     def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         self.check_channels(self.stored_shape()[0])
@@ -57,10 +57,11 @@ class HDF5ImageDataModule(PhotoDataModule):
             raise DataError(
                 f"{source.describe(0)} and the rest of its file must be {shape}, as the training images are."
             )
-        return Resized(source.stacked, self.image_size)
+        return self._of_one_size(source, source.stacked, training)
 
     def _one_shape(self) -> tuple[int, int, int] | None:
         source = next(source for name in _SPLITS for source in self.opened_sources(name))
         assert isinstance(source, HDF5Images)
-        too_large = source.shape and self.image_size and min(source.shape[1:]) > self.image_size
+        shape, size = source.shape, self.given_size
+        too_large = shape and size and shape[1] > size[0] and shape[2] > size[1]
         return None if too_large else source.shape

@@ -1,7 +1,8 @@
 """The base of all image DataModules. By itself, it serves images of one size that are held in memory."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,17 +14,19 @@ from torch.utils.data import DataLoader
 
 from datamodules.core import Split
 from datamodules.errors import DataError
-from datamodules.index import Floats, Keys
+from datamodules.index import Floats, Ints, Keys
 from datamodules.loader import Recipe, Source, own_targets
 from datamodules.storage.download import Archive, locate
 from datamodules.vision.augment.colour import jitter_steps
-from datamodules.vision.augment.mixing import Mixing
+from datamodules.vision.augment.crops import Centre, as_size
+from datamodules.vision.augment.mixing import Mixing, OwnMixing
 from datamodules.vision.augment.normalizing import CropAndNormalize
 from datamodules.vision.augment.policy_tables import load_policy
 from datamodules.vision.augment.step import ImageStep, PixelOperations
 from datamodules.vision.framing import Cropped, Framing, Resized, Transformed
 from datamodules.vision.options import ImageOptions
 from datamodules.vision.read.image_array import ImageArray
+from datamodules.vision.read.pictures import Picture
 from datamodules.vision.recipe import ImageRecipe
 from datamodules.vision.transform_checks import Output, complaints, own_output, transformed_output
 
@@ -64,7 +67,8 @@ class ImageDataModule(ImageOptions):
         self.check_channels(self.image_shape[0])
 
     def runs_user_code(self) -> bool:
-        return super().runs_user_code() or self.train_transform is not None or self.eval_transform is not None
+        functions = self.train_transform, self.eval_transform, self.mixup_fn
+        return super().runs_user_code() or any(function is not None for function in functions)
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
@@ -72,9 +76,12 @@ class ImageDataModule(ImageOptions):
         if self.train_transform is not None or self.eval_transform is not None:
             name = next(name for name in ("train", "val", "test", "predict") if self.has_split(name))
             images = self.sample_batch(1, name)[0]
-            return tuple((images[0] if isinstance(images, tuple) else images).shape[1:])
-        channels, *sides = self.stored_shape()
-        return channels, *([self.image_size] * 2 if self.image_size else sides)
+            return tuple((images[0] if isinstance(images, tuple) else images).shape[-3:])
+        return self._channels, *(self.given_size or self.stored_shape()[1:])
+
+    @property
+    def _channels(self) -> int:
+        return 3 if self.preprocessing else self.stored_shape()[0]
 
     def stored_shape(self) -> tuple[int, int, int]:
         """Return the shape of an image when `image_size` is not given."""
@@ -82,7 +89,7 @@ class ImageDataModule(ImageOptions):
 
     def padding(self) -> int:
         """Return the standard crop's border at the size in use."""
-        return round(self.crop_padding * (self.image_size or self.image_shape[2]) / self.image_shape[2])
+        return round(self.crop_padding * min(self.given_size or self.image_shape[2:]) / self.image_shape[2])
 
     def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Return the data set's mean and standard deviation."""
@@ -90,7 +97,7 @@ class ImageDataModule(ImageOptions):
 
     def normalisation(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Return what is subtracted from each channel, and what it is then divided by."""
-        mean, std = self.statistics()
+        mean, std = (self.of_model.mean, self.of_model.std) if self.of_model else self.statistics()
         return self._per_channel(self.mean, mean, 0), self._per_channel(self.std, std, 1)
 
     def framing(self, split: Split, training: bool) -> Resized | Cropped:
@@ -99,7 +106,29 @@ class ImageDataModule(ImageOptions):
             raise DataError(
                 f"{type(self).__name__}.open_source must return an ImageArray of {self.image_shape} images."
             )
-        return Resized(split.source.read, self.image_size)
+        return self._of_one_size(split.source, split.source.read, training)
+
+    def _of_one_size(self, source: Source, read: Callable[[Ints], np.ndarray], training: bool) -> Resized | Cropped:
+        """Frame images that have one shape. They are resized a batch at a time, unless an option needs more."""
+        resized, areas = Resized(read, self.given_size), self.crop_areas() if training else None
+        size = self.given_size or as_size(self.stored_shape()[1:])
+        centre = self.given_centre(size)
+        if not (areas or centre or (self.given_size and self.resizing != "bilinear")):
+            return resized
+        centre = centre or Centre(size, size, squash=True)
+        framing = self._cropped(source, resized.picture, areas, centre, training)
+        return replace(framing, channels=self._channels)
+
+    def _cropped(
+        self,
+        source: Source,
+        open_picture: Callable[[int], Picture],
+        areas: tuple[float, float] | None,
+        centre: Centre,
+        training: bool,
+    ) -> Cropped:
+        views, (least, most) = (training and self.views) or 1, areas or (None, 1)
+        return Cropped(source, open_picture, centre.size, least, most, centre, self.resizing, views)
 
     def locate(self, archive: Archive, needed: list[str] | None = None, folder: str | Path = "") -> list[Path]:
         """Return the paths of an archive's members in a folder of `data_dir`, fetching it as the options allow."""
@@ -110,20 +139,28 @@ class ImageDataModule(ImageOptions):
         return [root / member for member in needed]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        source, built_in = split.source, self.framing(split, training)
+        source, on_device, views = split.source, self.augment_on_device, self.views if training else None
         steps, normalize = self._pixel_operations() if training else [], self._crop_and_normalize(training)
         mixing = self._mixing(source) if training else []
-        option = "train_transform" if training else "eval_transform"
-        framing: Framing | np.ndarray = built_in
-        if (transform := getattr(self, option)) is not None:
-            on_device = self.augment_on_device
-            needs = len(normalize.mean), bool(steps or normalize.lighting or on_device), bool(mixing or on_device)
-            framing = Transformed(source, built_in.whole, transform, option, self.image_size, *needs)
-        elif isinstance(source, ImageArray) and not (self.image_size or steps or self.augment_on_device):
+        needs_bytes, needs_one_view = bool(steps or normalize.lighting or on_device), bool(mixing or on_device or views)
+        framing: Framing | np.ndarray = self._first_step(split, training, needs_bytes, needs_one_view)
+        if (
+            isinstance(framing, Resized)
+            and isinstance(source, ImageArray)
+            and not (self.given_size or steps or on_device)
+        ):
             framing = source.pixels
-        if self.augment_on_device:
-            return ImageRecipe(source, split.source_labels, framing, steps, [normalize, *mixing])
-        return ImageRecipe(source, split.source_labels, framing, [*steps, normalize, *mixing])
+        last = [normalize, *mixing]
+        in_loader, later = (steps, last) if on_device else ([*steps, *last], [])
+        return ImageRecipe(source, split.source_labels, framing, in_loader, later, views)
+
+    def _first_step(self, split: Split, training: bool, needs_bytes: bool, needs_one_view: bool) -> Framing:
+        """Return the built-in framing, or the user's transform in its place."""
+        built_in, option = self.framing(split, training), "train_transform" if training else "eval_transform"
+        if (transform := getattr(self, option)) is None:
+            return built_in
+        needs = len(self.normalisation()[0]), needs_bytes, needs_one_view
+        return Transformed(split.source, built_in.whole, transform, option, self.given_size, *needs)
 
     def loaders(self, name: str) -> list[DataLoader]:
         loaders = super().loaders(name)
@@ -148,12 +185,11 @@ class ImageDataModule(ImageOptions):
     def _output(self, split: Split, training: bool) -> Output | None:
         """Find what training or evaluation would make of the split's first image. No other split is opened."""
         framing, option = self.framing(split, training), "train_transform" if training else "eval_transform"
-        channels, *sides = self.stored_shape()
         if (transform := getattr(self, option)) is None:
-            size = getattr(framing, "size", None)
-            return own_output(option, (channels, *([size] * 2 if size else sides)), self.normalisation())
+            size = as_size(getattr(framing, "size", None) or self.stored_shape()[1:])
+            return own_output(option, (self._channels, *size), self.normalisation())
         transformed = Transformed(
-            split.source, framing.whole, transform, option, self.image_size, channels, False, False
+            split.source, framing.whole, transform, option, self.given_size, self._channels, False, False
         )
         return transformed_output(transformed, int(split.indices[0]), self.normalisation())
 
@@ -161,8 +197,10 @@ class ImageDataModule(ImageOptions):
         return type(self).on_after_batch_transfer(self, super().sample_batch(size, split, balanced), 0)
 
     def shown_sample(self, split: Split, sample: Any) -> Any:
-        """Undo our own normalisation. A user's is unknown, and of several views only the first is drawn."""
+        """Undo our own normalisation. A user's is unknown, and of a transform's views only the first is drawn."""
         image, *others = sample
+        if isinstance(image, torch.Tensor) and image.ndim == 4:
+            image = torch.cat(list(image[:2]), 2)
         if self.train_transform is not None or self.eval_transform is not None:
             return image[0] if isinstance(image, tuple) else image, *others
         mean, std = (torch.from_numpy(values)[:, None, None] for values in self.normalisation())
@@ -178,13 +216,17 @@ class ImageDataModule(ImageOptions):
         if not training:
             return CropAndNormalize(mean, std)
         standard = self.augment and self.train_transform is None
-        crop_and_flip = self.padding() * standard, self.mirrors_well and standard
+        crop_and_flip = self.padding() * (standard and self.crop_scale is None), self.mirrors_well and standard
         return CropAndNormalize(mean, std, *crop_and_flip, self.cutout, self.random_erasing, self.lighting)
 
-    def _mixing(self, source: Source) -> list[Mixing]:
+    def _mixing(self, source: Source) -> list[ImageStep]:
+        if self.mixup_fn is not None:
+            return [OwnMixing(self.mixup_fn)]
         names = "mixup_alpha", "cutmix_alpha", "label_smoothing"
         for name in names * (own_targets(source) is not None):
             self.refuse(name, "its `targets` are not classes")
+        for name in names * (source.labels is None):
+            self.refuse(name, "its images have no single class")
         amounts = [getattr(self, name) for name in names]
         return [Mixing(self.num_classes or 0, *amounts)] if any(amounts) else []
 

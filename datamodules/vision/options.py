@@ -1,15 +1,19 @@
 """The options of every image DataModule."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
-from datamodules.core import BaseDataModule, is_number, numbers_in
+from datamodules.core import BaseDataModule, is_number, is_whole, numbers_in
 from datamodules.index import Floats
+from datamodules.vision.augment.crops import Centre, Size, as_size
 from datamodules.vision.augment.policy_tables import load_policy
+from datamodules.vision.preprocessing import Preprocessing, find_preprocessing
+from datamodules.vision.resizing import Interpolation
 
 NOTHING_TO_DOWNLOAD = {"mirror": "nothing is downloaded"}
 """For `inapplicable`."""
@@ -19,12 +23,23 @@ NOTHING_TO_DOWNLOAD = {"mirror": "nothing is downloaded"}
 class ImageOptions(BaseDataModule):
     """Holds the image options as the user gave them, and refuses wrong ones."""
 
+    largest_crop: ClassVar[float] = 1
+    """The limit of `crop_scale`."""
+
     download: bool = True
     """Download the data set if `data_dir` lacks it and it has a host."""
     mirror: str | None = None
     """The URL of a folder that holds the data set's archives, to try before the official host."""
-    image_size: int | None = None
-    """The side of the square images in a batch. By default, the data set's own size, or 224 for photographs."""
+    preprocessing: str | None = None
+    """A pretrained model of timm or Hugging Face, such as `timm/resnet18.a1_in1k`. Its `image_size`, `mean`, `std`,
+    `interpolation` and `crop_pct` hold unless you give them. Grey images get three channels."""
+    image_size: int | tuple[int, int] | None = None
+    """The side of the images in a batch, or their height and width. By default, the data set's own size, or 224 for
+    photographs."""
+    interpolation: Interpolation | None = None
+    """How images are resized: `bilinear` (the default), `bicubic`, `lanczos` or `nearest`."""
+    crop_pct: float | None = None
+    """The share of the short side that evaluation keeps. By default, 0.875 of a photograph, and all of a small image."""
     normalize: bool = True
     """Subtract `mean` and divide by `std`. Otherwise pixels run from 0 to 1."""
     mean: list[float] | float | None = None
@@ -34,6 +49,11 @@ class ImageOptions(BaseDataModule):
 
     augment: bool = True
     """Apply the data set's standard random crop and flip in training."""
+    crop_scale: tuple[float, float] | float | None = None
+    """The least and the most of an image's area that a training crop keeps, or the least alone. By default, the data
+    set's. Small images then get such a crop in place of their padded one."""
+    views: int | None = None
+    """Augment each training image this many times, independently. Its batches are then (batch, views, C, H, W)."""
     policy: str | Path | list[Any] | None = None
     """An augmentation policy: `autoaugment_cifar10`, `autoaugment_imagenet`, `autoaugment_svhn`, `randaugment`,
     `trivialaugment`, or a list or JSON file of sub-policies, each a list of [operation, probability, level]."""
@@ -51,6 +71,9 @@ class ImageOptions(BaseDataModule):
     """Paste a box of another image into each, with a share from Beta(alpha, alpha). Labels become soft."""
     label_smoothing: float = 0
     """The share of each training label that is spread over all classes. Labels become soft."""
+    mixup_fn: Callable[..., Any] | None = None
+    """Your own mixing, such as torchvision's `MixUp`: a function from a training batch's finished images and labels
+    to new ones. The global generators are seeded for each batch."""
     train_transform: Callable[..., Any] | None = None
     """A function of each whole Pillow image, in place of the standard crop and flip. A float tensor that it returns
     is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views.
@@ -70,8 +93,13 @@ class ImageOptions(BaseDataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require_whole(0, "cutout")
-        self.require_whole(1, "image_size")
-        self.require_callable("train_transform", "eval_transform")
+        self._check_framing()
+        self.require_callable("train_transform", "eval_transform", "mixup_fn")
+        for name in "mixup_alpha", "cutmix_alpha", "label_smoothing", "augment_on_device":
+            if self.mixup_fn is not None:
+                self.refuse(name, "`mixup_fn` mixes finished images and plain labels in the loader")
+        for name in ("mixup_alpha", "cutmix_alpha", "mixup_fn") * bool(self.views):
+            self.refuse(name, "`views` must each show one image")
         self.require("on_bad_image", self.on_bad_image in ("error", "skip"), "error or skip")
         self.require_url("mirror")
         for name in "lighting", "mixup_alpha", "cutmix_alpha":
@@ -88,8 +116,59 @@ class ImageOptions(BaseDataModule):
         if self.augment_on_device:
             self.refuse("collate_fn", "with `augment_on_device`, samples are not finished until they are on the device")
 
+    def _check_framing(self) -> None:
+        self.require_whole(1, "views")
+        sides = self.image_size if isinstance(self.image_size, list | tuple) else [self.image_size] * 2
+        holds = self.image_size is None or (len(sides) == 2 and all(is_whole(side) and side > 0 for side in sides))  # type: ignore[operator]
+        self.require("image_size", holds, "a whole number from 1 up, or two for the height and the width")
+        names = get_args(Interpolation)
+        self.require("interpolation", self.interpolation in (None, *names), f"one of {', '.join(names)}")
+        share = self.crop_pct
+        self.require("crop_pct", share is None or (is_number(share) and 0 < share <= 1), "above 0 and at most 1")
+        if self.crop_scale is not None:
+            areas = numbers_in([self.crop_scale, 1] if is_number(self.crop_scale) else self.crop_scale)
+            holds = areas is not None and len(areas) == 2 and 0 < areas[0] <= areas[1] <= self.largest_crop
+            self.require("crop_scale", holds, f"the least and the most area, above 0 and up to {self.largest_crop:g}")
+        if not self.augment or self.train_transform is not None:
+            self.refuse(
+                "crop_scale", "`train_transform` takes the crop's place" if self.augment else "`augment` is off"
+            )
+        if self.eval_transform is not None:
+            self.refuse("crop_pct", "`eval_transform` takes the crop's place")
+        self.require("preprocessing", isinstance(self.preprocessing, str | None), "a model's name")
+        _ = self.of_model
+
+    @property
+    def of_model(self) -> Preprocessing | None:
+        """The defaults that `preprocessing` gives."""
+        return None if self.preprocessing is None else find_preprocessing(self.preprocessing)
+
+    @property
+    def given_size(self) -> Size | None:
+        """The height and width that `image_size` or `preprocessing` asks for."""
+        return as_size(self.image_size) if self.image_size else self.of_model and self.of_model.image_size
+
+    @property
+    def resizing(self) -> Interpolation:
+        """The interpolation in use."""
+        return self.interpolation or (self.of_model.interpolation if self.of_model else "bilinear")
+
+    def crop_areas(self) -> tuple[float, float] | None:
+        """Return `crop_scale` as the least and the most area."""
+        scale = self.crop_scale
+        return None if scale is None else (float(scale[0]), float(scale[1])) if np.ndim(scale) else (scale, 1)  # type: ignore[index, return-value]
+
+    def given_centre(self, size: Size) -> Centre | None:
+        """Return evaluation's crop, if `crop_pct` or `preprocessing` asks for one."""
+        model = self.of_model
+        if (share := self.crop_pct or (model and model.crop_pct)) is None:
+            return None
+        resized = math.floor(size[0] / share), math.floor(size[1] / share)
+        return Centre(size, resized, model.squash, model.rounds_down) if model else Centre(size, resized)
+
     def check_channels(self, channels: int) -> None:
         """Check the options that depend on whether the images have colour."""
+        channels = 3 if self.preprocessing else channels
         for name in "mean", "std":
             if (value := getattr(self, name)) is not None:
                 numbers = numbers_in(np.atleast_1d(value))

@@ -1,7 +1,7 @@
 """The base of the DataModules whose images differ in size."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -10,11 +10,12 @@ from datamodules.core import Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.loader import Source
-from datamodules.vision.augment.crops import short_side
+from datamodules.vision.augment.crops import Centre, as_size, short_side
 from datamodules.vision.framing import Cropped, Resized
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.read.photo_cache import PhotoCache
 from datamodules.vision.read.photos import Photos
+from datamodules.vision.read.pictures import Picture
 
 
 class PhotoDataModule(ImageDataModule):
@@ -64,15 +65,18 @@ class PhotoDataModule(ImageDataModule):
         return [self._readable[split] for split in splits]
 
     def framing(self, split: Split, training: bool) -> Resized | Cropped:
+        areas = (self.crop_areas() or (self.least_crop_area, 1)) if training and self.augment else None
+        return self._cropped(split.source, self._opener(split, training), areas, self._centre, training)
+
+    def _opener(self, split: Split, training: bool) -> Callable[[int], Picture]:
         assert isinstance(split.source, Photos)
         transform = self.train_transform if training else self.eval_transform
-        opened = self._pass_over(self._as_cut(split)) if self.cache and transform is None else split.source
-        least_area = self.least_crop_area if training and self.augment else None
-        return Cropped(split.source, opened.open, self._size, least_area)
+        return (self._pass_over(self._as_cut(split)) if self.cache and transform is None else split.source).open
 
     @property
-    def _size(self) -> int:
-        return self.image_size or self.image_shape[2]
+    def _centre(self) -> Centre:
+        size = self.given_size or as_size(self.image_shape[1:])
+        return self.given_centre(size) or Centre(size, (short_side(size[0]), short_side(size[1])))
 
     @property
     def _caches(self) -> bool:
@@ -100,9 +104,9 @@ class PhotoDataModule(ImageDataModule):
         """Check or cache the split's images. Without a cap, all of the source's are done, which serves every fold."""
         source, labels, capped = split.source, split.source_labels, bool(self.max_samples or self.max_batches)
         assert isinstance(source, Photos)
-        short, skip = short_side(self._size) if self._caches else None, self.on_bad_image == "skip"
+        short, skip = max(self._centre.resized) if self._caches else None, self.on_bad_image == "skip"
         key = split if capped else source, short, skip
         if key not in self._passes:
             indices = as_array(split.indices) if capped or labels is None else np.flatnonzero(labels >= 0)
-            self._passes[key] = PhotoCache(source, indices, short, skip, self.cache_root)
+            self._passes[key] = PhotoCache(source, indices, short, skip, self.cache_root, self.resizing)
         return self._passes[key]

@@ -24,28 +24,44 @@ class ImageRecipe(Recipe):
     steps: Sequence[ImageStep]
     device_steps: Sequence[ImageStep] = ()
     """The steps after those, which `on_device` applies. Each draws two arrays, which travel third in the batch."""
+    views: int | None = None
 
     def batch(self, ticket: Ticket) -> Any:
+        if self.views is None:
+            return self._one_view_each(ticket)
+        # Each view is made as a sample of its own, with a key of its own.
+        keys = np.stack([_view_keys(ticket.keys, number) for number in range(self.views)], 1).ravel()
+        repeated = {name: getattr(ticket, name).repeat(self.views) for name in ("indices", "positions")}
+        images, targets, *sent = self._one_view_each(ticket._replace(keys=keys, **repeated))
+        return images.unflatten(0, (-1, self.views)), targets[:: self.views].contiguous(), *sent
+
+    def _one_view_each(self, ticket: Ticket) -> Any:
         indices, keys = ticket.indices, ticket.keys
         targets = torch.from_numpy(np.full(len(keys), -1) if self.targets is None else self.targets.take(indices, 0))
         if not callable(self.framing):
             return self._augmented({"image": self.framing, "rows": indices, "targets": targets}, keys)
         framed = self.framing(ticket)
-        if isinstance(framed, np.ndarray):
-            return self._augmented({"image": framed, "targets": targets}, keys)
-        view_keys = (hashes(derive("view", number), keys.view(np.int64)) for number in range(len(framed)))
+        if not isinstance(framed, tuple):
+            return self._augmented(framed if isinstance(framed, dict) else {"image": framed, "targets": targets}, keys)
         views = [{"image": pixels, "targets": targets} for pixels in framed]
+        view_keys = (_view_keys(keys, number) for number in range(len(framed)))
         return tuple(batch[0] for batch in map(self._augmented, views, view_keys)), targets
 
     def _augmented(self, fields: Fields, keys: Keys) -> tuple[Any, ...]:
-        size = fields["image"].shape[2:]
-        for step in self.steps:
-            step.apply(fields, step.draw(keys, *size))
+        size, steps = fields["image"].shape[2:], (*self.steps, *self.device_steps)
+        draws = [step.draw(keys, *size) for step in steps]
+        if annotations := fields.pop("annotations", None):
+            for step, drawn in zip(steps, draws, strict=True):
+                if hasattr(step, "move"):
+                    step.move(annotations, drawn)
+            fields["targets"] = annotations.targets()
+        for step, drawn in zip(self.steps, draws, strict=False):
+            step.apply(fields, drawn)
         if not self.device_steps:
             return fields["image"], fields["targets"]
         # Floats travel as their bits: Lightning would round them to the model's precision.
-        draws = [part for step in self.device_steps for part in step.draw(keys, *size)]
-        sent = [torch.from_numpy(part.view(np.int32) if part.dtype.kind == "f" else part) for part in draws]
+        parts = [part for drawn in draws[len(self.steps) :] for part in drawn]
+        sent = [torch.from_numpy(part.view(np.int32) if part.dtype.kind == "f" else part) for part in parts]
         return torch.from_numpy(fields["image"]), fields["targets"], sent
 
     def on_device(self, batch: Any) -> Any:
@@ -53,6 +69,10 @@ class ImageRecipe(Recipe):
         if not self.device_steps:
             return batch
         images, targets, sent, *indices = batch
+        if images.ndim == 5:
+            count, views = images.shape[:2]
+            images, targets = self.on_device((images.flatten(0, 1), targets.repeat_interleave(views, 0), sent))
+            return images.unflatten(0, (count, views)), targets[::views], *indices
         fields = {"image": images, "targets": targets}
         parts = [part.view(torch.float32) if part.dtype == torch.int32 else part for part in sent]
         for step, first in zip(self.device_steps, range(0, len(parts), 2), strict=False):
@@ -62,3 +82,7 @@ class ImageRecipe(Recipe):
     @property
     def uses_device(self) -> bool:
         return bool(self.device_steps)
+
+
+def _view_keys(keys: Keys, number: int) -> Keys:
+    return hashes(derive("view", number), keys.view(np.int64))

@@ -1,13 +1,17 @@
-"""Mixup, CutMix and label smoothing. Each sample draws its own weight, and is paired with the batch reversed."""
+"""Mixup, CutMix and label smoothing, and a user's own mixing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from datamodules.index import Keys, uniform
+from datamodules.errors import OptionError
+from datamodules.generators import seeded
+from datamodules.generators.own import own_seeding
+from datamodules.index import Keys, derive, uniform
 from datamodules.loader import BufferPool
 from datamodules.vision.augment.boxes import square_boxes, within
 from datamodules.vision.augment.step import Fields
@@ -24,7 +28,10 @@ class MixDraws(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixing:
-    """With both alphas set, each sample gets mixup or CutMix at even odds."""
+    """Each sample draws its own weight, and is paired with the batch reversed.
+
+    With both alphas set, each gets mixup or CutMix at even odds.
+    """
 
     num_classes: int
     mixup_alpha: float = 0
@@ -68,3 +75,22 @@ class Mixing:
         out = self._buffers.take(images.shape)
         out[:] = images.numpy()[::-1]
         return torch.from_numpy(out)
+
+
+@dataclass(frozen=True)
+class OwnMixing:
+    """Calls `mixup_fn` with the random generators seeded for this batch."""
+
+    function: Callable[..., Any]
+
+    def draw(self, keys: Keys, height: int, width: int) -> int:
+        """Return the batch's seed."""
+        return derive(int(keys[0]), "mixup_fn")
+
+    def apply(self, fields: Fields, draws: int) -> None:
+        """Replace the images and the targets by what the function returns."""
+        with seeded(draws), (own_seeding(self.function) or nullcontext)(draws):
+            mixed = self.function(fields["image"], fields["targets"])
+        if not isinstance(mixed, tuple | list) or len(mixed) != 2:
+            raise OptionError(f"`mixup_fn` must return the images and the labels, not {repr(mixed)[:60]}.")
+        fields["image"], fields["targets"] = mixed

@@ -12,7 +12,7 @@ from datamodules.index import Ints, Keys, uniform
 from datamodules.loader import BufferPool
 from datamodules.vision.augment.boxes import erasing_boxes, square_boxes, within
 from datamodules.vision.augment.colour import lighting_offsets
-from datamodules.vision.augment.step import Fields
+from datamodules.vision.augment.step import Annotations, Fields
 
 
 class Draws(NamedTuple):
@@ -66,6 +66,11 @@ class CropAndNormalize:
             fields["image"] = self.fused(images, np.arange(len(images)) if rows is None else rows, draws)
         else:
             fields["image"] = blank_boxes(torch.from_numpy(images), torch.from_numpy(draws.geometry))
+
+    def move(self, annotations: Annotations, draws: Draws) -> None:
+        """Flip masks or boxes with their images. Those get no padded crop."""
+        assert not self.padding
+        annotations.flip(draws.geometry[:, 2])
 
     def fused(self, pixels: NDArray[np.uint8], rows: Ints, draws: Draws) -> torch.Tensor:
         """Gather `pixels[rows]` and do the work in one kernel, which writes each float once and releases the GIL."""

@@ -50,6 +50,12 @@ def read_split(root: Path, name: str, cache_root: Path) -> ImageFiles | None:
     return None if name == "predict" else read_classes(folder, cache_root, subfolders(train or present[0]))
 
 
+def flat_folder(root: Path) -> Path | None:
+    """Return the folder of the training images if they lie directly in it, with no class folders."""
+    folder = split_folder(root, "train") or root
+    return folder if folder.is_dir() and not subfolders(folder) else None
+
+
 def warn_of_unread_folders(root: Path, predict_dir: Path | None) -> None:
     """Name the folders beside `train/` that look like splits or classes, and are read as neither."""
     if not (train := split_folder(root, "train")) or not subfolders(train):
@@ -89,7 +95,8 @@ def read_classes(folder: Path, cache_root: Path, classes: Sequence[str] | None =
     loose, counts = int(listing.counts[0]), listing.counts[1:]
     if not counts.any():
         raise DataError(
-            f"{folder} has images but no class folders. Sort them into one for each class, or use `predict_dir`."
+            f"{folder} has images but no class folders. Sort them into one for each class, or use `predict_dir`. "
+            "To train without labels, set `views`."
             + " If it is itself a class, move it and the other classes into a new folder train."
             * (folder.name.lower() in _SPLIT_FOLDERS["train"])
         )

@@ -7,15 +7,11 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from datamodules.vision.read.pictures import Picture, check_size, decode_with_pillow
+from datamodules.vision.read.pictures import ORIENTATION, UPRIGHT, Picture, check_size, decode_with_pillow, turn_upright
 
 _FRAME_MARKERS = 0xC0, 0xC1, 0xC2
 _EXIF, _SCAN = 0xE1, 0xDA
-_ORIENTATION = 0x0112
 _MARGIN = 16  # Extra rows to decode below a crop, since chroma is interpolated from them.
-
-# For each EXIF orientation: whether to transpose, then the step along rows and along columns.
-_UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
 def open_picture(content: bytes) -> Picture:
@@ -38,8 +34,9 @@ class _Jpeg(Picture):
         self._content, self._height_at = content, frame + 5
         self._stored: tuple[int, int] = struct.unpack_from(">HH", content, self._height_at)
         check_size(*self._stored)
-        self._turn = _UPRIGHT.get(_orientation(exif)) if exif else None
-        self.height, self.width = self._stored[::-1] if self._turn and self._turn[0] else self._stored
+        self.orientation = _orientation(exif) if exif else 1
+        self._turn = UPRIGHT.get(self.orientation)
+        self.height, self.width = self.full_size = self._stored[::-1] if self._turn and self._turn[0] else self._stored
 
     def decode(self, shrink: float = 1, rows: int | None = None) -> tuple[NDArray[np.uint8], int]:
         factor = next(factor for factor in (8, 4, 2, 1) if factor <= max(shrink, 1))  # The scales with SIMD code.
@@ -57,8 +54,7 @@ class _Jpeg(Picture):
                 # Pillow reads on past harmless flaws, and raises for a file that is cut off.
                 return decode_with_pillow(self._content).decode()
         if self._turn:
-            transposed, down, across = self._turn
-            pixels = np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across])
+            pixels = np.ascontiguousarray(turn_upright(pixels, self.orientation))
         return pixels, factor
 
     def _is_whole(self) -> bool:
@@ -69,6 +65,6 @@ def _orientation(block: bytes) -> int:
     exif = Image.Exif()
     try:
         exif.load(block)
-        return int(exif.get(_ORIENTATION, 1))
+        return int(exif.get(ORIENTATION, 1))
     except (SyntaxError, ValueError, TypeError, struct.error):  # Broken metadata does not make a broken picture.
         return 1

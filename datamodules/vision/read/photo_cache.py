@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from tqdm import tqdm
 
 from datamodules.errors import DataError, OptionError
@@ -19,13 +18,14 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.files import ProcessHandle
 from datamodules.vision.read.photos import Photos, UnreadableImage
 from datamodules.vision.read.pictures import Picture
+from datamodules.vision.resizing import pillow_resize
 
-_VERSION = 2
+_VERSION = 3
 _PROBED = 64
 _AT_ONCE = 256
 
-_Shrunk = tuple[NDArray[np.uint8], Sequence[str]]
-"""An image's pixels, which are empty if it cannot be read, and its `Picture`'s doubts."""
+_Shrunk = tuple[NDArray[np.uint8], Sequence[str], tuple[int, int, int]]
+"""An image's pixels, which are empty if it cannot be read, and its `Picture`'s doubts, full size and orientation."""
 
 
 class PhotoCache:
@@ -35,19 +35,31 @@ class PhotoCache:
     unreadable image is an error.
     """
 
-    def __init__(self, source: Photos, indices: Ints, short: int | None, skip: bool, cache_root: Path) -> None:
-        key = cache_key(_VERSION, source.version(indices), short, skip)
-        self._folder = cached_folder(cache_root / "images" / key, partial(_build, source, indices, short, skip))
-        self._indices, self._shapes = indices, np.load(self._folder / "shapes.npy")
+    def __init__(
+        self,
+        source: Photos,
+        indices: Ints,
+        short: int | None,
+        skip: bool,
+        cache_root: Path,
+        interpolation: str = "bilinear",
+    ) -> None:
+        key = cache_key(_VERSION, source.version(indices), short, skip, short and interpolation)
+        self._folder = cached_folder(
+            cache_root / "images" / key, partial(_build, source, indices, short, skip, interpolation)
+        )
+        self._indices, (self._shapes, self._origins) = indices, np.hsplit(np.load(self._folder / "shapes.npy"), [2])
         self._starts, self._handle = run_starts(3 * self._shapes.prod(axis=1)), ProcessHandle()
         for doubt, slot in json.loads((self._folder / "doubts.json").read_bytes()).items():
             source.warn_of(int(indices[slot]), [doubt])
         # A fault such as a denied permission can pass and leave the file as it was, so skipped images are tried again.
         # Those that can now be read get a small cache of their own.
         skipped = indices[self._shapes[:, 0] == 0]
-        mended = skipped[np.array([pixels.size > 0 for pixels, _ in _shrunk_all(source, skipped, None, True)], bool)]
+        mended = skipped[
+            np.array([pixels.size > 0 for pixels, *_ in _shrunk_all(source, skipped, None, True, interpolation)], bool)
+        ]
         beside = self._folder.with_suffix(".mended")
-        self._mended = PhotoCache(source, mended, short, skip, beside) if len(mended) else None
+        self._mended = PhotoCache(source, mended, short, skip, beside, interpolation) if len(mended) else None
 
     @property
     def unreadable(self) -> Ints:
@@ -64,7 +76,10 @@ class PhotoCache:
         if not height and self._mended:
             return self._mended.open(index)
         pixels = self._handle.get(self._map_pixels)
-        return Picture(pixels[start : start + 3 * height * width].reshape(height, width, 3))
+        picture = Picture(pixels[start : start + 3 * height * width].reshape(height, width, 3))
+        rows, columns, picture.orientation = self._origins[slot].tolist()
+        picture.full_size = rows, columns
+        return picture
 
     def _map_pixels(self) -> NDArray[np.uint8]:
         path, size = self._folder / "pixels.bin", 3 * int(self._shapes.prod(axis=1).sum())
@@ -77,22 +92,25 @@ class PhotoCache:
             ) from error
 
 
-def _build(source: Photos, indices: Ints, short: int | None, skip: bool, folder: Path) -> None:
+def _build(source: Photos, indices: Ints, short: int | None, skip: bool, interpolation: str, folder: Path) -> None:
     if short:
-        probed = _shrunk_all(source, indices[:: -(-len(indices) // _PROBED)], short, skip)
-        needed = 1.1 * np.mean([image.nbytes for image, _ in probed]) * len(indices)
+        probed = _shrunk_all(source, indices[:: -(-len(indices) // _PROBED)], short, skip, interpolation)
+        needed = 1.1 * np.mean([image.nbytes for image, *_ in probed]) * len(indices)
         free = shutil.disk_usage(folder).free
         if needed > free:
             raise OptionError(
                 f"`cache` needs about {needed / 1e9:.2f} GB in {folder.parent}, which has {free / 1e9:.2f} GB free. "
                 "Set `cache_dir` to a larger disk, or turn `cache` off."
             )
-    shapes = np.zeros((len(indices), 2), np.int64)
+    shapes = np.zeros((len(indices), 5), np.int64)
     first_with: dict[str, int] = {}
-    images, task = _shrunk_all(source, indices, short, skip), "Caching images" if short else "Checking images"
+    images, task = (
+        _shrunk_all(source, indices, short, skip, interpolation),
+        "Caching images" if short else "Checking images",
+    )
     with (folder / "pixels.bin").open("wb") as file:
-        for slot, (image, doubts) in enumerate(tqdm(images, task, len(indices), unit=" images", mininterval=1)):
-            shapes[slot] = image.shape[:2]
+        for slot, (image, doubts, origin) in enumerate(tqdm(images, task, len(indices), unit=" images", mininterval=1)):
+            shapes[slot] = *image.shape[:2], *origin
             for doubt in doubts:
                 first_with.setdefault(doubt, slot)
             if short:
@@ -103,29 +121,31 @@ def _build(source: Photos, indices: Ints, short: int | None, skip: bool, folder:
     (folder / "doubts.json").write_text(json.dumps(first_with))
 
 
-def _shrunk_all(source: Photos, indices: Ints, short: int | None, skip: bool) -> Iterator[_Shrunk]:
+def _shrunk_all(source: Photos, indices: Ints, short: int | None, skip: bool, interpolation: str) -> Iterator[_Shrunk]:
     if not len(indices):
         return
     from joblib import cpu_count
 
     with ThreadPoolExecutor(cpu_count()) as pool:
         for first in range(0, len(indices), _AT_ONCE):
-            yield from pool.map(partial(_shrunk, source, short, skip), indices[first : first + _AT_ONCE].tolist())
+            yield from pool.map(
+                partial(_shrunk, source, short, skip, interpolation), indices[first : first + _AT_ONCE].tolist()
+            )
 
 
-def _shrunk(source: Photos, short: int | None, skip: bool, index: int) -> _Shrunk:
+def _shrunk(source: Photos, short: int | None, skip: bool, interpolation: str, index: int) -> _Shrunk:
     try:
         with source.reading(index):
             picture = source.open(index)
             pixels, _ = picture.decode(1 if short else min(picture.height, picture.width) / 16)
     except UnreadableImage:
         if skip:
-            return np.empty((0, 0, 3), np.uint8), ()
+            return np.empty((0, 0, 3), np.uint8), (), (0, 0, 1)
         raise
     if not short:
-        return pixels[:1, :1].copy(), picture.doubts
-    if (side := min(pixels.shape[:2])) <= short:
-        return pixels, picture.doubts
-    # The same resize as in evaluation, so that caching does not change validation results.
-    size = int(short * pixels.shape[1] / side), int(short * pixels.shape[0] / side)
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)), picture.doubts
+        pixels = pixels[:1, :1].copy()
+    elif (side := min(pixels.shape[:2])) > short:
+        # The same resize as in evaluation, so that caching does not change validation results.
+        rows, columns = (int(short * length / side) for length in pixels.shape[:2])
+        pixels = pillow_resize(pixels, rows, columns, interpolation)
+    return pixels, picture.doubts, (*picture.full_size, picture.orientation)

@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 MAX_PIXELS = 89_000_000
+ORIENTATION = 0x0112
+UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+"""For each EXIF orientation: whether to transpose, then the step along rows and along columns."""
+
 _FORMATS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM"
 _PNG_BITS = 24  # Where a PNG's header gives the bits of a sample.
 _PAGE_KIND = 254
@@ -32,10 +36,14 @@ class Picture:
 
     doubts: Sequence[str] = ()
     """Why the pixels may not be what the file's owner expects. Each follows the image's name in a warning."""
+    orientation = 1
+    """The EXIF orientation by which the stored pixels were turned upright."""
 
     def __init__(self, pixels: NDArray[np.uint8], doubts: Sequence[str] = ()) -> None:
         self._pixels, self.doubts = pixels, doubts
         self.height, self.width = pixels.shape[:2]
+        self.full_size = self.height, self.width
+        """The upright size in the file. A cached picture may be smaller."""
 
     def decode(self, shrink: float = 1, rows: int | None = None) -> tuple[NDArray[np.uint8], int]:
         """Return C-contiguous (height, width, 3) pixels, and the factor by which they were downscaled.
@@ -56,14 +64,15 @@ def check_size(height: int, width: int) -> None:
 
 def decode_with_pillow(content: bytes) -> Picture:
     """Detect the format from the bytes, and decode the first frame."""
-    opened = _open(content)
+    opened = open_image(content)
+    orientation = orientation_of(opened)  # Loading a TIFF turns it, and removes the tag.
     stated = getattr(opened, "tag_v2", None)
     tags = {} if stated is None else {tag: stated[tag] for tag in _TAGS if tag in stated}
     bits = content[_PNG_BITS] if opened.format == "PNG" else max(tags.get(_BITS, [8]))
     if opened.format == "PPM" and opened.tile[0][3][-1] == 65535:  # The header's largest value.
         bits = 16
     opened.load()
-    image = stored = ImageOps.exif_transpose(opened)
+    image = stored = opened if orientation_of(opened) == 1 else ImageOps.exif_transpose(opened)
     doubts = _tiff_doubts(stored, tags) if tags else []
     if stored.mode[0] in "IF":  # Pillow would clip these at 255.
         image = _grey_bytes(stored, bits, inverted=tags.get(_PHOTOMETRIC) == 0)
@@ -73,7 +82,7 @@ def decode_with_pillow(content: bytes) -> Picture:
     elif image.has_transparency_data and (not tags or _EXTRA in tags):
         if image.mode != "RGBA":
             image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    else:
+    elif image.mode != "RGB":
         image = image.convert("RGB")
     if image.mode == "RGBA" and image.getchannel("A").getextrema() != (255, 255):
         shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
@@ -84,10 +93,24 @@ def decode_with_pillow(content: bytes) -> Picture:
     # Pillow keeps only the high byte of 16-bit colour, so there black may hide an 8-bit picture.
     if (stored.mode[0] == "I" or bits == 16) and bits != 12 and pixels.max() <= 16:
         doubts += [_DARK] * (stored.mode[0] != "I" or bool(np.asarray(stored).any()))
-    return Picture(pixels, doubts + [_FRAMES] * _has_more_frames(opened))
+    picture = Picture(pixels, doubts + [_FRAMES] * _has_more_frames(opened))
+    picture.orientation = orientation
+    return picture
 
 
-def _open(content: bytes) -> Any:
+def orientation_of(opened: Image.Image) -> int:
+    """Return an image's EXIF orientation, which is 1 if it is upright."""
+    return stated if (stated := opened.getexif().get(ORIENTATION)) in UPRIGHT else 1
+
+
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Return a view of stored rows and columns, as they are meant to be seen."""
+    transposed, down, across = UPRIGHT.get(orientation, (0, 1, 1))
+    return (pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across]
+
+
+def open_image(content: bytes) -> Any:
+    """Have Pillow read an image's header, and check its format and size."""
     try:
         opened = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.UnidentifiedImageError:
@@ -111,7 +134,7 @@ def _has_colour_key(image: Image.Image, bits: int, content: bytes) -> NDArray[np
     if bits < 8 and key < 2**bits:
         key = key * (255 // (2**bits - 1))
     if bits == 16 and image.mode == "RGB":
-        low = _open(content)
+        low = open_image(content)
         low.tile = [(*low.tile[0][:3], "RGB;16L")]  # In the wrong byte order, Pillow keeps the low bytes.
         values = values.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(low))
     return np.asarray((np.atleast_3d(values) == key).all(axis=2))
