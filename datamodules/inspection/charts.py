@@ -1,11 +1,10 @@
-"""Draw the figures of `inspect`: class balance, histograms, and sheets of images or of text with its masks."""
+"""Draw the figures of `inspect`: class balance, histograms, and sheets of text with its masks."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from datamodules.extras import optional
 from datamodules.inspection.audit import Report
@@ -14,18 +13,17 @@ from datamodules.loader import Passages
 
 _NAMED_CLASSES = 40
 _PANELS = 24
-IMAGE_ROWS, IMAGE_COLUMNS = 4, 6
 TEXT_SAMPLES = 2
 _LINE, _LINES_A_FIELD = 128, 5
 _MARK = "#c62828"
 
 
-def _new_figure(width: float, height: float) -> Any:
+def new_figure(width: float, height: float) -> Any:
     """Return a figure that needs no display."""
     return optional("matplotlib.figure", "plots").Figure((width, height), dpi=110, layout="constrained")
 
 
-def _shortened(text: str, length: int = 28) -> str:
+def shortened(text: str, length: int = 28) -> str:
     """Fit a user's name into a label."""
     text = printable(text)
     return text if len(text) <= length else text[: length - 1] + "…"
@@ -37,7 +35,7 @@ def class_balance(report: Report) -> Any:
     counts = {
         label: np.array(s["class_counts"][: len(classes)]) for label, s in report.splits.items() if s["class_counts"]
     }
-    figure = _new_figure(max(min(len(classes) * 0.45, 14), 7), 4.2)
+    figure = new_figure(max(min(len(classes) * 0.45, 14), 7), 4.2)
     axes, places = figure.subplots(), np.arange(len(classes))
     for number, (label, count) in enumerate(counts.items()):
         shares, width, legend = 100 * count / max(count.sum(), 1), 0.8 / len(counts), f"{label} ({count.sum():,})"
@@ -47,7 +45,7 @@ def class_balance(report: Report) -> Any:
             axes.step(places, shares, where="mid", label=legend, alpha=0.8, linewidth=1)
     if len(classes) <= _NAMED_CLASSES:
         tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, classes)) > 3 else {}
-        axes.set_xticks(places, list(map(_shortened, classes)), **tilt)
+        axes.set_xticks(places, list(map(shortened, classes)), **tilt)
     axes.set(xlabel="class", ylabel="% of the split", ylim=(0, None), title=f"{report.module}: class balance")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
@@ -59,7 +57,7 @@ def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> An
     all_names = list(dict.fromkeys(name for split in values.values() for name in split))
     names = all_names[:_PANELS]
     columns = min(len(names), 4)
-    figure = _new_figure(max(3.1 * columns, 6.5), 2.5 * math.ceil(len(names) / columns) + 0.9)
+    figure = new_figure(max(3.1 * columns, 6.5), 2.5 * math.ceil(len(names) / columns) + 0.9)
     legend = {}
     for panel, name in enumerate(names, 1):
         axes = figure.add_subplot(math.ceil(len(names) / columns), columns, panel)
@@ -69,7 +67,7 @@ def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> An
             if len(finite.get(label, ())):
                 shares = 100 * np.histogram(finite[label], edges)[0] / len(finite[label])
                 legend[label] = axes.stairs(shares, edges, color=f"C{colour}", linewidth=1.4)
-        axes.set_title(_shortened(name, 34), fontsize=10)
+        axes.set_title(shortened(name, 34), fontsize=10)
         axes.set_ylabel("% of values" * (panel % columns == 1 % columns))
         axes.locator_params(axis="x", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
@@ -86,34 +84,6 @@ def _edges(values: np.ndarray) -> np.ndarray:
     return np.histogram_bin_edges(values, 30)
 
 
-def contact_sheet(samples: Mapping[str, Sequence[Any]], classes: Sequence[str]) -> Any:
-    """Draw a block of `(image, label)` samples for each split. An image outside 0 to 1 is stretched to fit."""
-    figure = _new_figure(1.05 * IMAGE_COLUMNS * len(samples) + 0.3, 1.25 * IMAGE_ROWS + 0.4)
-    blocks = np.atleast_1d(figure.subfigures(1, len(samples), wspace=0.05))
-    for block, (label, shown) in zip(blocks, samples.items(), strict=True):
-        block.suptitle(f"{label}, as the model sees it")
-        for slot, axes in enumerate(block.subplots(IMAGE_ROWS, IMAGE_COLUMNS).flat):
-            axes.set_axis_off()
-            if slot < len(shown):
-                image, *others = shown[slot] if isinstance(shown[slot], tuple | list) else [shown[slot]]
-                pixels, low, high = image.float(), float(image.min()), float(image.max())
-                pixels = pixels if low >= 0 and high <= 1 else (pixels - low) / (high - low)
-                pixels = pixels.nan_to_num().clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0)
-                axes.imshow(pixels.numpy(), interpolation="nearest" if len(pixels) <= 96 else "antialiased")
-                axes.set_title(_caption(others[0], classes) if others else "", fontsize=7, pad=2)
-    return figure
-
-
-def _caption(label: Any, classes: Sequence[str]) -> str:
-    if isinstance(label, torch.Tensor) and classes and label.shape == (len(classes),):
-        weights, numbers = label.float().topk(min(2, len(classes)))
-        mixed = [(w, n) for w, n in zip(weights.tolist(), numbers.tolist(), strict=True) if w > label.min() + 0.005]
-        return "\n".join(f"{_shortened(classes[number], 11)} {weight:.0%}" for weight, number in mixed)
-    if isinstance(label, int | np.integer) or (isinstance(label, torch.Tensor) and label.numel() == 1):
-        return _shortened(classes[int(label)] if label in range(len(classes)) else f"{float(label):g}", 16)
-    return _shortened(label, 16) if isinstance(label, str) else ""
-
-
 Piece = tuple[str, bool]
 """Some text, and whether it is marked."""
 
@@ -127,9 +97,7 @@ def text_sheet(samples: Mapping[str, Sequence[Passages]]) -> Any:
                 lines.append(("bold", [(f"{label} {number}: {field}", False)]))
                 lines += [("normal", line) for line in _wrapped(pieces)]
             lines.append(("normal", []))
-    figure = _new_figure(
-        _LINE * 8 * 0.602 / 72 + 0.3, 0.165 * len(lines) + 0.2
-    )  # A letter is 0.602 of the font's size.
+    figure = new_figure(_LINE * 8 * 0.602 / 72 + 0.3, 0.165 * len(lines) + 0.2)  # A letter is 0.602 of the font's size.
     for row, (weight, pieces) in enumerate(lines):
         # Two layers of one monospaced line, so that the pieces need no measuring.
         for marked, colour in (False, "black"), (True, _MARK):

@@ -15,6 +15,7 @@ from datamodules.extras import optional
 from datamodules.index import Place, Schedule, ShuffledOrder, pick
 from datamodules.inspection import charts
 from datamodules.inspection.audit import Report, named_splits
+from datamodules.inspection.contact_sheet import MOST_TILES, contact_sheet
 from datamodules.inspection.scans import Scan
 from datamodules.loader import Passages, Sizes, samples_of
 
@@ -39,11 +40,14 @@ def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Sc
 def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) -> Iterator[tuple[str, Any]]:
     splits = named_splits(module)
 
-    def first(count: int, of: Iterable[str] = tuple(splits)) -> dict[str, Iterator[Any]]:
+    def first(count: int, of: Iterable[str] = tuple(splits)) -> dict[str, Iterator[tuple[str, Any]]]:
         return {label: islice(_model_samples(module, *splits[label], scans[label]), count) for label in of}
 
-    def listed(count: int) -> dict[str, list[Any]]:
+    def named(count: int) -> dict[str, list[tuple[str, Any]]]:
         return {label: list(samples) for label, samples in first(count, list(splits)[:2]).items()}
+
+    def listed(count: int) -> dict[str, list[Any]]:
+        return {label: [sample for _, sample in samples] for label, samples in named(count).items()}
 
     if any(split["class_counts"] for split in report.splits.values()):
         yield "classes", charts.class_balance(report)
@@ -52,11 +56,10 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
     if isinstance(examples[0], Passages):
         yield "samples", charts.text_sheet(listed(charts.TEXT_SAMPLES))
     elif all(map(_is_image, examples)):
-        samples = listed(charts.IMAGE_ROWS * charts.IMAGE_COLUMNS)
-        yield "samples", charts.contact_sheet(samples, report.class_names or [])
+        yield "samples", contact_sheet(named(MOST_TILES), report.class_names or [])
     else:
         sizes = isinstance(examples[0], Sizes)
-        values = {label: _gathered(map(_values, samples)) for label, samples in first(_SAMPLES_COUNTED).items()}
+        values = {label: _gathered(_values(s) for _, s in each) for label, each in first(_SAMPLES_COUNTED).items()}
         if any(values.values()):
             title = "sizes" if sizes else "values as the model sees them"
             yield "sizes" if sizes else "histograms", charts.histograms(values, f"{report.module}: {title}")
@@ -95,8 +98,8 @@ def _gathered(samples: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]
     return {name: np.concatenate(parts) for name, parts in gathered.items()}
 
 
-def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) -> Iterator[Any]:
-    """Yield what to draw for training's first samples, or evaluation's in a random order, but no unreadable one."""
+def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) -> Iterator[tuple[str, Any]]:
+    """Yield the name of, and what to draw for, training's first readable samples, or evaluation's in a random order."""
     training = name == "train"
     order = module.train_order(split) if training else ShuffledOrder(split.indices)
     unreadable = pick(split.indices, np.array(list(scan.unreadable), np.int64))
@@ -106,4 +109,5 @@ def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) 
             own = {field: getattr(ticket, field)[kept] for field in ("indices", "keys", "positions")}
             ticket = ticket._replace(**own)
             finished = recipe.uses_device and samples_of(recipe.on_device(recipe.batch(ticket)), len(ticket.indices))
-            yield from (module.shown_sample(split, sample) for sample in finished or recipe.samples(ticket))
+            shown = (module.shown_sample(split, sample) for sample in finished or recipe.samples(ticket))
+            yield from zip(map(split.source.describe, ticket.indices.tolist()), shown, strict=False)

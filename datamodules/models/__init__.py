@@ -1,5 +1,7 @@
 """Small baselines, so that `fit` works with no `--model`."""
 
 from datamodules.models.classifier import Classifier
+from datamodules.models.detector import Detector
+from datamodules.models.segmenter import Segmenter
 
-__all__ = ["Classifier"]
+__all__ = ["Classifier", "Detector", "Segmenter"]

@@ -8,8 +8,9 @@ from lightning.pytorch import LightningModule
 from torch import nn
 from torchmetrics import Metric
 
-Measures = dict[str, tuple[torch.Tensor, torch.Tensor | int]]
-"""For each metric, its values in a batch and the number of items that each value averages. `loss` is required."""
+Measures = dict[str, tuple[Any, Any]]
+"""For each metric, what a batch adds to it. For a mean, that is its values and the number of items that each value
+averages. `loss` is required."""
 
 _WARM_UP = 0.2
 
@@ -44,6 +45,10 @@ class Baseline(LightningModule):
         """Run the model on a batch, and return its loss and other metrics."""
         raise NotImplementedError
 
+    def new_metric(self, name: str) -> Metric:
+        """Return what gathers the measure of this name. By default, a mean."""
+        return _Mean(self.device)
+
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         loss, _ = self.measure(batch)["loss"]
         self.log("train_loss", loss, prog_bar=True, batch_size=1)
@@ -65,7 +70,7 @@ class Baseline(LightningModule):
         for name, (mean, count) in self.measure(batch).items():
             key = f"{stage}_{name}_{dataloader_idx}"
             if key not in self.means:
-                self.means[key] = _Mean(self.device)
+                self.means[key] = self.new_metric(name).to(self.device)
             metric: Any = self.means[key]
             metric.update(mean, count)
             self.log(f"{stage}_{name}", metric, prog_bar=True, batch_size=1, metric_attribute=f"means.{key}")

@@ -13,13 +13,17 @@ from datamodules.vision.datasets.mit67 import MIT67DataModule
 from datamodules.vision.datasets.mnist import FashionMNISTDataModule, MNISTDataModule
 from datamodules.vision.datasets.sport8 import Sport8DataModule
 from datamodules.vision.datasets.svhn import SVHNDataModule
+from datamodules.vision.datasets.voc import VOCSegmentationDataModule
+from datamodules.vision.detection import DetectionDataModule
 from datamodules.vision.folder import ImageFolderDataModule
 from datamodules.vision.hdf5 import HDF5ImageDataModule
+from datamodules.vision.segmentation import SegmentationDataModule
 
 __all__ = [
     "AircraftDataModule",
     "CIFAR10DataModule",
     "CIFAR100DataModule",
+    "DetectionDataModule",
     "DigitsDataModule",
     "FashionMNISTDataModule",
     "Flowers102DataModule",
@@ -32,6 +36,8 @@ __all__ = [
     "MNISTDataModule",
     "PersonCOCODataModule",
     "SVHNDataModule",
+    "SegmentationDataModule",
     "Sport8DataModule",
     "StanfordCarsDataModule",
+    "VOCSegmentationDataModule",
 ]

@@ -189,8 +189,8 @@ def as_planes(result: Any, option: str, size: int | Size | None) -> np.ndarray:
             f"`{option}` gave {planes.dtype} values, whose scale is unknown. Have it return a Pillow image, uint8 "
             "from 0 to 255, or normalised floats."
         )
-    if size and planes.ndim == 3 and planes.shape[1:] != (size := as_size(size)):
-        rows, columns, *_ = Centre(size, size).window(*planes.shape[1:])
+    if size and planes.ndim == 3 and planes.shape[1:] != (sides := as_size(size)):
+        rows, columns, *_ = Centre(sides, sides).window(*planes.shape[1:])
         resized = functional.resize(torch.tensor(planes), [rows, columns], antialias=True)
-        return functional.center_crop(resized, list(size)).numpy()
+        return functional.center_crop(resized, list(sides)).numpy()
     return planes

@@ -39,7 +39,7 @@ class ImageOptions(BaseDataModule):
     interpolation: Interpolation | None = None
     """How images are resized: `bilinear` (the default), `bicubic`, `lanczos` or `nearest`."""
     crop_pct: float | None = None
-    """The share of the short side that evaluation keeps. By default, 0.875 of a photograph, and all of a small image."""
+    """The share of the short side that evaluation keeps. By default, 0.875 of a photograph and all of a small image."""
     normalize: bool = True
     """Subtract `mean` and divide by `std`. Otherwise pixels run from 0 to 1."""
     mean: list[float] | float | None = None

@@ -17,22 +17,24 @@ _CUTOUT_FILL = (125, 123, 114)
 
 
 @_kernel
-def _affine(image: Image, spare: Image, a: float, b: float, c: float, d: float, e: float, f: float) -> None:
-    """Pixel (x, y) comes from (ax + by + c, dx + ey + f)."""
+def warp(image: np.ndarray, spare: np.ndarray, operation: int, magnitude: float, fill: int) -> None:
+    """Shear, shift or rotate an image or a mask in place, by nearest neighbour."""
     channels, height, width = image.shape
+    a, b, c, d, e, f = affine_of(operation, magnitude, height, width)
     for y in range(height):
         for x in range(width):
             column, row = a * (x + 0.5) + b * (y + 0.5) + c, d * (x + 0.5) + e * (y + 0.5) + f
             inside = 0 <= column < width and 0 <= row < height
             for channel in range(channels):
-                spare[channel, y, x] = image[channel, int(row), int(column)] if inside else 0
+                spare[channel, y, x] = image[channel, int(row), int(column)] if inside else fill
     source, target = spare.reshape(-1), image.reshape(-1)
     for i in range(target.size):
         target[i] = source[i]
 
 
 @_kernel
-def _geometry(image: Image, spare: Image, operation: int, magnitude: float) -> None:
+def affine_of(operation: int, magnitude: float, height: int, width: int) -> tuple[float, ...]:
+    """Return a to f, where pixel (x, y) comes from (ax + by + c, dx + ey + f)."""
     a, b, c, d, e, f = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
     if operation == Operation.SHEAR_X:
         b = magnitude
@@ -45,9 +47,9 @@ def _geometry(image: Image, spare: Image, operation: int, magnitude: float) -> N
     else:
         a = e = math.cos(math.radians(magnitude))
         d = math.sin(math.radians(magnitude))
-        b, y, x = -d, image.shape[1] / 2, image.shape[2] / 2
+        b, y, x = -d, height / 2, width / 2
         c, f = x - a * x - b * y, y - d * x - e * y
-    _affine(image, spare, a, b, c, d, e, f)
+    return a, b, c, d, e, f
 
 
 @_kernel
@@ -142,7 +144,7 @@ def run_steps(images: Image, steps: Floats) -> None:
             if operation == Operation.IDENTITY:
                 continue
             if operation <= Operation.ROTATE:
-                _geometry(image, spare, operation, magnitude)
+                warp(image, spare, operation, magnitude, 0)
             elif operation <= Operation.SHARPNESS:
                 _enhance(image, spare, operation, magnitude)
             elif operation <= Operation.INVERT:

@@ -1,0 +1,60 @@
+"""Images with boxes around their objects."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.core import Split
+from datamodules.generators.own import is_albumentations
+from datamodules.loader import Source
+from datamodules.vision.annotated import AnnotatedDataModule
+from datamodules.vision.augment.objects import BoxAnnotator
+from datamodules.vision.read.annotated import some
+from datamodules.vision.read.coco import CocoFiles
+
+_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DetectionDataModule(AnnotatedDataModule):
+    """Boxes from COCO JSON, whose file names start from `data_dir`.
+
+    Batches are images, and for each a dict of `boxes` (xyxy, in the batch's pixels) and `labels`. Class 0 is the
+    background. Evaluation's dicts also have crowds, which `iscrowd` marks.
+    """
+
+    path: str | Path | None = None
+    """The COCO JSON file of the training data."""
+    val_path: str | Path | None = None
+    """Such a file to validate on, in place of a split cut from `path`."""
+    test_path: str | Path | None = None
+    """Such a file to test on."""
+
+    baseline = "datamodules.models.Detector"
+
+    def check_options(self) -> None:
+        super().check_options()
+        for name in _OPTIONS.values():
+            self.require(name, isinstance(getattr(self, name), str | Path | None), "a path")
+        given = self.path or self.val_path or self.test_path or self.predict_dir
+        self.require("path", bool(given), "a COCO JSON file")
+        for name in "train_transform", "eval_transform":
+            holds = not is_albumentations(getattr(self, name))
+            self.require(name, holds, "one of torchvision's v2 transforms, or a function of the image and its target")
+
+    def open_labelled(self, name: str) -> Source | None:
+        if name == "predict" or (file := getattr(self, _OPTIONS[name])) is None:
+            return None
+        source = CocoFiles(Path(file).expanduser(), self.data_root, self.cache_root)
+        for train in self.opened_sources("train") if name != "train" else ():
+            own = set(map(source.describe, range(len(source))))
+            if shared := sorted(own.intersection(map(train.describe, range(len(train))))):
+                warnings.warn(f"{len(shared):,} images are in both train and {name}: {some(shared)}.", stacklevel=2)
+        return source
+
+    def annotator(self, split: Split, training: bool) -> BoxAnnotator:
+        return BoxAnnotator(split.source, self.class_names or [], with_crowds=not training)
+
+    def missing_split_advice(self, name: str) -> str:
+        option = "predict_dir" if name == "predict" else _OPTIONS[name]
+        return f"{super().missing_split_advice(name)} For other images, set `{option}`."

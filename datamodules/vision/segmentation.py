@@ -1,0 +1,79 @@
+"""Images with a class for each pixel."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.core import Split, is_whole
+from datamodules.errors import MissingDataError
+from datamodules.loader import Source
+from datamodules.storage.listing import child
+from datamodules.vision.annotated import AnnotatedDataModule
+from datamodules.vision.augment.masks import MaskAnnotator
+from datamodules.vision.read.class_folders import read_unlabelled, split_folder
+from datamodules.vision.read.masks import read_pairs
+
+_SPLITS = "train", "val", "test"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SegmentationDataModule(AnnotatedDataModule):
+    """A folder of images and a folder of masks, in `data_dir` or in its `train/`, `val/` and `test/`.
+
+    Batches are images and int64 masks of shape (batch, height, width).
+    """
+
+    image_dir: str | Path = "images"
+    """The folder of the images."""
+    mask_dir: str | Path = "masks"
+    """The folder of the masks, each named as its image is. A mask's values are class numbers."""
+    ignore_index: int = 255
+    """The value of pixels that have no class, in the masks and in a batch's padding."""
+
+    baseline = "datamodules.models.Segmenter"
+    linked_to_model = ("num_classes", "ignore_index")
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("ignore_index", is_whole(self.ignore_index), "a whole number")
+        for name in "image_dir", "mask_dir":
+            self.require(name, isinstance(getattr(self, name), str | Path), "a path")
+        self.require("mask_dir", Path(self.mask_dir) != Path(self.image_dir), "another folder than `image_dir`")
+
+    def open_labelled(self, name: str) -> Source | None:
+        part = "test" if name == "predict" else name
+        if (images := self._folder(self.image_dir, part)) is None:
+            return None
+        masks = self._folder(self.mask_dir, part)
+        unlabelled = part == "test" and not (masks and masks.is_dir())
+        if unlabelled or name == "predict":
+            return read_unlabelled(images, self.cache_root) if unlabelled and name == "predict" else None
+        if masks is None:
+            raise MissingDataError(f"{images} has no masks: `mask_dir` has no folder for {part}.")
+        source = read_pairs(images, masks, self.cache_root)
+        train = self.opened_sources("train") if name != "train" else []
+        values = list(map(int, train[0].class_names or ())) if train else source.class_values(self.ignore_index)
+        source.name_classes(values, list(map(str, values)))
+        return source
+
+    def annotator(self, split: Split, training: bool) -> MaskAnnotator:
+        return MaskAnnotator(split.source, self.mask_values(), self.ignore_index)
+
+    def mask_values(self) -> list[int]:
+        """Return the value that each class has in the mask files."""
+        return list(map(int, self.class_names or ()))
+
+    def _folder(self, option: str | Path, part: str) -> Path | None:
+        """Find a split's images or masks, in `train/images`, `images/train`, or with no splits in `images`."""
+
+        root, whole = self.data_root, _inside(self.data_root, option)
+        if not whole.is_dir() and any(split_folder(root, name) for name in _SPLITS):
+            return (split := split_folder(root, part)) and _inside(split, option)
+        if any(split_folder(whole, name) for name in _SPLITS):
+            return split_folder(whole, part)
+        return whole if part == "train" else None
+
+
+def _inside(parent: Path, name: str | Path) -> Path:
+    """Return a subfolder, in any letter case."""
+    folder = parent / Path(name).expanduser()
+    return folder if folder.is_dir() else child(parent, str(name)) or folder
