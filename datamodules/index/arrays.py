@@ -23,7 +23,7 @@ def as_array(indices: Indices) -> Ints:
 
 def select(values: Ints, indices: Indices) -> Ints:
     """Return `values[indices]`."""
-    return values[indices.start : indices.stop] if isinstance(indices, range) else values.take(indices)
+    return values[indices.start : indices.stop] if isinstance(indices, range) else values.take(indices, 0)
 
 
 def run_starts(lengths: Ints) -> Ints:

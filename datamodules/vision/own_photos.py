@@ -1,7 +1,9 @@
 """The base of the DataModules for a user's own photographs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from datamodules.loader import Source
 from datamodules.vision.options import NOTHING_TO_DOWNLOAD
@@ -16,7 +18,7 @@ class OwnPhotosDataModule(PhotoDataModule):
     predict_dir: str | Path | None = None
     """A folder of unlabelled images to predict on, in place of the test split."""
 
-    inapplicable = NOTHING_TO_DOWNLOAD
+    inapplicable: ClassVar[Mapping[str, str]] = NOTHING_TO_DOWNLOAD
 
     def check_options(self) -> None:
         super().check_options()

@@ -51,12 +51,19 @@ def tensors_of(batch):
     return [batch] if isinstance(batch, torch.Tensor) else []
 
 
+def has_boxes(batch):
+    targets = batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
+    return isinstance(targets, list) and isinstance(targets[0], dict) and "boxes" in targets[0]
+
+
 def rows_of(batch):
     """Digest each sample of a batch, so that batches compare bit for bit however ranks cut them."""
     if is_combined(batch):
         return by_part(batch, rows_of)
     if hasattr(batch, "to_data_list"):
         samples = [tensors_of([dict(store) for store in graph.stores]) for graph in batch.to_data_list()]
+    elif has_boxes(batch):
+        samples = [tensors_of(sample) for sample in zip(*batch, strict=True)]
     else:
         tensors = tensors_of(batch)
         samples = [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]

@@ -4,7 +4,7 @@ from functools import partial
 
 import datamodules as dm
 from tests.support.files import write_cifar10
-from tests.vision import layouts
+from tests.vision import annotated, layouts
 
 
 def case(kind, write, **options):
@@ -32,6 +32,15 @@ CASES = {
     "StanfordCars": photos(dm.StanfordCarsDataModule, layouts.write_cars),
     "PersonCOCO": photos(dm.PersonCOCODataModule, layouts.write_coco),
     "ImageFolder": photos(dm.ImageFolderDataModule, layouts.write_splits, cache=True),
+    "ImageFolder views": photos(dm.ImageFolderDataModule, layouts.write_splits, views=2, color_jitter=0.4),
+    "Digits pretrained": case(
+        dm.DigitsDataModule, str, max_samples=61, test_split=0.1, preprocessing="resnet18.a1_in1k", image_size=(16, 12)
+    ),
+    "Segmentation": photos(dm.SegmentationDataModule, annotated.write_mask_splits, policy="randaugment"),
+    "VOCSegmentation": photos(dm.VOCSegmentationDataModule, annotated.write_voc, test_split=0.1, cache=True),
+    "Detection": lambda root: partial(
+        dm.DetectionDataModule, **annotated.write_boxes(root, 60), image_size=24, test_split=0.1, policy="randaugment"
+    ),
     "HDF5Image arrays": case(dm.HDF5ImageDataModule, layouts.write_hdf5),
     "HDF5Image groups": photos(dm.HDF5ImageDataModule, partial(layouts.write_hdf5, grouped=True)),
 }

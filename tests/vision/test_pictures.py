@@ -14,10 +14,10 @@ from torchvision.transforms import functional
 from datamodules import DataError, ImageFolderDataModule
 from datamodules.storage.paths import Paths
 from datamodules.vision.augment.crops import CropBox
-from datamodules.vision.framing import cut
 from datamodules.vision.read.jpeg import open_picture
 from datamodules.vision.read.photos import ImageFiles
 from datamodules.vision.read.pictures import Picture
+from datamodules.vision.resizing import cut_crops
 from tests.vision.layouts import noise
 
 
@@ -55,7 +55,7 @@ def test_every_exif_orientation_comes_upright_also_when_decoded_smaller(real_dat
         upright = ImageOps.exif_transpose(Image.open(path))
         picture, out = open_picture(path.read_bytes()), np.empty((3, 64, 64), np.uint8)
         assert (picture.height, picture.width, picture.decode(5)[1]) == (1200, 1800, 4)
-        cut(picture, CropBox(100, 900, 600, 700, True), out)
+        cut_crops(picture, [CropBox(100, 900, 600, 700, True)], out[None], "bilinear")
         expected = functional.pil_to_tensor(functional.resized_crop(upright, 100, 900, 600, 700, [64, 64]))
         assert np.abs(out - expected.numpy().astype(int)).mean() < 2, path
 
@@ -123,6 +123,6 @@ def test_a_crop_equals_torchvisions_at_any_size(height, width, size, data):
     image, out = noise(height, height, width, 3), np.empty((3, size, size), np.uint8)
     top, left = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
     box = top, left, data.draw(st.integers(1, height - top)), data.draw(st.integers(1, width - left))
-    cut(Picture(image), CropBox(*box, True), out)
+    cut_crops(Picture(image), [CropBox(*box, True)], out[None], "bilinear")
     expected = functional.pil_to_tensor(functional.resized_crop(Image.fromarray(image), *box, [size, size]))
     assert (torch.from_numpy(out).int() - expected).abs().max() <= 1

@@ -1,0 +1,125 @@
+"""`preprocessing`, and the options that it sets."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+from transformers import AutoImageProcessor
+
+import datamodules as dm
+from datamodules.vision.augment.crops import CropBox
+from datamodules.vision.read.pictures import Picture
+from datamodules.vision.resizing import cut_crops
+from tests.support.files import write_cifar10
+from tests.vision import layouts
+
+
+@pytest.fixture
+def photos(real_data):
+    """Real photographs, every other one standing upright."""
+    (folder := Path("data/test/flower")).mkdir(parents=True)
+    for number, path in enumerate(sorted(real_data.glob("photos/*/*.jpg"))[::20]):
+        Image.open(path).rotate(90 * (number % 2), expand=True).save(folder / f"{number}.png")
+    return [Image.open(path) for path in sorted(folder.iterdir())]
+
+
+def levels_apart(module, expected):
+    images, _ = next(iter(module.test_dataloader()))
+    assert images.shape[1:] == module.input_shape
+    return (
+        (images - torch.stack(expected)).abs() * 255 * torch.from_numpy(module.normalisation()[1])[:, None, None]
+    ).max()
+
+
+def timm_transform(name, **changes):
+    settings = timm.get_pretrained_cfg(name.removeprefix("timm/")).to_dict()
+    return timm.data.create_transform(**timm.data.resolve_data_config(changes, settings))
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "theirs"),
+    [
+        ("timm/resnet18.a1_in1k", {}, {}),
+        ("timm/resnet18.a1_in1k", {"cache": True}, {}),
+        ("resnet18.tv_in1k", {}, {}),
+        ("convnext_tiny.fb_in22k_ft_in1k_384", {}, {}),
+        (
+            "vit_base_patch16_224",
+            {"image_size": (96, 64), "crop_pct": 0.8},
+            {"input_size": (3, 96, 64), "crop_pct": 0.8},
+        ),
+    ],
+    ids=["bicubic", "cached", "bilinear", "squashed", "overruled"],
+)
+def test_evaluation_is_within_one_level_of_timms(photos, name, ours, theirs):
+    module = dm.ImageFolderDataModule(preprocessing=name, **ours)
+    assert levels_apart(module, list(map(timm_transform(name, **theirs), photos))) < 1.01
+    assert not module.runs_user_code()
+
+
+@pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224", "facebook/dinov2-small"])
+def test_evaluation_is_that_of_transformers(photos, name):
+    try:
+        processor = AutoImageProcessor.from_pretrained(name, use_fast=False)
+    except OSError:
+        pytest.skip("huggingface.co cannot be reached")
+    expected = list(processor(photos, return_tensors="pt")["pixel_values"])
+    assert levels_apart(dm.ImageFolderDataModule(preprocessing=name), expected) < 1.01
+
+
+@pytest.mark.parametrize(
+    "make", [partial(dm.DigitsDataModule, test_split=10), partial(dm.CIFAR10DataModule, download=False)]
+)
+def test_small_and_grey_images_get_timms_too(make):
+    write_cifar10(Path("data"))
+    stored, _ = next(iter(make(normalize=False, batch_size=4).test_dataloader()))
+    pictures = [v2.functional.to_pil_image((image * 255).round().byte()).convert("RGB") for image in stored]
+    module = make(preprocessing="resnet18.a1_in1k", batch_size=4)
+    assert levels_apart(module, list(map(timm_transform("resnet18.a1_in1k"), pictures))) < 0.01
+    assert module.sample_batch(2)[0].shape == (2, 3, 224, 224)
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "lanczos", "nearest"])
+@pytest.mark.parametrize("size", [(40, 30), (300, 260)])
+def test_a_training_crop_is_pillows(photos, interpolation, size):
+    out = np.empty((1, 3, *size), np.uint8)
+    cut_crops(Picture(np.asarray(photos[0])), [CropBox(30, 50, 200, 170, True)], out, interpolation)
+    expected = photos[0].crop((50, 30, 220, 230)).resize(size[::-1], Image.Resampling[interpolation.upper()])
+    assert np.quantile(np.abs(out[0].transpose(1, 2, 0) - np.asarray(expected, int)), 0.99) <= 1
+
+
+def test_crop_scale_bounds_the_area_that_a_crop_keeps():
+    ramp = np.dstack([*np.mgrid[:200, :200], np.zeros((200, 200))]).astype(np.uint8)
+    (folder := Path("data/a")).mkdir(parents=True)
+    for number in range(40):
+        Image.fromarray(ramp).save(folder / f"{number}.png")
+    module = dm.ImageFolderDataModule(crop_scale=(0.1, 0.3), image_size=(64, 32), normalize=False, val_split=0)
+    images = module.sample_batch(40)[0][:, :2] * 255
+    height, width = (images.amax((2, 3)) - images.amin((2, 3))).T / 200
+    assert 0.09 < (height * width).min() < 0.13 < 0.26 < (height * width).max() < 0.3
+    assert 1.45 < (height / width).min() < (height / width).max() < 2.85
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"image_size": (1, 2, 3)},
+        {"image_size": [8, 0]},
+        {"interpolation": "cubic"},
+        {"crop_pct": 1.2},
+        {"crop_scale": (0.5, 0.2)},
+        {"crop_scale": (0.5, 2)},
+        {"crop_scale": 0.5, "augment": False},
+        {"preprocessing": "resnet17"},
+        {"preprocessing": "resnet18.no_such_tag"},
+    ],
+    ids=str,
+)
+def test_a_wrong_value_is_refused_by_name(options):
+    with pytest.raises(dm.OptionError, match=f"`{next(iter(options))}`"):
+        dm.ImageFolderDataModule(data_dir=layouts.write_class_folders(Path("data"), 3), **options)
