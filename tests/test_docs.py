@@ -35,6 +35,9 @@ def named_files(request, page):
     for file in "tables/winequality-red.csv", "science/burgers_shock.mat":
         if f"data/{Path(file).name}" in text:
             shutil.copy(request.getfixturevalue("real_data") / file, data)
+    for folder in "camvid", "coco":
+        if f'data_dir="{folder}"' in text:
+            Path(folder).symlink_to(request.getfixturevalue("real_data") / folder)
     np.savez("probes.npz", **dict.fromkeys("xtu", np.linspace(0, 1, 200)[:, None]))
     with h5py.File(data / "fields.h5", "w") as file:
         file["fields"] = np.ones((40, 1, 70, 70), np.float32)

@@ -16,7 +16,7 @@ class Detector(Baseline):
     Args:
         num_classes: The number of classes, with the background. The command line takes it from the data.
         input_shape: The shape of one image. The command line takes it from the data.
-        width: The channels of the feature pyramid and the heads, a multiple of 32.
+        width: The channels of the feature pyramid and the heads, a multiple of 32 from 64 up.
         lr: The highest learning rate of the cycle.
         weight_decay: AdamW's weight decay.
     """
@@ -35,8 +35,10 @@ class Detector(Baseline):
         from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
         super().__init__(lr, weight_decay)
-        if num_classes is None or width < 32 or width % 32:
-            raise OptionError("The default model needs boxes to learn, and a `width` that is a multiple of 32.")
+        if num_classes is None or width < 64 or width % 32:
+            raise OptionError(
+                "The default model needs boxes to learn, and a `width` from 64 up that is a multiple of 32."
+            )
         self.save_hyperparameters()
         self._num_classes, sides = num_classes, input_shape[1:]
         pyramid = BackboneWithFPN(resnet18(), {f"layer{n}": str(n) for n in (2, 3, 4)}, [128, 256, 512], width)

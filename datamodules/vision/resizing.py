@@ -68,6 +68,8 @@ def _resize(pixels: NDArray[np.uint8], factor: int, box: CropBox, out: Planes, i
         frozen.flags.writeable = False  # Or numba would compile once for read-only arrays and once for others.
         resample(frozen, down, across, out, interpolation == "bicubic")
     else:
-        edges = across[0], down[0], min(across[0] + across[1] * columns, width), min(down[0] + down[1] * rows, height)
-        resized = Image.fromarray(pixels).resize((columns, rows), Image.Resampling[interpolation.upper()], edges)
+        part = pixels[down[2] : down[3], across[2] : across[3]]
+        top, left = down[0] - down[2], across[0] - across[2]
+        edges = left, top, min(left + across[1] * columns, part.shape[1]), min(top + down[1] * rows, len(part))
+        resized = Image.fromarray(part).resize((columns, rows), Image.Resampling[interpolation.upper()], edges)
         out[:] = np.asarray(resized).transpose(2, 0, 1)

@@ -55,7 +55,7 @@ def test_miou_is_that_of_scikit_learn(tmp_path):
     trainer.fit(model, module)
     (found,) = trainer.validate(model, module, verbose=False)
     masks = torch.cat([masks for _, masks in module.val_dataloader()])
-    predicted = torch.cat(trainer.predict(model, module.val_dataloader()))[masks != 255]
+    predicted = torch.cat(quiet_trainer().predict(model, module.val_dataloader()))[masks != 255]
     assert found["val_miou"] == pytest.approx(jaccard_score(masks[masks != 255], predicted, average="macro"))
 
 
@@ -72,7 +72,7 @@ def test_metrics_are_the_same_on_two_ranks(task, tmp_path):
     module = kind(**(options := options | {"image_size": 64, "batch_size": 4, "val_split": 11, "num_workers": 0}))
     torch.manual_seed(0)
     model, trainer = (
-        Detector(4, (3, 64, 64), 32) if task == "map" else Segmenter(4),
+        Detector(4, (3, 64, 64)) if task == "map" else Segmenter(4),
         quiet_trainer(max_epochs=2, limit_val_batches=0),
     )
     trainer.fit(model, module)

@@ -37,7 +37,11 @@ def test_evaluation_has_one_view_and_a_flat_folder_needs_views():
         flat().setup()
 
 
-@pytest.mark.parametrize("options", [{}, {"image_size": 12, "crop_scale": 0.9}, {"augment_on_device": True}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"augment": False}, {"image_size": 12, "crop_scale": 0.9}, {"augment": False, "augment_on_device": True}],
+    ids=str,
+)
 def test_each_view_shows_its_own_sample(options):
     digits = partial(dm.DigitsDataModule, return_indices=True, normalize=False, **options)
     images, labels, indices = digits(views=2, cutout=2).sample_batch(40)
