@@ -10,13 +10,14 @@ import torch
 from torch.utils.data import DataLoader
 
 from datamodules.core.classes import Classes
+from datamodules.core.columns import Columns, Predictions, default_columns
 from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options
 from datamodules.core.sampling import make_order, sampler_parameters
 from datamodules.core.splitting import SPLITS, Split, Splitter, check_own_split
-from datamodules.errors import DataError, OptionError
+from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import ClassShareOrder, Ints, Order, Place, ShuffledOrder, Ticket, as_array, derive, hashes
 from datamodules.loader import (
     DataState,
@@ -28,6 +29,7 @@ from datamodules.loader import (
     begins_run,
     find_ranks,
     in_process_group,
+    own_targets,
     running,
     settle_trainer,
     wrap,
@@ -103,6 +105,14 @@ class BaseDataModule(Options):
         """Return what `inspect` draws for a sample. By default the source says; override it if that needs options."""
         return split.source.shown_sample(sample)
 
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Turn a split's predictions into the columns of the CSV file `output`, beside which other files may go.
+
+        The caller adds each sample's name. Unless there is one row for each sample, add the column `index`, which
+        holds each row's entry of `split.indices`. The training data may be absent, so use `predicted_classes`.
+        """
+        return default_columns(predictions, self.predicted_classes if own_targets(split.source) is None else None)
+
     def missing_split_advice(self, name: str) -> str:
         """Say how to get a val, test or predict split, for the error when there is none."""
         return f"Set `{'val' if name == 'val' else 'test'}_split`, in training too."
@@ -138,6 +148,16 @@ class BaseDataModule(Options):
         return self._splitter.classes.names
 
     @property
+    def predicted_classes(self) -> list[str] | None:
+        """The class that each of the model's outputs stands for: as a loaded checkpoint says, else `class_names`."""
+        try:
+            return self._saved_classes or self.class_names
+        except MissingDataError:
+            if self._saved_classes is None:
+                raise
+            return None  # The checkpoint would hold the names, if its classes had any.
+
+    @property
     def num_classes(self) -> int | None:
         """The number of classes, or None without labels."""
         return None if self.class_names is None else len(self.class_names)
@@ -167,6 +187,8 @@ class BaseDataModule(Options):
         """Return the splits of this name: none, one, or several for evaluation."""
         if name not in SPLITS:
             raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
+        if name == "predict" and self.predict_on == "val":
+            name = "val"
         if (key := (name, self.sample_cap(name))) not in self._splits:
             splits = self._checked_splits(name)
             if not (splits and name == "predict"):  # Every sample that was given to predict on gets a prediction.
@@ -254,6 +276,7 @@ class BaseDataModule(Options):
             if name == "train" and stage == "fit" and not self.has_split(name):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
+                name = "val" if name == "predict" and self.predict_on == "val" else name
                 raise OptionError(f"{type(self).__name__} has no {name} split. {self.missing_split_advice(name)}")
 
     def begin_setup(self, stage: str | None) -> None:

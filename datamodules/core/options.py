@@ -55,6 +55,8 @@ class Options(Checked):
     """Keep the class shares in every split, fold and cap."""
     split_seed: int = 0
     """Chooses the splits. They depend on nothing else but the data."""
+    predict_on: Literal["test", "val"] = "test"
+    """What `predict` reads: `test` is the data given to predict on, or else the test split; `val` is the val split."""
 
     seed: int | None = None
     """Chooses the order and the augmentation; rank 0's value holds for all ranks. By default, Lightning's global
@@ -113,6 +115,7 @@ class Options(Checked):
         self.require("cache_dir", isinstance(self.cache_dir, str | Path | None), "a path")
         self.require_whole(1, "batch_size", "eval_batch_size", "global_batch_size", "max_samples", "max_batches")
         self.require_whole(0, "fold", "split_seed", "seed", "consumed_samples")
+        self.require("predict_on", self.predict_on in ("test", "val"), "test or val")
         self._check_splits()
         self._check_sampler()
         self._check_workers()

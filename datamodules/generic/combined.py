@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
-from datamodules.core import BaseDataModule, DeviceStep, Options, Split
+from datamodules.core import BaseDataModule, Columns, DeviceStep, Options, Predictions, Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
 from datamodules.index import Place
@@ -21,6 +22,7 @@ _STATE_VERSION = 1
 _HANDED_DOWN = (
     *("data_dir", "cache_dir", "seed", "return_indices", "num_workers", "eval_num_workers", "worker_mode"),
     *("prefetch_factor", "persistent_workers", "pin_memory", "timeout", "multiprocessing_context", "worker_init_fn"),
+    "predict_on",
 )
 _EVALUATED = {"validate": "val", "test": "test", "predict": "predict"}
 
@@ -102,6 +104,12 @@ class CombinedDataModule(BaseDataModule):
     def splits_named(self, name: str) -> list[Split]:
         """Return the parts' splits, one after the other."""
         return [split for splits in self._each(lambda part: part.splits_named(name)).values() for split in splits]
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Ask the part that the split belongs to."""
+        owners = self._each(lambda part: split in part.splits_named("predict"), having="predict")
+        owner = next(self.parts[name] for name, owns in owners.items() if owns)
+        return owner.prediction_columns(split, predictions, output)
 
     def loaders(self, name: str) -> list[DataLoader]:
         """Return the parts' loaders, one after the other."""

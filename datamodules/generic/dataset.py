@@ -148,8 +148,8 @@ class DatasetDataModule(BaseDataModule):
         return [] if given is None else list(given) if several else [given]
 
     def _sets_to_read(self, name: str) -> list[Any]:
-        if name == "predict" and not self._sets(name):
-            name = "test"
+        if name == "predict" and (self.predict_on == "val" or not self._sets(name)):
+            name = self.predict_on
         return [] if name != "train" and getattr(self, f"{name}_split", None) == 0 else self._sets(name)
 
     def _source(self, dataset: Any, name: str) -> LabelledDataset:

@@ -1,14 +1,16 @@
 """What all graph DataModules share."""
 
 import copy
+from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
-from datamodules.core import BaseDataModule, Split
+from datamodules.core import BaseDataModule, Columns, Predictions, Split
 from datamodules.generators import seeded
 from datamodules.graphs.read.sources import SeparateGraphs
-from datamodules.index import Ticket, derive
+from datamodules.index import Ticket, as_array, derive
 from datamodules.loader import Batches, Recipe
 
 
@@ -31,6 +33,18 @@ class GraphFamily(BaseDataModule):
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return _GraphRecipe(split.source, None if split.source_labels is split.source.labels else split.source_labels)
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Give each node a row, if the model predicts for nodes."""
+        columns = super().prediction_columns(split, predictions, output)
+        if len(predictions) == len(split):
+            return columns
+        indices = as_array(split.indices)
+        batches = (split.source.read(part) for part in np.array_split(indices, -(-len(indices) // self.batch_size)))
+        sizes = [graph.num_nodes for batch in batches for graph in batch.to_data_list()]
+        if sum(sizes) != len(predictions):
+            return columns
+        return {"index": np.repeat(indices, sizes), "node": np.concatenate(list(map(np.arange, sizes))), **columns}
 
     def _row_shape(self, name: str) -> tuple[int, ...] | None:
         (split,) = self.splits_named("train")

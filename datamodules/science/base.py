@@ -1,15 +1,17 @@
 """What all DataModules of `(inputs, labels, weights)` share."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch.utils.data import DataLoader
 
-from datamodules.core import BaseDataModule
+from datamodules.core import BaseDataModule, Columns, Predictions, Split, class_columns, default_columns, value_columns
 from datamodules.index import fixed_ticket
 from datamodules.loader import default_floats, running
 from datamodules.science.batch import Batch
@@ -81,6 +83,32 @@ class ScienceDataModule(BaseDataModule):
     def class_label(self) -> str | None:
         """The name of the label that holds class numbers, if one does."""
         return None
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Name the columns after the labels, if a prediction is as long as all of those together."""
+        classes = self.predicted_classes if self.class_label else None
+        sizes = {name: math.prod(shape) for name, shape in self.label_shapes.items()}
+        self._warn_of_transformed([name for name in sizes if name != self.class_label])
+        if classes:
+            sizes[str(self.class_label)] = len(classes)
+        if not isinstance(predictions, torch.Tensor) or predictions[0].numel() != sum(sizes.values()):
+            return default_columns(predictions, classes)
+        columns: Columns = {}
+        parts = predictions.reshape(len(predictions), -1).split(list(sizes.values()), 1)
+        for name, rows in zip(sizes, parts, strict=True):
+            part = class_columns(classes, rows) if classes and name == self.class_label else value_columns(name, rows)
+            columns |= {heading + "_" * (heading in columns): cells for heading, cells in part.items()}
+        return columns
+
+    def _warn_of_transformed(self, labels: list[str]) -> None:
+        transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]
+        for name in labels:
+            if any(not isinstance(t, BuiltIn) or t.computes_on("labels", name) for t in transforms):
+                warnings.warn(
+                    f"Transforms are not undone, so if they change {name!r}, its predictions are not in the file's "
+                    "units. Only `standardize` is undone.",
+                    stacklevel=2,
+                )
 
     def _first_samples(self) -> Batch:
         (train,) = self.splits_named("train")

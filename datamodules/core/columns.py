@@ -1,0 +1,62 @@
+"""Lay predictions out as the columns of a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import DataError
+
+Predictions = torch.Tensor | list[Any]
+"""What a model predicted for a split, in sample order: a tensor, or a list with an entry for each sample."""
+Columns = dict[str, Any]
+"""A list or a one-dimensional array under each heading, all of one length."""
+
+_TAKEN = "name", "index", "class", "label", "fold", "loader", "node"
+
+
+def default_columns(predictions: Predictions, classes: Sequence[str] | None) -> Columns:
+    """Read predictions as classes if they fit these, and otherwise as values. Dicts give columns for each key."""
+    if isinstance(predictions, list) and isinstance(predictions[0], Mapping):
+        parts = [value_columns(str(key), [entry[key] for entry in predictions]) for key in predictions[0]]
+        return {heading: cells for part in parts for heading, cells in part.items()}
+    values = _as_array(predictions)
+    if classes and values.dtype.kind == "f" and values.shape[1:] == (len(classes),):
+        return class_columns(classes, values)
+    if classes and values.dtype.kind in "iu" and values.ndim == 1 and 0 <= values.min() <= values.max() < len(classes):
+        return {"class": [str(classes[number]) for number in values.tolist()]}
+    return value_columns("prediction", values)
+
+
+def class_columns(classes: Sequence[str], probabilities: Any) -> Columns:
+    """Return the likeliest `class` of each row, and a column of probabilities for each class."""
+    values, names = _as_array(probabilities), list(map(str, classes))
+    likeliest = np.where(np.isnan(values).any(1), "", np.array(names, object)[values.argmax(1)])
+    columns: Columns = {"class": likeliest.tolist()}
+    for name, cells in zip(names, values.T, strict=True):
+        while name in columns or name in _TAKEN:
+            name += "_"
+        columns[name] = cells
+    return columns
+
+
+def value_columns(name: str, rows: Any) -> Columns:
+    """Return one column of this name, or `name_0`, `name_1` and so on if a row holds several values."""
+    values = _as_array(rows)
+    values = values.reshape(len(values), -1)
+    if values.shape[1] == 1:
+        return {name + "_" * (name in _TAKEN): values[:, 0]}
+    return {f"{name}_{number}": cells for number, cells in enumerate(values.T)}
+
+
+def _as_array(rows: Any) -> np.ndarray:
+    if isinstance(rows, torch.Tensor):
+        return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy(force=True)
+    if isinstance(rows, list):
+        rows = [_as_array(row) for row in rows]
+        if len({row.shape for row in rows}) > 1:
+            raise DataError("The predictions differ in shape from sample to sample, so they do not fit in a table.")
+    if (values := np.asarray(rows)).dtype == object:
+        raise DataError("Only numbers and text fit in a table. Return a tensor from the model's `predict_step`.")
+    return values
