@@ -1,87 +1,131 @@
 """LightningCLI with a default model for each DataModule, which gets sizes such as `num_classes` from the data."""
 
-import pickle
-import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
-from datamodules.commands.defaults import find_class, given_options
+from datamodules.commands.checkpoint import Checkpoint, parameters
+from datamodules.commands.csv_file import check_output
+from datamodules.commands.defaults import class_path, find_class, given_options
 from datamodules.commands.parser import Parser
 from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
 from datamodules.core import BaseDataModule
-from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.errors import MissingDataError, OptionError
 
 DEFAULT_EPOCHS = 10
-_DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError
 
 
 class DataModulesCLI(LightningCLI):
     """`fit`, `validate`, `test` and `predict`."""
 
-    def __init__(self) -> None:
-        self._given = given_options(sys.argv[1:])
+    def __init__(self, args: list[str]) -> None:
+        self._args, self._given = args, given_options(args)
+        self._checkpoint = Checkpoint(self._given["ckpt_path"].get("path"))
+        self._command = next((arg for arg in args if arg in LightningCLI.subcommands()), None)
         super().__init__(
             parser_class=Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
             save_config_kwargs={"overwrite": True},
         )
 
-    @staticmethod
-    def subcommands() -> dict[str, set[str]]:
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         """Offer only the subcommand that was asked for, since each one's parser is slow to build."""
         known = LightningCLI.subcommands()
-        return {name: skipped for name, skipped in known.items() if name in sys.argv[1:2]} or known
+        return {name: skipped for name, skipped in known.items() if name in self._args[:1]} or known
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        """Add the trainer, the data and the model, whose default is the baseline of the chosen DataModule."""
-        # If the DataModule is missing or misspelt, any baseline will do: parsing stops with an error.
-        data_class = find_class(self._given["data"].get("class_path"), LightningDataModule) or BaseDataModule
-        options, baseline = self._given["model"], getattr(data_class, "baseline", None)
-        checkpoint = self._given["ckpt_path"].get("path")
-        model = baseline and find_class(baseline, LightningModule)  # Once imported, it can be given by name too.
-        if named := options.get("class_path") or _peek(checkpoint, "hyper_parameters").get("_class_path"):
-            # The user's model, or the checkpoint's, would inherit the baseline's defaults, so it becomes the default.
-            model = find_class(named, LightningModule)
+        """Add the trainer, the data and the model. The defaults are the checkpoint's, or else the data's baseline."""
+        data, model = self._chosen_classes()
+        self._linked = getattr(data, "linked_to_model", BaseDataModule.linked_to_model)
         parser.add_lightning_class_args(Trainer, "trainer")
-        parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
+        saved = data and self._checkpoint.has_data_of(data)
+        parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=not saved)
+        if data and saved:
+            options = self._checkpoint.data_options(data, self._given["data"])
+            parser.set_defaults({"data": {"class_path": class_path(data), "init_args": options}})
         parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not model)
         if model:
-            parser.set_defaults({"model": {"class_path": f"{model.__module__}.{model.__qualname__}"}})
-        self._linked = getattr(data_class, "linked_to_model", BaseDataModule.linked_to_model)
-        takes = _parameters(model) if named and model else None
+            sizes = self._model_options(model) if self._is_trained_baseline(model) else {}
+            parser.set_defaults({"model": {"class_path": class_path(model), "init_args": sizes}})
+        self._link(parser, data or BaseDataModule, model)
+
+    def _chosen_classes(self) -> tuple[type | None, type | None]:
+        """Find the DataModule and the model. If one is missing or misspelt, parsing will stop with an error."""
+        data, model = (self._given[section].get("class_path") for section in ("data", "model"))
+        restores = not self._given["unread"]  # A config in a pipe may name the classes.
+        if data:
+            data = find_class(data, LightningDataModule)
+        elif restores:
+            data = self._checkpoint.data_class()
+        baseline = getattr(data or BaseDataModule, "baseline", None)
+        baseline = baseline and find_class(baseline, LightningModule)  # Once imported, it can be given by name too.
+        # The user's model, or the checkpoint's, would inherit the baseline's defaults, so it becomes the default.
+        if model:
+            return data, find_class(model, LightningModule)
+        return data, (restores and self._checkpoint.model_class()) or baseline
+
+    def _link(self, parser: LightningArgumentParser, data: type, model: type | None) -> None:
+        """Pass the data's sizes to a model that takes them."""
+        takes = parameters(model) if model and not self._given["unread"] else self._linked
+        trained = self._is_trained_baseline(model)
         for name in self._linked:
             # A link would silently overrule the user's own value, and is saved among the model's hyperparameters.
-            if options.get(name) is None and (takes is None or name in takes):
-                of_classes = name == "num_classes" and issubclass(data_class, BaseDataModule)
+            known = self._given["model"].get(name) is not None or (trained and self._checkpoint.has_model_option(name))
+            if name in takes and not known:
+                of_classes = name == "num_classes" and issubclass(data, BaseDataModule)
                 source, compute = ("data", self._num_classes) if of_classes else (f"data.{name}", None)
                 parser.link_arguments(source, f"model.init_args.{name}", compute, apply_on="instantiate")
 
+    def _is_trained_baseline(self, model: type | None) -> bool:
+        """Such a model has its sizes from the checkpoint, so that it needs no training data."""
+        return bool(self._command != "fit" and self._checkpoint.content and model and _is_baseline(model))
+
+    def _model_options(self, model: Any) -> dict[str, Any]:
+        return self._checkpoint.model_options(model, self._given["model"], self._linked)
+
     def _num_classes(self, data: BaseDataModule) -> int | None:
         """A model that is evaluated has its checkpoint's classes, of which the data may have only some."""
-        state = _peek(self.config[self.subcommand].get("ckpt_path"), type(data).__qualname__)
+        state = self._checkpoint.content.get(type(data).__qualname__, {})
         if self.subcommand != "fit" and "fingerprint" in state:
             data.use_classes_of(state)
+            if self.subcommand == "predict" and state.get("class_names"):
+                return len(state["class_names"])
         return data.num_classes
+
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        if subcommand == "predict":
+            parser.add_argument("--output", type=str | None, help="A CSV file for the names and their predictions.")
+        return parser
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         """Parse the command line, and then take the model's options from `--ckpt_path`."""
-        super().parse_arguments(parser, args)
+        self.config = parser.parse_args(self._args)
         command = self.config.subcommand
-        if options := _model_options(self.config[command].get("ckpt_path")):
-            self.config = parser.parse_object({command: {"model": options}}, self.config)
+        if str(path := self.config[command].get("ckpt_path")) != str(self._checkpoint.path):
+            self._checkpoint = Checkpoint(path)
         model = self.config[command].get("model")
-        if not model or not (kind := find_class(model.class_path, LightningModule)) or not model.get("dict_kwargs"):
-            return
-        # Earlier checkpoints list all that the data offered the model, whether it took it or not.
-        for name in set(self._linked) - _parameters(kind):
-            model.dict_kwargs.pop(name, None)
+        kind = model and self._checkpoint.content and find_class(model.class_path, LightningModule)
+        if kind and (options := self._model_options(kind)):
+            saved = {"class_path": model.class_path, "dict_kwargs": options}
+            self.config = parser.parse_object({command: {"model": saved}}, self.config)
+        # It is kept out of the saved config, which the other commands must be able to read.
+        output = self.config[command].pop("output", None)
+        self.output = None if output is None else Path(output).expanduser()
+        self._preprocess_as_pretrained(self.config[command])
+
+    def _preprocess_as_pretrained(self, config: Namespace) -> None:
+        """Give a pretrained model its own preprocessing, unless the checkpoint was trained without it."""
+        name, data = config.get("model.init_args.pretrained"), config.get("data.init_args") or {}
+        refused = getattr(find_class(config.data.class_path, LightningDataModule), "inapplicable", ())
+        unset = "preprocessing" in data and data["preprocessing"] is None and "preprocessing" not in refused
+        if name and isinstance(name, str) and unset and not self._checkpoint.lacked("preprocessing"):
+            data["preprocessing"] = name
 
     def _parse_ckpt_path(self) -> None:
         """`parse_arguments` has done this. Lightning 2.5 lacks the step, or fails on a checkpoint's class path."""
@@ -106,6 +150,12 @@ class DataModulesCLI(LightningCLI):
         trainer.callbacks.insert(0, Summary())  # type: ignore[attr-defined]
         return trainer
 
+    def _prepare_subcommand_kwargs(self, subcommand: str) -> dict[str, Any]:
+        kwargs = super()._prepare_subcommand_kwargs(subcommand)
+        if kwargs.get("ckpt_path") and kwargs.get("weights_only", True) is None:
+            kwargs["weights_only"] = True  # Lightning would unpickle whatever a URL holds.
+        return kwargs
+
     def _warn_if_untrained(self) -> None:
         if not self.config[self.subcommand].get("ckpt_path"):
             warnings.warn(
@@ -119,36 +169,27 @@ class DataModulesCLI(LightningCLI):
     def predict(self, **kwargs: Any) -> None:
         """Predict and save the predictions, which LightningCLI would discard."""
         if not kwargs.get("ckpt_path"):
-            if type(self.model).__module__.startswith("datamodules.models."):
+            if _is_baseline(type(self.model)):
                 raise OptionError("`predict` needs `--ckpt_path`: without it, the default model is untrained.")
             self._warn_if_untrained()
-        self.trainer.callbacks.append(PredictionSaver())  # type: ignore[attr-defined]
+        if self.output:
+            self.check_output(self.output)
+            if "predict" in self.datamodule.streams():
+                raise OptionError("`--output` names each sample, and a stream has no names. Use predictions.pt.")
+        self.trainer.callbacks.append(PredictionSaver(self.output))  # type: ignore[attr-defined]
         self.trainer.predict(**kwargs)
 
-
-def _parameters(model: type) -> set[str]:
-    """Name what a model's constructor takes, through `**kwargs` too."""
-    return set(ArgumentParser().add_class_arguments(model, fail_untyped=False))
-
-
-def _model_options(checkpoint: Any) -> dict[str, Any]:
-    """Return a checkpoint's hyperparameters in the form that `--model` takes."""
-    if not checkpoint or not Path(checkpoint).is_file():
-        return {}
-    try:
-        options = dict(torch.load(checkpoint, "cpu", weights_only=True).get("hyper_parameters", {}))
-    except _DAMAGE as error:
-        raise DataError(
-            f"`--ckpt_path` is {checkpoint}, which is not a whole checkpoint of tensors and plain values."
-        ) from error
-    options.pop("_instantiator", None)
-    class_path = options.pop("_class_path", None)
-    return {"class_path": class_path, "dict_kwargs": options} if class_path else options
+    def check_output(self, output: Path) -> None:
+        """Refuse a table that could not be written, before any work is done."""
+        if not isinstance(module := self.datamodule, BaseDataModule):
+            raise OptionError(
+                f"`--data` is {type(module).__name__}, and `--output` needs a subclass of BaseDataModule. Give its "
+                "Datasets to DatasetDataModule instead."
+            )
+        values = [item for v in module.plain_options().values() for item in (v if isinstance(v, list) else [v])]
+        paths = [Path(value).expanduser() for value in values if isinstance(value, str)]
+        check_output(output, [*paths, *(module.data_root / path for path in paths)])
 
 
-def _peek(checkpoint: Any, key: str) -> dict[str, Any]:
-    """Return one entry of a checkpoint, reading none of its weights. A fault in the file is reported later."""
-    try:
-        return dict(torch.load(str(checkpoint), "meta", weights_only=True)[key]) if checkpoint else {}
-    except _DAMAGE:
-        return {}
+def _is_baseline(model: type) -> bool:
+    return model.__module__.startswith("datamodules.models.")

@@ -60,10 +60,17 @@ def given_options(args: list[str]) -> dict[str, dict[str, Any]]:
         if option:
             parser.record(section, {option: value})
         # Standard input and pipes can be read only once, so they are kept for the real parser.
-        elif value != "-" and not (os.path.exists(value) and Path(value).is_fifo()):
+        elif value == "-" or (os.path.exists(value) and Path(value).is_fifo()):
+            parser.given["unread"][flag] = value
+        else:
             with suppress(ArgumentError):
                 parser.parse_args([f"{flag}={value}"], defaults=False)
     return parser.given
+
+
+def class_path(kind: type) -> str:
+    """Return the path by which a class is imported."""
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def find_class(path: object, base: type) -> type | None:

@@ -57,7 +57,7 @@ def _dispatch(args: list[str]) -> None:
         _DATA_COMMANDS[command](args[1:])
         return
     try:
-        DataModulesCLI()
+        DataModulesCLI(args)
     finally:
         if command in ("-h", "--help"):
             print("\n  Subcommands for the data alone:")

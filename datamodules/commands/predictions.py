@@ -1,25 +1,36 @@
 """Save what `predict` returns, in sample order, whatever the number of ranks."""
 
 import json
+import warnings
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.core import BaseDataModule
+from datamodules.commands.csv_file import as_text, stacked, write_csv
+from datamodules.core import BaseDataModule, Columns, Predictions, Split
+from datamodules.errors import DataError
+from datamodules.index import as_array
 from datamodules.loader import find_ranks, in_process_group
 from datamodules.vision.photos import PhotoDataModule
 
 
 class PredictionSaver(Callback):
-    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices` and perhaps `files`."""
+    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices` and perhaps `files`.
 
-    def __init__(self) -> None:
+    Given an `output`, it also writes the predictions there as a table.
+    """
+
+    def __init__(self, output: Path | None = None) -> None:
+        self.output = output
         self._outputs: dict[int, list[Any]] = defaultdict(list)
 
     def on_predict_batch_end(
@@ -41,22 +52,70 @@ class PredictionSaver(Callback):
         if not trainer.is_global_zero:
             return
         ranks = [outputs for _, outputs in sorted(dict(gathered).items())]  # One process of each model replica.
-        module = getattr(trainer, "datamodule", None)
-        for loader in self._outputs:
-            steps = zip_longest(*(outputs[loader] for outputs in ranks))
-            saved = _joined([batch for batch in chain.from_iterable(steps) if batch is not None])
+        steps = {loader: zip_longest(*(outputs[loader] for outputs in ranks)) for loader in self._outputs}
+        batches = {loader: [b for b in chain.from_iterable(steps[loader]) if b is not None] for loader in steps}
+        self.save(trainer, folder, batches)
+
+    def save(self, trainer: Any, folder: Path, batches: dict[int, list[Any]]) -> None:
+        """Write the files, from each loader's predictions in sample order. Only the first rank gets here."""
+        module = trainer.datamodule
+        for loader in batches:
+            saved = _joined(batches[loader])
             if isinstance(module, BaseDataModule) and "predict" not in module.streams():
                 indices = torch.from_numpy(module.split_indices("predict", loader))
                 joined = isinstance(saved["predictions"], torch.Tensor)
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
             if isinstance(module, PhotoDataModule):
                 saved["files"] = module.file_names("predict")[: len(saved["indices"])]
-            path = folder / ("predictions.pt" if len(self._outputs) == 1 else f"predictions_{loader}.pt")
+            path = folder / ("predictions.pt" if len(batches) == 1 else f"predictions_{loader}.pt")
             folder.mkdir(parents=True, exist_ok=True)
             torch.save(saved, path)
-            if isinstance(module, BaseDataModule) and module.class_names:
-                (folder / "class_names.json").write_text(json.dumps(list(map(str, module.class_names))))
+            if isinstance(module, BaseDataModule) and module.predicted_classes:
+                (folder / "class_names.json").write_text(json.dumps(list(map(str, module.predicted_classes))))
             print(f"Saved the predictions in {path}")
+        if self.output:
+            tables = [as_text(prediction_table(trainer, n, batches.get(n, []), self.output)) for n in batches or [0]]
+            if len(tables) > 1:
+                tables = [{"loader": [str(n)] * len(table["index"])} | table for n, table in enumerate(tables)]
+            write_csv(self.output, stacked(tables))
+            print(f"Saved the table of predictions in {self.output}")
+
+
+def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path) -> Columns:
+    """Return the `name` and `index` of each row's sample, and then the DataModule's own columns."""
+    module: BaseDataModule = trainer.datamodule
+    split: Split = module.splits_named("predict")[loader]
+    if not len(predictions := _by_sample(batches)):
+        raise DataError("The model's `predict_step` returned nothing, so there are no predictions to write.")
+    if len(predictions) < len(split) and (trainer.fast_dev_run or str(trainer.limit_predict_batches) != "1.0"):
+        warnings.warn(f"The Trainer's limit leaves {len(split) - len(predictions)} samples unpredicted.", stacklevel=2)
+        split = replace(split, indices=split.indices[: len(predictions)])
+    columns = dict(module.prediction_columns(split, predictions, output))
+    indices = np.asarray(columns.pop("index", as_array(split.indices)), np.int64)
+    if wrong := {len(cells) for cells in columns.values()} - {len(indices)}:
+        raise DataError(
+            f"There are {wrong.pop()} predictions for {len(indices)} samples. For a table, the model's `predict_step` "
+            "must return a row for each sample."
+        )
+    return {"name": list(map(split.source.describe, indices.tolist())), "index": indices, **columns}
+
+
+def _by_sample(batches: list[Any]) -> Predictions:
+    joined = _joined(batches)["predictions"]
+    return joined if isinstance(joined, torch.Tensor) else [entry for batch in batches for entry in _entries(batch)]
+
+
+def _entries(batch: Any) -> list[Any]:
+    """A list has an entry for each sample, and a dict or a tuple has several things for each."""
+    if isinstance(batch, tuple):
+        batch = dict(zip(getattr(batch, "_fields", (f"output{n}" for n in range(len(batch)))), batch, strict=True))
+    if isinstance(batch, Mapping):
+        parts = list(map(_entries, batch.values()))
+        if len(set(map(len, parts))) == 1:
+            return [dict(zip(batch, entry, strict=True)) for entry in zip(*parts, strict=True)]
+    elif isinstance(batch, list) or getattr(batch, "ndim", 0):
+        return list(batch)
+    raise DataError("For a table, all that the model's `predict_step` returns must have a row for each sample.")
 
 
 def _joined(batches: list[Any]) -> dict[str, Any]:

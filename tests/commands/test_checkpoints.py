@@ -48,7 +48,7 @@ def test_a_model_that_takes_only_num_classes_keeps_its_defaults_and_predicts(fro
     if from_release_1:
         content["hyper_parameters"]["input_shape"] = (1, 8, 8)
         torch.save(content, path)
-    for args in ["--config", config], DIGITS:
+    for args in ["--config", config], [f"--model={__name__}.Saved"]:
         run("predict", *args, "--ckpt_path", path)
         assert given() == pytest.approx([10, 1e-5, 0, 512])
     run("fit", "--config", config, "--ckpt_path", path, "--trainer.max_epochs=2")

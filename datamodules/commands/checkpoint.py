@@ -1,0 +1,131 @@
+"""Read the classes and options that a checkpoint holds, without importing or running anything that it names."""
+
+import pickle
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from jsonargparse import ArgumentParser
+from lightning.pytorch import LightningModule
+
+from datamodules.commands.defaults import class_path, find_class
+from datamodules.commands.parser import public_modules
+from datamodules.commands.plain_values import is_plain, option_types
+from datamodules.core import BaseDataModule
+from datamodules.errors import DataError, OptionError
+
+_DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError
+_REPLACES = {
+    "batch_size": ("global_batch_size", "full_batch"),
+    "val_split": ("num_folds", "fold", "val_path"),
+    "num_folds": ("val_split",),
+    "test_split": ("test_path",),
+    **dict.fromkeys(("val", "val_path"), ("val_split", "num_folds", "fold")),
+    **dict.fromkeys(("test", "test_path"), ("test_split",)),
+    **dict.fromkeys(("predict", "predict_dir"), ("predict_on",)),
+    "sampler": ("class_weights", "sample_weights"),
+    "arrays": ("path",),
+}
+"""For an option that the user sets, the saved ones that would clash with it or overrule it."""
+
+
+class Checkpoint:
+    """What a checkpoint says of its model and data. It is empty if `path` is no file, such as `last` or a URL."""
+
+    def __init__(self, path: Any) -> None:
+        self.path = path
+        try:
+            is_file = isinstance(path, str | Path) and Path(path).is_file()
+            self.content = dict(torch.load(path, "meta", weights_only=True)) if is_file else {}
+            self._model, self._data = (
+                dict(self.content.get(key, {})) for key in ("hyper_parameters", "datamodule_hyper_parameters")
+            )
+        except _DAMAGE as error:
+            raise DataError(
+                f"`--ckpt_path` is {path}, which is not a whole checkpoint of tensors and plain values."
+            ) from error
+
+    def data_class(self) -> type[BaseDataModule] | None:
+        """Return the checkpoint's DataModule, which must be one of ours, or None if it has none."""
+        found = next(filter(self.has_data_of, public_modules()), None)
+        if not found and self._data:
+            raise self._not_ours("data", self._data.get("_class_path", "a class"))
+        return found
+
+    def has_data_of(self, kind: type) -> bool:
+        """Whether it was saved with this DataModule. One made from Python has only the class's name, as a key."""
+        named = self._data.get("_class_path")
+        return _names(named, kind) if named else kind.__qualname__ in self.content
+
+    def model_class(self) -> type | None:
+        """Return the checkpoint's model, which must be a baseline, or None if it does not name one."""
+        if not (named := self._model.get("_class_path")):
+            return None
+        for baseline in filter(None, {kind.baseline for kind in public_modules() if isinstance(kind.baseline, str)}):
+            find_class(baseline, LightningModule)  # Imports it, so that it is among the subclasses.
+        ours = [kind for kind in _subclasses(LightningModule) if kind.__module__.startswith("datamodules.models.")]
+        if not (found := next((kind for kind in ours if _names(named, kind)), None)):
+            raise self._not_ours("model", named)
+        return found
+
+    def data_options(self, kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the saved options that differ from the defaults, less those that the user's own replace."""
+        if not (issubclass(kind, BaseDataModule) and self.has_data_of(kind)):
+            return {}
+        chosen = [name for name, value in given.items() if value not in (None, "null")]
+        replaced = {*given, *(other for name in chosen for other in _REPLACES.get(name, ()))}
+        defaults = {option.name: option.default for option in fields(kind) if option.init}
+        saved = {name: self._data[name] for name in defaults if name in self._data and name not in replaced}
+        options = self._plain("data", kind, saved, ())
+        return {name: value for name, value in options.items() if value != defaults[name]}
+
+    def lacked(self, option: str) -> bool:
+        """Whether its DataModule had this option, and left it unset."""
+        return option in self._data and self._data[option] is None
+
+    def model_options(self, kind: type, given: Collection[str], linked: Collection[str]) -> dict[str, Any]:
+        """Return the saved hyperparameters for this model. The weights need them, so they overrule the user's."""
+        takes, named = parameters(kind), self._model.get("_class_path")
+        options = self._plain("model", kind, {k: v for k, v in self._model.items() if k in takes}, given)
+        if named and _names(named, kind) and not kind.__module__.startswith("datamodules."):
+            # The rest are for `**kwargs`, but earlier checkpoints also list all that the data offered the model.
+            known = {*takes, *linked, "_class_path", "_instantiator"}
+            options |= {k: v for k, v in self._model.items() if k not in known and str(k).isidentifier()}
+        return options
+
+    def has_model_option(self, name: str) -> bool:
+        """Whether it holds this hyperparameter."""
+        return name in self._model
+
+    def _plain(self, section: str, kind: type, options: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
+        types = option_types(kind)
+        plain = {name: value for name, value in options.items() if is_plain(value, types.get(name, Callable))}
+        if refused := [name for name in options if name not in plain and name not in given]:
+            raise OptionError(
+                f"The checkpoint {self.path} sets `{refused[0]}` to {options[refused[0]]!r:.80}, which could run code. "
+                f"If you trust it, give that yourself, with `--{section}.{refused[0]}` or `--config`."
+            )
+        return plain
+
+    def _not_ours(self, section: str, named: Any) -> OptionError:
+        return OptionError(
+            f"The {section} of the checkpoint {self.path} is {named!s:.200} from outside this package, and a "
+            f"checkpoint may not import code. If you trust it, name it yourself, with `--{section}` or `--config`."
+        )
+
+
+def parameters(model: type) -> set[str]:
+    """Name what a model's constructor takes, through `**kwargs` too."""
+    return {name.partition(".")[0] for name in ArgumentParser().add_class_arguments(model, fail_untyped=False)}
+
+
+def _names(path: Any, kind: type) -> bool:
+    """Whether this is the class's path, in its own module or in a package above that."""
+    module, _, name = str(path).rpartition(".")
+    return name == kind.__name__ and class_path(kind).startswith(f"{module}.")
+
+
+def _subclasses(base: type) -> list[type]:
+    return [kind for child in base.__subclasses__() for kind in (child, *_subclasses(child))]
