@@ -12,18 +12,20 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from datamodules.commands.bench import bench
 from datamodules.commands.catalogue import list_modules
 from datamodules.commands.cli import DataModulesCLI
+from datamodules.commands.crossval import crossval
 from datamodules.commands.inspect import inspect
 from datamodules.commands.parser import causes
 from datamodules.commands.prepare import prepare
 from datamodules.errors import DataModuleError
 
-_DATA_COMMANDS: dict[str, Callable[[list[str]], None]] = {
+_OWN_COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "crossval": crossval,
     "prepare": prepare,
     "list": list_modules,
     "inspect": inspect,
     "bench": bench,
 }
-"""The commands that need no Trainer. Each takes its arguments, and its docstring is its line of `--help`."""
+"""The commands that LightningCLI lacks. Each takes its arguments, and its docstring is its line of `--help`."""
 
 
 def main() -> None:
@@ -53,13 +55,13 @@ def _dispatch(args: list[str]) -> None:
     # An option's help is its field's docstring. Reading those from source is slow, so do it only for `--data.help`.
     set_parsing_settings(docstring_parse_attribute_docstrings=any(".help" in arg for arg in args))
     command = args[0] if args else None
-    if command in _DATA_COMMANDS:
-        _DATA_COMMANDS[command](args[1:])
+    if command in _OWN_COMMANDS:
+        _OWN_COMMANDS[command](args[1:])
         return
     try:
         DataModulesCLI(args)
     finally:
         if command in ("-h", "--help"):
-            print("\n  Subcommands for the data alone:")
-            for name, run in _DATA_COMMANDS.items():
+            print("\n  More subcommands:")
+            for name, run in _OWN_COMMANDS.items():
                 print(f"    {name:<20}{run.__doc__}")

@@ -12,7 +12,7 @@ _LOGGERS = "lightning.pytorch.trainer.connectors.logger_connector.logger_connect
 
 
 def run(command, *args):
-    quiet = QUIET if command in ("fit", "validate", "test", "predict") else []
+    quiet = QUIET if command in ("fit", "validate", "test", "predict", "crossval") else []
     # Ray brings tensorboardX, which would replace the CSV file that `logged` reads.
     csv_logger = patch.multiple(_LOGGERS, _TENSORBOARD_AVAILABLE=False, _TENSORBOARDX_AVAILABLE=False)
     with csv_logger, patch.object(sys, "argv", ["cli.py", command, *quiet, *map(str, args)]):
@@ -25,6 +25,11 @@ def last_run():
 
 def last_checkpoint():
     return next(last_run().glob("checkpoints/*.ckpt"))
+
+
+def csv_rows(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def logged(metric):

@@ -1,0 +1,147 @@
+"""The `crossval` command."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from lightning.pytorch import LightningDataModule, seed_everything
+from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from datamodules.commands.cli import DataModulesCLI
+from datamodules.commands.csv_file import stacked, write_csv
+from datamodules.commands.defaults import find_class
+from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, Record, read_json, write_json
+from datamodules.core import BaseDataModule
+from datamodules.errors import OptionError
+from datamodules.inspection.printing import table
+
+DEFAULT_FOLDS = 5
+_MAY_CHANGE = (
+    *(f"trainer.{name}" for name in ("default_root_dir", "enable_progress_bar", "enable_model_summary")),
+    *(f"data.init_args.{name}" for name in ("cache_dir", "num_workers", "eval_num_workers", "worker_mode")),
+    *(f"data.init_args.{name}" for name in ("prefetch_factor", "persistent_workers", "pin_memory", "timeout")),
+)
+"""Options that change no result, so that a run may go on with others."""
+
+
+def crossval(args: list[str]) -> None:
+    """Train a fresh model on each fold, and report the metrics and out-of-fold predictions."""
+    _CrossValidation(["fit", *args])
+
+
+class _CrossValidation(DataModulesCLI):
+    """Parses the arguments of `fit` once, and makes the data, the model and the Trainer anew for each fold."""
+
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs | {"description": crossval.__doc__})
+        usage = "The CSV file for the out-of-fold predictions. By default, crossval/predictions.csv."
+        parser.add_argument("--output", type=str | None, help=usage)
+        return parser
+
+    def instantiate_classes(self) -> None:
+        """Each fold does this for itself."""
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        self._settle_options()
+        config, leads = self.config.fit.clone(), getattr(rank_zero_only, "rank", 0) == 0
+        root = Path(config.trainer.default_root_dir or ".").expanduser().absolute() / "crossval"
+        output, record = self.output or root / "predictions.csv", Record(root)
+        record.require("options", self._lasting_options())
+        folds = [Fold(root, number) for number in range(config.data.init_args.num_folds)]
+        # With nothing left to train, one fold is still opened, to see that the data is the same.
+        for fold in [fold for fold in folds if not fold.finished] or folds[:1]:
+            self.config.fit = config.clone()
+            self._instantiate(fold)
+            self.check_output(output)
+            record.require("data", self.datamodule.fingerprint()["data"])
+            if leads:
+                record.save()
+            if not fold.finished:
+                self._run_fold(fold, len(folds), output)
+        if leads:
+            _report([read_json(fold.result) for fold in folds], root, output)
+
+    def _settle_options(self) -> None:
+        config = self.config.fit
+        kind: Any = find_class(config.data.class_path, LightningDataModule)
+        options = config.data.get("init_args") or {}
+        if not (kind and issubclass(kind, BaseDataModule) and "num_folds" in options):
+            raise OptionError("`crossval` needs a DataModule with `num_folds`. Give Datasets to DatasetDataModule.")
+        if "num_folds" in kind.inapplicable:
+            raise OptionError(f"`crossval` needs folds, and {kind.__name__} cannot be cut into any.")
+        if config.get("ckpt_path"):
+            raise OptionError(
+                "`crossval` takes no `--ckpt_path`. Run the same command again, and it goes on by itself."
+            )
+        if options["fold"]:
+            raise OptionError("`crossval` trains every fold, so leave `fold` out. For one fold, use `fit`.")
+        if options["val_split"] is not None:
+            raise OptionError("`crossval` validates on folds, so remove `val_split`, or pass `--data.val_split null`.")
+        if config.trainer.fast_dev_run:
+            raise OptionError("`crossval` would keep the folds of a `fast_dev_run` as results. Try it with `fit`.")
+        if options["num_folds"] is None:
+            options["num_folds"] = DEFAULT_FOLDS
+        if options["num_folds"] < 2:
+            raise OptionError(f"`num_folds` must be a whole number from 2 up, not {options['num_folds']}.")
+
+    def _lasting_options(self) -> dict[str, Any]:
+        options = yaml.safe_load(self._parser("fit").dump(self.config.fit, skip_none=False))
+        for name in _MAY_CHANGE:
+            *sections, last = name.split(".")
+            section = options
+            for key in sections:
+                section = section[key]
+            section.pop(last, None)
+        return options
+
+    def _instantiate(self, fold: Fold) -> None:
+        config = self.config.fit
+        config.data.init_args.fold = fold.number
+        config.trainer.default_root_dir, config.trainer.enable_checkpointing = str(fold.folder), True
+        if config.seed_everything is not False:
+            seed_everything(config.seed_everything, workers=True, verbose=False)
+        vars(self).pop("config_dump", None)  # Lightning takes the hyperparameters that it saves from there.
+        self._fold_checkpoint = FoldCheckpoint(fold)
+        super().instantiate_classes()
+
+    def _instantiate_trainer(self, config: dict[str, Any], callbacks: list[Any]) -> Any:
+        return super()._instantiate_trainer(config, [*callbacks, self._fold_checkpoint])
+
+    def _run_fold(self, fold: Fold, count: int, output: Path) -> None:
+        trainer, both = self.trainer, {"model": self.model, "datamodule": self.datamodule}
+        predicts = is_overridden("predict_step", self.model)
+        if not predicts:
+            warnings.warn("The model has no `predict_step`, so there are no out-of-fold predictions.", stacklevel=2)
+        if trainer.is_global_zero:
+            print(f"Fold {fold.number} of 0 to {count - 1}" + (f", from {fold.latest}" if fold.latest else ""))
+        if not fold.trained:
+            trainer.fit(**both, ckpt_path=fold.latest)
+        results = trainer.validate(**both, ckpt_path=fold.final if fold.trained else None, verbose=False)
+        metrics = {name: float(value) for result in results for name, value in result.items()}
+        if predicts:
+            self.datamodule.predict_on = "val"
+            trainer.callbacks.append(FoldSaver(fold, metrics, output))  # type: ignore[attr-defined]
+            trainer.predict(**both, return_predictions=False)
+        elif trainer.is_global_zero:
+            write_json(fold.result, {"metrics": metrics, "rows": {}})
+
+
+def _report(results: list[dict[str, Any]], root: Path, output: Path) -> None:
+    """Print and save the metrics, and join the folds' predictions in sample order."""
+    lines, summary = [("metric", *(f"fold {number}" for number in range(len(results))), "mean", "std")], {}
+    for name in dict.fromkeys(name for result in results for name in result["metrics"]):
+        values = [result["metrics"].get(name, np.nan) for result in results]
+        mean, std = float(np.mean(values)), float(np.std(values, ddof=1))
+        summary[name] = {"folds": values, "mean": mean, "std": std}
+        lines.append((name, *(f"{v:.4f}" if v == 0 or abs(v) >= 0.01 else f"{v:.3e}" for v in (*values, mean, std))))
+    write_json(root / "metrics.json", summary)
+    print(f"\n{table(lines)}\n\nEach fold's final.ckpt, and these metrics, are in {root}")
+    if all(result["rows"] for result in results):
+        rows = stacked([result["rows"] for result in results])
+        order = np.argsort(np.array(rows["index"], np.int64), kind="stable").tolist()
+        write_csv(output, {heading: [cells[row] for row in order] for heading, cells in rows.items()})
+        print(f"Saved the out-of-fold predictions in {output}")

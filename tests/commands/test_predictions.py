@@ -1,0 +1,114 @@
+"""`predict --output`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import LightningModule
+
+import datamodules
+from datamodules.commands.csv_file import as_text, write_csv
+from datamodules.commands.predictions import PredictionSaver
+from datamodules.models.graph_network import GraphNetwork
+from tests.core.test_classes import write
+from tests.support.cli import csv_rows, last_checkpoint, last_run, run
+from tests.support.processes import run_ranks
+from tests.support.training import quiet_trainer
+
+
+def predicted(model, module, **options):
+    quiet_trainer(callbacks=[PredictionSaver(Path("p.csv"))], **options).predict(model, datamodule=module)
+    return csv_rows("p.csv")
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_new_images_are_named_and_classified_without_the_training_folder(ranks):
+    folder = Path(write("pets", "abc"))
+    for old, new in zip("abc", ["=cat", "class", "dog"], strict=True):
+        (folder / old).rename(folder / new)
+    args = "--data=ImageFolderDataModule", f"--data.data_dir={folder}", "--data.image_size=8", "--data.val_split=0"
+    run("fit", *args, "--model.width=2", "--trainer.max_epochs=1")
+    shutil.move(folder, "@new")
+    args = "predict", f"--ckpt_path={last_checkpoint()}", "--data.predict_dir=@new", "--data.batch_size=2"
+    run(*args, "--output=out/p.csv")
+    saved = torch.load(last_run() / "predictions.pt")
+    if ranks > 1:
+        run_ranks(ranks, run, *args, "--output=out/p.csv", f"--trainer.devices={ranks}")
+    rows = csv_rows("out/p.csv")
+    assert list(rows[0]) == ["name", "index", "class", "'=cat", "class_", "dog"]
+    assert [row["name"] for row in rows] == sorted(f"'{path}" for path in Path("@new").glob("*/*"))
+    chances = torch.tensor([[float(cell) for cell in list(row.values())[3:]] for row in rows])
+    torch.testing.assert_close(chances, saved["predictions"])
+    assert [row["class"] for row in rows] == [["'=cat", "class", "dog"][n] for n in chances.argmax(1)]
+    if ranks == 1:
+        for output, message in ("p.xlsx", "ends in .csv"), ("out/p.csv/p.csv", "cannot be written"):
+            before = last_run()
+            with pytest.raises(SystemExit, match=message):
+                run(*args, f"--output={output}")
+            assert last_run() == before
+
+
+def test_values_are_in_the_files_units_under_their_names():
+    x = np.linspace(0, 1, 60)
+    np.savetxt("rows.csv", np.c_[x, -500 - 10 * x, 3 * x], delimiter=",", header="x,depth,=cost", comments="")
+    args = "--data=TableDataModule", "--data.path=rows.csv", "--data.labels=[depth,=cost]", "--data.standardize=true"
+    run("fit", *args, "--data.batch_size=8", "--trainer.max_epochs=8")
+    run("predict", f"--ckpt_path={last_checkpoint()}", "--data.predict_on=val", "--output=p.csv")
+    rows = csv_rows("p.csv")
+    held = x[[int(row["index"]) for row in rows]]
+    assert len(rows) == 6
+    assert [float(row["depth"]) for row in rows] == pytest.approx(-500 - 10 * held, abs=1)
+    assert [float(row["'=cost"]) for row in rows] == pytest.approx(3 * held, abs=0.3)
+
+
+def test_a_prediction_for_each_node_gets_a_row():
+    geometric = pytest.importorskip("torch_geometric.data")
+    edges = torch.tensor([[0], [1]])
+    graphs = [geometric.Data(x=torch.rand(n, 2), y=torch.rand(n, 1), edge_index=edges) for n in range(2, 12)]
+    module, model = (
+        datamodules.GraphDataModule(graphs=graphs, test_split=3, batch_size=2),
+        GraphNetwork(None, (2,), (1,)),
+    )
+    rows, held = predicted(model, module), module.split_indices("test")
+    assert [(int(r["index"]), int(r["node"])) for r in rows] == [(i, n) for i in held for n in range(i + 2)]
+    alone = torch.cat([model(geometric.Batch.from_data_list([graphs[i]])) for i in held])
+    assert [float(row["prediction"]) for row in rows] == pytest.approx(alone.flatten().tolist(), abs=1e-5)
+
+
+class Echo(LightningModule):
+    def __init__(self, answer):
+        super().__init__()
+        self.answer = answer
+
+    def predict_step(self, batch, batch_idx, dataloader_idx=0):
+        return self.answer(batch)
+
+
+class Repeating(datamodules.DatasetDataModule):
+    def prediction_columns(self, split, predictions, output):
+        return {"index": np.repeat(split.indices, list(map(len, predictions))), "item": torch.cat(predictions)}
+
+
+def test_a_list_for_each_batch_reaches_the_hook_of_the_part_with_an_entry_for_each_sample():
+    parts = {"a": Repeating(predict=[2, 0, 1], batch_size=2), "b": Repeating(predict=[1])}
+    rows = predicted(Echo(lambda batch: list(map(torch.arange, batch))), datamodules.CombinedDataModule(modules=parts))
+    assert ["".join(row[key] for key in ("loader", "index", "item")) for row in rows] == ["000", "001", "020", "100"]
+
+
+def test_a_dict_gives_columns_and_a_summary_of_the_batch_is_refused():
+    module = datamodules.DatasetDataModule(predict=[3, 4, 5], batch_size=2)
+    rows = predicted(Echo(lambda batch: {"minus": -batch, "word": [f"+{n}" for n in batch]}), module)
+    assert [(row["minus"], row["word"]) for row in rows] == [("-3", "'+3"), ("-4", "'+4"), ("-5", "'+5")]
+    with pytest.raises(datamodules.DataError, match="2 predictions for 3 samples"):
+        predicted(Echo(lambda batch: batch[:1]), module)
+
+
+def test_text_stays_text_and_a_failed_write_keeps_the_old_file():
+    risky, safe = ["=1+1", "+a", "-a", "-1+1", "@a", "\ta", "\ra"], ["-1", "-2.5e-3", 'a,"b"\nc', "é"]
+    write_csv(Path("p.csv"), as_text({"cells": risky + safe}))
+    with pytest.raises(ValueError, match="shorter"):
+        write_csv(Path("p.csv"), {"a": ["1"], "b": []})
+    assert [row["cells"] for row in csv_rows("p.csv")] == [f"'{cell}" for cell in risky] + safe
+    assert not list(Path().glob(".p.csv*"))
