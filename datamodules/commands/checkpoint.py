@@ -128,4 +128,5 @@ def _names(path: Any, kind: type) -> bool:
 
 
 def _subclasses(base: type) -> list[type]:
-    return [kind for child in base.__subclasses__() for kind in (child, *_subclasses(child))]
+    children: list[type] = base.__subclasses__()
+    return [kind for child in children for kind in (child, *_subclasses(child))]

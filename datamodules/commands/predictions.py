@@ -113,7 +113,7 @@ def _entries(batch: Any) -> list[Any]:
         parts = list(map(_entries, batch.values()))
         if len(set(map(len, parts))) == 1:
             return [dict(zip(batch, entry, strict=True)) for entry in zip(*parts, strict=True)]
-    elif isinstance(batch, list) or getattr(batch, "ndim", 0):
+    elif isinstance(batch, list) or getattr(batch, "shape", None):
         return list(batch)
     raise DataError("For a table, all that the model's `predict_step` returns must have a row for each sample.")
 

@@ -21,7 +21,9 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Columns
         return _named(columns)
     if source.tags is not None:
         own, separator = source.class_names or names, getattr(module, "label_separator", None) or ";"
-        return {"label": [separator.join(str(own[n]) for n in np.flatnonzero(row)) for row in source.tags[indices]]}
+        return {
+            "label": [separator.join(str(own[n]) for n in np.flatnonzero(row).tolist()) for row in source.tags[indices]]
+        }
     if (targets := own_targets(source)) is not None:
         return _named(value_columns("label", targets[indices]))
     if classes is not None:

@@ -38,7 +38,7 @@ def test_new_images_are_named_and_classified_without_the_training_folder(ranks):
         run_ranks(ranks, run, *args, "--output=out/p.csv", f"--trainer.devices={ranks}")
     rows = csv_rows("out/p.csv")
     assert list(rows[0]) == ["name", "index", "class", "'=cat", "class_", "dog"]
-    assert [row["name"] for row in rows] == sorted(f"'{path}" for path in Path("@new").glob("*/*"))
+    assert [row["name"] for row in rows] == sorted(map(str, Path.cwd().glob("@new/*/*")))
     chances = torch.tensor([[float(cell) for cell in list(row.values())[3:]] for row in rows])
     torch.testing.assert_close(chances, saved["predictions"])
     assert [row["class"] for row in rows] == [["'=cat", "class", "dog"][n] for n in chances.argmax(1)]
