@@ -14,7 +14,7 @@ from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options
-from datamodules.core.sampling import make_order, sampler_parameters
+from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
 from datamodules.core.splitting import SPLITS, Split, Splitter, check_own_split
 from datamodules.errors import DataError, OptionError
 from datamodules.index import ClassShareOrder, Ints, Order, Place, ShuffledOrder, Ticket, as_array, derive, hashes
@@ -171,7 +171,9 @@ class BaseDataModule(Options):
             splits = self._checked_splits(name)
             if not (splits and name == "predict"):  # Every sample that was given to predict on gets a prediction.
                 splits = self._checked_splits("test") if name == "predict" else splits
-                splits = [self._splitter.cap(split, *key) for split in splits]
+                in_runs = name == "train" and self.samples_per_class and self.max_batches
+                splits = [self._splitter.cap(split, name, self.max_samples if in_runs else key[1]) for split in splits]
+                splits = [cap_to_runs(self, split, self.global_batch(name)) if in_runs else split for split in splits]
             self._splits[key] = list(map(self._splitter.numbered_as_saved, splits))
         return self._splits[key]
 

@@ -31,6 +31,8 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
         data["source's targets"] = digest(targets)
     sampler = options.sampler or ("shuffle" if source.labels is None else "stratified")
     order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
+    if run := options.samples_per_class:
+        order = {"samples_per_class": int(run), "sampler": f"`samples_per_class` of {run}"}
     for name in _ORDER_OPTIONS:
         weights = getattr(options, name, None)
         order[name] = None if weights is None else digest(np.asarray(weights, np.float64))

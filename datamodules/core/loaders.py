@@ -1,5 +1,6 @@
 """Build a split's DataLoader from a DataModule's options and hooks."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import torch
 from datamodules.core.options import Options
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Order, Schedule, SequentialOrder
+from datamodules.index import EarlierBatches, Order, RunOrder, Schedule, SequentialOrder
 from datamodules.loader import Batches, BatchLoader, StepSampler, TrainSampler, automatic_workers, running
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def worker_arguments(options: Options, name: str, most_workers: int) -> dict[str
 
 def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     training, ranks, size = name == "train", module.ranks, module.global_batch(name)
+    if training and module.samples_per_class:
+        order = _fit_runs(module, order, size)
     schedule = Schedule(order, size, module.seed_of(name), *ranks, training, training and module.drop_last)
     if len(order) < ranks.total:
         raise DataError(
@@ -60,3 +63,31 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     if len(schedule) == 0:
         raise OptionError(f"`drop_last` leaves no batch: {len(order)} samples do not fill one of {size}.")
     return schedule
+
+
+def _fit_runs(module: "BaseDataModule", order: Order, global_batch: int) -> RunOrder:
+    if not isinstance(order, RunOrder):
+        raise OptionError(f"`samples_per_class` cannot apply to {type(module).__name__}: it has an order of its own.")
+    run, ranks = order.run, module.ranks.total
+    if global_batch % run or global_batch < run * ranks:
+        raise OptionError(
+            f"`samples_per_class` is {run}, so the global batch must be a multiple of that, and at least {run * ranks} "
+            f"for {ranks} ranks, not {global_batch}. Change `global_batch_size`."
+        )
+    if len(order) < run * ranks:
+        raise DataError(
+            f"With `samples_per_class` of {run}, the train split fills only {len(order) // run} of {ranks} ranks, and "
+            "no sample is ever repeated to fill one. Lower it, or use fewer devices."
+        )
+    return replace(order, global_batch=global_batch, earlier_batches=_earlier_batches(module, global_batch))
+
+
+def _earlier_batches(module: "BaseDataModule", global_batch: int) -> EarlierBatches:
+    """Return the other global batches at which the epoch under way was consumed, since its order depends on them."""
+    progress = module.train_progress
+    if (saved := progress.saved(module.trainer) if progress.in_trainer else progress.restored) is None:
+        return ()
+    epoch, position = saved.place
+    earlier = tuple(change for change in saved.earlier_batches if change[0] == epoch)
+    changed = position and saved.global_batch != global_batch
+    return (*earlier, (int(epoch), int(position), int(saved.global_batch))) if changed else earlier

@@ -67,6 +67,9 @@ class Options(Checked):
     """For the `weighted` sampler: each class's share of every batch, in any scale."""
     sample_weights: list[float] | None = None
     """For the `weighted` sampler: a weight for each sample of the training data, before it is split."""
+    samples_per_class: int | None = None
+    """Make each training batch from groups of this many samples of one class, with as many different classes as
+    possible, for metric learning. The batch size must be a multiple of it."""
 
     classes: list[int | str] | None = None
     """Keep only these classes, given by number or name, and renumber them from 0 in this order."""
@@ -115,6 +118,7 @@ class Options(Checked):
         self.require_whole(0, "fold", "split_seed", "seed", "consumed_samples")
         self._check_splits()
         self._check_sampler()
+        self._check_samples_per_class()
         self._check_workers()
 
     def unsaved_options(self) -> list[str]:
@@ -165,6 +169,15 @@ class Options(Checked):
                 self.refuse(name, "`sampler` is not `weighted`")
         elif (self.class_weights is None) == (self.sample_weights is None):
             raise OptionError("The `weighted` sampler needs either `class_weights` or `sample_weights`.")
+
+    def _check_samples_per_class(self) -> None:
+        self.require_whole(1, "samples_per_class")
+        if (run := self.samples_per_class) is None:
+            return
+        if self.sampler not in (None, "stratified", "shuffle"):
+            self.refuse("samples_per_class", "it sets the order itself, and so does this `sampler`. Give only one")
+        for name in "global_batch_size" if self.global_batch_size else "batch_size", "consumed_samples":
+            self.require(name, getattr(self, name) % run == 0, f"a multiple of `samples_per_class`, which is {run}")
 
     def _check_workers(self) -> None:
         self.require_whole(0, "num_workers", "eval_num_workers")

@@ -1,7 +1,9 @@
-"""Turn the `sampler` option into an order."""
+"""Turn the `sampler` and `samples_per_class` options into an order."""
 
 import inspect
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from datamodules.index import (
     Ints,
     Lookup,
     Order,
+    RunOrder,
     SampleWeightOrder,
     SequentialOrder,
     ShuffledOrder,
@@ -30,6 +33,8 @@ _OFFERED = ("indices", "labels", "epoch", "seed")
 
 def make_order(options: Options, split: Split, num_classes: int | None) -> Order:
     """Return the training order that the options ask for."""
+    if options.samples_per_class:
+        return _run_order(options, split, options.samples_per_class)
     labels = split.labels
     sampler = options.sampler or ("shuffle" if labels is None else "stratified")
     if callable(sampler):
@@ -58,6 +63,36 @@ def make_order(options: Options, split: Split, num_classes: int | None) -> Order
             f"`class_weights` gives a share to class {absent[0]}, which the train split lacks. Give it 0."
         )
     return ClassShareOrder(split.indices, labels, shares, len(split))
+
+
+def cap_to_runs(options: Options, split: Split, global_batch: int) -> Split:
+    """Keep the runs that fill `max_batches` steps. A stratified cap could leave every class too small for one."""
+    order = replace(_run_order(options, split, options.samples_per_class or 1), global_batch=global_batch)
+    if (count := (options.max_batches or 0) * global_batch) >= len(order):
+        return split
+    return replace(split, indices=np.sort(order.arrange(derive(options.split_seed, "cap"), 0)(np.arange(count))))
+
+
+def _run_order(options: Options, split: Split, run: int) -> RunOrder:
+    """Return the order for one device's batch. The loader fits it to the global batch, once it knows the ranks."""
+    if (labels := split.labels) is None:
+        raise OptionError("`samples_per_class` needs one class label for each sample, and this data has none.")
+    if labels.min() < 0:
+        raise DataError(f"The train `labels` must count from 0 for `samples_per_class`, but one is {labels.min()}.")
+    sizes = np.bincount(labels)
+    if sizes.max() < run:
+        raise OptionError(
+            f"`samples_per_class` is {run}, but the largest class has {sizes.max()} samples in the train split."
+        )
+    if (small := np.flatnonzero((sizes > 0) & (sizes < run))).size:
+        names = getattr(options, "class_names", None) or range(len(sizes))
+        listed = ", ".join(repr(str(names[number])) for number in small[:20]) + ", ..." * (len(small) > 20)
+        warnings.warn(
+            f"`samples_per_class` is {run}, so the classes with fewer train samples than that are never drawn: "
+            f"{listed} ({len(small)} of {np.count_nonzero(sizes)} classes). Lower it to train on them.",
+            stacklevel=2,
+        )
+    return RunOrder(split.indices, labels.astype(np.int64), options.global_batch_size or options.batch_size, run)
 
 
 def sampler_parameters(sampler: Callable[..., Any]) -> list[str]:

@@ -19,7 +19,7 @@ from datamodules.index import MixedOrder, Order, as_array, renumber
 from datamodules.loader import Recipe, Source, is_graph, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
-_NEED_TRAIN_INDICES = "num_folds", "sampler", "labels", "groups", "mix_weights", "consumed_samples"
+_NEED_TRAIN_INDICES = "num_folds", "sampler", "samples_per_class", "labels", "groups", "mix_weights", "consumed_samples"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -80,6 +80,7 @@ class DatasetDataModule(BaseDataModule):
                 "mix_weights", len(self.mix_weights) == len(sets), f"a weight for each of {len(sets)} `train` sets"
             )
             self.require("sampler", not callable(self.sampler), "a built-in one with `mix_weights`")
+            self.refuse("samples_per_class", "it sets the order itself, and so does `mix_weights`. Give only one")
         for name in "labels", "groups":
             if (values := getattr(self, name)) is not None:
                 size = sum(map(len, sets))

@@ -7,6 +7,7 @@ from datamodules.index.documents import Layout, lay_out, split_documents
 from datamodules.index.keys import derive, hashes, uniform
 from datamodules.index.orders import (
     ClassShareOrder,
+    EarlierBatches,
     Lookup,
     MixedOrder,
     Order,
@@ -17,6 +18,7 @@ from datamodules.index.orders import (
 )
 from datamodules.index.permutation import Permutation
 from datamodules.index.points import SOBOL_BITS, Sobol
+from datamodules.index.runs import RunOrder
 from datamodules.index.schedule import Place, Schedule, Ticket, epoch_key, fixed_ticket
 from datamodules.index.splits import (
     capped,

@@ -15,9 +15,17 @@ from datamodules.index.strata import apportion, draw_from_classes, interleave, s
 Lookup = Callable[[Ints], Ints]
 """Maps positions in an epoch to the indices of the samples there."""
 
+EarlierBatches = tuple[tuple[int, int, int], ...]
+"""For each change of global batch inside an epoch: the epoch, the position, and the global batch until then."""
+
 
 class Order(ABC):
     """Arranges samples for each epoch, as a pure function of the seed and the epoch."""
+
+    run: int = 1
+    """Steps and ranks are cut only at multiples of this many samples."""
+    earlier_batches: EarlierBatches = ()
+    """What a checkpoint must keep of an order that depends on the global batch."""
 
     @abstractmethod
     def __len__(self) -> int:

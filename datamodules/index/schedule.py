@@ -99,7 +99,7 @@ class Schedule:
         stride = max(_SAMPLES_AT_ONCE * self.ranks // self.global_batch, 1)
         for first in range(0, len(steps), stride):
             bounds = steps.bounds(np.arange(first, min(first + stride, len(steps)) + 1))
-            starts, lengths = rank_slices(bounds, self.rank, self.ranks)
+            starts, lengths = rank_slices(bounds, self.rank, self.ranks, steps.run)
             positions = ranges(starts, lengths)
             indices, keys = lookup(positions), hashes(key, positions)
             low = 0
@@ -113,4 +113,6 @@ class Schedule:
         return self._plan(len(self.order))
 
     def _plan(self, size: int) -> Steps:
-        return plan_steps(size, self.global_batch, self.ranks, training=self.training, drop_last=self.drop_last)
+        return plan_steps(
+            size, self.global_batch, self.ranks, training=self.training, drop_last=self.drop_last, run=self.order.run
+        )

@@ -101,7 +101,7 @@ def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) 
     order = module.train_order(split) if training else ShuffledOrder(split.indices)
     unreadable = pick(split.indices, np.array(list(scan.unreadable), np.int64))
     recipe = module.recipe(split, training)
-    for ticket in Schedule(order, _AT_ONCE, module.seed_of(name)).tickets(Place()):
+    for ticket in Schedule(order, _AT_ONCE * order.run, module.seed_of(name)).tickets(Place()):
         if (kept := ~np.isin(ticket.indices, unreadable)).any():
             own = {field: getattr(ticket, field)[kept] for field in ("indices", "keys", "positions")}
             ticket = ticket._replace(**own)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from datamodules.errors import DataError
-from datamodules.index import Place, Schedule
+from datamodules.index import EarlierBatches, Place, Schedule
 
 VERSION = 1
 
@@ -29,17 +29,19 @@ class SavedProgress(NamedTuple):
     """Whether Lightning's epoch has had all its batches, which `limit_train_batches` can make fewer than ours."""
     stepped: bool = False
     """Whether it was saved just after an optimizer step, so that `place` counts a batch that Lightning had not."""
+    earlier_batches: EarlierBatches = ()
 
     @classmethod
     def at(cls, place: Place, schedule: Schedule) -> "SavedProgress":
         """Describe a place that no Trainer's counters belong to."""
-        return cls(schedule.seed, schedule.rolled_over(place), schedule.global_batch)
+        earlier = schedule.order.earlier_batches
+        return cls(schedule.seed, schedule.rolled_over(place), schedule.global_batch, earlier_batches=earlier)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], seed: int, place: Place, global_batch: int) -> "SavedProgress":
         """Add what `trainer_state` wrote."""
         in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"], state.get("trainer_behind", False)
-        return cls(seed, place, global_batch, *in_trainer)
+        return cls(seed, place, global_batch, *in_trainer, tuple(map(tuple, state.get("earlier_batches", ()))))
 
     def trainer_state(self) -> dict[str, Any]:
         """Return the entries of a checkpoint that tie the place to Lightning's counters."""
@@ -77,6 +79,7 @@ class DataState:
             "position": int(place.position),
             "global_batch_size": int(global_batch),
             **self.progress.trainer_state(),
+            **({"earlier_batches": list(map(list, earlier))} if (earlier := self.progress.earlier_batches) else {}),
             "fingerprint": self.fingerprint,
             **{name: list(values) for name in _OPTIONAL if (values := getattr(self, name))},
         }
@@ -120,7 +123,7 @@ class DataState:
                 stacklevel=2,
             )
         stranded = len(schedule.order) - place.position
-        if 0 < stranded < schedule.ranks and not schedule.drop_last and not self.progress.finished:
+        if 0 < stranded < schedule.ranks * schedule.order.run and not schedule.drop_last and not self.progress.finished:
             warnings.warn(
                 f"The epoch's last {stranded} samples are skipped: too few for {schedule.ranks} ranks.", stacklevel=2
             )
@@ -139,9 +142,9 @@ class DataState:
         """Return the checkpoint's values that differ from those now.
 
         An entry that one side lacks cannot be compared. If each side has such entries, they are other things or
-        were renamed, and count as changed. `strata` is left out of a fingerprint only when there are none.
+        were renamed, and count as changed. A fingerprint lacks the two named here only if they are None.
         """
-        old, new = ({"strata": None} | side[part] for side in (self.fingerprint, now))
+        old, new = ({"samples_per_class": None, "strata": None} | side[part] for side in (self.fingerprint, now))
         renamed = bool(new.keys() - old.keys())
         return {name: was for name, was in old.items() if (new[name] != was if name in new else renamed)}
 

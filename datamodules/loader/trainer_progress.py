@@ -76,7 +76,8 @@ class TrainerProgress:
         done, schedule, stepped = batches_done(trainer), self.schedule, counters.stepped_uncounted(trainer)
         finished = done >= self.end or (done > self.first and counters.cut_by_hook(trainer))
         place = schedule.advance(self.start, done - self.first)
-        return SavedProgress(schedule.seed, place, schedule.global_batch, self.trainer_epoch, finished, stepped)
+        in_trainer = self.trainer_epoch, finished, stepped
+        return SavedProgress(schedule.seed, place, schedule.global_batch, *in_trainer, schedule.order.earlier_batches)
 
     def upcoming(self, trainer: Trainer) -> tuple[Place, int]:
         """Return where the next batch starts, and how many more Lightning's epoch takes."""

@@ -20,7 +20,9 @@ class CollocationDataModule(ScienceDataModule):
     """Draws new points at every step, from a box or from a function. Validation and test points stay fixed."""
 
     inapplicable: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(("num_folds", "sampler", "classes"), "its points are drawn, not chosen from a set"),
+        **dict.fromkeys(
+            ("num_folds", "sampler", "samples_per_class", "classes"), "its points are drawn, not chosen from a set"
+        ),
         **dict.fromkeys(("max_samples", "max_batches"), "`steps_per_epoch` sets its length"),
     }
 

@@ -88,10 +88,10 @@ class StoredOptions(ScienceDataModule):
         if not self.stratify:
             self.refuse("stratify_by", "`stratify` is false")
         if self.full_batch:
-            for name in "batch_size", "global_batch_size", "max_batches":
+            for name in "batch_size", "global_batch_size", "max_batches", "samples_per_class":
                 self.refuse(name, "with `full_batch`, a step holds the whole split")
         if self.horizon:
-            for name in "num_folds", "stratify_by", "group_by", "timestamps", "classes":
+            for name in "num_folds", "stratify_by", "group_by", "timestamps", "classes", "samples_per_class":
                 self.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
 
 

@@ -67,7 +67,7 @@ class TextOptions(BaseDataModule):
 
     inapplicable: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("val_split", "test_split", "num_folds"), "text is cut by `splits`"),
-        **dict.fromkeys(("classes", "class_weights", "stratify"), "text has no classes"),
+        **dict.fromkeys(("classes", "class_weights", "samples_per_class", "stratify"), "text has no classes"),
         "sample_weights": "text is weighted by corpus, with `mix_weights`",
     }
     shortest_sequence: ClassVar[int] = 1

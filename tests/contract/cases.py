@@ -17,4 +17,12 @@ CASES = {
     "Dataset": lambda root: partial(
         dm.DatasetDataModule, train=Numbers(113), test=Numbers(25), train_transform=add_noise
     ),
+    # Each class has 27 samples to train on, so none is left over, and the last step is short.
+    "Dataset in runs": lambda root: partial(
+        dm.DatasetDataModule,
+        train=Numbers(150, classes=5),
+        test=Numbers(25),
+        train_transform=add_noise,
+        samples_per_class=3,
+    ),
 }
