@@ -17,10 +17,10 @@ CASES = {
     "Dataset": lambda root: partial(
         dm.DatasetDataModule, train=Numbers(113), test=Numbers(25), train_transform=add_noise
     ),
-    # Each class has 27 samples to train on, so none is left over, and the last step is short.
+    # Each class has 27 samples to train on, so none is left over, and the last step has three runs.
     "Dataset in runs": lambda root: partial(
         dm.DatasetDataModule,
-        train=Numbers(150, classes=5),
+        train=Numbers(210, classes=7),
         test=Numbers(25),
         train_transform=add_noise,
         samples_per_class=3,
