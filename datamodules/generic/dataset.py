@@ -4,19 +4,19 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
 
 from datamodules.core import SPLITS, BaseDataModule, Split, make_order
-from datamodules.errors import OptionError
-from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_labels
+from datamodules.errors import DataError, OptionError
+from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_column_labels, find_labels
 from datamodules.generic.recipe import DatasetRecipe
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
 from datamodules.index import MixedOrder, Order, as_array, renumber
-from datamodules.loader import Recipe, Source, is_graph, running, unchanged
+from datamodules.loader import DataState, Recipe, Source, begins_run, is_graph, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "samples_per_class", "labels", "groups", "mix_weights", "consumed_samples"
@@ -34,8 +34,9 @@ class DatasetDataModule(BaseDataModule):
     """The test data, a loader for each set."""
     predict: Dataset | list[Dataset] | None = None
     """The data to predict on, a loader for each set. By default, the test split."""
-    labels: list[int] | list[str] | None = None
-    """A class for each sample of `train`. By default, its `targets` or `labels`, if those are integers or text."""
+    labels: list[int] | list[str] | Literal[False] | str | None = None
+    """A class for each sample of `train`, the name of a Hugging Face Dataset's `ClassLabel` column, or false for no
+    labels. By default, its `targets` or `labels`, if those are integers or text, or its one `ClassLabel` column."""
     groups: list[int] | list[str] | None = None
     """A group for each sample of `train`, such as a patient. No group is parted between splits."""
     mix_weights: list[float] | None = None
@@ -47,6 +48,10 @@ class DatasetDataModule(BaseDataModule):
     """The same for validation, test and prediction, including a split cut from `train`."""
     sharded_streams: bool = False
     """The IterableDatasets already give each rank and worker its own samples, so pass them through as they are."""
+
+    def __post_init__(self) -> None:
+        self._ignores_columns = self._made_loaders = False
+        super().__post_init__()
 
     def check_options(self) -> None:
         super().check_options()
@@ -82,11 +87,36 @@ class DatasetDataModule(BaseDataModule):
             self.require("sampler", not callable(self.sampler), "a built-in one with `mix_weights`")
             self.refuse("samples_per_class", "it sets the order itself, and so does `mix_weights`. Give only one")
         for name in "labels", "groups":
-            if (values := getattr(self, name)) is not None:
+            values = getattr(self, name)
+            if values is not None and not (name == "labels" and (values is False or isinstance(values, str))):
                 size = sum(map(len, sets))
                 self.require(name, as_labels(values) is not None, "a list of integers or text")
                 if len(values) != size:
                     raise OptionError(f"`{name}` has {len(values)} entries for the {size} samples of `train`.")
+
+    def setup(self, stage: str | None = None) -> None:
+        if self._ignores_columns and begins_run(self.trainer, stage):
+            self._ignores_columns = False
+            self.apply_options()
+        super().setup(stage)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also keep the split and order of a checkpoint that was trained without a `ClassLabel` column's labels."""
+        trains = self.opened_sources("train") if state_dict and self.labels is None else []
+        if trains and (columns := getattr(trains[0], "label_columns", ())):
+            data = DataState.from_dict(state_dict).fingerprint["data"]
+            if data.get("labels") is None and data.get("length") == len(trains[0]):
+                cause = f"The checkpoint was trained without the labels in the column {columns[0]!r}"
+                if self._made_loaders and not running(self.trainer):
+                    raise DataError(f"{cause}, which these loaders are split by. Make them with `labels=False`.")
+                warnings.warn(
+                    f"{cause}, so they are not used now either, and its split and order hold. Set `labels=False` to "
+                    "have that split without the checkpoint.",
+                    stacklevel=2,
+                )
+                self._ignores_columns = True
+                self.apply_options()
+        super().load_state_dict(state_dict)
 
     def runs_user_code(self) -> bool:
         return True
@@ -132,6 +162,7 @@ class DatasetDataModule(BaseDataModule):
         return MixedOrder([make_order(self, parts[number], self.num_classes) for number in used], shares[used])
 
     def loaders(self, name: str) -> list[DataLoader]:
+        self._made_loaders = True
         if name not in self.streams():
             return super().loaders(name)
         sets = self._sets_to_read(name)
@@ -155,8 +186,7 @@ class DatasetDataModule(BaseDataModule):
 
     def _source(self, dataset: Any, name: str) -> LabelledDataset:
         source = LabelledDataset(dataset, name)
-        given = as_labels(self.labels) if name == "train" and self.labels is not None else None
-        if (found := find_labels(dataset) if given is None else Labelling(given, given, None)) is None:
+        if (found := self._find_labels(dataset, name)) is None:
             return source
         train = None if name == "train" else next(iter(self.opened_sources("train")), None)
         if not isinstance(train, LabelledDataset) or train.labels is None:
@@ -164,6 +194,19 @@ class DatasetDataModule(BaseDataModule):
         else:
             source.label_like(train, found)
         return source
+
+    def _find_labels(self, dataset: Any, name: str) -> Labelling | None:
+        if self.labels is False:
+            return None
+        column = self.labels if isinstance(self.labels, str) else self.labels is None and not self._ignores_columns
+        if name == "train" and (given := as_labels(self.labels)) is not None:
+            return Labelling(given, given, None)
+        if not isinstance(column, str) and (found := find_labels(dataset)):
+            return found
+        # Another set's column counts only if its classes can be matched with those of the same kind in `train`.
+        if name != "train" and not all(getattr(train, "label_columns", ()) for train in self.opened_sources("train")):
+            return None
+        return find_column_labels(dataset, name, column)
 
     def _stream_loader(self, stream: IterableDataset, name: str) -> StreamLoader:
         training, trainer = name == "train", running(self.trainer)

@@ -1,5 +1,6 @@
 """Find the class labels of a user's Dataset without loading any sample, and number them alike in all its parts."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from datamodules.errors import DataError, OptionError
 from datamodules.generic.digests import dataset_digests
 from datamodules.index import Ints, are_class_numbers
 from datamodules.loader import DatasetSource
@@ -37,16 +39,25 @@ class Labelling(NamedTuple):
     labels: np.ndarray
     """The same, numbered alike in all parts of a `ConcatDataset`."""
     names: list[str] | None
+    columns: tuple[str, ...] = ()
+    """The `ClassLabel` columns that the labels were read from, if any."""
 
 
-def find_labels(dataset: Any) -> Labelling | None:
-    """Read `targets` or `labels`, and torchvision's `classes`, through any nesting of `Subset` and `ConcatDataset`."""
+def find_labels(dataset: Any, column: str | bool = False) -> Labelling | None:
+    """Read `targets` or `labels`, and torchvision's `classes`, through any nesting of `Subset` and `ConcatDataset`.
+
+    `column` names the `ClassLabel` column of a Hugging Face Dataset, or is true for its only one.
+    """
+    if column and (datasets := sys.modules.get("datasets")) and isinstance(dataset, getattr(datasets, "Dataset", ())):
+        found = [name for name, feature in dataset.features.items() if isinstance(feature, datasets.ClassLabel)]
+        return _read_column(dataset, found, column)
     inner = None
-    if isinstance(dataset, Subset) and (inner := find_labels(dataset.dataset)):
+    if isinstance(dataset, Subset) and (inner := find_labels(dataset.dataset, column)):
         chosen = np.asarray(dataset.indices, np.int64)
-        inner = Labelling(inner.own[chosen], inner.labels[chosen], inner.names)
-    if isinstance(dataset, ConcatDataset) and all(parts := list(map(find_labels, dataset.datasets))):
-        inner = _joined(cast(list[Labelling], parts))
+        inner = inner._replace(own=inner.own[chosen], labels=inner.labels[chosen])
+    if isinstance(dataset, ConcatDataset) and all(parts := [find_labels(part, column) for part in dataset.datasets]):
+        known = cast(list[Labelling], parts)
+        inner = _joined(known)._replace(columns=tuple(name for part in known for name in part.columns))
     names = getattr(dataset, "classes", None)
     names = [str(name) for name in names] if isinstance(names, list | tuple | np.ndarray) else inner and inner.names
     for name in ("targets", "labels"):
@@ -55,6 +66,44 @@ def find_labels(dataset: Any) -> Labelling | None:
             fits = names and are_class_numbers(labels) and len(names) > labels.max(initial=0)
             return Labelling(labels, labels, names if fits and names else None)
     return inner
+
+
+def find_column_labels(dataset: Any, name: str, column: str | bool) -> Labelling | None:
+    """Return the labels in a `ClassLabel` column, if every row has one. `name` is the set's option, for messages."""
+    found, required = find_labels(dataset, column), name == "train" and isinstance(column, str)
+    if required and not (found and found.columns):
+        raise OptionError(f"`labels` is {column!r}, but `train` is no Hugging Face Dataset with that column.")
+    if found is None or not found.columns or not (unlabelled := np.flatnonzero(found.own == -1)).size:
+        return found
+    fault = f"{len(unlabelled)} of the {len(found.own)} rows of `{name}` have no label, such as row {unlabelled[0]}"
+    way_out = (
+        f"Remove them with `dataset.filter(lambda label: label not in (None, -1), input_columns={found.columns[0]!r})`"
+    )
+    if required:
+        raise DataError(f"{fault}. {way_out}.")
+    if len(unlabelled) < len(found.own):  # Published test sets often hide all their labels.
+        warnings.warn(f"{fault}, so its classes are not used to split, sample or count. {way_out}.", stacklevel=2)
+    return None
+
+
+def _read_column(dataset: Any, found: list[str], column: str | bool) -> Labelling | None:
+    if isinstance(column, str) and column in dataset.features and column not in found:
+        raise OptionError(
+            f"`labels` is {column!r}, which is not a ClassLabel column. Make it one with `class_encode_column`."
+        )
+    if len(found := [name for name in found if column in (True, name)]) > 1:
+        warnings.warn(
+            f"The Dataset has several ClassLabel columns ({', '.join(found)}), so none is used to split or sample. "
+            f"Choose one with `labels={found[0]!r}`, or none with `labels=False`.",
+            stacklevel=2,
+        )
+    if len(found) != 1:
+        return None
+    # Arrow's own values of that column alone, so that no image is decoded and no transform runs.
+    labels = np.array(dataset.data.column(found[0]).fill_null(-1).to_numpy(), np.int64)
+    if dataset._indices is not None:  # Left by `shuffle` or `select`. Its public readers take 5 µs a row to follow it.
+        labels = labels[dataset._indices.column(0).to_numpy()]
+    return Labelling(labels, labels, list(map(str, dataset.features[found[0]].names)), (found[0],))
 
 
 def _joined(parts: list[Labelling]) -> Labelling:
@@ -77,6 +126,8 @@ class LabelledDataset(DatasetSource):
 
     own_labels: np.ndarray | None = None
     """The class numbers that its samples hold, if its classes have names by which they could be numbered again."""
+    label_columns: tuple[str, ...] = ()
+    """The `ClassLabel` columns that its labels come from, if any."""
     _labelled_by_name = False
 
     def fingerprint(self) -> dict[str, str]:
@@ -84,6 +135,7 @@ class LabelledDataset(DatasetSource):
 
     def label(self, found: Labelling) -> None:
         """Set the labels. If they are not class indices already, number their distinct values in sorted order."""
+        self.label_columns = found.columns
         self._labelled_by_name = not are_class_numbers(found.labels)
         if self._labelled_by_name:
             self.class_names = [str(value) for value in np.unique(found.labels)]

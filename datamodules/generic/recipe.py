@@ -38,6 +38,7 @@ class DatasetRecipe(Recipe):
         super().__init__(source, labels)
         self._transform, self._expected = transform, expected
         self._own_seeded = own_seeding(source) or nullcontext
+        self._keys = (*getattr(source, "label_columns", ()), *_LABEL_KEYS)
         self._floats = default_floats()
 
     def batch(self, ticket: Ticket) -> Any:
@@ -57,7 +58,7 @@ class DatasetRecipe(Recipe):
             samples = self.source.read(indices)
         if self.labels is not None:
             expected = repeat(None) if self._expected is None else self._expected.take(indices).tolist()
-            samples = list(map(_relabelled, samples, self.labels.take(indices).tolist(), expected))
+            samples = list(map(_relabelled, samples, self.labels.take(indices).tolist(), expected, repeat(self._keys)))
         if self._transform:
             return transform_each(
                 samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot])
@@ -76,13 +77,13 @@ def _joined_graphs(graphs: list[Any], floats: torch.dtype) -> Any:
     return join_graphs(graphs, floats)
 
 
-def _relabelled(sample: Any, label: int, expected: int | None) -> Any:
+def _relabelled(sample: Any, label: int, expected: int | None, keys: tuple[str, ...]) -> Any:
     if is_record(sample) and len(sample) > 1:
         slot: Any = 1
     elif isinstance(sample, Mapping) or is_graph(sample):
-        if (slot := next((key for key in _LABEL_KEYS if key in sample), None)) is None:
+        if (slot := next((key for key in keys if key in sample), None)) is None:
             raise OptionError(
-                f"`classes` renumbers each sample's label, but a sample has none of the keys {', '.join(_LABEL_KEYS)}."
+                f"`classes` renumbers each sample's label, but a sample has none of the keys {', '.join(keys)}."
             )
     else:
         return sample
