@@ -1,7 +1,8 @@
 """Small baselines, so that `fit` works with no `--model`."""
 
 from datamodules.models.classifier import Classifier
+from datamodules.models.contrastive import Contrastive
 from datamodules.models.detector import Detector
 from datamodules.models.segmenter import Segmenter
 
-__all__ = ["Classifier", "Detector", "Segmenter"]
+__all__ = ["Classifier", "Contrastive", "Detector", "Segmenter"]
