@@ -57,7 +57,7 @@ class Split:
             return np.bincount(labels, minlength=len(names))
         if self.source.tags is None:
             return None
-        counts = select(self.source.tags, self.indices).sum(0)
+        counts = self.source.tags[as_array(self.indices)].sum(0)
         by_name = dict(zip(self.source.class_names or names, counts.tolist(), strict=False))
         return np.array([by_name.get(name, 0) for name in names], np.int64)
 
@@ -128,7 +128,7 @@ class Splitter:
         if count is None or count >= len(split):
             return split
         key = derive(self._options.split_seed, "cap", "test" if name == "predict" else name)
-        strata = split.strata if self._options.stratify else None
+        strata = self._stratified_by(split)
         return replace(split, indices=pick(split.indices, capped(len(split), strata, count, key)))
 
     def sources(self, name: str) -> list[Source]:
@@ -187,8 +187,10 @@ class Splitter:
         options, rest = self._options, self._rest_and_test[0]
         if options.num_folds:
             key = derive(options.split_seed, "folds")
-            folds = fold_numbers(self._strata(rest), options.num_folds, _groups(rest), key)
-            warn_of_unseen_classes(rest.labels, folds, range(options.num_folds), "one fold", self.classes.kept)
+            folds = fold_numbers(
+                self._strata(rest), options.num_folds, _groups(rest), key, quick=rest.source.quick_groups
+            )
+            warn_of_unseen_classes(_classes(rest), folds, range(options.num_folds), "one fold", self.classes.kept)
             held = folds == options.fold
             return rest.where(~held), [rest.where(held)]
         return self._hold_out(rest, "val", (options.val_split or _DEFAULT_VAL) if self._cuts_val() else 0)
@@ -202,15 +204,23 @@ class Splitter:
             return _hold_out_latest(split, name, count, split.source.overlap)
         key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split
         try:
-            held = holdout_mask(self._strata(split), count, _groups(split), key, warn=first_cut)
+            held = holdout_mask(
+                self._strata(split), count, _groups(split), key, warn=first_cut, quick=split.source.quick_groups
+            )
         except DataError as error:
             raise OptionError(f"`{name}_split` is {size}. {error}") from None
-        if split.source.groups is not None or split.source.strata is not None or not self._options.stratify:
-            warn_of_unseen_classes(split.labels, held, [True], name, self.classes.kept)
+        source = split.source
+        if any(part is not None for part in (source.groups, source.strata, source.tags)) or not self._options.stratify:
+            warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
         return split.where(~held), [split.where(held)]
 
+    def _stratified_by(self, split: Split) -> np.ndarray | None:
+        if not self._options.stratify:
+            return None
+        return _classes(split) if split.source.strata is None else split.strata
+
     def _strata(self, split: Split) -> Ints:
-        strata = split.strata if self._options.stratify else None
+        strata = self._stratified_by(split)
         return np.zeros(len(split), np.int64) if strata is None else strata
 
 
@@ -222,6 +232,14 @@ def _hold_out_latest(split: Split, name: str, count: int, overlap: int) -> tuple
             "which leaves none to train on."
         )
     return replace(split, indices=split.indices[:kept]), [replace(split, indices=split.indices[-count:])]
+
+
+def _classes(split: Split) -> np.ndarray | None:
+    """Return the split's labels, or else its tags."""
+    if split.source_labels is not None or split.source.tags is None:
+        return split.labels
+    tags = np.asarray(split.source.tags, bool)
+    return tags if len(split) == len(tags) else tags[as_array(split.indices)]
 
 
 def _groups(split: Split) -> Ints | None:

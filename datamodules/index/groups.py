@@ -6,20 +6,30 @@ import numpy as np
 
 from datamodules.index.arrays import Ints
 from datamodules.index.keys import hashes, to_unit
+from datamodules.index.strata import apportion, shuffle_each_class
+from datamodules.index.tags import assign_tagged, dealt, with_untagged
 
+MANY_GROUPS = 20_000
+"""From here on `assign_groups` takes seconds, and `deal_groups` does nearly as well."""
 _SWEEPS = 3
 
 
-def assign_groups(groups: Ints, labels: Ints, shares: Sequence[float], key: int) -> Ints:
+def assign_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: int) -> Ints:
     """Return each sample's part. Groups and labels are numbered from 0 without gaps; no part is left empty.
 
     Large groups go first, each to the part where it adds least to the sum over parts and classes of
     (the class's fraction in the part)² / (the part's share). That sum is smallest when every class
     follows the shares. Later sweeps reconsider each group with all others in place. The arithmetic
     is plain Python, so that no BLAS can change a split.
+
+    `labels` may also be tags: booleans of shape (samples, classes).
     """
     sizes = np.bincount(groups)
-    contents = _contents(groups, labels)
+    members = groups
+    if labels.ndim == 2:
+        rows, labels = np.nonzero(with_untagged(labels))
+        members = groups[rows]
+    contents = _contents(sizes, members, labels)
     # Random jitter on the sizes makes the split depend on the key even if all groups differ in size.
     queue = np.argsort(-sizes * (1 + to_unit(hashes(key, np.arange(len(sizes))))), kind="stable").tolist()
     fills = [[0.0] * (int(labels.max()) + 2) for _ in shares]
@@ -45,12 +55,31 @@ def assign_groups(groups: Ints, labels: Ints, shares: Sequence[float], key: int)
     return _fill_empty_parts(np.array(homes), sizes, len(shares))[groups]
 
 
-def _contents(groups: Ints, labels: Ints) -> list[list[tuple[int, float]]]:
+def deal_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: int) -> Ints:
+    """Do the same for many groups, quickly: stratify the groups themselves, by their classes and rough size."""
+    sizes = np.bincount(groups)
+    quotas, magnitudes = apportion(len(sizes), np.array(shares), key), np.frexp(sizes)[1].astype(np.int64)
+    if labels.ndim == 2:
+        rows, columns = np.nonzero(labels)
+        tags = np.zeros((len(sizes), labels.shape[1] + magnitudes.max() + 1), bool)
+        tags[groups[rows], columns] = True
+        tags[:, labels.shape[1]] = ~tags.any(axis=1)
+        tags[np.arange(len(sizes)), labels.shape[1] + magnitudes] = True
+        homes = assign_tagged(tags, quotas, key)
+    else:
+        by_rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))[labels]
+        rarest, homes = np.full(len(sizes), by_rarity.max()), np.empty(len(sizes), np.int64)
+        np.minimum.at(rarest, groups, by_rarity)
+        homes[shuffle_each_class(rarest * 64 + magnitudes, key)] = dealt(quotas, key)
+    return _fill_empty_parts(homes, sizes, len(shares))[groups]
+
+
+def _contents(sizes: Ints, groups: Ints, labels: Ints) -> list[list[tuple[int, float]]]:
     """For each group, list (class, the fraction of that class in the group). Its size counts as one extra class."""
     totals = np.bincount(labels)
     classes = len(totals)
     # Without the size, classes that each lie in a few groups would all stay out of a small part.
-    contents = [[(classes, size)] for size in (np.bincount(groups) * (classes / 2) / len(groups)).tolist()]
+    contents = [[(classes, size)] for size in (sizes * (classes / 2) / sizes.sum()).tolist()]
     pairs, counts = np.unique(groups * classes + labels, return_counts=True)
     owners, columns = np.divmod(pairs, classes)
     for owner, column, amount in zip(

@@ -1,6 +1,7 @@
 """Make hold-out splits, k-fold splits and size-capped subsets. Each depends on nothing but its arguments.
 
-`strata` has, for each sample, the number of the class to stratify by.
+`strata` has, for each sample, the number of the class to stratify by. Where a sample can have several classes, it
+is their tags instead: booleans of shape (samples, classes).
 """
 
 import math
@@ -15,10 +16,11 @@ from numpy.typing import ArrayLike
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index.arrays import Ints
-from datamodules.index.groups import assign_groups
+from datamodules.index.groups import MANY_GROUPS, assign_groups, deal_groups
 from datamodules.index.keys import derive
 from datamodules.index.permutation import Permutation
 from datamodules.index.strata import apportion, draw_from_classes, shuffle_each_class
+from datamodules.index.tags import assign_tagged
 
 
 def holdout_split(
@@ -71,10 +73,13 @@ def renumber(values: ArrayLike) -> Ints:
     return np.unique(array, return_inverse=True)[1].astype(np.int64)
 
 
-def holdout_mask(strata: Ints, count: int, groups: Ints | None, key: int, *, warn: bool = True) -> np.ndarray:
+def holdout_mask(
+    strata: Ints, count: int, groups: Ints | None, key: int, *, warn: bool = True, quick: bool = False
+) -> np.ndarray:
     """Return a mask of `count` samples to hold out. Every class keeps at least one sample.
 
     With `groups`, whole groups are held out: the count is then approximate, and a class may lose all its samples.
+    So may a tag. `quick` allows `deal_groups` for classes, as it always is for tags.
     """
     total = len(strata)
     held = np.zeros(total, bool)
@@ -82,9 +87,11 @@ def holdout_mask(strata: Ints, count: int, groups: Ints | None, key: int, *, war
         return held
     if count >= total:
         raise DataError(f"Holding out {count} of {total} samples leaves none to train on.")
-    strata = renumber(strata)
+    strata = strata if strata.ndim == 2 else renumber(strata)
     if groups is not None:
-        return _parts_of_groups(groups, strata, [1 - count / total, count / total], key) == 1
+        return _parts_of_groups(groups, strata, [1 - count / total, count / total], key, quick) == 1
+    if strata.ndim == 2:
+        return assign_tagged(strata, [total - count, count], key) == 1
     counts = np.bincount(strata)
     if count > total - len(counts):
         raise DataError(
@@ -97,13 +104,15 @@ def holdout_mask(strata: Ints, count: int, groups: Ints | None, key: int, *, war
     return held
 
 
-def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int) -> Ints:
+def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int, *, quick: bool = False) -> Ints:
     """Give each sample a fold. Without groups, fold sizes differ by at most one, overall and within each class."""
     if not 2 <= num_folds <= len(strata):
         raise OptionError(f"`num_folds` must be from 2 to the {len(strata)} samples, not {num_folds}.")
-    strata = renumber(strata)
+    strata = strata if strata.ndim == 2 else renumber(strata)
     if groups is not None:
-        return _parts_of_groups(groups, strata, [1 / num_folds] * num_folds, key)
+        return _parts_of_groups(groups, strata, [1 / num_folds] * num_folds, key, quick)
+    if strata.ndim == 2:
+        return assign_tagged(strata, np.bincount(np.arange(len(strata)) % num_folds), key)
     folds = np.empty(len(strata), np.int64)
     folds[shuffle_each_class(strata, key)] = np.arange(len(strata)) % num_folds
     return folds
@@ -113,10 +122,10 @@ def warn_of_unseen_classes(
     labels: Ints | None, parts: np.ndarray, held_out: Iterable[int], what: str, names: Sequence[Any] | None
 ) -> None:
     """Warn of the classes that lie wholly in one of the `held_out` parts, since train then lacks them."""
-    if labels is None or names is None or labels.min() < 0:
+    if labels is None or names is None or labels.min(initial=0) < 0:
         return
-    totals = np.bincount(labels)
-    alone = sum(np.bincount(labels[parts == part], minlength=len(totals)) == totals for part in held_out) * (totals > 0)
+    totals = _counts(labels, 0)
+    alone = sum(_counts(labels[parts == part], len(totals)) == totals for part in held_out) * (totals > 0)
     if unseen := [str(names[number]) for number in np.flatnonzero(alone[: len(names)]).tolist()]:
         warnings.warn(
             f"All samples of a class are in {what}, so the model is evaluated on it without having trained on it. "
@@ -129,14 +138,21 @@ def capped(total: int, strata: Ints | None, count: int, key: int) -> Ints:
     """Choose `count` ascending positions out of `total` at random, keeping the class proportions of `strata`."""
     if strata is None:
         return np.sort(Permutation(total, key).take(np.arange(count)))
+    if strata.ndim == 2:
+        return np.flatnonzero(assign_tagged(strata, [total - count, count], key))
     return np.sort(draw_from_classes(strata, apportion(count, np.bincount(strata), key), key))
 
 
-def _parts_of_groups(groups: Ints, strata: Ints, shares: list[float], key: int) -> Ints:
+def _counts(labels: np.ndarray, classes: int) -> Ints:
+    return labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
+
+
+def _parts_of_groups(groups: Ints, strata: Ints, shares: list[float], key: int, quick: bool) -> Ints:
     groups = renumber(groups)
     if (found := int(groups.max()) + 1) < len(shares):
         raise DataError(f"{len(shares)} parts need at least as many groups, but there are only {found}.")
-    return assign_groups(groups, strata, shares, key)
+    deals = found >= MANY_GROUPS and (quick or strata.ndim == 2)
+    return (deal_groups if deals else assign_groups)(groups, strata, shares, key)
 
 
 def _values(labels: ArrayLike | int) -> list[Any] | None:

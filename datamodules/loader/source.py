@@ -50,6 +50,10 @@ class Source(ABC):
     `labels`. Splits go by these."""
     groups: Ints | None = None
     """Each sample's group, such as a patient, if splits must keep groups whole."""
+    quick_groups = False
+    """Whether tens of thousands of groups may be split by a quicker method, which gives other splits."""
+    reads_inputs_only = False
+    """Whether `read` is known to leave out the `targets`. If not, a few samples are read to find out."""
     strata: Ints | None = None
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
     overlap: int | None = None
@@ -134,6 +138,8 @@ def own_targets(source: Source) -> np.ndarray | None:
         raise DataError(f"{what} must have a row for each of its {len(source)} samples, not the shape {targets.shape}.")
     if source.labels is not None and targets.dtype == source.labels.dtype and np.array_equal(targets, source.labels):
         return None
+    if source.reads_inputs_only:
+        return targets
     probed = np.unique(np.linspace(0, len(source) - 1, 16, dtype=np.int64))
     read, rows = source.read(probed), targets[probed].ravel()
     fields = read.values() if isinstance(read, Mapping) else read[1:] if isinstance(read, tuple) else ()
