@@ -55,8 +55,12 @@ class Baseline(LightningModule):
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._record("test", batch, dataloader_idx)
 
+    def parameter_groups(self) -> Any:
+        """Return what the optimiser is given."""
+        return self.parameters()
+
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(self.parameters(), self._lr, weight_decay=self._weight_decay)
+        optimizer = torch.optim.AdamW(self.parameter_groups(), self._lr, weight_decay=self._weight_decay)
         total_steps = self.trainer.estimated_stepping_batches
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _one_cycle(step, total_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -12,7 +12,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.index import renumber
 from datamodules.loader import as_numpy
-from datamodules.science.classes import are_classes, number_classes, one_each, quantiles
+from datamodules.science.classes import one_each
 from datamodules.science.layout import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.science.precision import (
     Precision,
@@ -34,6 +34,7 @@ from datamodules.science.read.arrays import (
     refuse_missing,
 )
 from datamodules.science.read.source import ArraySource
+from datamodules.tables.classes import are_classes, number_classes, quantiles
 from datamodules.tables.store import Kind, Store
 
 TIME = "t"

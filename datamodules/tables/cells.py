@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,12 @@ def trimmed(column: str) -> str:
     return f"(CASE WHEN {spaced} THEN trim({text}, '{_SPACES}') ELSE {text} END)"
 
 
+def numbered(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Return each value's place among the distinct ones, and those, in the order in which they first appear."""
+    places: dict[Any, int] = {}
+    return np.array([places.setdefault(value, len(places)) for value in values], np.int64), list(places)
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of the DuckDB table `cells`.
@@ -44,6 +50,11 @@ class Column:
     def stored_as_numbers(self) -> bool:
         """Whether the file gives the column a type of number, as Parquet can."""
         return bool(_NUMBER_TYPE.fullmatch(self.sql_type))
+
+    @property
+    def holds_lists(self) -> bool:
+        """Whether each cell is a list."""
+        return self.sql_type.endswith("]")
 
     def read(self, kind: Kind, stratifies: bool) -> np.ndarray:
         """Return a vector of doubles. Where the kind allows it, return integers or text if doubles would lose a value.
@@ -83,14 +94,31 @@ class Column:
 
     def text(self) -> np.ndarray:
         """Return the cells as they are spelled."""
-        cell = trimmed(self.key)
-        self._refuse(self._where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
+        self.refuse_empty()
         self.refuse_missing(self._matches(EXCEL_ERROR))
-        return self._fetch(f"nfc_normalize({cell})").astype(str)
+        return self._fetch(f"nfc_normalize({trimmed(self.key)})").astype(str)
+
+    def spelled(self) -> list[str]:
+        """Return the cells as they are spelled, empty ones too, without checking them."""
+        return self._fetch(trimmed(self.key)).tolist()
+
+    def spellings(self) -> list[str]:
+        """Return the same without repeats, in no order."""
+        return [cell for (cell,) in self.database.execute(f"SELECT DISTINCT {trimmed(self.key)} FROM cells").fetchall()]
+
+    def lists(self) -> list[tuple[str, ...]]:
+        """Return the items of each cell, as text."""
+        self.refuse(self._where(f"{self.key} IS NULL"), "is missing. Give it an empty list, or remove the row")
+        cells = self.database.execute(f"SELECT {self.key}::VARCHAR[] FROM cells").fetchall()
+        return [tuple(item or "" for item in items) for (items,) in cells]
+
+    def refuse_empty(self) -> None:
+        """Stop at the first empty cell."""
+        self.refuse(self._where(f"{trimmed(self.key)} = ''"), "is empty. Fill it in, or remove the row")
 
     def refuse_missing(self, rows: np.ndarray) -> None:
         """Stop at the first of these rows, whose cells mark a missing value."""
-        self._refuse(rows, "marks a missing value. Fill it in, or remove the row")
+        self.refuse(rows, "marks a missing value. Fill it in, or remove the row")
 
     def _parse(self, kind: Kind) -> np.ndarray:
         cell = trimmed(self.key)
@@ -99,11 +127,11 @@ class Column:
             if self.decimal_commas:
                 self._refuse_grouped(".")
             return numbers
-        self._refuse(self._where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
+        self.refuse(self._where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
         parsed = np.isfinite(numbers) | self._matches(COMMA_NUMBER)
         truths, missing = self._where(f"lower({cell}) IN ('true', 'false')"), self._matches(MISSING)
         if 2 * (parsed | truths).sum() >= (~missing).sum() and (parsed | truths).any():
-            self._refuse(missing, f"{_NOT_A_NUMBER}. Fill it in, or remove the row")
+            self.refuse(missing, f"{_NOT_A_NUMBER}. Fill it in, or remove the row")
         if kind is Kind.NUMBERS and truths.all():
             return self._where(f"lower({cell}) = 'true'").astype(np.float64)
         mostly_text = 2 * parsed.sum() < len(parsed)
@@ -113,8 +141,8 @@ class Column:
             self.refuse_missing(missing & missing.all())
             return self.text()
         advice = ". If the column holds classes, start each name with a letter" * (kind is Kind.EITHER)
-        self._refuse(~parsed, _NOT_A_NUMBER + advice)
-        self._refuse(self._where(f"contains({cell}, '.')"), "has a point, where other cells have a decimal comma")
+        self.refuse(~parsed, _NOT_A_NUMBER + advice)
+        self.refuse(self._where(f"contains({cell}, '.')"), "has a point, where other cells have a decimal comma")
         if not self.decimal_commas:
             self._refuse_grouped(",")
         return self._numbers(f"replace({cell}, ',', '.')")
@@ -148,7 +176,7 @@ class Column:
         if not self._where(f"contains({self.key}::VARCHAR, '+')").any():
             return
         fault = "a long id that was rounded when the table was saved, which merges ids. Save the column as text"
-        self._refuse(self._matches(r"\d[.,]\d{4,9}E\+(1[1-9]|[2-9]\d)"), f"is {fault}")
+        self.refuse(self._matches(r"\d[.,]\d{4,9}E\+(1[1-9]|[2-9]\d)"), f"is {fault}")
         rows = self._matches(r"\d([.,]\d{1,3})?E\+(1[1-9]|[2-9]\d)|\d[.,]\d{9}\d*[1-9]\d*[eE]\+(1[6-9]|[2-9]\d)")
         if rows.any():
             warnings.warn(self._about(rows, f"may be {fault}"), stacklevel=2)
@@ -161,13 +189,14 @@ class Column:
     def _refuse_grouped(self, mark: str) -> None:
         marked = self._where(f"contains({self.key}, '{mark}')")
         if self._matches(GROUPED_NUMBER)[marked].all():
-            self._refuse(
+            self.refuse(
                 marked,
                 f"is ambiguous: {mark!r} could mark decimals or thousands. Save the table with decimal points and no "
                 "thousands separators",
             )
 
-    def _refuse(self, rows: np.ndarray, fault: str) -> None:
+    def refuse(self, rows: np.ndarray, fault: str) -> None:
+        """Stop at the first of these rows, if there is one, and name its cell."""
         if rows.any():
             raise DataError(self._about(rows, fault))
 

@@ -22,6 +22,7 @@ from datamodules.tables.head import HEAD_LINES, find_separator, read_head
 from datamodules.tables.rows import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows
 from datamodules.tables.store import Kind, Store, folded
 
+PARQUET_SUFFIXES = ".parquet", ".pq"
 _NESTED_TYPE = re.compile(r"(STRUCT|MAP)\(.*|.*\]", re.DOTALL)
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
 _SUMMARY = r"(grand )?totals?:?|sum:?"
@@ -36,7 +37,7 @@ def open_table(
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise DataError(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
-    table = _Parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _Text(path, expected)
+    table = _Parquet(path) if path.suffix.lower() in PARQUET_SUFFIXES else _Text(path, expected)
     table.stratify_by = stratify_by and folded(stratify_by)
     table.text_columns = set(train.text_columns if train else ())
     return table
@@ -46,6 +47,8 @@ class Table(Store):
     """A file of rows and columns."""
 
     noun = "column"
+    files: list[Path]
+    """What it is read from. A table in memory has none."""
     stratify_by: str | None
     text_columns: set[str]
     """The columns that hold class names, spelled as `folded` does."""
@@ -54,25 +57,42 @@ class Table(Store):
     _decimal_commas = False
 
     def __init__(self, path: Path) -> None:
-        self._path, self.origin = path, str(path)
+        self._path, self.origin, self.files = path, str(path), [path]
 
     def load(self, kinds: Mapping[str, Kind]) -> dict[str, Any]:
+        with self.columns(list(kinds)) as columns:
+            arrays = {}
+            for name, column in columns.items():
+                if _NESTED_TYPE.fullmatch(column.sql_type):
+                    raise DataError(
+                        f"{self.origin}, column {name!r}: each cell holds several values ({column.sql_type[:60]}). "
+                        "Give each a column of its own, or leave the column out with `inputs`."
+                    )
+                arrays[name] = self._read(column, kinds[name])[:, None]
+            self.text_columns |= {folded(n) for n in kinds if kinds[n] is Kind.EITHER and arrays[n].dtype.kind == "U"}
+            return arrays
+
+    @contextmanager
+    def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:
+        """Load these columns in one pass. They can be read until the block ends."""
         with self._database() as (database, scratch):
-            keys = self._fill(database, scratch, list(kinds))
+            keys = self._fill(database, scratch, names)
             if not database.execute("SELECT count(*) FROM cells").fetchone()[0]:
                 raise DataError(f"{self.origin} has a header but no rows.")
             types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
-            arrays = {}
-            for name, key in keys.items():
-                if _NESTED_TYPE.fullmatch(types[key]):
-                    raise DataError(
-                        f"{self.origin}, column {name!r}: each cell holds several values ({types[key][:60]}). Give "
-                        "each a column of its own, or leave the column out with `inputs`."
-                    )
-                column = Column(database, key, name, self._place, self._decimal_commas, types[key])
-                arrays[name] = self._read(column, kinds[name])[:, None]
-            self.text_columns |= {folded(n) for n in keys if kinds[n] is Kind.EITHER and arrays[n].dtype.kind == "U"}
-            return arrays
+            yield {n: Column(database, key, n, self.place, self._decimal_commas, types[key]) for n, key in keys.items()}
+
+    def class_names(self, name: str) -> list[str] | None:
+        """Return the names of the classes that a column numbers, if the table gives them."""
+        return None
+
+    def holds_files(self, name: str) -> bool:
+        """Whether a column's cells are whole files, as bytes or as Hugging Face's pair of `bytes` and `path`."""
+        return False
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        """Yield such a column as Arrow arrays, some rows at a time."""
+        raise NotImplementedError
 
     def _read(self, column: Column, kind: Kind) -> np.ndarray:
         name = folded(column.name)
@@ -88,7 +108,8 @@ class Table(Store):
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
         """Load these columns into the DuckDB table `cells`, and return the SQL name of each."""
 
-    def _place(self, row: int) -> str:
+    def place(self, row: int, line: bool = True) -> str:
+        """Name a row in a message, with its `line` in a text file, which takes a pass over the file."""
         return f"{self.origin}, row {row + 1}"
 
     @contextmanager
@@ -144,9 +165,11 @@ class _Text(Table):
             file.seek(0)
             return misquoted_line(file, "\t") is not None
 
-    def load(self, kinds: Mapping[str, Kind]) -> dict[str, Any]:
+    @contextmanager
+    def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:
         try:
-            return super().load(kinds)
+            with super().columns(names) as columns:
+                yield columns
         except DataError as error:
             if isinstance(error.__cause__, optional("duckdb", "science").Error):
                 self._refuse_misquoted()
@@ -202,7 +225,7 @@ class _Text(Table):
         database.execute("CREATE OR REPLACE TABLE cells AS FROM cells WHERE NOT blank")
         if (inner := np.trim_zeros(~blank, "b")).size > inner.sum():
             warnings.warn(
-                f"{self._place(int(inner.argmin()))} follows a row whose cells are all empty. Such rows are left out "
+                f"{self.place(int(inner.argmin()))} follows a row whose cells are all empty. Such rows are left out "
                 f"({inner.size - inner.sum()} here). If they are samples, fill them in; if not, remove them.",
                 stacklevel=2,
             )
@@ -233,7 +256,7 @@ class _Text(Table):
         if ragged is not None:
             self._refuse_misquoted()
             raise DataError(
-                f"{self._place(ragged)} does not have the table's {len(self._head.names)} cells, parted by "
+                f"{self.place(ragged)} does not have the table's {len(self._head.names)} cells, parted by "
                 f"{self._head.separator!r}. Remove notes and fences, and quote any cell that holds the separator. "
                 "If each row starts with its name, start the header with a separator."
             )
@@ -241,11 +264,11 @@ class _Text(Table):
             f"SELECT min(rowid) FILTER (WHERE lower(trim(label)) ~ '{_SUMMARY}'), count(*) FROM cells"
         ).fetchone()
         if first == count - 1:
-            raise DataError(f"{self._place(first)} is a total of the rows above it, not a sample. Remove it.")
+            raise DataError(f"{self.place(first)} is a total of the rows above it, not a sample. Remove it.")
 
-    def _place(self, row: int) -> str:
-        found = next(islice(self._rows(), row, None), None)
-        return super()._place(row) + (f" (line {self._head.skip + found.line})" if found else "")
+    def place(self, row: int, line: bool = True) -> str:
+        found = next(islice(self._rows(), row, None), None) if line else None
+        return super().place(row) + (f" (line {self._head.skip + found.line})" if found else "")
 
     def _rows(self) -> Iterator[Row]:
         with self._text() as file:

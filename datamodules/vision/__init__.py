@@ -15,6 +15,7 @@ from datamodules.vision.datasets.sport8 import Sport8DataModule
 from datamodules.vision.datasets.svhn import SVHNDataModule
 from datamodules.vision.folder import ImageFolderDataModule
 from datamodules.vision.hdf5 import HDF5ImageDataModule
+from datamodules.vision.table import ImageTableDataModule
 
 __all__ = [
     "AircraftDataModule",
@@ -28,6 +29,7 @@ __all__ = [
     "ImageFolderDataModule",
     "ImageNet16DataModule",
     "ImageNetDataModule",
+    "ImageTableDataModule",
     "MIT67DataModule",
     "MNISTDataModule",
     "PersonCOCODataModule",

@@ -5,10 +5,15 @@ from functools import partial
 import datamodules as dm
 from tests.support.files import write_cifar10
 from tests.vision import layouts
+from tests.vision.tables import write_tables
 
 
 def case(kind, write, **options):
     return lambda root: partial(kind, data_dir=write(root / "data"), download=False, **options)
+
+
+def table(**options):
+    return lambda root: partial(dm.ImageTableDataModule, **write_tables(root / "data"), **options)
 
 
 photos = partial(case, image_size=24)
@@ -32,6 +37,9 @@ CASES = {
     "StanfordCars": photos(dm.StanfordCarsDataModule, layouts.write_cars),
     "PersonCOCO": photos(dm.PersonCOCODataModule, layouts.write_coco),
     "ImageFolder": photos(dm.ImageFolderDataModule, layouts.write_splits, cache=True),
+    "ImageTable multiclass": table(),
+    "ImageTable multilabel": table(labels=["tags"], label_separator=" "),
+    "ImageTable regression": table(labels=["price", "weight"], cache=True),
     "HDF5Image arrays": case(dm.HDF5ImageDataModule, layouts.write_hdf5),
     "HDF5Image groups": photos(dm.HDF5ImageDataModule, partial(layouts.write_hdf5, grouped=True)),
 }

@@ -1,0 +1,73 @@
+"""Load a pretrained image model from timm or Hugging Face, without its head.
+
+The name may come from a checkpoint, so it can only choose among the models whose code those libraries hold.
+"""
+
+import re
+
+import torch
+from torch import nn
+
+from datamodules.errors import OptionError
+from datamodules.extras import optional
+
+
+class Backbone(nn.Module):
+    """Turns a batch of images into a row of `features` numbers for each."""
+
+    def __init__(self, name: str, input_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        if len(input_shape) != 3 or input_shape[0] not in (1, 3):
+            raise OptionError(f"`pretrained` needs grey or RGB images, but an input has the shape {input_shape}.")
+        in_timm = re.fullmatch(r"(timm/)?(\w[\w.-]*)", name)
+        try:
+            self.model = _from_timm(in_timm[2], input_shape) if in_timm else _from_transformers(name)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise OptionError(
+                f"`pretrained` is {name!r}, which cannot be loaded: {_first_line(error)}. Name an image model such as "
+                "timm/resnet18.a1_in1k or microsoft/resnet-50."
+            ) from error
+        self._norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
+        try:
+            with torch.no_grad():
+                self.features = self.eval()(torch.zeros(1, *input_shape)).shape[1]
+        except (AssertionError, ValueError, RuntimeError) as error:
+            raise OptionError(
+                f"{name} cannot take images of shape {input_shape}: {_first_line(error)}. Change `image_size`."
+            ) from error
+        self.train()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        # Batch normalisation keeps its pretrained statistics, which a few small batches would estimate badly.
+        for layer in self._norms:
+            layer.eval()
+        features = self.model(images.expand(-1, 3, -1, -1))
+        return features if isinstance(features, torch.Tensor) else features.logits
+
+
+def _from_timm(name: str, input_shape: tuple[int, ...]) -> nn.Module:
+    timm = optional("timm", "pretrained")
+    if not timm.is_model(name):
+        raise ValueError("timm has no such model")
+    fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+    return timm.create_model(name, pretrained=True, num_classes=0, **({"img_size": input_shape[1:]} if fixed else {}))
+
+
+def _from_transformers(name: str) -> nn.Module:
+    transformers = optional("transformers", "pretrained")
+    # A config can ask for code in three ways: its own classes, an attention kernel from the hub, or a quantiser.
+    no_code = {"trust_remote_code": False, "attn_implementation": "eager"}
+    config = transformers.AutoConfig.from_pretrained(name, **no_code)
+    if getattr(config, "quantization_config", None):
+        raise ValueError("it is quantised")
+    model = transformers.AutoModelForImageClassification.from_pretrained(
+        name, config=config, use_safetensors=True, dtype=torch.float32, **no_code
+    )
+    if not hasattr(model, "classifier"):
+        raise ValueError("it has no `classifier` to replace")
+    model.classifier = nn.Flatten()
+    return model
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300]

@@ -1,0 +1,188 @@
+"""Open whatever an option such as `path` gives as one table: files, a data frame, an Arrow table or a `Dataset`."""
+
+import glob
+import json
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.extras import optional
+from datamodules.storage.files import reading
+from datamodules.tables.reader import PARQUET_SUFFIXES, Table, open_table
+from datamodules.tables.store import listed
+
+ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
+_ROWS_AT_ONCE = 256
+
+
+def is_table(given: Any) -> bool:
+    """Whether `open_rows` takes this."""
+    if isinstance(given, list | tuple):
+        return bool(given) and all(isinstance(path, str | Path) for path in given)
+    return isinstance(given, str | Path) or _library(given) is not None
+
+
+def open_rows(given: Any, option: str, expected: Collection[str] = ()) -> Table:
+    """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors."""
+    if _library(given):
+        return _Frame(given, f"`{option}`")
+    paths = [path for entry in (given if isinstance(given, list | tuple) else [given]) for path in _find(entry, option)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise OptionError(f"`{option}` names a file twice, so its rows would count twice: {given}.")
+    parts = [_ParquetFile(p) if p.suffix.lower() in PARQUET_SUFFIXES else open_table(p, expected) for p in paths]
+    return parts[0] if len(parts) == 1 else Joined(parts)
+
+
+def _library(given: Any) -> str | None:
+    kinds = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table", "datasets": "Dataset"}
+    return next(
+        (lib for lib, kind in kinds.items() if isinstance(given, getattr(sys.modules.get(lib), kind, ()))), None
+    )
+
+
+def _find(entry: str | Path, option: str) -> list[Path]:
+    spelled = os.path.expanduser(entry)
+    if os.path.isdir(spelled):
+        raise OptionError(f"`{option}` is the folder {entry}. Name its files, as in {Path(entry, 'train-*.parquet')}.")
+    if found := [spelled] if os.path.exists(spelled) else sorted(glob.glob(spelled)):
+        return list(map(Path, found))
+    raise MissingDataError(f"`{option}` names {os.path.abspath(spelled)}, and there is no such file.")
+
+
+class ArrowTable(Table):
+    """A table whose columns have types. Hugging Face's also say which hold images, and name their classes."""
+
+    schema: Any
+    features: dict[str, Any]
+
+    def arrow(self, names: list[str]) -> Any:
+        """Return these columns as an Arrow table."""
+        raise NotImplementedError
+
+    def class_names(self, name: str) -> list[str] | None:
+        feature = self.features.get(name) or {}
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return list(map(str, feature["names"])) if feature.get("_type") == "ClassLabel" else None
+
+    def holds_files(self, name: str) -> bool:
+        types, kind = optional("pyarrow", "tables").types, self.schema.field(name).type
+        return kind.get_field_index("bytes") >= 0 if types.is_struct(kind) else "binary" in str(kind)
+
+    def _describe(self, schema: Any) -> None:
+        self.schema = schema
+        self.names = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' row labels
+        self.features = (
+            json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        )
+
+    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+        keys = {name: f"c{number}" for number, name in enumerate(names)}
+        database.register("given", self.arrow(names).rename_columns(list(keys.values())))
+        database.execute("CREATE TABLE cells AS FROM given")
+        database.unregister("given")
+        return keys
+
+
+class _ParquetFile(ArrowTable):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._file() as file:
+            self._describe(file.schema_arrow)
+
+    def arrow(self, names: list[str]) -> Any:
+        with self._file() as file:
+            return file.read(names).select(names)
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        with self._file() as file:
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False):
+                yield batch.column(0)
+
+    @contextmanager
+    def _file(self) -> Iterator[Any]:
+        parquet = optional("pyarrow.parquet", "tables")
+        with reading(self.origin), parquet.ParquetFile(self.files[0], buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+
+
+class _Frame(ArrowTable):
+    def __init__(self, given: Any, origin: str) -> None:
+        self.origin, self.files, self.text_columns = origin, [], set()
+        pyarrow, library = optional("pyarrow", "tables"), _library(given)
+        self._faults: dict[str, str] = {}
+        if library == "pandas":
+            # A column that Arrow cannot hold matters only if it is asked for.
+            arrays = []
+            given = given.reset_index(allow_duplicates=True) if any(given.index.names) else given
+            for name, column in given.items():
+                try:
+                    arrays.append(pyarrow.array(column, from_pandas=True))
+                except (pyarrow.ArrowException, OverflowError) as error:
+                    self._faults[str(name)] = str(error)[:200]
+                    arrays.append(pyarrow.nulls(len(given)))
+            self._table = pyarrow.table(arrays, names=list(map(str, given.columns)))
+        elif library == "datasets":
+            self._table = given.with_format("arrow")[:]
+        else:
+            self._table = given.to_arrow() if library == "polars" else given
+        self._describe(self._table.schema)
+        if library == "datasets":
+            self.features = given.features.to_dict()
+
+    def arrow(self, names: list[str]) -> Any:
+        for name in self._faults.keys() & names:
+            raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name]}")
+        return self._table.select(names)
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        yield from self._table[name].chunks
+
+
+class Joined(Table):
+    """Several files with the same columns, one after another."""
+
+    def __init__(self, parts: list[Table]) -> None:
+        self._parts, self._counts, self.text_columns = parts, list[int](), set()
+        self.files, self.names = [path for part in parts for path in part.files], parts[0].names
+        self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
+        self._decimal_commas = any(part._decimal_commas for part in parts)
+        for part in parts:
+            if odd := sorted(set(part.names) ^ set(self.names)):
+                raise DataError(f"Only one of {parts[0].origin} and {part.origin} has the columns {listed(odd)}.")
+
+    def class_names(self, name: str) -> list[str] | None:
+        first, *others = self._parts
+        for part in others:
+            if part.class_names(name) != first.class_names(name):
+                raise DataError(f"{first.origin} and {part.origin} name other classes for the column {name!r}.")
+        return first.class_names(name)
+
+    def holds_files(self, name: str) -> bool:
+        return all(part.holds_files(name) for part in self._parts)
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        for part in self._parts:
+            yield from part.pieces(name)
+
+    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+        keys, counts = {name: f"c{number}" for number, name in enumerate(names)}, []
+        for number, part in enumerate(self._parts):
+            own = part._fill(database, scratch, names)
+            columns = ", ".join(f"{own[name]} AS {key}" for name, key in keys.items())
+            counts.append(database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells").fetchone()[0])
+            database.execute("DROP TABLE cells")
+        database.execute(f"SET max_expression_depth = {1000 + 4 * len(counts)}")
+        database.execute("CREATE TABLE cells AS " + " UNION ALL ".join(f"FROM p{n}" for n in range(len(counts))))
+        self._counts = counts
+        return keys
+
+    def place(self, row: int, line: bool = True) -> str:
+        for part, count in zip(self._parts, self._counts, strict=False):
+            if row < count:
+                return part.place(row, line)
+            row -= count
+        return super().place(row, line)

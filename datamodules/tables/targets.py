@@ -1,0 +1,151 @@
+"""Read what a model should learn from a table's label columns: one class, several, or numbers."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Ints
+from datamodules.tables.cells import Column, numbered
+from datamodules.tables.classes import are_classes, number_classes, quantiles
+from datamodules.tables.store import Kind, listed
+
+Task = Literal["multiclass", "multilabel", "regression"]
+_WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
+_MANY_CLASSES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """A table's labels."""
+
+    task: Task
+    names: list[str]
+    """The classes, or the columns of a regression."""
+    values: np.ndarray
+    """For each row: a class number, a boolean for each class, or a float32 for each column."""
+
+
+def are_blank(column: Column, declared: Sequence[str] | None) -> bool:
+    """Whether a label column is empty, or is all -1, by which Hugging Face hides a test set's classes."""
+    return set(column.spellings()) <= ({"", "-1"} if declared else {""})
+
+
+def read_targets(
+    columns: Sequence[Column], task: Task | None, separator: str | None, declared: Sequence[str] | None
+) -> Targets:
+    """Read the label columns. Without a `task`, their content decides. `declared` are a ClassLabel's names."""
+    first, names = columns[0], [column.name for column in columns]
+    if len(columns) == 1:
+        if separator is not None or first.holds_lists:
+            if task not in (None, "multilabel"):
+                raise OptionError(f"`task` is {task}, but each cell of the column {first.name!r} holds a list.")
+            return _tags(first, separator, declared)
+        if task == "multiclass" or (task is None and (declared or _holds_classes(first))):
+            return _classes(first, declared)
+        if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
+            raise OptionError(
+                f"`task` is multilabel, and the column {first.name!r} holds text. Set `label_separator` to what parts "
+                "the tags in a cell, such as ' ' or '|'."
+            )
+    numbers = np.column_stack([column.read(Kind.NUMBERS, False) for column in columns])
+    other = (numbers != 0) & (numbers != 1)
+    if task == "regression" or (task is None and other.any()):
+        for column, values in zip(columns, numbers.T, strict=True):
+            column.refuse(np.abs(values) > np.finfo(np.float32).max, "is too large for float32. Scale the column")
+        return Targets("regression", names, numbers.astype(np.float32))
+    for column, rows in zip(columns, other.T, strict=True):
+        column.refuse(rows, f"is neither 0 nor 1, as `task` {task} needs. For other numbers, set `task` to regression")
+    if task != "multiclass":
+        return Targets("multilabel", names, numbers == 1)
+    if (odd := numbers.sum(axis=1) != 1).any():
+        raise DataError(
+            f"{first.place(int(odd.argmax()))} needs exactly one 1 in {listed(names)}. Or set `task` to multilabel."
+        )
+    return Targets("multiclass", names, numbers.argmax(axis=1))
+
+
+def read_strata(column: Column) -> Ints:
+    """Number a column's classes, or if it holds measurements their quantiles."""
+    values = column.read(Kind.EITHER, True)
+    return np.unique(values, return_inverse=True)[1] if are_classes(values, frozenset()) else quantiles(values)
+
+
+def regression_strata(values: np.ndarray) -> Ints:
+    """Return the quantile of each row's first number, or its class if the numbers repeat as a score's do."""
+    first = values[:, 0]
+    few = len(distinct := np.unique(first)) <= 10 and 2 * len(distinct) <= len(first)
+    return distinct.searchsorted(first) if few else quantiles(first)
+
+
+def by_name(values: np.ndarray, own: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """Put columns that are named `own` in the order `wanted`, which has them all. Further ones are zero."""
+    if list(own) == list(wanted):
+        return values
+    places, arranged = (
+        {name: place for place, name in enumerate(wanted)},
+        np.zeros((len(values), len(wanted)), values.dtype),
+    )
+    arranged[:, [places[name] for name in own]] = values
+    return arranged
+
+
+def _is_truth(column: Column) -> bool:
+    return {cell.lower() for cell in column.spellings()} <= {"true", "false"}
+
+
+def _holds_classes(column: Column) -> bool:
+    values = column.read(Kind.EITHER, True)
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        return False
+    if values.dtype.kind != "U" and not are_classes(values, frozenset()) and len(np.unique(values)) > _MANY_CLASSES:
+        warnings.warn(
+            f"The column {column.name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
+            "class. Set `task` to regression if they are amounts, or to multiclass if not.",
+            stacklevel=2,
+        )
+    return True
+
+
+def _classes(column: Column, declared: Sequence[str] | None) -> Targets:
+    if declared:
+        numbers = column.read(Kind.NUMBERS, False)
+        outside = (numbers < 0) | (numbers >= len(declared))
+        column.refuse(outside, f"is not the number of one of its {len(declared)} classes. Label the row, or remove it")
+        return Targets("multiclass", list(declared), numbers.astype(np.int64))
+    column.read(Kind.IDENTIFIERS, False)  # Refuses a missing value.
+    rows, spellings = numbered(column.text().tolist())
+    numbers, names = _sorted(spellings, f"The column {column.name!r}")
+    return Targets("multiclass", names, numbers[rows])
+
+
+def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
+    """Sort class names: by value if all are plain whole numbers, which 007 is not."""
+    if all(_WHOLE.fullmatch(name) for name in spellings):
+        return number_classes(np.array([int(name.partition(".")[0]) for name in spellings]), None, what)
+    return number_classes(np.array(spellings), None, what)
+
+
+def _tags(column: Column, separator: str | None, declared: Sequence[str] | None) -> Targets:
+    rows, cells = numbered(column.lists() if column.holds_lists else column.spelled())
+    if not column.holds_lists:
+        listy = np.array([bool(re.fullmatch(r"\[.*\]", cell)) for cell in cells])
+        column.refuse(listy[rows], "is a list as Python prints it. Save the tags with only a separator between them")
+        column.refuse_missing(np.array([cell in ("nan", "NaN", "#N/A") for cell in cells])[rows])
+        cells = [cell.split(None if separator == " " else separator) for cell in cells]
+    sets = [[unicodedata.normalize("NFC", tag.strip()) for tag in cell if tag.strip()] for cell in cells]
+    numbers, spellings = numbered([tag for tags in sets for tag in tags])
+    if declared:
+        known, names = set(map(str, range(len(declared)))), list(declared)
+        column.refuse(np.array([not known.issuperset(tags) for tags in sets])[rows], "has an unknown class number")
+        places = np.array(spellings, np.int64)
+    else:
+        places, names = _sorted(spellings, f"The column {column.name!r}")
+    table = np.zeros((len(sets), len(names)), bool)
+    table[np.repeat(np.arange(len(sets)), list(map(len, sets))), places[numbers]] = True
+    return Targets("multilabel", names, table[rows])

@@ -1,0 +1,101 @@
+"""Turn a table's rows into a source of images, which are files that it names or bytes that it holds."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.errors import OptionError
+from datamodules.index import Ints
+from datamodules.storage.digest import digest
+from datamodules.storage.paths import Paths
+from datamodules.tables.embedded import EmbeddedFiles
+from datamodules.tables.reader import Table
+from datamodules.tables.store import folded, listed
+from datamodules.vision.read.jpeg import open_picture
+from datamodules.vision.read.named_files import find_files
+from datamodules.vision.read.photos import ImageFiles, Photos
+from datamodules.vision.read.pictures import Picture
+
+_IMAGE_COLUMNS = "image image_id image_name image_path img file file_name filename file_path filepath path".split()  # noqa: SIM905
+_LABEL_COLUMNS = "label", "labels"
+
+
+class Rows(Photos):
+    """A table's images, one for each row."""
+
+    quick_groups = reads_inputs_only = True
+    images: Ints
+    """A number for each row's image, which rows that have the same image share."""
+
+    def identities(self) -> Sequence[object]:
+        """Return what tells each row's image from those of another table."""
+        raise NotImplementedError
+
+
+class FileRows(Rows, ImageFiles):
+    """Rows that name files. With `skip`, a missing one is left for `on_bad_image` to find."""
+
+    def __init__(self, names: list[str], root: Path, split: str, table: Table, skip: bool) -> None:
+        root, self.images, paths = find_files(names, root, split, table, skip)
+        super().__init__(root, Paths.of(map(paths.__getitem__, self.images.tolist())))
+
+    def identities(self) -> list[str]:
+        parts = [path.rpartition("/") for path in self.paths]
+        real = {head: os.path.realpath(self.root / head) for head in {head + slash for head, slash, _ in parts}}
+        return [f"{real[head + slash]}/{file}" for head, slash, file in parts]
+
+
+class EmbeddedRows(Rows):
+    """Rows that hold their images."""
+
+    def __init__(self, files: EmbeddedFiles, origin: str) -> None:
+        self._files, self._origin = files, origin
+        self.images = np.unique(files.digests, return_inverse=True)[1]
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def describe(self, index: int) -> str:
+        return self._files.name(index) or f"{self._origin}, row {index + 1}"
+
+    def open(self, index: int) -> Picture:
+        picture = open_picture(self._files.content(index))
+        self.warn_of(index, picture.doubts)
+        return picture
+
+    def version(self, indices: Ints) -> str:
+        return digest(np.append(self._files.digests[indices], indices.astype(np.uint64)))
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"images": digest(self._files.digests)}
+
+    def identities(self) -> list[int]:
+        return self._files.digests.tolist()
+
+
+def image_column(table: Table, given: str | None) -> str:
+    """Return the column of images: the one that is given, or else the only one that it could be."""
+    if given is not None:
+        return table.find(given, "image_column")
+    for found in (
+        [name for name in table.names if table.holds_files(name)],
+        [name for name in table.names if folded(name) in _IMAGE_COLUMNS],
+        [name for name in table.names if folded(name) == "id"],
+    ):
+        if len(found) == 1:
+            return found[0]
+        if found:
+            break
+    raise OptionError(f"Set `image_column` to the column of images in {table.origin}. It has: {listed(table.names)}.")
+
+
+def label_columns(table: Table, used: Sequence[str]) -> list[str]:
+    """Return the only column that could hold the labels, or none if all are `used` for something else."""
+    others = [name for name in table.names if name not in used]
+    declared = [name for name in others if table.class_names(name)]
+    found = declared or [name for name in others if folded(name) in _LABEL_COLUMNS] or others
+    if len(found) > 1:
+        raise OptionError(f"Set `labels` to the columns to learn from {table.origin}. It has: {listed(others)}.")
+    return found
