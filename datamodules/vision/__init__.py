@@ -18,6 +18,7 @@ from datamodules.vision.detection import DetectionDataModule
 from datamodules.vision.folder import ImageFolderDataModule
 from datamodules.vision.hdf5 import HDF5ImageDataModule
 from datamodules.vision.segmentation import SegmentationDataModule
+from datamodules.vision.table import ImageTableDataModule
 
 __all__ = [
     "AircraftDataModule",
@@ -32,6 +33,7 @@ __all__ = [
     "ImageFolderDataModule",
     "ImageNet16DataModule",
     "ImageNetDataModule",
+    "ImageTableDataModule",
     "MIT67DataModule",
     "MNISTDataModule",
     "PersonCOCODataModule",

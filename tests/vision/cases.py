@@ -5,10 +5,15 @@ from functools import partial
 import datamodules as dm
 from tests.support.files import write_cifar10
 from tests.vision import annotated, layouts
+from tests.vision.tables import write_tables
 
 
 def case(kind, write, **options):
     return lambda root: partial(kind, data_dir=write(root / "data"), download=False, **options)
+
+
+def table(**options):
+    return lambda root: partial(dm.ImageTableDataModule, **write_tables(root / "data"), **options)
 
 
 photos = partial(case, image_size=24)
@@ -41,6 +46,9 @@ CASES = {
     "Detection": lambda root: partial(
         dm.DetectionDataModule, **annotated.write_boxes(root, 60), image_size=24, test_split=0.1, policy="randaugment"
     ),
+    "ImageTable multiclass": table(),
+    "ImageTable multilabel": table(labels=["tags"], label_separator=" "),
+    "ImageTable regression": table(labels=["price", "weight"], cache=True),
     "HDF5Image arrays": case(dm.HDF5ImageDataModule, layouts.write_hdf5),
     "HDF5Image groups": photos(dm.HDF5ImageDataModule, partial(layouts.write_hdf5, grouped=True)),
 }
