@@ -100,7 +100,8 @@ def _write_coco(folders: Folders) -> Path:
     """Leave out the images with no box, on which torchvision's `SanitizeBoundingBoxes` fails."""
     root, content = folders.scratch / "coco", json.loads((folders.samples / "coco/instances_val2017.json").read_bytes())
     root.mkdir()
-    images, boxes = [], []
+    images: list[Any] = []
+    boxes: list[Any] = []
     for image in content["images"]:
         own = [found for found in content["annotations"] if found["image_id"] == image["id"]]
         for copy in range(_COPIES * bool(own)):
@@ -117,7 +118,11 @@ def run(folders: Folders) -> Iterator[Table]:
     """Race on CamVid as PNG and as JPEG, on COCO, and on two views of photographs."""
 
     def table(title: str, ours: Callable[..., Any], theirs: Callable[[], Any]) -> Table:
-        contenders = {"datamodules": ours, "datamodules, `cache`": partial(ours, cache=True), "torchvision v2": theirs}
+        contenders: dict[str, Callable[[], Any]] = {
+            "datamodules": ours,
+            "datamodules, `cache`": partial(ours, cache=True),
+            "torchvision v2": theirs,
+        }
         return race(title, "Images/s", contenders)
 
     for name, suffix in ("JPEGs", ".jpg"), ("PNGs", ".png"):

@@ -81,6 +81,15 @@ def _ffcv(root: Path, mode: str) -> tuple[float, str]:
     return best_of(measure, worker_counts(1)[-2:-1], "threads, after converting")
 
 
+def write_photos(folders: Folders, root: Path) -> Path:
+    """Fill class folders with copies of the sample photographs."""
+    for photo in folders.samples.glob("photos/*/*.jpg"):
+        (root / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        for copy in range(_COPIES):
+            shutil.copyfile(photo, root / photo.parent.name / f"{copy}_{photo.name}")
+    return root
+
+
 def _write_million(root: Path, classes: int = 1000, each: int = 1300) -> None:
     """Hard links to a tiny JPEG for each class, under names as long as ImageNet's."""
     for number in range(classes):
@@ -119,11 +128,7 @@ def _memory_by_epoch(root: Path) -> tuple[str, ...]:
 
 def run(folders: Folders) -> Iterator[Table]:
     """Race on photographs and on policies, then start on 1.3 million files."""
-    root = folders.scratch / "photos"
-    for photo in folders.samples.glob("photos/*/*.jpg"):
-        (root / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        for copy in range(_COPIES):
-            shutil.copyfile(photo, root / photo.parent.name / f"{copy}_{photo.name}")
+    root = write_photos(folders, folders.scratch / "photos")
     contenders: dict[str, Any] = {
         "datamodules": partial(_ours, root, False),
         "datamodules, `cache`": partial(_ours, root, True),

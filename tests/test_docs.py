@@ -35,7 +35,7 @@ def named_files(request, page):
     for file in "tables/winequality-red.csv", "science/burgers_shock.mat":
         if f"data/{Path(file).name}" in text:
             shutil.copy(request.getfixturevalue("real_data") / file, data)
-    for folder in "camvid", "coco":
+    for folder in "camvid", "coco", "photos":
         if f'data_dir="{folder}"' in text:
             Path(folder).symlink_to(request.getfixturevalue("real_data") / folder)
     np.savez("probes.npz", **dict.fromkeys("xtu", np.linspace(0, 1, 200)[:, None]))

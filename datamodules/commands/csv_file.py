@@ -4,16 +4,16 @@ import csv
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import torch
 
 from datamodules.core import Columns
 from datamodules.errors import OptionError
+from datamodules.storage.files import replacing
 
 TextColumns = dict[str, list[str]]
 
@@ -47,23 +47,13 @@ def stacked(tables: Sequence[TextColumns]) -> TextColumns:
 
 def write_csv(path: Path, columns: TextColumns) -> None:
     """Write what `as_text` returned."""
-    with replacing(path) as file:
+    with (
+        replacing(path) as unfinished,
+        unfinished.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
         writer.writerows(zip(*columns.values(), strict=True))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """Open a text file that takes the place of `path` only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _cells(values: Any) -> list[str]:

@@ -10,10 +10,11 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules.commands.checkpoint import Checkpoint
-from datamodules.commands.csv_file import as_text, replacing
+from datamodules.commands.csv_file import as_text
 from datamodules.commands.predictions import PredictionSaver, prediction_table
 from datamodules.commands.true_labels import true_columns
 from datamodules.errors import DataError, OptionError
+from datamodules.storage.files import replacing
 
 _WAY_OUT = "Run the first command again to go on, or else delete that folder or set `--trainer.default_root_dir`."
 
@@ -111,5 +112,5 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write a file whole or not at all."""
-    with replacing(path) as file:
-        json.dump(content, file)
+    with replacing(path) as unfinished:
+        unfinished.write_text(json.dumps(content))

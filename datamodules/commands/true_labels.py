@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from datamodules.core import BaseDataModule, Columns, Split, value_columns
+from datamodules.core import BaseDataModule, Columns, Split, named_columns, value_columns
 from datamodules.graphs.family import GraphFamily
 from datamodules.index import Ints
 from datamodules.loader import own_targets
@@ -25,7 +25,8 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Columns
             "label": [separator.join(str(own[n]) for n in np.flatnonzero(row).tolist()) for row in source.tags[indices]]
         }
     if (targets := own_targets(source)) is not None:
-        return _named(value_columns("label", targets[indices]))
+        own = [f"label_{name}" for name in getattr(module, "label_names", None) or ()]
+        return _named(named_columns(own, targets[indices]) if own else value_columns("label", targets[indices]))
     if classes is not None:
         return {"label": classes}
     if isinstance(module, GraphFamily):

@@ -33,8 +33,13 @@ def class_columns(classes: Sequence[str], probabilities: Any) -> Columns:
     """Return the likeliest `class` of each row, and a column of probabilities for each class."""
     values, names = _as_array(probabilities), list(map(str, classes))
     likeliest = np.where(np.isnan(values).any(1), "", np.array(names, object)[values.argmax(1)])
-    columns: Columns = {"class": likeliest.tolist()}
-    for name, cells in zip(names, values.T, strict=True):
+    return {"class": likeliest.tolist(), **named_columns(names, values)}
+
+
+def named_columns(names: Sequence[str], rows: Any) -> Columns:
+    """Return a column under each name. A name that the table needs for something else gets an underscore."""
+    columns: Columns = {}
+    for name, cells in zip(names, _as_array(rows).T, strict=True):
         while name in columns or name in _TAKEN:
             name += "_"
         columns[name] = cells

@@ -1,4 +1,4 @@
-"""Open files safely in worker processes, and name the file in whatever goes wrong while it is read."""
+"""Read files from worker processes and name them in errors, and write a file whole or not at all."""
 
 import os
 import pickle
@@ -32,6 +32,18 @@ def reading(what: object, advice: str = "") -> Iterator[None]:
 
 parsing = partial(reading, advice=" Replace it with a good copy.")
 """The same for a file of a published data set, of which the user can get another copy."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, whose file takes the place of `path` only once the block has ended well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{os.getpid()}.{path.name[-200:]}")
+    try:
+        yield unfinished
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 class ProcessHandle:

@@ -114,7 +114,7 @@ class Table(Store):
 
     @contextmanager
     def _database(self) -> Iterator[tuple[Any, Path]]:
-        duckdb = optional("duckdb", "science")
+        duckdb = optional("duckdb", "tables")
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         try:
             with (
@@ -171,7 +171,7 @@ class _Text(Table):
             with super().columns(names) as columns:
                 yield columns
         except DataError as error:
-            if isinstance(error.__cause__, optional("duckdb", "science").Error):
+            if isinstance(error.__cause__, optional("duckdb", "tables").Error):
                 self._refuse_misquoted()
             raise
 

@@ -8,6 +8,7 @@ from datamodules.core import Split
 from datamodules.errors import OptionError
 from datamodules.generators.own import trial_runs
 from datamodules.index import fixed_ticket
+from datamodules.vision.augment.crops import Size
 from datamodules.vision.fitting import Annotator, Fitted
 from datamodules.vision.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.own_photos import OwnPhotosDataModule
@@ -16,7 +17,7 @@ from datamodules.vision.read.photos import Photos
 _ZOOM = 0.3, 1.5
 
 NOT_ONE_CLASS = {
-    **dict.fromkeys(("classes", "class_weights"), "an image has several classes"),
+    **dict.fromkeys(("classes", "class_weights", "samples_per_class"), "an image has several classes"),
     **dict.fromkeys(("mixup_alpha", "cutmix_alpha", "label_smoothing"), "masks and boxes cannot be blended"),
     "views": "each view would need its own masks or boxes",
     "crop_pct": "evaluation keeps the whole image",
@@ -42,6 +43,15 @@ class AnnotatedDataModule(OwnPhotosDataModule):
     def input_shape(self) -> tuple[int, ...]:
         """Channels, height and width."""
         return 3, *self._centre.size
+
+    def _size_predicted_at(self) -> Size:
+        if self.eval_transform is not None:
+            warnings.warn(
+                "`eval_transform` is not undone. If it crops, pads or stretches an image, the predictions that are "
+                "written for it do not fit the file.",
+                stacklevel=2,
+            )
+        return self._centre.size
 
     def _first_step(self, split: Split, training: bool, needs_bytes: bool, needs_one_view: bool) -> Fitted:
         assert isinstance(split.source, Photos)

@@ -4,11 +4,12 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from datamodules.core import Split
+from datamodules.core import Columns, Predictions, Split
 from datamodules.generators.own import is_albumentations
 from datamodules.loader import Source
 from datamodules.vision.annotated import AnnotatedDataModule
 from datamodules.vision.augment.objects import BoxAnnotator
+from datamodules.vision.predicted import box_columns
 from datamodules.vision.read.annotated import some
 from datamodules.vision.read.coco import CocoFiles
 
@@ -53,7 +54,12 @@ class DetectionDataModule(AnnotatedDataModule):
         return source
 
     def annotator(self, split: Split, training: bool) -> BoxAnnotator:
-        return BoxAnnotator(split.source, self.class_names or [], with_crowds=not training)
+        names = self.class_names if isinstance(split.source, CocoFiles) else None
+        return BoxAnnotator(split.source, names or [], with_crowds=not training)
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Give each box a row, in its image's own pixels."""
+        return box_columns(split, predictions, self._size_predicted_at(), self.predicted_classes or [])
 
     def missing_split_advice(self, name: str) -> str:
         option = "predict_dir" if name == "predict" else _OPTIONS[name]

@@ -1,16 +1,18 @@
 """Images with a class for each pixel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from datamodules.core import Split, is_whole
-from datamodules.errors import MissingDataError
+from datamodules.core import Columns, Predictions, Split, is_whole
+from datamodules.errors import MissingDataError, OptionError
 from datamodules.loader import Source
 from datamodules.storage.listing import child
 from datamodules.vision.annotated import AnnotatedDataModule
 from datamodules.vision.augment.masks import MaskAnnotator
+from datamodules.vision.predicted import mask_columns
 from datamodules.vision.read.class_folders import read_unlabelled, split_folder
-from datamodules.vision.read.masks import read_pairs
+from datamodules.vision.read.masks import MaskedFiles, read_pairs
 
 _SPLITS = "train", "val", "test"
 
@@ -56,15 +58,22 @@ class SegmentationDataModule(AnnotatedDataModule):
         return source
 
     def annotator(self, split: Split, training: bool) -> MaskAnnotator:
-        return MaskAnnotator(split.source, self.mask_values(), self.ignore_index)
+        values = self.mask_values(self.class_names) if isinstance(split.source, MaskedFiles) else []
+        return MaskAnnotator(split.source, values, self.ignore_index)
 
-    def mask_values(self) -> list[int]:
-        """Return the value that each class has in the mask files."""
-        return list(map(int, self.class_names or ()))
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Save each mask at its image's own size, in a folder beside the table."""
+        values, folder = self.mask_values(self.predicted_classes), output.with_name(f"{output.stem}_predicted_masks")
+        if not values:
+            raise OptionError("Only the training masks, or a checkpoint's data state, can say what the classes are.")
+        return mask_columns(split, predictions, self._size_predicted_at(), values, folder)
+
+    def mask_values(self, names: Sequence[str] | None) -> list[int]:
+        """Return the value that each of these classes has in the mask files."""
+        return list(map(int, names or ()))
 
     def _folder(self, option: str | Path, part: str) -> Path | None:
         """Find a split's images or masks, in `train/images`, `images/train`, or with no splits in `images`."""
-
         root, whole = self.data_root, _inside(self.data_root, option)
         if not whole.is_dir() and any(split_folder(root, name) for name in _SPLITS):
             return (split := split_folder(root, part)) and _inside(split, option)

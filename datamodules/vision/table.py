@@ -2,11 +2,14 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
+import torch
 
-from datamodules.core import Split
+from datamodules.core import Columns, Predictions, Split, default_columns, named_columns
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Floats, Ints, as_array
 from datamodules.loader import Recipe, Source
@@ -91,7 +94,14 @@ class ImageTableDataModule(OwnPhotosDataModule):
         if not self.stratify:
             self.refuse("stratify_by", "`stratify` is off")
         if task in ("multilabel", "regression") or self.label_separator:
-            for name in "classes", "class_weights", "mixup_alpha", "cutmix_alpha", "label_smoothing":
+            for name in (
+                "classes",
+                "class_weights",
+                "samples_per_class",
+                "mixup_alpha",
+                "cutmix_alpha",
+                "label_smoothing",
+            ):
                 self.refuse(name, "it needs one class for each image")
 
     def apply_options(self) -> None:
@@ -129,6 +139,19 @@ class ImageTableDataModule(OwnPhotosDataModule):
         if source.tags is not None and source.class_names and self.class_names:
             recipe.targets = by_name(source.targets, source.class_names, self.class_names)
         return recipe
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Name a regression's columns as the table does. For tags, `class` lists those with a probability over 0.5."""
+        if self.task == "multiclass":
+            return default_columns(predictions, self.predicted_classes)
+        names = self.label_names or self.predicted_classes or []
+        if not isinstance(predictions, torch.Tensor) or predictions[0].numel() != len(names):
+            return default_columns(predictions, None)
+        values = predictions.reshape(len(predictions), -1)
+        if self.task == "regression":
+            return named_columns(names, values)
+        tags = [(self.label_separator or ";").join(compress(names, row)) for row in (values > 0.5).tolist()]
+        return {"class": tags, **named_columns(names, values)}
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()

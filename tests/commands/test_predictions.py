@@ -111,4 +111,4 @@ def test_text_stays_text_and_a_failed_write_keeps_the_old_file():
     with pytest.raises(ValueError, match="shorter"):
         write_csv(Path("p.csv"), {"a": ["1"], "b": []})
     assert [row["cells"] for row in csv_rows("p.csv")] == [f"'{cell}" for cell in risky] + safe
-    assert not list(Path().glob(".p.csv*"))
+    assert not list(Path().glob(".*p.csv"))

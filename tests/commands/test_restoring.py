@@ -1,7 +1,6 @@
 """`--ckpt_path` alone restores the data and the model, and imports nothing."""
 
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -109,27 +108,20 @@ def test_what_is_no_option_is_not_followed(edited, trained):
     assert not Path("imported").exists()
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Preprocessed(datamodules.DigitsDataModule):
-    preprocessing: str | None = None
-
-    def check_options(self):
-        name, self.preprocessing = self.preprocessing, None  # So that no model is looked up.
-        super().check_options()
-        self.preprocessing = name
-
-
 class Pretrained(Classifier):
     def __init__(self, num_classes: int, pretrained: str | None = None):
-        super().__init__(num_classes, (1, 8, 8), 2)
+        super().__init__(num_classes, (3, 8, 8), 2)
 
 
 @pytest.mark.parametrize(
     ("args", "name"),
-    [([], None), (["--model.pretrained=a/b"], "a/b"), (["--model.pretrained=a/b", "--data.preprocessing=c/d"], "c/d")],
+    [
+        (["--model.pretrained=resnet18"], "resnet18"),
+        (["--model.pretrained=a/b", "--data.preprocessing=vgg11"], "vgg11"),
+    ],
 )
 def test_a_pretrained_model_sets_the_preprocessing(args, name):
-    classes = f"--data={__name__}.Preprocessed", f"--model={__name__}.Pretrained"
+    classes = "--data=DigitsDataModule", "--data.image_size=8", f"--model={__name__}.Pretrained"
     run("fit", *classes, *args, "--data.max_samples=20", "--trainer.max_epochs=1")
     assert saved_data()["preprocessing"] == name
     assert torch.load(last_checkpoint())["datamodule_hyper_parameters"]["preprocessing"] == name

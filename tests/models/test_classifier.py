@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from datamodules import DataError, OptionError
 from datamodules.models import Classifier
+from tests.support.cli import csv_rows, run
+from tests.support.processes import ROOT
 from tests.support.training import quiet_trainer
 
 
@@ -78,3 +80,11 @@ def test_a_pretrained_name_runs_no_code(tiny_resnet):
         with pytest.raises(OptionError, match="cannot be loaded"):
             Classifier(3, (3, 16, 16), pretrained=name)
     assert not Path("ran").exists()
+
+
+@pytest.mark.slow
+def test_a_pretrained_resnet_learns_the_flowers_in_cross_validation(real_data):
+    run("crossval", f"--config={ROOT}/configs/fine_tune.yaml", f"--data.data_dir={real_data}/photos")
+    rows = csv_rows("crossval/predictions.csv")
+    assert len(rows) == 120
+    assert sum(row["class"] == Path(row["name"]).parent.name for row in rows) >= 0.8 * 120

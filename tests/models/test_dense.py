@@ -95,7 +95,6 @@ def test_the_segmenter_beats_the_commonest_class_on_camvid(real_data):
     module = dm.SegmentationDataModule(data_dir=real_data / "camvid", ignore_index=11, image_size=(144, 192))
     pixels = module.sample_batch(12, "val")[1].flatten().bincount()[:11]
     commonest = (pixels.max() / pixels.sum()).item()
-    print(logged("val_acc"), logged("val_miou"), commonest)
     assert logged("val_acc")[-1] > 2 * commonest
     assert logged("val_miou")[-1] > 5 * commonest / 11
 
@@ -115,5 +114,4 @@ def test_the_detector_overfits_a_few_coco_images(real_data, tmp_path):
         "--trainer.check_val_every_n_epoch=100",
     )
     run("fit", "--config", ROOT / "configs/detection.yaml", *data, *short, "--trainer.enable_checkpointing=false")
-    print(logged("val_map"))
     assert logged("val_map")[-1] > 0.7

@@ -319,17 +319,20 @@ def test_hdf5_groups_come_in_numeric_order_and_other_types_are_refused(tmp_path)
         dm.HDF5ImageDataModule(data_dir=tmp_path / "floats.h5").setup()
 
 
-CONFIGS = {
-    path.stem: yaml.safe_load(path.read_text())["data"]["class_path"] for path in sorted(ROOT.glob("configs/*.yaml"))
-}
+CONFIGS = {path: yaml.safe_load(path.read_text()) for path in sorted(ROOT.glob("configs/*.yaml"))}
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_it_trains_from_its_config(tmp_path, case):
     make = CASES[case](tmp_path)
-    config = next(name for name, path in CONFIGS.items() if path == f"datamodules.{make.func.__name__}")
-    options = f"--data.data_dir={tmp_path / 'data'}", "--data.download=false", "--data.max_samples=8", "--model.width=2"
-    run("fit", f"--config={ROOT}/configs/{config}.yaml", *options, "--trainer.max_epochs=1")
+    kind = make.func
+    own = [path for path, config in CONFIGS.items() if config["data"]["class_path"] == f"datamodules.{kind.__name__}"]
+    config = next(path for path in own if "pretrained" not in path.read_text())
+    needed = "data_dir", "path", "labels", "label_separator"
+    options = [f"--data.{name}={make.keywords[name]}" for name in needed if name in make.keywords]
+    options += ["--model.width=2"] if kind.baseline.endswith("Classifier") else ["--data.image_size=64"]
+    options += ["--data.download=false", "--data.max_samples=8", "--trainer.max_epochs=1"]
+    run("fit", f"--config={config}", *options)
     assert np.isfinite(logged("val_loss")).tolist() == [True]
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from datamodules import DataError, ImageFolderDataModule, ImageTableDataModule, MissingDataError, OptionError
-from tests.support.cli import last_checkpoint, last_run, logged, run
+from tests.support.cli import csv_rows, last_checkpoint, logged, run
 from tests.vision.layouts import write_class_folders, write_photo
 from tests.vision.tables import NAMES, write_tables
 
@@ -168,11 +168,31 @@ def test_a_regression_predicts_in_the_files_units_without_its_training_data():
     options = "--data=ImageTableDataModule", "--data.path=data/train.csv", "--data.labels=[price,weight]"
     run("fit", *options, "--data.image_size=16", "--model.width=2", "--trainer.max_epochs=1")
     assert logged("val_mae")[0] < 20_000
-    checkpoint, config = last_checkpoint(), last_run() / "config.yaml"
+    checkpoint = last_checkpoint()
     shutil.rmtree("data")
     write_photo(Path("new/a.jpg"))
-    run("predict", f"--config={config}", f"--ckpt_path={checkpoint}", "--data.predict_dir=new")
-    saved = torch.load(next(Path().rglob("predictions.pt")))
-    ((price, weight),) = saved["predictions"].tolist()
-    assert 150_000 < price < 300_000
-    assert -10 < weight < 30
+    run("predict", f"--ckpt_path={checkpoint}", "--data.predict_dir=new", "--output=p.csv")
+    (row,) = csv_rows("p.csv")
+    assert 150_000 < float(row["price"]) < 300_000
+    assert -10 < float(row["weight"]) < 30
+
+
+@pytest.mark.parametrize("labels", ["tags", "label"])
+def test_out_of_fold_predictions_stand_beside_the_tables_labels(files, labels):
+    options = f"--data.data_dir={files['data_dir']}", f"--data.path={files['path']}", f"--data.labels={labels}"
+    short = "--data.image_size=16", "--model.width=2", "--trainer.max_epochs=1", "--data.num_folds=2"
+    run(
+        "crossval",
+        "--data=ImageTableDataModule",
+        *options,
+        *short,
+        *["--data.label_separator=' '"] * (labels == "tags"),
+    )
+    rows = csv_rows("crossval/predictions.csv")
+    assert [row["label"] for row in rows] == [row[labels] for row in csv_rows(files["path"])]
+    run(
+        "predict", "--ckpt_path=crossval/fold_0/final.ckpt", f"--data.predict_dir={files['data_dir']}", "--output=p.csv"
+    )
+    for row in rows + csv_rows("p.csv"):
+        likely = " ".join(name for name in NAMES if float(row[name]) > 0.5)
+        assert row["class"] == (likely if labels == "tags" else max(NAMES, key=lambda name: float(row[name])))

@@ -1,5 +1,6 @@
 """PASCAL VOC 2012's segmentation masks (Everingham and others)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from datamodules.loader import Source
@@ -37,8 +38,8 @@ class VOCSegmentationDataModule(SegmentationDataModule):
             names = read_lines(listing)
             photos = listed_files(images, [f"{stem}.jpg" for stem in names], [0] * len(names), [""]).paths
         source = MaskedFiles(images, photos, masks, Paths.of(f"{stem}.png" for stem in names), self.cache_root)
-        source.name_classes(self.mask_values(), list(self.declared_classes))
+        source.name_classes(self.mask_values(None), list(self.declared_classes))
         return source
 
-    def mask_values(self) -> list[int]:
+    def mask_values(self, names: Sequence[str] | None) -> list[int]:
         return list(range(len(self.declared_classes)))

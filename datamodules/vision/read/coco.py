@@ -42,7 +42,6 @@ class CocoFiles(AnnotatedFiles):
         missing = [name for name in names if not os.path.isfile(os.path.join(root, name))]
         require_none_missing(missing, f"of the images of {file}", root, "File names start from `data_dir`.")
         super().__init__(root, Paths.of(names), None, [BACKGROUND, *listed["classes"]])
-        self.category_ids: dict[str, int] = dict(zip(listed["classes"], listed["ids"], strict=True))
         self._bounds = owners.searchsorted(np.arange(len(names) + 1))
         self.tags = np.zeros((len(names), len(listed["classes"]) + 1), bool)
         self.tags[owners, self._kinds[:, 0]] = True
@@ -103,7 +102,7 @@ def _parse(file: Path, folder: Path) -> None:
     boxes = np.hstack([table[:, 3:5], table[:, 3:5] + table[:, 5:]])
     np.savez(saved, sizes=sizes, owners=numbers[:, 0], kinds=numbers[:, 1:], boxes=boxes)
     (folder / "arrays.npz").write_bytes(saved.getvalue())
-    listed = {"images": names, "classes": classes, "ids": [category["id"] for category in categories], "empty": ids}
+    listed = {"images": names, "classes": classes, "empty": ids}
     (folder / "names.json").write_text(json.dumps(listed))
 
 

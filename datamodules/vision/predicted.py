@@ -1,0 +1,80 @@
+"""Bring predicted masks and boxes from a batch's pixels back to those of the upright photograph."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from datamodules.core import Columns, Predictions, Split
+from datamodules.errors import DataError
+from datamodules.index import as_array
+from datamodules.storage.files import replacing
+from datamodules.vision.augment.crops import Size, fitted_window
+from datamodules.vision.read.photos import ImageFiles
+
+
+def mask_columns(split: Split, predictions: Predictions, size: Size, values: Sequence[int], folder: Path) -> Columns:
+    """Save each mask as a PNG in `folder`, with the `values` of the training masks, and return the files' paths."""
+    assert isinstance(split.source, ImageFiles)
+    lookup, files = np.array(values, np.uint8 if max(values) < 256 else np.uint16), []
+    stems = Counter(os.path.splitext(path)[0] for path in split.source.paths)
+    for index, predicted, (height, width), (rows, columns) in _each(split, predictions, size):
+        down = (2 * np.arange(height) + 1) * rows // (2 * height)
+        across = (2 * np.arange(width) + 1) * columns // (2 * width)
+        mask, png = lookup[_classes(predicted, size, len(values))].take(down, 0).take(across, 1), io.BytesIO()
+        Image.fromarray(mask).save(png, "PNG")
+        stem = os.path.splitext(path := split.source.paths[index])[0]
+        files.append(folder.absolute() / f"{stem if stems[stem] == 1 else path}.png")
+        with replacing(files[-1]) as unfinished:
+            unfinished.write_bytes(png.getvalue())
+    return {"mask": list(map(str, files))}
+
+
+def box_columns(split: Split, predictions: Predictions, size: Size, classes: Sequence[str]) -> Columns:
+    """Return a row for each box, and an empty one for an image that has none."""
+    table: list[tuple[Any, ...]] = []
+    for index, found, (height, width), (rows, columns) in _each(split, predictions, size):
+        if not (isinstance(found, Mapping) and {"boxes", "labels", "scores"} <= found.keys()):
+            raise DataError("A table needs `predict_step` to give each image a dict of `boxes`, `labels` and `scores`.")
+        labels, scores = found["labels"].tolist(), found["scores"].float().numpy()
+        if unknown := [label for label in labels if not 0 <= label < len(classes)]:
+            raise DataError(f"The model predicts the label {unknown[0]}, but there are {len(classes)} classes.")
+        boxes = found["boxes"].double().numpy().reshape(-1, 4) * ([width / columns, height / rows] * 2)
+        boxes = boxes.clip(0, [width, height] * 2).astype(np.float32)
+        # A box that lies in the padding has no area left.
+        each = zip(labels, scores, boxes, strict=True)
+        own = [(index, classes[label], score, *box) for label, score, box in each if (box[2:] > box[:2]).all()]
+        table += own or [(index, *[None] * 6)]
+    headings = "index", "class", "score", "x1", "y1", "x2", "y2"
+    return dict(zip(headings, map(list, zip(*table, strict=True)), strict=True))
+
+
+def _each(split: Split, predictions: Predictions, size: Size) -> Iterator[tuple[int, Any, Size, Size]]:
+    """Yield each sample's index and prediction, its own size, and the size that it has in a batch."""
+    assert isinstance(split.source, ImageFiles)
+    if len(predictions) != len(split):
+        raise DataError(f"There are {len(predictions)} predictions for {len(split)} images, and not one for each.")
+    for index, predicted in zip(as_array(split.indices).tolist(), predictions, strict=True):
+        with split.source.reading(index):
+            full_size = split.source.open(index).full_size
+        yield index, predicted, full_size, fitted_window(*full_size, size).shown(size)
+
+
+def _classes(predicted: Any, size: Size, count: int) -> np.ndarray:
+    if isinstance(predicted, torch.Tensor):
+        if predicted.shape == (count, *size) and predicted.is_floating_point():
+            return predicted.argmax(0).numpy()
+        if predicted.shape in (size, (1, *size)) and not predicted.is_floating_point():
+            classes = predicted.long().reshape(size).numpy()
+            if classes.min() >= 0 and classes.max() < count:
+                return classes
+    raise DataError(
+        f"For a table, `predict_step` must give each image whole class numbers below {count} in the shape {size}, or "
+        f"scores in the shape {(count, *size)}."
+    )
