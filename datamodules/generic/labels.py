@@ -48,7 +48,9 @@ def find_labels(dataset: Any, column: str | bool = False) -> Labelling | None:
 
     `column` names the `ClassLabel` column of a Hugging Face Dataset, or is true for its only one.
     """
-    if column and (datasets := sys.modules.get("datasets")) and isinstance(dataset, getattr(datasets, "Dataset", ())):
+    datasets: Any = sys.modules.get("datasets")
+    hugging_face: Any = getattr(datasets, "Dataset", ())
+    if column and isinstance(dataset, hugging_face):
         found = [name for name, feature in dataset.features.items() if isinstance(feature, datasets.ClassLabel)]
         return _read_column(dataset, found, column)
     inner = None

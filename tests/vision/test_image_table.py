@@ -100,7 +100,7 @@ def test_lists_of_class_labels_are_tags(files):
         ("id,a,b\n000,1,0\n001,-1,0\n", {"labels": ["a", "b"], "task": "multilabel"}, "row 2.*neither 0 nor 1"),
         ("id,y\n000,a b\n001,a\n", {"task": "multilabel"}, "label_separator"),
         ("id,y\n000,a\n001,b\n", {"val_path": "id,y\n002,a\n003,c\n"}, "row 2.*the class 'c'"),
-        ("id,y\n000,a\n001,b\n", {"test_path": "id,y\n./001.jpg,a\n"}, "1 rows have an image that `path` has too"),
+        ("id,y\n000,a\n001,b\n", {"val_path": "id,y\n./001.jpg,a\n"}, "1 rows have an image that `path` has too"),
     ],
 )
 def test_a_wrong_table_is_refused_by_name(files, train, options, message):
@@ -186,7 +186,7 @@ def test_out_of_fold_predictions_stand_beside_the_tables_labels(files, labels):
         "--data=ImageTableDataModule",
         *options,
         *short,
-        *["--data.label_separator=' '"] * (labels == "tags"),
+        *["--data.label_separator= "] * (labels == "tags"),
     )
     rows = csv_rows("crossval/predictions.csv")
     assert [row["label"] for row in rows] == [row[labels] for row in csv_rows(files["path"])]
