@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +19,9 @@ class Paths:
     @classmethod
     def of(cls, paths: Iterable[str]) -> "Paths":
         """Pack paths from an iterable, without building a list of them."""
-        packed = bytearray()
-        for path in paths:
-            packed += os.fsencode(path) + b"\0"
+        packed, rest = bytearray(), iter(paths)
+        while block := list(islice(rest, 4096)):
+            packed += os.fsencode("\0".join(block)) + b"\0"
         text = np.frombuffer(packed, np.uint8)
         return cls(text, np.append(0, np.flatnonzero(text == 0) + 1))
 

@@ -27,8 +27,11 @@ def trimmed(column: str) -> str:
 
 def numbered(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """Return each value's place among the distinct ones, and those, in the order in which they first appear."""
-    places: dict[Any, int] = {}
-    return np.array([places.setdefault(value, len(places)) for value in values], np.int64), list(places)
+    distinct = list(dict.fromkeys(values))
+    if len(distinct) == len(values):
+        return np.arange(len(values), dtype=np.int64), distinct
+    places = {value: place for place, value in enumerate(distinct)}
+    return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), distinct
 
 
 @dataclass(frozen=True)

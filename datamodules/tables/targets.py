@@ -118,8 +118,8 @@ def _classes(column: Column, declared: Sequence[str] | None) -> Targets:
         outside = (numbers < 0) | (numbers >= len(declared))
         column.refuse(outside, f"is not the number of one of its {len(declared)} classes. Label the row, or remove it")
         return Targets("multiclass", list(declared), numbers.astype(np.int64))
-    column.read(Kind.IDENTIFIERS, False)  # Refuses a missing value.
-    rows, spellings = numbered(column.text().tolist())
+    values = column.read(Kind.IDENTIFIERS, False)  # Refuses a missing value.
+    rows, spellings = numbered((values if values.dtype.kind == "U" else column.text()).tolist())
     numbers, names = _sorted(spellings, f"The column {column.name!r}")
     return Targets("multiclass", names, numbers[rows])
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from datamodules.vision.read.pictures import ORIENTATION, UPRIGHT, Picture, check_size, decode_with_pillow, turn_upright
+from datamodules.vision.read.png import decode_plain_png
 
 _FRAME_MARKERS = 0xC0, 0xC1, 0xC2
 _EXIF, _SCAN = 0xE1, 0xDA
@@ -15,7 +16,7 @@ _MARGIN = 16  # Extra rows to decode below a crop, since chroma is interpolated 
 
 
 def open_picture(content: bytes) -> Picture:
-    """Return a `Picture`. An ordinary JPEG is decoded later; Pillow decodes anything else, such as CMYK or PNG, now."""
+    """Return a `Picture`. An ordinary JPEG is decoded later; anything else, such as CMYK or PNG, is decoded now."""
     frame, exif, place = 0, b"", 2
     while content.startswith(b"\xff\xd8") and place + 10 < len(content) and content[place] == 0xFF:
         marker, length = struct.unpack_from(">BH", content, place + 1)
@@ -26,7 +27,7 @@ def open_picture(content: bytes) -> Picture:
         elif marker == _EXIF and content.startswith(b"Exif\0\0", place + 4):
             exif = exif or content[place + 4 : place + 2 + length]
         place += 2 + length
-    return decode_with_pillow(content)
+    return decode_plain_png(content) or decode_with_pillow(content)
 
 
 class _Jpeg(Picture):

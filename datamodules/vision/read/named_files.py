@@ -2,8 +2,12 @@
 
 import os
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints
@@ -23,18 +27,27 @@ class _Folder:
         self.spelled = "" if (plain := os.path.normpath(spelled)) == "." else os.path.join(plain, "")
         try:
             with os.scandir(self.real) as entries:
-                self.files = {entry.name for entry in entries if entry.is_file()}
+                self._listed = [entry.name for entry in entries if entry.is_file()]
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            self.files = set()
+            self._listed = []
         except OSError as error:
             raise DataError(f"Cannot list {self.real}: {error.strerror}.") from error
+        self.files = set(self._listed)
 
-    def find(self, name: str) -> str | None:
-        """Return the file of this name, or the image that has it before its suffix."""
-        if name in self.files:
-            return name
+    def find(self, names: list[str]) -> list[str | None]:
+        """Return the file of each name, or the image that has it before its suffix."""
+        return [name if name in self.files else self._by_stem.get(name) or self._search(name) for name in names]
+
+    @cached_property
+    def _by_stem(self) -> dict[str, str]:
+        """The quick way, for a folder in which no two images share a stem."""
+        images = [file for file in self._listed if file.isascii() and file.lower().endswith(IMAGE_SUFFIXES)]
+        found = {file.rpartition(".")[0]: file for file in images}
+        return found if len(found) == len(images) else {}
+
+    def _search(self, name: str) -> str | None:
         name = unicodedata.normalize("NFC", name)
-        if (found := self._by_other_names.get(name)) == "":
+        if (found := name if name in self.files else self._by_other_names.get(name)) == "":
             both = sorted(file for file in self.files if name in _other_names(file))
             raise DataError(f"{name!r} could be any of {both} in {self.real}. Give the suffix in the table.")
         return found
@@ -42,7 +55,7 @@ class _Folder:
     @cached_property
     def _by_other_names(self) -> dict[str, str]:
         found: dict[str, str] = {}
-        for file in self.files:
+        for file in self._listed:
             for name in _other_names(file):
                 found[name] = "" if name in found else file
         return found
@@ -61,35 +74,51 @@ class Finder:
         self._folders: dict[str, _Folder] = {}
         self._spellings: dict[str, str] = {}
 
-    def find(self, name: str) -> str | None:
-        """Return a file's path, spelled the same way for every name of it, or None if it is missing."""
-        head, slash, file = name.replace("\\", "/").rpartition("/")
-        if (folder := self._folders.get(head + slash)) is None:
-            folder = self._folders[head + slash] = _Folder(self.root, head + slash)
-        found = folder.find(file)
-        return found and self._spellings.setdefault(folder.real, folder.spelled) + found
+    def find(self, names: list[str]) -> list[str | None]:
+        """Return each file's path, spelled the same way for every name of it, or None if it is missing."""
+        if not any("/" in name or "\\" in name for name in names):
+            return self._find_in("", names)
+        wanted: dict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+        for row, name in enumerate(names):
+            head, slash, file = name.replace("\\", "/").rpartition("/")
+            rows, files = wanted[head + slash]
+            rows.append(row)
+            files.append(file)
+        found = np.empty(len(names), object)
+        for head, (rows, files) in wanted.items():
+            found[rows] = self._find_in(head, files)
+        return found.tolist()
+
+    def _find_in(self, head: str, files: list[str]) -> list[str | None]:
+        if (folder := self._folders.get(head)) is None:
+            folder = self._folders[head] = _Folder(self.root, head)
+        spelled = self._spellings.setdefault(folder.real, folder.spelled)
+        return [file and spelled + file for file in folder.find(files)]
+
+
+def _finders(root: Path, split: str) -> Iterator[Finder]:
+    yield Finder(root)
+    for name in ("val", "valid", "train") if split == "val" else (split,):
+        if folder := child(root, name, f"{name}_images"):
+            yield Finder(folder)
 
 
 def find_files(names: list[str], root: Path, split: str, table: Table, skip: bool) -> tuple[Path, Ints, list[str]]:
-    """Return the folder that the names start from, each row's place among the distinct paths, and those paths.
+    """Return the folder that the names start from, a number for each row's file, and each row's path.
 
     That folder is `root`, unless the files are instead in one that is named after the split, as Kaggle's often are.
     """
-    rows, distinct = numbered(names)
-    splits = ("val", "valid", "train") if split == "val" else (split,)
-    below = (child(root, name, f"{name}_images") for name in splits)
-    finders = [Finder(folder) for folder in (root, *below) if folder]
-    probed = distinct[:: -(-len(distinct) // _PROBED)]
-    finder = next((finder for finder in finders if any(map(finder.find, probed))), finders[0])
-    found = list(map(finder.find, distinct))
+    probed = names[:: -(-len(names) // _PROBED)]
+    finder = next((finder for finder in _finders(root, split) if any(finder.find(probed))), Finder(root))
+    found = finder.find(names)
     if None in found and not (skip and any(found)):
-        missing = [row for row, place in enumerate(rows.tolist()) if found[place] is None]
+        missing = [row for row, path in enumerate(found) if path is None]
         lines = "".join(f"\n  {table.place(row, line=False)}: {names[row]!r}" for row in missing[:_SHOWN])
         raise MissingDataError(
-            f"{len(missing)} of the {len(rows)} rows name an image that is not in {finder.root.absolute()}. File names "
+            f"{len(missing)} of the {len(names)} rows name an image that is not in {finder.root.absolute()}. File names "
             "start from `data_dir`. Correct that or the rows, or set `on_bad_image` to skip."
             + lines
             + f"\n  and {len(missing) - _SHOWN} more" * (len(missing) > _SHOWN)
         )
-    places, paths = numbered([path or name for path, name in zip(found, distinct, strict=True)])
-    return finder.root, places[rows], paths
+    paths = [path or name for path, name in zip(found, names, strict=True)]
+    return finder.root, numbered(paths)[0], paths

@@ -39,7 +39,7 @@ class FileRows(Rows, ImageFiles):
 
     def __init__(self, names: list[str], root: Path, split: str, table: Table, skip: bool) -> None:
         root, self.images, paths = find_files(names, root, split, table, skip)
-        super().__init__(root, Paths.of(map(paths.__getitem__, self.images.tolist())))
+        super().__init__(root, Paths.of(paths))
 
     def identities(self) -> list[str]:
         parts = [path.rpartition("/") for path in self.paths]
