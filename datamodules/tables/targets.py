@@ -46,8 +46,12 @@ def read_targets(
             if task not in (None, "multilabel"):
                 raise OptionError(f"`task` is {task}, but each cell of the column {first.name!r} holds a list.")
             return _tags(first, separator, declared)
-        if task == "multiclass" or (task is None and (declared or _holds_classes(first))):
-            return _classes(first, declared)
+        if task in (None, "multiclass"):
+            if declared:
+                return _declared_classes(first, declared)
+            values = first.read(Kind.IDENTIFIERS if task else Kind.EITHER, task is None)  # Refuses a missing value.
+            if task or _are_classes(values, first.name):
+                return _classes(first, values)
         if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
             raise OptionError(
                 f"`task` is multilabel, and the column {first.name!r} holds text. Set `label_separator` to what parts "
@@ -99,26 +103,26 @@ def _is_truth(column: Column) -> bool:
     return {cell.lower() for cell in column.spellings()} <= {"true", "false"}
 
 
-def _holds_classes(column: Column) -> bool:
-    values = column.read(Kind.EITHER, True)
+def _are_classes(values: np.ndarray, name: str) -> bool:
     if values.dtype.kind == "f" and (values != np.round(values)).any():
         return False
     if values.dtype.kind != "U" and not are_classes(values, frozenset()) and len(np.unique(values)) > _MANY_CLASSES:
         warnings.warn(
-            f"The column {column.name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
+            f"The column {name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
             "class. Set `task` to regression if they are amounts, or to multiclass if not.",
             stacklevel=2,
         )
     return True
 
 
-def _classes(column: Column, declared: Sequence[str] | None) -> Targets:
-    if declared:
-        numbers = column.read(Kind.NUMBERS, False)
-        outside = (numbers < 0) | (numbers >= len(declared))
-        column.refuse(outside, f"is not the number of one of its {len(declared)} classes. Label the row, or remove it")
-        return Targets("multiclass", list(declared), numbers.astype(np.int64))
-    values = column.read(Kind.IDENTIFIERS, False)  # Refuses a missing value.
+def _declared_classes(column: Column, declared: Sequence[str]) -> Targets:
+    numbers = column.read(Kind.NUMBERS, False)
+    outside = (numbers < 0) | (numbers >= len(declared))
+    column.refuse(outside, f"is not the number of one of its {len(declared)} classes. Label the row, or remove it")
+    return Targets("multiclass", list(declared), numbers.astype(np.int64))
+
+
+def _classes(column: Column, values: np.ndarray) -> Targets:
     rows, spellings = numbered((values if values.dtype.kind == "U" else column.text()).tolist())
     numbers, names = _sorted(spellings, f"The column {column.name!r}")
     return Targets("multiclass", names, numbers[rows])

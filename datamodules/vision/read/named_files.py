@@ -115,8 +115,8 @@ def find_files(names: list[str], root: Path, split: str, table: Table, skip: boo
         missing = [row for row, path in enumerate(found) if path is None]
         lines = "".join(f"\n  {table.place(row, line=False)}: {names[row]!r}" for row in missing[:_SHOWN])
         raise MissingDataError(
-            f"{len(missing)} of the {len(names)} rows name an image that is not in {finder.root.absolute()}. File names "
-            "start from `data_dir`. Correct that or the rows, or set `on_bad_image` to skip."
+            f"{len(missing)} of the {len(names)} rows name an image that is not in {finder.root.absolute()}. File "
+            "names start from `data_dir`. Correct that or the rows, or set `on_bad_image` to skip."
             + lines
             + f"\n  and {len(missing) - _SHOWN} more" * (len(missing) > _SHOWN)
         )

@@ -1,4 +1,4 @@
-"""Decode the commonest kind of PNG, 8-bit RGB, in about 60% of Pillow's time."""
+"""Decode the commonest kind of PNG, 8-bit RGB, in about 70% of Pillow's time."""
 
 import struct
 import zlib
@@ -44,15 +44,12 @@ def _image_data(content: bytes) -> bytes | None:
             return b"".join(parts)
         if kind == b"IDAT":  # Its stream has a checksum of its own.
             parts.append(body)
-        elif (
-            kind not in _IGNORED + _TEXT
-            or zlib.crc32(whole[place + 4 : end - 4]) != _number(whole[end - 4 : end])
-            or (kind in _TEXT and bytes(body[:4]) in (b"Raw ", b"XML:", b"exif"))
-        ):
+        elif not _is_harmless(kind, bytes(body), bytes(whole[end - 4 : end])):
             return None
         place = end
     return None
 
 
-def _number(packed: memoryview) -> int:
-    return int.from_bytes(packed, "big")
+def _is_harmless(kind: bytes, body: bytes, checksum: bytes) -> bool:
+    may_turn = kind in _TEXT and body.startswith((b"Raw profile", b"XML:", b"exif"))
+    return kind in _IGNORED + _TEXT and not may_turn and zlib.crc32(kind + body).to_bytes(4, "big") == checksum
