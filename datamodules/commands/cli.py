@@ -1,6 +1,7 @@
 """LightningCLI with a default model for each DataModule, which gets sizes such as `num_classes` from the data."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ class DataModulesCLI(LightningCLI):
     """`fit`, `validate`, `test` and `predict`."""
 
     def __init__(self, args: list[str]) -> None:
-        self._args, self._given = args, given_options(args)
+        self._args = _checkpoint_last(args)
+        self._given = given_options(self._args)
         self._checkpoint = Checkpoint(self._given["ckpt_path"].get("path"))
         self._command = next((arg for arg in args if arg in LightningCLI.subcommands()), None)
         super().__init__(
@@ -77,8 +79,8 @@ class DataModulesCLI(LightningCLI):
             # A link would silently overrule the user's own value, and is saved among the model's hyperparameters.
             known = self._given["model"].get(name) is not None or (trained and self._checkpoint.has_model_option(name))
             if name in takes and not known:
-                of_classes = name == "num_classes" and issubclass(data, BaseDataModule)
-                source, compute = ("data", self._num_classes) if of_classes else (f"data.{name}", None)
+                of_labels = name in ("num_classes", "num_outputs", "task") and issubclass(data, BaseDataModule)
+                source, compute = ("data", self._reader_of(name)) if of_labels else (f"data.{name}", None)
                 parser.link_arguments(source, f"model.init_args.{name}", compute, apply_on="instantiate")
 
     def _is_trained_baseline(self, model: type | None) -> bool:
@@ -88,14 +90,22 @@ class DataModulesCLI(LightningCLI):
     def _model_options(self, model: Any) -> dict[str, Any]:
         return self._checkpoint.model_options(model, self._given["model"], self._linked)
 
-    def _num_classes(self, data: BaseDataModule) -> int | None:
+    def _reader_of(self, name: str) -> Callable[[BaseDataModule], Any]:
         """A model that is evaluated has its checkpoint's classes, of which the data may have only some."""
+
+        def read(data: BaseDataModule) -> Any:
+            saved = self._follow_checkpoint(data).get("class_names")
+            return len(saved) if saved and self.subcommand == "predict" and name != "task" else getattr(data, name)
+
+        return read
+
+    def _follow_checkpoint(self, data: Any) -> dict[str, Any]:
+        """For evaluation, give the data the checkpoint's classes, and return its data state."""
         state = self._checkpoint.content.get(type(data).__qualname__, {})
-        if self.subcommand != "fit" and "fingerprint" in state:
-            data.use_classes_of(state)
-            if self.subcommand == "predict" and state.get("class_names"):
-                return len(state["class_names"])
-        return data.num_classes
+        if self.subcommand == "fit" or not isinstance(data, BaseDataModule) or "fingerprint" not in state:
+            return {}
+        data.use_classes_of(state)
+        return state
 
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
@@ -151,6 +161,9 @@ class DataModulesCLI(LightningCLI):
         return trainer
 
     def _prepare_subcommand_kwargs(self, subcommand: str) -> dict[str, Any]:
+        if subcommand != "fit":
+            warnings.filterwarnings("ignore", "The dirpath has changed|Be aware that when using `ckpt_path`, callbacks")
+            self._follow_checkpoint(self.datamodule)  # Lightning would do so only after `setup`.
         kwargs = super()._prepare_subcommand_kwargs(subcommand)
         if kwargs.get("ckpt_path") and kwargs.get("weights_only", True) is None:
             kwargs["weights_only"] = True  # Lightning would unpickle whatever a URL holds.
@@ -189,6 +202,15 @@ class DataModulesCLI(LightningCLI):
         values = [item for v in module.plain_options().values() for item in (v if isinstance(v, list) else [v])]
         paths = [Path(value).expanduser() for value in values if isinstance(value, str)]
         check_output(output, [*paths, *(module.data_root / path for path in paths)])
+
+
+def _checkpoint_last(args: list[str]) -> list[str]:
+    """The last value wins, and a saved config has a `ckpt_path` of its own, which must not undo the user's."""
+    for place, arg in reversed(list(enumerate(args))):
+        end = place + 1 + (arg == "--ckpt_path")
+        if arg.partition("=")[0] == "--ckpt_path" and end <= len(args):
+            return [*args[:place], *args[end:], *args[place:end]]
+    return args
 
 
 def _is_baseline(model: type) -> bool:

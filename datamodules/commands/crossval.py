@@ -1,5 +1,6 @@
 """The `crossval` command."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import yaml
 from lightning.pytorch import LightningDataModule, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from datamodules.commands.cli import DataModulesCLI
@@ -47,6 +49,7 @@ class _CrossValidation(DataModulesCLI):
 
     def _run_subcommand(self, subcommand: str) -> None:
         self._settle_options()
+        warnings.filterwarnings("ignore", "Checkpoint directory .*fold_.* exists")  # It holds the fold's logs.
         config, leads = self.config.fit.clone(), getattr(rank_zero_only, "rank", 0) == 0
         root = Path(config.trainer.default_root_dir or ".").expanduser().absolute() / "crossval"
         output, record = self.output or root / "predictions.csv", Record(root)
@@ -61,7 +64,10 @@ class _CrossValidation(DataModulesCLI):
             if leads:
                 record.save()
             if not fold.finished:
-                self._run_fold(fold, len(folds), output)
+                try:
+                    self._run_fold(fold, len(folds), output)
+                except SIGTERMException:  # Its status is 0, on which a script would go on.
+                    sys.exit(f"error: stopped in fold {fold.number}. Run the same command again to go on.")
         if leads:
             _report([read_json(fold.result) for fold in folds], root, output)
 
@@ -139,7 +145,8 @@ def _report(results: list[dict[str, Any]], root: Path, output: Path) -> None:
         summary[name] = {"folds": values, "mean": mean, "std": std}
         lines.append((name, *(f"{v:.4f}" if v == 0 or abs(v) >= 0.01 else f"{v:.3e}" for v in (*values, mean, std))))
     write_json(root / "metrics.json", summary)
-    print(f"\n{table(lines)}\n\nEach fold's final.ckpt, and these metrics, are in {root}")
+    shown = table(lines) if summary else "The model logged no metric in validation."
+    print(f"\n{shown}\n\nEach fold's final.ckpt, and these metrics, are in {root}")
     if all(result["rows"] for result in results):
         rows = stacked([result["rows"] for result in results])
         order = np.argsort(np.array(rows["index"], np.int64), kind="stable").tolist()

@@ -336,7 +336,9 @@ class BaseDataModule(Options):
             self.train_progress.restore(state.progress, state)
             settle_trainer(self, state.progress)
         elif self._splitter.has_cut_train:
-            state.check_evaluation(self.fingerprint())
+            evaluated = self.splits_named(_STAGES[trainer.state.fn.value][0])  # type: ignore[union-attr]
+            cut = any(split.source is train for split in evaluated for train in self.opened_sources("train"))
+            state.check_evaluation(self.fingerprint(), cut)
         if evaluates or not trainer:
             self.use_classes_of(state_dict)
 

@@ -38,7 +38,8 @@ def class_balance(report: Report) -> Any:
     figure = new_figure(max(min(len(classes) * 0.45, 14), 7), 4.2)
     axes, places = figure.subplots(), np.arange(len(classes))
     for number, (label, count) in enumerate(counts.items()):
-        shares, width, legend = 100 * count / max(count.sum(), 1), 0.8 / len(counts), f"{label} ({count.sum():,})"
+        samples = report.splits[label]["samples"]
+        shares, width, legend = 100 * count / samples, 0.8 / len(counts), f"{label} ({samples:,})"
         if len(classes) <= _NAMED_CLASSES:
             axes.bar(places - 0.4 + (number + 0.5) * width, shares, width, label=legend)
         else:

@@ -128,8 +128,14 @@ class DataState:
                 f"The epoch's last {stranded} samples are skipped: too few for {schedule.ranks} ranks.", stacklevel=2
             )
 
-    def check_evaluation(self, now: Fingerprint) -> None:
-        """Warn if the same data is split differently, so that evaluation may see what the model trained on."""
+    def check_evaluation(self, now: Fingerprint, cut_from_train: bool = False) -> None:
+        """Warn if the data is split differently, so that evaluation may see what the model trained on."""
+        if cut_from_train and (changed := self._changes(now, "data")):
+            warnings.warn(
+                f"The data differs from the checkpoint's (in {', '.join(changed)}), and is split anew. If it is that "
+                "data, edited or in another order, the model has trained on some of the samples that are evaluated.",
+                stacklevel=2,
+            )
         recut = self._changes(now, "split_options").keys() - {"max_samples", "max_batches"}
         if recut and not self._changes(now, "data") and self._changes(now, "split"):
             warnings.warn(

@@ -23,7 +23,7 @@ from datamodules.science.read.source import ArraySource
 from datamodules.science.recipe import ScienceRecipe
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.science.transforms import BuiltIn
-from datamodules.tables.store import Store, listed
+from datamodules.tables.store import Store, folded, listed
 
 _FITTED_AT_ONCE = 1 << 22
 
@@ -51,13 +51,23 @@ class StoredDataModule(StoredOptions):
             store = self._open_store(self._located("path"))
             self._sample_plan = self._plan_samples(store)
             return self._checked(assemble(store, self._sample_plan, None))
-        if name != "test" or self.test_path is None:
+        if name == "val" or self.test_path is None:
             return None
-        train = self._train_source()
+        train, store = self._train_source(), self._open_store(self._located("test_path"))
+        plan, present = self._sample_plan, set(map(folded, store.names))
+        if plan.labels and present.isdisjoint(folded(plan.aliases.get(label, label)) for label in plan.labels):
+            unlabelled = replace(plan, labels=(), weights={}, stratify_by=None, group_by=None)
+            return self._checked(assemble(store, unlabelled, train)) if name == "predict" else None
+        if name == "predict":
+            return None
         # What only cuts the training data need not be in the test file.
         by = self.stratify_by if self.classes is not None and not train.class_label else None
-        plan = replace(self._sample_plan, stratify_by=by, group_by=None)
-        return self._checked(assemble(self._open_store(self._located("test_path")), plan, train))
+        return self._checked(assemble(store, replace(plan, stratify_by=by, group_by=None), train))
+
+    def missing_split_advice(self, name: str) -> str:
+        if name == "test" and self.test_path is not None and self.test_split is None:
+            return f"{self.test_path} has none of the `labels`, {listed(self._sample_plan.labels)}. It can be predicted on."
+        return super().missing_split_advice(name)
 
     @property
     def class_label(self) -> str | None:

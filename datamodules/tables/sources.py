@@ -119,6 +119,8 @@ class _Frame(ArrowTable):
             arrays = []
             given = given.reset_index(allow_duplicates=True) if any(given.index.names) else given
             for name, column in given.items():
+                if len(column) and isinstance(column.iloc[0], os.PathLike):
+                    column = column.map(os.fspath, na_action="ignore")
                 try:
                     arrays.append(pyarrow.array(column, from_pandas=True))
                 except (pyarrow.ArrowException, OverflowError) as error:

@@ -17,6 +17,7 @@ from datamodules.tables.store import Kind, listed
 
 Task = Literal["multiclass", "multilabel", "regression"]
 _WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
+_NUMBERS = re.compile(r".*INT.*|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
 _MANY_CLASSES = 50
 
 
@@ -41,7 +42,10 @@ def read_targets(
 ) -> Targets:
     """Read the label columns. Without a `task`, their content decides. `declared` are a ClassLabel's names."""
     first, names = columns[0], [column.name for column in columns]
-    if len(columns) == 1:
+    numbers = _vectors(first) if len(columns) == 1 and not declared else None
+    if numbers is not None:
+        columns, names = [first] * numbers.shape[1], [f"{first.name}_{n}" for n in range(numbers.shape[1])]
+    elif len(columns) == 1:
         if separator is not None or first.holds_lists:
             if task not in (None, "multilabel"):
                 raise OptionError(f"`task` is {task}, but each cell of the column {first.name!r} holds a list.")
@@ -51,14 +55,24 @@ def read_targets(
                 return _declared_classes(first, declared)
             values = first.read(Kind.IDENTIFIERS if task else Kind.EITHER, task is None)  # Refuses a missing value.
             if task or _are_classes(values, first.name):
-                return _classes(first, values)
+                targets = _classes(first, values)
+                if task is None:
+                    _warn_of_joined_tags(targets.names, first.name)
+                return targets
         if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
             raise OptionError(
                 f"`task` is multilabel, and the column {first.name!r} holds text. Set `label_separator` to what parts "
                 "the tags in a cell, such as ' ' or '|'."
             )
-    numbers = np.column_stack([column.read(Kind.NUMBERS, False) for column in columns])
+    if numbers is None:
+        numbers = np.column_stack([column.read(Kind.NUMBERS, False) for column in columns])
     other = (numbers != 0) & (numbers != 1)
+    if task is None and other.any() and (numbers[other] == -1).all():
+        warnings.warn(
+            f"{listed(names)} hold only 0, 1 and -1, and are taken for numbers to regress on. If they are tags, replace "
+            "each -1 by 0 or 1. If not, set `task` to regression.",
+            stacklevel=2,
+        )
     if task == "regression" or (task is None and other.any()):
         for column, values in zip(columns, numbers.T, strict=True):
             column.refuse(np.abs(values) > np.finfo(np.float32).max, "is too large for float32. Scale the column")
@@ -97,6 +111,34 @@ def by_name(values: np.ndarray, own: Sequence[str], wanted: Sequence[str]) -> np
     )
     arranged[:, [places[name] for name in own]] = values
     return arranged
+
+
+def _vectors(column: Column) -> np.ndarray | None:
+    """Return lists of numbers as rows, unless they could be sets of class numbers, in which none comes twice."""
+    kind = column.sql_type.partition("[")[0]
+    if not column.holds_lists or not _NUMBERS.fullmatch(kind):
+        return None
+    cells = column.lists()
+    if "INT" in kind and (len(set(map(len, cells))) > 1 or all(len(set(cell)) == len(cell) for cell in cells)):
+        return None
+    column.refuse(np.array([len(cell) != len(cells[0]) for cell in cells]), "is not as long as the first row's list")
+    spelled = {"true": "1", "false": "0", "": "nan"}
+    numbers = np.array([[float(spelled.get(item, item)) for item in cell] for cell in cells])
+    column.refuse(~np.isfinite(numbers).all(axis=1), "has a missing value")
+    return numbers
+
+
+def _warn_of_joined_tags(names: list[str], column: str) -> None:
+    known = set(names)
+    for separator in " |;,":
+        joined = [name for name in names if separator in name and known & set(map(str.strip, name.split(separator)))]
+        if 2 * len(joined) >= len(names):
+            warnings.warn(
+                f"Each cell of the column {column!r} is taken for one class, such as {joined[0]!r}. If it lists tags, "
+                f"set `label_separator` to {separator!r}. If not, set `task` to multiclass.",
+                stacklevel=2,
+            )
+            return
 
 
 def _is_truth(column: Column) -> bool:

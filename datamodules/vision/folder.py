@@ -7,11 +7,13 @@ from pathlib import Path
 
 from datamodules.errors import OptionError
 from datamodules.loader import Source
+from datamodules.storage.listing import subfolders
 from datamodules.vision.own_photos import OwnPhotosDataModule
 from datamodules.vision.read.class_folders import (
     flat_folder,
     group_names,
     number_groups,
+    read_classes,
     read_split,
     read_unlabelled,
     split_folder,
@@ -40,8 +42,10 @@ class ImageFolderDataModule(OwnPhotosDataModule):
         predict_dir = None if self.predict_dir is None else Path(self.predict_dir).expanduser()
         if self.views and (flat := flat_folder(self.data_root)):  # Views are for learning without labels too.
             files = read_unlabelled(flat, self.cache_root) if name == "train" else None
-            if name == "val" and (val := split_folder(self.data_root, "val")):
-                files = read_unlabelled(val, self.cache_root)
+            if name in ("val", "test") and (own := split_folder(self.data_root, name)) and subfolders(own):
+                files = read_classes(own, self.cache_root)
+            elif name in ("val", "predict") and (own := split_folder(self.data_root, name.replace("predict", "test"))):
+                files = None if subfolders(own) else read_unlabelled(own, self.cache_root)
         else:
             files = read_split(self.data_root, name, self.cache_root)
         if name == "train":

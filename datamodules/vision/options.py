@@ -73,7 +73,7 @@ class ImageOptions(BaseDataModule):
     """The share of each training label that is spread over all classes. Labels become soft."""
     mixup_fn: Callable[..., Any] | None = None
     """Your own mixing, such as torchvision's `MixUp`: a function from a training batch's finished images and labels
-    to new ones. The global generators are seeded for each batch."""
+    to new ones. The global generators are seeded for each batch, which holds unless `worker_mode` is thread."""
     train_transform: Callable[..., Any] | None = None
     """A function of each whole Pillow image, in place of the standard crop and flip. A float tensor that it returns
     is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views.

@@ -107,6 +107,7 @@ class PhotoDataModule(ImageDataModule):
         short, skip = max(self._centre.resized) if self._caches else None, self.on_bad_image == "skip"
         key = split if capped else source, short, skip
         if key not in self._passes:
-            indices = as_array(split.indices) if capped or labels is None else np.flatnonzero(labels >= 0)
+            kept = np.arange(len(source)) if labels is None else np.flatnonzero(labels >= 0)
+            indices = as_array(split.indices) if capped else kept
             self._passes[key] = PhotoCache(source, indices, short, skip, self.cache_root, self.resizing)
         return self._passes[key]

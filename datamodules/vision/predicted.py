@@ -67,14 +67,19 @@ def _each(split: Split, predictions: Predictions, size: Size) -> Iterator[tuple[
 
 
 def _classes(predicted: Any, size: Size, count: int) -> np.ndarray:
+    if isinstance(predicted, Mapping):  # As torchvision's and transformers' models return it.
+        predicted = predicted.get("out", predicted.get("logits"))
+    given = type(predicted).__name__
     if isinstance(predicted, torch.Tensor):
-        if predicted.shape == (count, *size) and predicted.is_floating_point():
-            return predicted.argmax(0).numpy()
+        given = f"{predicted.dtype} of the shape {tuple(predicted.shape)}"
+        if predicted.ndim == 3 and len(predicted) == count and predicted.is_floating_point():
+            scores = torch.nn.functional.interpolate(predicted[None].float(), size, mode="bilinear")
+            return scores[0].argmax(0).numpy()
         if predicted.shape in (size, (1, *size)) and not predicted.is_floating_point():
             classes = predicted.long().reshape(size).numpy()
             if classes.min() >= 0 and classes.max() < count:
                 return classes
     raise DataError(
-        f"For a table, `predict_step` must give each image whole class numbers below {count} in the shape {size}, or "
-        f"scores in the shape {(count, *size)}."
+        f"For a table, `predict_step` must give each image whole class numbers below {count} in the shape {size}, such "
+        f"as `logits > 0`, or a plane of scores for each class. It gave {given}."
     )

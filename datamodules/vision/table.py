@@ -227,6 +227,7 @@ class ImageTableDataModule(OwnPhotosDataModule):
         opened = _Opened(rows, targets, labels, groups)
         if targets:
             _label(rows, targets)
+            _warn_of_conflicts(rows, targets, table)
             self._check_order(targets, self._saved.get("label_names"))
             for other in ("train", "val")[: list(_PATHS).index(name)]:
                 if (earlier := self._open(other)) and not (other == "val" and self.num_folds):
@@ -271,7 +272,7 @@ class ImageTableDataModule(OwnPhotosDataModule):
             rows = own.values[:, number] if own.task == "multilabel" else own.values == number
             raise DataError(
                 f"{table.place(int(rows.argmax()))} has the class {own.names[number]!r}, which the training table "
-                f"lacks. It has: {listed(known.names)}."
+                f"lacks. It has: {listed(known.names)}." + " To only predict, remove the labels." * (name == "test")
             )
         if own.task == "multiclass":
             return Targets(own.task, known.names, np.array([places.get(label, -1) for label in own.names])[own.values])
@@ -286,6 +287,19 @@ def _label(rows: Rows, targets: Targets) -> None:
     else:
         rows.targets = targets.values
         rows.strata = regression_strata(targets.values) if rows.strata is None else rows.strata
+
+
+def _warn_of_conflicts(rows: Rows, targets: Targets, table: Table) -> None:
+    if rows.images.max() + 1 == len(rows):
+        return
+    firsts = np.unique(rows.images, return_index=True)[1][rows.images]
+    if (differ := np.flatnonzero((targets.values != targets.values[firsts]).reshape(len(rows), -1).any(axis=1))).size:
+        warnings.warn(
+            f"{len(differ)} rows give an image other labels than an earlier row does, such as "
+            f"{table.place(int(differ[0]))}. Each row is a sample of its own. To give an image several tags, put them "
+            "in one cell, and set `label_separator`.",
+            stacklevel=2,
+        )
 
 
 def _joined(images: Ints, groups: np.ndarray | None) -> Ints | None:

@@ -1,6 +1,7 @@
 """The `crossval` command."""
 
 import json
+import signal
 import statistics
 from pathlib import Path
 
@@ -32,6 +33,8 @@ class Interruption(Callback):
         place = f"{trainer.datamodule.fold}.{trainer.current_epoch}"
         if place == "1.1" and Path("stop").exists():
             raise RuntimeError("stopped")
+        if Path("terminate").exists():
+            signal.raise_signal(signal.SIGTERM)
         with Path("epochs").open("a") as file:
             file.write(f"{place} ")
 
@@ -82,6 +85,12 @@ def test_an_interrupted_run_goes_on_to_the_same_results_and_is_not_mixed_with_an
     Path("rows.csv").write_text(Path("rows.csv").read_text() + "70,high\n")
     with pytest.raises(SystemExit, match="other data: `length` was 41 and is now 42"):
         run(*args)
+
+
+def test_a_terminated_run_does_not_look_finished():
+    Path("terminate").touch()
+    with pytest.raises(SystemExit, match="stopped in fold 0"):
+        run("crossval", *TABLE, *SHORT, f"--trainer.callbacks={__name__}.Interruption")
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,23 @@ def test_text_stays_text_and_a_failed_write_keeps_the_old_file():
         write_csv(Path("p.csv"), {"a": ["1"], "b": []})
     assert [row["cells"] for row in csv_rows("p.csv")] == [f"'{cell}" for cell in risky] + safe
     assert not list(Path().glob(".*p.csv"))
+
+
+@pytest.mark.parametrize("label", ["y", "kind"])
+def test_new_rows_need_no_labels_and_reordered_ones_are_not_tested_in_silence(label):
+    lines = [f"{n},{'ab'[n % 2] if label == 'kind' else 3 * n}" for n in range(30)]
+    Path("rows.csv").write_text("\n".join([f"x,{label}", *lines]))
+    args = "--data=TableDataModule", "--data.path=rows.csv", f"--data.labels=[{label}]", "--data.standardize=true"
+    run("fit", *args, "--data.test_split=5", "--trainer.max_epochs=1")
+    checkpoint = f"--ckpt_path={last_checkpoint()}"
+    Path("new.csv").write_text("\n".join(["x", *map(str, range(30))]))
+    for name in "new", "rows":
+        run("predict", checkpoint, f"--data.test_path={name}.csv", f"--output=of_{name}.csv")
+    assert [list(row.values())[1:] for row in csv_rows("of_new.csv")] == [
+        list(row.values())[1:] for row in csv_rows("of_rows.csv")
+    ]
+    with pytest.raises(SystemExit, match=f"new.csv has none of the `labels`, '{label}'"):
+        run("test", checkpoint, "--data.test_path=new.csv")
+    Path("rows.csv").write_text("\n".join([f"x,{label}", *lines[::-1]]))
+    with pytest.warns(UserWarning, match="differs from the checkpoint's .* and is split anew"):
+        run("test", checkpoint)

@@ -125,3 +125,10 @@ def test_a_pretrained_model_sets_the_preprocessing(args, name):
     run("fit", *classes, *args, "--data.max_samples=20", "--trainer.max_epochs=1")
     assert saved_data()["preprocessing"] == name
     assert torch.load(last_checkpoint())["datamodule_hyper_parameters"]["preprocessing"] == name
+
+
+def test_a_saved_config_does_not_undo_an_earlier_ckpt_path():
+    run("fit", *SMALL, "--model.width=2", "--trainer.max_epochs=1")
+    losses = logged("val_loss")
+    run("validate", "--ckpt_path", last_checkpoint(), "--config", last_run() / "config.yaml")
+    assert logged("val_loss") == losses

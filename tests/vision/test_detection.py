@@ -161,3 +161,11 @@ def test_an_image_that_is_listed_twice_stays_in_one_split():
 
     module = boxes(**write_boxes(ROOT, 20, repeat), val_split=0.5)
     assert not set(module.file_names("train")) & set(module.file_names("val"))
+
+
+def test_a_missing_image_can_be_skipped_in_the_layout_of_cvat():
+    Path(write_boxes(Path("cvat/images"), 4)["path"]).rename("cvat/boxes.json")
+    Path("cvat/images/002.png").unlink()
+    module = dm.DetectionDataModule(data_dir="cvat", path="cvat/boxes.json", val_split=0, on_bad_image="skip")
+    with pytest.warns(UserWarning, match="Skipped 1"):
+        assert module.split_indices("train").tolist() == [0, 1, 3]

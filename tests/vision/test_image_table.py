@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from datamodules import DataError, ImageFolderDataModule, ImageTableDataModule, MissingDataError, OptionError
+from datamodules.models import Classifier
 from tests.support.cli import csv_rows, last_checkpoint, logged, run
 from tests.vision.layouts import write_class_folders, write_photo
 from tests.vision.tables import NAMES, write_tables
@@ -96,6 +97,7 @@ def test_lists_of_class_labels_are_tags(files):
     [
         ("id,y\n000,a\n001,\n", {}, "row 2.*is empty"),
         ("id,y\n000,a\n,b\n", {}, "row 2.*'id'.*is empty"),
+        ("000.jpg,a\n001.jpg,b\n", {}, "not with a header"),
         ("id,a,b\n000,1,0\n", {}, "Set `labels`"),
         ("id,a,b\n000,1,0\n001,-1,0\n", {"labels": ["a", "b"], "task": "multilabel"}, "row 2.*neither 0 nor 1"),
         ("id,y\n000,a b\n001,a\n", {"task": "multilabel"}, "label_separator"),
@@ -196,3 +198,43 @@ def test_out_of_fold_predictions_stand_beside_the_tables_labels(files, labels):
     for row in rows + csv_rows("p.csv"):
         likely = " ".join(name for name in NAMES if float(row[name]) > 0.5)
         assert row["class"] == (likely if labels == "tags" else max(NAMES, key=lambda name: float(row[name])))
+
+
+@pytest.mark.parametrize(
+    ("cells", "task"), [([[0, 1, 1], [1, 0, 0]], "multilabel"), ([[0.25, 1.5], [2.0, -1.0]], "regression")]
+)
+def test_lists_of_numbers_are_columns_and_paths_are_names(files, cells, task):
+    module = make(files, pd.DataFrame({"id": [Path("000.JPG"), Path("001.jpg")], "y": cells}), val_split=0)
+    assert (module.task, targets(module).tolist()) == (task, cells)
+
+
+@pytest.mark.parametrize(
+    ("train", "options", "message"),
+    [
+        ("id,y\n000,a\n001,a\n000.jpg,b\n", {}, "other labels than an earlier row does, such as .*row 3"),
+        ("id,y\n000,a\n001,a|b\n", {}, "set `label_separator` to '[|]'"),
+        ("id,a,b\n000,1,0\n001,-1,0\n", {"labels": ["a", "b"]}, "only 0, 1 and -1"),
+    ],
+)
+def test_labels_that_may_be_meant_otherwise_give_a_warning(files, train, options, message):
+    with pytest.warns(UserWarning, match=message):
+        make(files, train, val_split=0, **options).setup()
+
+
+class Own(Classifier):
+    def __init__(self, task: str, num_outputs: int):
+        super().__init__(num_outputs, (3, 16, 16), 2, task=task)
+
+
+@pytest.mark.parametrize("model", [[], [f"--model={__name__}.Own"]])
+def test_other_images_are_tested_and_predicted_without_the_training_table(model):
+    write_tables(Path("data"))
+    options = "--data=ImageTableDataModule", "--data.path=data/train.csv", "--data.image_size=16"
+    run("fit", *options, *model, "--trainer.max_epochs=1")
+    checkpoint = f"--ckpt_path={last_checkpoint()}"
+    Path("data/train.csv").unlink()
+    run("test", checkpoint, *model, "--data.test_path=data/test.csv")
+    accuracy = logged("test_acc")
+    run("predict", checkpoint, *model, "--data.predict_dir=data", "--output=p.csv")
+    found = {Path(row["name"]).stem: row["class"] for row in csv_rows("p.csv")}
+    assert accuracy == pytest.approx([np.mean([found[row["id"]] == row["label"] for row in csv_rows("data/test.csv")])])

@@ -225,3 +225,27 @@ def test_voc_has_torchvisions_images_and_masks():
     assert np.array_equal(targets[3], theirs[3][1])
     assert (images[3] * 255 - v2.functional.pil_to_tensor(theirs[3][0])).abs().mean() < 1
     assert (module.class_names[15], module.num_classes) == ("person", 21)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("0", "0.png"), ("img_0", "mask_0"), ("img_0", "img_0_mask"), ("a_img", "A_gt")]
+)
+def test_a_masks_name_may_say_what_it_is(image, mask):
+    for suffix, value in ("", 1), ("1", 2):
+        save(np.zeros((4, 4), np.uint8), ROOT / "images" / suffix / f"{image}.png")
+        save(np.full((4, 4), value, np.uint8), ROOT / "masks" / suffix / f"{mask}.png")
+    module = masks(augment=False, image_size=4, sampler="sequential")
+    expected = [2 if "/1/" in name else 1 for name in module.file_names("train")]
+    assert next(iter(module.train_dataloader()))[1][:, 0, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("fault", ["their 255 is ignored, because .*002.png", "palette index . has one colour"])
+def test_masks_that_were_saved_in_different_ways_give_a_warning(fault):
+    for number, path in enumerate(sorted(write_masks(ROOT, 3).glob("masks/*"))):
+        mask = np.array(Image.open(path))
+        if "palette" in fault:
+            save(Image.fromarray(COLOURS[mask]).quantize(2), path)
+        else:
+            save((mask > 0) * np.uint8(1 if number == 2 else 255), path)
+    with pytest.warns(UserWarning, match=fault):
+        masks().setup()

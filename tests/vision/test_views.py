@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from timm.data import Mixup
 from torchvision.transforms import v2
 
 import datamodules as dm
 from datamodules.vision.read import jpeg
 from tests.support.training import epoch_of
 from tests.vision import layouts
+from tests.vision.layouts import write_photo
 
 flat = partial(dm.ImageFolderDataModule, image_size=16, num_workers=0, val_split=0)
 
@@ -73,3 +75,17 @@ def test_mixup_fn_gets_finished_batches_and_is_seeded():
 def test_options_that_contradict_are_refused(options):
     with pytest.raises(dm.OptionError, match=f"`{list(options)[-1]}`"):
         dm.DigitsDataModule(**options)
+
+
+def test_a_flat_train_folder_can_be_validated_on_classes():
+    for name in "train/1.jpg", "train/2.jpg", "val/a/3.jpg", "val/b/4.jpg", "test/5.jpg":
+        write_photo(Path("own", name))
+    module = dm.ImageFolderDataModule(data_dir="own", views=2, image_size=8)
+    assert next(iter(module.val_dataloader()))[1].tolist() == [0, 1]
+    assert [Path(name).name for name in module.file_names("predict")] == ["5.jpg"]
+
+
+def test_timms_mixup_is_told_to_drop_the_odd_batch():
+    module = dm.DigitsDataModule(batch_size=16, max_samples=18, mixup_fn=Mixup(num_classes=10), num_workers=0)
+    with pytest.raises(dm.OptionError, match=r"a batch of 9.*`drop_last`"):
+        list(module.train_dataloader())

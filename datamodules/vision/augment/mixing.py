@@ -90,7 +90,15 @@ class OwnMixing:
     def apply(self, fields: Fields, draws: int) -> None:
         """Replace the images and the targets by what the function returns."""
         with seeded(draws), (own_seeding(self.function) or nullcontext)(draws):
-            mixed = self.function(fields["image"], fields["targets"])
+            try:
+                mixed = self.function(fields["image"], fields["targets"])
+            except AssertionError as error:
+                if len(fields["image"]) % 2 == 0:
+                    raise
+                raise OptionError(
+                    f"`mixup_fn` fails on a batch of {len(fields['image'])} ({error}). If it needs an even number, as "
+                    "timm's does, set `drop_last` and an even batch size."
+                ) from error
         if not isinstance(mixed, tuple | list) or len(mixed) != 2:
             raise OptionError(f"`mixup_fn` must return the images and the labels, not {repr(mixed)[:60]}.")
         fields["image"], fields["targets"] = mixed

@@ -41,4 +41,4 @@ def some(names: Sequence[object]) -> str:
 def require_none_missing(missing: Sequence[str], what: str, folder: Path, advice: str) -> None:
     """Report all missing files together."""
     if missing:
-        raise MissingDataError(f"{folder.absolute()} lacks {len(missing):,} {what}: {some(missing)}. {advice}")
+        raise MissingDataError(f"{folder.absolute()} lacks {len(missing):,} {what}: {some(missing)}. {advice}".strip())

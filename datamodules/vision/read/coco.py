@@ -26,9 +26,12 @@ BACKGROUND = "__background__"
 
 
 class CocoFiles(AnnotatedFiles):
-    """The images in the file's order. Classes count from 1, in the order of the categories' ids."""
+    """The images in the file's order. Classes count from 1, in the order of the categories' ids.
 
-    def __init__(self, file: Path, data_root: Path, cache_root: Path) -> None:
+    With `skip`, a missing image is left for `on_bad_image` to find.
+    """
+
+    def __init__(self, file: Path, data_root: Path, cache_root: Path, skip: bool) -> None:
         if not file.is_file():
             raise MissingDataError(f"There is no file {file.absolute()}. It should hold annotations in COCO's format.")
         # A large file takes many seconds and gigabytes to parse, on every rank.
@@ -40,7 +43,9 @@ class CocoFiles(AnnotatedFiles):
             )
         names, root = listed["images"], _image_folder(file, data_root, listed["images"][0])
         missing = [name for name in names if not os.path.isfile(os.path.join(root, name))]
-        require_none_missing(missing, f"of the images of {file}", root, "File names start from `data_dir`.")
+        if not skip or len(missing) == len(names):
+            advice = "File names start from `data_dir`. To leave a few out, set `on_bad_image` to skip."
+            require_none_missing(missing, f"of the images of {file}", root, advice)
         super().__init__(root, Paths.of(names), None, [BACKGROUND, *listed["classes"]])
         self._bounds = owners.searchsorted(np.arange(len(names) + 1))
         self.tags = np.zeros((len(names), len(listed["classes"]) + 1), bool)
@@ -78,7 +83,7 @@ def _image_folder(file: Path, data_root: Path, first: str) -> Path:
     """COCO itself has the images of instances_val2017.json in val2017/, and exports have them beside the file."""
     part = file.stem.rpartition("_")[2]
     beside = [file.parent] * file.absolute().is_relative_to(data_root.absolute())
-    places = data_root, data_root / part, data_root / "images" / part, *beside
+    places = data_root, data_root / part, data_root / "images" / part, *beside, data_root / "images"
     return next((folder for folder in places if (folder / first).is_file()), data_root)
 
 

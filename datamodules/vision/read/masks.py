@@ -23,9 +23,10 @@ from datamodules.vision.read.annotated import AnnotatedFiles, require_none_missi
 from datamodules.vision.read.class_folders import read_unlabelled
 from datamodules.vision.read.pictures import Picture, open_image, orientation_of, turn_upright
 
-_VERSION = 1
+_VERSION = 2
 _LARGEST_CLASS = 65535
-_ENDING = re.compile(r"[-_. ](masks?|labels?|seg|segmentation|gt|anno|annotation)$", re.IGNORECASE)
+_ROLE = "(masks?|labels?|seg|segmentation|gt|anno|annotation|img|image)"
+_AFFIX = re.compile(rf"([-_. ]{_ROLE}|\.(jpe?g|png|tiff?|bmp|webp))$|(^|(?<=/)){_ROLE}[-_. ]", re.IGNORECASE)
 
 
 class MaskedFiles(AnnotatedFiles):
@@ -36,8 +37,20 @@ class MaskedFiles(AnnotatedFiles):
         self._mask_root, self._masks = mask_root.absolute(), masks
         files = list(map(self.mask_file, range(len(self))))
         folder = cached_folder(cache_root / "masks" / cache_key(_VERSION, files_version(files)), partial(_scan, files))
-        self.census: Ints = np.load(folder / "census.npy")
+        scanned = np.load(folder / "census.npy")
+        self.census: Ints = np.ascontiguousarray(scanned[:, :3])
         """A row for each value in each mask: the sample, the value and its number of pixels."""
+        self._compare_palettes(scanned[scanned[:, 3] >= 0])
+
+    def _compare_palettes(self, rows: Ints) -> None:
+        pairs, places = np.unique(rows[:, [1, 3]], axis=0, return_index=True)
+        if (twice := np.flatnonzero(np.diff(pairs[:, 0]) == 0)).size:
+            one, other = map(self.mask_file, rows[places[twice[0] : twice[0] + 2], 0].tolist())
+            warnings.warn(
+                f"The palette index {pairs[twice[0], 0]} has one colour in {one} and another in {other}. Indices are "
+                "read as classes, so if the colours are what counts, save all masks with one palette, or in grey.",
+                stacklevel=2,
+            )
 
     def mask_file(self, index: int) -> str:
         """Return the path of a sample's mask."""
@@ -45,7 +58,7 @@ class MaskedFiles(AnnotatedFiles):
 
     def mask(self, index: int, picture: Picture) -> np.ndarray:
         """Return the values of a sample's mask, turned as its picture is."""
-        values, is_upright = _read_mask(path := self.mask_file(index))
+        values, is_upright, _ = _read_mask(path := self.mask_file(index))
         if is_upright and values.shape == picture.full_size:
             return values
         return turn_upright(values, self.turn_of(index, picture, values.shape, f"its mask {path}"))
@@ -64,6 +77,7 @@ class MaskedFiles(AnnotatedFiles):
             return [0, found[-1]]
         if not (classes := [value for value in found if value != ignore_index]):
             raise DataError(f"Every pixel of the masks in {self._mask_root} is {ignore_index}, the `ignore_index`.")
+        self._warn_of_white_objects(ignore_index)
         sparse = classes[-1] > 20 and len(classes) < classes[-1] / 4
         smoothed = len(classes) > 50 and len(pixels) == 256 and pixels[[0, 255]].sum() > 0.9 * pixels.sum()
         if sparse or smoothed:
@@ -75,20 +89,35 @@ class MaskedFiles(AnnotatedFiles):
             )
         return list(range(classes[-1] + 1))
 
+    def _warn_of_white_objects(self, ignore_index: int) -> None:
+        """A few other values among masks of 0 and 255 would turn all their objects into ignored pixels."""
+        samples, values = self.census[:, 0], self.census[:, 1]
+        white, classed = samples[values == 255], samples[~np.isin(values, (0, 255))]
+        plain = np.setdiff1d(np.intersect1d(white, samples[values == 0]), classed)
+        if ignore_index == 255 and 2 * len(plain) > len(white):
+            warnings.warn(
+                f"{len(plain):,} masks, such as {self.mask_file(plain[0])}, hold only 0 and 255, and their 255 is "
+                f"ignored, because {self.mask_file(classed[0])} has other values. If 255 marks objects, save all "
+                "masks in the same way.",
+                stacklevel=2,
+            )
+
     def fingerprint(self) -> dict[str, str]:
         return super().fingerprint() | {"masks": digest(self.census)}
 
 
 def read_pairs(images: Path, masks: Path, cache_root: Path) -> MaskedFiles:
-    """Pair each image with the mask of its name, which may have another suffix and an ending such as `_mask`."""
+    """Pair each image with the mask of its name, which may have another suffix, and a word such as `mask` at an end."""
     photos, exact, loose = read_unlabelled(images, cache_root).paths, defaultdict(list), defaultdict(list)
     for mask in (listed := list(read_unlabelled(masks, cache_root).paths)):
         exact[stem := os.path.splitext(mask)[0]].append(mask)
-        loose[_ENDING.sub("", stem).casefold()].append(mask)
+        for name in {stem.casefold(), *(_without(affix) for affix in _AFFIX.finditer(stem)), _bare(stem)}:
+            loose[name].append(mask)
     stems = [os.path.splitext(photo)[0] for photo in photos]
-    found = [exact.get(stem) or loose.get(stem.casefold(), []) for stem in stems]
+    found = [exact.get(stem) or loose.get(stem.casefold()) or loose.get(_bare(stem), []) for stem in stems]
     missing = [photo for photo, matches in zip(photos, found, strict=True) if not matches]
-    require_none_missing(missing, "of the images' masks, for", masks, "Name each mask as its image is named.")
+    advice = f"Name each mask as its image is named, unlike {some(listed[:3])}."
+    require_none_missing(missing, "of the images' masks, for", masks, advice if len(missing) == len(photos) else "")
     owners: dict[str, str] = {}
     for photo, matches in zip(photos, found, strict=True):
         if len(matches) > 1:
@@ -100,8 +129,16 @@ def read_pairs(images: Path, masks: Path, cache_root: Path) -> MaskedFiles:
     return MaskedFiles(images, photos, masks, Paths.of(owners), cache_root)
 
 
-def _read_mask(path: str) -> tuple[np.ndarray, bool]:
-    """Return a mask's values, and whether it had an orientation of its own. A palette's colours are not looked up."""
+def _without(found: re.Match[str]) -> str:
+    return (found.string[: found.start()] + found.string[found.end() :]).casefold()
+
+
+def _bare(stem: str) -> str:
+    return _AFFIX.sub("", stem).casefold()
+
+
+def _read_mask(path: str) -> tuple[np.ndarray, bool, list[int] | None]:
+    """Return a mask's values, whether it had an orientation of its own, and its palette, which is not applied."""
     with reading(f"the mask {path}"):
         opened = open_image(Path(path).read_bytes())
         if opened.format in ("JPEG", "MPO"):
@@ -115,19 +152,20 @@ def _read_mask(path: str) -> tuple[np.ndarray, bool]:
                 raise ValueError("only its transparency varies. Save it as a grey or a palette PNG")
             values = values[:, :, 0]
         if values.dtype.kind == "u":
-            return values, turned
+            return values, turned, opened.getpalette() if opened.mode == "P" else None
         if values.min() < 0 or values.max() > _LARGEST_CLASS or (values % 1).any():
             raise ValueError(f"its values are not whole numbers from 0 to {_LARGEST_CLASS:,}")
-        return values.astype(np.uint16), turned
+        return values.astype(np.uint16), turned, None
 
 
 def _scan(files: list[str], folder: Path) -> None:
     from joblib import cpu_count
 
     def rows_of(index: int) -> Ints:
-        pixels = np.bincount(_read_mask(files[index])[0].ravel())
-        values = np.flatnonzero(pixels)
-        return np.stack([np.full(len(values), index), values, pixels[values]], 1)
+        mask, _, palette = _read_mask(files[index])
+        values = np.flatnonzero(pixels := np.bincount(mask.ravel()))
+        colours = [int.from_bytes(palette[3 * v : 3 * v + 3], "big") if palette else -1 for v in values.tolist()]
+        return np.stack([np.full(len(values), index), values, pixels[values], colours], 1)
 
     with ThreadPoolExecutor(cpu_count()) as pool:
         rows = list(tqdm(pool.map(rows_of, range(len(files))), "Reading masks", len(files), delay=2, unit=" masks"))

@@ -46,10 +46,13 @@ class _Folder:
         return found if len(found) == len(images) else {}
 
     def _search(self, name: str) -> str | None:
-        name = unicodedata.normalize("NFC", name)
-        if (found := name if name in self.files else self._by_other_names.get(name)) == "":
-            both = sorted(file for file in self.files if name in _other_names(file))
-            raise DataError(f"{name!r} could be any of {both} in {self.real}. Give the suffix in the table.")
+        plain = unicodedata.normalize("NFC", name)
+        found = plain if plain in self.files else self._by_other_names.get(plain)
+        if found is None:
+            found = self._by_other_names.get(plain := plain.casefold() + "/")
+        if found == "":
+            both = sorted(file for file in self.files if plain in _other_names(file))
+            raise DataError(f"{name!r} could be any of {both} in {self.real}. Spell it exactly in the table.")
         return found
 
     @cached_property
@@ -62,8 +65,10 @@ class _Folder:
 
 
 def _other_names(file: str) -> list[str]:
-    names = [] if (plain := unicodedata.normalize("NFC", file)) == file else [plain]  # macOS spells é as two letters.
-    return [*names, plain.rpartition(".")[0]] if file.lower().endswith(IMAGE_SUFFIXES) else names
+    """Those in any letter case come second, and end in a slash to keep them apart."""
+    plain = unicodedata.normalize("NFC", file)  # macOS spells é as two letters.
+    names = [plain, plain.rpartition(".")[0]] if file.lower().endswith(IMAGE_SUFFIXES) else [plain]
+    return [*names, *(name.casefold() + "/" for name in names)]
 
 
 class Finder:
@@ -116,7 +121,9 @@ def find_files(names: list[str], root: Path, split: str, table: Table, skip: boo
         lines = "".join(f"\n  {table.place(row, line=False)}: {names[row]!r}" for row in missing[:_SHOWN])
         raise MissingDataError(
             f"{len(missing)} of the {len(names)} rows name an image that is not in {finder.root.absolute()}. File "
-            "names start from `data_dir`. Correct that or the rows, or set `on_bad_image` to skip."
+            "names start from `data_dir`. Correct that or the rows"
+            + (", or set `on_bad_image` to skip." if any(found) else ".")
+            + " Ids that were read as numbers have lost any leading zeros." * names[missing[0]].isdigit()
             + lines
             + f"\n  and {len(missing) - _SHOWN} more" * (len(missing) > _SHOWN)
         )

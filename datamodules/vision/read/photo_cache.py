@@ -72,6 +72,8 @@ class PhotoCache:
     def open(self, index: int) -> Picture:
         """Return a cached image, without copying it."""
         slot = self._indices.searchsorted(index)
+        if slot == len(self._indices) or self._indices[slot] != index:
+            raise IndexError("it is not in the cache of its split")
         (height, width), start = self._shapes[slot].tolist(), self._starts[slot]
         if not height and self._mended:
             return self._mended.open(index)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.errors import OptionError
+from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.storage.digest import digest
+from datamodules.storage.listing import IMAGE_SUFFIXES
 from datamodules.storage.paths import Paths
 from datamodules.tables.embedded import EmbeddedFiles
 from datamodules.tables.reader import Table
@@ -77,6 +78,10 @@ class EmbeddedRows(Rows):
 
 def image_column(table: Table, given: str | None) -> str:
     """Return the column of images: the one that is given, or else the only one that it could be."""
+    if named := [name for name in table.names if name.lower().endswith(IMAGE_SUFFIXES)]:
+        raise DataError(
+            f"{table.origin} starts with the file {named[0]!r}, and not with a header. Add one: image,label"
+        )
     if given is not None:
         return table.find(given, "image_column")
     for found in (
