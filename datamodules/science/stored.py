@@ -66,7 +66,7 @@ class StoredDataModule(StoredOptions):
 
     def missing_split_advice(self, name: str) -> str:
         if name == "test" and self.test_path is not None and self.test_split is None:
-            return f"{self.test_path} has none of the `labels`, {listed(self._sample_plan.labels)}. It can be predicted on."
+            return f"{self.test_path} has none of the `labels`, {listed(self._sample_plan.labels)}."
         return super().missing_split_advice(name)
 
     @property

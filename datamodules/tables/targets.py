@@ -69,8 +69,8 @@ def read_targets(
     other = (numbers != 0) & (numbers != 1)
     if task is None and other.any() and (numbers[other] == -1).all():
         warnings.warn(
-            f"{listed(names)} hold only 0, 1 and -1, and are taken for numbers to regress on. If they are tags, replace "
-            "each -1 by 0 or 1. If not, set `task` to regression.",
+            f"{listed(names)} hold only 0, 1 and -1, and are taken for numbers to regress on. If they are tags, "
+            "replace each -1 by 0 or 1. If not, set `task` to regression.",
             stacklevel=2,
         )
     if task == "regression" or (task is None and other.any()):

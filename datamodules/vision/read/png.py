@@ -36,7 +36,8 @@ def decode_plain_png(content: bytes) -> Picture | None:
 
 
 def _image_data(content: bytes) -> bytes | None:
-    whole, parts, place = memoryview(content), [], 8
+    whole, place = memoryview(content), 8
+    parts: list[memoryview] = []
     while place + 12 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, place)
         body, end = whole[place + 8 : place + 8 + length], place + 12 + length
