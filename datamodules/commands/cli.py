@@ -127,15 +127,16 @@ class DataModulesCLI(LightningCLI):
         # It is kept out of the saved config, which the other commands must be able to read.
         output = self.config[command].pop("output", None)
         self.output = None if output is None else Path(output).expanduser()
-        self._preprocess_as_pretrained(self.config[command])
+        self._follow_pretrained(self.config[command])
 
-    def _preprocess_as_pretrained(self, config: Namespace) -> None:
-        """Give a pretrained model its own preprocessing, unless the checkpoint was trained without it."""
+    def _follow_pretrained(self, config: Namespace) -> None:
+        """Give a pretrained model its own preprocessing or tokenizer, unless the checkpoint was trained without it."""
         name, data = config.get("model.init_args.pretrained"), config.get("data.init_args") or {}
-        refused = getattr(find_class(config.data.class_path, LightningDataModule), "inapplicable", ())
-        unset = "preprocessing" in data and data["preprocessing"] is None and "preprocessing" not in refused
-        if name and isinstance(name, str) and unset and not self._checkpoint.lacked("preprocessing"):
-            data["preprocessing"] = name
+        kind = find_class(config.data.class_path, LightningDataModule)
+        option = getattr(kind, "set_by_pretrained", None)
+        unset = option and option in data and data[option] is None and option not in getattr(kind, "inapplicable", ())
+        if name and isinstance(name, str) and unset and not self._checkpoint.lacked(str(option)):
+            data[option] = name
 
     def _parse_ckpt_path(self) -> None:
         """`parse_arguments` has done this. Lightning 2.5 lacks the step, or fails on a checkpoint's class path."""

@@ -55,6 +55,10 @@ class BaseDataModule(Options):
     """A cap on the automatic number of workers."""
     inspected_with: ClassVar[Mapping[str, Any]] = {}
     """Options that the `inspect` command overrules."""
+    restart_advice: ClassVar[str] = ""
+    """What else a user can do, if a restart finds other data or another order."""
+    set_by_pretrained: ClassVar[str | None] = None
+    """The option that the command line sets to the model's `pretrained`, unless it is given."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,6 +116,10 @@ class BaseDataModule(Options):
         holds each row's entry of `split.indices`. The training data may be absent, so use `predicted_classes`.
         """
         return default_columns(predictions, self.predicted_classes if own_targets(split.source) is None else None)
+
+    def loader_names(self, name: str) -> list[str] | None:
+        """Name each of the "val" or "test" loaders, for the baselines to log their metrics under."""
+        return None
 
     def missing_split_advice(self, name: str) -> str:
         """Say how to get a val, test or predict split, for the error when there is none."""
@@ -333,7 +341,7 @@ class BaseDataModule(Options):
         self._follow_classes(None)
         self.warn_of_absent_options(state.unsaved_options, evaluates)
         if not evaluates:
-            self.train_progress.restore(state.progress, state)
+            self.train_progress.restore(state.progress, replace(state, advice=self.restart_advice))
             settle_trainer(self, state.progress)
         elif self._splitter.has_cut_train:
             evaluated = self.splits_named(_STAGES[trainer.state.fn.value][0])  # type: ignore[union-attr]

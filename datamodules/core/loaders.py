@@ -54,7 +54,8 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     training, ranks, size = name == "train", module.ranks, module.global_batch(name)
     if training and module.samples_per_class:
         order = _fit_runs(module, order, size)
-    schedule = Schedule(order, size, module.seed_of(name), *ranks, training, training and module.drop_last)
+    history = module.train_progress.history if training else None
+    schedule = Schedule(order, size, module.seed_of(name), *ranks, training, training and module.drop_last, history)
     if len(order) < ranks.total:
         raise DataError(
             f"The {name} split has {len(order)} samples for {ranks.total} ranks, and none is ever repeated to fill a "

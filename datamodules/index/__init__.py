@@ -3,6 +3,7 @@
 # What the layers above use. Users import from `datamodules` itself.
 from datamodules.index.arrays import Floats, Indices, Ints, Keys, as_array, pick, ranges, run_starts, select
 from datamodules.index.blend import Blend
+from datamodules.index.course import Course, Lane, parted
 from datamodules.index.documents import Layout, lay_out, split_documents
 from datamodules.index.keys import derive, hashes, uniform
 from datamodules.index.orders import (

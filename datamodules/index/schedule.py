@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Ticket(NamedTuple):
     """Where each sample stands in the epoch's global order."""
     seed: int
     """The seed of all ranks. In evaluation it comes from `split_seed`."""
+    history: Any = None
+    """What else a checkpoint has settled for the rest of the run, such as each corpus's place after a new blend."""
 
     @property
     def epoch(self) -> int:
@@ -65,6 +67,7 @@ class Schedule:
     ranks: int = 1
     training: bool = False
     drop_last: bool = False
+    history: Any = None
 
     def __len__(self) -> int:
         return len(self._whole_epoch)
@@ -105,7 +108,7 @@ class Schedule:
             low = 0
             for high, reached in zip(np.cumsum(lengths).tolist(), bounds[1:].tolist(), strict=True):
                 own, after = slice(low, high), Place(place.epoch, reached)
-                yield Ticket(indices[own], keys[own], after, positions[own], self.seed)
+                yield Ticket(indices[own], keys[own], after, positions[own], self.seed, self.history)
                 low = high
 
     @cached_property

@@ -68,6 +68,8 @@ class DataState:
     """What each of the model's outputs means. It is left out where the DataModule fixes them, or they are numbers."""
     unsaved_options: Sequence[str] = ()
     """The options, such as transforms, that were given but that a checkpoint cannot hold."""
+    advice: str = ""
+    """Ends the error about other data or another order. It is not saved."""
 
     def to_dict(self) -> dict[str, Any]:
         """Write the current format."""
@@ -94,10 +96,11 @@ class DataState:
 
     def check_restart(self, now: Fingerprint, schedule: Schedule) -> None:
         """Raise if the saved place would mean other samples now. Warn of smaller changes."""
+        way_out = f"{_WAY_OUT} {self.advice}".rstrip()
         if changed := self._changes(now, "data"):
             was, length = self.fingerprint["data"].get("length"), now["data"].get("length")
             what = f"it had {was} samples and now has {length}" if was != length else f"in {', '.join(changed)}"
-            raise DataError(f"Cannot resume: the training data differs from the checkpoint's ({what}). {_WAY_OUT}")
+            raise DataError(f"Cannot resume: the training data differs from the checkpoint's ({what}). {way_out}")
         if self._changes(now, "split"):
             raise DataError(
                 f"Cannot resume: the split differs from the checkpoint's ({self._split_change(now)}). {_WAY_OUT}"
@@ -105,7 +108,7 @@ class DataState:
         if changed := self._changes(now, "order"):
             raise DataError(
                 f"Cannot resume: the order differs from the checkpoint's, in `{next(iter(changed))}` (its sampler was "
-                f"{self.fingerprint['order'].get('sampler')}). {_WAY_OUT}"
+                f"{self.fingerprint['order'].get('sampler')}). {way_out}"
             )
         if lone := [
             name for part in self.fingerprint for name in sorted(now[part].keys() ^ self.fingerprint[part].keys())

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 from lightning.pytorch import LightningDataModule, Trainer
 
@@ -31,6 +32,8 @@ class Progress:
         """How many checkpoints were loaded. A loader that sees this change starts again from `restored`."""
         self.unchecked: DataState | None = None
         """A checkpoint that has not yet been compared with the data, since no train loader has been made."""
+        self.history: Any = None
+        """What the train tickets carry as theirs. A DataModule sets it when it loads a checkpoint."""
         self._loader: tuple[Callable[[], Schedule], Callable[[], Fingerprint]] | None = None
         self._seed: int | None = None
         self._asked_seed: int | None = None

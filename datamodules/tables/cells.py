@@ -105,8 +105,12 @@ class Column:
         """Return the cells as they are spelled, empty ones too, without checking them."""
         return self._fetch(trimmed(self.key)).tolist()
 
+    def untrimmed(self) -> list[str]:
+        """Return the same with the spaces around them, which are part of a text."""
+        return self._fetch(f"coalesce({self.key}::VARCHAR, '')").tolist()
+
     def spellings(self) -> list[str]:
-        """Return the same without repeats, in no order."""
+        """Return the cells as `spelled` does, without repeats and in no order."""
         return [cell for (cell,) in self.database.execute(f"SELECT DISTINCT {trimmed(self.key)} FROM cells").fetchall()]
 
     def lists(self) -> list[tuple[str, ...]]:

@@ -1,9 +1,7 @@
 """Open whatever an option such as `path` gives as one table: files, a data frame, an Arrow table or a `Dataset`."""
 
-import glob
 import json
 import os
-import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +10,9 @@ from typing import Any
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
+from datamodules.storage.patterns import matches
 from datamodules.tables.reader import PARQUET_SUFFIXES, Table, open_table
+from datamodules.tables.records import Records, holds_records, library_of
 from datamodules.tables.store import listed
 
 ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
@@ -23,34 +23,46 @@ def is_table(given: Any) -> bool:
     """Whether `open_rows` takes this."""
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(path, str | Path) for path in given)
-    return isinstance(given, str | Path) or _library(given) is not None
+    return isinstance(given, str | Path) or library_of(given) is not None
 
 
 def open_rows(given: Any, option: str, expected: Collection[str] = ()) -> Table:
     """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors."""
-    if _library(given):
+    if library_of(given):
         return _Frame(given, f"`{option}`")
-    paths = [path for entry in (given if isinstance(given, list | tuple) else [given]) for path in _find(entry, option)]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise OptionError(f"`{option}` names a file twice, so its rows would count twice: {given}.")
-    parts = [_ParquetFile(p) if p.suffix.lower() in PARQUET_SUFFIXES else open_table(p, expected) for p in paths]
+    parts = [_open_file(path, expected) for path in find_files(given, option)]
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
-def _library(given: Any) -> str | None:
-    kinds = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table", "datasets": "Dataset"}
-    return next(
-        (lib for lib, kind in kinds.items() if isinstance(given, getattr(sys.modules.get(lib), kind, ()))), None
-    )
+def find_files(given: Any, option: str) -> list[Path]:
+    """Return the files that an option names by a path, a pattern or a list of those."""
+    paths: list[Path] = []
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        if not (found := matches(entry)):
+            raise MissingDataError(
+                f"`{option}` names {Path(entry).expanduser().absolute()}, and there is no such file."
+            )
+        for folder in filter(Path.is_dir, found):
+            raise OptionError(f"`{option}` is the folder {folder}. Name its files, as in {folder / 'train-*.parquet'}.")
+        paths += found
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise OptionError(f"`{option}` names a file twice, so its rows would count twice: {given}.")
+    return paths
 
 
-def _find(entry: str | Path, option: str) -> list[Path]:
-    spelled = os.path.expanduser(entry)
-    if os.path.isdir(spelled):
-        raise OptionError(f"`{option}` is the folder {entry}. Name its files, as in {Path(entry, 'train-*.parquet')}.")
-    if found := [spelled] if os.path.exists(spelled) else sorted(glob.glob(spelled)):
-        return list(map(Path, found))
-    raise MissingDataError(f"`{option}` names {os.path.abspath(spelled)}, and there is no such file.")
+def _open_file(path: Path, expected: Collection[str]) -> Table:
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        return _ParquetFile(path)
+    if not holds_records(path):
+        return open_table(path, expected)
+    file = Records(path)
+    records = list(file.read())
+    for number in (number for number, record in records if not isinstance(record, dict)):
+        raise DataError(f"{file.place(number)}, is not an object with a value for each column.")
+    names = dict.fromkeys(name for _, record in records for name in record)
+    table = _Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
+    table.files = [path]
+    return table
 
 
 class ArrowTable(Table):
@@ -112,21 +124,21 @@ class _ParquetFile(ArrowTable):
 class _Frame(ArrowTable):
     def __init__(self, given: Any, origin: str) -> None:
         self.origin, self.files, self.text_columns = origin, [], set()
-        pyarrow, library = optional("pyarrow", "tables"), _library(given)
+        pyarrow, library = optional("pyarrow", "tables"), library_of(given)
         self._faults: dict[str, str] = {}
-        if library == "pandas":
+        if library == "pandas" or isinstance(given, dict):
             # A column that Arrow cannot hold matters only if it is asked for.
             arrays = []
-            given = given.reset_index(allow_duplicates=True) if any(given.index.names) else given
+            given = given.reset_index(allow_duplicates=True) if library and any(given.index.names) else given
             for name, column in given.items():
-                if len(column) and isinstance(column.iloc[0], os.PathLike):
+                if library and len(column) and isinstance(column.iloc[0], os.PathLike):
                     column = column.map(os.fspath, na_action="ignore")
                 try:
                     arrays.append(pyarrow.array(column, from_pandas=True))
                 except (pyarrow.ArrowException, OverflowError) as error:
                     self._faults[str(name)] = str(error)[:200]
-                    arrays.append(pyarrow.nulls(len(given)))
-            self._table = pyarrow.table(arrays, names=list(map(str, given.columns)))
+                    arrays.append(pyarrow.nulls(len(column)))
+            self._table = pyarrow.table(arrays, names=list(map(str, given)))
         elif library == "datasets":
             self._table = given.with_format("arrow")[:]
         else:

@@ -6,11 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from datamodules.errors import DataError, MissingDataError
-from datamodules.text.read.corpora import Corpus, Tokenising, corpus_exists, find_corpus, largest_id
-from datamodules.text.read.token_file import IndexedFile
-from datamodules.text.read.tokenizers import MASKING_TOKENS, Tokenizer, TrainedTokenizer
+from datamodules.tables.records import Records
+from datamodules.text.read.bare_file import open_bare
+from datamodules.text.read.corpora import Corpus, corpus_exists, find_corpus, largest_id
+from datamodules.text.read.token_file import IndexedFile, pair_of
+from datamodules.text.read.tokenising import Tokenising
+from datamodules.text.read.tokenizers import MASKING_TOKENS, Tokenizer, TrainedTokenizer, name_of
 from datamodules.text.vocabulary import Role, Vocabulary, first_known
 
 _LARGEST_FOUND_VOCABULARY = 2**24
@@ -25,9 +29,13 @@ class Library:
     data_dir_given: bool
     cache: Path
     by_sentence: bool
-    tokenizer_name: str | Path | None
+    tokenizer_name: Any
     given_size: int | None
     given_eod: int | None
+    text_field: str
+    token_dtype: str | None
+    tables: dict[Path, Any]
+    """The corpora that are in memory, each under a path that only names it."""
     kept_tokens: dict[str, str] | None = None
     """A checkpoint's `declared_tokens`, which take the place of the tokenizer's."""
     _corpora: dict[Path, Corpus] = field(default_factory=dict)
@@ -40,15 +48,22 @@ class Library:
             corpus = self.corpus(path)
             files = [self._pair(prefix) for prefix in corpus.prefixes]
             if corpus.texts and self.tokenizer:
-                how = Tokenising(self.tokenizer, self.by_sentence, None if self.by_sentence else self.eod_token)
-                files.append(how.cached(corpus, self.cache))
+                end = None if self.by_sentence else self.eod_token
+                files.append(
+                    Tokenising(self.tokenizer, self.by_sentence, end, self.text_field, self.cache).cached(corpus)
+                )
             self._files[path] = files
         return self._files[path]
 
     def _pair(self, prefix: Path) -> IndexedFile:
-        if prefix not in self._pairs:
+        if prefix not in self._pairs and self._is_bare(prefix):
+            self._pairs[prefix] = open_bare(prefix, str(self.token_dtype), self.eod_token, self.cache)
+        elif prefix not in self._pairs:
             self._pairs[prefix] = IndexedFile(prefix)
         return self._pairs[prefix]
+
+    def _is_bare(self, prefix: Path) -> bool:
+        return self.token_dtype is not None and not pair_of(prefix)[1].exists()
 
     def is_open(self, path: Path) -> bool:
         """Whether `files` has the corpus at hand."""
@@ -99,7 +114,7 @@ class Library:
         """Whether the first Megatron pair ends its documents so, as one that a base model's tokenizer wrote does."""
         for path in self.paths:
             with suppress(DataError, MissingDataError):  # The stage that reads this corpus reports it.
-                if token is not None and (prefixes := self.corpus(path).prefixes):
+                if token is not None and (prefixes := [p for p in self.corpus(path).prefixes if not self._is_bare(p)]):
                     return self._pair(prefixes[0]).ends_documents_with(token)
         return False
 
@@ -112,7 +127,7 @@ class Library:
 
     def vocabulary(self, roles: Sequence[Role]) -> Vocabulary:
         """Return the vocabulary. If neither the user nor a tokenizer gives its size, that takes reading every id."""
-        sizes = {f"The `tokenizer` {self.tokenizer_name}": self.tokenizer.size if self.tokenizer else 0}
+        sizes = {f"The `tokenizer` {name_of(self.tokenizer_name)}": self.tokenizer.size if self.tokenizer else 0}
         if self.given_size is None:
             for prefix in self.unexplained:
                 sizes[f"{prefix}.bin"] = largest_id(self._pair(prefix), self.cache) + 1
@@ -129,6 +144,8 @@ class Library:
 
     def corpus(self, path: Path) -> Corpus:
         """Return the files at a path, which is looked for in the working folder and then in `data_dir`."""
+        if path in self.tables:
+            return Corpus(path, [], [Records(self.tables[path], str(path))])
         if path not in self._corpora:
             # With a `data_dir`, "." names that folder: the working folder would always be found first.
             here = self.data_dir if self.data_dir_given and path == Path() else path
@@ -137,9 +154,9 @@ class Library:
             if not found:
                 raise MissingDataError(
                     f"The corpus {' does not exist, and '.join(map(str, places))} does not exist, as a file, a folder "
-                    "or a .bin and .idx pair."
+                    "or a .bin and .idx pair, and matches no file."
                 )
             if self.data_dir_given and len({place.resolve() for place in found}) > 1:
                 warnings.warn(f"Reading {path} in the working folder, and not {found[1]}.", stacklevel=2)
-            self._corpora[path] = find_corpus(found[0])
+            self._corpora[path] = find_corpus(found[0], self.text_field)
         return self._corpora[path]

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -13,9 +13,10 @@ from torch.utils.data import DataLoader
 
 from datamodules.core import Split
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Blend, Order, Place, SequentialOrder, ShuffledOrder, derive, split_documents
+from datamodules.index import Blend, Course, Order, Place, SequentialOrder, ShuffledOrder, derive, split_documents
 from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
 from datamodules.storage.cache import cache_key
+from datamodules.text.blend_history import BlendHistory, Identity
 from datamodules.text.display import passages
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
@@ -26,6 +27,8 @@ from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.vocabulary import Role, Vocabulary
 
 log = logging.getLogger(__name__)
+
+_CORPORA = "corpora", "val_corpora", "test_corpora"
 
 
 class _Portion(NamedTuple):
@@ -43,7 +46,7 @@ class TextDataModule(TextOptions):
     most_useful_workers: ClassVar[int] = 2
     by_sentence: ClassVar[bool] = False
     """Whether raw text is stored as sentences, or as documents that end with `eod_token`."""
-    _kept_tokens: tuple[str | Path | None, dict[str, str] | None] = None, None
+    _kept_tokens: tuple[Any, dict[str, str] | None] = None, None
     """A tokenizer, and the declared tokens that a checkpoint used with it."""
 
     def _samples(self, parts: Sequence[Part]) -> list[Samples]:
@@ -61,7 +64,10 @@ class TextDataModule(TextOptions):
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
         """Return a split's documents: for each token file, its corpus and its range of them."""
-        return [(part.path, *documents) for part in self._portions(name) for documents in part.documents]
+        return [found for portions in self._portion_sets(name) for found in _documents_of(portions)]
+
+    def loader_names(self, name: str) -> list[str] | None:
+        return list(given) if isinstance(given := getattr(self, f"{name}_corpora", None), Mapping) else None
 
     @property
     def class_names(self) -> None:
@@ -84,8 +90,9 @@ class TextDataModule(TextOptions):
 
     def cut_splits(self, name: str) -> list[Split]:
         """Split the documents first, so that no sample spans two splits. Each split is then a source of its own."""
-        stream = None if name == "predict" else self._stream(name, self.sample_cap(name))
-        return [] if stream is None else [Split(stream, range(len(stream)), None)]
+        sets = [] if name == "predict" or self._count(name) == 0 else self._portion_sets(name)
+        streams = (self._stream(name, portions, self.sample_cap(name)) for portions in sets)
+        return [Split(stream, range(len(stream)), None) for stream in streams if stream is not None]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return self._recipe(_stream_of(split))
@@ -104,12 +111,11 @@ class TextDataModule(TextOptions):
 
     def fingerprint(self) -> Fingerprint:
         portions = self._portions("train")
-        files = [file for path in self._paths("corpora") for file in self._library.files(path)]
         weights = None if self.mix_weights is None else np.asarray(self.mix_weights, np.float64)
         plain = self.plain_options()
         return {
             # The length is no part of the data: `num_samples` may change.
-            "data": {"length": None, "corpora": cache_key(*(file.digest for file in files)), **self._sample_shape()},
+            "data": {"length": None, "corpora": self._content_of(self._paths("corpora")), **self._sample_shape()},
             "split": {
                 "documents": cache_key(*(documents for portion in portions for _, documents in portion.documents)),
                 "cap": (cap := self.sample_cap("train")) and [cap, self.split_seed],
@@ -121,6 +127,9 @@ class TextDataModule(TextOptions):
             },
         }
 
+    def _content_of(self, paths: Sequence[Path]) -> str:
+        return cache_key(*(file.digest for path in paths for file in self._library.files(path)))
+
     def _sample_shape(self) -> dict[str, Any]:
         """Return what decides where samples begin and end."""
         return {"seq_length": int(self.seq_length)}
@@ -129,6 +138,8 @@ class TextDataModule(TextOptions):
         state = super().state_dict()
         if state:
             state["epoch_length"] = len(self.splits_named("train")[0])
+            self._new_blend = self._new_blend or self._blend()
+            state["blend"] = (self.train_progress.history or self._new_blend).to_dict()
             if declared := self._library.declared_tokens:
                 state["declared_tokens"] = dict(declared)
         return state
@@ -138,7 +149,13 @@ class TextDataModule(TextOptions):
             return
         state, trainer = DataState.from_dict(state_dict), running(self.trainer)
         self._keep_tokens(state_dict.get("declared_tokens", {}), state.fingerprint)
+        history = BlendHistory.from_dict(state_dict["blend"]) if "blend" in state_dict else None
+        if self.on_blend_change == "continue" and self.corpora and (not trainer or trainer.state.fn == "fit"):
+            state_dict, history = self._with_new_blend(state_dict, history)
+            state = DataState.from_dict(state_dict)
         super().load_state_dict(state_dict)
+        if not trainer or trainer.state.fn == "fit":
+            self.train_progress.history = history
         if trainer and trainer.state.fn != "fit":
             if self.corpora and all(map(self._library.is_open, self._paths("corpora"))):
                 state.check_evaluation(self.fingerprint())
@@ -147,6 +164,61 @@ class TextDataModule(TextOptions):
             place = Place(*divmod(epoch * state_dict["epoch_length"] + position, len(splits[0])))
             # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
             self.train_progress.restored = state.progress._replace(place=place, global_batch=0, finished=False)
+
+    def _with_new_blend(self, saved: dict[str, Any], history: BlendHistory | None) -> tuple[dict[str, Any], Any]:
+        """Rewrite a checkpoint's state as if its run had changed to today's blend at that point."""
+        new, now, was = self._blend(), self.fingerprint(), saved["fingerprint"]
+        if any(was["data"].get(name) != value for name, value in self._sample_shape().items()):
+            return saved, history  # The restart refuses that.
+        history = history or self._earlier_blend(was)
+        blend = {"data": "corpora", "split": "documents", "split_options": "splits", "order": "mix_weights"}
+        saved = saved | {"fingerprint": {part: was[part] | {name: now[part][name]} for part, name in blend.items()}}
+        if history.is_like(new):
+            return saved, history
+        epoch, position, length = saved["epoch"], saved["position"], len(self.splits_named("train")[0])
+        place = epoch * saved["epoch_length"] + position
+        if length != saved["epoch_length"]:
+            # Too short a rest of an epoch could not be shared among the ranks, and would be skipped.
+            ends = position == saved["epoch_length"] or 0 < position > length - saved["global_batch_size"]
+            epoch, position = (epoch + 1, 0) if ends else (epoch, position)
+        seed = None if self.sampler == "sequential" else saved["seed"]
+        history = history.changed_to(new, place, seed, epoch * length + position)
+        log.warning("The blend has changed. Each corpus goes on from its own place.")
+        # The caller converts the place to today's length of an epoch.
+        epoch, position = (
+            divmod(epoch * length + position, saved["epoch_length"])
+            if length != saved["epoch_length"]
+            else (epoch, position)
+        )
+        return saved | {"epoch": epoch, "position": position}, history
+
+    def _blend(self, count: int | None = None, weights: Any = ...) -> BlendHistory:
+        """Describe today's blend as that of a new run, or its first `count` corpora at other weights."""
+        weights = self.mix_weights if weights is ... else weights
+        corpora, groups, shares = [], [], []
+        for number, (path, own) in enumerate(list(zip(self._paths("corpora"), self._shares(), strict=True))[:count]):
+            if own[0] and (weights is None or weights[number]):
+                parts = [(file, split_documents(len(file), own)[0]) for file in self._library.files(path)]
+                corpora.append(Identity(str(path), self._content_of([path]), cache_key(*(part[1] for part in parts))))
+                groups.append([len(samples) for samples in self._samples(parts) if len(samples)])
+                shares.append(float(sum(groups[-1]) if weights is None else weights[number]))
+        course = Course.first(list(map(sum, groups)), list(map(len, groups)), shares)
+        return BlendHistory(tuple(corpora), course.lanes, weights is not None)
+
+    def _earlier_blend(self, saved: Fingerprint) -> BlendHistory:
+        """Work out the blend of a checkpoint that does not list it, whose corpora must be the first ones now."""
+        paths = self._paths("corpora")
+        for count in range(1, len(paths) + 1):
+            cut = [part[1] for portion in self._portions("train", count) for part in portion.documents]
+            if (saved["data"]["corpora"], saved["split"]["documents"]) == (
+                self._content_of(paths[:count]),
+                cache_key(*cut),
+            ):
+                return self._blend(count, saved["order"]["mix_weights"])
+        raise DataError(
+            "Cannot resume: the checkpoint is from a release that did not list its corpora. Put those first in "
+            "`corpora`, in their order and with their `splits`. To drop one, give it a weight of 0."
+        )
 
     def _keep_tokens(self, declared: dict[str, str], saved: Fingerprint) -> None:
         """Go on with a checkpoint's special tokens. Where it lists none, its run found them by their spelling."""
@@ -178,11 +250,15 @@ class TextDataModule(TextOptions):
 
     def apply_options(self) -> None:
         super().apply_options()
-        paths = [path for name in ("corpora", "val_corpora", "test_corpora") for path in self._paths(name)]
+        paths = [path for name in _CORPORA for path in self._paths(name)]
         folders = self.data_root, self.is_given("data_dir"), self.cache_root / "text"
         tokens = self.tokenizer, self.as_given("vocab_size"), self.as_given("eod_token")
         kept = self._kept_tokens[1] if self._kept_tokens[0] == self.tokenizer else None
-        self._library = Library(paths, *folders, self.by_sentence, *tokens, kept)
+        entries = (entry for name in _CORPORA for own in self._sets(name).values() for entry in own)
+        tables = {path: table for path, table in entries if table is not None}
+        reading = self.text_field, self.token_dtype, tables
+        self._library = Library(paths, *folders, self.by_sentence, *tokens, *reading, kept)
+        self._new_blend: BlendHistory | None = None
         self._has_loaders = False
         self._known_vocabulary: Vocabulary | None = None
 
@@ -198,27 +274,34 @@ class TextDataModule(TextOptions):
         return self._library.eod_token
 
     def _paths(self, option: str) -> list[Path]:
-        return [Path(path).expanduser() for path in getattr(self, option, None) or ()]
+        return [path for entries in self._sets(option).values() for path, _ in entries]
 
-    def _portions(self, name: str) -> list[_Portion]:
+    def _portion_sets(self, name: str) -> list[list[_Portion]]:
+        """Return the portions of each of the split's loaders."""
+        files, corpus = self._library.files, self._library.corpus
+        return [
+            [_Portion(corpus(path).path, None, [(file, range(len(file))) for file in files(path)]) for path, _ in own]
+            for own in self._sets(f"{name}_corpora").values()
+        ] or [self._portions(name)]
+
+    def _portions(self, name: str, count: int | None = None) -> list[_Portion]:
+        """Return the split's share of each of `corpora`, or of the first `count`."""
         files, corpus, place = self._library.files, self._library.corpus, CUT.index(name)
-        if own := self._paths(f"{name}_corpora"):
-            return [
-                _Portion(corpus(path).path, None, [(file, range(len(file))) for file in files(path)]) for path in own
-            ]
         paths = self._paths("corpora")
         weights: Any = [None] * len(paths) if self.mix_weights is None else self.mix_weights
         return [
             _Portion(
                 corpus(path).path, weight, [(file, split_documents(len(file), shares)[place]) for file in files(path)]
             )
-            for path, weight, shares in zip(paths, weights, self._shares(), strict=True)
+            for path, weight, shares in list(zip(paths, weights, self._shares(), strict=True))[:count]
             if shares[place]
         ]
 
-    def _stream(self, name: str, cap: int | None) -> TokenStream | None:
-        count = None if self.num_samples is None else self.num_samples[CUT.index(name)]
-        portions = [] if count == 0 else self._portions(name)
+    def _count(self, name: str) -> int | None:
+        return None if self.num_samples is None else self.num_samples[CUT.index(name)]
+
+    def _stream(self, name: str, portions: list[_Portion], cap: int | None) -> TokenStream | None:
+        count = self._count(name)
         groups, weights, held = [], [], 0
         cut = iter(self._samples([part for portion in portions for part in portion.documents]))
         for portion in portions:
@@ -245,7 +328,7 @@ class TextDataModule(TextOptions):
         # Evaluation that leaves samples out takes them from everywhere, and otherwise reads in file order.
         shuffled = self.sampler != "sequential" if name == "train" else length < held
         seed = derive(self.split_seed, name) if shuffled else None
-        return TokenStream(groups, weights, length, seed, advances, self.documents(name))
+        return TokenStream(groups, weights, length, seed, advances, _documents_of(portions))
 
     def _not_empty(self, group: list[Samples], path: Path, name: str) -> list[Samples]:
         if filled := [samples for samples in group if len(samples)]:
@@ -264,6 +347,10 @@ class TextDataModule(TextOptions):
             f"tokens make no sample at `seq_length` {self.seq_length}. Give {name} a larger share in `splits`, or 0. "
             "Documents end at blank lines in a .txt file, and at each line in a .jsonl file."
         )
+
+
+def _documents_of(portions: list[_Portion]) -> list[tuple[Path, IndexedFile, range]]:
+    return [(portion.path, *part) for portion in portions for part in portion.documents]
 
 
 def _stream_of(split: Split) -> TokenStream:

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from datamodules.core import BaseDataModule, is_number, is_whole, numbers_in
 from datamodules.errors import OptionError
+from datamodules.tables.records import library_of
+from datamodules.text.read.bare_file import TOKEN_DTYPES
+from datamodules.text.read.tokenizers import TOKENIZERS, is_tokenizer
 
 CUT = ("train", "val", "test")
 
@@ -40,12 +43,18 @@ class TextOptions(BaseDataModule):
     """Holds the text options as the user gave them, and refuses wrong ones."""
 
     corpora: list[str | Path] | None = None
-    """The text: Megatron prefixes, `.txt` and `.jsonl` files (also gzipped), and folders of those. A relative path
-    that is not in the working folder is looked for in `data_dir`."""
-    val_corpora: list[str | Path] | None = None
-    """Text to validate on, in place of a share of `corpora`."""
-    test_corpora: list[str | Path] | None = None
-    """Text to test on, in place of a share of `corpora`."""
+    """The text: files of text or records, token files, and folders or patterns of those; from Python also a
+    `datasets.Dataset`. A relative path that is not in the working folder is looked for in `data_dir`."""
+    val_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | None = None
+    """Text to validate on, in place of a share of `corpora`. A dict gives a loader for each of its names."""
+    test_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | None = None
+    """The same to test on."""
+    text_field: str = "text"
+    """The field or column that holds the text in JSON, Parquet or a Dataset. It may be nested, as in `meta.body`."""
+    token_dtype: Literal["uint8", "uint16", "int16", "uint32", "int32", "int64"] | None = None
+    """How a `.bin` file with no `.idx` stores its ids. nanoGPT's are uint16."""
+    on_blend_change: Literal["error", "continue"] = "error"
+    """With `continue`, a restart may have other `corpora` or `mix_weights`, and each corpus keeps its own place."""
     mix_weights: list[float] | None = None
     """Each of `corpora`'s share of the samples, in any scale; 0 leaves one out. By default, they are concatenated.
     Evaluation repeats no sample to meet a share, unless `num_samples` gives it a count."""
@@ -58,7 +67,8 @@ class TextOptions(BaseDataModule):
     seq_length: int = 512
     """The tokens in each row of `input_ids`."""
     tokenizer: str | Path | None = None
-    """A Hugging Face name, or the path of a `tokenizer.json`. By default, raw text is read as bytes."""
+    """A Hugging Face name, or the path of a `tokenizer.json`; from Python also a tokenizer. By default, raw text is
+    read as bytes."""
     vocab_size: int | None = _Found()  # type: ignore[assignment]
     """The number of ids that the model has. By default, the tokenizer's, or one more than the largest in the data,
     plus any special tokens that the objective lacks."""
@@ -70,6 +80,8 @@ class TextOptions(BaseDataModule):
         **dict.fromkeys(("classes", "class_weights", "samples_per_class", "stratify"), "text has no classes"),
         "sample_weights": "text is weighted by corpus, with `mix_weights`",
     }
+    set_by_pretrained: ClassVar[str | None] = "tokenizer"
+    restart_advice: ClassVar[str] = "To go on with other `corpora` or `mix_weights`, set `on_blend_change` to continue."
     shortest_sequence: ClassVar[int] = 1
 
     def check_options(self) -> None:
@@ -79,13 +91,22 @@ class TextOptions(BaseDataModule):
         self._check_corpora()
         self._check_shares()
         self._check_tokens()
+        self.require("on_blend_change", self.on_blend_change in ("error", "continue"), "error or continue")
+        if self.on_blend_change == "continue":
+            for name in "max_samples", "max_batches":
+                self.refuse(name, "`on_blend_change` needs a stream that goes on. Use `num_samples`")
 
     def _check_corpora(self) -> None:
         names = "corpora", "val_corpora", "test_corpora"
         for name in names:
-            paths = getattr(self, name)
-            listed = isinstance(paths, list | tuple) and paths and all(isinstance(p, str | Path) and p for p in paths)
-            self.require(name, paths is None or bool(listed), "a list of paths")
+            given = getattr(self, name)
+            named = name != "corpora" and isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
+            lists = [_as_list(entry) for entry in given.values()] if named else [given]
+            listed = lists and all(isinstance(own, list | tuple) and own and all(map(_is_corpus, own)) for own in lists)
+            allowed = "a list of paths or Datasets" + ", or a dict of those by name" * (name != "corpora")
+            self.require(name, given is None or bool(listed), allowed)
+        self.require("text_field", isinstance(self.text_field, str) and bool(self.text_field), "the name of a field")
+        self.require("token_dtype", self.token_dtype in (None, *TOKEN_DTYPES), f"one of {', '.join(TOKEN_DTYPES)}")
         if not any(getattr(self, name) for name in names):
             raise OptionError(
                 f"{type(self).__name__} needs text: give `corpora`, a list of files, folders or prefixes."
@@ -116,13 +137,26 @@ class TextOptions(BaseDataModule):
     def _check_tokens(self) -> None:
         self.require_whole(self.shortest_sequence, "seq_length")
         self.require("seq_length", is_whole(self.seq_length) and self.seq_length <= _LONGEST_SEQUENCE, "at most 2^24")
-        named = self.tokenizer is None or (isinstance(self.tokenizer, str | Path) and bool(self.tokenizer))
-        self.require("tokenizer", named, "a Hugging Face name or a path")
+        self.require("tokenizer", self.tokenizer is None or is_tokenizer(self.tokenizer), TOKENIZERS)
         self.require_whole(1, "vocab_size")
         self.require_whole(0, "eod_token")
         size, end = self.as_given("vocab_size") or _LARGEST_VOCABULARY, self.as_given("eod_token") or 0
         self.require("vocab_size", size <= _LARGEST_VOCABULARY, "under 2^31")
         self.require("eod_token", end < size, "under `vocab_size`")
+
+    def _sets(self, option: str) -> dict[str, list[tuple[Path, Any]]]:
+        """Return each set that a corpora option names: for each entry its path, and its table if it is in memory."""
+        given = getattr(self, option, None)
+        sets = {} if given is None else given if isinstance(given, Mapping) else {"": given}
+        return {
+            name: [
+                (Path(f"<{option}{f' {name}' * bool(name)} {n}>"), entry)
+                if library_of(entry)
+                else (Path(entry).expanduser(), None)
+                for n, entry in enumerate(_as_list(entries))
+            ]
+            for name, entries in sets.items()
+        }
 
     def _shares(self) -> list[Any]:
         """Return the three shares of each of `corpora`."""
@@ -131,3 +165,11 @@ class TextOptions(BaseDataModule):
             shares = (1, 0, 0) if self.val_corpora or self.test_corpora else _DEFAULT_SPLITS
         nested = isinstance(shares, list | tuple) and not any(map(is_number, shares))
         return list(shares) if nested else [shares] * len(self.corpora or ())
+
+
+def _as_list(entries: Any) -> Any:
+    return entries if isinstance(entries, list | tuple) else [entries]
+
+
+def _is_corpus(entry: Any) -> bool:
+    return bool(entry) if isinstance(entry, str | Path) else library_of(entry) is not None

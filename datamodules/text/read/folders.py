@@ -8,10 +8,10 @@ from pathlib import Path
 
 from datamodules.errors import DataError
 from datamodules.storage.files import reading
-from datamodules.text.read.raw_text import ENDINGS, is_raw_text
+from datamodules.text.read.raw_text import is_raw_text
 
 PAIR_ENDINGS = ".bin", ".idx"
-READABLE = f"{', '.join(ENDINGS)} or .bin and .idx"
+READABLE = ".txt, .jsonl or .json (also with .gz or .zst), .parquet, .arrow, or .bin and .idx"
 
 _PAPERWORK = re.compile(
     r"""( (licen[cs]e|readme|requirements) ([-_.][a-z][\w.-]*)?
@@ -29,28 +29,38 @@ _ABOUT_THE_TEXT = re.compile(
     re.VERBOSE,
 )
 _PACKED = re.compile(r"(\.tar)?\.(gz|zst|zstd|bz2|xz|lz4|br|zip|7z|rar|tar|tgz)$", re.IGNORECASE)
-_SHARDS = ".parquet", ".pq", ".arrow", ".feather", ".orc", ".avro", ".ndjson", ".jsonlines", ".tfrecord", ".mds"
-_TEXT_FIELD = re.compile(rb'"text"\s*:|\A(\xef\xbb\xbf)?(.*[,;\t])?"?text"?[,;\t\r\n]')
+_SHARDS = ".feather", ".orc", ".avro", ".jsonlines", ".tfrecord", ".mds"
+_OWN_TEXT = ".txt", ".jsonl", ".txt.gz", ".jsonl.gz"
+_DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # What `map` leaves beside a saved Dataset.
 
 
-def corpus_files(folder: Path) -> list[Path]:
-    """Return the files to read, by name. Refuse shards that cannot be read, and warn of what else may be text."""
-    files = sorted(_visible_files(folder), key=lambda file: file.parts)
+def corpus_files(folder: Path, found: Sequence[Path], field: str) -> list[Path]:
+    """Return which of the files and folders that were `found` to read. Refuse shards that cannot be read."""
+    files = [
+        file
+        for path in found
+        for file in (sorted(_visible_files(path), key=lambda file: file.parts) if path.is_dir() else [path])
+    ]
+    files = list(dict.fromkeys(files))
     kept, paperwork, unreadable = [], [], []
     unknown: list[Path] = []
     for file in files:
         name = file.name.lower()
         if _PAPERWORK.fullmatch(name):
             paperwork.append(file)
-        elif is_raw_text(file) or file.suffix in PAIR_ENDINGS:
+        elif name.endswith(_OWN_TEXT) or file.suffix in PAIR_ENDINGS:
             kept.append(file)
         elif _PACKED.search(name):
             if not _unpacked(file).exists():
-                unreadable.append(file)
+                (kept if is_raw_text(file) else unreadable).append(file)
         elif name.endswith(_SHARDS):
             unreadable.append(file)
+        elif _DATASETS_CACHE.fullmatch(name):
+            paperwork.append(file)
+        elif is_raw_text(file) and not name.endswith(".json"):
+            kept.append(file)
         elif not _ABOUT_THE_TEXT.fullmatch(name):
-            (unreadable if _has_text_field(file) else unknown).append(file)
+            (unknown if not _has_field(file, field) else kept if is_raw_text(file) else unreadable).append(file)
     if unreadable:
         raise DataError(
             f"The corpus {folder} holds data that cannot be read: {_named(unreadable)}. Only files that end in "
@@ -60,13 +70,13 @@ def corpus_files(folder: Path) -> list[Path]:
         others = f" It has only {_named(files)}." if files else ""
         raise DataError(f"The corpus {folder} must be, or hold, files that end in {READABLE}.{others}")
     copies = [file for file in kept if _PACKED.search(file.name) and _unpacked(file).is_file()]
-    for found, message in (
+    for these, message in (
         (paperwork, "leaves out {}, by name. To train on such a file, list it as a corpus of its own."),
         (unknown, f"leaves out {{}}: only files that end in {READABLE} are read. Convert any that hold text."),
         (copies, "reads {} and the unpacked copy too. Remove one, or the same text is read twice."),
     ):
-        if found:
-            warnings.warn(f"The corpus {folder} {message.format(_named(found))}", stacklevel=2)
+        if these:
+            warnings.warn(f"The corpus {folder} {message.format(_named(these))}", stacklevel=2)
     return kept
 
 
@@ -74,12 +84,14 @@ def _unpacked(file: Path) -> Path:
     return file.with_name(_PACKED.sub("", file.name))
 
 
-def _has_text_field(file: Path) -> bool:
+def _has_field(file: Path, field: str) -> bool:
     """Tell records of text from a table or a JSON file that only describes them."""
     if file.suffix.lower() not in (".json", ".csv", ".tsv"):
         return False
+    name = re.escape(field.rpartition(".")[2].encode())
+    pattern = rb'"%b"\s*:|\A(\xef\xbb\xbf)?(.*[,;\t])?"?%b"?[,;\t\r\n]' % (name, name)
     with reading(file), file.open("rb") as stored:
-        return bool(_TEXT_FIELD.search(stored.read(1 << 12)))
+        return bool(re.search(pattern, stored.read(1 << 12)))
 
 
 def _named(files: Sequence[Path]) -> str:

@@ -17,6 +17,9 @@ from datamodules.text.read.token_file import IndexedFile
 _MOST_TABLES = 16
 _LAYING_OUT = threading.Lock()  # A layout takes seconds and much memory, so one thread builds it while others wait.
 
+Shuffle = tuple[int, int] | None
+"""A seed and the number of a run, or None for file order."""
+
 
 class TokenRows(NamedTuple):
     """A batch of rows of consecutive sentences, before special tokens and masking are added."""
@@ -42,11 +45,11 @@ class Samples(ABC):
         """Allocate a batch of `size` rows for `fill`."""
 
     @abstractmethod
-    def fill(self, out: Any, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
+    def fill(self, out: Any, run: int, runs: Ints, samples: Ints, which: Shuffle) -> tuple[int, int]:
         """Fill this file's rows of the batch `out`, and return the minimum and maximum of 0 and the ids read.
 
         A run is one pass over one file. Row i of the batch is sample `samples[i]` of run `runs[i]`, and only the rows
-        whose run is `run` are filled. Without a seed, nothing is shuffled.
+        whose run is `run` are filled. `which` chooses the order of the documents.
         """
 
     @cached_property
@@ -73,7 +76,7 @@ class TokenWindows(Samples):
     def __init__(self, file: IndexedFile, documents: range, length: int, overlap: int) -> None:
         super().__init__(file, documents, length + overlap)
         self._length = length
-        self._layouts: dict[tuple[int, int] | None, Layout] = {}
+        self._layouts: dict[Shuffle, Layout] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_layouts": {}}
@@ -84,17 +87,16 @@ class TokenWindows(Samples):
     def blank(self, size: int) -> Ints:
         return np.empty((1, size, self._length), np.int64)
 
-    def fill(self, out: Ints, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
-        which = None if seed is None else (seed, run)
+    def fill(self, out: Ints, run: int, runs: Ints, samples: Ints, which: Shuffle) -> tuple[int, int]:
         origins, bounds = self._layouts.get(which) or self._lay_out(which)
         return _kernel()(self.file.tokens, origins, bounds, self.width, run, runs, samples, out)
 
-    def _lay_out(self, which: tuple[int, int] | None) -> Layout:
+    def _lay_out(self, which: Shuffle) -> Layout:
         with _LAYING_OUT:
             if which not in self._layouts:
                 # Keep the previous pass's layout too: batches on both sides of its end are made at the same time.
                 self._layouts = dict(list(self._layouts.items())[-1:])
-                key = None if which is None else derive(*which, "documents")
+                key = None if which is None or self.file.is_one_text else derive(*which, "documents")
                 self._layouts[which] = lay_out(self.file.document_starts(self.documents), key)
             return self._layouts[which]
 
@@ -122,7 +124,7 @@ class SentenceRuns(Samples):
         shape = size, self.width
         return TokenRows(np.zeros(shape, np.int64), np.zeros(size, np.int64), np.zeros(shape, bool))
 
-    def fill(self, out: TokenRows, run: int, runs: Ints, samples: Ints, seed: int | None) -> tuple[int, int]:
+    def fill(self, out: TokenRows, run: int, runs: Ints, samples: Ints, which: Shuffle) -> tuple[int, int]:
         from datamodules.text.read.sentence_kernel import copy_sentences
 
         table = self._table.rows[self._number]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.index import Blend, Ints, Permutation, Ticket, derive
+from datamodules.index import Course, Ints, Ticket
 from datamodules.loader import Documents, Source
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.token_file import IndexedFile
@@ -43,26 +43,27 @@ class TokenStream(Source):
         documents: Sequence[tuple[Path, IndexedFile, range]],
     ) -> None:
         self._seed, self.advances, self.documents = seed, advances, documents
-        self._length, self._blend = length, Blend(weights)
-        self._files = [samples for group in groups for samples in group]
-        self._first_files = [0, *accumulate(map(len, groups))]
-        self._bounds = [np.cumsum([0, *map(len, group)]) for group in groups]
-        self._block: tuple[tuple[int | None, int, int], Ints, Ints] | None = None
+        self._length, self._files = length, [samples for group in groups for samples in group]
+        self._starts = np.cumsum([0, *map(len, self._files)])
+        self._course = Course.first([sum(map(len, group)) for group in groups], list(map(len, groups)), weights)
+        self._block: tuple[tuple[Any, ...], Ints, Ints] | None = None
 
     def __len__(self) -> int:
         return self._length
 
     def read(self, indices: Ints, ticket: Ticket | None = None, id_limit: int = ANY_ID, out: Any = None) -> Any:
         """Return these samples of the ticket's epoch, in `out` if it is given. Their ids must be under the limit."""
-        seed, offset = self._seed, 0
+        seed, offset, changed = self._seed, 0, None
         if self.advances and ticket:
             seed, offset = None if seed is None else ticket.seed, ticket.epoch * self._length
-        runs, samples = self._located(indices, offset, seed)
+            changed = ticket.history and ticket.history.course
+        runs, samples = self._located(indices, offset, seed, changed or self._course)
         out = self._files[0].blank(len(indices)) if out is None else out
         for run in sorted(set(runs.tolist())):
             origin = self._files[run % len(self._files)]
             origin.file.require_unchanged()
-            lowest, highest = origin.fill(out, run, runs, samples, seed)
+            key = None if seed is None else (seed, self._run_number(run, changed) if changed else run)
+            lowest, highest = origin.fill(out, run, runs, samples, key)
             if lowest < 0 or highest >= id_limit:
                 raise DataError(
                     f"{origin.file.prefix}.bin holds the id {lowest or highest}, and text may have only 0 to "
@@ -79,30 +80,34 @@ class TokenStream(Source):
             found.append(Documents(file.tokens, file.document_starts(numbers), numbers, str(origin)))
         return found
 
-    def _located(self, indices: Ints, offset: int, seed: int | None) -> tuple[Ints, Ints]:
+    def _located(self, indices: Ints, offset: int, seed: int | None, course: Course) -> tuple[Ints, Ints]:
         """Do `_locate`, for consecutive samples through a block that is kept for the next batches."""
         number, start = divmod(int(indices[0]), _LOCATED_AT_ONCE)
         first, stop = number * _LOCATED_AT_ONCE, start + len(indices)
         if stop > _LOCATED_AT_ONCE or indices.tobytes() != np.arange(first + start, first + stop).tobytes():
-            return self._locate(indices + offset, seed)
-        block, name = self._block, (seed, offset, first)  # Read once, since another thread may replace it.
+            return self._locate(indices + offset, seed, course)
+        block, name = self._block, (seed, offset, first, course)  # Read once, since another thread may replace it.
         if block is None or block[0] != name:
             places = np.arange(first, min(first + _LOCATED_AT_ONCE, self._length)) + offset
-            self._block = block = name, *self._locate(places, seed)
+            self._block = block = name, *self._locate(places, seed, course)
         return block[1][start:stop], block[2][start:stop]
 
-    def _locate(self, places: Ints, seed: int | None) -> tuple[Ints, Ints]:
+    def _locate(self, places: Ints, seed: int | None, course: Course) -> tuple[Ints, Ints]:
         """Return each place's run, which is `pass * number of files + file`, and its sample in that file."""
         runs, samples = np.empty_like(places), np.empty_like(places)
-        for group, slots, counts in self._blend.deal(places):
-            bounds = self._bounds[group]
-            passes, drawn = np.divmod(counts, bounds[-1])
-            if seed is not None:
-                for number in np.unique(passes).tolist():
-                    order = Permutation(int(bounds[-1]), derive(seed, group, number, "order"))
-                    here = passes == number
-                    drawn[here] = order.take(drawn[here])
-            files = np.searchsorted(bounds, drawn, side="right") - 1
-            runs[slots] = passes * len(self._files) + self._first_files[group] + files
-            samples[slots] = drawn - bounds[files]
+        offsets = list(accumulate((lane.size for lane in course.lanes), initial=0))
+        for lane, slots, counts in course.deal(places):
+            passes, drawn = course.lanes[lane].samples(counts, seed)
+            files = np.searchsorted(self._starts, drawn + offsets[lane], side="right") - 1
+            runs[slots] = passes * len(self._files) + files
+            samples[slots] = drawn + offsets[lane] - self._starts[files]
         return runs, samples
+
+    def _run_number(self, run: int, course: Course) -> int:
+        """Return the number that a run had when its corpus joined the stream, so that its windows stay the same."""
+        (number, file), offset = divmod(run, len(self._files)), 0
+        for lane in course.lanes:
+            if self._starts[file] < offset + lane.size:
+                break
+            offset += lane.size
+        return number * lane.runs + lane.first_run + file - int(self._starts.searchsorted(offset))

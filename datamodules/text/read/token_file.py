@@ -1,4 +1,4 @@
-"""Read and write Megatron's token files.
+"""Read Megatron's token files.
 
 `<prefix>.bin` holds the ids end to end, and `<prefix>.idx` says where each begins.
 """
@@ -7,22 +7,18 @@ import hashlib
 import os
 import struct
 import time
-import uuid
 import warnings
-from array import array
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.index import Ints, run_starts
-from datamodules.storage.cache import ALWAYS_READ, NO_ROOM, stamp
+from datamodules.errors import DataError, MissingDataError
+from datamodules.index import Ints
+from datamodules.storage.cache import ALWAYS_READ, stamp
 from datamodules.storage.files import reading
 from datamodules.text.read.mapping import COPIED_UP_TO, mapped
 
@@ -31,10 +27,8 @@ HEADER = struct.Struct("<9sQBQQ")
 """The magic, the version, the code of the ids' type, the number of sequences, and the number of documents plus 1."""
 DTYPES = {code: np.dtype(name) for code, name in {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}.items()}
 
-_CODES = {kind: code for code, kind in DTYPES.items()}
 _CHECKED_AT_ONCE = 1 << 20
 _DIGESTED_BLOCKS, _DIGESTED_BLOCK = 256, 1 << 15
-_LONGEST_SEQUENCE = 2**31 - 1
 _SECONDS_BETWEEN_CHECKS = 0.25
 
 
@@ -76,7 +70,7 @@ class TokenFile:
 
     def __init__(self, prefix: str | Path) -> None:
         self.prefix = Path(prefix).absolute()
-        self._bin, self._idx = pair_of(self.prefix)
+        self._bin, self._idx = self._paths_of_pair()
         self._digest: str | None = None
         self._stamps, self._content = self._stamps_now(), self._open()
         if self._content.unlisted:
@@ -86,6 +80,9 @@ class TokenFile:
                 "are sentences, merge the parts again with a current Megatron's tools/merge_datasets.py.",
                 stacklevel=2,
             )
+
+    def _paths_of_pair(self) -> tuple[Path, Path]:
+        return pair_of(self.prefix)
 
     def __getstate__(self) -> dict[str, Any]:
         with suppress(DataError, MissingDataError):  # The copy reports it, when it is used.
@@ -149,7 +146,8 @@ class TokenFile:
                 return [(os.stat(path).st_ino, *stamp(path)) for path in (self._bin, self._idx)]
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise MissingDataError(
-                    f"{error.filename} is missing. A Megatron corpus is a .bin and an .idx file of one name."
+                    f"{error.filename} is missing. A Megatron corpus is a .bin and an .idx file of one name. For a "
+                    ".bin of bare ids, as nanoGPT writes it, give `token_dtype`."
                 ) from None
 
     def _open(self) -> _Content:
@@ -204,6 +202,13 @@ class IndexedFile(TokenFile):
     """A token file that exposes its index, for the code that cuts it into samples."""
 
     _next_check = 0.0
+    is_one_text = False
+    """Whether its documents are only pieces by which to split it, and must stay in order."""
+
+    @property
+    def paths(self) -> tuple[Path, Path]:
+        """The `.bin` and the `.idx` file."""
+        return self._bin, self._idx
 
     def require_unchanged(self) -> None:
         """Refuse a pair that was overwritten in place. One that was replaced or deleted stays mapped as it was."""
@@ -242,60 +247,3 @@ class IndexedFile(TokenFile):
         if self._digest is None:
             self._digest = self._content.digest()
         return self._digest
-
-
-def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeLike = "int32") -> None:
-    """Write `<prefix>.bin` and `<prefix>.idx`, one document at a time. They appear only once both are whole.
-
-    Args:
-        prefix: The path of both files, without the ending.
-        documents: Each is a list or array of ids, or a list of those, one per sentence. No special token is added.
-        dtype: How ids are stored. Megatron takes `uint16` for a vocabulary under 65,500, else `int32`.
-    """
-    if (kind := np.dtype(dtype)) not in _CODES:
-        raise OptionError(f"`dtype` must be one of {', '.join(map(str, _CODES))}, not {kind}.")
-    try:
-        write_pair(prefix, documents, kind)
-    except OSError as error:
-        named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
-        ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
-        if not ours and error.errno not in NO_ROOM:
-            raise  # It comes from reading `documents`.
-        message = f"Cannot write {prefix}.bin: {error.strerror}. Make room, or give another `prefix`"
-        raise OSError(error.errno, message) from error
-
-
-def write_pair(prefix: str | Path, documents: Iterable[Any], kind: np.dtype) -> None:
-    """Do `write_token_file`, and leave it to the caller to explain a write that fails."""
-    data, index = pair_of(prefix)
-    new_data, new_index = pair_of(f"{prefix}.{uuid.uuid4().hex}.unfinished")
-    data.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with new_data.open("wb") as file:
-            lengths, bounds = _write_ids(file, documents, kind, data)
-        with new_index.open("wb") as file:
-            file.write(HEADER.pack(MAGIC, VERSION, _CODES[kind], len(lengths), len(bounds)))
-            for column in lengths.astype("<i4"), run_starts(lengths) * kind.itemsize, bounds:
-                file.write(column.data)
-        index.unlink(missing_ok=True)  # Or an old index could be left beside the new ids.
-        new_data.replace(data)
-        new_index.replace(index)
-    finally:
-        new_data.unlink(missing_ok=True)
-        new_index.unlink(missing_ok=True)
-
-
-def _write_ids(file: BinaryIO, documents: Iterable[Any], dtype: np.dtype, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    lengths, bounds, largest = array("q"), array("q", [0]), np.iinfo(dtype).max
-    for number, document in enumerate(documents):
-        for sequence in document if len(document) and np.ndim(document[0]) else [document]:
-            ids = np.asarray(sequence)
-            if ids.ndim != 1 or len(ids) > _LONGEST_SEQUENCE or (ids.size and ids.dtype.kind not in "iu"):
-                raise DataError(f"Cannot write {path}: document {number} is not lists of under 2^31 whole numbers.")
-            fits = ids.dtype.kind == "u" and np.can_cast(ids.dtype, dtype)
-            if ids.size and not fits and (ids.min() < 0 or ids.max() > largest):
-                raise DataError(f"Cannot write {path}: document {number} has an id outside 0 to {largest} ({dtype}).")
-            file.write(np.ascontiguousarray(ids, dtype).data)
-            lengths.append(len(ids))
-        bounds.append(len(lengths))
-    return np.asarray(lengths, np.int64), np.asarray(bounds, np.int64)

@@ -16,6 +16,7 @@ from datamodules.extras import optional
 from datamodules.storage.files import reading
 
 _CONFIG = "tokenizer_config.json"
+TOKENIZERS = "a Hugging Face name or a path, or from Python a fast tokenizer"
 _END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
 MASKING_TOKENS = {
     "mask_token": ("[MASK]", "<mask>"),
@@ -68,10 +69,16 @@ class Tokenizer:
 
 
 class TrainedTokenizer(Tokenizer):
-    """A `tokenizer.json`, from a path or from the Hugging Face Hub."""
+    """A `tokenizer.json` from a path or from the Hugging Face Hub, or a copy of a tokenizer object."""
 
-    def __init__(self, name: str | Path) -> None:
-        self._inner, self._file = _load(name)
+    def __init__(self, name: Any) -> None:
+        if isinstance(name, str | Path):
+            self._inner, self._file = _load(name)
+        else:
+            original = getattr(name, "backend_tokenizer", name)
+            self._inner, self._file = type(original).from_str(original.to_str()), None
+            self._inner.encode_special_tokens = original.encode_special_tokens
+            vars(self)["_settings"] = dict(getattr(name, "special_tokens_map", {}))
         self._inner.no_truncation()
         self._inner.no_padding()
         if getattr(self._inner.model, "dropout", None):
@@ -79,11 +86,12 @@ class TrainedTokenizer(Tokenizer):
         self.size = max(self._inner.get_vocab().values(), default=-1) + 1
         added = self._inner.get_added_tokens_decoder()
         self.special = {token.content: number for number, token in added.items() if token.special}
-        self._name = name
+        self._name = name_of(name)
 
     @cached_property
     def digest(self) -> str:  # type: ignore[override]
-        return hashlib.sha256(self._inner.to_str().encode()).hexdigest()
+        settings = self._inner.to_str() + "split" * self._inner.encode_special_tokens
+        return hashlib.sha256(settings.encode()).hexdigest()
 
     def declared(self, name: str) -> str | None:
         value = self._settings.get(name)
@@ -119,11 +127,21 @@ class TrainedTokenizer(Tokenizer):
         return self._inner.token_to_id(token)
 
     def encode(self, texts: list[str]) -> Sequence[Any]:
+        return [np.array(encoding.ids, np.uint32) for encoding in self.encodings(texts)]
+
+    def encodings(self, texts: Sequence[Any], framed: bool = False, offsets: bool = False) -> list[Any]:
+        """Return the library's result for each text or pair. If `framed`, it adds the special tokens of an input."""
         try:
-            encodings = self._inner.encode_batch(texts, add_special_tokens=False)
+            encode = self._inner.encode_batch if offsets else self._inner.encode_batch_fast
+            return encode(texts, add_special_tokens=framed)
         except Exception as error:  # The library raises nothing narrower.
             raise DataError(f"The `tokenizer` {self._name} cannot encode the text: {error}") from error
-        return [np.array(encoding.ids, np.uint32) for encoding in encodings]
+
+    def cut_to(self, length: int) -> "TrainedTokenizer":
+        """Return a copy that shortens what it encodes, the longer text of a pair first."""
+        cutting = TrainedTokenizer(self._inner)
+        cutting._inner.enable_truncation(length)
+        return cutting
 
     def decode(self, ids: list[int]) -> str:
         return self._inner.decode(ids, skip_special_tokens=False)
@@ -138,6 +156,18 @@ class TrainedTokenizer(Tokenizer):
         if any(token.startswith("\u2581") for token in tokens):
             return np.array([token.startswith("\u2581") or "\u3000" <= token[:1] <= "\u9fff" for token in tokens])
         return np.ones(self.size, bool)
+
+
+def is_tokenizer(given: Any) -> bool:
+    """Whether this is a name, a path, or a tokenizer of `tokenizers` or of transformers that is built on one."""
+    if isinstance(given, str | Path):
+        return bool(given)
+    return hasattr(getattr(given, "backend_tokenizer", given), "encode_batch_fast")
+
+
+def name_of(given: Any) -> str:
+    """Name a tokenizer in a message."""
+    return str(given if isinstance(given, str | Path) else getattr(given, "name_or_path", "") or "that was given")
 
 
 def _fetched(name: str, file_name: str) -> Path | None:

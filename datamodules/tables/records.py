@@ -1,0 +1,128 @@
+"""Read JSON, JSON Lines, Parquet, Arrow and tables in memory as a stream of dicts, in bounded memory."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.storage.files import reading
+from datamodules.storage.text_files import COMPRESSED, check_encoding, format_of, open_text, refuse_pointer
+from datamodules.tables.reader import PARQUET_SUFFIXES
+from datamodules.tables.store import folded
+
+JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
+_ARROW_SUFFIXES = *PARQUET_SUFFIXES, ".arrow"
+_ROWS_AT_ONCE = 256
+
+Record = dict[str, Any]
+
+
+def library_of(given: Any) -> str | None:
+    """Name the library whose table this is, without importing any."""
+    kinds = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table", "datasets": "Dataset"}
+    return next(
+        (lib for lib, kind in kinds.items() if isinstance(given, getattr(sys.modules.get(lib), kind, ()))), None
+    )
+
+
+def holds_records(path: Path) -> bool:
+    """Whether `Records` can read a file of this name."""
+    return format_of(path) in JSON_SUFFIXES or path.suffix.lower() in _ARROW_SUFFIXES
+
+
+def value_of(record: Mapping[str, Any], name: str) -> Any:
+    """Return a field, or None. Its name may be in another letter case, or be a path such as `meta.text`."""
+    if name in record:
+        return record[name]
+    if len(found := [key for key in record if folded(key) == folded(name)]) == 1:
+        return record[found[0]]
+    first, _, rest = name.partition(".")
+    return value_of(inner, rest) if rest and isinstance(inner := value_of(record, first), Mapping) else None
+
+
+class Records:
+    """The records of one file, or of one table in memory, which messages call `origin`."""
+
+    def __init__(self, given: Any, origin: str = "") -> None:
+        self.path: Path | None = given if isinstance(given, Path) else None
+        self.origin, self._given = origin or str(given), given
+        self.typed = self.path is None or format_of(self.path) not in JSON_SUFFIXES
+        """Whether all records have the same fields, so that None stands for any that one lacks."""
+        self._noun = "row" if self.typed else "line"
+        self.share_read: Callable[[], float] = lambda: 0.0
+        """How far reading has come, from 0 to 1."""
+
+    def place(self, number: int) -> str:
+        """Name a record in a message."""
+        return f"{self.origin}, {self._noun} {number}"
+
+    def read(self, field: str | None = None) -> Iterator[tuple[int, Any]]:
+        """Yield each record with its number, from 1. Given a `field`, others may be left out."""
+        if not self.typed:
+            return self._json()
+        return enumerate(chain.from_iterable(batch.to_pylist() for batch in self._batches(field)), 1)
+
+    def _json(self) -> Iterator[tuple[int, Any]]:
+        assert self.path
+        with open_text(path := self.path) as (text, tell):
+            size, may_be_a_list = max(path.stat().st_size, 1), format_of(path) == ".json"
+            self.share_read = lambda: tell() / size
+            for number, line in enumerate(text, 1):
+                if line.isspace():
+                    continue
+                if may_be_a_list and line.lstrip().startswith("["):
+                    check_encoding(whole := line + text.read(), path, number)
+                    records = _parsed(whole, path, number, "")
+                    self._noun = "record"
+                    yield from enumerate(records, 1)
+                    return
+                may_be_a_list = False
+                check_encoding(line, path, number)
+                yield number, _parsed(line.rstrip("\n"), path, number, " Each line must be one object.")
+
+    def _batches(self, field: str | None) -> Iterator[Any]:
+        with reading(self.origin):
+            done, (batches, rows) = 0, self._from_file(field) if self.path else self._from_memory(field)
+            self.share_read = lambda: done / rows if rows else 0.0
+            for batch in batches:
+                done += len(batch)
+                yield batch
+
+    def _from_file(self, field: str | None) -> tuple[Iterable[Any], int]:
+        assert self.path and self.path.suffix.lower() not in COMPRESSED
+        refuse_pointer(self.path)
+        if self.path.suffix.lower() in PARQUET_SUFFIXES:
+            file = optional("pyarrow.parquet", "tables").ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)
+            columns = _holding(field, file.schema_arrow.names)
+            return file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False), file.metadata.num_rows
+        return optional("pyarrow", "tables").ipc.open_stream(str(self.path)), 0  # As `save_to_disk` writes it.
+
+    def _from_memory(self, field: str | None) -> tuple[Iterable[Any], int]:
+        table, library = self._given, library_of(self._given)
+        if library == "datasets":
+            chosen = table.with_format("arrow", columns=_holding(field, table.column_names))
+            return chosen.iter(_ROWS_AT_ONCE), len(table)
+        if library == "pandas":
+            table = optional("pyarrow", "tables").Table.from_pandas(table[_holding(field, list(table.columns))])
+        table = table.to_arrow() if library == "polars" else table
+        return table.select(_holding(field, table.column_names)).to_batches(_ROWS_AT_ONCE), len(table)
+
+
+def _holding(field: str | None, names: Sequence[str]) -> list[str]:
+    """Return the columns in which `value_of` could find the field, or all if there is none."""
+    wanted = () if field is None else (folded(field), folded(field.partition(".")[0]))
+    return [name for name in names if folded(str(name)) in wanted] or list(names)
+
+
+def _parsed(text: str, path: Path, number: int, advice: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause: object = error
+        if isinstance(error, json.JSONDecodeError):
+            cause, number = f"{error.msg}, column {error.colno}", number + error.lineno - 1
+        raise DataError(f"{path}, line {number}, is not JSON ({cause}).{advice}") from None

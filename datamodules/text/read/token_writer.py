@@ -1,0 +1,104 @@
+"""Write Megatron's token files."""
+
+import os
+import shutil
+import uuid
+from array import array
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from datamodules.errors import DataError, OptionError
+from datamodules.index import run_starts
+from datamodules.storage.cache import NO_ROOM
+from datamodules.text.read.token_file import DTYPES, HEADER, MAGIC, VERSION, IndexedFile, pair_of
+
+_CODES = {kind: code for code, kind in DTYPES.items()}
+_LONGEST_SEQUENCE = 2**31 - 1
+
+
+def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeLike = "int32") -> None:
+    """Write `<prefix>.bin` and `<prefix>.idx`, one document at a time. They appear only once both are whole.
+
+    Args:
+        prefix: The path of both files, without the ending.
+        documents: Each is a list or array of ids, or a list of those, one per sentence. No special token is added.
+        dtype: How ids are stored. Megatron takes `uint16` for a vocabulary under 65,500, else `int32`.
+    """
+    if (kind := np.dtype(dtype)) not in _CODES:
+        raise OptionError(f"`dtype` must be one of {', '.join(map(str, _CODES))}, not {kind}.")
+    try:
+        write_pair(prefix, documents, kind)
+    except OSError as error:
+        named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
+        ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
+        if not ours and error.errno not in NO_ROOM:
+            raise  # It comes from reading `documents`.
+        message = f"Cannot write {prefix}.bin: {error.strerror}. Make room, or give another `prefix`"
+        raise OSError(error.errno, message) from error
+
+
+def write_pair(prefix: str | Path, documents: Iterable[Any], kind: np.dtype) -> None:
+    """Do `write_token_file`, and leave it to the caller to explain a write that fails."""
+    data, index = pair_of(prefix)
+    new_data, new_index = pair_of(f"{prefix}.{uuid.uuid4().hex}.unfinished")
+    data.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with new_data.open("wb") as file:
+            lengths, bounds = _write_ids(file, documents, kind, data)
+        write_index(new_index, lengths, bounds, kind)
+        index.unlink(missing_ok=True)  # Or an old index could be left beside the new ids.
+        new_data.replace(data)
+        new_index.replace(index)
+    finally:
+        new_data.unlink(missing_ok=True)
+        new_index.unlink(missing_ok=True)
+
+
+def write_index(path: Path, lengths: np.ndarray, bounds: np.ndarray, kind: np.dtype) -> None:
+    """Write an `.idx` file, from each sequence's length and each document's first sequence."""
+    with path.open("wb") as file:
+        file.write(HEADER.pack(MAGIC, VERSION, _CODES[kind], len(lengths), len(bounds)))
+        for column in lengths.astype("<i4"), run_starts(lengths) * kind.itemsize, bounds:
+            file.write(column.data)
+
+
+def join_pairs(prefix: Path, parts: Sequence[Path]) -> None:
+    """Write one pair with the documents of several, which store their ids alike. Only one is open at a time."""
+    (data, index), totals = pair_of(prefix), np.zeros(2, np.int64)
+    with data.open("wb") as file:
+        for part in parts:
+            with pair_of(part)[0].open("rb") as ids:
+                shutil.copyfileobj(ids, file)
+            totals += len((opened := IndexedFile(part)).sequences[0]), len(opened)
+    kind = opened.tokens.dtype
+    with index.open("wb") as file:
+        file.write(HEADER.pack(MAGIC, VERSION, _CODES[kind], totals[0], totals[1] + 1))
+        places = HEADER.size + np.array([0, 4, 12]) * totals[0]
+        size = sequences = 0
+        for opened in map(IndexedFile, parts):
+            (lengths, offsets), firsts = opened.sequences, opened.document_bounds(range(len(opened)))[:-1]
+            for column, values in enumerate((lengths, offsets + size, firsts + sequences)):
+                file.seek(places[column])
+                places[column] += file.write(values.data)
+            size, sequences = size + opened.tokens.nbytes, sequences + len(lengths)
+        file.write(totals[:1].data)
+
+
+def _write_ids(file: BinaryIO, documents: Iterable[Any], dtype: np.dtype, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    lengths, bounds, largest = array("q"), array("q", [0]), np.iinfo(dtype).max
+    for number, document in enumerate(documents):
+        for sequence in document if len(document) and np.ndim(document[0]) else [document]:
+            ids = np.asarray(sequence)
+            if ids.ndim != 1 or len(ids) > _LONGEST_SEQUENCE or (ids.size and ids.dtype.kind not in "iu"):
+                raise DataError(f"Cannot write {path}: document {number} is not lists of under 2^31 whole numbers.")
+            fits = ids.dtype.kind == "u" and np.can_cast(ids.dtype, dtype)
+            if ids.size and not fits and (ids.min() < 0 or ids.max() > largest):
+                raise DataError(f"Cannot write {path}: document {number} has an id outside 0 to {largest} ({dtype}).")
+            file.write(np.ascontiguousarray(ids, dtype).data)
+            lengths.append(len(ids))
+        bounds.append(len(lengths))
+    return np.asarray(lengths, np.int64), np.asarray(bounds, np.int64)

@@ -1,0 +1,170 @@
+"""Tokenise a corpus's raw text into the cache: each shard by itself, and then all of them as one token file."""
+
+import hashlib
+import os
+import warnings
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from datamodules.errors import DataError
+from datamodules.storage.cache import cache_key, content_digest
+from datamodules.storage.files import reading
+from datamodules.storage.text_files import format_of
+from datamodules.text.read.corpora import Corpus
+from datamodules.text.read.entries import VERSION, opened_entry, remembered, stamps
+from datamodules.text.read.raw_text import Shard, read_documents, split_sentences
+from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.token_writer import join_pairs, write_pair
+from datamodules.text.read.tokenizers import Tokenizer
+
+_CHARACTERS_A_CORE = 1 << 17
+_SMALL_VOCABULARY = 65_500
+_MANY_FILES, _SMALL_FILE, _FILES_A_GROUP = 1000, 1 << 20, 256
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Tokenising:
+    """How raw text becomes a token file."""
+
+    tokenizer: Tokenizer
+    by_sentence: bool
+    eod_token: int | None
+    """Ends each document, if given."""
+    field: str
+    cache: Path
+
+    def cached(self, corpus: Corpus) -> IndexedFile:
+        """Return the corpus's text as one token file. Only shards that were never tokenised this way are read."""
+        groups = _grouped(corpus.texts)
+        if len(groups) == 1:
+            file = self._entry(corpus.texts, lambda prefix: self._tokenise_all(corpus, groups, prefix))
+        else:
+            file = self._entry(
+                corpus.texts, lambda prefix: join_pairs(prefix, self._tokenise_all(corpus, groups, None))
+            )
+        if not len(file):
+            raise DataError(f"The corpus {corpus.path} holds no text.")
+        return file
+
+    def _entry(self, shards: list[Shard], write: Callable[[Path], object]) -> IndexedFile:
+        files, field = [shard for shard in shards if isinstance(shard, Path)], [self.field] * (self.field != "text")
+        before = stamps(files)
+        content = remembered("content", files, self.cache, lambda: cache_key(*map(self._content_of, shards)))
+        key = cache_key(VERSION, content, self.tokenizer.digest, self.by_sentence, self.eod_token, *field)
+
+        def build(folder: Path) -> None:
+            write(folder / "tokens")
+            for was, now in zip(before, stamps(files), strict=True):
+                if was != now:
+                    raise DataError(f"The corpus {was[0]} changed while it was tokenised. Try again.")
+
+        return opened_entry(self.cache / f"tokens-{key}", build, lambda folder: IndexedFile(folder / "tokens"))
+
+    def _content_of(self, shard: Shard) -> tuple[str, str]:
+        if isinstance(shard, Path):
+            ending = format_of(shard) + shard.suffix.lower() * (format_of(shard) != shard.suffix.lower())
+            with reading(shard):
+                return ending, remembered("digest", [shard], self.cache, partial(content_digest, shard))
+        summary = hashlib.sha256()
+        for text in map(str.encode, read_documents(shard, self.field, float)):
+            summary.update(len(text).to_bytes(8, "little") + text)
+        return "table", summary.hexdigest()
+
+    def _tokenise_all(self, corpus: Corpus, groups: list[list[Shard]], prefix: Path | None) -> list[Path]:
+        """Write the only group at `prefix`, or give each group an entry of its own, and return where those are."""
+        parts, lost, total = [], [0], sum(map(_size, corpus.texts))
+        units: dict[str, Any] = {"unit": "B" if isinstance(corpus.texts[0], Path) else "%", "unit_scale": True}
+        with tqdm(desc=f"Tokenising {corpus.path.name}", total=total, **units) as bar:
+            for group in groups:
+                end, write = bar.n + sum(map(_size, group)), partial(self._tokenise, group, bar, lost)
+                if prefix is None:
+                    parts.append(self._entry(group, write).prefix)
+                else:
+                    write(prefix)
+                bar.update(end - bar.n)
+        if lost[0]:
+            warnings.warn(
+                f"The `tokenizer` gives no token for {lost[0]:,} documents of {corpus.path}, so they are left out. Use "
+                "one that knows their characters.",
+                stacklevel=2,
+            )
+        return parts
+
+    def _tokenise(self, shards: list[Shard], bar: tqdm, lost: list[int], prefix: Path) -> None:
+        def texts() -> Iterator[str]:
+            start = bar.n
+            for shard, size in zip(shards, map(_size, shards), strict=True):
+                reached = partial(lambda end, size, share: bar.update(int(end + size * share) - bar.n), start, size)
+                yield from read_documents(shard, self.field, reached)
+                start += size
+
+        def documents() -> Iterator[list[Any]]:
+            for encoded in overlapped(self._encoded, bundles(texts(), len)):
+                lost[0] += sum(not sequences for sequences in encoded)
+                yield from filter(None, encoded)
+
+        small = max(self.tokenizer.size, self.eod_token or 0) < _SMALL_VOCABULARY
+        write_pair(prefix, documents(), np.dtype("uint16" if small else "int32"))
+
+    def _encoded(self, texts: list[str]) -> list[list[Any]]:
+        documents = [split_sentences(text) if self.by_sentence else [text] for text in texts]
+        encoded = iter(self.tokenizer.encode([piece for pieces in documents for piece in pieces]))
+        found = [[ids for ids in islice(encoded, len(pieces)) if len(ids)] for pieces in documents]
+        if self.eod_token is not None:
+            end = np.array([self.eod_token], np.uint32)
+            for sequences in filter(None, found):
+                sequences[-1] = np.concatenate([sequences[-1], end])
+        return found
+
+
+def bundles(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Gather enough text at a time to keep the tokenizer busy on every core."""
+    from joblib import cpu_count
+
+    bundle: list[Item] = []
+    size, enough = 0, _CHARACTERS_A_CORE * cpu_count()
+    for item in items:
+        bundle.append(item)
+        if (size := size + length(item)) >= enough:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
+
+
+def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, but two items are worked on while the next is read and the last result is used."""
+    with ThreadPoolExecutor(2) as pool:
+        running: deque[Any] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _size(shard: Shard) -> int:
+    return shard.stat().st_size if isinstance(shard, Path) else 100
+
+
+def _grouped(shards: Sequence[Shard]) -> list[list[Shard]]:
+    """Very many small files share entries. Their names decide where a group ends, so a new file changes only one."""
+    groups: list[list[Shard]] = [[]]
+    for shard in shards:
+        groups[-1].append(shard)
+        alone = len(shards) <= _MANY_FILES or not isinstance(shard, Path) or _size(shard) >= _SMALL_FILE
+        if alone or zlib.crc32(os.fsencode(getattr(shard, "name", ""))) % _FILES_A_GROUP == 0:
+            groups.append([])
+    return list(filter(None, groups))
