@@ -8,3 +8,4 @@ from datamodules.core.device import DeviceStep
 from datamodules.core.options import Options
 from datamodules.core.sampling import make_order
 from datamodules.core.splitting import SPLITS, Split
+from datamodules.core.token_counts import TokenCounts

@@ -17,6 +17,7 @@ from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
 from datamodules.core.splitting import SPLITS, Split, Splitter, check_own_split
+from datamodules.core.token_counts import TokenCounts
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import ClassShareOrder, Ints, Order, Place, ShuffledOrder, Ticket, as_array, derive, hashes
 from datamodules.loader import (
@@ -108,6 +109,10 @@ class BaseDataModule(Options):
     def shown_sample(self, split: Split, sample: Any) -> Any:
         """Return what `inspect` draws for a sample. By default the source says; override it if that needs options."""
         return split.source.shown_sample(sample)
+
+    def token_counts(self, name: str) -> TokenCounts | None:
+        """Return the lengths of a split's samples for `inspect`, if they are texts that are padded or cut."""
+        return None
 
     def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
         """Turn a split's predictions into the columns of the CSV file `output`, beside which other files may go.

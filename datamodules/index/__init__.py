@@ -17,6 +17,7 @@ from datamodules.index.orders import (
     ShuffledOrder,
     StratifiedOrder,
 )
+from datamodules.index.packing import best_fit
 from datamodules.index.permutation import Permutation
 from datamodules.index.points import SOBOL_BITS, Sobol
 from datamodules.index.runs import RunOrder

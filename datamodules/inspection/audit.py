@@ -32,7 +32,7 @@ class Report:
     module: str
     class_names: list[str] | None
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each split, its `samples`, `class_counts` and `statistics`. A stream has none of them."""
+    """For each split, its `samples`, `class_counts` and `statistics`, and for texts that are padded `tokens`."""
     unreadable: Findings = field(default_factory=Findings)
     leaks: Findings = field(default_factory=Findings)
     """Sets of identical samples that span splits."""
@@ -66,13 +66,15 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     for name in sorted(module.streams() - {"predict"}):
         report.splits[name] = {"samples": None, "class_counts": None, "statistics": {}}
         report.notes.append(f"The {name} data is a stream, and is not audited.")
-    for label, (_, split) in named_splits(module).items():
+    for label, (name, split) in named_splits(module).items():
         documents = split.source.compared_documents()
         scan = scans[label] = scan_split(split, label) if documents is None else scan_documents(documents, label)
         classes = report.class_names or []
         counts = None if not classes or (found := split.class_counts(classes)) is None else found.tolist()
-        statistics = {name: {"mean": m.mean.tolist(), "std": m.std.tolist()} for name, m in scan.moments.items()}
+        statistics = {part: {"mean": m.mean.tolist(), "std": m.std.tolist()} for part, m in scan.moments.items()}
         report.splits[label] = {"samples": len(split), "class_counts": counts, "statistics": statistics}
+        if (tokens := module.token_counts(name)) is not None:
+            report.splits[label]["tokens"] = tokens.figures(module.global_batch(name))
         for class_name, count in zip(classes, counts or (), strict=False):
             if not count:
                 report.missing_classes.add({"split": label, "class": class_name})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.core import TokenCounts
 from datamodules.extras import optional
 from datamodules.inspection.audit import Report
 from datamodules.inspection.printing import printable
@@ -74,6 +75,17 @@ def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> An
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title + f" (the first {_PANELS} of {len(all_names)})" * (len(all_names) > _PANELS))
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend) or 1, frameon=False)
+    return figure
+
+
+def lengths(counts: Mapping[str, TokenCounts], module: str) -> Any:
+    """Draw the samples' lengths in each split, and `seq_length` if any comes near it."""
+    figure = histograms({label: {"tokens": own.whole} for label, own in counts.items()}, f"{module}: lengths")
+    (axes,), limit = figure.axes, next(iter(counts.values())).limit
+    axes.set(title="", xlabel="tokens in a sample", ylabel="% of the split")
+    if limit <= 1.5 * max(own.whole.max() for own in counts.values()):
+        axes.axvline(limit, color=_MARK, linestyle="--", linewidth=1)
+        axes.annotate(" seq_length", (limit, 0.92), xycoords=("data", "axes fraction"), color=_MARK, size=9)
     return figure
 
 

@@ -51,6 +51,8 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
 
     if any(split["class_counts"] for split in report.splits.values()):
         yield "classes", charts.class_balance(report)
+    if tokens := {label: counts for label, (name, _) in splits.items() if (counts := module.token_counts(name))}:
+        yield "lengths", charts.lengths(tokens, report.module)
     if not (examples := [sample for samples in listed(1).values() for sample in samples]):
         return
     if isinstance(examples[0], Passages):

@@ -7,6 +7,16 @@ from datamodules.inspection.audit import Findings, Report
 
 _SHOWN = 10
 _CLASSES_SHOWN = 40
+_TOKENS = {
+    "median": "median length",
+    "longest": "longest",
+    "samples_cut": "samples cut",
+    "samples_left_out": "samples left out",
+    "share_lost": "lost in those",
+    "share_scored": "carrying loss",
+    "share_padded": "padding in batches",
+    "share_padded_if_packed": "padding with `packing`",
+}
 
 
 def printable(text: str) -> str:
@@ -27,7 +37,14 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 def as_text(report: Report, title: str) -> str:
     """Return the counts, the statistics and the findings."""
-    blocks = [title, _counts(report), _statistics(report), "\n".join(_findings(report)), "\n".join(report.notes)]
+    blocks = [
+        title,
+        _counts(report),
+        _statistics(report),
+        _tokens(report),
+        "\n".join(_findings(report)),
+        "\n".join(report.notes),
+    ]
     return "\n\n".join([*filter(None, blocks), *["Pictures: " + ", ".join(report.pictures)] * bool(report.pictures)])
 
 
@@ -52,6 +69,17 @@ def _statistics(report: Report) -> str:
         for name, s in split["statistics"].items()
     ]
     return table([[f"{label}, as stored", "mean", "std"], *rows])
+
+
+def _tokens(report: Report) -> str:
+    if not (found := {label: split["tokens"] for label, split in report.splits.items() if "tokens" in split}):
+        return ""
+    rows = [
+        [f"  {_TOKENS[key]}", *(format(own[key], ".1%" if "share" in key else ",.0f") for own in found.values())]
+        for key in _TOKENS
+        if all(key in own for own in found.values())
+    ]
+    return table([["tokens", *found], *rows])
 
 
 def _findings(report: Report) -> list[str]:

@@ -4,5 +4,6 @@ from datamodules.models.classifier import Classifier
 from datamodules.models.contrastive import Contrastive
 from datamodules.models.detector import Detector
 from datamodules.models.segmenter import Segmenter
+from datamodules.models.text_classifier import TextClassifier
 
-__all__ = ["Classifier", "Contrastive", "Detector", "Segmenter"]
+__all__ = ["Classifier", "Contrastive", "Detector", "Segmenter", "TextClassifier"]

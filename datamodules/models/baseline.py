@@ -70,14 +70,41 @@ class Baseline(LightningModule):
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _one_cycle(step, total_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
+    def on_validation_epoch_end(self) -> None:
+        self._log_pooled("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_pooled("test")
+
     def _record(self, stage: str, batch: Any, dataloader_idx: int) -> None:
+        names = self._loader_names(stage)
         for name, (mean, count) in self.measure(batch).items():
-            key = f"{stage}_{name}_{dataloader_idx}"
-            if key not in self.means:
-                self.means[key] = self.new_metric(name).to(self.device)
-            metric: Any = self.means[key]
-            metric.update(mean, count)
-            self.log(f"{stage}_{name}", metric, prog_bar=True, batch_size=1, metric_attribute=f"means.{key}")
+            for number in (dataloader_idx, "pooled") if names else (dataloader_idx,):
+                if (key := f"{stage}_{name}_{number}") not in self.means:
+                    self.means[key] = self.new_metric(name).to(self.device)
+                metric: Any = self.means[key]
+                metric.update(mean, count)
+            self._log(
+                f"{stage}_{name}" + (f"/{names[dataloader_idx]}" if names else ""),
+                f"{stage}_{name}_{dataloader_idx}",
+                not names,
+            )
+
+    def _log_pooled(self, stage: str) -> None:
+        """Log each metric over all named loaders together, so that there is one `val_loss` to monitor."""
+        for key in self.means if self._loader_names(stage) else ():
+            if key.startswith(f"{stage}_") and key.endswith("_pooled"):
+                self._log(key.removesuffix("_pooled"), key, False)
+
+    def _log(self, name: str, key: str, numbered: bool) -> None:
+        metric: Any = self.means[key]
+        self.log(
+            name, metric, prog_bar=True, batch_size=1, metric_attribute=f"means.{key}", add_dataloader_idx=numbered
+        )
+
+    def _loader_names(self, stage: str) -> list[str] | None:
+        names = getattr(getattr(self.trainer, "datamodule", None), "loader_names", None)
+        return names(stage) if names else None
 
 
 def _one_cycle(step: int, total_steps: float) -> float:

@@ -6,14 +6,13 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from datamodules.errors import DataError, OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.errors import OptionError
+from datamodules.models.baseline import Measures
 from datamodules.models.pretrained import Backbone
+from datamodules.models.supervised import NO_LABELS, UNFIT, Supervised
 
-_UNFIT = "The default model needs one input and a class for it. Give your own with `--model`."
 
-
-class Classifier(Baseline):
+class Classifier(Supervised):
     """Five convolutions for images, or a two-layer perceptron for inputs of any other shape, or a pretrained model.
 
     Args:
@@ -29,9 +28,6 @@ class Classifier(Baseline):
         pretrained_lr_scale: The pretrained layers learn at this share of `lr`, and the new head at `lr` itself.
     """
 
-    target_mean: torch.Tensor
-    target_std: torch.Tensor
-
     def __init__(
         self,
         num_classes: int | None,
@@ -44,14 +40,11 @@ class Classifier(Baseline):
         pretrained: str | None = None,
         pretrained_lr_scale: float = 0.02,
     ) -> None:
-        super().__init__(lr, weight_decay)
-        if task not in ("multiclass", "multilabel", "regression"):
-            raise OptionError(f"`task` must be multiclass, multilabel or regression, not {task!r}.")
-        outputs = num_outputs if task == "regression" else num_classes
-        if outputs is None or input_shape is None:
-            raise OptionError("The default model needs class labels and tensor inputs. Give your own with `--model`.")
+        super().__init__(task, num_outputs if task == "regression" else num_classes, lr, weight_decay)
+        if input_shape is None:
+            raise OptionError(NO_LABELS)
         self.save_hyperparameters()
-        self.task, self._outputs, self._input_axes = task, outputs, len(input_shape)
+        self._input_axes, outputs = len(input_shape), self.outputs
         self._pretrained_lr_scale = pretrained_lr_scale
         if pretrained is None:
             layers = _convolutions(input_shape, width) if len(input_shape) == 3 else _perceptron(input_shape, 8 * width)
@@ -61,16 +54,6 @@ class Classifier(Baseline):
             self.net = nn.Sequential(backbone, head := nn.Linear(backbone.features, outputs))
             for parameter in head.parameters():  # A random head would send noise into the pretrained layers.
                 nn.init.zeros_(parameter)
-        if task == "regression":
-            self.register_buffer("target_mean", torch.zeros(outputs))
-            self.register_buffer("target_std", torch.ones(outputs))
-
-    def setup(self, stage: str) -> None:
-        """Scale a regression's outputs to the train split's targets, so that their units do not matter."""
-        statistics = getattr(getattr(self.trainer, "datamodule", None), "target_statistics", None)
-        if stage == "fit" and self.task == "regression" and statistics:
-            for buffer, values in zip((self.target_mean, self.target_std), statistics(), strict=True):
-                buffer.copy_(torch.as_tensor(values))
 
     def parameter_groups(self) -> Any:
         backbone, head = self.net[0], self.net[-1]
@@ -82,56 +65,19 @@ class Classifier(Baseline):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return the logits, or a regression's values in the targets' own units."""
         layout = torch.channels_last if inputs.ndim == 4 else torch.preserve_format
-        outputs = self.net(inputs.to(self.dtype, memory_format=layout))
-        return outputs * self.target_std + self.target_mean if self.task == "regression" else outputs
+        return self.in_units(self.net(inputs.to(self.dtype, memory_format=layout)))
 
     def measure(self, batch: Any) -> Measures:
         inputs, labels = batch[:2]
         if not isinstance(inputs, torch.Tensor):
-            raise OptionError(_UNFIT)
+            raise OptionError(UNFIT)
         if inputs.ndim == 5 and self._input_axes == 3:  # Several views of each image.
             inputs, labels = inputs.flatten(0, 1), labels.repeat_interleave(inputs.shape[1], dim=0)
-        if labels.ndim == 1 and (self.task == "multiclass" or not labels.is_floating_point()) and (labels == -1).any():
-            raise DataError(
-                "A sample has the label -1, which stands for no label, so the default model cannot be trained or "
-                "scored on it. Give it a class, use `predict`, or give a model that needs no labels with `--model`."
-            )
-        if self.task == "multiclass":
-            return self._measure_classes(inputs, labels)
-        if labels.numel() != len(labels) * self._outputs:
-            raise OptionError(
-                f"With `task` {self.task}, the model needs {self._outputs} targets for each sample, but a batch of "
-                f"them has the shape {tuple(labels.shape)}."
-            )
-        outputs = self(inputs)
-        targets = labels.reshape(outputs.shape).to(torch.promote_types(outputs.dtype, torch.float32))
-        if self.task == "regression":
-            errors = outputs - targets
-            loss = (errors / self.target_std).square().mean()
-            return {"loss": (loss, len(labels)), "mae": (errors.abs(), 1), "mse": (errors.square(), 1)}
-        loss = nn.functional.binary_cross_entropy_with_logits(outputs, targets)
-        found, true = outputs > 0, targets > 0.5
-        # Micro F1 is the share that is right among the tags found and the true tags together.
-        f1 = torch.cat([true[found], found[true]])
-        return {"loss": (loss, len(labels)), "acc": (found == true, 1), "f1": (f1, 1)}
-
-    def _measure_classes(self, inputs: torch.Tensor, labels: torch.Tensor) -> Measures:
-        soft = labels.ndim == 2 and labels.is_floating_point()
-        fractions = not soft and labels.is_floating_point() and (labels % 1).any()
-        if fractions or (soft and labels.shape[1] != self._outputs):
-            raise OptionError(_UNFIT)
-        logits = self(inputs)
-        classes = labels.argmax(1) if soft else labels.long().flatten()
-        loss = nn.functional.cross_entropy(logits, labels if soft else classes)
-        # Each sample's 0 or 1, rather than a rounded mean, keeps accuracy exact.
-        return {"loss": (loss, len(labels)), "acc": (logits.argmax(1) == classes, 1)}
+        return self.score(inputs, labels)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return the probability of each class, or a regression's values."""
-        outputs = self(batch if isinstance(batch, torch.Tensor) else batch[0])
-        if self.task == "regression":
-            return outputs
-        return outputs.sigmoid() if self.task == "multilabel" else outputs.softmax(1)
+        return self.predicted(batch if isinstance(batch, torch.Tensor) else batch[0])
 
 
 class _GlobalMaxPool(nn.Module):

@@ -1,4 +1,6 @@
-"""Small language models, one for each kind of text batch."""
+"""Language models, one for each kind of text batch: a small one, or a pretrained one."""
+
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -6,7 +8,8 @@ from torch.utils.checkpoint import checkpoint
 
 from datamodules.errors import OptionError
 from datamodules.models.baseline import Baseline, Measures
-from datamodules.models.transformer import HEAD_WIDTH, Transformer
+from datamodules.models.pretrained import text_inputs, text_model
+from datamodules.models.transformer import Transformer, check_width
 
 Batch = dict[str, torch.Tensor]
 
@@ -23,7 +26,11 @@ class _LanguageModel(Baseline):
         layers: The number of transformer blocks.
         lr: The peak learning rate of the one-cycle schedule.
         weight_decay: AdamW's weight decay.
+        pretrained: A Hugging Face model to train instead, such as `distilbert/distilgpt2`. It is `net`.
+        pretrained_lr_scale: A pretrained model learns at this share of `lr`.
     """
+
+    _auto_class: ClassVar[str]
 
     def __init__(
         self,
@@ -33,11 +40,16 @@ class _LanguageModel(Baseline):
         layers: int = 2,
         lr: float = 5e-3,
         weight_decay: float = 0.01,
+        pretrained: str | None = None,
+        pretrained_lr_scale: float = 0.02,
     ) -> None:
-        super().__init__(lr, weight_decay)
-        if width < 1 or width % HEAD_WIDTH:
-            raise OptionError(f"The model's `width` must be a multiple of {HEAD_WIDTH}, not {width}.")
+        super().__init__(lr if pretrained is None else lr * pretrained_lr_scale, weight_decay)
+        check_width(width)
         self.save_hyperparameters()
+        self.net: Any = None
+        if pretrained is not None:
+            self.net = text_model(self._auto_class, pretrained, vocab_size, seq_length)
+            return
         self.embedding = nn.Embedding(vocab_size, width)
         nn.init.normal_(self.embedding.weight, std=0.1)
         self._build(seq_length, width, layers)
@@ -52,6 +64,15 @@ class _LanguageModel(Baseline):
     def measure(self, batch: Batch) -> Measures:
         losses, counts = self(batch)
         return {"loss": (losses.sum() / counts.sum().clamp(min=1), counts.sum())}
+
+    def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        """Weigh all tokens of the global batch alike. Ranks average their gradients, so divide by their mean count."""
+        losses, counts = self(batch)
+        own = torch.stack([losses.detach().float().sum(), counts.sum().float()])
+        total, count = self.trainer.strategy.reduce(own, reduce_op="sum")
+        count = count.clamp(min=1)
+        self.log("train_loss", total / count, prog_bar=True, batch_size=1)
+        return losses.sum() * (self.trainer.world_size / count)
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return each row's mean loss."""
@@ -69,23 +90,55 @@ class _LanguageModel(Baseline):
             losses = torch.cat([checkpoint(self._losses, *part, use_reentrant=False) for part in parts])
         return losses.new_zeros(labels.shape).masked_scatter(scored, losses).sum(1), scored.sum(1)
 
+    def _score_logits(self, logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        losses = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+        return losses.view(labels.shape).sum(1), (labels >= 0).sum(1)
+
     def _losses(self, states: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(states @ self.embedding.weight.T, labels, reduction="none")
 
 
 class CausalLanguageModel(_LanguageModel):
-    """Predicts each next token."""
+    """Predicts each next token, of a corpus or of conversations."""
+
+    _auto_class = "AutoModelForCausalLM"
+    _keeps_apart = False
 
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.decoder = Transformer(seq_length, width, layers, causal=True)
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        states = self.decoder(self.embedding(batch["input_ids"]), batch.get("position_ids"))
-        return self._score(states, batch["shift_labels"])
+        chat, positions = "shift_labels" not in batch, batch.get("position_ids")
+        labels = nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=-100) if chat else batch["shift_labels"]
+        if self.net is None:
+            return self._score(self.decoder(self.embedding(batch["input_ids"]), positions, apart=chat), labels)
+        if chat and positions is not None and not self._keeps_apart:
+            self._check_packing(positions.device)
+        return self._score_logits(self.net(**text_inputs(self.net, batch), use_cache=False).logits, labels)
+
+    @torch.no_grad()
+    def _check_packing(self, device: torch.device) -> None:
+        """Put two different starts before the same packed sequence, which must not notice."""
+        ids = torch.tensor([[11, 12, 13, 21, 22], [31, 32, 33, 21, 22]], device=device)
+        positions, training = torch.tensor([[0, 1, 2, 0, 1]] * 2, device=device), self.net.training
+        logits = self.net.eval()(input_ids=ids, position_ids=positions, use_cache=False).logits.float()
+        self.net.train(training)
+        start, rest = (logits[0] - logits[1]).abs().split(3)
+        if rest.max() > 1e-3 * start.max():
+            raise OptionError(
+                f"{self.hparams['pretrained']} lets packed conversations see each other. Turn `packing` off."
+            )
+        self._keeps_apart = True
 
 
 class MaskedLanguageModel(_LanguageModel):
-    """Predicts the masked tokens and, for a pair of segments, whether they were swapped (one more prediction)."""
+    """Predicts the masked tokens and, for a pair of segments, whether they were swapped (one more prediction).
+
+    A pretrained model predicts only the tokens.
+    """
+
+    _auto_class = "AutoModelForMaskedLM"
 
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.encoder = Transformer(seq_length, width, layers)
@@ -94,6 +147,8 @@ class MaskedLanguageModel(_LanguageModel):
         self.second = nn.Parameter(0.1 * torch.randn(width))
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.net is not None:
+            return self._score_logits(self.net(**text_inputs(self.net, batch)).logits, batch["labels"])
         types = batch.get("token_type_ids", torch.zeros_like(batch["input_ids"]))
         embedded = self.embedding(batch["input_ids"]) + types[..., None] * self.second
         states = self.encoder(embedded, attention_mask=batch["attention_mask"])
@@ -107,11 +162,16 @@ class MaskedLanguageModel(_LanguageModel):
 class SpanLanguageModel(_LanguageModel):
     """An encoder-decoder that predicts the spans removed from its input, as T5 does."""
 
+    _auto_class = "AutoModelForSeq2SeqLM"
+
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.encoder = Transformer(seq_length, width, layers)
         self.decoder = Transformer(seq_length + 2, width, layers, causal=True, crossed=True)
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.net is not None:
+            logits = self.net(**text_inputs(self.net, batch), labels=batch["labels"], use_cache=False).logits
+            return self._score_logits(logits, batch["labels"])
         memory, labels = self.encoder(self.embedding(batch["input_ids"])), batch["labels"]
         before = nn.functional.pad(self.embedding(labels[:, :-1]), (0, 0, 1, 0))
         return self._score(self.decoder(before, memory=memory), labels)

@@ -1,9 +1,11 @@
-"""Load a pretrained image model from timm or Hugging Face, without its head.
+"""Load a pretrained model from timm or Hugging Face.
 
 The name may come from a checkpoint, so it can only choose among the models whose code those libraries hold.
 """
 
 import re
+from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import nn
@@ -54,19 +56,49 @@ def _from_timm(name: str, input_shape: tuple[int, ...]) -> nn.Module:
 
 
 def _from_transformers(name: str) -> nn.Module:
-    transformers = optional("transformers", "pretrained")
-    # A config can ask for code in three ways: its own classes, an attention kernel from the hub, or a quantiser.
-    no_code = {"trust_remote_code": False, "attn_implementation": "eager"}
-    config = transformers.AutoConfig.from_pretrained(name, **no_code)
-    if getattr(config, "quantization_config", None):
-        raise ValueError("it is quantised")
-    model = transformers.AutoModelForImageClassification.from_pretrained(
-        name, config=config, use_safetensors=True, dtype=torch.float32, **no_code
-    )
+    model = _loaded("AutoModelForImageClassification", name, "eager")
     if not hasattr(model, "classifier"):
         raise ValueError("it has no `classifier` to replace")
     model.classifier = nn.Flatten()
     return model
+
+
+def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **settings: Any) -> Any:
+    """Load a model with the Auto class `kind`, and give it an embedding for any ids that it lacks."""
+    try:
+        model = None
+        with suppress(ValueError):  # Not every architecture has the faster attention.
+            model = _loaded(kind, name, "sdpa", **settings)
+        model = _loaded(kind, name, "eager", **settings) if model is None else model
+    except (OSError, ValueError, RuntimeError) as error:
+        raise OptionError(
+            f"`pretrained` is {name!r}, which cannot be loaded as this data's {kind}: {_first_line(error)}."
+        ) from error
+    if seq_length > (longest := getattr(model.config, "max_position_embeddings", None) or seq_length):
+        raise OptionError(f"{name} takes at most {longest} tokens, but `seq_length` is {seq_length}. Lower it.")
+    if vocab_size > model.get_input_embeddings().num_embeddings:
+        model.resize_token_embeddings(vocab_size)
+    return model.train()
+
+
+def text_inputs(model: Any, batch: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of a batch that goes into the model, without the labels."""
+    names = ["input_ids", "attention_mask", "position_ids"]
+    names += ["token_type_ids"] * (getattr(model.config, "type_vocab_size", 0) > 1)
+    return {name: batch[name] for name in names if name in batch}
+
+
+def _loaded(kind: str, name: str, attention: str, **settings: Any) -> Any:
+    transformers = optional("transformers", "pretrained")
+    # A config can ask for code in three ways: its own classes, an attention kernel from the hub, or a quantiser.
+    no_code = {"trust_remote_code": False, "attn_implementation": attention}
+    config = transformers.AutoConfig.from_pretrained(name, **no_code, **settings)
+    if getattr(config, "quantization_config", None):
+        raise ValueError("it is quantised")
+    new_head = {"ignore_mismatched_sizes": True} if settings else {}
+    return getattr(transformers, kind).from_pretrained(
+        name, config=config, use_safetensors=True, dtype=torch.float32, **no_code, **new_head
+    )
 
 
 def _first_line(error: Exception) -> str:

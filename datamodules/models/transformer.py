@@ -3,7 +3,15 @@
 import torch
 from torch import nn
 
+from datamodules.errors import OptionError
+
 HEAD_WIDTH = 32
+
+
+def check_width(width: int) -> None:
+    """Refuse a hidden size that the heads do not divide."""
+    if width < 1 or width % HEAD_WIDTH:
+        raise OptionError(f"The model's `width` must be a multiple of {HEAD_WIDTH}, not {width}.")
 
 
 class _Attention(nn.Module):
@@ -32,7 +40,7 @@ class _Block(nn.Module):
         )
 
     def forward(self, states: torch.Tensor, visible: torch.Tensor | None, memory: torch.Tensor | None) -> torch.Tensor:
-        states = states + self.own(states, None, visible, self.causal)
+        states = states + self.own(states, None, visible, self.causal and visible is None)
         if self.cross:
             states = states + self.cross(states, memory, None, False)
         return states + self.feed(states)
@@ -43,6 +51,7 @@ class Transformer(nn.Module):
 
     def __init__(self, positions: int, width: int, layers: int, causal: bool = False, crossed: bool = False) -> None:
         super().__init__()
+        check_width(width)
         self.positions = nn.Embedding(positions, width)
         nn.init.normal_(self.positions.weight, std=0.1)
         self.blocks = nn.ModuleList(_Block(width, causal, crossed) for _ in range(layers))
@@ -54,11 +63,15 @@ class Transformer(nn.Module):
         position_ids: torch.Tensor | None = None,
         attention_mask: torch.Tensor | None = None,
         memory: torch.Tensor | None = None,
+        apart: bool = False,
     ) -> torch.Tensor:
-        """Return a state for each embedded token."""
+        """Return a state for each embedded token. If `apart`, a decoder sees no further back than a position of 0."""
         places = self.positions.weight[: states.shape[1]] if position_ids is None else self.positions(position_ids)
         states = states + places
         visible = None if attention_mask is None else attention_mask.bool()[:, None, None]
+        if apart and position_ids is not None:
+            sequences = (position_ids == 0).cumsum(1)
+            visible = (sequences[:, None, :, None] == sequences[:, None, None]).tril()
         for block in self.blocks:
             states = block(states, visible, memory)
         return self.norm(states)

@@ -10,7 +10,7 @@ from typing import Any
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
-from datamodules.storage.text_files import COMPRESSED, check_encoding, format_of, open_text, refuse_pointer
+from datamodules.storage.text_files import check_encoding, format_of, open_text, refuse_pointer
 from datamodules.tables.reader import PARQUET_SUFFIXES
 from datamodules.tables.store import folded
 
@@ -52,13 +52,13 @@ class Records:
         self.origin, self._given = origin or str(given), given
         self.typed = self.path is None or format_of(self.path) not in JSON_SUFFIXES
         """Whether all records have the same fields, so that None stands for any that one lacks."""
-        self._noun = "row" if self.typed else "line"
+        self.noun = "row" if self.typed else "line"
         self.share_read: Callable[[], float] = lambda: 0.0
         """How far reading has come, from 0 to 1."""
 
     def place(self, number: int) -> str:
         """Name a record in a message."""
-        return f"{self.origin}, {self._noun} {number}"
+        return f"{self.origin}, {self.noun} {number}"
 
     def read(self, field: str | None = None) -> Iterator[tuple[int, Any]]:
         """Yield each record with its number, from 1. Given a `field`, others may be left out."""
@@ -77,7 +77,7 @@ class Records:
                 if may_be_a_list and line.lstrip().startswith("["):
                     check_encoding(whole := line + text.read(), path, number)
                     records = _parsed(whole, path, number, "")
-                    self._noun = "record"
+                    self.noun = "record"
                     yield from enumerate(records, 1)
                     return
                 may_be_a_list = False
@@ -93,7 +93,7 @@ class Records:
                 yield batch
 
     def _from_file(self, field: str | None) -> tuple[Iterable[Any], int]:
-        assert self.path and self.path.suffix.lower() not in COMPRESSED
+        assert self.path
         refuse_pointer(self.path)
         if self.path.suffix.lower() in PARQUET_SUFFIXES:
             file = optional("pyarrow.parquet", "tables").ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)

@@ -16,6 +16,7 @@ from datamodules.tables.records import Records, holds_records, library_of
 from datamodules.tables.store import listed
 
 ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
+PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
 _ROWS_AT_ONCE = 256
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,12 +13,14 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.tables.cells import Column, numbered
 from datamodules.tables.classes import are_classes, number_classes, quantiles
-from datamodules.tables.store import Kind, listed
+from datamodules.tables.reader import Table
+from datamodules.tables.store import Kind, folded, listed
 
 Task = Literal["multiclass", "multilabel", "regression"]
 _WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
 _NUMBERS = re.compile(r".*INT.*|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
 _MANY_CLASSES = 50
+_LABEL_COLUMNS = "label", "labels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,16 @@ class Targets:
     """The classes, or the columns of a regression."""
     values: np.ndarray
     """For each row: a class number, a boolean for each class, or a float32 for each column."""
+
+
+def label_columns(table: Table, used: Sequence[str]) -> list[str]:
+    """Return the only column that could hold the labels, or none if all are `used` for something else."""
+    others = [name for name in table.names if name not in used]
+    declared = [name for name in others if table.class_names(name)]
+    found = declared or [name for name in others if folded(name) in _LABEL_COLUMNS] or others
+    if len(found) > 1:
+        raise OptionError(f"Set `labels` to the columns to learn from {table.origin}. It has: {listed(others)}.")
+    return found
 
 
 def are_blank(column: Column, declared: Sequence[str] | None) -> bool:
@@ -86,6 +98,21 @@ def read_targets(
             f"{first.place(int(odd.argmax()))} needs exactly one 1 in {listed(names)}. Or set `task` to multilabel."
         )
     return Targets("multiclass", names, numbers.argmax(axis=1))
+
+
+def numbered_like(own: Targets, known: Targets, place: Callable[[int], str], advice: str) -> Targets:
+    """Number another table's classes or tags as the training table does. `place` names a row."""
+    has = own.values.any(axis=0) if own.task == "multilabel" else np.bincount(own.values, minlength=len(own.names))
+    used, places = np.flatnonzero(has).tolist(), {label: number for number, label in enumerate(known.names)}
+    for number in (number for number in used if own.names[number] not in places):
+        rows = own.values[:, number] if own.task == "multilabel" else own.values == number
+        raise DataError(
+            f"{place(int(rows.argmax()))} has the class {own.names[number]!r}, which the training table "
+            f"lacks. It has: {listed(known.names)}." + advice
+        )
+    if own.task == "multiclass":
+        return Targets(own.task, known.names, np.array([places.get(label, -1) for label in own.names])[own.values])
+    return Targets(own.task, known.names, by_name(own.values[:, used], [own.names[n] for n in used], known.names))
 
 
 def read_strata(column: Column) -> Ints:

@@ -1,9 +1,20 @@
-"""Language-model pre-training data."""
+"""Text: corpora to pretrain on, conversations, and texts with labels."""
 
 from datamodules.text.bert import BERTDataModule, RoBERTaDataModule
+from datamodules.text.chat.module import ChatDataModule
+from datamodules.text.classification import TextClassificationDataModule
 from datamodules.text.gpt import GPTDataModule
 from datamodules.text.read.token_file import TokenFile
 from datamodules.text.read.token_writer import write_token_file
 from datamodules.text.t5 import T5DataModule
 
-__all__ = ["BERTDataModule", "GPTDataModule", "RoBERTaDataModule", "T5DataModule", "TokenFile", "write_token_file"]
+__all__ = [
+    "BERTDataModule",
+    "ChatDataModule",
+    "GPTDataModule",
+    "RoBERTaDataModule",
+    "T5DataModule",
+    "TextClassificationDataModule",
+    "TokenFile",
+    "write_token_file",
+]

@@ -56,7 +56,7 @@ class BlendHistory:
         return self._in_use() == other._in_use()
 
     def changed_to(self, new: "BlendHistory", place: int, seed: int | None, origin: int) -> "BlendHistory":
-        """Take up a new blend after `place` samples, at the stream's place `origin`. Each corpus keeps its own place."""
+        """Take up a new blend after `place` samples, at the stream's place `origin`. Each corpus keeps its place."""
         if self.origin is None and not self.weighted and len(self.lanes) > 1:
             lanes = parted(self.lanes, place, seed)
         else:

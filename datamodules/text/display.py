@@ -1,7 +1,8 @@
 """Turn a sample back into text for `inspect`, with the tokens that are masked or ignored marked."""
 
+import math
 from collections.abc import Callable, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from datamodules.loader import Passages
 
 _IGNORED = -100
-_LETTERS_SHOWN = 640
+_LETTERS_SHOWN, _TURNS_SHOWN = 640, 6
 
 
 def passages(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -> Passages:
@@ -27,13 +28,28 @@ def passages(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -
     return Passages({f"input (red is to be predicted{swapped})": masked, "original": original})
 
 
-def _runs(ids: torch.Tensor, marks: torch.Tensor, decode: Callable[[Any], str]) -> list[tuple[str, bool]]:
+def conversation(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -> Passages:
+    """Return a conversation with its loss marked. Long turns lose their middle, since the ends are what goes wrong."""
+    real = sample["attention_mask"].bool() if "attention_mask" in sample else slice(None)
+    runs = _runs(sample["input_ids"][real], sample["labels"][real] != _IGNORED, decode, _TURNS_SHOWN, math.inf)
+    half = _LETTERS_SHOWN // (2 * len(runs)) - 2
+    pieces = [(text if len(text) <= 2 * half + 3 else f"{text[:half]} … {text[-half:]}", mark) for text, mark in runs]
+    return Passages({"conversation (red carries loss)": pieces})
+
+
+def _runs(
+    ids: torch.Tensor,
+    marks: torch.Tensor,
+    decode: Callable[[Any], str],
+    count: int | None = None,
+    letters: float = _LETTERS_SHOWN,
+) -> list[tuple[str, bool]]:
     """Decode ever longer starts of the row, since a token's spacing depends on the one before it."""
     pieces, stop, written = [], 0, 0
-    for marked, run in groupby(marks.tolist()):
+    for marked, run in islice(groupby(marks.tolist()), count):
         stop += len(list(run))
         text = decode(ids[:stop])
         pieces.append((text[written:], marked))
-        if (written := len(text)) > _LETTERS_SHOWN:
+        if (written := len(text)) > letters:
             break
     return pieces

@@ -67,6 +67,11 @@ class Switch(torch.Tensor):
     def __bool__(self) -> bool:
         return bool(self.as_subclass(torch.Tensor).any())
 
+    @classmethod
+    def off(cls, rows: int) -> "Switch":
+        """Return a false one."""
+        return torch.zeros(rows, dtype=torch.bool, device="cpu").as_subclass(cls)
+
 
 torch.serialization.add_safe_globals([Switch])  # So that a saved batch loads with `weights_only=True`.
 
@@ -96,5 +101,5 @@ class NextTokenRecipe(TokenRecipe):
             batch["position_ids"] = out[3]
         tensors = {name: torch.from_numpy(values) for name, values in batch.items()}
         if self._positions:
-            tensors["use_cache"] = torch.zeros(len(inputs), dtype=torch.bool, device="cpu").as_subclass(Switch)
+            tensors["use_cache"] = Switch.off(len(inputs))
         return tensors

@@ -1,11 +1,11 @@
 """Turn a table's rows into a source of images, which are files that it names or bytes that it holds."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from datamodules.core.table_rows import TableRows
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.storage.digest import digest
@@ -20,26 +20,21 @@ from datamodules.vision.read.photos import ImageFiles, Photos
 from datamodules.vision.read.pictures import Picture
 
 _IMAGE_COLUMNS = "image image_id image_name image_path img file file_name filename file_path filepath path".split()  # noqa: SIM905
-_LABEL_COLUMNS = "label", "labels"
 
 
-class Rows(Photos):
+class Rows(Photos, TableRows):
     """A table's images, one for each row."""
 
-    quick_groups = reads_inputs_only = True
-    images: Ints
-    """A number for each row's image, which rows that have the same image share."""
-
-    def identities(self) -> Sequence[object]:
-        """Return what tells each row's image from those of another table."""
-        raise NotImplementedError
+    noun = "an image"
 
 
 class FileRows(Rows, ImageFiles):
     """Rows that name files. With `skip`, a missing one is left for `on_bad_image` to find."""
 
+    refuses_overlap = True
+
     def __init__(self, names: list[str], root: Path, split: str, table: Table, skip: bool) -> None:
-        root, self.images, paths = find_files(names, root, split, table, skip)
+        root, self.inputs, paths = find_files(names, root, split, table, skip)
         super().__init__(root, Paths.of(paths))
 
     def identities(self) -> list[str]:
@@ -53,7 +48,7 @@ class EmbeddedRows(Rows):
 
     def __init__(self, files: EmbeddedFiles, origin: str) -> None:
         self._files, self._origin = files, origin
-        self.images = np.unique(files.digests, return_inverse=True)[1]
+        self.inputs = np.unique(files.digests, return_inverse=True)[1]
 
     def __len__(self) -> int:
         return len(self._files)
@@ -94,13 +89,3 @@ def image_column(table: Table, given: str | None) -> str:
         if found:
             break
     raise OptionError(f"Set `image_column` to the column of images in {table.origin}. It has: {listed(table.names)}.")
-
-
-def label_columns(table: Table, used: Sequence[str]) -> list[str]:
-    """Return the only column that could hold the labels, or none if all are `used` for something else."""
-    others = [name for name in table.names if name not in used]
-    declared = [name for name in others if table.class_names(name)]
-    found = declared or [name for name in others if folded(name) in _LABEL_COLUMNS] or others
-    if len(found) > 1:
-        raise OptionError(f"Set `labels` to the columns to learn from {table.origin}. It has: {listed(others)}.")
-    return found

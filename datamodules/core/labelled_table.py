@@ -1,0 +1,266 @@
+"""The base of the DataModules that learn a table's label columns from the images or the texts in its rows."""
+
+import warnings
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, get_args
+
+import numpy as np
+import torch
+
+from datamodules.core.base import BaseDataModule
+from datamodules.core.columns import Columns, Predictions, default_columns, named_columns
+from datamodules.core.splitting import Split
+from datamodules.core.table_rows import TableRows, check_apart, joined, warn_of_conflicts
+from datamodules.errors import DataError, MissingDataError
+from datamodules.index import Floats, as_array
+from datamodules.loader import Recipe, Source
+from datamodules.tables.cells import Column
+from datamodules.tables.reader import Table
+from datamodules.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
+from datamodules.tables.store import Kind, folded, listed
+from datamodules.tables.targets import (
+    Targets,
+    Task,
+    are_blank,
+    by_name,
+    label_columns,
+    numbered_like,
+    read_strata,
+    read_targets,
+)
+
+
+class _Opened(NamedTuple):
+    rows: TableRows
+    targets: Targets | None
+    columns: list[str]
+    """Those of the labels."""
+    groups: np.ndarray | None
+    """The cells of `group_by`."""
+
+
+class _FoundTask:
+    """An option that reads as what the labels show if it is not given, so that a model can be linked to it."""
+
+    def __get__(self, module: "LabelledTable | None", owner: type) -> Task | None:
+        if module is None:
+            return None
+        # The constructor checks and saves the options first, and must open no file.
+        return vars(module)["task"] or (module._learned()[0] if "_opened" in vars(module) else None)
+
+    def __set__(self, module: "LabelledTable", value: Task | None) -> None:
+        vars(module)["task"] = value
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LabelledTable(BaseDataModule):
+    """Reads the labels, groups and strata. A subclass finds and reads the columns of inputs."""
+
+    path: Any = None
+    """The training table: a CSV, TSV, JSON or Parquet file, a pattern or list of them, a pandas or Polars frame, an
+    Arrow table, or a `datasets.Dataset`."""
+    val_path: Any = None
+    """A table to validate on, in place of a part of `path`."""
+    test_path: Any = None
+    """A table to test on. If it has no labels, it is only predicted on."""
+    labels: list[str] | str | None = None
+    """The columns to learn. By default a `ClassLabel` column, the one named `label`, or the only other one."""
+    task: Task | None = _FoundTask()  # type: ignore[assignment]
+    """By default `multiclass` for one column of text or whole numbers, `multilabel` for tags or several columns of 0
+    and 1, and `regression` for other numbers."""
+    label_separator: str | None = None
+    """What parts the tags in a cell of `labels`, such as a space."""
+    group_by: str | None = None
+    """A column, such as a patient's id. Rows with the same value are never parted between the splits that are cut."""
+    stratify_by: str | None = None
+    """A column whose classes or quantiles the splits keep in proportion, in place of the labels'."""
+
+    needs_one_class: ClassVar[tuple[str, ...]] = ("classes", "class_weights", "samples_per_class")
+    """The options that tags and numbers rule out."""
+
+    def given_inputs(self) -> list[str]:
+        """Name the columns of inputs, if the user has."""
+        raise NotImplementedError
+
+    def input_columns(self, table: Table, labels: list[str]) -> list[str]:
+        """Find the table's columns of inputs. `labels` are those known to be something else."""
+        raise NotImplementedError
+
+    def read_inputs(self, column: Column) -> list[str]:
+        """Return the cells of one of those."""
+        raise NotImplementedError
+
+    def rows_of(self, table: Table, inputs: list[str], cells: list[list[str]], split: str) -> TableRows:
+        """Return the inputs as a source. `cells` has what `read_inputs` gave for each column, unless it holds files."""
+        raise NotImplementedError
+
+    def predicts_elsewhere(self) -> bool:
+        """Whether there is data to predict on besides the tables."""
+        return False
+
+    def check_options(self) -> None:
+        super().check_options()
+        for name in PATH_OPTIONS.values():
+            self.require(name, getattr(self, name) is None or is_table(getattr(self, name)), ALLOWED)
+        has_table = any(getattr(self, name) is not None for name in PATH_OPTIONS.values())
+        self.require("path", has_table or self.predicts_elsewhere(), ALLOWED)
+        for name in "group_by", "stratify_by", "label_separator":
+            self.require(name, isinstance(value := getattr(self, name), str | None) and value != "", "some text")
+        names, task = self._given_labels(), self.as_given("task")
+        sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        self.require(
+            "labels", self.labels is None or (sound and 0 < len(set(names)) == len(names)), "different columns"
+        )
+        self.require("task", task in (None, *get_args(Task)), "multiclass, multilabel or regression")
+        if task not in (None, "multilabel") or len(names) > 1:
+            self.refuse("label_separator", "it parts the tags of one column, for the `task` multilabel")
+        if not self.stratify:
+            self.refuse("stratify_by", "`stratify` is off")
+        if task in ("multilabel", "regression") or self.label_separator:
+            for name in self.needs_one_class:
+                self.refuse(name, "it needs one class for each row")
+
+    def apply_options(self) -> None:
+        self._opened: dict[str, _Opened | None] = {}
+        self._saved: dict[str, Any] = vars(self).get("_saved", {})
+        super().apply_options()
+
+    @property
+    def label_names(self) -> list[str] | None:
+        """The names of a regression's targets, which are its columns. Other tasks have `class_names`."""
+        return self._learned()[1] if self.task == "regression" else None
+
+    @property
+    def num_outputs(self) -> int | None:
+        """The number of classes, or of a regression's targets."""
+        return self.num_classes if (names := self.label_names) is None else len(names)
+
+    def target_statistics(self) -> tuple[Floats, Floats]:
+        """Return the mean and standard deviation of each target of a regression, on the train split."""
+        (train,) = self.splits_named("train")
+        values = train.source.targets[as_array(train.indices)].astype(np.float64)
+        return values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
+
+    def open_table(self, name: str) -> Source | None:
+        """Do what `open_source` does. A test table without labels is the data to predict on."""
+        if (opened := self._open("test" if name == "predict" else name)) is None:
+            return None
+        return opened.rows if (opened.targets is None) == (name == "predict") else None
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        recipe, source = super().recipe(split, training), split.source
+        if source.tags is not None and source.class_names and self.class_names:
+            recipe.targets = by_name(source.targets, source.class_names, self.class_names)
+        return recipe
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Name a regression's columns as the table does. For tags, `class` lists those with a probability over 0.5."""
+        if self.task == "multiclass":
+            return default_columns(predictions, self.predicted_classes)
+        names = self.label_names or self.predicted_classes or []
+        if not isinstance(predictions, torch.Tensor) or predictions[0].numel() != len(names):
+            return default_columns(predictions, None)
+        values = predictions.reshape(len(predictions), -1)
+        if self.task == "regression":
+            return named_columns(names, values)
+        tags = [(self.label_separator or ";").join(compress(names, row)) for row in (values > 0.5).tolist()]
+        return {"class": tags, **named_columns(names, values)}
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        return state and state | {"task": self.task, "label_names": self.label_names}
+
+    def use_classes_of(self, state_dict: dict[str, Any]) -> None:
+        super().use_classes_of(state_dict)
+        self._saved = {name: state_dict[name] for name in ("task", "label_names") if name in state_dict}
+        saved = self._saved.get("label_names")
+        for opened in filter(None, self._opened.values()):
+            self._check_order(opened.targets, saved)
+
+    def _check_order(self, targets: Targets | None, saved: list[str] | None) -> None:
+        if targets and saved and targets.task == "regression" and targets.names != saved:
+            warnings.warn(
+                f"The checkpoint's model predicts {listed(saved)}, but `labels` gives {listed(targets.names)}.",
+                stacklevel=2,
+            )
+
+    def _given_labels(self) -> list[str]:
+        return [self.labels] if isinstance(self.labels, str) else self.labels or []
+
+    def _learned(self) -> tuple[Task | None, list[str] | None]:
+        """Return the task and its names. A checkpoint's serve until a table is opened, so predicting opens none."""
+        if self._saved and not self._opened.get("train"):
+            return self._saved["task"], self._saved["label_names"]
+        targets = next((opened.targets for opened in map(self._open, PATH_OPTIONS) if opened and opened.targets), None)
+        return (targets.task, targets.names) if targets else ("multiclass", None)
+
+    def _open(self, name: str) -> _Opened | None:
+        if name not in self._opened:
+            try:
+                self._opened[name] = None if getattr(self, PATH_OPTIONS[name]) is None else self._read(name)
+            except MissingDataError:
+                # A checkpoint can be used on other data where the training data is not at hand.
+                elsewhere = self.predicts_elsewhere() or (name == "train" and self.test_path is not None)
+                if not (self._saved and elsewhere):
+                    raise
+                return None
+        return self._opened[name]
+
+    def _read(self, name: str) -> _Opened:
+        train = None if name == "train" else self._open("train")
+        wanted = train.columns if train else self._given_labels()
+        extras = {"group_by": self.group_by, "stratify_by": self.stratify_by}
+        expected = [*wanted, *filter(None, (*self.given_inputs(), *extras.values()))]
+        table = open_rows(getattr(self, PATH_OPTIONS[name]), PATH_OPTIONS[name], expected)
+        present, inputs = set(map(folded, table.names)), self.input_columns(table, wanted)
+        found = {
+            option: table.find(column, option)
+            for option, column in extras.items()
+            if column and (name == "train" or folded(column) in present)
+        }
+        if name == "test" and wanted and present.isdisjoint(map(folded, wanted)):
+            labels = []
+        else:
+            labels = [table.find(label, "labels") for label in wanted] or label_columns(
+                table, [*inputs, *found.values()]
+            )
+        if not labels and name != "test":
+            raise DataError(f"{table.origin} has no column of labels. To predict on it, give it as `test_path`.")
+        spelled = [column for column in inputs if not table.holds_files(column)]
+        if not (names := list(dict.fromkeys([*spelled, *labels, *found.values()]))):
+            return _Opened(self.rows_of(table, inputs, [], name), None, [], None)
+        with table.columns(names) as columns:
+            targets = self._targets(table, [columns[label] for label in labels], name, train)
+            groups = columns[found["group_by"]].read(Kind.IDENTIFIERS, False) if "group_by" in found else None
+            strata = read_strata(columns[found["stratify_by"]]) if "stratify_by" in found else None
+            cells = [self.read_inputs(columns[column]) for column in spelled]
+        rows = self.rows_of(table, inputs, cells, name)
+        rows.groups, rows.strata = joined(rows.inputs, groups), strata
+        opened = _Opened(rows, targets, labels, groups)
+        if targets:
+            rows.label(targets)
+            warn_of_conflicts(rows, targets, table)
+            self._check_order(targets, self._saved.get("label_names"))
+            for other in ("train", "val")[: list(PATH_OPTIONS).index(name)]:
+                if (earlier := self._open(other)) and not (other == "val" and self.num_folds):
+                    check_apart((earlier.rows, rows), (earlier.groups, groups), PATH_OPTIONS[other], table)
+        return opened
+
+    def _targets(self, table: Table, columns: list[Column], name: str, train: _Opened | None) -> Targets | None:
+        declared = table.class_names(columns[0].name) if len(columns) == 1 else None
+        if name == "test" and all(are_blank(column, declared) for column in columns):
+            return None
+        known = train.targets if train else None
+        task = known.task if known else self.as_given("task") or (self._saved.get("task") if name != "train" else None)
+        own = read_targets(columns, task, self.label_separator, declared)
+        if own.task == "multilabel" and not own.names and not known:
+            raise DataError(f"{table.origin} has no tag in the column {columns[0].name!r}.")
+        if known is None:
+            return own
+        if len(columns) > 1 or own.names == [columns[0].name]:  # Columns were matched by name, in any letter case.
+            return Targets(own.task, known.names, own.values)
+        if own.task == "multiclass" and self.classes is not None:
+            return own
+        return numbered_like(own, known, table.place, " To only predict, remove the labels." * (name == "test"))

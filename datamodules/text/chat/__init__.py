@@ -1,0 +1,1 @@
+"""Conversations, for tuning a language model to chat."""

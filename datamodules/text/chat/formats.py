@@ -1,0 +1,152 @@
+"""Turn a record in any of the usual formats into one conversation, as chat templates take it."""
+
+import ast
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from datamodules.tables.records import value_of
+from datamodules.tables.store import listed
+
+Message = dict[str, Any]
+
+_LISTS = "messages", "conversations", "conversation"
+_PAIRS = ("prompt", "completion"), ("instruction", "output"), ("instruction", "response")
+EXPECTED_COLUMNS = *_LISTS, "prompt", "completion", "instruction", "output"
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("observation", "function", "function_response"), "tool"),
+    "human": "user",
+}
+
+
+class Conversation(NamedTuple):
+    """What one sample is made from."""
+
+    messages: list[Message]
+    learned: list[int]
+    """The assistant's turns that carry loss, as places in `messages`."""
+    tools: list[Any] | None = None
+    settings: Mapping[str, Any] = {}
+    """Further variables for the template."""
+
+
+def conversation_of(record: Any, columns: tuple[str, str] | None, typed: bool) -> Conversation:
+    """Read a record, from these `columns` if given. If `typed`, a None stands for a key that only other rows have.
+
+    Raises:
+        ValueError: With what is wrong, worded to follow the record's name.
+    """
+    if isinstance(record, list) and not columns:
+        record = {"messages": record}
+    if not isinstance(record, dict):
+        raise ValueError(f"is not an object: {record!s:.80}")
+    record = _without_none(record) if typed else record
+    messages, context = _messages_in(record, columns)
+    if (system := value_of(record, "system")) and messages[0]["role"] != "system":
+        messages, context = [{"role": "system", "content": _text(system, "system")}, *messages], context + 1
+    wanted = [message.pop("weight", 1) for message in messages]
+    for weight in (weight for weight in wanted if weight not in (0, 1, None)):
+        raise ValueError(f"has a message with the `weight` {weight!r}, which must be 0 or 1")
+    learned = [n for n in range(context, len(messages)) if messages[n]["role"] == "assistant" and wanted[n] != 0]
+    tools = _nested(value_of(record, "tools"), list, "tools")
+    settings = _nested(value_of(record, "chat_template_kwargs"), dict, "chat_template_kwargs")
+    return Conversation(messages, learned, tools or None, settings or {})
+
+
+def _messages_in(record: dict[str, Any], columns: tuple[str, str] | None) -> tuple[list[Message], int]:
+    """Return the messages, and how many of them are only the prompt."""
+    if not columns:
+        for name in _LISTS:
+            if given := _nested(value_of(record, name), list, name):
+                return list(map(_message, given)), 0
+    for names in [columns] if columns else _PAIRS:
+        prompt, response = (value_of(record, name) for name in names)
+        if prompt is None and response is None:
+            continue
+        if prompt is None or response is None:
+            if not columns and names == _PAIRS[1]:
+                continue
+            raise ValueError(f"has no value for {names[prompt is not None]!r}. It has: {listed(list(record))}")
+        before = []
+        if not columns and names[0] == "instruction":
+            extras = (value_of(record, name) for name in ("input", "context"))
+            prompt = "\n\n".join([_text(prompt, names[0]), *(_text(text, "input") for text in extras if text)])
+            for pair in _nested(value_of(record, "history"), list, "history") or ():
+                if not isinstance(pair, list | tuple) or len(pair) != 2:
+                    raise ValueError("has a `history` that is not a list of pairs")
+                before += [*_turns(pair[0], "user", "history"), *_turns(pair[1], "assistant", "history")]
+        before += _turns(prompt, "user", names[0])
+        return [*before, *_turns(response, "assistant", names[1])], len(before)
+    wanted = " and ".join(map(repr, columns or ())) or "`messages`, `conversations`, `prompt` or `instruction`"
+    raise ValueError(
+        f"has nothing under {wanted}. Set `prompt_column` and `response_column` to two of: {listed(list(record))}"
+    )
+
+
+def _turns(value: Any, role: str, name: str) -> list[Message]:
+    """Read one side of a pair, which is a text or a list of messages."""
+    if isinstance(value, str) and value.startswith("[{") and "role" in value:  # As a CSV file holds such a list.
+        with suppress(ValueError):
+            return list(map(_message, _nested(value, list, name)))
+    if isinstance(value, list) and value and all(isinstance(item, dict) and "type" not in item for item in value):
+        return list(map(_message, value))
+    return [{"role": role, "content": _text(value, name)}]
+
+
+def _message(given: Any) -> Message:
+    if not isinstance(given, dict):
+        raise ValueError(f"has a message that is not an object: {given!s:.80}")
+    message = {key: value for key, value in given.items() if value is not None}
+    spelled = message.pop("role" if "role" in message else "from", None)
+    if (role := _ROLES.get(str(spelled).strip().lower())) is None:
+        raise ValueError(f"has a message with the role {spelled!r}. Roles are system, user, assistant and tool")
+    content = message.pop("content" if "content" in message else "value", None)
+    calls = _nested(message.pop("tool_calls", None), list, "tool_calls")
+    if called := message.pop("function_call", None) or (spelled == "function_call" and content):
+        called, content = _nested(called, list | dict, "function_call"), None if called is content else content
+        calls = [{"type": "function", "function": call} for call in (called if isinstance(called, list) else [called])]
+    if content is None and not calls:
+        raise ValueError(f"has a message from the {role} with no content")
+    if calls and not all(isinstance(function_of(call).get("name"), str) for call in calls):
+        raise ValueError("has a tool call with no function name")
+    content = "" if content is None else _text(content, "content")
+    return {"role": role, "content": content, **message} | ({"tool_calls": calls} if calls else {})
+
+
+def function_of(call: Any) -> dict[str, Any]:
+    """Return the part of a tool call that has its `name` and `arguments`."""
+    function = call.get("function", call) if isinstance(call, dict) else None
+    return function if isinstance(function, dict) else {}
+
+
+def _text(value: Any, name: str) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float) and value == value:
+        return str(value)
+    if isinstance(value, list) and value and all(isinstance(p, dict) and p.get("type") == "text" for p in value):
+        return "".join(_text(part.get("text"), name) for part in value)
+    raise ValueError(f"has something other than text under {name!r}: {value!s:.80}")
+
+
+def _nested(value: Any, kind: Any, name: str) -> Any:
+    """Return a list or a dict, which a flat file holds as JSON or as Python prints it."""
+    if isinstance(value, str):
+        if not value.strip():
+            return None
+        for parse in json.loads, ast.literal_eval:
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                value = parse(value)
+                break
+    if value is None or isinstance(value, kind):
+        return value
+    raise ValueError(f"has no JSON {'object' if kind is dict else 'list'} under {name!r}: {value!s:.80}")
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_none, value)) if isinstance(value, list) else value

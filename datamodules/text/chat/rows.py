@@ -1,0 +1,86 @@
+"""The sources of a chat split: conversations that are padded, or packed into full rows."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from datamodules.index import Ints, Ticket, best_fit
+from datamodules.loader import BufferPool, Recipe, Source
+from datamodules.text.chat.encoding import name_of
+from datamodules.text.examples import Examples
+from datamodules.text.gpt import Switch
+from datamodules.text.read.token_rows import TokenRows
+
+_COUNTED_AT_ONCE = 4096
+
+
+class Conversations(Examples):
+    """A conversation in each row. Those that are identical are one group, so that no two splits share one."""
+
+    def __init__(self, rows: TokenRows, origins: list[str], limit: int, pad: int) -> None:
+        super().__init__(rows, limit, pad)
+        self._origins = origins
+        if copies := rows.facts["copies"]:
+            self.groups = np.arange(len(rows))
+            self.groups[[copy for copy, _ in copies]] = [first for _, first in copies]
+
+    def describe(self, index: int) -> str:
+        return name_of(self.rows, self._origins, index)
+
+    def read(self, indices: Ints) -> dict[str, np.ndarray]:
+        out = self.padded(indices, as_labels=True)
+        return {"input_ids": out[0], "labels": out[2], "attention_mask": out[1]}
+
+    def compared_sample(self, index: int) -> np.ndarray:
+        return self.rows[index]
+
+    @cached_property
+    def targets_kept(self) -> Ints:
+        """How many tokens of each conversation carry loss, once it is cut to the limit."""
+        found = []
+        for first in range(0, len(self), _COUNTED_AT_ONCE):
+            bounds = self.rows.bounds[first : first + _COUNTED_AT_ONCE + 1]
+            scored, starts = np.flatnonzero(self.rows.ids[bounds[0] : bounds[-1]] >= 0), bounds[:-1] - bounds[0]
+            ends = starts + self.lengths[first : first + _COUNTED_AT_ONCE]
+            found.append(scored.searchsorted(ends) - scored.searchsorted(starts))
+        return np.concatenate(found)
+
+
+class PackedRows(Source):
+    """Rows of `limit` tokens, each with as many whole conversations as fit. They depend on the lengths alone."""
+
+    def __init__(self, conversations: Conversations, indices: Ints) -> None:
+        rows = best_fit(conversations.lengths[indices], conversations.limit)
+        self._conversations, self._members = conversations, indices[np.argsort(rows, kind="stable")]
+        self._firsts = np.concatenate([[0], np.cumsum(np.bincount(rows))])
+        self._starts, self._lengths = conversations.rows.bounds[self._members], conversations.lengths[self._members]
+        self._buffers = BufferPool(np.int64)
+
+    def __len__(self) -> int:
+        return len(self._firsts) - 1
+
+    def members(self, index: int) -> list[int]:
+        """Return the conversations in a row, in their order."""
+        return self._members[self._firsts[index] : self._firsts[index + 1]].tolist()
+
+    def describe(self, index: int) -> str:
+        return " + ".join(map(self._conversations.describe, self.members(index)))
+
+    def read(self, indices: Ints) -> dict[str, np.ndarray]:
+        from datamodules.text.read.row_kernels import fill_packed
+
+        stored = self._conversations
+        out = self._buffers.take((3, len(indices), stored.limit))
+        fill_packed(stored.rows.ids, self._starts, self._lengths, self._firsts, indices, stored.pad, out)
+        return {"input_ids": out[0], "labels": out[2], "position_ids": out[1]}
+
+
+class ChatRecipe(Recipe):
+    """Adds to packed rows the switch that transformers needs to keep their conversations apart."""
+
+    def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
+        batch = {name: torch.from_numpy(values) for name, values in self.source.read(ticket.indices).items()}
+        if "position_ids" in batch:
+            batch["use_cache"] = Switch.off(len(ticket.indices))
+        return batch

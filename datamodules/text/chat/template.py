@@ -1,0 +1,213 @@
+"""Write a conversation out with a chat template, and find the parts of the text that the assistant generates.
+
+A template with `{% generation %}` blocks says so itself. For any other, a turn begins where the prompt for it ends, and
+ends with the token that the template puts after the assistant's words. A trial conversation shows what those are.
+"""
+
+import json
+import re
+import warnings
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from datamodules.errors import OptionError
+from datamodules.text.chat.formats import Conversation, Message, function_of
+
+Span = tuple[int, int]
+
+_BLOCK = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
+_MARK = "\ufdd0\ufdd1\ufdd0"  # Unicode sets these aside for a program's own use.
+_LAST_WORD = re.compile(r"\w+(?=\W*\Z)")
+_TRIAL = [{"role": role, "content": f"\u0416{n}\u0416"} for n, role in enumerate(["user", "assistant"] * 2)]
+_WAY_OUT = "Give a `chat_template` with `{% generation %}` blocks, or set `loss_on` to all"
+
+
+class _Frame(NamedTuple):
+    """What a template writes around the assistant's words."""
+
+    header: str
+    """The end of the prompt for a turn, as far as the finished conversation has it too."""
+    closing: str
+    """What follows the words, up to and with the end token."""
+    trailer: str
+    """What follows that, if the turn is the last."""
+
+
+class Template:
+    """A tokenizer's chat template, or `text` in its place. transformers runs it in a sandbox."""
+
+    def __init__(self, tokenizer: Any, text: str | None, day: str) -> None:
+        self._tokenizer, self._text, self._day = tokenizer, text, datetime.fromisoformat(day)
+        own = tokenizer.chat_template
+        self.texts = [text] if text else list(own.values()) if isinstance(own, dict) else [own] * bool(own)
+        """All templates that may be used. A tokenizer can have one more for conversations with tools."""
+        if not self.texts:
+            raise OptionError(
+                "The `tokenizer` has no chat template. Use that of a chat model, or give `chat_template`."
+            )
+        added = sorted(map(re.escape, tokenizer.get_added_vocab()), key=len, reverse=True)
+        self._added = "|".join([*added, r"(?!)"])
+
+    def render(self, conversation: Conversation, count: int | None = None, prompt: bool = False, text: str = "") -> str:
+        """Write the first `count` messages, and if `prompt` what asks for the next.
+
+        Raises:
+            ValueError: Here and below, with what is wrong, worded to follow the conversation's name.
+        """
+        variables = {"strftime_now": self._day.strftime, **conversation.settings}
+        try:
+            return self._tokenizer.apply_chat_template(
+                conversation.messages[:count],
+                tools=conversation.tools,
+                chat_template=text or self._text,
+                add_generation_prompt=prompt,
+                tokenize=False,
+                **variables,
+            )
+        except Exception as error:  # A template can raise anything.
+            raise ValueError(f"is refused by the chat template: {str(error).rstrip('.')}") from error
+
+    def with_arguments_parsed(self, conversation: Conversation) -> Conversation:
+        """Parse tool arguments that are given as JSON text, unless the template writes that text as it is."""
+        functions = [function_of(call) for message in conversation.messages for call in message.get("tool_calls", ())]
+        if spelled := [function for function in functions if isinstance(function.get("arguments"), str)]:
+            with suppress(ValueError):
+                text = self.render(conversation)
+                if all(f["arguments"] in text and json.dumps(f["arguments"]) not in text for f in spelled):
+                    return conversation
+            for function in spelled:
+                with suppress(ValueError):
+                    function["arguments"] = json.loads(function["arguments"])
+        return conversation
+
+    def generated(self, conversation: Conversation) -> tuple[str, list[Span]]:
+        """Return the text, and where the turns to learn lie in it."""
+        template = self._tokenizer.get_chat_template(self._text, conversation.tools)
+        if "generation" in template and _BLOCK.search(template):
+            text, spans = self._marked(conversation, template)
+            turns = [n for n, message in enumerate(conversation.messages) if message["role"] == "assistant"]
+            if spans and turns == conversation.learned:
+                return text, spans
+            if len(turns) == len(spans):
+                return text, [span for turn, span in zip(turns, spans, strict=True) if turn in conversation.learned]
+        else:
+            text = self.render(conversation)
+        return text, [self._find(conversation, turn, text) for turn in conversation.learned]
+
+    def _marked(self, conversation: Conversation, template: str) -> tuple[str, list[Span]]:
+        """Make each block write a mark at both its ends. The tags keep their signs, which govern white space."""
+        marking = _BLOCK.sub(rf"{{%\1 \2with %}}{{{{ '{_MARK}' }}}}{{% \2with \3%}}", template)
+        pieces = self.render(conversation, text=marking).split(_MARK)
+        text, spans, end = "".join(pieces), [], 0
+        for skipped, learned in zip(pieces[::2], pieces[1::2], strict=False):
+            start, end = end + len(skipped), end + len(skipped) + len(learned)
+            # A model that does not learn the end token never stops, so it is added to a block that leaves it out.
+            closing = self._closing_of_blocks
+            missed = closing and not learned.rstrip().endswith(closing.strip()) and text.startswith(closing, end)
+            spans.append((start, end + len(closing) * bool(missed)))
+        return text, spans
+
+    @cached_property
+    def _closing_of_blocks(self) -> str:
+        with suppress(ValueError):
+            return self._ending(_between(self.render(Conversation(_TRIAL, [])), 1, 2))
+        return ""
+
+    def _find(self, conversation: Conversation, turn: int, text: str) -> Span:
+        frame, message = self._frame, conversation.messages[turn]
+        before = self.render(conversation, turn, prompt=True) if turn else ""
+        last = turn == len(conversation.messages) - 1
+        through = (text if last else self.render(conversation, turn + 1)).removesuffix(frame.trailer)
+        if turn and text.startswith(through) and through.startswith(before) and through != before:
+            return len(before), len(through)
+        # The template writes a turn differently once others follow, as those that drop earlier reasoning do.
+        start = len(before) if turn and text.startswith(before) else _after(text, frame.header, before, 0, not turn)
+        end = len(through) if text.startswith(through) else _after(text, frame.closing, message["content"], start, 1)
+        found, following = text[start:end], conversation.messages[turn + 1 : turn + 2]
+        holds_more = any(
+            m["content"].strip() and m["content"].strip() in found[len(through) - len(before) :] for m in following
+        )
+        if not 0 <= start < end or _last_word(message) not in found or holds_more:
+            raise ValueError(f"has a turn that cannot be found in what the chat template writes. {_WAY_OUT}")
+        return start, end
+
+    @cached_property
+    def _frame(self) -> _Frame:
+        trial = Conversation(_TRIAL, [])
+        try:
+            plain, prompt, short = (self.render(trial, *how) for how in ((1, False), (1, True), (2, False)))
+            whole = self.render(trial)
+            asked, opening, middle, ending = (
+                _between(*where) for where in ((prompt, 0, None), (whole, 0, 1), (whole, 1, 2), (short, 1, None))
+            )
+            header = self._shared(asked, opening)
+            if not header.strip():
+                raise ValueError("has nothing that marks the start of the assistant's turn")
+            if _between(plain, 0, None) == asked and re.search(r"\w", re.sub(self._added, "", opening[len(header) :])):
+                raise ValueError("ignores `add_generation_prompt`, so the assistant's header looks like its words")
+        except ValueError as error:
+            cause = str(error).replace("is refused by the chat template", "fails on a plain conversation")
+            raise OptionError(
+                f"The assistant's tokens cannot be worked out: the chat template {cause}. {_WAY_OUT}."
+            ) from error
+        header = header[len(self._shared(_between(plain, 0, None), header)) :].lstrip() or header
+        closing = self._ending(self._shared(middle, ending)) or self._ending(middle, only_tokens=True)
+        final = closing if ending.startswith(closing) else self._ending(ending)
+        if not final.strip():
+            warnings.warn(
+                "The chat template puts no end token after the assistant's last turn, so a model cannot learn to stop.",
+                stacklevel=2,
+            )
+        return _Frame(header, closing, ending[len(final) :])
+
+    def _ending(self, after: str, only_tokens: bool = False) -> str:
+        """Return this text up to its first added token, or to an `eos_token` that directly follows that."""
+        if not (found := re.search(f"({self._added})(?:{self._added})*", after)):
+            return "" if only_tokens else after.rstrip()
+        end = self._tokenizer.eos_token
+        if end and end in found[0]:
+            return after[: found.start() + found[0].index(end) + len(end)]
+        return after[: found.end(1)]
+
+    def _shared(self, one: str, other: str) -> str:
+        """Return the start that two texts share, in which no token or tag is cut."""
+        pieces: Any = [re.findall(rf"{self._added}|<[^<>\s]*>|.", text, re.DOTALL) for text in (one, other)]
+        return "".join(same for same, _ in takewhile(lambda pair: pair[0] == pair[1], zip(*pieces, strict=False)))
+
+
+def lacks_text(conversation: Conversation, text: str) -> bool:
+    """Whether the template has left a message's words out of the text. A tool call that it leaves out is an error."""
+    for message in conversation.messages:
+        for name in (function_of(call)["name"] for call in message.get("tool_calls", ())):
+            written = text.count(name) - sum(m["content"].count(name) for m in conversation.messages)
+            if written <= 0 and not any(name in m["content"] for m in conversation.messages):
+                raise ValueError(f"calls the tool {name}, which the chat template does not write. Give one that does")
+    return not all(_last_word(message) in text for message in conversation.messages)
+
+
+def _last_word(message: Message) -> str:
+    """Return a part of a message that survives what templates do: trimming, JSON quoting, and cutting off reasoning."""
+    found = _LAST_WORD.search(message["content"].rpartition("</think>")[2][-64:])
+    return found[0] if found and not message.get("tool_calls") else ""
+
+
+def _between(text: str, first: int, second: int | None) -> str:
+    """Return what lies after one message of the trial conversation, up to another or to the end."""
+    words = [_TRIAL[n]["content"] for n in (first, second) if n is not None]
+    if any(text.count(word) != 1 for word in words):
+        raise ValueError("does not write each message once")
+    after = text.partition(words[0])[2]
+    return after if second is None else after.partition(words[1])[0]
+
+
+def _after(text: str, piece: str, counted_in: str, start: int, more: int) -> int:
+    """Pass as many of `piece` in the text as `counted_in` has, and `more`. Return the place after them, or -1."""
+    count = counted_in.count(piece) + more
+    for _ in range(count):
+        if not piece or start < 0 or (start := text.find(piece, start)) < 0:
+            return -1
+        start += len(piece)
+    return start if count else -1

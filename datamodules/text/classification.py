@@ -1,0 +1,203 @@
+"""Texts, or pairs of texts, that a table labels."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from datamodules.core import Columns, Predictions, Split, TokenCounts
+from datamodules.core.labelled_table import LabelledTable
+from datamodules.core.table_rows import TableRows
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Ints, Ticket, as_array
+from datamodules.loader import Passages, Recipe, Source
+from datamodules.storage.cache import cache_key
+from datamodules.tables.cells import Column, numbered
+from datamodules.tables.reader import Table
+from datamodules.tables.store import folded, listed
+from datamodules.text.examples import Examples, ExamplesDataModule
+from datamodules.text.read.token_rows import TokenRows, cached_rows
+from datamodules.text.read.tokenising import bundles, overlapped
+
+_VERSION = 1
+_USUAL_COLUMNS = (
+    *(["sentence1", "sentence2"], ["premise", "hypothesis"], ["question1", "question2"], ["text1", "text2"]),
+    *(["question", "sentence"], ["text", "text_pair"], ["text"], ["sentence"]),
+)
+
+
+class Texts(Examples, TableRows):
+    """A text or a pair in each row. Texts that differ only in letter case or white space count as the same."""
+
+    noun = "a text"
+
+    def __init__(
+        self, rows: TokenRows, limit: int, pad: int, texts: dict[str, list[str]], origin: str, types: bool
+    ) -> None:
+        super().__init__(rows, limit, pad)
+        self.texts, self._origin, self._types = texts, origin, types
+        self.inputs = numbered(self.identities())[0]
+
+    def identities(self) -> list[str]:
+        return list(map(self.compared_sample, range(len(self))))
+
+    def compared_sample(self, index: int) -> str:
+        return "\n".join(" ".join(column[index].casefold().split()) for column in self.texts.values())
+
+    def describe(self, index: int) -> str:
+        return f"{self._origin}, row {index + 1}"
+
+    def quoted(self, row: int) -> str:
+        return repr(next(iter(self.texts.values()))[row][:80])
+
+    def read(self, indices: Ints) -> dict[str, np.ndarray]:
+        out = self.padded(indices, as_labels=False)
+        return {"input_ids": out[0], "attention_mask": out[1]} | ({"token_type_ids": out[2]} if self._types else {})
+
+
+class _LabelledRecipe(Recipe):
+    def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
+        batch = self.source.read(ticket.indices)
+        if self.targets is not None:
+            batch["labels"] = self.targets.take(ticket.indices, 0)
+        return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+class _Labelling(ExamplesDataModule):
+    """Comes after `LabelledTable` among the bases, which then finishes this recipe."""
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return _LabelledRecipe(split.source, split.source_labels)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextClassificationDataModule(LabelledTable, _Labelling):
+    """Texts or pairs with a class, several tags or numbers to predict, from a table."""
+
+    text_columns: list[str] | str | None = None
+    """The column of text, or the two of a pair. By default, those with a usual name, such as `text` or `sentence1`."""
+    seq_length: int = 512
+    """The most tokens in a row. Longer texts are cut, with a warning; of a pair, the longer one first."""
+    batch_size: int = 32
+
+    baseline: ClassVar[str | None] = "datamodules.models.TextClassifier"
+    linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "task", "num_outputs", "vocab_size", "seq_length")
+
+    def check_options(self) -> None:
+        super().check_options()
+        names = self.given_inputs()
+        sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        holds = self.text_columns is None or (sound and 1 <= len(set(names)) == len(names) <= 2)
+        self.require("text_columns", holds, "one column, or two for a pair")
+        self.require("text_columns", not set(names) & set(self._given_labels()), "other columns than `labels`")
+
+    def open_source(self, name: str) -> Source | None:
+        return self.open_table(name)
+
+    def missing_split_advice(self, name: str) -> str:
+        other = "`test_path`" if name == "predict" else f"`{name}_path` to a table with labels"
+        return f"{super().missing_split_advice(name)} For other texts, set {other}."
+
+    def shown_sample(self, split: Split, sample: Any) -> Passages:
+        shown = Passages(input=[(self.decode(sample["input_ids"][sample["attention_mask"].bool()]), False)])
+        label, names = sample["labels"], self.class_names
+        if names:
+            label = ", ".join(names[n] for n in (label.nonzero()[:, 0] if label.ndim else label[None]).tolist())
+        return Passages(shown, label=[(label if names else ", ".join(f"{v:g}" for v in label.tolist()), True)])
+
+    def token_counts(self, name: str) -> TokenCounts:
+        (split,) = self.splits_named(name)
+        source, indices = _texts(split), as_array(split.indices)
+        return TokenCounts(_whole_lengths(source.rows)[indices], source.lengths[indices], None, source.limit)
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """Put each row's text before its predictions."""
+        columns, indices = super().prediction_columns(split, predictions, output), as_array(split.indices).tolist()
+        texts = _texts(split).texts.values()
+        shown = {name: [column[n] for n in indices] for name, column in zip(("text", "text_pair"), texts, strict=False)}
+        return columns if "index" in columns or shown.keys() & columns.keys() else shown | columns
+
+    def given_inputs(self) -> list[str]:
+        return [self.text_columns] if isinstance(self.text_columns, str) else self.text_columns or []
+
+    def input_columns(self, table: Table, labels: list[str]) -> list[str]:
+        present, used = set(map(folded, table.names)), set(map(folded, labels))
+        usual = next((names for names in _USUAL_COLUMNS if (present - used).issuperset(names)), None)
+        others = [name for name in table.names if folded(name) not in (used or ("label", "labels"))]
+        if not (names := self.given_inputs() or usual or (len(others) == 1 and others)):
+            raise OptionError(f"Set `text_columns` to the text in {table.origin}. It has: {listed(table.names)}.")
+        for name in filter(table.holds_files, found := [table.find(name, "text_columns") for name in names]):
+            raise DataError(f"{table.origin}, column {name!r}, holds bytes and not text.")
+        return found
+
+    def read_inputs(self, column: Column) -> list[str]:
+        if column.holds_lists or column.sql_type.startswith(("STRUCT", "MAP")):
+            raise DataError(f"{column.place(0)} has several values in the column {column.name!r}, and not one text.")
+        cells = column.untrimmed()
+        if empty := [row for row, text in enumerate(cells) if not text.strip()]:
+            warnings.warn(
+                f"{len(empty):,} rows have no text in the column {column.name!r}, such as {column.place(empty[0])}. "
+                "Each is a sample all the same.",
+                stacklevel=2,
+            )
+        return cells
+
+    def rows_of(self, table: Table, inputs: list[str], cells: list[list[str]], split: str) -> Texts:
+        limit, summary, pair = int(self.seq_length), hashlib.sha256(), len(cells) == 2
+        if limit < (least := self._auto_tokenizer.num_special_tokens_to_add(pair) + len(cells)):
+            raise OptionError(f"`seq_length` must be {least} or more, to hold the tokenizer's special tokens and text.")
+        for text in (text.encode() for column in cells for text in column):
+            summary.update(len(text).to_bytes(8, "little") + text)
+        key = cache_key(_VERSION, summary.hexdigest(), pair, self._encoder.digest, limit)
+        rows = cached_rows(self.cache_root / "text" / f"texts-{key}", partial(self._tokenise, cells))
+        if not rows.lengths.all():
+            raise DataError(f"{table.place(int(rows.lengths.argmin()))} has no text that the `tokenizer` can read.")
+        if cut := rows.facts["cut"]:
+            warnings.warn(
+                f"{len(cut):,} of {len(rows):,} rows, such as {table.place(cut[0][0])}, have more than `seq_length`, "
+                f"{limit:,} tokens, and are cut to that. The longest has {_whole_lengths(rows).max():,}.",
+                stacklevel=2,
+            )
+        types = pair and (self.tokenizer is None or "token_type_ids" in self._auto_tokenizer.model_input_names)
+        return Texts(rows, limit, self._pad, dict(zip(inputs, cells, strict=True)), table.origin, types)
+
+    def _tokenise(self, cells: list[list[str]], facts: dict[str, Any]) -> Iterator[np.ndarray]:
+        """Yield each row's ids, and list under `cut` each row that was too long, with its whole length."""
+        whole, limit = self._encoder, int(self.seq_length)
+        cutting, facts["cut"] = whole.cut_to(limit), []
+
+        def encoded(rows: list[tuple[str, ...]]) -> list[tuple[np.ndarray, int]]:
+            texts = [row if len(row) == 2 else row[0] for row in rows]
+            encodings = whole.encodings(texts, framed=True)
+            lengths = list(map(len, encodings))
+            long = [number for number, length in enumerate(lengths) if length > limit]
+            for number, short in zip(long, cutting.encodings([texts[n] for n in long], framed=True), strict=True):
+                encodings[number] = short
+            ids = (np.array(e.ids, np.int32) ^ -np.array(e.type_ids, bool).astype(np.int32) for e in encodings)
+            return list(zip(ids, lengths, strict=True))
+
+        rows = tqdm(zip(*cells, strict=True), "Tokenising", len(cells[0]), unit=" texts", delay=1)
+        found = (row for bundle in overlapped(encoded, bundles(rows, lambda row: sum(map(len, row)))) for row in bundle)
+        for number, (ids, length) in enumerate(found):
+            if length > limit:
+                facts["cut"].append((number, length))
+            yield ids
+
+
+def _whole_lengths(rows: TokenRows) -> Ints:
+    lengths = rows.lengths
+    for row, length in rows.facts["cut"]:
+        lengths[row] = length
+    return lengths
+
+
+def _texts(split: Split) -> Texts:
+    assert isinstance(split.source, Texts)
+    return split.source
