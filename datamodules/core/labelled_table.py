@@ -108,7 +108,7 @@ class LabelledTable(BaseDataModule):
         self.require("path", has_table or self.predicts_elsewhere(), ALLOWED)
         for name in "group_by", "stratify_by", "label_separator":
             self.require(name, isinstance(value := getattr(self, name), str | None) and value != "", "some text")
-        names, task = self._given_labels(), self.as_given("task")
+        names, task = self.given_labels(), self.as_given("task")
         sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
         self.require(
             "labels", self.labels is None or (sound and 0 < len(set(names)) == len(names)), "different columns"
@@ -186,7 +186,8 @@ class LabelledTable(BaseDataModule):
                 stacklevel=2,
             )
 
-    def _given_labels(self) -> list[str]:
+    def given_labels(self) -> list[str]:
+        """Name the columns of labels, if the user has."""
         return [self.labels] if isinstance(self.labels, str) else self.labels or []
 
     def _learned(self) -> tuple[Task | None, list[str] | None]:
@@ -210,7 +211,7 @@ class LabelledTable(BaseDataModule):
 
     def _read(self, name: str) -> _Opened:
         train = None if name == "train" else self._open("train")
-        wanted = train.columns if train else self._given_labels()
+        wanted = train.columns if train else self.given_labels()
         extras = {"group_by": self.group_by, "stratify_by": self.stratify_by}
         expected = [*wanted, *filter(None, (*self.given_inputs(), *extras.values()))]
         table = open_rows(getattr(self, PATH_OPTIONS[name]), PATH_OPTIONS[name], expected)

@@ -96,7 +96,7 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
         sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
         holds = self.text_columns is None or (sound and 1 <= len(set(names)) == len(names) <= 2)
         self.require("text_columns", holds, "one column, or two for a pair")
-        self.require("text_columns", not set(names) & set(self._given_labels()), "other columns than `labels`")
+        self.require("text_columns", not set(names) & set(self.given_labels()), "other columns than `labels`")
 
     def open_source(self, name: str) -> Source | None:
         return self.open_table(name)

@@ -1,113 +1,37 @@
-"""What the text DataModules share: they cut corpora into splits, and blend each split into one stream."""
+"""The base of the pretraining DataModules. It adds to their splits what a restart needs."""
 
 import logging
-import warnings
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import DataLoader
 
-from datamodules.core import Split
-from datamodules.errors import DataError, OptionError
-from datamodules.index import Blend, Course, Order, Place, SequentialOrder, ShuffledOrder, derive, split_documents
-from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
+from datamodules.errors import DataError
+from datamodules.index import Course, Place, split_documents
+from datamodules.loader import DataState, Fingerprint, running
 from datamodules.storage.cache import cache_key
 from datamodules.text.blend_history import BlendHistory, Identity
-from datamodules.text.display import passages
-from datamodules.text.library import Library
-from datamodules.text.options import CUT, TextOptions
-from datamodules.text.read.samples import Samples
-from datamodules.text.read.sentence_table import Part
-from datamodules.text.read.stream import TokenStream
-from datamodules.text.read.token_file import IndexedFile
-from datamodules.text.vocabulary import Role, Vocabulary
+from datamodules.text.splits import TextSplits
 
 log = logging.getLogger(__name__)
 
-_CORPORA = "corpora", "val_corpora", "test_corpora"
+_BLEND = {"data": "corpora", "split": "documents", "split_options": "splits", "order": "mix_weights"}
+"""What a new blend may change in each part of the fingerprint."""
 
 
-class _Portion(NamedTuple):
-    """What one corpus gives to a split."""
+class TextDataModule(TextSplits):
+    """Keeps the place in the stream, each corpus's place in the blend, and the special tokens in a checkpoint."""
 
-    path: Path
-    weight: float | None
-    documents: list[Part]
-
-
-class TextDataModule(TextOptions):
-    """A subclass says how documents become samples, which special tokens it needs, and how batches are made."""
-
-    linked_to_model: ClassVar[tuple[str, ...]] = ("vocab_size", "seq_length")
-    most_useful_workers: ClassVar[int] = 2
-    by_sentence: ClassVar[bool] = False
-    """Whether raw text is stored as sentences, or as documents that end with `eod_token`."""
-    _kept_tokens: tuple[Any, dict[str, str] | None] = None, None
-    """A tokenizer, and the declared tokens that a checkpoint used with it."""
-
-    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
-        raise NotImplementedError
-
-    def _roles(self) -> list[Role]:
-        return []
-
-    def _recipe(self, stream: TokenStream) -> Recipe:
-        raise NotImplementedError
-
-    def decode(self, ids: Any) -> str:
-        """Return the text of one row of ids, special tokens included. Ignored labels are left out."""
-        return self._vocabulary().decode(np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist())
-
-    def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
-        """Return a split's documents: for each token file, its corpus and its range of them."""
-        return [found for portions in self._portion_sets(name) for found in _documents_of(portions)]
-
-    def loader_names(self, name: str) -> list[str] | None:
-        return list(given) if isinstance(given := getattr(self, f"{name}_corpora", None), Mapping) else None
-
-    @property
-    def class_names(self) -> None:
-        return None
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return (self.seq_length,)
-
-    def prepare_data(self) -> None:
-        """Tokenise what the Trainer's stage reads, or everything. `setup` does so too if this was skipped."""
-        if running(self.trainer):
-            super().prepare_data()
-        else:
-            for path in self._library.paths:
-                self._library.files(path)
-
-    def missing_split_advice(self, name: str) -> str:
-        return f"Give `{'val' if name == 'val' else 'test'}_corpora`, or a share in `splits`."
-
-    def cut_splits(self, name: str) -> list[Split]:
-        """Split the documents first, so that no sample spans two splits. Each split is then a source of its own."""
-        sets = [] if name == "predict" or self._count(name) == 0 else self._portion_sets(name)
-        streams = (self._stream(name, portions, self.sample_cap(name)) for portions in sets)
-        return [Split(stream, range(len(stream)), None) for stream in streams if stream is not None]
-
-    def recipe(self, split: Split, training: bool) -> Recipe:
-        return self._recipe(_stream_of(split))
-
-    def shown_sample(self, split: Split, sample: Any) -> Passages:
-        return passages(sample, self.decode)
+    def apply_options(self) -> None:
+        super().apply_options()
+        self._new_blend: BlendHistory | None = None
+        self._has_loaders = False
 
     def loaders(self, name: str) -> list[DataLoader]:
         self._has_loaders = True
         return super().loaders(name)
-
-    def train_order(self, split: Split) -> Order:
-        # A stream that advances shuffles itself, and shuffling a blend would break its proportions.
-        as_it_is = _stream_of(split).advances or self.mix_weights is not None or self.sampler == "sequential"
-        return SequentialOrder(split.indices) if as_it_is else ShuffledOrder(split.indices)
 
     def fingerprint(self) -> Fingerprint:
         portions = self._portions("train")
@@ -149,48 +73,38 @@ class TextDataModule(TextOptions):
             return
         state, trainer = DataState.from_dict(state_dict), running(self.trainer)
         self._keep_tokens(state_dict.get("declared_tokens", {}), state.fingerprint)
-        history = BlendHistory.from_dict(state_dict["blend"]) if "blend" in state_dict else None
-        if self.on_blend_change == "continue" and self.corpora and (not trainer or trainer.state.fn == "fit"):
-            state_dict, history = self._with_new_blend(state_dict, history)
-            state = DataState.from_dict(state_dict)
-        super().load_state_dict(state_dict)
-        if not trainer or trainer.state.fn == "fit":
-            self.train_progress.history = history
         if trainer and trainer.state.fn != "fit":
+            super().load_state_dict(state_dict)
             if self.corpora and all(map(self._library.is_open, self._paths("corpora"))):
                 state.check_evaluation(self.fingerprint())
-        elif (splits := self.splits_named("train")) and len(splits[0]) != state_dict["epoch_length"]:
-            epoch, position = state.progress.place
-            place = Place(*divmod(epoch * state_dict["epoch_length"] + position, len(splits[0])))
+            return
+        history = BlendHistory.from_dict(state_dict["blend"]) if "blend" in state_dict else None
+        (epoch, position), saved_length = state.progress.place, state_dict["epoch_length"]
+        place = reached = epoch * saved_length + position
+        same_windows = self._sample_shape().items() <= state.fingerprint["data"].items()  # Or the restart is refused.
+        if self.on_blend_change == "continue" and self.corpora and same_windows:
+            history, place = self._blend_after(history or self._earlier_blend(state.fingerprint), state, reached)
+            now = self.fingerprint()
+            kept = {part: state.fingerprint[part] | {name: now[part][name]} for part, name in _BLEND.items()}
+            state_dict = state_dict | {"fingerprint": kept}
+        super().load_state_dict(state_dict)
+        self.train_progress.history = history
+        if (splits := self.splits_named("train")) and (len(splits[0]), place) != (saved_length, reached):
             # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
-            self.train_progress.restored = state.progress._replace(place=place, global_batch=0, finished=False)
+            moved = Place(*divmod(place, len(splits[0])))
+            self.train_progress.restored = state.progress._replace(place=moved, global_batch=0, finished=False)
 
-    def _with_new_blend(self, saved: dict[str, Any], history: BlendHistory | None) -> tuple[dict[str, Any], Any]:
-        """Rewrite a checkpoint's state as if its run had changed to today's blend at that point."""
-        new, now, was = self._blend(), self.fingerprint(), saved["fingerprint"]
-        if any(was["data"].get(name) != value for name, value in self._sample_shape().items()):
-            return saved, history  # The restart refuses that.
-        history = history or self._earlier_blend(was)
-        blend = {"data": "corpora", "split": "documents", "split_options": "splits", "order": "mix_weights"}
-        saved = saved | {"fingerprint": {part: was[part] | {name: now[part][name]} for part, name in blend.items()}}
-        if history.is_like(new):
-            return saved, history
-        epoch, position, length = saved["epoch"], saved["position"], len(self.splits_named("train")[0])
-        place = epoch * saved["epoch_length"] + position
-        if length != saved["epoch_length"]:
-            # Too short a rest of an epoch could not be shared among the ranks, and would be skipped.
-            ends = position == saved["epoch_length"] or 0 < position > length - saved["global_batch_size"]
-            epoch, position = (epoch + 1, 0) if ends else (epoch, position)
-        seed = None if self.sampler == "sequential" else saved["seed"]
-        history = history.changed_to(new, place, seed, epoch * length + position)
-        log.warning("The blend has changed. Each corpus goes on from its own place.")
-        # The caller converts the place to today's length of an epoch.
-        epoch, position = (
-            divmod(epoch * length + position, saved["epoch_length"])
-            if length != saved["epoch_length"]
-            else (epoch, position)
-        )
-        return saved | {"epoch": epoch, "position": position}, history
+    def _blend_after(self, history: BlendHistory, state: DataState, reached: int) -> tuple[BlendHistory, int]:
+        """Change to today's blend after so many samples, and return the place in the stream at which it goes on."""
+        new, rest = self._blend(), -reached % len(self.splits_named("train")[0])
+        # A rest of the epoch that the ranks cannot share would be skipped, so its samples begin the next epoch.
+        place = reached + rest * (rest < self.ranks.total)
+        if not history.is_like(new):
+            log.warning("The blend has changed. Each corpus goes on from its own place.")
+        elif place == reached:
+            return history, place
+        seed = None if self.sampler == "sequential" else state.progress.seed
+        return history.changed_to(new, reached, seed, place), place
 
     def _blend(self, count: int | None = None, weights: Any = ...) -> BlendHistory:
         """Describe today's blend as that of a new run, or its first `count` corpora at other weights."""
@@ -247,112 +161,3 @@ class TextDataModule(TextOptions):
         log.warning("Going on with the checkpoint's %s, and not the tokenizer's.", " and ".join(sorted(changed)))
         self._kept_tokens = self.tokenizer, dict(declared)
         self.apply_options()
-
-    def apply_options(self) -> None:
-        super().apply_options()
-        paths = [path for name in _CORPORA for path in self._paths(name)]
-        folders = self.data_root, self.is_given("data_dir"), self.cache_root / "text"
-        tokens = self.tokenizer, self.as_given("vocab_size"), self.as_given("eod_token")
-        kept = self._kept_tokens[1] if self._kept_tokens[0] == self.tokenizer else None
-        entries = (entry for name in _CORPORA for own in self._sets(name).values() for entry in own)
-        tables = {path: table for path, table in entries if table is not None}
-        reading = self.text_field, self.token_dtype, tables
-        self._library = Library(paths, *folders, self.by_sentence, *tokens, *reading, kept)
-        self._new_blend: BlendHistory | None = None
-        self._has_loaders = False
-        self._known_vocabulary: Vocabulary | None = None
-
-    def _vocabulary(self) -> Vocabulary:
-        if self._known_vocabulary is None:
-            self._known_vocabulary = self._library.vocabulary(self._roles())
-        return self._known_vocabulary
-
-    def _find_vocab_size(self) -> int:
-        return self._vocabulary().size
-
-    def _find_eod_token(self) -> int | None:
-        return self._library.eod_token
-
-    def _paths(self, option: str) -> list[Path]:
-        return [path for entries in self._sets(option).values() for path, _ in entries]
-
-    def _portion_sets(self, name: str) -> list[list[_Portion]]:
-        """Return the portions of each of the split's loaders."""
-        files, corpus = self._library.files, self._library.corpus
-        return [
-            [_Portion(corpus(path).path, None, [(file, range(len(file))) for file in files(path)]) for path, _ in own]
-            for own in self._sets(f"{name}_corpora").values()
-        ] or [self._portions(name)]
-
-    def _portions(self, name: str, count: int | None = None) -> list[_Portion]:
-        """Return the split's share of each of `corpora`, or of the first `count`."""
-        files, corpus, place = self._library.files, self._library.corpus, CUT.index(name)
-        paths = self._paths("corpora")
-        weights: Any = [None] * len(paths) if self.mix_weights is None else self.mix_weights
-        return [
-            _Portion(
-                corpus(path).path, weight, [(file, split_documents(len(file), shares)[place]) for file in files(path)]
-            )
-            for path, weight, shares in list(zip(paths, weights, self._shares(), strict=True))[:count]
-            if shares[place]
-        ]
-
-    def _count(self, name: str) -> int | None:
-        return None if self.num_samples is None else self.num_samples[CUT.index(name)]
-
-    def _stream(self, name: str, portions: list[_Portion], cap: int | None) -> TokenStream | None:
-        count = self._count(name)
-        groups, weights, held = [], [], 0
-        cut = iter(self._samples([part for portion in portions for part in portion.documents]))
-        for portion in portions:
-            group = list(islice(cut, len(portion.documents)))
-            held += sum(map(len, group))
-            if portion.weight != 0:
-                groups.append(self._not_empty(group, portion.path, name))
-                weights.append(float(portion.weight or 1))
-        if not groups:
-            if count:
-                raise OptionError(
-                    f"`num_samples` asks for {count} {name} samples, but no corpus has a share of {name}."
-                )
-            return None
-        sizes = [sum(map(len, group)) for group in groups]
-        once = name != "train" and count is None
-        held = sum(sizes) if once else held
-        whole = int(count or held)
-        length = min(whole, cap or whole)
-        repeats = once and any(drawn > sizes[group] for group, drawn in Blend(weights).counts(length).items())
-        if portions[0].weight is None or repeats:
-            groups, weights = [[samples for group in groups for samples in group]], [1.0]
-        advances = name == "train" and length == whole
-        # Evaluation that leaves samples out takes them from everywhere, and otherwise reads in file order.
-        shuffled = self.sampler != "sequential" if name == "train" else length < held
-        seed = derive(self.split_seed, name) if shuffled else None
-        return TokenStream(groups, weights, length, seed, advances, _documents_of(portions))
-
-    def _not_empty(self, group: list[Samples], path: Path, name: str) -> list[Samples]:
-        if filled := [samples for samples in group if len(samples)]:
-            unread = [samples for samples in group if samples.extent and not len(samples)]
-            if short := [samples.file for samples in unread if len(samples.file.tokens) < samples.width]:
-                warnings.warn(
-                    f"{len(short):,} token files of {path}, such as {short[0].prefix}.bin, are too short for a sample "
-                    f"at `seq_length` {self.seq_length}, and are left out. Merge them, since no sample spans two.",
-                    stacklevel=2,
-                )
-            return filled
-        documents, total = sum(len(samples.documents) for samples in group), sum(len(samples.file) for samples in group)
-        tokens = sum(len(samples.extent) for samples in group)
-        raise DataError(
-            f"The {name} split of {path} is empty: it gets {documents:,} of {total:,} documents, and their {tokens:,} "
-            f"tokens make no sample at `seq_length` {self.seq_length}. Give {name} a larger share in `splits`, or 0. "
-            "Documents end at blank lines in a .txt file, and at each line in a .jsonl file."
-        )
-
-
-def _documents_of(portions: list[_Portion]) -> list[tuple[Path, IndexedFile, range]]:
-    return [(portion.path, *part) for portion in portions for part in portion.documents]
-
-
-def _stream_of(split: Split) -> TokenStream:
-    assert isinstance(split.source, TokenStream)
-    return split.source

@@ -64,6 +64,10 @@ def rows_of(batch):
         samples = [tensors_of([dict(store) for store in graph.stores]) for graph in batch.to_data_list()]
     elif has_boxes(batch):
         samples = [tensors_of(sample) for sample in zip(*batch, strict=True)]
+    elif isinstance(batch, Mapping) and "attention_mask" in batch:  # Each rank pads to its own longest row.
+        mask, tensors = batch["attention_mask"], tensors_of(batch)
+        ends = (mask.cumsum(1) < mask.sum(1, keepdim=True)).sum(1) + 1
+        samples = [[t[row][:end] if t.shape == mask.shape else t[row] for t in tensors] for row, end in enumerate(ends)]
     else:
         tensors = tensors_of(batch)
         samples = [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]

@@ -1,9 +1,9 @@
-"""This family's lines of the contract suite. Each blends two corpora, so restarts fall in mid-blend."""
+"""This family's lines of the contract suite. Pretraining blends two corpora, so that restarts fall in mid-blend."""
 
 from functools import partial
 
 import datamodules as dm
-from tests.text.files import prose, write_jsonl, write_txt
+from tests.text.files import labelled, prose, talks, write_jsonl, write_records, write_txt
 
 
 def blended(module, root, **options):
@@ -11,7 +11,15 @@ def blended(module, root, **options):
     return partial(module, corpora=corpora, mix_weights=[3, 7], splits=[4, 1, 1], seq_length=48, **options)
 
 
+def from_tables(module, records, root, **options):
+    paths = write_records(root / "train.jsonl", records(150)), write_records(root / "test.jsonl", records(30, seed=1))
+    return partial(module, path=paths[0], test_path=paths[1], **options)
+
+
 CASES = {
+    "Chat": partial(from_tables, dm.ChatDataModule, talks),
+    "Chat packed": partial(from_tables, dm.ChatDataModule, talks, packing=True, seq_length=200),
+    "TextClassification": partial(from_tables, dm.TextClassificationDataModule, labelled),
     "GPT": partial(blended, dm.GPTDataModule, num_samples=[101, None, 17], eod_mask_loss=True, reset_position_ids=True),
     "BERT": partial(blended, dm.BERTDataModule),
     "RoBERTa": partial(blended, dm.RoBERTaDataModule),

@@ -58,3 +58,32 @@ def windows(loader):
     """Return an epoch of GPT samples, each with its last token."""
     batch = whole(loader)
     return np.concatenate([batch["input_ids"], batch["shift_labels"][:, -1:]], 1)
+
+
+def write_records(path, records):
+    Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
+
+
+def talk(*texts, first="user"):
+    """Return messages that alternate between the user and the assistant."""
+    roles = ["system"] * (first == "system") + ["user", "assistant"] * len(texts)
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def talks(count, seed=0):
+    """Return different conversations, of one to three exchanges."""
+    rng = np.random.default_rng(seed)
+    words = (
+        [" ".join(rng.choice(WORDS, rng.integers(1, 4))) for _ in range(2 * rng.integers(1, 4))] for _ in range(count)
+    )
+    return [{"messages": talk(f"{seed}.{n} {first}", *rest)} for n, (first, *rest) in enumerate(words)]
+
+
+def labelled(count, seed=0):
+    """Return texts whose first word tells their label."""
+    names = "fox", "heron", "mill"
+    return [
+        {"text": f"{names[n % 3]} {seed}.{n} {text[: 30 + n % 20]}", "label": names[n % 3]}
+        for n, text in enumerate(prose(count, seed))
+    ]

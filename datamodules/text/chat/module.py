@@ -83,6 +83,7 @@ class ChatDataModule(ExamplesDataModule):
 
     def apply_options(self) -> None:
         super().apply_options()
+        self._described: tuple[Split, Fingerprint] | None = None
         self._packed: dict[str, list[Split]] = {}
         self._has_loaders = False
         self._day: str = vars(self).get("_day") or date.today().isoformat()
@@ -127,13 +128,13 @@ class ChatDataModule(ExamplesDataModule):
 
     def fingerprint(self) -> Fingerprint:
         (served,) = self.splits_named("train")
-        if self._fingerprinted is None or self._fingerprinted[0] is not served:
+        if self._described is None or self._described[0] is not served:
             found = fingerprint(self, self._unpacked("train")[0] if self.packing else served)
             source = _conversations(self.whole_splits("train")[0])
             found["data"] |= {"packing": self.packing and source.limit, "lengths": digest(source.lengths)}
             found["split"]["rows"] = digest(as_array(served.indices))
-            self._fingerprinted = served, found
-        return self._fingerprinted[1]
+            self._described = served, found
+        return self._described[1]
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
@@ -142,8 +143,8 @@ class ChatDataModule(ExamplesDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         in_time = running(self.trainer) or not self._has_loaders
         if state_dict and state_dict["day"] != self._day and in_time:
-            self._day = state_dict["day"]
-            if _writes_date(self._template()):
+            before, self._day = self._template().texts, state_dict["day"]
+            if self._template().texts != before:
                 self.apply_options()
         super().load_state_dict(state_dict)
 
@@ -158,7 +159,7 @@ class ChatDataModule(ExamplesDataModule):
 
     def _encoding(self) -> Encoding:
         template = self._template()
-        key = template.texts, self._auto_tokenizer.special_tokens_map, _writes_date(template) and self._day
+        key = template.texts, self._auto_tokenizer.special_tokens_map
         columns = (self.prompt_column, self.response_column) if self.prompt_column and self.response_column else None
         return Encoding(self._encoder, template, key, columns, self.loss_on == "all", self.cache_root / "text")
 
@@ -197,10 +198,6 @@ class ChatDataModule(ExamplesDataModule):
         ):
             if marked.any():
                 warnings.warn(f"{these(marked)} {fate}.", stacklevel=2)
-
-
-def _writes_date(template: Template) -> bool:
-    return any("strftime_now" in text for text in template.texts)
 
 
 def _conversations(split: Split) -> Conversations:

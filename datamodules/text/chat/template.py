@@ -8,7 +8,7 @@ import json
 import re
 import warnings
 from contextlib import suppress
-from datetime import datetime
+from datetime import date
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ Span = tuple[int, int]
 
 _BLOCK = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 _MARK = "\ufdd0\ufdd1\ufdd0"  # Unicode sets these aside for a program's own use.
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _LAST_WORD = re.compile(r"\w+(?=\W*\Z)")
 _TRIAL = [{"role": role, "content": f"\u0416{n}\u0416"} for n, role in enumerate(["user", "assistant"] * 2)]
 _WAY_OUT = "Give a `chat_template` with `{% generation %}` blocks, or set `loss_on` to all"
@@ -40,10 +41,11 @@ class Template:
     """A tokenizer's chat template, or `text` in its place. transformers runs it in a sandbox."""
 
     def __init__(self, tokenizer: Any, text: str | None, day: str) -> None:
-        self._tokenizer, self._text, self._day = tokenizer, text, datetime.fromisoformat(day)
-        own = tokenizer.chat_template
-        self.texts = [text] if text else list(own.values()) if isinstance(own, dict) else [own] * bool(own)
-        """All templates that may be used. A tokenizer can have one more for conversations with tools."""
+        self._tokenizer, self._text, own = tokenizer, text, tokenizer.chat_template
+        given = [text] if text else list(own.values()) if isinstance(own, dict) else [own] * bool(own)
+        today = date.fromisoformat(day)
+        self.texts = {one: _TODAY.sub(lambda call: repr(today.strftime(call[2])), one) for one in given}
+        """Each template that may be used, such as one more for tools, and the same with `day` as today's date."""
         if not self.texts:
             raise OptionError(
                 "The `tokenizer` has no chat template. Use that of a chat model, or give `chat_template`."
@@ -57,15 +59,14 @@ class Template:
         Raises:
             ValueError: Here and below, with what is wrong, worded to follow the conversation's name.
         """
-        variables = {"strftime_now": self._day.strftime, **conversation.settings}
         try:
             return self._tokenizer.apply_chat_template(
                 conversation.messages[:count],
                 tools=conversation.tools,
-                chat_template=text or self._text,
+                chat_template=text or self._chosen(conversation),
                 add_generation_prompt=prompt,
                 tokenize=False,
-                **variables,
+                **conversation.settings,
             )
         except Exception as error:  # A template can raise anything.
             raise ValueError(f"is refused by the chat template: {str(error).rstrip('.')}") from error
@@ -85,7 +86,7 @@ class Template:
 
     def generated(self, conversation: Conversation) -> tuple[str, list[Span]]:
         """Return the text, and where the turns to learn lie in it."""
-        template = self._tokenizer.get_chat_template(self._text, conversation.tools)
+        template = self._chosen(conversation)
         if "generation" in template and _BLOCK.search(template):
             text, spans = self._marked(conversation, template)
             turns = [n for n, message in enumerate(conversation.messages) if message["role"] == "assistant"]
@@ -96,6 +97,9 @@ class Template:
         else:
             text = self.render(conversation)
         return text, [self._find(conversation, turn, text) for turn in conversation.learned]
+
+    def _chosen(self, conversation: Conversation) -> str:
+        return self.texts[self._tokenizer.get_chat_template(self._text, conversation.tools)]
 
     def _marked(self, conversation: Conversation, template: str) -> tuple[str, list[Span]]:
         """Make each block write a mark at both its ends. The tags keep their signs, which govern white space."""
