@@ -126,7 +126,8 @@ class Transformed:
         if self.needs_one_view or not all(isinstance(r, tuple) and len(r) == len(results[0]) for r in results):
             raise OptionError(
                 f"`{self.option}` gave several views of an image. It must then give as many of every image, and "
-                "`views`, mixing, `label_smoothing` and `augment_on_device` must be off."
+                "`views`, `mixup_alpha`, `cutmix_alpha`, `mixup_fn`, `label_smoothing` and `augment_on_device` must "
+                "be off."
             )
         return tuple(self._stacked(view, indices) for view in zip(*results, strict=True))
 

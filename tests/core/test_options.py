@@ -30,7 +30,7 @@ WRONG = {
     "mean": [[0, 1], "grey"],
     "std": [0],
     "cutout": [-1],
-    "image_size": [0, (8, 8)],
+    "image_size": [0, (8, 0), (8, 8, 8)],
     "policy": ["best", 3, [], [["Invert", 1, 0]], [[["Blur", 1, 0.5]]], [[["Rotate", 2, 0.5]]], [[["Rotate", 1, 10]]]],
     "color_jitter": [-1, [0.4, 0.4], [0, 0, 0, 0.6]],
     "lighting": [0.1],
