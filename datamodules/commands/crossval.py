@@ -9,7 +9,6 @@ import numpy as np
 import yaml
 from lightning.pytorch import LightningDataModule, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser
-from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -50,7 +49,7 @@ class _CrossValidation(DataModulesCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         self._settle_options()
         warnings.filterwarnings("ignore", "Checkpoint directory .*fold_.* exists")  # It holds the fold's logs.
-        config, leads = self.config.fit.clone(), getattr(rank_zero_only, "rank", 0) == 0
+        config = self.config.fit.clone()
         root = Path(config.trainer.default_root_dir or ".").expanduser().absolute() / "crossval"
         output, record = self.output or root / "predictions.csv", Record(root)
         record.require("options", self._lasting_options())
@@ -61,14 +60,14 @@ class _CrossValidation(DataModulesCLI):
             self._instantiate(fold)
             self.check_output(output)
             record.require("data", self.datamodule.fingerprint()["data"])
-            if leads:
+            if self.trainer.is_global_zero:
                 record.save()
             if not fold.finished:
                 try:
                     self._run_fold(fold, len(folds), output)
                 except SIGTERMException:  # Its status is 0, on which a script would go on.
                     sys.exit(f"error: stopped in fold {fold.number}. Run the same command again to go on.")
-        if leads:
+        if self.trainer.is_global_zero:
             _report([read_json(fold.result) for fold in folds], root, output)
 
     def _settle_options(self) -> None:

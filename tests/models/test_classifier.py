@@ -83,6 +83,7 @@ def test_a_pretrained_name_runs_no_code(tiny_resnet):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_a_pretrained_resnet_learns_the_flowers_in_cross_validation(real_data):
     run("crossval", f"--config={ROOT}/configs/fine_tune.yaml", f"--data.data_dir={real_data}/photos")
     rows = csv_rows("crossval/predictions.csv")
