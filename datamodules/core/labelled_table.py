@@ -34,6 +34,8 @@ from datamodules.tables.targets import (
 
 class _Opened(NamedTuple):
     rows: TableRows
+    inputs: list[str]
+    """The columns that the rows are read from."""
     targets: Targets | None
     columns: list[str]
     """Those of the labels."""
@@ -79,6 +81,8 @@ class LabelledTable(BaseDataModule):
 
     needs_one_class: ClassVar[tuple[str, ...]] = ("classes", "class_weights", "samples_per_class")
     """The options that tags and numbers rule out."""
+    prose_columns: ClassVar[tuple[str, ...]] = ()
+    """If the inputs are running text, the names that their columns usually have."""
 
     def given_inputs(self) -> list[str]:
         """Name the columns of inputs, if the user has."""
@@ -170,11 +174,14 @@ class LabelledTable(BaseDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        return state and state | {"task": self.task, "label_names": self.label_names}
+        inputs = {"input_columns": train.inputs} if (train := self._opened.get("train")) else {}
+        return state and state | {"task": self.task, "label_names": self.label_names} | inputs
 
     def use_classes_of(self, state_dict: dict[str, Any]) -> None:
         super().use_classes_of(state_dict)
-        self._saved = {name: state_dict[name] for name in ("task", "label_names") if name in state_dict}
+        self._saved = {
+            name: state_dict[name] for name in ("task", "label_names", "input_columns") if name in state_dict
+        }
         saved = self._saved.get("label_names")
         for opened in filter(None, self._opened.values()):
             self._check_order(opened.targets, saved)
@@ -213,9 +220,14 @@ class LabelledTable(BaseDataModule):
         train = None if name == "train" else self._open("train")
         wanted = train.columns if train else self.given_labels()
         extras = {"group_by": self.group_by, "stratify_by": self.stratify_by}
-        expected = [*wanted, *filter(None, (*self.given_inputs(), *extras.values()))]
-        table = open_rows(getattr(self, PATH_OPTIONS[name]), PATH_OPTIONS[name], expected)
-        present, inputs = set(map(folded, table.names)), self.input_columns(table, wanted)
+        learned = train.inputs if train else self._saved.get("input_columns", [])
+        expected = [*wanted, *(self.given_inputs() or [*learned, *self.prose_columns]), *filter(None, extras.values())]
+        table = open_rows(getattr(self, PATH_OPTIONS[name]), PATH_OPTIONS[name], expected, bool(self.prose_columns))
+        present = set(map(folded, table.names))
+        if learned and not self.given_inputs() and present.issuperset(map(folded, learned)):
+            inputs = [table.find(column, "path") for column in learned]
+        else:
+            inputs = self.input_columns(table, wanted)
         found = {
             option: table.find(column, option)
             for option, column in extras.items()
@@ -231,7 +243,7 @@ class LabelledTable(BaseDataModule):
             raise DataError(f"{table.origin} has no column of labels. To predict on it, give it as `test_path`.")
         spelled = [column for column in inputs if not table.holds_files(column)]
         if not (names := list(dict.fromkeys([*spelled, *labels, *found.values()]))):
-            return _Opened(self.rows_of(table, inputs, [], name), None, [], None)
+            return _Opened(self.rows_of(table, inputs, [], name), inputs, None, [], None)
         with table.columns(names) as columns:
             targets = self._targets(table, [columns[label] for label in labels], name, train)
             groups = columns[found["group_by"]].read(Kind.IDENTIFIERS, False) if "group_by" in found else None
@@ -239,7 +251,7 @@ class LabelledTable(BaseDataModule):
             cells = [self.read_inputs(columns[column]) for column in spelled]
         rows = self.rows_of(table, inputs, cells, name)
         rows.groups, rows.strata = joined(rows.inputs, groups), strata
-        opened = _Opened(rows, targets, labels, groups)
+        opened = _Opened(rows, inputs, targets, labels, groups)
         if targets:
             rows.label(targets)
             warn_of_conflicts(rows, targets, table)

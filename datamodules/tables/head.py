@@ -15,6 +15,7 @@ from datamodules.tables.rows import COMMA_NUMBER, GROUPED_NUMBER, Row, numbers_a
 from datamodules.tables.store import folded
 
 HEAD_LINES = 200
+_TITLE_LINES = 8
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and in text.
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n?', re.IGNORECASE)
 _R_ROW = re.compile(r'"[^"]*"( ("(\\"|[^"])*"|[^\s",;|]+))+\n?')
@@ -55,6 +56,16 @@ def find_separator(lines: list[str]) -> str:
     best = max(scores, key=scores.__getitem__)
     # A space is the separator only beside numbers, since a single column of text may hold spaces too.
     return " " if not scores[best] and len(last.split()) > 1 and numbers_at(last.split()) else best
+
+
+def prose_separator(lines: list[str], expected: Collection[str]) -> str:
+    """Return the separator of a table of running text. Its header shows it best, since text is full of them all."""
+    wanted = set(map(folded, expected))
+    for line in lines[:_TITLE_LINES]:
+        for separator in _SEPARATORS:  # A single column gets the tab, so that its commas need no quotes.
+            if any(wanted.intersection(map(folded, row.cells)) for row in rows_in([line], separator)):
+                return separator
+    return find_separator(lines).replace(" ", "\t")
 
 
 def read_head(lines: list[str], separator: str, quoted: bool, expected: Collection[str], origin: str) -> Head:

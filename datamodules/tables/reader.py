@@ -18,8 +18,8 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.tables.cells import Column, trimmed
-from datamodules.tables.head import HEAD_LINES, find_separator, read_head
-from datamodules.tables.rows import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows
+from datamodules.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
+from datamodules.tables.rows import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
 from datamodules.tables.store import Kind, Store, folded
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
@@ -29,15 +29,20 @@ _SUMMARY = r"(grand )?totals?:?|sum:?"
 
 
 def open_table(
-    path: Path, expected: Collection[str] = (), stratify_by: str | None = None, train: "Table | None" = None
+    path: Path,
+    expected: Collection[str] = (),
+    stratify_by: str | None = None,
+    train: "Table | None" = None,
+    prose: bool = False,
 ) -> "Table":
     """Open a table, in which each column is an (N, 1) array. `expected` are names that its header should have.
 
     A test table is given `train`, so that a column of class names stays text even if all of its own look like numbers.
+    `prose` says that cells hold running text, with separators and line breaks in it.
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise DataError(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
-    table = _Parquet(path) if path.suffix.lower() in PARQUET_SUFFIXES else _Text(path, expected)
+    table = _Parquet(path) if path.suffix.lower() in PARQUET_SUFFIXES else _Text(path, expected, prose)
     table.stratify_by = stratify_by and folded(stratify_by)
     table.text_columns = set(train.text_columns if train else ())
     return table
@@ -146,11 +151,12 @@ class _Parquet(Table):
 
 
 class _Text(Table):
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
+    def __init__(self, path: Path, expected: Collection[str], prose: bool) -> None:
         super().__init__(path)
+        self._prose = prose
         with self._text() as file:
             lines = list(islice(file, HEAD_LINES))
-            separator = find_separator(lines)
+            separator = prose_separator(lines, expected) if prose else find_separator(lines)
             quoted = separator != "\t" or not self._quotes_are_text(lines)
             self._head = read_head(lines, separator, quoted, expected, self.origin)
         self.names, self._decimal_commas = list(filter(None, self._head.names)), self._head.decimal_commas
@@ -233,14 +239,19 @@ class _Text(Table):
     def _check_quotes(self, database: Any) -> None:
         if not database.execute("SELECT bool_or(several_lines) FROM cells").fetchone()[0]:
             return
-        for row in self._rows():
-            if len(row.lines) > 1 and swallows_rows(row, self._head.separator):
-                last = self._head.skip + row.line
-                raise DataError(
-                    f"{self.origin}, lines {last - len(row.lines) + 1} to {last}: a cell starts with a quote, so these "
-                    "could be one row with line breaks in a cell, or a row each. If the quote is text, write it twice "
-                    'and put the cell in quotes, as in """a". Or save the table as .parquet.'
-                )
+        separator = self._head.separator
+        doubtful = [row for row in self._rows() if len(row.lines) > 1 and swallows_rows(row, separator)]
+        # A TSV is often written with no quoting, so that its quotes are text.
+        is_tsv = separator == "\t" and (len(self.names) > 1 or self._path.suffix.lower() != ".csv")
+        if doubtful and self._prose and not is_tsv:
+            doubtful = with_labels(doubtful, self._rows(), separator)
+        for row in doubtful:
+            last = self._head.skip + row.line
+            raise DataError(
+                f"{self.origin}, lines {last - len(row.lines) + 1} to {last}: a cell starts with a quote, so these "
+                "could be one row with line breaks in a cell, or a row each. If the quote is text, write it twice "
+                'and put the cell in quotes, as in """a". Or save the table as .parquet.'
+            )
 
     def _refuse_misquoted(self) -> None:
         with self._text() as file:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -79,3 +80,16 @@ def swallows_rows(row: Row, separator: str) -> bool:
     if separator == "\t":  # Real text is full of commas but has few tabs, so here less evidence will do.
         return any(filled) or not numeric
     return all(filled) and all(len(cells) == len(row.cells) for cells in lines)
+
+
+def with_labels(doubtful: list[Row], rows: Iterable[Row], separator: str) -> list[Row]:
+    """Of the rows that `swallows_rows` finds in running text, keep those whose every line has a label.
+
+    A label is a value that its column holds more than once. Without one, the lines only happen to have enough commas.
+    """
+    lines = [[line.split(separator) for line in row.lines if line.strip()] for row in doubtful]
+    columns = [[{(n, cells[n].strip()) for cells in own} for n in range(len(own[0]))] for own in lines]
+    wanted = {cell for own in columns for column in own for cell in column if cell[1]}
+    counts = Counter(cell for row in rows for cell in enumerate(row.cells) if cell in wanted)
+    labels = {cell for cell, count in counts.items() if count > 1}
+    return [row for row, own in zip(doubtful, columns, strict=True) if any(map(labels.issuperset, own))]

@@ -27,11 +27,11 @@ def is_table(given: Any) -> bool:
     return isinstance(given, str | Path) or library_of(given) is not None
 
 
-def open_rows(given: Any, option: str, expected: Collection[str] = ()) -> Table:
+def open_rows(given: Any, option: str, expected: Collection[str] = (), prose: bool = False) -> Table:
     """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors."""
     if library_of(given):
         return _Frame(given, f"`{option}`")
-    parts = [_open_file(path, expected) for path in find_files(given, option)]
+    parts = [_open_file(path, expected, prose) for path in find_files(given, option)]
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
@@ -51,11 +51,11 @@ def find_files(given: Any, option: str) -> list[Path]:
     return paths
 
 
-def _open_file(path: Path, expected: Collection[str]) -> Table:
+def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return _ParquetFile(path)
     if not holds_records(path):
-        return open_table(path, expected)
+        return open_table(path, expected, prose=prose)
     file = Records(path)
     records = list(file.read())
     for number in (number for number, record in records if not isinstance(record, dict)):

@@ -88,6 +88,7 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
     batch_size: int = 32
 
     baseline: ClassVar[str | None] = "datamodules.models.TextClassifier"
+    prose_columns: ClassVar[tuple[str, ...]] = tuple(name for names in _USUAL_COLUMNS for name in names)
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "task", "num_outputs", "vocab_size", "seq_length")
 
     def check_options(self) -> None:
@@ -131,8 +132,12 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
         present, used = set(map(folded, table.names)), set(map(folded, labels))
         usual = next((names for names in _USUAL_COLUMNS if (present - used).issuperset(names)), None)
         others = [name for name in table.names if folded(name) not in (used or ("label", "labels"))]
-        if not (names := self.given_inputs() or usual or (len(others) == 1 and others)):
-            raise OptionError(f"Set `text_columns` to the text in {table.origin}. It has: {listed(table.names)}.")
+        # A lone column of another name could be a list with no header, whose first text would be lost.
+        if not (names := self.given_inputs() or usual or (len(table.names) > len(others) == 1 and others)):
+            raise OptionError(
+                f"Set `text_columns` to the text in {table.origin}. It has: {listed(table.names)}. If that is its "
+                "first row, add a header, such as: text,label"
+            )
         for name in filter(table.holds_files, found := [table.find(name, "text_columns") for name in names]):
             raise DataError(f"{table.origin}, column {name!r}, holds bytes and not text.")
         return found

@@ -87,11 +87,14 @@ class TextDataModule(TextSplits):
             now = self.fingerprint()
             kept = {part: state.fingerprint[part] | {name: now[part][name]} for part, name in _BLEND.items()}
             state_dict = state_dict | {"fingerprint": kept}
+        moved = None
+        if (splits := self.splits_named("train")) and (len(splits[0]), place) != (saved_length, reached):
+            moved = Place(*divmod(place, len(splits[0])))
+            state_dict = state_dict | moved._asdict()
         super().load_state_dict(state_dict)
         self.train_progress.history = history
-        if (splits := self.splits_named("train")) and (len(splits[0]), place) != (saved_length, reached):
+        if moved:
             # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
-            moved = Place(*divmod(place, len(splits[0])))
             self.train_progress.restored = state.progress._replace(place=moved, global_batch=0, finished=False)
 
     def _blend_after(self, history: BlendHistory, state: DataState, reached: int) -> tuple[BlendHistory, int]:

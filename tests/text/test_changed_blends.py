@@ -107,8 +107,9 @@ def test_a_trainer_anneals_on_two_ranks_and_restarts_exactly_afterwards(tmp_path
     corpora, savers = corpora_in(tmp_path), []
     for name in "first", "second":
         savers.append(SaveEverywhere(tmp_path / name, ["train_batch_end"]))
-    first = fit(gpt(corpora=corpora[:2], mix_weights=[3, 1]), None, rows, max_steps=5, callbacks=savers[:1]).trained
-    options = {"corpora": corpora[1:], "mix_weights": [1, 2, 4]}
+    old = gpt(corpora=corpora[:2], mix_weights=[3, 1], global_batch_size=8)
+    first = fit(old, None, rows, max_steps=5, callbacks=savers[:1]).trained
+    options = {"corpora": corpora[1:], "mix_weights": [1, 2, 4], "global_batch_size": 8}
     second = fit(gpt(**options), savers[0].saved[-1][0], rows, max_steps=25, callbacks=savers[1:]).trained
     assert len(second) == 20
     check_passes(flat(first + second), corpora)

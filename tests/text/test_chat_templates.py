@@ -80,8 +80,12 @@ def oracle(tokenizer, name, messages, tools=None):
 
 
 def up_to_the_end_token(tokenizer, ids, mask):
-    """TRL's blocks also hold the line break after the end token, which a model never has to write."""
-    return ids, [int(m and not (n and ids[n - 1] == tokenizer.eos_token_id)) for n, m in enumerate(mask)]
+    """TRL's blocks also hold what follows the end token, such as a line break, which a model never has to write."""
+    kept, ended = [], False
+    for token, scored in zip(ids, mask, strict=True):
+        kept.append(int(scored and not ended))
+        ended = scored and (ended or token == tokenizer.eos_token_id)
+    return ids, kept
 
 
 @pytest.mark.parametrize("name", ENDS)

@@ -75,6 +75,28 @@ def test_each_kind_of_table_gives_the_same_batches():
         assert only_batch(source) == expected
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "text", ["Sent 5 of 7", "One, two\n", "a, b\nc", "if x:\n\ty\n\tz\n\tw", "1,2\n3", 'A; "b" | c']
+)
+def test_running_text_is_read_as_it_was_saved(text, separator):
+    frame = pd.DataFrame({"text": [f"{n} {text}" for n in range(6)], "label": ["p", "q"] * 3})
+    frame.to_csv("a.csv", sep=separator, index=False)
+    assert only_batch("a.csv") == only_batch(frame)
+    frame[["text"]].to_csv("b.csv", sep=separator, index=False)
+    (batch,) = TextClassificationDataModule(test_path="b.csv").predict_dataloader()
+    assert batch["input_ids"].tolist() == only_batch(frame)["input_ids"]
+
+
+def test_a_stray_quote_or_a_missing_header_loses_no_text():
+    Path("a.csv").write_text('text,label\na,p\nb,q\n"c,p\nd,q\nA nail of 5",p\ne,q\n')
+    with pytest.raises(DataError, match="lines 4 to 6: a cell starts with a quote"):
+        only_batch("a.csv")
+    Path("b.csv").write_text("It was good\nIt was bad\n")
+    with pytest.raises(OptionError, match="If that is its first row, add a header"):
+        TextClassificationDataModule(test_path="b.csv").predict_dataloader()
+
+
 def test_tags_and_numbers_have_the_targets_of_image_tables():
     frame = pd.DataFrame({"body": ["a", "b", "c"], "tags": ["x|y", "", "y"], "score": [0.5, 1.5, 2.0]})
     assert only_batch(frame, text_columns="body", labels="tags", label_separator="|")["labels"] == [
@@ -105,8 +127,8 @@ def test_no_text_or_group_lies_in_two_splits():
 
 
 def test_the_baseline_learns_and_its_checkpoint_labels_new_texts():
-    write_records("a.jsonl", labelled(120))
-    pd.DataFrame(new := labelled(12, seed=1))[["text"]].to_csv("new.csv", index=False)
+    pd.DataFrame(labelled(120)).rename(columns={"text": "body"}).to_json("a.jsonl", orient="records", lines=True)
+    pd.DataFrame({"Body": pd.DataFrame(new := labelled(12, seed=1)).text}).to_csv("new.csv", index=False)
     run("fit", DATA, "--data.path=a.jsonl", "--data.batch_size=8", "--trainer.max_epochs=12")
     assert logged("val_acc")[-1] == 1
     checkpoint = last_checkpoint()
@@ -121,9 +143,7 @@ def test_crossval_predicts_each_row_once_and_inspect_draws_them():
     rows = csv_rows("crossval/predictions.csv")
     assert sorted((row["text"], row["label"]) for row in rows) == sorted((r["text"], r["label"]) for r in records)
     accuracy = accuracy_score([row["label"] for row in rows], [row["class"] for row in rows])
-    assert json.loads(Path("crossval/metrics.json").read_text())["metrics"]["val_acc"]["mean"] == pytest.approx(
-        accuracy
-    )
+    assert json.loads(Path("crossval/metrics.json").read_text())["val_acc"]["mean"] == pytest.approx(accuracy)
     run("inspect", DATA, "--data.path=a.jsonl")
     assert {path.stem for path in Path("inspection").glob("*.png")} == {"classes", "lengths", "samples"}
 

@@ -44,7 +44,7 @@ class _Cells(Records):
         self._expected = expected
 
     def read(self, field: str | None = None) -> Iterator[tuple[int, Any]]:
-        table = open_rows(self.path, "path", self._expected)
+        table = open_rows(self.path, "path", self._expected, prose=True)
         with table.columns(table.names) as columns:
             cells = [column.untrimmed() for column in columns.values()]
         return enumerate((dict(zip(table.names, row, strict=True)) for row in zip(*cells, strict=True)), 1)
