@@ -13,7 +13,19 @@ from joblib import cpu_count
 from benchmarks.measure import Folders
 
 PAGE, RESULTS = Path(__file__).parents[1] / "docs/performance.md", "## Results\n\n"
-SUITES = ("cifar", "dataset", "index", "images", "image_table", "annotated", "text", "science", "graphs")
+SUITES = (
+    "cifar",
+    "dataset",
+    "index",
+    "images",
+    "image_table",
+    "annotated",
+    "text",
+    "prepare",
+    "chat",
+    "science",
+    "graphs",
+)
 GPU_SUITES = ("resnet",)
 PACKAGES = (
     "torch",
@@ -26,6 +38,8 @@ PACKAGES = (
     "ffcv",
     "timm",
     "transformers",
+    "datasets",
+    "trl",
     "litdata",
     "torch-geometric",
 )

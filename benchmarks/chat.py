@@ -1,0 +1,109 @@
+"""Conversations from GSM8K in SmolLM2's chat template, beside TRL's `SFTTrainer` on a `datasets.Dataset`."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import Cost, Folders, Table, best_of, isolated, race, rate, worker_counts
+from datamodules import ChatDataModule
+
+TOKENIZER, LENGTH, BATCH, COPIES = "HuggingFaceTB/SmolLM2-135M-Instruct", 2048, 8, 16
+
+
+def _write(folders: Folders, copies: int) -> Path:
+    """Each copy's questions start with its number, so that no two conversations are the same."""
+    problems = list(map(json.loads, (folders.samples / "text/gsm8k_test.jsonl").read_text().splitlines()))
+    with (path := folders.scratch / f"gsm8k-{copies}.jsonl").open("w") as file:
+        for copy in range(copies):
+            for problem in problems:
+                turns = {"user": f"{copy}. " * bool(copy) + problem["question"], "assistant": problem["answer"]}
+                print(json.dumps({"messages": [{"role": r, "content": text} for r, text in turns.items()]}), file=file)
+    return path
+
+
+def _tokenizer() -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(TOKENIZER)
+
+
+def _ours(path: Path, tokenizer: Any, packing: bool) -> Any:
+    options: Any = {"seq_length": LENGTH, "batch_size": BATCH, "val_split": 0, "packing": packing}
+    cache = tempfile.mkdtemp(dir=path.parent)
+    return ChatDataModule(path=path, tokenizer=tokenizer, cache_dir=cache, **options).train_dataloader()
+
+
+def _trainer(path: Path, tokenizer: Any, packing: bool, processes: int = 0) -> Any:
+    from datasets import load_dataset
+    from transformers import LlamaConfig, LlamaForCausalLM
+    from trl import SFTConfig, SFTTrainer
+
+    folder = tempfile.mkdtemp(dir=path.parent)
+    small: Any = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **small))
+    settings: Any = {"max_length": LENGTH, "per_device_train_batch_size": BATCH, "dataset_num_proc": processes or None}
+    config = SFTConfig(folder, packing=packing, assistant_only_loss=True, use_cpu=True, bf16=False, **settings)
+    rows = load_dataset("json", data_files=str(path), split="train", cache_dir=folder)
+    return SFTTrainer(model, config, train_dataset=rows, processing_class=tokenizer)
+
+
+def _our_batches(path: Path, count: int, packing: bool) -> tuple[float, str]:
+    return rate(_ours(path, _tokenizer(), packing), count), "defaults"
+
+
+def _trl_batches(path: Path, count: int, packing: bool) -> tuple[float, str]:
+    trainer = _trainer(path, _tokenizer(), packing)
+
+    def measure(workers: int) -> float:
+        trainer.args.dataloader_num_workers, trainer.args.dataloader_persistent_workers = workers, workers > 0
+        return rate(trainer.get_train_dataloader(), count)
+
+    return best_of(measure, worker_counts())
+
+
+def _our_start(small: Path, path: Path, count: int) -> tuple[float, str]:
+    next(iter(_ours(small, tokenizer := _tokenizer(), True)))  # Imports and kernels are not timed, on either side.
+    with Cost() as cost:
+        next(iter(_ours(path, tokenizer, True)))
+    return count / cost.seconds, "defaults"
+
+
+def _trl_start(small: Path, path: Path, count: int) -> tuple[float, str]:
+    _trainer(small, _tokenizer(), True)
+
+    def measure(processes: int) -> float:
+        tokenizer = _tokenizer()
+        with Cost() as cost:
+            next(iter(_trainer(path, tokenizer, True, processes).get_train_dataloader()))
+        return count / cost.seconds
+
+    return best_of(measure, [count for count in worker_counts() if count != 1], "processes")
+
+
+def _fullness(path: Path) -> list[tuple[str, ...]]:
+    tokens = sum(int(batch["attention_mask"].sum()) for batch in _ours(path, _tokenizer(), False))
+    rows = {"datamodules": len(_ours(path, _tokenizer(), True).dataset)}
+    try:
+        rows["TRL"] = len(_trainer(path, _tokenizer(), True).train_dataset)
+    except ImportError:
+        rows["TRL is not installed"] = 0
+    return [(name, f"{n:,}", f"{tokens / (n * LENGTH):.1%}" if n else "") for name, n in rows.items()]
+
+
+def run(folders: Folders) -> Iterator[Table]:
+    """Compare how full the rows are, how soon the first batch comes, and how fast the others do."""
+    small, path = _write(folders, 1), _write(folders, COPIES)
+    count = len(path.read_text().splitlines())
+    yield Table("GSM8K's test set, packed in rows of 2,048", ("Packer", "Rows", "Full"), isolated(_fullness, small))
+    contenders = {
+        "datamodules": partial(_our_start, small, path, count),
+        "TRL": partial(_trl_start, small, path, count),
+    }
+    yield race(f"{count:,} conversations, from the file to the first packed batch", "Conversations/s", contenders)
+    for packing, title in (True, "packed in batches of 8 x 2,048"), (False, "padded in batches of 8"):
+        sides = {"datamodules": _our_batches, "TRL": _trl_batches}
+        contenders = {name: partial(side, path, count, packing) for name, side in sides.items()}
+        yield race(f"Those conversations, {title}", "Conversations/s", contenders)
