@@ -311,7 +311,8 @@ def _joined(images: Ints, groups: np.ndarray | None) -> Ints | None:
         return images
     from scipy.sparse import coo_array, csgraph
 
-    links = coo_array((np.ones(len(images), bool), (images, numbers + count)), (count + numbers.max() + 1,) * 2)
+    ends = np.array([images, numbers + count], np.int32)  # With int64, SciPy 1.11.1 joins everything.
+    links = coo_array((np.ones(len(images), bool), tuple(ends)), (count + numbers.max() + 1,) * 2)
     return numbered(csgraph.connected_components(links, directed=False)[1][images].tolist())[0]
 
 

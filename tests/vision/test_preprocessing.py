@@ -38,7 +38,11 @@ def levels_apart(module, expected):
 
 def timm_transform(name, **changes):
     settings = timm.get_pretrained_cfg(name.removeprefix("timm/")).to_dict()
-    return timm.data.create_transform(**timm.data.resolve_data_config(changes, settings))
+    config = timm.data.resolve_data_config(changes, settings)
+    transform = timm.data.create_transform(**config)
+    # Up to 1.0.30, timm forgets the model's interpolation for a size that is not square.
+    transform.transforms[0].interpolation = timm.data.str_to_interp_mode(config["interpolation"])
+    return transform
 
 
 @pytest.mark.parametrize(
