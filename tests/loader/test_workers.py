@@ -62,8 +62,10 @@ def test_a_workers_death_names_its_batch():
 
 @pytest.mark.parametrize("mode", ["thread", "process"])
 def test_a_stuck_worker_times_out(mode):
+    # A worker that is not forked, as from Python 3.14, can use up the timeout on its imports.
+    start = {"multiprocessing_context": "fork"} if mode == "process" else {}
     with pytest.raises(RuntimeError, match=r"timed out(.|\n)*sample 17 of `train`"):
-        epoch_of(faulty_loader("hang", num_workers=1, worker_mode=mode, timeout=1.5))
+        epoch_of(faulty_loader("hang", num_workers=1, worker_mode=mode, timeout=1.5, **start))
 
 
 def test_workers_end_with_an_abandoned_pass():
