@@ -66,7 +66,8 @@ def joined(inputs: Ints, groups: np.ndarray | None) -> Ints | None:
         return inputs
     from scipy.sparse import coo_array, csgraph
 
-    links = coo_array((np.ones(len(inputs), bool), (inputs, numbers + count)), (count + numbers.max() + 1,) * 2)
+    ends = np.array([inputs, numbers + count], np.int32)  # With int64, SciPy 1.11.1 joins everything.
+    links = coo_array((np.ones(len(inputs), bool), tuple(ends)), (count + numbers.max() + 1,) * 2)
     return numbered(csgraph.connected_components(links, directed=False)[1][inputs].tolist())[0]
 
 
