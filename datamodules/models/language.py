@@ -46,6 +46,8 @@ class _LanguageModel(Baseline):
         super().__init__(lr if pretrained is None else lr * pretrained_lr_scale, weight_decay)
         check_width(width)
         self.save_hyperparameters()
+        self._counts: dict[int, list[torch.Tensor]] = {}
+        """For the optimiser step in hand, the predictions that all ranks made in each of its batches."""
         self.net: Any = None
         if pretrained is not None:
             self.net = text_model(self._auto_class, pretrained, vocab_size, seq_length)
@@ -66,13 +68,24 @@ class _LanguageModel(Baseline):
         return {"loss": (losses.sum() / counts.sum().clamp(min=1), counts.sum())}
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
-        """Weigh all tokens of the global batch alike. Ranks average their gradients, so divide by their mean count."""
+        """Weigh all tokens of an optimiser step alike, whichever rank or accumulated batch they are in."""
         losses, counts = self(batch)
         own = torch.stack([losses.detach().float().sum(), counts.sum().float()])
         total, count = self.trainer.strategy.reduce(own, reduce_op="sum")
-        count = count.clamp(min=1)
-        self.log("train_loss", total / count, prog_bar=True, batch_size=1)
-        return losses.sum() * (self.trainer.world_size / count)
+        self.log("train_loss", total / count.clamp(min=1), prog_bar=True, batch_size=1)
+        counts = self._counts.get(self.global_step, [])
+        self._counts = {self.global_step: [*counts, count]}
+        # Ranks average their gradients. The step's whole count is not known yet, so its first batch's stands in.
+        return losses.sum() * (self.trainer.world_size / (counts[0] if counts else count).clamp(min=1))
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Turn Lightning's mean over the accumulated batches into the mean over their tokens."""
+        counts, self._counts = self._counts.get(self.global_step), {}
+        if counts and (batches := self.trainer.accumulate_grad_batches) > 1:
+            factor = batches * counts[0].clamp(min=1) / torch.stack(counts).sum().clamp(min=1)
+            for parameter in self.parameters():
+                if parameter.grad is not None:
+                    parameter.grad.mul_(factor)
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return each row's mean loss."""

@@ -86,6 +86,7 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
     seq_length: int = 512
     """The most tokens in a row. Longer texts are cut, with a warning; of a pair, the longer one first."""
     batch_size: int = 32
+    """The texts in each device's batch."""
 
     baseline: ClassVar[str | None] = "datamodules.models.TextClassifier"
     prose_columns: ClassVar[tuple[str, ...]] = tuple(name for names in _USUAL_COLUMNS for name in names)

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 import datamodules
 from datamodules.commands.parser import public_modules
 from datamodules.science.points import Points
+from datamodules.text.chat.rows import PackedRows
 from tests.contract.cases import CASES
 from tests.support.training import (
     Recorder,
@@ -93,6 +94,8 @@ def members(split):
         return [
             (None, tokens[start:stop].tobytes()) for tokens, bounds, *_ in documents for start, stop in pairwise(bounds)
         ]
+    if isinstance(split.source, PackedRows):
+        return [(None, name) for row in split.indices for name in split.source.describe(row).split(" + ")]
     if isinstance(split.source, Points):
         inputs, *_ = split.source.read(np.asarray(split.indices))
         return [(None, row.tobytes()) for row in np.hstack(list(inputs.values()))]

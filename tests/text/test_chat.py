@@ -169,23 +169,24 @@ class _Plain(CausalLanguageModel):
         return torch.optim.SGD(self.parameters(), 1.0)
 
 
-def _one_step(ranks):
+def _one_step(ranks, batch=4, accumulate=1):
     torch.manual_seed(0)
-    model, data = (
-        _Plain(257, 300),
-        ChatDataModule(path="a.jsonl", val_split=0, sampler="sequential", global_batch_size=4),
-    )
-    trainer = quiet_trainer(max_steps=1, devices=ranks, strategy="ddp" if ranks > 1 else "auto")
+    model = _Plain(257, 300)
+    data = ChatDataModule(path="a.jsonl", val_split=0, sampler="sequential", global_batch_size=batch)
+    strategy = "ddp" if ranks > 1 else "auto"
+    trainer = quiet_trainer(max_steps=1, devices=ranks, strategy=strategy, accumulate_grad_batches=accumulate)
     trainer.fit(model, data)
     return model.embedding.weight.detach(), trainer.callback_metrics["train_loss"].item()
 
 
-def test_ranks_with_unequal_targets_weigh_each_token_alike():
+def test_ranks_and_accumulated_batches_with_unequal_targets_weigh_each_token_alike():
     write_records("a.jsonl", [talk("a", "b"), talk("c", "d"), talk("e", "long " * 40), talk("f", "words " * 30)])
     weights, loss = _one_step(1)
     for found, logged in run_ranks(2, _one_step, 2):
         torch.testing.assert_close(found, weights)
         assert logged == pytest.approx(loss)
+    for found, _ in [_one_step(1, 1, 4), _one_step(1, 3, 5), *run_ranks(2, _one_step, 2, 2, 2)]:
+        torch.testing.assert_close(found, weights)
 
 
 @pytest.mark.parametrize("change", [{"packing": False}, {"seq_length": 301}, {"loss_on": "all"}, {"val_split": 0.2}])

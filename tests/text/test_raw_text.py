@@ -63,7 +63,6 @@ def test_every_way_of_saving_gives_the_same_documents(name, content):
         ("a.txt", "one".encode("utf-16-le"), "line 1, is not UTF-8"),
         ("a.txt.gz", gzip.compress(TXT)[:-12], r"Cannot read a\.txt\.gz"),
         ("a.txt.gz", TXT, r"Cannot read a\.txt\.gz"),
-        ("a.txt", b" \n\n", r"a\.txt holds no text"),
         ("a.csv", TXT, r"a\.csv must be, or hold, files that end in \.txt"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -73,6 +72,13 @@ def test_bad_text_is_named_and_leaves_no_cache(name, content, message):
     with pytest.raises(DataError, match=message):
         ids_of(name)
     assert not entries()
+
+
+def test_a_corpus_with_no_text_is_refused_also_once_it_is_cached():
+    Path("a.txt").write_text(" \n\n")
+    for _ in range(2):
+        with pytest.raises(DataError, match=r"a\.txt holds no text"):
+            ids_of("a.txt")
 
 
 def test_a_folder_gives_its_pairs_and_then_its_text_by_name():

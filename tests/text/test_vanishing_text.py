@@ -18,13 +18,24 @@ def corpus(isolated):
     write_jsonl("c/a.jsonl", ["one"])
 
 
-@pytest.mark.parametrize(
-    "name", ["b.parquet", "sub/b.arrow", "b.jsonl.zst", "b.json.gz", "b.txt.bz2", "b.zip", "b.ndjson", "b.json"]
-)
+@pytest.mark.parametrize("name", ["b.avro", "sub/b.orc", "b.jsonl.xz", "b.txt.bz2", "b.zip"])
 def test_a_shard_that_cannot_be_read_is_refused(name):
     write_jsonl(f"c/{name}", ["two"])
     with pytest.raises(DataError, match=re.escape(f"cannot be read: c/{name}")):
         ids_of("c")
+
+
+@pytest.mark.parametrize("name", ["b.parquet", "sub/b.arrow", "b.jsonl.zst", "b.json.gz"])
+def test_a_shard_that_is_not_what_its_name_says_is_refused(name):
+    write_jsonl(f"c/{name}", ["two"])
+    with pytest.raises(DataError, match=re.escape(f"Cannot read c/{name}")):
+        ids_of("c")
+
+
+@pytest.mark.parametrize("name", ["b.ndjson", "b.json"])
+def test_json_lines_under_another_ending_are_read(name):
+    write_jsonl(f"c/{name}", ["two"])
+    assert ids_of("c") == as_bytes(["one", "two"])
 
 
 def test_a_table_of_text_is_refused():

@@ -50,6 +50,7 @@ class ChatDataModule(ExamplesDataModule):
     on_too_long: Literal["error", "truncate", "drop"] = "error"
     """What to do with a conversation of more than `seq_length` tokens. `truncate` keeps its start."""
     batch_size: int = 8
+    """The rows in each device's batch."""
 
     baseline: ClassVar[str | None] = "datamodules.models.language.CausalLanguageModel"
     linked_to_model: ClassVar[tuple[str, ...]] = ("vocab_size", "seq_length")
