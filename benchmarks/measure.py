@@ -5,7 +5,7 @@ import resource
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,20 +78,19 @@ def isolated(function: Callable[..., Result], *args: Any) -> Result:
         return pool.submit(function, *args).result()
 
 
-def race(title: str, unit: str, contenders: dict[str, Callable[[], tuple[float, str]]]) -> Table:
-    """Measure each contender, and compare the first with each. A peer that is not installed is listed as such."""
-    rows: list[tuple[str, ...]] = []
-    ours = 0.0
-    for name, contender in contenders.items():
+def race(title: str, unit: str, contenders: Mapping[str, Callable[[], tuple[float, str]]], turns: int = 1) -> Table:
+    """Compare the first contender with each, at its best of `turns`. A peer that is not installed is listed as such."""
+    best: dict[str, tuple[float, str]] = {}
+    for name, contender in [*contenders.items()] * turns:
         try:
-            speed, settings = isolated(contender)
+            best[name] = max(isolated(contender), best.get(name, (0.0, "")))
         except ImportError as error:
-            rows.append((name, f"not measured: {error.name} is not installed", "", ""))
-            continue
-        ours = ours or speed
-        rows.append(
-            (name, settings, f"{speed:,.0f}", f"{ours / speed:.2f}" if ours < 10 * speed else f"{ours / speed:.0f}")
-        )
+            best[name] = 0.0, f"not measured: {error.name} is not installed"
+    ours = next((speed for speed, _ in best.values() if speed), 0.0)
+    rows: list[tuple[str, ...]] = []
+    for name, (speed, settings) in best.items():
+        figures = (f"{speed:,.0f}", f"{ours / speed:.{2 if ours < 10 * speed else 0}f}") if speed else ("", "")
+        rows.append((name, settings, *figures))
     return Table(title, ("Loader", "Settings", unit, "First row ÷ this"), rows)
 
 

@@ -87,7 +87,7 @@ def run(folders: Folders) -> Iterator[Table]:
         "`datasets`: `load_dataset` and `map`": partial(_mapped, path, size),
         "ceiling: the tokenizer alone, on text in memory": partial(_bare, folders, size),
     }
-    yield race(f"Tokenising {size / 1e3:.0f} MB of text", "kB/s", contenders)
+    yield race(f"Tokenising {size / 1e3:.0f} MB of text, the best of three turns", "kB/s", contenders, turns=3)
     rows: list[tuple[str, ...]] = []
     for ending in "parquet", "jsonl.zst":
         costs = [isolated(_prepare, folders.scratch / f"{copies}.{ending}") for copies in (COPIES, 10 * COPIES)]

@@ -42,7 +42,8 @@ def corpus_files(folder: Path, found: Sequence[Path], field: str) -> list[Path]:
         for file in (sorted(_visible_files(path), key=lambda file: file.parts) if path.is_dir() else [path])
     ]
     files = list(dict.fromkeys(files))
-    kept, paperwork, unreadable = [], [], []
+    kept, paperwork = [], []
+    unreadable: list[Path] = []
     unknown: list[Path] = []
     for file in files:
         name = file.name.lower()

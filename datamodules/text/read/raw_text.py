@@ -13,6 +13,7 @@ from datamodules.tables.store import listed
 Shard = Path | Records
 """A file of raw text, or a table in memory."""
 
+_REPORTED_EVERY = 32
 _LONGEST_DOCUMENT = 1 << 16  # In characters, so that a text file with no blank line can be split too.
 # White space goes with the sentence after it, as byte-pair tokenizers join a space to the word after it.
 _SENTENCE_END = re.compile(
@@ -46,7 +47,8 @@ def read_documents(shard: Shard, field: str, reached: Callable[[float], object])
     for number, record in records.read(field):
         if (document := _text_of(record, field, records, number)).strip():
             yield document
-        reached(records.share_read())
+        if number % _REPORTED_EVERY == 0:
+            reached(records.share_read())
 
 
 def _paragraphs(text: TextIO, path: Path) -> Iterator[str]:

@@ -4,9 +4,9 @@ import os
 import shutil
 import uuid
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,6 +20,16 @@ _CODES = {kind: code for code, kind in DTYPES.items()}
 _LONGEST_SEQUENCE = 2**31 - 1
 
 
+class Block(NamedTuple):
+    """What is written at once."""
+
+    ids: np.ndarray
+    lengths: list[int]
+    """Of the sequences that the ids make."""
+    sizes: list[int]
+    """The number of sequences in each document that ends here."""
+
+
 def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeLike = "int32") -> None:
     """Write `<prefix>.bin` and `<prefix>.idx`, one document at a time. They appear only once both are whole.
 
@@ -31,7 +41,7 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
     if (kind := np.dtype(dtype)) not in _CODES:
         raise OptionError(f"`dtype` must be one of {', '.join(map(str, _CODES))}, not {kind}.")
     try:
-        write_pair(prefix, documents, kind)
+        write_pair(prefix, _checked(documents, kind, pair_of(prefix)[0]), kind)
     except OSError as error:
         named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
         ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
@@ -41,15 +51,19 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
         raise OSError(error.errno, message) from error
 
 
-def write_pair(prefix: str | Path, documents: Iterable[Any], kind: np.dtype) -> None:
-    """Do `write_token_file`, and leave it to the caller to explain a write that fails."""
+def write_pair(prefix: str | Path, blocks: Iterable[Block], kind: np.dtype) -> None:
+    """Do `write_token_file` for ids that fit `kind`, and leave it to the caller to explain a write that fails."""
     data, index = pair_of(prefix)
     new_data, new_index = pair_of(f"{prefix}.{uuid.uuid4().hex}.unfinished")
     data.parent.mkdir(parents=True, exist_ok=True)
     try:
+        lengths, sizes = array("q"), array("q", [0])
         with new_data.open("wb") as file:
-            lengths, bounds = _write_ids(file, documents, kind, data)
-        write_index(new_index, lengths, bounds, kind)
+            for block in blocks:
+                file.write(np.ascontiguousarray(block.ids, kind).data)
+                lengths.extend(block.lengths)
+                sizes.extend(block.sizes)
+        write_index(new_index, np.asarray(lengths, np.int64), np.cumsum(sizes, dtype=np.int64), kind)
         index.unlink(missing_ok=True)  # Or an old index could be left beside the new ids.
         new_data.replace(data)
         new_index.replace(index)
@@ -88,17 +102,14 @@ def join_pairs(prefix: Path, parts: Sequence[Path]) -> None:
         file.write(totals[:1].data)
 
 
-def _write_ids(file: BinaryIO, documents: Iterable[Any], dtype: np.dtype, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    lengths, bounds, largest = array("q"), array("q", [0]), np.iinfo(dtype).max
+def _checked(documents: Iterable[Any], dtype: np.dtype, path: Path) -> Iterator[Block]:
+    largest = np.iinfo(dtype).max
     for number, document in enumerate(documents):
-        for sequence in document if len(document) and np.ndim(document[0]) else [document]:
-            ids = np.asarray(sequence)
+        sequences = document if len(document) and np.ndim(document[0]) else [document]
+        for count, ids in enumerate(map(np.asarray, sequences), 1):
             if ids.ndim != 1 or len(ids) > _LONGEST_SEQUENCE or (ids.size and ids.dtype.kind not in "iu"):
                 raise DataError(f"Cannot write {path}: document {number} is not lists of under 2^31 whole numbers.")
             fits = ids.dtype.kind == "u" and np.can_cast(ids.dtype, dtype)
             if ids.size and not fits and (ids.min() < 0 or ids.max() > largest):
                 raise DataError(f"Cannot write {path}: document {number} has an id outside 0 to {largest} ({dtype}).")
-            file.write(np.ascontiguousarray(ids, dtype).data)
-            lengths.append(len(ids))
-        bounds.append(len(lengths))
-    return np.asarray(lengths, np.int64), np.asarray(bounds, np.int64)
+            yield Block(ids, [len(ids)], [count] * (count == len(sequences)))

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,14 +23,15 @@ from datamodules.text.read.corpora import Corpus
 from datamodules.text.read.entries import VERSION, opened_entry, remembered, stamps
 from datamodules.text.read.raw_text import Shard, read_documents, split_sentences
 from datamodules.text.read.token_file import IndexedFile
-from datamodules.text.read.token_writer import join_pairs, write_pair
+from datamodules.text.read.token_writer import Block, join_pairs, write_pair
 from datamodules.text.read.tokenizers import Tokenizer
 
 _CHARACTERS_A_CORE = 1 << 17
 _SMALL_VOCABULARY = 65_500
 _MANY_FILES, _SMALL_FILE, _FILES_A_GROUP = 1000, 1 << 20, 256
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -110,23 +110,26 @@ class Tokenising:
                 yield from read_documents(shard, self.field, reached)
                 start += size
 
-        def documents() -> Iterator[list[Any]]:
-            for encoded in overlapped(self._encoded, bundles(texts(), len)):
-                lost[0] += sum(not sequences for sequences in encoded)
-                yield from filter(None, encoded)
+        def blocks() -> Iterator[Block]:
+            for block, empty in overlapped(self._encoded, bundles(texts(), len)):
+                lost[0] += empty
+                yield block
 
         small = max(self.tokenizer.size, self.eod_token or 0) < _SMALL_VOCABULARY
-        write_pair(prefix, documents(), np.dtype("uint16" if small else "int32"))
+        write_pair(prefix, blocks(), np.dtype("uint16" if small else "int32"))
 
-    def _encoded(self, texts: list[str]) -> list[list[Any]]:
+    def _encoded(self, texts: list[str]) -> tuple[Block, int]:
+        """Return the documents' ids, and how many documents have none."""
         documents = [split_sentences(text) if self.by_sentence else [text] for text in texts]
-        encoded = iter(self.tokenizer.encode([piece for pieces in documents for piece in pieces]))
-        found = [[ids for ids in islice(encoded, len(pieces)) if len(ids)] for pieces in documents]
+        encoded = self.tokenizer.encode([piece for pieces in documents for piece in pieces])
+        ids, lengths = np.concatenate(encoded, dtype=np.uint32), np.array(list(map(len, encoded)))
+        owners = np.repeat(np.arange(len(documents)), list(map(len, documents)))
+        lengths, sizes = lengths[lengths > 0], np.unique(owners[lengths > 0], return_counts=True)[1]
         if self.eod_token is not None:
-            end = np.array([self.eod_token], np.uint32)
-            for sequences in filter(None, found):
-                sequences[-1] = np.concatenate([sequences[-1], end])
-        return found
+            lasts = np.cumsum(sizes) - 1
+            ids = np.insert(ids, np.cumsum(lengths)[lasts], self.eod_token)
+            lengths[lasts] += 1
+        return Block(ids, lengths.tolist(), sizes.tolist()), len(texts) - len(sizes)
 
 
 def bundles(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
