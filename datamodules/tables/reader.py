@@ -160,6 +160,9 @@ class _Text(Table):
             quoted = separator != "\t" or not self._quotes_are_text(lines)
             self._head = read_head(lines, separator, quoted, expected, self.origin)
         self.names, self._decimal_commas = list(filter(None, self._head.names)), self._head.decimal_commas
+        header = lines[self._head.skip - 1] if prose and self._head.skip else ""
+        self._spaced = header.count(f"{separator} ") == len(self._head.names) - 1
+        """Whether a space follows each separator. Running text is not trimmed, and would start with it."""
 
     def _quotes_are_text(self, lines: list[str]) -> bool:
         """Whether this TSV was written without quoting, as shown by a quote that cannot enclose a cell."""
@@ -200,11 +203,12 @@ class _Text(Table):
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
         keys = {name: columns[head.names.index(name)] for name in names}
+        cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
         database.execute(
             f"""CREATE TABLE cells AS
-            SELECT {", ".join(keys.values())}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
+            SELECT {", ".join(cells)}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
                 {blank} AS blank, contains(joined, chr(10)) AS several_lines
             FROM (SELECT *, concat({", ".join(columns)}) AS joined FROM read_csv(
                 $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,

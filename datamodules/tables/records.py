@@ -69,12 +69,14 @@ class Records:
     def _json(self) -> Iterator[tuple[int, Any]]:
         assert self.path
         with open_text(path := self.path) as (text, tell):
-            size, may_be_a_list = max(path.stat().st_size, 1), format_of(path) == ".json"
+            size, may_be_a_list = max(path.stat().st_size, 1), True
             self.share_read = lambda: tell() / size
             for number, line in enumerate(text, 1):
                 if line.isspace():
                     continue
-                if may_be_a_list and line.lstrip().startswith("["):
+                start = line.strip() if may_be_a_list else ""
+                # In JSON Lines, a list that ends on its own line is one record.
+                if start.startswith("[") and (format_of(path) == ".json" or not start.endswith("]")):
                     check_encoding(whole := line + text.read(), path, number)
                     records = _parsed(whole, path, number, "")
                     self.noun = "record"

@@ -60,6 +60,8 @@ def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     records = list(file.read())
     for number in (number for number, record in records if not isinstance(record, dict)):
         raise DataError(f"{file.place(number)}, is not an object with a value for each column.")
+    if not records:
+        raise DataError(f"{path} is empty.")
     names = dict.fromkeys(name for _, record in records for name in record)
     table = _Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
     table.files = [path]

@@ -58,6 +58,13 @@ def test_each_format_in_each_kind_of_file_gives_the_same_conversations(kind):
         assert shown(source, **columns) == expected
 
 
+def test_a_typed_csv_and_a_list_under_the_wrong_ending_are_read_as_meant():
+    Path("a.csv").write_text('prompt, completion\nHi, Hello\n"a, b", "c, d"\n')
+    Path("a.jsonl").write_text(json.dumps([talk("Hi", "Hello"), talk("a, b", "c, d")], indent=1))
+    for name in "a.csv", "a.jsonl":
+        assert [learned for _, learned in shown(name)] == [f"Hello{END}", f"c, d{END}"]
+
+
 def test_what_is_only_a_prompt_carries_no_loss():
     records = [
         {"prompt": talk("a", "b", "c"), "completion": "d"},

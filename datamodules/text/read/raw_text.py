@@ -74,7 +74,7 @@ def _text_of(record: object, field: str, records: Records, number: int) -> str:
     text = value_of(record, field) if isinstance(record, dict) else None
     if not isinstance(text, str):
         advice = ""
-        if isinstance(record, dict) and text is None and field not in record:
+        if isinstance(record, dict) and record and text is None and field not in record:
             advice = f" Set `text_field` to one of: {listed(list(record))}."
         raise DataError(
             f'{records.place(number)}, is not an object with a string under "{field}": {record!s:.80}.{advice}'
