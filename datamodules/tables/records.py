@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -29,19 +30,29 @@ def library_of(given: Any) -> str | None:
     )
 
 
+def as_stored(dataset: Any, origin: str, columns: list[str] | None = None) -> Any:
+    """Return a `datasets.Dataset` that gives its rows as Arrow tables."""
+    if dataset.format["type"] == "custom":
+        warnings.warn(
+            f"The Dataset {origin} is read without its `with_transform`. Apply that with `map`.", stacklevel=2
+        )
+    return dataset.with_format("arrow", columns=columns)
+
+
 def holds_records(path: Path) -> bool:
     """Whether `Records` can read a file of this name."""
     return format_of(path) in JSON_SUFFIXES or path.suffix.lower() in _ARROW_SUFFIXES
 
 
-def value_of(record: Mapping[str, Any], name: str) -> Any:
-    """Return a field, or None. Its name may be in another letter case, or be a path such as `meta.text`."""
+def value_of(record: Mapping[str, Any], name: str, missing: Any = None) -> Any:
+    """Return a field, or `missing`. Its name may be in another letter case, or be a path such as `meta.text`."""
     if name in record:
         return record[name]
     if len(found := [key for key in record if folded(key) == folded(name)]) == 1:
         return record[found[0]]
     first, _, rest = name.partition(".")
-    return value_of(inner, rest) if rest and isinstance(inner := value_of(record, first), Mapping) else None
+    inner = value_of(record, first) if rest else None
+    return value_of(inner, rest, missing) if isinstance(inner, Mapping) else missing
 
 
 class Records:
@@ -106,7 +117,7 @@ class Records:
     def _from_memory(self, field: str | None) -> tuple[Iterable[Any], int]:
         table, library = self._given, library_of(self._given)
         if library == "datasets":
-            chosen = table.with_format("arrow", columns=_holding(field, table.column_names))
+            chosen = as_stored(table, self.origin, _holding(field, table.column_names))
             return chosen.iter(_ROWS_AT_ONCE), len(table)
         if library == "pandas":
             table = optional("pyarrow", "tables").Table.from_pandas(table[_holding(field, list(table.columns))])

@@ -12,7 +12,7 @@ from datamodules.extras import optional
 from datamodules.storage.files import reading
 from datamodules.storage.patterns import matches
 from datamodules.tables.reader import PARQUET_SUFFIXES, Table, open_table
-from datamodules.tables.records import Records, holds_records, library_of
+from datamodules.tables.records import Records, as_stored, holds_records, library_of
 from datamodules.tables.store import listed
 
 ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
@@ -143,7 +143,7 @@ class _Frame(ArrowTable):
                     arrays.append(pyarrow.nulls(len(column)))
             self._table = pyarrow.table(arrays, names=list(map(str, given)))
         elif library == "datasets":
-            self._table = given.with_format("arrow")[:]
+            self._table = as_stored(given, self.origin)[:]
         else:
             self._table = given.to_arrow() if library == "polars" else given
         self._describe(self._table.schema)

@@ -1,5 +1,6 @@
 """Open a text DataModule's corpora and tokenizer, each once and only when it is needed."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,6 +65,14 @@ class Library:
 
     def _is_bare(self, prefix: Path) -> bool:
         return self.token_dtype is not None and not pair_of(prefix)[1].exists()
+
+    def stored_files(self, path: Path) -> list[str]:
+        """Return the real paths of a corpus's files, or none if it cannot be found."""
+        with suppress(DataError, MissingDataError):  # The stage that reads this corpus reports it.
+            _, prefixes, texts = self.corpus(path)
+            files = [*(pair_of(prefix)[0] for prefix in prefixes), *(text for text in texts if isinstance(text, Path))]
+            return list(map(os.path.realpath, files))
+        return []
 
     def is_open(self, path: Path) -> bool:
         """Whether `files` has the corpus at hand."""

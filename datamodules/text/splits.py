@@ -84,9 +84,32 @@ class TextSplits(TextOptions):
 
     def cut_splits(self, name: str) -> list[Split]:
         """Split the documents first, so that no sample spans two splits. Each split is then a source of its own."""
+        if name == "train":
+            self._warn_of_shared_files()
         sets = [] if name == "predict" or self._count(name) == 0 else self._portion_sets(name)
         streams = (self._stream(name, portions, self.sample_cap(name)) for portions in sets)
         return [Split(stream, range(len(stream)), None) for stream in streams if stream is not None]
+
+    def _warn_of_shared_files(self) -> None:
+        """Folders and patterns overlap easily, and then a model is evaluated on text that it was trained on."""
+        holders: dict[str, Path] = {}
+        paths = self._paths("corpora")
+        for path, weight, shares in zip(paths, self.mix_weights or [1] * len(paths), self._shares(), strict=True):
+            if not weight or not shares[0]:
+                continue
+            shared = [file for file in self._library.stored_files(path) if holders.setdefault(file, path) != path]
+            for file in shared[:1]:
+                warnings.warn(
+                    f"The `corpora` {holders[file]} and {path} both hold {file}, so it is read twice.", stacklevel=2
+                )
+        for option in _CORPORA[1:]:
+            files = (file for path in self._paths(option) for file in self._library.stored_files(path))
+            if leaked := [file for file in files if file in holders]:
+                warnings.warn(
+                    f"{len(leaked):,} files of `{option}`, such as {leaked[0]}, are trained on too, as part of "
+                    f"{holders[leaked[0]]}.",
+                    stacklevel=2,
+                )
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return self._recipe(_stream_of(split))

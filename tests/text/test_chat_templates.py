@@ -114,6 +114,15 @@ def test_tool_calls_carry_loss_and_their_results_do_not(name):
     assert rows(tokenizer, [as_openai_sends_it], TOOLS) == [row]
 
 
+@pytest.mark.parametrize("calls", ["", "{{ m.tool_calls[0] if m.tool_calls }}"])
+def test_a_call_that_the_template_leaves_out_is_refused_though_it_lists_the_tool(calls):
+    template = f"{{{{ tools }}}}{{% for m in messages %}}{{{{ m.content }}}}{calls}{{% endfor %}}"
+    twice = copy.deepcopy(WITH_TOOLS)
+    twice[1]["tool_calls"] *= 2
+    with pytest.raises(DataError, match="calls the tool add_up, which the chat template does not write"):
+        rows(tokenizer_for("qwen2_5"), [twice], TOOLS, chat_template=template, loss_on="all")
+
+
 def test_the_published_tokenizer_by_name_learns_its_end_token_though_it_pads_with_it():
     tokenizer = AutoTokenizer.from_pretrained(SMOL)
     assert tokenizer.pad_token == tokenizer.eos_token

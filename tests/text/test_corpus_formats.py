@@ -116,9 +116,46 @@ def test_a_file_that_was_cut_short_is_refused_by_name(name):
         served([name])
 
 
-def test_a_missing_text_is_refused_with_its_row():
-    with pytest.raises(DataError, match=r"a.parquet, row 3, is not an object with a string"):
-        served([write("a.parquet", ["a", "b", None])])
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_a_null_text_is_left_out_with_a_warning(name, expected):
+    with pytest.warns(UserWarning, match=rf"2 records, such as {name}, \w+ 3, have null"):
+        assert served([write(name, [*TEXTS[:2], None, *TEXTS[2:], None])]) == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "doubt"),
+    [
+        (["c4-train.0.json.gz", "c4-validation.0.json.gz"], "validation.0.json.gz together with files that are named"),
+        (["test/0.parquet", "train/0.parquet"], "test/0.parquet together with"),
+        (["data-00000-of-00001.parquet", "data-00000-of-00002.parquet"], "00002.parquet and shards of that name"),
+        (["0.parquet", "_temporary/0.parquet"], "leaves out train/_temporary/0.parquet"),
+        (["latest-00000-of-00002.parquet", "interval-00000-of-00001.parquet", "train.parquet"], None),
+        (["val/0.parquet", "val/1.parquet"], None),
+    ],
+)
+def test_a_folder_that_may_hold_more_than_was_meant_gives_a_warning(names, doubt, recwarn):
+    Path("train").mkdir()
+    for name in names:
+        write(f"train/{name}", TEXTS)
+    served(["train"])
+    said = [str(warning.message) for warning in recwarn if "The corpus" in str(warning.message)]
+    assert [doubt in message for message in said] == [True] * bool(doubt)
+
+
+def test_a_file_that_two_entries_hold_gives_a_warning(recwarn):
+    write("web/0.parquet", TEXTS[:20]), write("web/1.parquet", TEXTS[20:])
+    served(["web/0.*", "web"], val_corpora=["web/1.*"], mix_weights=[1, 0], splits=None)
+    assert not [warning for warning in recwarn if "corpora`" in str(warning.message)]
+    with pytest.warns(UserWarning, match=r"1 files of `val_corpora`, such as .*1.parquet, are trained on too"):
+        served(["web"], val_corpora=["web/1.*"], splits=None)
+    with pytest.warns(UserWarning, match=r"web and web/1.\* both hold .*1.parquet"):
+        served(["web", "web/1.*"])
+
+
+def test_a_datasets_transform_is_not_passed_over_in_silence(expected):
+    dataset = datasets.Dataset.from_dict({"text": TEXTS}).with_transform(lambda rows: {"text": rows["text"][::-1]})
+    with pytest.warns(UserWarning, match="read without its `with_transform`"):
+        assert served([dataset]) == expected
 
 
 def test_a_tokenizer_object_serves_as_its_file_does_and_is_left_as_it_was():

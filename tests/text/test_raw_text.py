@@ -56,7 +56,7 @@ def test_every_way_of_saving_gives_the_same_documents(name, content):
     [
         ("a.jsonl", JSONL + b'\n{"text": "cut', r"a\.jsonl, line 4, is not JSON"),
         ("a.jsonl", JSONL + b'{"body": "x"}', r'a\.jsonl, line 3, is not an object with a string under "text".*body'),
-        ("a.jsonl", b'{"text": null}', "line 1, is not an object"),
+        ("a.jsonl", b'{"text": 7}', "line 1, is not an object"),
         ("a.jsonl", b'["text"]', "line 1, is not an object"),
         ("a.jsonl", b'{"text": "\\ud83d"}', "line 1, has half of"),
         ("a.txt", "one\n\ncafé".encode("cp1252"), r"a\.txt, line 3, is not UTF-8"),

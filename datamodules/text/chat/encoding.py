@@ -108,6 +108,7 @@ class Encoding:
                 try:
                     conversation = conversation_of(record, self.columns, file.typed)
                     text, spans = self._write(self.template.with_arguments_parsed(conversation))
+                    self.template.require_tool_calls(conversation)
                     doubts = self._doubts(conversation, text)
                     digest = hashlib.sha256(text.encode()).digest()[:16]
                 except DataModuleError:

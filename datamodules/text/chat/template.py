@@ -8,6 +8,7 @@ import json
 import re
 import warnings
 from contextlib import suppress
+from copy import deepcopy
 from datetime import date
 from functools import cached_property
 from itertools import takewhile
@@ -20,6 +21,7 @@ Span = tuple[int, int]
 
 _BLOCK = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 _MARK = "\ufdd0\ufdd1\ufdd0"  # Unicode sets these aside for a program's own use.
+_CALLED = "_marked_call_{}_"
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _LAST_WORD = re.compile(r"\w+(?=\W*\Z)")
 _TRIAL = [{"role": role, "content": f"\u0416{n}\u0416"} for n, role in enumerate(["user", "assistant"] * 2)]
@@ -73,8 +75,7 @@ class Template:
 
     def with_arguments_parsed(self, conversation: Conversation) -> Conversation:
         """Parse tool arguments that are given as JSON text, unless the template writes that text as it is."""
-        functions = [function_of(call) for message in conversation.messages for call in message.get("tool_calls", ())]
-        if spelled := [function for function in functions if isinstance(function.get("arguments"), str)]:
+        if spelled := [function for function in _functions(conversation) if isinstance(function.get("arguments"), str)]:
             with suppress(ValueError):
                 text = self.render(conversation)
                 if all(f["arguments"] in text and json.dumps(f["arguments"]) not in text for f in spelled):
@@ -83,6 +84,20 @@ class Template:
                 with suppress(ValueError):
                     function["arguments"] = json.loads(function["arguments"])
         return conversation
+
+    def require_tool_calls(self, conversation: Conversation) -> None:
+        """Refuse a call that the template leaves out. Its name may be written elsewhere, so each gets a mark."""
+        if not any("tool_calls" in message for message in conversation.messages):
+            return
+        marked = conversation._replace(messages=deepcopy(conversation.messages))
+        for number, function in enumerate(_functions(marked)):
+            function["name"] += _CALLED.format(number)
+        text = self.render(marked)
+        for number, function in enumerate(_functions(conversation)):
+            if _CALLED.format(number) not in text:
+                raise ValueError(
+                    f"calls the tool {function['name']}, which the chat template does not write. Give one that does"
+                )
 
     def generated(self, conversation: Conversation) -> tuple[str, list[Span]]:
         """Return the text, and where the turns to learn lie in it."""
@@ -183,13 +198,12 @@ class Template:
 
 
 def lacks_text(conversation: Conversation, text: str) -> bool:
-    """Whether the template has left a message's words out of the text. A tool call that it leaves out is an error."""
-    for message in conversation.messages:
-        for name in (function_of(call)["name"] for call in message.get("tool_calls", ())):
-            written = text.count(name) - sum(m["content"].count(name) for m in conversation.messages)
-            if written <= 0 and not any(name in m["content"] for m in conversation.messages):
-                raise ValueError(f"calls the tool {name}, which the chat template does not write. Give one that does")
+    """Whether the template has left a message's words out of the text."""
     return not all(_last_word(message) in text for message in conversation.messages)
+
+
+def _functions(conversation: Conversation) -> list[dict[str, Any]]:
+    return [function_of(call) for message in conversation.messages for call in message.get("tool_calls", ())]
 
 
 def _last_word(message: Message) -> str:

@@ -32,6 +32,9 @@ _PACKED = re.compile(r"(\.tar)?\.(gz|zst|zstd|bz2|xz|lz4|br|zip|7z|rar|tar|tgz)$
 _SHARDS = ".feather", ".orc", ".avro", ".jsonlines", ".tfrecord", ".mds"
 _OWN_TEXT = ".txt", ".jsonl", ".txt.gz", ".jsonl.gz"
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # What `map` leaves beside a saved Dataset.
+_UNFINISHED = "_temporary"  # The folder that holds the shards of a Spark job that has not ended.
+_SPLIT = re.compile(r"(?<![a-z])(?:(?P<train>train)|val|valid|validation|dev|test)(?![a-z])")
+_NUMBERED = re.compile(r"(.*)-\d{4,}-of-(\d{4,})\D.*")
 
 
 def corpus_files(folder: Path, found: Sequence[Path], field: str) -> list[Path]:
@@ -56,7 +59,7 @@ def corpus_files(folder: Path, found: Sequence[Path], field: str) -> list[Path]:
                 (kept if is_raw_text(file) else unreadable).append(file)
         elif name.endswith(_SHARDS):
             unreadable.append(file)
-        elif _DATASETS_CACHE.fullmatch(name):
+        elif _DATASETS_CACHE.fullmatch(name) or (_UNFINISHED in file.parts and _UNFINISHED not in folder.parts):
             paperwork.append(file)
         elif is_raw_text(file) and not name.endswith(".json"):
             kept.append(file)
@@ -75,10 +78,27 @@ def corpus_files(folder: Path, found: Sequence[Path], field: str) -> list[Path]:
         (paperwork, "leaves out {}, by name. To train on such a file, list it as a corpus of its own."),
         (unknown, f"leaves out {{}}: only files that end in {READABLE} are read. Convert any that hold text."),
         (copies, "reads {} and the unpacked copy too. Remove one, or the same text is read twice."),
+        (_second_sets(kept), "reads {} and shards of that name with another total. Remove any set that is stale."),
+        (_held_out(kept), "reads {} together with files that are named for training. List each split by itself."),
     ):
         if these:
             warnings.warn(f"The corpus {folder} {message.format(_named(these))}", stacklevel=2)
     return kept
+
+
+def _second_sets(files: Sequence[Path]) -> list[Path]:
+    """Find shards such as `data-00000-of-00003` beside `data-00000-of-00002`, as saving twice leaves them."""
+    totals: dict[str, str] = {}
+    numbered = ((file, _NUMBERED.fullmatch(str(file))) for file in files)
+    return [file for file, found in numbered if found and totals.setdefault(found[1], found[2]) != found[2]]
+
+
+def _held_out(files: Sequence[Path]) -> list[Path]:
+    """Find files whose paths name them for evaluation, if those of others name them for training."""
+    shared = len(Path(os.path.commonpath(files)).parts)
+    named = {file: found for file in files if (found := _SPLIT.search("/".join(file.parts[shared:]).lower()))}
+    held_out = [file for file, found in named.items() if not found["train"]]
+    return held_out if len(held_out) < len(named) else []
 
 
 def _unpacked(file: Path) -> Path:

@@ -1,6 +1,7 @@
 """Find the documents in text files and in records, and the sentences in a document."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -14,6 +15,7 @@ Shard = Path | Records
 """A file of raw text, or a table in memory."""
 
 _REPORTED_EVERY = 32
+_MISSING = object()
 _LONGEST_DOCUMENT = 1 << 16  # In characters, so that a text file with no blank line can be split too.
 # White space goes with the sentence after it, as byte-pair tokenizers join a space to the word after it.
 _SENTENCE_END = re.compile(
@@ -44,11 +46,17 @@ def read_documents(shard: Shard, field: str, reached: Callable[[float], object])
                 reached(tell() / size)
         return
     records = Records(shard) if isinstance(shard, Path) else shard
+    nulls, first = 0, 0
     for number, record in records.read(field):
-        if (document := _text_of(record, field, records, number)).strip():
-            yield document
+        if (found := _text_of(record, field, records, number)) is None:
+            nulls, first = nulls + 1, first or number
+        elif found.strip():
+            yield found
         if number % _REPORTED_EVERY == 0:
             reached(records.share_read())
+    if nulls:
+        place = records.place(first)
+        warnings.warn(f'{nulls:,} records, such as {place}, have null under "{field}", and are left out.', stacklevel=2)
 
 
 def _paragraphs(text: TextIO, path: Path) -> Iterator[str]:
@@ -70,11 +78,13 @@ def _paragraphs(text: TextIO, path: Path) -> Iterator[str]:
     yield "".join(lines).removesuffix("\n")
 
 
-def _text_of(record: object, field: str, records: Records, number: int) -> str:
-    text = value_of(record, field) if isinstance(record, dict) else None
+def _text_of(record: object, field: str, records: Records, number: int) -> str | None:
+    text = value_of(record, field, _MISSING) if isinstance(record, dict) else _MISSING
+    if text is None:
+        return None
     if not isinstance(text, str):
         advice = ""
-        if isinstance(record, dict) and record and text is None and field not in record:
+        if isinstance(record, dict) and record and text is _MISSING:
             advice = f" Set `text_field` to one of: {listed(list(record))}."
         raise DataError(
             f'{records.place(number)}, is not an object with a string under "{field}": {record!s:.80}.{advice}'
