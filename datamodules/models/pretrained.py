@@ -74,7 +74,11 @@ def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **setting
         raise OptionError(
             f"`pretrained` is {name!r}, which cannot be loaded as this data's {kind}: {_first_line(error)}."
         ) from error
-    if seq_length > (longest := getattr(model.config, "max_position_embeddings", None) or seq_length):
+    longest = getattr(model.config, "max_position_embeddings", None) or seq_length
+    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if isinstance(positions, nn.Embedding) and positions.padding_idx is not None:
+        longest -= positions.padding_idx + 1  # RoBERTa and its kin count positions from there.
+    if seq_length > longest:
         raise OptionError(f"{name} takes at most {longest} tokens, but `seq_length` is {seq_length}. Lower it.")
     if vocab_size > model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(vocab_size)

@@ -8,6 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
@@ -61,9 +63,8 @@ class Records:
     def __init__(self, given: Any, origin: str = "") -> None:
         self.path: Path | None = given if isinstance(given, Path) else None
         self.origin, self._given = origin or str(given), given
-        self.typed = self.path is None or format_of(self.path) not in JSON_SUFFIXES
-        """Whether all records have the same fields, so that None stands for any that one lacks."""
-        self.noun = "row" if self.typed else "line"
+        self._is_json = self.path is not None and format_of(self.path) in JSON_SUFFIXES
+        self.noun = "line" if self._is_json else "row"
         self.share_read: Callable[[], float] = lambda: 0.0
         """How far reading has come, from 0 to 1."""
 
@@ -73,9 +74,9 @@ class Records:
 
     def read(self, field: str | None = None) -> Iterator[tuple[int, Any]]:
         """Yield each record with its number, from 1. Given a `field`, others may be left out."""
-        if not self.typed:
+        if self._is_json:
             return self._json()
-        return enumerate(chain.from_iterable(batch.to_pylist() for batch in self._batches(field)), 1)
+        return enumerate(chain.from_iterable(map(_records_in, self._batches(field))), 1)
 
     def _json(self) -> Iterator[tuple[int, Any]]:
         assert self.path
@@ -120,9 +121,44 @@ class Records:
             chosen = as_stored(table, self.origin, _holding(field, table.column_names))
             return chosen.iter(_ROWS_AT_ONCE), len(table)
         if library == "pandas":
-            table = optional("pyarrow", "tables").Table.from_pandas(table[_holding(field, list(table.columns))])
+            table = table[_holding(field, list(table.columns))]
+            return (table.iloc[row : row + _ROWS_AT_ONCE] for row in range(0, len(table), _ROWS_AT_ONCE)), len(table)
         table = table.to_arrow() if library == "polars" else table
         return table.select(_holding(field, table.column_names)).to_batches(_ROWS_AT_ONCE), len(table)
+
+
+def _records_in(batch: Any) -> list[Record]:
+    if library_of(batch) == "pandas":  # Not through Arrow, which would give the dicts of all rows one type.
+        rows = batch.astype(object).where(batch.notna(), None).to_dict("records")
+        return [{str(name): _from_pandas(value) for name, value in row.items()} for row in rows]
+    records = batch.to_pylist()
+    for column in batch.schema:
+        if column.type.num_fields or _is_json_text(column.type):
+            for record in records:
+                record[column.name] = _from_arrow(record[column.name], column.type)
+    return records
+
+
+def _from_arrow(value: Any, kind: Any) -> Any:
+    """Parse what is stored as JSON, and drop the nulls by which Arrow fills in the keys that only other rows have."""
+    if isinstance(value, dict) and kind.num_fields:
+        return {key: _from_arrow(inner, kind[key].type) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list) and (item := getattr(kind, "value_type", None)) is not None:
+        return [_from_arrow(inner, item) for inner in value]
+    return json.loads(value) if isinstance(value, str) and _is_json_text(kind) else value
+
+
+def _is_json_text(kind: Any) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def _from_pandas(value: Any, filled: bool = False) -> Any:
+    """An array in a cell came from Arrow, so the dicts in it have been `filled` with None."""
+    if isinstance(value, dict):
+        return {key: _from_pandas(inner, filled) for key, inner in value.items() if inner is not None or not filled}
+    if isinstance(value, np.ndarray):
+        value, filled = value.tolist(), True
+    return [_from_pandas(inner, filled) for inner in value] if isinstance(value, list) else value
 
 
 def _holding(field: str | None, names: Sequence[str]) -> list[str]:

@@ -70,6 +70,7 @@ def read_targets(
                 targets = _classes(first, values)
                 if task is None:
                     _warn_of_joined_tags(targets.names, first.name)
+                    _warn_of_unlabelled_rows(targets.names, first.name)
                 return targets
         if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
             raise OptionError(
@@ -157,6 +158,13 @@ def _vectors(column: Column) -> np.ndarray | None:
 
 def _warn_of_joined_tags(names: list[str], column: str) -> None:
     known = set(names)
+    if all(re.fullmatch(r"\[.*\]", name) for name in names) and any("," in name for name in names):
+        warnings.warn(
+            f"Each cell of the column {column!r} is taken for one class, such as {names[0]!r}. If it lists tags, save "
+            "them with only a separator between them, and set `label_separator`. If not, set `task` to multiclass.",
+            stacklevel=2,
+        )
+        return
     for separator in " |;,":
         joined = [name for name in names if separator in name and known & set(map(str.strip, name.split(separator)))]
         if 2 * len(joined) >= len(names):
@@ -166,6 +174,16 @@ def _warn_of_joined_tags(names: list[str], column: str) -> None:
                 stacklevel=2,
             )
             return
+
+
+def _warn_of_unlabelled_rows(names: list[str], column: str) -> None:
+    """-1, 0 and 1 alone are a usual scale, but before a longer count from 0, as in SNLI, -1 stands for no label."""
+    if names[:4] == ["-1", "0", "1", "2"]:
+        warnings.warn(
+            f"The column {column!r} has -1, which is taken for a class. If it marks rows with no label, remove them. "
+            "If not, set `task` to multiclass.",
+            stacklevel=2,
+        )
 
 
 def _is_truth(column: Column) -> bool:

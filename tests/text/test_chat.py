@@ -87,8 +87,40 @@ def test_tool_calls_are_the_same_from_sharegpt_and_from_parquet_which_pads_their
     turns = [[{"from": "human", "value": "q"}, {"from": "function_call", "value": json.dumps(call)}] for call in calls]
     pd.DataFrame(records).to_parquet("a.parquet")
     expected = [f"{message['tool_calls']}{END}" for message in asked]
-    for path in write_records("a.jsonl", records), "a.parquet", write_records("b.jsonl", turns):
+    loaded = datasets.Dataset.from_json(write_records("a.jsonl", records), cache_dir="hub")  # With columns of JSON.
+    loaded.to_parquet("b.parquet")
+    for path in "a.jsonl", "a.parquet", loaded, "b.parquet", write_records("b.jsonl", turns):
         assert [learned for _, learned in shown(path, chat_template=template)] == expected
+    calls[0]["arguments"], calls[1]["arguments"] = {"a": 2, "z": None}, {"z": "x", "a": 2.5}
+    found = shown(pd.DataFrame(records), chat_template=template)
+    assert [learned for _, learned in found] == [f"{message['tool_calls']}{END}" for message in asked]
+
+
+def test_a_frame_from_parquet_loses_the_keys_that_were_filled_in():
+    records = [{"messages": talk("q", "a"), "tools": [{name: "x"}]} for name in "ab"]
+    pd.DataFrame(records).to_parquet("a.parquet")
+    found = shown(pd.read_parquet("a.parquet"), chat_template="{{ tools }}{{ messages }}", loss_on="all")
+    assert [text for text, _ in found] == [f"{record['tools']}{record['messages']}" for record in records]
+
+
+@pytest.mark.parametrize(
+    ("record", "doubt"),
+    [
+        ({"messages": talk("q", "a"), "functions": [{"name": "f"}]}, "`tools` that the chat template does not list"),
+        ({"messages": talk("q", "<think>So 4.</think>4")}, "reasoning that the chat template leaves out"),
+        ({"messages": [*talk("q"), {"role": "assistant", "content": "4", "reasoning": "So 4."}]}, "reasoning that"),
+    ],
+)
+def test_what_the_template_leaves_out_gives_a_warning(record, doubt):
+    template = "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"
+    with pytest.warns(UserWarning, match=f"1 conversations, such as a.jsonl, line 2, .*{doubt}"):
+        shown(write_records("a.jsonl", [*talks(1), record]), chat_template=template, loss_on="all")
+
+
+def test_a_column_that_comes_twice_is_refused():
+    Path("a.csv").write_text("prompt,completion,completion\nq,a,b\n")
+    with pytest.raises(DataError, match=r"'completion', which could be any of these columns of a\.csv"):
+        shown("a.csv")
 
 
 @pytest.mark.parametrize(
@@ -99,6 +131,8 @@ def test_tool_calls_are_the_same_from_sharegpt_and_from_parquet_which_pads_their
         ({"messages": [{"role": "asistant", "content": "a"}]}, "the role 'asistant'"),
         ({"messages": [{"role": "user"}]}, "no content"),
         ({"messages": talk([{"type": "image"}], "a")}, "something other than text"),
+        ({"prompt": "a", "completion": "b", "label": False}, "marks an answer as bad"),
+        ({"system_prompt": "s", "messages": talk("t", "a", "b", first="system")}, "another system message"),
         ({"messages": "hello"}, "no JSON list"),
         ({"messages": talk("\ud800", "a")}, "surrogate"),
     ],

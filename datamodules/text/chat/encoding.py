@@ -20,7 +20,7 @@ from datamodules.storage.files import reading
 from datamodules.tables.records import Records, holds_records, library_of
 from datamodules.tables.sources import find_files, open_rows
 from datamodules.text.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
-from datamodules.text.chat.template import Span, Template, lacks_text
+from datamodules.text.chat.template import Span, Template, lacks_reasoning, lacks_text
 from datamodules.text.read.entries import remembered
 from datamodules.text.read.token_rows import TokenRows, cached_rows
 from datamodules.text.read.tokenising import bundles, overlapped
@@ -31,6 +31,8 @@ _VERSION = 1
 
 _DOUBTS = {
     "left out": "have a message that the chat template leaves out",
+    "reasoning": "end with reasoning that the chat template leaves out, so it is not learned",
+    "tools": "have `tools` that the chat template does not list",
     "empty": "have an empty answer, which teaches a model to say nothing",
     "special": "spell out a special token, which is read as that token, as transformers does",
 }
@@ -45,7 +47,7 @@ class _Cells(Records):
 
     def read(self, field: str | None = None) -> Iterator[tuple[int, Any]]:
         table = open_rows(self.path, "path", self._expected, prose=True)
-        with table.columns(table.names) as columns:
+        with table.columns([table.find(name, "path") for name in table.names]) as columns:
             cells = [column.untrimmed() for column in columns.values()]
         return enumerate((dict(zip(table.names, row, strict=True)) for row in zip(*cells, strict=True)), 1)
 
@@ -106,7 +108,7 @@ class Encoding:
             first, expected = index, None
             for number, record in file.read():
                 try:
-                    conversation = conversation_of(record, self.columns, file.typed)
+                    conversation = conversation_of(record, self.columns)
                     text, spans = self._write(self.template.with_arguments_parsed(conversation))
                     self.template.require_tool_calls(conversation)
                     doubts = self._doubts(conversation, text)
@@ -137,6 +139,8 @@ class Encoding:
         messages = conversation.messages
         found = {
             "left out": lacks_text(conversation, text),
+            "reasoning": lacks_reasoning(conversation, text),
+            "tools": self.template.ignores_tools(conversation),
             "empty": any(
                 not messages[n]["content"].strip() and "tool_calls" not in messages[n] for n in conversation.learned
             ),

@@ -33,8 +33,8 @@ class Conversation(NamedTuple):
     """Further variables for the template."""
 
 
-def conversation_of(record: Any, columns: tuple[str, str] | None, typed: bool) -> Conversation:
-    """Read a record, from these `columns` if given. If `typed`, a None stands for a key that only other rows have.
+def conversation_of(record: Any, columns: tuple[str, str] | None) -> Conversation:
+    """Read a record, from these `columns` if given.
 
     Raises:
         ValueError: With what is wrong, worded to follow the record's name.
@@ -43,15 +43,21 @@ def conversation_of(record: Any, columns: tuple[str, str] | None, typed: bool) -
         record = {"messages": record}
     if not isinstance(record, dict):
         raise ValueError(f"is not an object: {record!s:.80}")
-    record = _without_none(record) if typed else record
+    if value_of(record, "label") is False:
+        raise ValueError("has a `label` of false, which marks an answer as bad. Leave such records out")
     messages, context = _messages_in(record, columns)
-    if (system := value_of(record, "system")) and messages[0]["role"] != "system":
-        messages, context = [{"role": "system", "content": _text(system, "system")}, *messages], context + 1
+    if system := _text(value_of(record, "system") or value_of(record, "system_prompt") or "", "system"):
+        if messages[0]["role"] != "system":
+            messages, context = [{"role": "system", "content": system}, *messages], context + 1
+        elif system.strip() not in messages[0]["content"]:
+            raise ValueError("has a `system`, and starts with another system message. Keep one")
     wanted = [message.pop("weight", 1) for message in messages]
     for weight in (weight for weight in wanted if weight not in (0, 1, None)):
         raise ValueError(f"has a message with the `weight` {weight!r}, which must be 0 or 1")
     learned = [n for n in range(context, len(messages)) if messages[n]["role"] == "assistant" and wanted[n] != 0]
     tools = _nested(value_of(record, "tools"), list, "tools")
+    if not tools and (functions := _nested(value_of(record, "functions"), list, "functions")):
+        tools = [{"type": "function", "function": function} for function in functions]
     settings = _nested(value_of(record, "chat_template_kwargs"), dict, "chat_template_kwargs")
     return Conversation(messages, learned, tools or None, settings or {})
 
@@ -144,9 +150,3 @@ def _nested(value: Any, kind: Any, name: str) -> Any:
     if value is None or isinstance(value, kind):
         return value
     raise ValueError(f"has no JSON {'object' if kind is dict else 'list'} under {name!r}: {value!s:.80}")
-
-
-def _without_none(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_none(inner) for key, inner in value.items() if inner is not None}
-    return list(map(_without_none, value)) if isinstance(value, list) else value

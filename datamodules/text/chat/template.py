@@ -99,6 +99,10 @@ class Template:
                     f"calls the tool {function['name']}, which the chat template does not write. Give one that does"
                 )
 
+    def ignores_tools(self, conversation: Conversation) -> bool:
+        """Whether the conversation has tools that the template takes no notice of."""
+        return bool(conversation.tools) and "tools" not in self._chosen(conversation)
+
     def generated(self, conversation: Conversation) -> tuple[str, list[Span]]:
         """Return the text, and where the turns to learn lie in it."""
         template = self._chosen(conversation)
@@ -200,6 +204,14 @@ class Template:
 def lacks_text(conversation: Conversation, text: str) -> bool:
     """Whether the template has left a message's words out of the text."""
     return not all(_last_word(message) in text for message in conversation.messages)
+
+
+def lacks_reasoning(conversation: Conversation, text: str) -> bool:
+    """Whether the last turn's reasoning is left out. Many templates are meant to drop that of earlier turns."""
+    last = conversation.messages[-1]
+    inline = last["content"].rpartition("</think>")[0].rpartition("<think>")[2]
+    thoughts = [inline, *(last.get(key) for key in ("reasoning_content", "reasoning", "thinking"))]
+    return last["role"] == "assistant" and any(isinstance(t, str) and t.strip()[-64:] not in text for t in thoughts)
 
 
 def _functions(conversation: Conversation) -> list[dict[str, Any]]:
