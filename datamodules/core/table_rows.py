@@ -83,6 +83,5 @@ def check_apart(rows: Sequence[TableRows], groups: Sequence[np.ndarray | None], 
             raise DataError(message)
         warnings.warn(message, stacklevel=2)
     if groups[0] is not None and groups[1] is not None and (both := set(groups[0].tolist()) & set(groups[1].tolist())):
-        warnings.warn(
-            f"{len(both)} groups, such as {min(both)!r}, lie in both `{option}` and {table.origin}.", stacklevel=2
-        )
+        first = repr(min(both)).removesuffix(".0")
+        warnings.warn(f"{len(both)} groups, such as {first}, lie in both `{option}` and {table.origin}.", stacklevel=2)

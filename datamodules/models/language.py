@@ -1,5 +1,6 @@
 """Language models, one for each kind of text batch: a small one, or a pretrained one."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -8,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from datamodules.errors import OptionError
 from datamodules.models.baseline import Baseline, Measures
-from datamodules.models.pretrained import text_inputs, text_model
+from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.transformer import Transformer, check_width
 
 Batch = dict[str, torch.Tensor]
@@ -91,6 +92,10 @@ class _LanguageModel(Baseline):
         """Return each row's mean loss."""
         losses, counts = self(batch)
         return losses / counts.clamp(min=1)
+
+    def save_pretrained(self, folder: str | Path, data: Any) -> None:
+        """Write a `pretrained` model for transformers, with the tokenizer of its DataModule."""
+        save_text_model(self.net, folder, data)
 
     def _score(self, states: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         scored = labels >= 0

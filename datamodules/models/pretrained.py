@@ -5,6 +5,7 @@ The name may come from a checkpoint, so it can only choose among the models whos
 
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -83,6 +84,14 @@ def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **setting
     if vocab_size > model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(vocab_size)
     return model.train()
+
+
+def save_text_model(model: Any, folder: str | Path, data: Any) -> None:
+    """Write a model of transformers, and beside it the tokenizer of a text DataModule."""
+    if not hasattr(model, "save_pretrained"):
+        raise OptionError("Only a model that was made with `pretrained` can be saved for transformers.")
+    model.save_pretrained(folder)
+    data.save_tokenizer(folder)
 
 
 def text_inputs(model: Any, batch: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,25 @@
 """A model of the classes, tags or numbers of texts: a small transformer, or a pretrained one."""
 
+import warnings
+from copy import deepcopy
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import nn
 
 from datamodules.models.baseline import Measures
-from datamodules.models.pretrained import text_inputs, text_model
+from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.supervised import Supervised
 from datamodules.models.transformer import Transformer
 
 Batch = dict[str, torch.Tensor]
+
+_PROBLEMS = {
+    "multiclass": "single_label_classification",
+    "multilabel": "multi_label_classification",
+    "regression": "regression",
+}
 
 
 class TextClassifier(Supervised):
@@ -77,6 +86,27 @@ class TextClassifier(Supervised):
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return the probability of each class, or a regression's values."""
         return self.predicted(batch)
+
+    def save_pretrained(self, folder: str | Path, data: Any) -> None:
+        """Write a `pretrained` model for transformers, with the tokenizer and the names of its DataModule."""
+        net = deepcopy(self.net)
+        if not isinstance(net, _Small):
+            names = data.label_names if self.task == "regression" else data.predicted_classes
+            net.config.id2label, net.config.label2id = dict(enumerate(names)), {name: n for n, name in enumerate(names)}
+            net.config.problem_type = _PROBLEMS[self.task]
+            if self.task == "regression":
+                self._fold_units_into(net)
+        save_text_model(net, folder, data)
+
+    @torch.no_grad()
+    def _fold_units_into(self, net: Any) -> None:
+        *_, last = (layer for layer in net.modules() if isinstance(layer, nn.Linear))
+        last.weight *= self.target_std[:, None]
+        if last.bias is not None:
+            last.bias.copy_(self.in_units(last.bias))
+            return
+        net.config.target_mean = self.target_mean.tolist()
+        warnings.warn("This model's head has no bias, so add its `config.target_mean` to its outputs.", stacklevel=2)
 
 
 class _Small(nn.Module):

@@ -135,10 +135,8 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
         others = [name for name in table.names if folded(name) not in (used or ("label", "labels"))]
         # A lone column of another name could be a list with no header, whose first text would be lost.
         if not (names := self.given_inputs() or usual or (len(table.names) > len(others) == 1 and others)):
-            raise OptionError(
-                f"Set `text_columns` to the text in {table.origin}. It has: {listed(table.names)}. If that is its "
-                "first row, add a header, such as: text,label"
-            )
+            hint = " If that is its first row, add a header, such as: text,label" * (len(others) == len(table.names))
+            raise OptionError(f"Set `text_columns` to the text in {table.origin}. It has: {listed(table.names)}.{hint}")
         for name in filter(table.holds_files, found := [table.find(name, "text_columns") for name in names]):
             raise DataError(f"{table.origin}, column {name!r}, holds bytes and not text.")
         return found

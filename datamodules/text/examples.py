@@ -78,6 +78,18 @@ class ExamplesDataModule(BaseDataModule):
         row = np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist()
         return self._encoder.decode([token for token in row if token >= 0])
 
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does."""
+        self._auto_tokenizer.save_pretrained(folder)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        return state and state | {"vocabulary": self._encoder.meaning}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._encoder.require_meaning(state_dict.get("vocabulary"))
+        super().load_state_dict(state_dict)
+
     @cached_property
     def _auto_tokenizer(self) -> Any:
         return auto_tokenizer(self.tokenizer)

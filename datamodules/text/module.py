@@ -13,6 +13,7 @@ from datamodules.index import Course, Place, split_documents
 from datamodules.loader import DataState, Fingerprint, running
 from datamodules.storage.cache import cache_key
 from datamodules.text.blend_history import BlendHistory, Identity
+from datamodules.text.read.tokenizers import TrainedTokenizer
 from datamodules.text.splits import TextSplits
 
 log = logging.getLogger(__name__)
@@ -66,12 +67,16 @@ class TextDataModule(TextSplits):
             state["blend"] = (self.train_progress.history or self._new_blend).to_dict()
             if declared := self._library.declared_tokens:
                 state["declared_tokens"] = dict(declared)
+            if isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
+                state["vocabulary"] = tokenizer.meaning
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not state_dict:
             return
         state, trainer = DataState.from_dict(state_dict), running(self.trainer)
+        if self.tokenizer is not None and isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
+            tokenizer.require_meaning(state_dict.get("vocabulary"))
         self._keep_tokens(state_dict.get("declared_tokens", {}), state.fingerprint)
         if trainer and trainer.state.fn != "fit":
             super().load_state_dict(state_dict)

@@ -16,6 +16,7 @@ from datamodules.loader import Passages, Recipe, running
 from datamodules.text.display import passages
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
+from datamodules.text.read.auto_tokenizer import auto_tokenizer
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import Part
 from datamodules.text.read.stream import TokenStream
@@ -55,6 +56,10 @@ class TextSplits(TextOptions):
     def decode(self, ids: Any) -> str:
         """Return the text of one row of ids, special tokens included. Ignored labels are left out."""
         return self._vocabulary().decode(np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist())
+
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does."""
+        auto_tokenizer(self.tokenizer).save_pretrained(folder)
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
         """Return a split's documents: for each token file, its corpus and its range of them."""

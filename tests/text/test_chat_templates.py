@@ -156,6 +156,13 @@ def test_a_turn_with_no_weight_carries_no_loss(name):
     ]
 
 
+def test_an_end_token_that_only_follows_the_last_turn_is_learned():
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    template += "{{ 'assistant:' if add_generation_prompt else eos_token }}"
+    (row,) = rows(SMOL, [talk("q", "One", "r", "Two")], chat_template=template)
+    assert learned(AutoTokenizer.from_pretrained(SMOL), row) == [" One", " Two\n<|im_end|>"]
+
+
 def test_the_end_token_is_added_to_a_block_that_leaves_it_out():
     body = "{% if m.role == 'user' %}Q {{ m.content }} A{% else %}{% generation %} {{ m.content }}{% endgeneration %}"
     tokenizer, template = tokenizer_for("mistral"), "{% for m in messages %}" + body + "</s>{% endif %}{% endfor %}"

@@ -8,7 +8,16 @@ import transformers
 import yaml
 from pyarrow import parquet, table
 
-from datamodules import BERTDataModule, ChatDataModule, GPTDataModule, OptionError, RoBERTaDataModule, T5DataModule
+from datamodules import (
+    BERTDataModule,
+    ChatDataModule,
+    DataError,
+    GPTDataModule,
+    OptionError,
+    RoBERTaDataModule,
+    T5DataModule,
+    TextClassificationDataModule,
+)
 from datamodules.models import TextClassifier
 from datamodules.models.language import CausalLanguageModel, MaskedLanguageModel, SpanLanguageModel
 from tests.support.cli import csv_rows, last_checkpoint, last_run, logged, run
@@ -93,6 +102,64 @@ def test_a_classifiers_checkpoint_alone_predicts_as_the_transformers_model_in_it
     for row in csv_rows("p.csv"):
         expected = net(**words(row["text"], return_tensors="pt")).logits.softmax(1)[0].tolist()
         assert [float(row[name]) for name in ("fox", "heron", "mill")] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"),
+    [
+        ("BertModel", ["b", "a", "c"]),
+        ("BertModel", [["x", "y"], ["y"], []]),
+        *[(kind, [1500.5, 900.0, 1200.0]) for kind in ("BertModel", "GPT2Model")],
+    ],
+)
+def test_a_saved_classifier_predicts_the_same_in_a_pipeline(kind, labels, recwarn):
+    tiny(kind, MINILM if kind == "BertModel" else "distilbert/distilgpt2")
+    path = write_records(
+        "a.jsonl", [{"text": record["text"], "y": labels[n % 3]} for n, record in enumerate(labelled(21))]
+    )
+    run(
+        "fit",
+        "--data=TextClassificationDataModule",
+        f"--data.path={path}",
+        "--model.pretrained=tiny",
+        "--trainer.max_steps=2",
+    )
+    write_records("new.jsonl", [{"text": "a fox"}])
+    run("predict", f"--ckpt_path={(checkpoint := last_checkpoint())}", "--data.test_path=new.jsonl", "--output=p.csv")
+    data = TextClassificationDataModule.load_from_checkpoint(checkpoint)
+    TextClassifier.load_from_checkpoint(checkpoint).save_pretrained("tuned", data)
+    pipeline, (row,) = transformers.pipeline("text-classification", "tuned", top_k=None), csv_rows("p.csv")
+    (mean,) = getattr(pipeline.model.config, "target_mean", [0])
+    assert bool(mean) == any("has no bias" in str(warning.message) for warning in recwarn) == (kind == "GPT2Model")
+    for found in pipeline("a fox")[0]:
+        assert found["score"] + mean == pytest.approx(float(row[found["label"]]), rel=1e-4)
+
+
+def test_a_saved_chat_model_has_the_template_that_it_was_tuned_with():
+    tiny("LlamaForCausalLM", SMOL)
+    template = "{% for m in messages %}{{ m.role }}: {% generation %}{{ m.content }}{% endgeneration %}{% endfor %}"
+    Path("own.jinja").write_text(template)
+    data = f"--data.path={write_records('a.jsonl', talks(9))}", "--data.chat_template=own.jinja"
+    run("fit", "--data=ChatDataModule", *data, "--model.pretrained=tiny", "--trainer.max_steps=1")
+    model = CausalLanguageModel.load_from_checkpoint(checkpoint := last_checkpoint())
+    model.save_pretrained("tuned", ChatDataModule.load_from_checkpoint(checkpoint))
+    assert transformers.AutoTokenizer.from_pretrained("tuned").chat_template == template
+    saved = transformers.AutoModelForCausalLM.from_pretrained("tuned")
+    assert torch.equal(saved.lm_head.weight, model.net.lm_head.weight)
+    with pytest.raises(OptionError, match="made with `pretrained`"):
+        CausalLanguageModel(9, 9).save_pretrained("small", None)
+
+
+@pytest.mark.parametrize("kind", [GPTDataModule, TextClassificationDataModule])
+def test_a_checkpoint_refuses_a_tokenizer_with_other_ids(kind):
+    path = write_records("a.jsonl", labelled(60))
+    options = {"corpora": [path], "splits": [1, 0, 0]} if kind is GPTDataModule else {"path": path}
+    data = kind(**options, tokenizer=SMOL, seq_length=32, batch_size=2)
+    next(iter(data.train_dataloader()))
+    data.save_tokenizer("saved")
+    kind(**options, tokenizer="saved", seq_length=32, batch_size=2).load_state_dict(data.state_dict())
+    with pytest.raises(DataError, match="other ids than the checkpoint's"):
+        kind(**options, tokenizer=MINILM, seq_length=32, batch_size=2).load_state_dict(data.state_dict())
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -149,14 +150,23 @@ class ChatDataModule(ExamplesDataModule):
                 self.apply_options()
         super().load_state_dict(state_dict)
 
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does, with the chat template in use."""
+        tokenizer = deepcopy(self._auto_tokenizer)
+        tokenizer.chat_template = self._given_template() or tokenizer.chat_template
+        tokenizer.save_pretrained(folder)
+
     def _template(self) -> Template:
+        return Template(self._auto_tokenizer, self._given_template(), self._day)
+
+    def _given_template(self) -> str | None:
         text = self.chat_template
         if isinstance(text, Path) or (text and "{" not in text):
             if not (path := Path(text).expanduser()).is_file():
                 raise MissingDataError(f"`chat_template` is {text}, which is neither a file nor a Jinja template.")
             with reading(path):
                 text = path.read_text("utf-8-sig")
-        return Template(self._auto_tokenizer, text, self._day)
+        return text
 
     def _encoding(self) -> Encoding:
         template = self._template()

@@ -37,6 +37,8 @@ class _Frame(NamedTuple):
     """What follows the words, up to and with the end token."""
     trailer: str
     """What follows that, if the turn is the last."""
+    last_closing: str
+    """The closing of the last turn, if the template closes no other."""
 
 
 class Template:
@@ -144,6 +146,7 @@ class Template:
         before = self.render(conversation, turn, prompt=True) if turn else ""
         last = turn == len(conversation.messages) - 1
         through = (text if last else self.render(conversation, turn + 1)).removesuffix(frame.trailer)
+        through = through if last else through.removesuffix(frame.last_closing)
         if turn and text.startswith(through) and through.startswith(before) and through != before:
             return len(before), len(through)
         # The template writes a turn differently once others follow, as those that drop earlier reasoning do.
@@ -178,13 +181,13 @@ class Template:
             ) from error
         header = header[len(self._shared(_between(plain, 0, None), header)) :].lstrip() or header
         closing = self._ending(self._shared(middle, ending)) or self._ending(middle, only_tokens=True)
-        final = closing if ending.startswith(closing) else self._ending(ending)
+        final = closing if closing and ending.startswith(closing) else self._ending(ending)
         if not final.strip():
             warnings.warn(
                 "The chat template puts no end token after the assistant's last turn, so a model cannot learn to stop.",
                 stacklevel=2,
             )
-        return _Frame(header, closing, ending[len(final) :])
+        return _Frame(header, closing, ending[len(final) :], "" if closing else final)
 
     def _ending(self, after: str, only_tokens: bool = False) -> str:
         """Return this text up to its first added token, or to an `eos_token` that directly follows that."""

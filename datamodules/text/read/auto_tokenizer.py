@@ -35,7 +35,7 @@ def auto_tokenizer(given: Any) -> Any:
         if len(found) <= len(found.all_special_ids):  # transformers makes an empty one from a model's config alone.
             raise ValueError("it has no vocabulary")
     except Exception as error:  # The libraries raise nothing narrower.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")[:300]
+        cause = " ".join(str(error).split())[:300].rstrip(".")
         raise MissingDataError(
             f"`tokenizer` is {given}, which cannot be loaded: {cause}. Check the name and the connection, or give the "
             "folder of a saved tokenizer."

@@ -93,6 +93,19 @@ class TrainedTokenizer(Tokenizer):
         settings = self._inner.to_str() + "split" * self._inner.encode_special_tokens
         return hashlib.sha256(settings.encode()).hexdigest()
 
+    @cached_property
+    def meaning(self) -> str:
+        """A hash of what each id stands for. Added tokens do not count, nor how the library writes its file."""
+        vocabulary = json.dumps(self._inner.get_vocab(with_added_tokens=False), sort_keys=True)
+        return hashlib.sha256(vocabulary.encode()).hexdigest()[:16]
+
+    def require_meaning(self, saved: str | None) -> None:
+        """Refuse a checkpoint's `meaning`, if it has one, unless it is the same."""
+        if saved not in (None, self.meaning):
+            raise DataError(
+                f"The `tokenizer` {self._name} has other ids than the checkpoint's. Give the one it was trained with."
+            )
+
     def declared(self, name: str) -> str | None:
         value = self._settings.get(name)
         token = value.get("content") if isinstance(value, dict) else value
