@@ -122,8 +122,13 @@ class DataModulesCLI(LightningCLI):
         model = self.config[command].get("model")
         kind = model and self._checkpoint.content and find_class(model.class_path, LightningModule)
         if kind and (options := self._model_options(kind)):
-            saved = {"class_path": model.class_path, "dict_kwargs": options}
+            saved, asked = {"class_path": model.class_path, "dict_kwargs": options}, model.clone()
             self.config = parser.parse_object({command: {"model": saved}}, self.config)
+            for name in self._given["model"]:
+                if (kept := self.config[command].model.get(key := f"init_args.{name}")) != asked.get(key, kept):
+                    warnings.warn(
+                        f"`--model.{name}` is ignored: it stays {kept!r:.80}, as in the checkpoint.", stacklevel=2
+                    )
         # It is kept out of the saved config, which the other commands must be able to read.
         output = self.config[command].pop("output", None)
         self.output = None if output is None else Path(output).expanduser()

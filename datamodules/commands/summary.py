@@ -16,7 +16,10 @@ def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
         if name in module.streams():
             lines.append(f"  {name:<5} a stream, in steps of {module.global_batch(name):,}")
         else:
-            lines += [f"  {name:<5} {_describe(loader)}" for loader in module.loaders(name)] or [f"  {name:<5} none"]
+            loaders = module.loaders(name)
+            notes = [f" ({own})" for own in module.loader_names(name) or ()] or [""] * len(loaders)
+            described = [_describe(loader) + note for loader, note in zip(loaders, notes, strict=bool(loaders))]
+            lines += [f"  {name:<5} {text}" for text in described or ["none"]]
     return "\n".join(lines)
 
 

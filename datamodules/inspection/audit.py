@@ -52,11 +52,12 @@ class Report:
 
 
 def named_splits(module: BaseDataModule) -> dict[str, tuple[str, Split]]:
-    """Return each split that has indices, with the name it goes by, under a label such as `val` or `val[1]`."""
+    """Return each split that has indices, with its name, under a label such as `val`, `val[1]` or `val[web]`."""
     found: dict[str, tuple[str, Split]] = {}
     for name in ("train", "val", "test"):
         splits = [] if name in module.streams() else module.splits_named(name)
-        found |= {name if len(splits) == 1 else f"{name}[{n}]": (name, split) for n, split in enumerate(splits)}
+        named = zip(module.loader_names(name) or range(len(splits)), splits, strict=bool(splits))
+        found |= {name if len(splits) == 1 else f"{name}[{own}]": (name, split) for own, split in named}
     return found
 
 

@@ -1,5 +1,6 @@
 """The configs, the baselines and `prepare`."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from datamodules import GPTDataModule
 from datamodules.models.language import CausalLanguageModel
 from tests.support.cli import last_checkpoint, last_run, logged, run
 from tests.support.processes import ROOT
-from tests.text.files import prose, write_txt
+from tests.text.files import prose, write_jsonl, write_txt
 
 
 @pytest.mark.parametrize(("name", "vocab_size"), [("gpt", 257), ("bert", 261), ("roberta", 261), ("t5", 357)])
@@ -85,3 +86,17 @@ def test_help_lists_prepare(capsys):
     with pytest.raises(SystemExit):
         run("--help")
     assert {"fit", "prepare"} <= {line.split()[0] for line in capsys.readouterr().out.splitlines() if line.strip()}
+
+
+def test_named_corpora_are_shown_by_name_and_a_restart_says_what_it_ignores(capsys):
+    train, web, code = (write_jsonl(f"{seed}.jsonl", prose(30, seed)) for seed in range(3))
+    data = "--data=GPTDataModule", f"--data.corpora=[{train}]", f"--data.val_corpora={{web: {web}, code: {code}}}"
+    data += "--data.seq_length=64", "--data.batch_size=4"
+    run("fit", *data, "--trainer.max_steps=1", "--model.lr=0.01")
+    assert re.findall(r"  val .*\((\w+)\)", capsys.readouterr().out) == ["web", "code"]
+    with pytest.warns(UserWarning, match="is ignored") as said:
+        run("fit", f"--ckpt_path={last_checkpoint()}", "--trainer.max_steps=2", "--model.lr=0.5", "--model.width=64")
+    ignored = [str(warning.message) for warning in said if "is ignored" in str(warning.message)]
+    assert ignored == ["`--model.lr` is ignored: it stays 0.01, as in the checkpoint."]
+    run("inspect", *data)
+    assert "val[code]" in capsys.readouterr().out
