@@ -78,22 +78,22 @@ def test_what_is_only_a_prompt_carries_no_loss():
 
 def test_tool_calls_are_the_same_from_sharegpt_and_from_parquet_which_pads_their_keys():
     template = (
-        "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ m.tool_calls | default('') }}<|endoftext|>{% endfor %}"
+        "{% for m in messages %}{{ m.role }}: {{ m.content or m.tool_calls[0].function }}<|endoftext|>{% endfor %}"
     )
     template += "{% if add_generation_prompt %}assistant: {% endif %}"
-    calls = [{"name": "f", "arguments": {"a": 1}}, {"name": "g", "arguments": {"b": 2}}]
+    calls = [{"arguments": {"a": 1}, "name": "f"}, {"arguments": {"b": 2}, "name": "g"}]
     asked = [{"role": "assistant", "tool_calls": [{"type": "function", "function": call}]} for call in calls]
     records = [{"messages": [*talk("q"), message]} for message in asked]
     turns = [[{"from": "human", "value": "q"}, {"from": "function_call", "value": json.dumps(call)}] for call in calls]
     pd.DataFrame(records).to_parquet("a.parquet")
-    expected = [f"{message['tool_calls']}{END}" for message in asked]
+    expected = [f"{call}{END}" for call in calls]
     loaded = datasets.Dataset.from_json(write_records("a.jsonl", records), cache_dir="hub")  # With columns of JSON.
     loaded.to_parquet("b.parquet")
     for path in "a.jsonl", "a.parquet", loaded, "b.parquet", write_records("b.jsonl", turns):
         assert [learned for _, learned in shown(path, chat_template=template)] == expected
     calls[0]["arguments"], calls[1]["arguments"] = {"a": 2, "z": None}, {"z": "x", "a": 2.5}
     found = shown(pd.DataFrame(records), chat_template=template)
-    assert [learned for _, learned in found] == [f"{message['tool_calls']}{END}" for message in asked]
+    assert [learned for _, learned in found] == [f"{call}{END}" for call in calls]
 
 
 def test_a_frame_from_parquet_loses_the_keys_that_were_filled_in():

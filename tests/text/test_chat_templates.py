@@ -17,6 +17,8 @@ from tests.support.training import SaveEverywhere, fit
 from tests.text.files import talk, talks, write_records
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+if not find_spec("trl"):
+    pytest.skip("needs TRL's templates, and so Python 3.11", allow_module_level=True)
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 ENDS = {
     "gemma": "<end_of_turn>",

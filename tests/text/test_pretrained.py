@@ -76,7 +76,7 @@ def test_a_model_that_cannot_take_the_data_is_refused():
     tiny("GPT2LMHeadModel", SMOL, n_positions=64, vocab_size=50)
     with pytest.raises(OptionError, match="at most 64 tokens, but `seq_length` is 65"):
         CausalLanguageModel(9, 65, pretrained="tiny")
-    assert CausalLanguageModel(60, 64, pretrained="tiny").net.lm_head.out_features == 60
+    assert CausalLanguageModel(60, 64, pretrained="tiny").net.lm_head.weight.shape == (60, 16)
     tiny("RobertaForMaskedLM", MINILM, max_position_embeddings=66, intermediate_size=16)
     with pytest.raises(OptionError, match="at most 64 tokens, but `seq_length` is 65"):
         MaskedLanguageModel(9, 65, pretrained="tiny")
