@@ -59,6 +59,7 @@ class TextSplits(TextOptions):
 
     def save_tokenizer(self, folder: str | Path) -> None:
         """Write the tokenizer as transformers does."""
+        self.require("tokenizer", self.tokenizer is not None, "given, or there is none to save")
         auto_tokenizer(self.tokenizer).save_pretrained(folder)
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
@@ -98,9 +99,8 @@ class TextSplits(TextOptions):
     def _warn_of_shared_files(self) -> None:
         """Folders and patterns overlap easily, and then a model is evaluated on text that it was trained on."""
         holders: dict[str, Path] = {}
-        paths = self._paths("corpora")
-        for path, weight, shares in zip(paths, self.mix_weights or [1] * len(paths), self._shares(), strict=True):
-            if not weight or not shares[0]:
+        for path, weight, shares in self._entries():
+            if weight == 0 or not shares[0]:
                 continue
             shared = [file for file in self._library.stored_files(path) if holders.setdefault(file, path) != path]
             for file in shared[:1]:
@@ -153,6 +153,12 @@ class TextSplits(TextOptions):
     def _paths(self, option: str) -> list[Path]:
         return [path for entries in self._sets(option).values() for path, _ in entries]
 
+    def _entries(self) -> list[tuple[Path, Any, Any]]:
+        """Return each of `corpora` with its weight, or None, and its three shares."""
+        paths = self._paths("corpora")
+        weights: Any = [None] * len(paths) if self.mix_weights is None else self.mix_weights
+        return list(zip(paths, weights, self._shares(), strict=True))
+
     def _portion_sets(self, name: str) -> list[list[_Portion]]:
         """Return the portions of each of the split's loaders."""
         files, corpus = self._library.files, self._library.corpus
@@ -164,13 +170,11 @@ class TextSplits(TextOptions):
     def _portions(self, name: str, count: int | None = None) -> list[_Portion]:
         """Return the split's share of each of `corpora`, or of the first `count`."""
         files, corpus, place = self._library.files, self._library.corpus, CUT.index(name)
-        paths = self._paths("corpora")
-        weights: Any = [None] * len(paths) if self.mix_weights is None else self.mix_weights
         return [
             _Portion(
                 corpus(path).path, weight, [(file, split_documents(len(file), shares)[place]) for file in files(path)]
             )
-            for path, weight, shares in list(zip(paths, weights, self._shares(), strict=True))[:count]
+            for path, weight, shares in self._entries()[:count]
             if shares[place]
         ]
 

@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import tokenizers
+import torch
 from pyarrow import parquet
 from transformers import PreTrainedTokenizerFast
 
-from datamodules import BERTDataModule, DataError, GPTDataModule, MissingDataError, T5DataModule
+from datamodules import BERTDataModule, DataError, GPTDataModule, MissingDataError, OptionError, T5DataModule
 from datamodules.text.read import tokenising
 from tests.text.files import prose, whole, windows, write_jsonl
 
@@ -150,6 +151,18 @@ def test_a_file_that_two_entries_hold_gives_a_warning(recwarn):
         served(["web"], val_corpora=["web/1.*"], splits=None)
     with pytest.warns(UserWarning, match=r"web and web/1.\* both hold .*1.parquet"):
         served(["web", "web/1.*"])
+
+
+@pytest.mark.parametrize("kind", [np.array, torch.tensor])
+def test_weights_may_be_an_array(kind):
+    corpora = [write("a.parquet", TEXTS[:20]), write("b.parquet", TEXTS[20:])]
+    assert served(corpora, mix_weights=kind([1.0, 2.0])) == served(corpora, mix_weights=[1, 2])
+
+
+def test_bare_ids_have_no_tokenizer_to_save():
+    np.arange(100, dtype=np.uint16).tofile("train.bin")
+    with pytest.raises(OptionError, match="`tokenizer` must be given"):
+        gpt(corpora=["train.bin"], token_dtype="uint16").save_tokenizer("saved")
 
 
 def test_a_datasets_transform_is_not_passed_over_in_silence(expected):
