@@ -16,9 +16,8 @@ def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
         if name in module.streams():
             lines.append(f"  {name:<5} a stream, in steps of {module.global_batch(name):,}")
         else:
-            loaders = module.loaders(name)
-            notes = [f" ({own})" for own in module.loader_names(name) or ()] or [""] * len(loaders)
-            described = [_describe(loader) + note for loader, note in zip(loaders, notes, strict=bool(loaders))]
+            own, loaders = module.loader_names(name), enumerate(module.loaders(name))
+            described = [_describe(loader) + (f" ({own[n]})" if own else "") for n, loader in loaders]
             lines += [f"  {name:<5} {text}" for text in described or ["none"]]
     return "\n".join(lines)
 

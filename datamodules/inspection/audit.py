@@ -56,8 +56,8 @@ def named_splits(module: BaseDataModule) -> dict[str, tuple[str, Split]]:
     found: dict[str, tuple[str, Split]] = {}
     for name in ("train", "val", "test"):
         splits = [] if name in module.streams() else module.splits_named(name)
-        named = zip(module.loader_names(name) or range(len(splits)), splits, strict=bool(splits))
-        found |= {name if len(splits) == 1 else f"{name}[{own}]": (name, split) for own, split in named}
+        own = module.loader_names(name) or range(len(splits))
+        found |= {name if len(splits) == 1 else f"{name}[{own[n]}]": (name, split) for n, split in enumerate(splits)}
     return found
 
 

@@ -19,6 +19,7 @@ from datamodules.tables.store import Kind, folded, listed
 Task = Literal["multiclass", "multilabel", "regression"]
 _WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
 _NUMBERS = re.compile(r".*INT.*|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
+_PRINTED_LIST = re.compile(r"\[.*\]")
 _MANY_CLASSES = 50
 _LABEL_COLUMNS = "label", "labels"
 
@@ -158,7 +159,7 @@ def _vectors(column: Column) -> np.ndarray | None:
 
 def _warn_of_joined_tags(names: list[str], column: str) -> None:
     known = set(names)
-    if all(re.fullmatch(r"\[.*\]", name) for name in names) and any("," in name for name in names):
+    if all(map(_PRINTED_LIST.fullmatch, names)) and any("," in name for name in names):
         warnings.warn(
             f"Each cell of the column {column!r} is taken for one class, such as {names[0]!r}. If it lists tags, save "
             "them with only a separator between them, and set `label_separator`. If not, set `task` to multiclass.",
@@ -225,7 +226,7 @@ def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
 def _tags(column: Column, separator: str | None, declared: Sequence[str] | None) -> Targets:
     rows, cells = numbered(column.lists() if column.holds_lists else column.spelled())
     if not column.holds_lists:
-        listy = np.array([bool(re.fullmatch(r"\[.*\]", cell)) for cell in cells])
+        listy = np.array([bool(_PRINTED_LIST.fullmatch(cell)) for cell in cells])
         column.refuse(listy[rows], "is a list as Python prints it. Save the tags with only a separator between them")
         column.refuse_missing(np.array([cell in ("nan", "NaN", "#N/A") for cell in cells])[rows])
         cells = [cell.split(None if separator == " " else separator) for cell in cells]

@@ -103,9 +103,8 @@ class TextOptions(BaseDataModule):
             named = name != "corpora" and isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
             lists = [_as_list(entry) for entry in given.values()] if named else [given]
             listed = lists and all(isinstance(own, list | tuple) and own and all(map(_is_corpus, own)) for own in lists)
-            allowed = "a list of paths or Datasets, such as [dataset['train']]" + ", or a dict of those by name" * (
-                name != "corpora"
-            )
+            by_name = "" if name == "corpora" else ", or a dict of those by name"
+            allowed = f"a list of paths or Datasets, such as [dataset['train']]{by_name}"
             self.require(name, given is None or bool(listed), allowed)
         self.require("text_field", isinstance(self.text_field, str) and bool(self.text_field), "the name of a field")
         self.require("token_dtype", self.token_dtype in (None, *TOKEN_DTYPES), f"one of {', '.join(TOKEN_DTYPES)}")

@@ -90,7 +90,7 @@ class TextSplits(TextOptions):
 
     def cut_splits(self, name: str) -> list[Split]:
         """Split the documents first, so that no sample spans two splits. Each split is then a source of its own."""
-        if name == "train":
+        if name == "train" and len(self._library.paths) > 1:
             self._warn_of_shared_files()
         sets = [] if name == "predict" or self._count(name) == 0 else self._portion_sets(name)
         streams = (self._stream(name, portions, self.sample_cap(name)) for portions in sets)

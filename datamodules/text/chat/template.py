@@ -89,13 +89,13 @@ class Template:
 
     def require_tool_calls(self, conversation: Conversation) -> None:
         """Refuse a call that the template leaves out. Its name may be written elsewhere, so each gets a mark."""
-        if not any("tool_calls" in message for message in conversation.messages):
+        if not (functions := _functions(conversation)):
             return
         marked = conversation._replace(messages=deepcopy(conversation.messages))
         for number, function in enumerate(_functions(marked)):
             function["name"] += _CALLED.format(number)
         text = self.render(marked)
-        for number, function in enumerate(_functions(conversation)):
+        for number, function in enumerate(functions):
             if _CALLED.format(number) not in text:
                 raise ValueError(
                     f"calls the tool {function['name']}, which the chat template does not write. Give one that does"

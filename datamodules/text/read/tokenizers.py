@@ -101,7 +101,7 @@ class TrainedTokenizer(Tokenizer):
 
     def require_meaning(self, saved: str | None) -> None:
         """Refuse a checkpoint's `meaning`, if it has one, unless it is the same."""
-        if saved not in (None, self.meaning):
+        if saved is not None and saved != self.meaning:
             raise DataError(
                 f"The `tokenizer` {self._name} has other ids than the checkpoint's. Give the one it was trained with."
             )
