@@ -81,6 +81,10 @@ class Checkpoint:
         options = self._plain("data", kind, saved, ())
         return {name: value for name, value in options.items() if value != defaults[name]}
 
+    def data_option(self, option: str) -> Any:
+        """Return the value that its DataModule had for an option, or None."""
+        return self._data.get(option)
+
     def lacked(self, option: str) -> bool:
         """Whether its DataModule had this option, and left it unset."""
         return option in self._data and self._data[option] is None

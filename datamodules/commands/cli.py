@@ -19,6 +19,9 @@ from datamodules.core import BaseDataModule
 from datamodules.errors import MissingDataError, OptionError
 
 DEFAULT_EPOCHS = 10
+_COUNTS = "num_classes", "num_outputs"
+_AS_TRAINED = *_COUNTS, "task", "class_label", "category_counts", "input_shape", "input_shapes", "label_shapes"
+"""What a model is told that depends on the checkpoint that is evaluated."""
 
 
 class DataModulesCLI(LightningCLI):
@@ -64,12 +67,22 @@ class DataModulesCLI(LightningCLI):
             data = find_class(data, LightningDataModule)
         elif restores:
             data = self._checkpoint.data_class()
-        baseline = getattr(data or BaseDataModule, "baseline", None)
+        baseline = self._baseline_of(data or BaseDataModule)
         baseline = baseline and find_class(baseline, LightningModule)  # Once imported, it can be given by name too.
         # The user's model, or the checkpoint's, would inherit the baseline's defaults, so it becomes the default.
         if model:
             return data, find_class(model, LightningModule)
         return data, (restores and self._checkpoint.model_class()) or baseline
+
+    def _baseline_of(self, data: type) -> str | None:
+        """A subclass that names its own `baseline` keeps it, whatever the options."""
+        for kind in data.__mro__:
+            for option, model in vars(kind).get("baseline_with", {}).items():
+                if self._given["data"].get(option, self._checkpoint.data_option(option)) not in (None, "null"):
+                    return model
+            if "baseline" in vars(kind):
+                return vars(kind)["baseline"]
+        return None
 
     def _link(self, parser: LightningArgumentParser, data: type, model: type | None) -> None:
         """Pass the data's sizes to a model that takes them."""
@@ -79,8 +92,8 @@ class DataModulesCLI(LightningCLI):
             # A link would silently overrule the user's own value, and is saved among the model's hyperparameters.
             known = self._given["model"].get(name) is not None or (trained and self._checkpoint.has_model_option(name))
             if name in takes and not known:
-                of_labels = name in ("num_classes", "num_outputs", "task") and issubclass(data, BaseDataModule)
-                source, compute = ("data", self._reader_of(name)) if of_labels else (f"data.{name}", None)
+                learned = name in _AS_TRAINED and issubclass(data, BaseDataModule)
+                source, compute = ("data", self._reader_of(name)) if learned else (f"data.{name}", None)
                 parser.link_arguments(source, f"model.init_args.{name}", compute, apply_on="instantiate")
 
     def _is_trained_baseline(self, model: type | None) -> bool:
@@ -95,7 +108,7 @@ class DataModulesCLI(LightningCLI):
 
         def read(data: BaseDataModule) -> Any:
             saved = self._follow_checkpoint(data).get("class_names")
-            return len(saved) if saved and self.subcommand == "predict" and name != "task" else getattr(data, name)
+            return len(saved) if saved and self.subcommand == "predict" and name in _COUNTS else getattr(data, name)
 
         return read
 

@@ -50,6 +50,8 @@ class BaseDataModule(Options):
     """The official train, val and test sizes of a published data set, for the `list` command."""
     baseline: ClassVar[str | None] = "datamodules.models.Classifier"
     """The class path of the model that the command line trains when there is no `--model`."""
+    baseline_with: ClassVar[Mapping[str, str]] = {}
+    """For an option, the class path of the model that takes the baseline's place when that option is set."""
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "input_shape")
     """The attributes that the command line passes to a model whose constructor takes them."""
     most_useful_workers: ClassVar[int] = 8

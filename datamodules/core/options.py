@@ -20,6 +20,7 @@ WorkerMode = Literal["thread", "process"]
 
 _NEVER_MISSED = {
     *("train", "val", "test", "predict", "arrays", "graphs"),  # Other data may well take their place.
+    *("path", "val_path", "test_path"),
     *("multiprocessing_context", "worker_init_fn", "loader_wrappers"),
 }
 _FOR_TRAINING = "train_transform", "sampler", "sample_weights", "class_weights", "mix_weights", "labels", "groups"

@@ -84,8 +84,9 @@ def check_own_split(split: Split, name: str, train: Sequence[Split]) -> None:
             f"int64 array, not {repr(indices)[:80]}."
         )
     for other in train:
-        if other.source is split.source and (both := np.intersect1d(indices, other.indices)).size:
-            raise DataError(f"`cut_splits` puts {split.source.describe(int(both[0]))} in both train and {name}.")
+        if other.source is split.source and (both := np.isin(as_array(indices), as_array(other.indices))).any():
+            shared = split.source.describe(int(indices[int(both.argmax())]))
+            raise DataError(f"`cut_splits` puts {shared} in both train and {name}.")
 
 
 class Splitter:
@@ -165,9 +166,12 @@ class Splitter:
         if len(source) == 0:
             raise DataError(f"The {name} data has no samples.")
         labels = self.classes.labels_of(source, name)
-        if labels is None or self._options.classes is None:
-            return Split(source, range(len(source)), labels)
-        return Split(source, np.flatnonzero(labels >= 0), labels)
+        whole = Split(source, range(len(source)) if source.usable_indices is None else source.usable_indices, labels)
+        return (
+            whole
+            if labels is None or self._options.classes is None
+            else whole.where(select(labels, whole.indices) >= 0)
+        )
 
     def _cuts_val(self) -> bool:
         options = self._options

@@ -139,7 +139,7 @@ class DataState:
                 "data, edited or in another order, the model has trained on some of the samples that are evaluated.",
                 stacklevel=2,
             )
-        recut = self._changes(now, "split_options").keys() - {"max_samples", "max_batches"}
+        recut = self._changes(now, "split_options").keys() - {"max_samples", "max_batches", "stride"}
         if recut and not self._changes(now, "data") and self._changes(now, "split"):
             warnings.warn(
                 f"The checkpoint was trained on another split of this data ({self._split_change(now)}), so it may "

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from datamodules.errors import DataError
-from datamodules.index import Ints
+from datamodules.index import Indices, Ints
 from datamodules.loader.tensors import as_numpy
 
 
@@ -58,6 +58,8 @@ class Source(ABC):
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
     overlap: int | None = None
     """For windows in time: how many later windows share a step with each. Splits are then cut by time."""
+    usable_indices: Indices | None = None
+    """The only samples that splits may hold, ascending, if others are left out but keep their numbers."""
     compared_in_threads = False
     """Whether `inspect` may call `compared_sample` in several threads. Global generators are then not seeded."""
 

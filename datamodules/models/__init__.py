@@ -3,7 +3,8 @@
 from datamodules.models.classifier import Classifier
 from datamodules.models.contrastive import Contrastive
 from datamodules.models.detector import Detector
+from datamodules.models.forecaster import Forecaster
 from datamodules.models.segmenter import Segmenter
 from datamodules.models.text_classifier import TextClassifier
 
-__all__ = ["Classifier", "Contrastive", "Detector", "Segmenter", "TextClassifier"]
+__all__ = ["Classifier", "Contrastive", "Detector", "Forecaster", "Segmenter", "TextClassifier"]

@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Measures
+from datamodules.models.named import NamedBaseline
 
 
-class MLP(Baseline):
-    """An MLP on the flattened, concatenated inputs.
+class MLP(NamedBaseline):
+    """An MLP on the flattened, concatenated inputs. Categories are embedded.
 
     The loss is a sum over the labels: weighted cross-entropy for `class_label`, weighted mean squared error for others.
 
@@ -26,6 +27,8 @@ class MLP(Baseline):
         depth: The number of hidden layers.
         lr: The peak learning rate of the one-cycle schedule.
         weight_decay: AdamW's weight decay.
+        category_counts: How many numbers each input of categories can have. The command line takes them from the data.
+        input_shapes: The shape of each input, if one of categories is not (1,). The command line takes them too.
     """
 
     def __init__(
@@ -38,10 +41,10 @@ class MLP(Baseline):
         depth: int = 3,
         lr: float = 3e-3,
         weight_decay: float = 0.05,
+        category_counts: dict[str, int] | None = None,
+        input_shapes: dict[str, tuple[int, ...]] | None = None,
     ) -> None:
-        super().__init__(lr, weight_decay)
-        if not label_shapes:
-            raise OptionError("The default model needs `labels` to learn. Name some, or give your own with `--model`.")
+        super().__init__(label_shapes, category_counts, lr, weight_decay)
         if width < 1 or depth < 0:
             raise OptionError(f"`width` must be from 1 up and `depth` from 0 up, not {width} and {depth}.")
         self.save_hyperparameters()
@@ -49,13 +52,14 @@ class MLP(Baseline):
         if class_label is not None and num_classes is not None:
             self._shapes[class_label] = (num_classes,)
         self._sizes = [math.prod(shape) for shape in self._shapes.values()]
-        widths = [math.prod(input_shape), *[width] * depth]
+        added = sum(math.prod((input_shapes or {}).get(n, ())) * (w - 1) for n, w in self.embedded_widths.items())
+        widths = [math.prod(input_shape) + added, *[width] * depth]
         hidden = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.GELU())]
         self.net = nn.Sequential(*hidden, nn.Linear(widths[-1], sum(self._sizes)))
 
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Return each label's prediction, or its logits."""
-        features = torch.cat([self._real(name, rows).reshape(len(rows), -1) for name, rows in inputs.items()], 1)
+        features = torch.cat([self.features(name, rows).reshape(len(rows), -1) for name, rows in inputs.items()], 1)
         outputs = zip(self._shapes.items(), self.net(features).split(self._sizes, 1), strict=True)
         return {name: rows.reshape(len(rows), *shape) for (name, shape), rows in outputs}
 
@@ -67,21 +71,9 @@ class MLP(Baseline):
             label, weight = labels[name], weights.get(name)
             if name == self._class_label:
                 errors = nn.functional.cross_entropy(output, label.flatten(), reduction="none").view(label.shape)
-                measures["acc"] = output.argmax(1) == label.flatten(), 1
+                measures["acc"], share = (output.argmax(1) == label.flatten(), 1), torch.ones(())
             else:
-                errors = (output - self._real(name, label)).square()
-            terms.append((errors if weight is None else errors * weight).mean())
+                errors, count = self.errors(name, output, label)
+                errors, share = errors.square(), count.clamp(min=1) / label.numel()
+            terms.append((errors if weight is None else errors * weight).mean() / share)
         return {"loss": (torch.stack(terms).sum(), len(output)), **measures}
-
-    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
-        """Return class probabilities, or values with `standardize` undone. Several labels are concatenated."""
-        outputs = self(batch[0])
-        if standardizer := getattr(getattr(self.trainer, "datamodule", None), "standardizer", None):
-            outputs = standardizer.invert(outputs)
-        parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
-        return parts[0] if len(parts) == 1 else torch.cat([rows.reshape(len(rows), -1) for rows in parts], 1)
-
-    def _real(self, name: str, rows: torch.Tensor) -> torch.Tensor:
-        if rows.is_complex():
-            raise OptionError(f"The default model takes real numbers, and {name!r} is complex. Give a `--model`.")
-        return rows.to(self.dtype)

@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from datamodules.errors import OptionError
 from datamodules.science.options import are_names
-from datamodules.science.read.array_files import ArrayStore, open_arrays, readers_of
+from datamodules.science.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
 from datamodules.science.read.arrays import is_in_file
+from datamodules.science.read.cube_file import is_cube
+from datamodules.science.read.cubes import CubeStore
+from datamodules.science.read.store import SampleStore
 from datamodules.science.stored import StoredDataModule
-from datamodules.tables.store import Store
+from datamodules.storage.patterns import find_paths, is_paths
+from datamodules.tables.sources import PATH_OPTIONS
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ArrayDataModule(StoredDataModule):
-    """Arrays in memory, or in a .npz, .npy, .mat, HDF5 or .pt file, or in a folder of .npy files."""
+    """Arrays in memory, in .npz, .npy, .mat, HDF5, .pt, NetCDF or Zarr files, or in a folder of .npy files."""
 
     arrays: dict[str, Any] | None = None
     """In place of `path`: arrays, tensors or lists by name, whose first axis counts the samples."""
@@ -25,7 +28,11 @@ class ArrayDataModule(StoredDataModule):
 
     def check_options(self) -> None:
         super().check_options()
-        if (self.arrays is None) == (self.path is None):
+        for name in PATH_OPTIONS.values():
+            given = getattr(self, name)
+            self.require(name, given is None or is_paths(given), "a path, a pattern or a list of those")
+        only_evaluates = self.val_path is not None or self.test_path is not None
+        if (self.arrays is None) == (self.path is None) and not (self.path is None and only_evaluates):
             raise OptionError("ArrayDataModule needs either `arrays` or `path`.")
         if self.arrays is not None:
             self.require("arrays", isinstance(self.arrays, Mapping) and are_names(list(self.arrays)), "a dict by name")
@@ -36,11 +43,26 @@ class ArrayDataModule(StoredDataModule):
     @property
     def most_useful_workers(self) -> int:  # type: ignore[override]
         """Threads pay only while a batch waits for a file."""
-        source = self._train_source()
+        source: Any = next(
+            source for name in ("train", "predict", "test", "val") for source in self.opened_sources(name)
+        )
         return 2 * any(map(is_in_file, [*source.inputs.values(), *source.outputs.values()]))
 
-    def _open_store(self, path: Path | None) -> Store:
-        return ArrayStore(readers_of(self.arrays or {}), "`arrays`") if path is None else open_arrays(path)
+    def _training_data(self) -> Any:
+        return self.path if self.arrays is None else self.arrays
+
+    def _open_store(self, option: str, expected: Sequence[str]) -> SampleStore:
+        if getattr(self, option) is None:
+            return ArrayStore(readers_of(self.arrays or {}), "`arrays`")
+        paths = find_paths(getattr(self, option), option, self.data_root)
+        if any(map(is_cube, paths)):
+            self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
+            store = CubeStore(paths, self.time_by and (self.aliases or {}).get(self.time_by, self.time_by))
+            if self.horizon and not self.lookback:
+                store.warn_of_gaps()
+            return store
+        parts = list(map(open_arrays, paths))
+        return parts[0] if len(parts) == 1 else JoinedStore(parts)
 
     def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
         return inputs if self.grid is True else self.grid or ()

@@ -71,8 +71,13 @@ class ScienceDataModule(BaseDataModule):
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of a sample's only input, or else the number of values in all its inputs."""
-        shapes = [tuple(rows.shape[1:]) for rows in self._first_samples().inputs.values()]
+        shapes = list(self.input_shapes.values())
         return shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each of a sample's inputs."""
+        return {name: tuple(rows.shape[1:]) for name, rows in self._first_samples().inputs.items()}
 
     @property
     def label_shapes(self) -> dict[str, tuple[int, ...]]:

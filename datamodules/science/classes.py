@@ -1,9 +1,22 @@
-"""Take the one value that each sample has in an array, such as its class."""
+"""Give samples their classes, strata and groups."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from datamodules.errors import DataError
-from datamodules.science.read.arrays import Array, in_memory
+from datamodules.errors import DataError, OptionError
+from datamodules.index import renumber
+from datamodules.science.plan import Plan
+from datamodules.science.precision import warn_of_rounded_ids
+from datamodules.science.read.arrays import Array, Arrays, in_memory, spread
+from datamodules.science.read.source import ArraySource
+from datamodules.science.schema import Schema
+from datamodules.tables.classes import are_classes, number_classes, quantiles
+
+GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
+"""The keys of a column that is read a second time, since its role as an input or a label made floats of it."""
+KEPT = "`missing`"
+"""The key of the mask of the rows that are not dropped."""
 
 
 def one_each(array: Array, what: str) -> np.ndarray:
@@ -14,3 +27,57 @@ def one_each(array: Array, what: str) -> np.ndarray:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise DataError(f"{what} is NaN or infinite at sample {np.isfinite(values).argmin()}.")
     return values
+
+
+def classify(source: ArraySource, arrays: Arrays, spelled: Mapping[str, str], plan: Plan, train: Schema | None) -> None:
+    """Give the source its classes, strata and groups. Rows that are dropped have no say in them."""
+    kept = one_each(arrays[KEPT], KEPT) if KEPT in arrays else None
+
+    def values_of(name: str) -> np.ndarray:
+        key = CLASS_IDS if name == plan.stratify_by and CLASS_IDS in arrays else name
+        values = one_each(arrays[key], f"{name!r} in {source.origin}")
+        return values if kept is None else values[kept]
+
+    def check_exact(name: str, ids: Array) -> None:
+        if not plan.all_floats:  # A table's reader sees how they are spelled, and so can tell for itself.
+            what = f"{name!r} in {source.origin}"
+            warn_of_rounded_ids(in_memory(ids, what), what)
+
+    texts = [name for name in plan.labels if arrays[name].dtype.kind == "U" or name in plan.categorical]
+    if len(texts) > 1:
+        raise OptionError(f"`labels` can have one name whose values are text, but {texts} in {source.origin} all do.")
+    if train is not None:
+        if texts and texts[0] != train.class_label:
+            raise DataError(f"{texts[0]!r} holds text in {source.origin}, but numbers in {train.origin}.")
+        classes, source.class_label = train.class_label, train.class_label
+        if train.class_names is not None and not classes:
+            classes = plan.stratify_by
+    else:
+        classes = source.class_label = next(iter(texts), None)
+        if by := plan.stratify_by:
+            discrete = are_classes(values := values_of(by), plan.known_classes)
+            if discrete:
+                check_exact(by, values)
+            if discrete and not classes:
+                classes = by
+                source.class_label = next((name for name in plan.labels if spelled[name] == spelled[by]), None)
+            else:
+                source.strata = renumber(values) if discrete else quantiles(values)
+        if plan.group_by:
+            source.groups = _groups(values_of(plan.group_by), values_of(GROUP_IDS) if GROUP_IDS in arrays else None)
+            check_exact(plan.group_by, arrays.get(GROUP_IDS, arrays[plan.group_by]))
+    if classes is not None and classes in (*plan.labels, plan.stratify_by):
+        known = None if train is None else train.class_names
+        source.labels, source.class_names = number_classes(values_of(classes), known, f"{classes!r} in {source.origin}")
+    if kept is not None:
+        source.usable_indices = np.flatnonzero(kept)
+        for name in "labels", "strata", "groups":
+            if (values := getattr(source, name)) is not None:
+                setattr(source, name, spread(values, kept))
+
+
+def _groups(values: np.ndarray, read_as_ids: np.ndarray | None) -> np.ndarray:
+    """Number the groups in the order of the values, unless reading them as ids tells more of them apart."""
+    groups = renumber(values)
+    finer = groups if read_as_ids is None else renumber(read_as_ids)
+    return finer if finer.max() > groups.max() else groups

@@ -52,6 +52,8 @@ def is_blurred(array: Array) -> bool:
     """Whether float32 rounds some entry of the samples by a noticeable share of that entry's spread."""
     rows = _probe(array)
     rows = rows.astype(np.result_type(rows, np.float64), copy=False)
+    if rows.dtype.kind == "f" and (absent := np.isnan(rows)).any():
+        rows = np.where(absent, np.fmax.reduce(rows), rows)
     with np.errstate(all="ignore"):
         error = np.abs(rows - rows.astype(np.complex64 if rows.dtype.kind == "c" else np.float32)).max(0)
         size, spread = np.abs(rows[0]), rows.std(0)

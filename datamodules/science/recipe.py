@@ -1,6 +1,7 @@
-"""Make a batch: read it, then run `transforms`, the standardiser and `batch_transforms`."""
+"""Make a batch: read it, then run `transforms`, `train_transform`, the standardiser and `batch_transforms`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators, seeded
+from datamodules.generators.own import own_seeding
 from datamodules.index import Ints, Ticket, derive, hashes
 from datamodules.loader import Recipe, Source, as_numpy
 from datamodules.science.batch import Batch, Tensors
@@ -35,6 +37,9 @@ class ScienceRecipe(Recipe):
     """The names that stay in double precision until built-in transforms and the standardiser are done with them."""
     double: bool = False
     """Whether batches are in double precision throughout."""
+    categorical: frozenset[str] = frozenset()
+    """The inputs that hold category numbers."""
+    train_transforms: Sequence[Transform] = ()
 
     @property
     def _floats(self) -> torch.dtype:
@@ -69,39 +74,44 @@ class ScienceRecipe(Recipe):
         return narrowed(batch) if self.precise else batch
 
     def transformed(self, ticket: Ticket) -> Batch:
-        """Return the samples after `transforms`, with the precise names still in double precision."""
+        """Return the samples before they are standardised, with the precise names still in double precision."""
         batch = self.read(ticket)
-        for number, transform in enumerate(self.transforms):
-            if isinstance(transform, BuiltIn):
-                batch = self._built_in(transform, batch)
-            else:
-                batch = self._on_each_sample(transform, batch, ticket, number)
+        for option, transforms in ("transforms", self.transforms), ("train_transform", self.train_transforms):
+            for number, transform in enumerate(transforms):
+                if isinstance(transform, BuiltIn):
+                    batch = self._built_in(transform, batch)
+                else:
+                    batch = self._on_each_sample(transform, batch, ticket, option, number)
         return batch
 
     def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
-        """Class numbers are not quantities, so built-in transforms do not see them."""
+        """Class and category numbers are not quantities, so built-in transforms do no arithmetic on them."""
         others = {name: rows for name, rows in batch.labels.items() if name != self.class_label}
-        seen = batch._replace(inputs=dict(batch.inputs), labels=others)
+        hidden = {name for name in self.categorical if transform.computes_on("inputs", name)}
+        seen = batch._replace(inputs={n: rows for n, rows in batch.inputs.items() if n not in hidden}, labels=others)
         for part, tensors in ("inputs", seen.inputs), ("labels", seen.labels):
             for name, rows in tensors.items():
                 if not (rows.is_floating_point() or rows.is_complex()) and transform.computes_on(part, name):
                     wide = name in self.precise and rows.dtype in _LARGE_INTEGERS
                     tensors[name] = rows.to(torch.float64 if wide else self._floats)
         done = transform.on_batch(seen)
+        done = done._replace(inputs=batch.inputs | done.inputs) if hidden else done
         return done._replace(labels=batch.labels | done.labels) if self.class_label in batch.labels else done
 
-    def _on_each_sample(self, transform: Transform, batch: Batch, ticket: Ticket, number: int) -> Batch:
-        keys, samples = hashes(derive("transforms", number), ticket.keys.view(np.int64)).tolist(), []
+    def _on_each_sample(self, transform: Transform, batch: Batch, ticket: Ticket, option: str, number: int) -> Batch:
+        seeding = own_seeding(transform) or nullcontext
+        keys, samples = hashes(derive(option, number), ticket.keys.view(np.int64)).tolist(), []
         with borrowed_generators() as seed:
             for row, key in enumerate(keys):
                 seed(key)
                 try:
-                    result = transform(*({name: rows[row] for name, rows in part.items()} for part in batch))
+                    with seeding(key):
+                        result = transform(*({name: rows[row] for name, rows in part.items()} for part in batch))
                 except Exception as error:
                     sample = self.source.describe(int(ticket.indices[row]))
                     raise RuntimeError(f"Transforming {sample} raised {type(error).__name__}: {error}") from error
-                samples.append(as_batch(result, "transforms", self.double, bool(self.precise)))
-        return Batch(*map(_stacked, zip(*samples, strict=True)))
+                samples.append(as_batch(result, option, self.double, bool(self.precise)))
+        return Batch(*(_stacked(part, option) for part in zip(*samples, strict=True)))
 
 
 def narrowed(batch: Batch) -> Batch:
@@ -128,8 +138,8 @@ def as_tensor(value: Any, double: bool, precise: bool) -> torch.Tensor:
     return torch.from_numpy(array.astype(dtype, order="C"))
 
 
-def _stacked(samples: Sequence[Tensors]) -> Tensors:
+def _stacked(samples: Sequence[Tensors], option: str) -> Tensors:
     shapes = [{name: tuple(value.shape) for name, value in sample.items()} for sample in samples]
     if other := [shape for shape in shapes if shape != shapes[0]]:
-        raise DataError(f"`transforms` must give all samples the same shapes, but gave {shapes[0]} and {other[0]}.")
+        raise DataError(f"`{option}` must give all samples the same shapes, but gave {shapes[0]} and {other[0]}.")
     return {name: torch.stack([sample[name] for sample in samples]) for name in samples[0]}

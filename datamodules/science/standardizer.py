@@ -17,7 +17,7 @@ _Cast = tuple[torch.Tensor, torch.Tensor, torch.dtype]
 
 @dataclass(eq=False)
 class Standardizer:
-    """For each name, the mean and standard deviation of every entry of a sample, in double precision."""
+    """For each name, the mean and standard deviation of each entry or of all together, in double precision."""
 
     mean: Tensors
     std: Tensors
@@ -84,24 +84,34 @@ class Standardizer:
         return self.__dict__ | {"_cast": {}}  # The cached casts may be on a GPU, which a worker must not use.
 
 
-def fit_standardizer(batches: Iterable[Tensors]) -> Standardizer:
-    """Accumulate the statistics batch by batch. A constant entry gets a standard deviation of 1."""
-    count = 0
+def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False) -> Standardizer:
+    """Accumulate the statistics batch by batch. A constant entry gets a standard deviation of 1.
+
+    `by_name` pools all the entries of a name, less those that are NaN.
+    """
+    counts: dict[str, int] = {}
     origins: Tensors = {}
     sums: Tensors = {}
     squares: Tensors = {}
     for batch in batches:
         for name, rows in batch.items():
+            if by_name:
+                rows = rows[~absent] if (absent := rows.isnan()).any() else rows.reshape(-1)
+            counts[name] = counts.get(name, 0) + len(rows)
+            if not len(rows):
+                continue
             wide = rows.to(torch.promote_types(rows.dtype, torch.float64))
             # Sums around the first sample keep their precision when the mean dwarfs the spread.
             offsets = wide - origins.setdefault(name, wide[0].clone())
             sums[name] = sums.get(name, 0) + offsets.sum(0)
             squares[name] = squares.get(name, 0) + offsets.abs().square().sum(0)
-        count += len(next(iter(batch.values()), ()))
     mean, std = {}, {}
-    for name, origin in origins.items():
-        if not squares[name].isfinite().all():
-            raise DataError(f"`standardize` cannot be fitted: {name!r} has NaN or infinite values in the train split.")
+    for name, count in counts.items():
+        if not count or not squares[name].isfinite().all():
+            fault = ("infinite values" if count else "only NaN") if by_name else "NaN or infinite values"
+            advice = " To pass over NaN, set `standardize_over` to name." * (not by_name)
+            raise DataError(f"`standardize` cannot be fitted: {name!r} has {fault} in the train split.{advice}")
+        origin = origins[name]
         variance = squares[name] / count - (sums[name] / count).abs().square()
         mean[name] = origin + sums[name] / count
         # Fractions that differ only by float64's own rounding are constant too.

@@ -1,77 +1,52 @@
-"""What arrays and tables share: choosing names, full batches and standardising."""
+"""What arrays and tables fit on the train split, apply to every batch, and keep in a checkpoint."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from datamodules.core import Split
-from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.index import Order, SequentialOrder, fixed_ticket
-from datamodules.loader import DataState, Recipe, begins_run, running
-from datamodules.science.assembly import TIME, Plan, assemble
-from datamodules.science.batch import Tensors
-from datamodules.science.options import StoredOptions
-from datamodules.science.precision import loss_in, probed_rows, warn_of_loss
-from datamodules.science.read.arrays import Array, row_bytes
+from datamodules.core import Columns, Predictions, Split, value_columns
+from datamodules.errors import DataError
+from datamodules.index import Indices, Order, SequentialOrder, as_array, fixed_ticket
+from datamodules.loader import Fingerprint, Source, begins_run, running
+from datamodules.science.assembly import encoded
+from datamodules.science.batch import Batch, Tensors
+from datamodules.science.encoding import Encoding
+from datamodules.science.opening import OpeningDataModule
+from datamodules.science.read.arrays import chunk_rows, row_bytes, steps_of
 from datamodules.science.read.source import ArraySource
 from datamodules.science.recipe import ScienceRecipe
+from datamodules.science.schema import Schema
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.science.transforms import BuiltIn
-from datamodules.tables.store import Store, folded, listed
+from datamodules.tables.store import listed
 
 _FITTED_AT_ONCE = 1 << 22
+_READ_AT_MOST = 1 << 26  # Reading a file's chunk in several parts unpacks it once for each.
+_OWN_STATE = {"standardize", "schema", "encoding"}
 
 
-class StoredDataModule(StoredOptions):
-    """Samples from a `Store`, which a subclass opens."""
+class StoredDataModule(OpeningDataModule):
+    """A loaded checkpoint's statistics and encoding take the place of the train split's, until a new run begins."""
 
-    _all_floats: ClassVar[bool] = False
-    _fitted: tuple[Split, Standardizer] | None
-    _known_classes: frozenset[str] = frozenset()
+    baseline_with: ClassVar[Mapping[str, str]] = {"lookback": "datamodules.models.Forecaster"}
+    linked_to_model: ClassVar[tuple[str, ...]] = (*OpeningDataModule.linked_to_model, "input_shapes", "category_counts")
 
     def __post_init__(self) -> None:
         self._restored: Standardizer | None = None
-        self._in_loaders: Standardizer | None = None
+        self._restored_encoding: Encoding | None = None
+        self._in_loaders: tuple[Standardizer | None, Encoding | None] = None, None
         super().__post_init__()
 
-    def _open_store(self, path: Path | None) -> Store:
-        raise NotImplementedError
-
-    def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
-        return ()
-
-    def open_source(self, name: str) -> ArraySource | None:
-        if name == "train":
-            store = self._open_store(self._located("path"))
-            self._sample_plan = self._plan_samples(store)
-            return self._checked(assemble(store, self._sample_plan, None))
-        if name == "val" or self.test_path is None:
-            return None
-        train, store = self._train_source(), self._open_store(self._located("test_path"))
-        plan, present = self._sample_plan, set(map(folded, store.names))
-        if plan.labels and present.isdisjoint(folded(plan.aliases.get(label, label)) for label in plan.labels):
-            unlabelled = replace(plan, labels=(), weights={}, stratify_by=None, group_by=None)
-            return self._checked(assemble(store, unlabelled, train)) if name == "predict" else None
-        if name == "predict":
-            return None
-        # What only cuts the training data need not be in the test file.
-        by = self.stratify_by if self.classes is not None and not train.class_label else None
-        return self._checked(assemble(store, replace(plan, stratify_by=by, group_by=None), train))
-
-    def missing_split_advice(self, name: str) -> str:
-        if name == "test" and self.test_path is not None and self.test_split is None:
-            return f"{self.test_path} has none of the `labels`, {listed(self._sample_plan.labels)}."
-        return super().missing_split_advice(name)
-
-    @property
-    def class_label(self) -> str | None:
-        return self._train_source().class_label
+    def apply_options(self) -> None:
+        super().apply_options()
+        self._fitted: tuple[Split, Standardizer] | None = None
+        self._fitted_encoding: tuple[Split, Encoding] | None = None
+        self._encoded: dict[ArraySource, tuple[Encoding, ArraySource]] = {}
 
     @property
     def standardizer(self) -> Standardizer | None:
@@ -80,21 +55,31 @@ class StoredDataModule(StoredOptions):
             return None
         if self._restored:
             return self._restored
-        (train,) = self.splits_named("train")
+        train = self._train_split()
         if self._fitted is None or self._fitted[0] is not train:
-            self._fitted = train, fit_standardizer(self._values_to_standardize(train))
+            self._fitted = train, fit_standardizer(self._values_to_standardize(train), self.standardize_over == "name")
         return self._fitted[1]
 
-    def recipe(self, split: Split, training: bool) -> Recipe:
-        transforms = self.transforms or (), self.batch_transforms or ()
-        precise: frozenset[str] = getattr(split.source, "precise", frozenset())
-        source, labels, double = split.source, split.source_labels, self._precision.batches
-        return ScienceRecipe(source, labels, *transforms, self.standardizer, self.class_label, precise, double)
+    @property
+    def category_counts(self) -> dict[str, int]:
+        """For each input of categories, how many numbers it can have, 0 included: the rows of its embedding."""
+        names = self._schema().named("categories")
+        return {name: len(values) + 1 for name, values in self._encoding().categories.items()} if names else {}
+
+    def recipe(self, split: Split, training: bool) -> ScienceRecipe:
+        return replace(
+            self._recipe_of(self._ready_source(split.source), split),
+            batch_transforms=self.batch_transforms or (),
+            standardizer=self.standardizer,
+            train_transforms=self._train_transforms if training else (),
+        )
 
     def loaders(self, name: str) -> list[DataLoader]:
         if name == "train":
             self._expect_classes(())
-        self._in_loaders = self.standardizer if self.splits_named(name) else self._in_loaders
+        if splits := self.splits_named(name):
+            is_raw = any(getattr(split.source, "is_raw", False) for split in splits)
+            self._in_loaders = self.standardizer, self._encoding() if is_raw else self._in_loaders[1]
         return super().loaders(name)
 
     def train_order(self, split: Split) -> Order:
@@ -107,146 +92,156 @@ class StoredDataModule(StoredOptions):
 
     def setup(self, stage: str | None = None) -> None:
         if begins_run(self.trainer, stage):
-            self._restored = None
+            self._restored = self._restored_encoding = None
+            self._use_schema(None)
         super().setup(stage)
         if stage == "fit":
             self._expect_classes(())
 
+    def fingerprint(self) -> Fingerprint:
+        whole = super().fingerprint()
+        return (
+            whole | {"split_options": whole["split_options"] | {"stride": int(self.stride)}} if self.lookback else whole
+        )
+
     def state_dict(self) -> dict[str, Any]:
-        state, standardizer = super().state_dict(), self.standardizer
-        return state | {"standardize": to_state(standardizer)} if standardizer else state
+        state = super().state_dict()
+        if standardizer := self.standardizer:
+            state["standardize"] = to_state(standardizer)
+        if state or (self._all_floats and any(getattr(s, "is_raw", False) for s in self.opened_sources("train"))):
+            state["schema"] = (self._saved_schema or self._schema()).to_state()
+            if self._all_floats:  # Even with nothing to fill, as a file to predict on may have.
+                state["encoding"] = self._encoding().to_state()
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Also take the statistics that the model was trained with, whatever data is read now."""
-        saved = state_dict.get("standardize")
+        """Also take all that was fitted for the model, whatever data is read now."""
+        saved, trainer = state_dict.get("standardize"), running(self.trainer)
         if state_dict and bool(saved) != bool(self.standardize):
             warnings.warn(
                 f"The checkpoint was trained {'with' if saved else 'without'} `standardize`, which is now "
                 f"{self.standardize}, so the model gets values on another scale. Pass the run's options.",
                 stacklevel=2,
             )
-        super().load_state_dict({key: value for key, value in state_dict.items() if key != "standardize"})
+        super().load_state_dict(state_dict if state_dict.keys() - _OWN_STATE else {})
         self._restored = from_state(saved) if saved else None
-        if (
-            self._restored
-            and self._in_loaders
-            and not running(self.trainer)
-            and self._restored.differs(self._in_loaders)
-        ):
+        self._restore(state_dict, resumes=trainer is not None and trainer.state.fn == "fit")
+        standardizer, encoding = self._in_loaders
+        other_statistics = self._restored and standardizer and self._restored.differs(standardizer)
+        if not trainer and (other_statistics or (encoding and self._restored_encoding not in (None, encoding))):
             warnings.warn("Make the loaders again: they hold other statistics than the checkpoint's.", stacklevel=2)
 
-    def apply_options(self) -> None:
-        super().apply_options()
-        self._fitted = None
-
     def use_classes_of(self, state_dict: dict[str, Any]) -> None:
-        """Also read the data again with those classes in mind: a few samples may not look like classes alone."""
-        saved = list(DataState.from_dict(state_dict).class_names) if self.stratify_by else []
-        if saved and self._train_source().class_names != saved:
-            self._expect_classes(saved)
-            if self._train_source().class_names is None:
-                warnings.warn(
-                    f"The checkpoint was trained on the classes {listed(saved)}, but {self.stratify_by!r} now holds "
-                    "other values, so it is served as plain numbers.",
-                    stacklevel=2,
-                )
-        elif not saved:
-            self._expect_classes(())
+        """Also take its categories, and how it read each column."""
+        self._restore(state_dict, resumes=False)
         super().use_classes_of(state_dict)
 
-    def _expect_classes(self, names: Sequence[str]) -> None:
-        if frozenset(names) != self._known_classes:
-            self._known_classes = frozenset(names)
-            self.apply_options()
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+        """A forecast's columns start with its series, and the time `after` which it begins."""
+        columns = super().prediction_columns(split, predictions, output)
+        known = split.source.window_columns(as_array(split.indices)) if isinstance(split.source, ArraySource) else {}
+        known = {heading: cells for name in known for heading, cells in value_columns(name, known[name]).items()}
+        return {heading + "_" * (heading in columns): cells for heading, cells in known.items()} | columns
 
-    def _train_source(self) -> ArraySource:
-        (source,) = self.opened_sources("train")
-        assert isinstance(source, ArraySource)
-        return source
+    @property
+    def label_shapes(self) -> dict[str, tuple[int, ...]]:
+        if self.opened_sources("train"):
+            return super().label_shapes
+        return {name: tuple(shape) for name, shape in self._schema().label_shapes.items()}
 
-    def _located(self, option: str) -> Path | None:
-        if (given := getattr(self, option)) is None:
-            return None
-        places = dict.fromkeys([Path(given).expanduser(), self.data_root / Path(given).expanduser()])
-        if found := [place for place in places if place.exists()]:
-            return found[0]
-        raise MissingDataError(f"`{option}` is {given}, but there is no {' or '.join(map(str, places))}.")
+    def _first_samples(self) -> Batch:
+        if self.opened_sources("train"):
+            return super()._first_samples()
+        # The command line asks for shapes before the checkpoint's statistics are loaded, and those change none.
+        split = next(split for name in ("predict", "val") for split in self.splits_named(name))
+        recipe = self._recipe_of(self._ready_source(split.source), split)
+        recipe.batch_transforms = self.batch_transforms or ()
+        return recipe.batch(fixed_ticket(split.indices, 0, 2))
 
-    def _plan_samples(self, store: Store) -> Plan:
-        aliases, weights = self.aliases or {}, self.weights or {}
-        inputs = self.inputs or self._other_names(store)
-        labels = inputs if self.horizon and self.labels is None else self.labels or ()
-        if strays := [name for name in weights if name not in labels]:
-            raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(labels)}.")
-        shaping = self.timestamps, self.stratify_by, self.group_by, self._coordinates(inputs), self.horizon
-        reading = self._all_floats, self._computes_on, self._known_classes, self._precision
-        return Plan(inputs, labels, weights, aliases, *shaping, *reading)
+    def _restore(self, state: Mapping[str, Any], resumes: bool) -> None:
+        """A resumed run reads its data as before, or the fingerprint would not notice a change of options."""
+        self._restored_encoding = Encoding.from_state(state["encoding"]) if "encoding" in state else None
+        self._use_schema(Schema.from_state(state["schema"]) if "schema" in state and not resumes else None)
 
-    def _computes_on(self, name: str, array: Array) -> bool:
-        return self._standardizes(name, array) or any(
-            transform.computes_on(part, name) for transform in self._built_ins() for part in self._parts_with(name)
-        )
+    def _train_split(self) -> Split:
+        self._train_source()  # It names the data that is missing.
+        return self.splits_named("train")[0]
 
-    def _standardizes(self, name: str, array: Array) -> bool:
-        if isinstance(self.standardize, bool):
-            return self.standardize and (self._all_floats or array.dtype.kind in "fc")
-        return name in self.standardize
+    def _train_rows(self, train: Split) -> Indices:
+        """Return the rows to fit on. With `lookback`, those are the steps of the train period, each once."""
+        if not self.lookback or not (timeline := self._train_source().timeline):
+            return train.indices
+        if type(self).cut_splits is OpeningDataModule.cut_splits:
+            return timeline.rows_in(self._periods()["train"])
+        marks, starts = np.zeros(timeline.bounds[-1] + 1, np.int64), as_array(train.indices)
+        marks[starts] += 1
+        marks[starts + self.lookback + (self.horizon or 0)] -= 1
+        return np.flatnonzero(marks.cumsum())  # A subclass has cut the split, so only its windows show what is in it.
 
-    def _parts_with(self, name: str) -> list[str]:
-        plan = self._sample_plan
-        return ["labels"] * (name in plan.labels) + ["inputs"] * (name in plan.inputs or name not in plan.labels)
+    def _encoding(self) -> Encoding:
+        if self._restored_encoding:
+            return self._restored_encoding
+        train = self._train_split()
+        if self._fitted_encoding is None or self._fitted_encoding[0] is not train:
+            self._fitted_encoding = train, Encoding.fit(self._train_source(), self._train_rows(train))
+        return self._fitted_encoding[1]
 
-    def _built_ins(self) -> list[BuiltIn]:
-        """Return the built-in transforms that run before the cast, which precedes a user's batch transform."""
-        leading = takewhile(lambda transform: isinstance(transform, BuiltIn), self.batch_transforms or ())
-        return [transform for transform in (*(self.transforms or ()), *leading) if isinstance(transform, BuiltIn)]
-
-    def _checked(self, source: ArraySource) -> ArraySource:
-        """Warn if the built-in transforms leave values that the cast to float32 still merges."""
-        arrays = source.outputs | source.inputs
-        names = [name for name in sorted(source.precise) if not self._standardizes(name, arrays[name])]
-        names = [name for name in names if loss_in(arrays[name], np.float32)]
-        if not names or self.standardize is True or not all(isinstance(t, BuiltIn) for t in self.transforms or ()):
+    def _ready_source(self, source: Source) -> Source:
+        """Return the source that batches are read from. Splits hold the raw one, which is the same for every fold."""
+        if not (isinstance(source, ArraySource) and source.is_raw):
             return source
-        indices = probed_rows(len(source), sum(map(row_bytes, arrays.values())))
-        recipe = ScienceRecipe(source, None, self._built_ins(), (), None, source.class_label, source.precise)
-        batch = recipe.transformed(fixed_ticket(indices, 0, len(indices)))
-        for name in names:
-            for rows in (part[name] for part in batch[:2] if name in part and part[name].is_floating_point()):
-                if len(rows.float().unique()) < len(rows.unique()):
-                    loss = "different values become one number, even after the transforms"
-                    warn_of_loss(f"{name!r} in {source.origin}", loss, np.float32)
-                    break
-        return source
+        encoding = self._encoding()
+        if source not in self._encoded or self._encoded[source][0] != encoding:
+            is_other = source.schema is not self._train_schema
+            self._encoded[source] = encoding, encoded(source, encoding, self.weights or {}, warn=is_other)
+        return self._encoded[source][1]
 
-    def _other_names(self, store: Store) -> list[str]:
-        aliases = self.aliases or {}
-        taken = [("labels", name) for name in self.labels or () if not self.horizon]
-        taken += [("weights", rule) for rule in (self.weights or {}).values() if isinstance(rule, str)]
-        taken += [("group_by", self.group_by)] if self.group_by else []
-        used = {store.find(aliases.get(name, name), option) for option, name in taken}
-        renamed = {store.find(own, "aliases"): name for name, own in aliases.items()}
-        inputs = [renamed.get(own, own) for own in store.names if own not in used]
-        if not inputs:
-            raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
-        if self.timestamps is not None and TIME not in inputs and TIME.upper() in inputs:
-            raise OptionError(f"`timestamps` cannot tell whether 'T' in {store.origin} is the time. Give `inputs`.")
-        if twice := [name for name in renamed.values() if inputs.count(name) > 1]:
-            raise OptionError(f"`aliases` gives the name {twice[0]!r}, which {store.origin} has too. Give `inputs`.")
-        return inputs
+    def _recipe_of(self, source: Source, split: Split) -> ScienceRecipe:
+        """Return a recipe that stops after `transforms`."""
+        return ScienceRecipe(
+            source,
+            split.source_labels,
+            self.transforms or (),
+            class_label=self.class_label,
+            precise=getattr(split.source, "precise", frozenset()),
+            double=self._precision.batches,
+            categorical=frozenset(self._schema().named("categories")),
+        )
 
     def _values_to_standardize(self, train: Split) -> Iterator[Tensors]:
-        source, class_label, double = self._train_source(), self.class_label, self._precision.batches
-        recipe = ScienceRecipe(
-            train.source, train.source_labels, self.transforms or (), (), None, class_label, source.precise, double
-        )
-        size = max(_FITTED_AT_ONCE // sum(map(row_bytes, [*source.inputs.values(), *source.outputs.values()])), 1)
-        for start in range(0, len(train), size):
-            batch = recipe.transformed(fixed_ticket(train.indices, start, start + size))
-            # A name in both has the inputs' statistics, so that a forecast can be fed back in.
-            values = {name: rows for name, rows in (batch.labels | batch.inputs).items() if name != class_label}
-            if isinstance(self.standardize, bool):
-                yield {name: rows for name, rows in values.items() if rows.is_floating_point() or rows.is_complex()}
-            else:
-                self.require("standardize", values.keys() >= set(self.standardize), f"among {listed(list(values))}")
-                yield {name: values[name] for name in self.standardize}
+        source, indices = self._ready_source(train.source), train.indices
+        sized = source if isinstance(source, ArraySource) else self._train_source()
+        # A user's function is written for whole windows, so only without one can each step be counted once.
+        if sized.timeline and all(isinstance(transform, BuiltIn) for transform in self.transforms or ()):
+            source = sized = sized.steps()
+            indices = self._train_rows(train)
+        recipe, arrays = self._recipe_of(source, train), [*sized.inputs.values(), *sized.outputs.values()]
+        each, chunk = sum(map(row_bytes, arrays)), max(chunk_rows(steps_of(array)) for array in arrays)
+        size = max(_FITTED_AT_ONCE // each, 1)
+        read = max(size, min(chunk, _READ_AT_MOST // each))
+        for start in range(0, len(indices), read):
+            values = self._to_standardize(recipe.transformed(fixed_ticket(indices, start, start + read)))
+            for first in range(0, read, size):
+                yield {
+                    name: rows[first : first + size].flatten(0, int(bool(self.lookback)))
+                    for name, rows in values.items()
+                }
+
+    def _to_standardize(self, batch: Batch) -> Tensors:
+        # A name in both has the inputs' statistics, so that a forecast can be fed back in.
+        numbered = self.class_label, *self._schema().named("categories")
+        values = {name: rows for name, rows in (batch.labels | batch.inputs).items() if name not in numbered}
+        if isinstance(self.standardize, bool):
+            values = {name: rows for name, rows in values.items() if rows.is_floating_point() or rows.is_complex()}
+        else:
+            self.require("standardize", values.keys() >= set(self.standardize), f"among {listed(list(values))}")
+            values = {name: values[name] for name in self.standardize}
+        for name, rows in values.items() if self.lookback else ():
+            if rows.ndim < 2 or (
+                self.standardize_over == "entry" and rows.shape[1] not in (1, self.lookback, self.horizon)
+            ):
+                raise DataError(
+                    f"With `lookback`, `standardize` needs a sample's first axis to be time, but `transforms` give "
+                    f"{name!r} the shape {tuple(rows.shape[1:])}. Reshape it in `batch_transforms`."
+                )
+        return values

@@ -2,48 +2,97 @@
 
 import re
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
-from datamodules.science.read.source import ArraySource
+from datamodules.errors import OptionError
+from datamodules.science.options import are_names
+from datamodules.science.read.store import SampleStore
+from datamodules.science.read.table_store import TableStore
 from datamodules.science.stored import StoredDataModule
-from datamodules.tables.reader import Table, open_table
-from datamodules.tables.store import Store
+from datamodules.storage.patterns import is_paths
+from datamodules.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
+from datamodules.tables.store import folded
+from datamodules.tables.workbook import WORKBOOK_SUFFIXES
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableDataModule(StoredDataModule):
-    """A CSV, TSV or Parquet file. Each row is a sample, and each column an (N, 1) array."""
+    """A table of numbers, text and dates. Each row is a sample, or a step in time, and each column an (N, 1) array."""
 
     _all_floats: ClassVar[bool] = True
-    _train_table: Table | None
+
+    path: str | Path | list[str | Path] | Any = None
+    """The table: a CSV, TSV, workbook, JSON or Parquet file, a pattern or list of them, a pandas or Polars frame, an
+    Arrow table, or a `datasets.Dataset`. A relative path that is not in the working folder is looked for in
+    `data_dir`."""
+    val_path: str | Path | list[str | Path] | Any = None
+    """A table to validate on, in place of a part of `path`."""
+    test_path: str | Path | list[str | Path] | Any = None
+    """A table to test on. If it has no labels, it is only predicted on. With a checkpoint, the training data need not
+    be at hand."""
+    sheet: str | int | None = None
+    """A workbook's sheet, by name or by its number from 0. By default, the only one with a column that an option names."""
+    exclude: list[str] | None = None
+    """Columns to leave out of the inputs."""
+    categorical: list[str] | None = None
+    """Columns of numbers or mixed cells to take as categories, as columns of text are anyway. A label becomes classes."""
+    missing: Literal["error", "drop", "impute"] = "error"
+    """What a cell without a value does. `drop` leaves its row out. `impute` fills an input with the train split's
+    median, or with category 0. A label is never filled."""
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("path", self.path is not None, "a CSV, TSV or Parquet file")
+        given = [getattr(self, name) for name in PATH_OPTIONS.values()]
+        for name, table in zip(PATH_OPTIONS.values(), given, strict=True):
+            self.require(name, table is None or is_table(table), ALLOWED)
+        self.require("path", any(table is not None for table in given), ALLOWED)
+        for name in "exclude", "categorical":
+            names = getattr(self, name)
+            none = names is None or (isinstance(names, list | tuple) and not names)
+            self.require(name, none or are_names(names), "a list of distinct names")
+        if labels := [name for name in self.labels or () if folded(name) in map(folded, self._excluded())]:
+            if not self.horizon:
+                raise OptionError(f"`exclude` names {labels[0]!r}, which is one of the `labels`.")
+        if self.horizon and {*map(folded, self.labels or ())} & {*map(folded, self._categorical())}:
+            self.refuse("categorical", "it names one of the `labels`, and only numbers can be forecast")
+        self.require("missing", self.missing in ("error", "drop", "impute"), "error, drop or impute")
+        if self.missing == "drop" and self.horizon and not self.lookback:
+            self.refuse("missing", "a dropped row is a gap in time, which only windows with a `lookback` avoid")
+        if not isinstance(self.sheet, str):
+            self.require_whole(0, "sheet")
+        files = [
+            file
+            for paths in filter(is_paths, given)
+            for file in (paths if isinstance(paths, list | tuple) else [paths])
+        ]
+        if not any(str(file).lower().endswith((*WORKBOOK_SUFFIXES, "*", "?", "]")) for file in files):
+            self.refuse("sheet", "no table is a workbook")
 
-    def open_source(self, name: str) -> ArraySource | None:
-        if name == "train":
-            self._train_table = None
-        return super().open_source(name)
+    @property
+    def categories(self) -> dict[str, list[Any]]:
+        """Each categorical input's values in the train split, or in a loaded checkpoint. A batch counts them from 1."""
+        return {name: list(values) for name, values in self._encoding().categories.items()}
 
-    def _other_names(self, store: Store) -> list[str]:
-        names = super()._other_names(store)
+    def _excluded(self) -> Sequence[str]:
+        return self.exclude or ()
+
+    def _categorical(self) -> Sequence[str]:
+        return self.categorical or ()
+
+    def _other_names(self, store: SampleStore, excluded: set[str]) -> list[str]:
+        names = super()._other_names(store, excluded)
         if index := [name for name in names if re.fullmatch(r"Unnamed: 0(\.\d+)*|\.\.\.1", name)]:
             warnings.warn(
                 f"{store.origin} has the column {index[0]!r}, which is an input, but is how pandas or R name row "
-                "numbers that were saved with a table. List the columns that you want in `inputs`.",
+                "numbers that were saved with a table. Name it in `exclude`.",
                 stacklevel=2,
             )
         return names
 
-    def _open_store(self, path: Path | None) -> Store:
-        assert path is not None
-        names = [*(self.inputs or ()), *(self.labels or ()), *filter(None, (self.stratify_by, self.group_by))]
-        aliases = self.aliases or {}
-        expected = [*(aliases.get(name, name) for name in names), *aliases.values()]
-        by = self.stratify_by and aliases.get(self.stratify_by, self.stratify_by)
-        table = open_table(path, expected, by, self._train_table)
-        if not all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in self._known_classes):
-            table.known_classes = self._known_classes
-        self._train_table = self._train_table or table
-        return table
+    def _open_store(self, option: str, expected: Sequence[str]) -> SampleStore:
+        expected = [*expected, *self._excluded(), *self._categorical()]
+        table = open_rows(getattr(self, option), option, expected, sheet=self.sheet, root=self.data_root)
+        return TableStore(table, self.missing)

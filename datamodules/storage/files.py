@@ -1,5 +1,6 @@
 """Read files from worker processes and name them in errors, and write a file whole or not at all."""
 
+import lzma
 import os
 import pickle
 import zipfile
@@ -23,7 +24,7 @@ def reading(what: object, advice: str = "") -> Iterator[None]:
         yield
     except pickle.UnpicklingError as error:
         raise DataError(f"Cannot read {what}: it is damaged, or holds more than tensors and plain values.") from error
-    except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
+    except (*_DAMAGE, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, DataModuleError) and (not advice or str(what) in str(error)):
             raise
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

@@ -7,10 +7,11 @@ import numpy as np
 from datamodules.errors import DataError
 
 FILL_IN = "Fill it in, or remove that sample."
+NETCDF_FILL_OF_FLOATS = 9.969209968386869e36
+"""What netCDF leaves in a cell that was never written."""
 
 _MARKS = "_FillValue", "missing_value", "FillValue", "fill_value", "MissingValue"
 _NETCDF_FILLS = {"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806, "u2": 65535, "u4": 4294967295}
-_NETCDF_FILLS_OF_FLOATS = 9.969209968386869e36
 
 
 class Packing:
@@ -28,7 +29,7 @@ class Packing:
         self.dtype = np.dtype(float) if self._packed else self._meant
 
         marks = {f"its `{name}`": attributes[name] for name in _MARKS if name in attributes}
-        default = _NETCDF_FILLS_OF_FLOATS if self._stored.kind == "f" else _NETCDF_FILLS.get(self._stored.str[1:])
+        default = NETCDF_FILL_OF_FLOATS if self._stored.kind == "f" else _NETCDF_FILLS.get(self._stored.str[1:])
         if dataset.fillvalue.item() == default:
             marks.setdefault("its `_FillValue`", dataset.fillvalue)  # netCDF's, for what was never written.
         # Each rule is a comparison that a missing value meets, the number to compare with, and the reason.

@@ -4,11 +4,37 @@ import glob
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from datamodules.errors import MissingDataError, OptionError
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_NAMES = 1_000_000
+
+
+def is_paths(given: Any) -> bool:
+    """Whether this is a path or a pattern, or a list of one or more."""
+    entries = given if isinstance(given, list | tuple) else [given]
+    return bool(entries) and all(isinstance(entry, str | Path) for entry in entries)
+
+
+def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
+    """Return what an option names by a path, a pattern or a list of those. What is not found is looked for in `root`."""
+    paths: list[Path] = []
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        spelled = Path(entry).expanduser()
+        found = matches(entry)
+        if root and not found:
+            found = [root / spelled] if (root / spelled).exists() else matches(glob.escape(str(root)) / spelled)
+        if not found and root:
+            places = dict.fromkeys([spelled, root / spelled])
+            raise MissingDataError(f"`{option}` is {entry}, but there is no {' or '.join(map(str, places))}.")
+        if not found:
+            raise MissingDataError(f"`{option}` names {spelled.absolute()}, and there is no such file.")
+        paths += found
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise OptionError(f"`{option}` names a file twice, so its rows would count twice: {given}.")
+    return paths
 
 
 def matches(pattern: str | Path) -> list[Path]:

@@ -31,7 +31,7 @@ def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -
     distinct, numbers = np.unique(values, return_inverse=True)
     names = _names(distinct)
     if known is None:
-        _warn_of_lookalikes(names, what)
+        warn_of_lookalikes(names, what, "classes")
         return numbers.astype(np.int64), names
     places = {name: place for place, name in enumerate(known)}
     if unknown := [name for name in names if name not in places]:
@@ -39,13 +39,13 @@ def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -
     return np.array([places[name] for name in names], np.int64)[numbers], list(known)
 
 
-def _warn_of_lookalikes(names: Sequence[str], what: str) -> None:
-    """Warn of class names that differ only in case or a final full stop. They are not merged: AA and Aa may differ."""
+def warn_of_lookalikes(names: Sequence[str], what: str, noun: str) -> None:
+    """Warn of names that differ only in case or a final full stop. They are not merged: AA and Aa may differ."""
     seen: dict[str, str] = {}
     for name in names:
         if (first := seen.setdefault(folded(name).rstrip("."), name)) != name:
             warnings.warn(
-                f"{what} has two classes, {first!r} and {name!r}. If they are one, spell it one way.", stacklevel=2
+                f"{what} has two {noun}, {first!r} and {name!r}. If they are one, spell it one way.", stacklevel=2
             )
             return
 

@@ -11,8 +11,9 @@ COMMA_NUMBER = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
 GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 """A number such as 1,200, whose comma or point could be a decimal mark or a thousands separator."""
 EXCEL_ERROR = r"#(N/A|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
-MISSING = rf"NA|[nN]/[aA]|<NA>|[+-]?(nan|NaN|NAN|inf|Inf)|NULL|null|\\N|\?|{EXCEL_ERROR}"
+NO_VALUE = rf"NA|[nN]/[aA]|<NA>|[+-]?(nan|NaN|NAN)|NULL|null|\\N|\?|{EXCEL_ERROR}"
 """What programs write in place of a number that they lack."""
+MISSING = rf"{NO_VALUE}|[+-]?(inf|Inf)"
 
 _UNCLOSED = re.compile(r'(^|\t)"(?![^"]*(""[^"]*)*" *(\t|$))')
 

@@ -7,13 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from datamodules.errors import DataError, MissingDataError, OptionError
+import numpy as np
+
+from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
-from datamodules.storage.patterns import matches
-from datamodules.tables.reader import PARQUET_SUFFIXES, Table, open_table
+from datamodules.storage.patterns import find_paths, is_paths
+from datamodules.tables.cells import Column
+from datamodules.tables.reader import PARQUET_SUFFIXES, Table
 from datamodules.tables.records import Records, as_stored, holds_records, library_of
-from datamodules.tables.store import listed
+from datamodules.tables.store import folded, listed
+from datamodules.tables.text_table import TextTable
+from datamodules.tables.workbook import WORKBOOK_SUFFIXES, Sheet
 
 ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
 PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
@@ -22,40 +27,42 @@ _ROWS_AT_ONCE = 256
 
 def is_table(given: Any) -> bool:
     """Whether `open_rows` takes this."""
-    if isinstance(given, list | tuple):
-        return bool(given) and all(isinstance(path, str | Path) for path in given)
-    return isinstance(given, str | Path) or library_of(given) is not None
+    return is_paths(given) or library_of(given) is not None
 
 
-def open_rows(given: Any, option: str, expected: Collection[str] = (), prose: bool = False) -> Table:
-    """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors."""
+def open_rows(
+    given: Any,
+    option: str,
+    expected: Collection[str] = (),
+    prose: bool = False,
+    sheet: str | int | None = None,
+    root: Path | None = None,
+) -> Table:
+    """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors.
+
+    `expected` are names that its header should have, and `prose` says that its cells hold running text.
+    """
     if library_of(given):
         return _Frame(given, f"`{option}`")
-    parts = [_open_file(path, expected, prose) for path in find_files(given, option)]
+    parts = [_open_file(path, expected, prose, sheet) for path in find_files(given, option, root)]
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
-def find_files(given: Any, option: str) -> list[Path]:
-    """Return the files that an option names by a path, a pattern or a list of those."""
-    paths: list[Path] = []
-    for entry in given if isinstance(given, list | tuple) else [given]:
-        if not (found := matches(entry)):
-            raise MissingDataError(
-                f"`{option}` names {Path(entry).expanduser().absolute()}, and there is no such file."
-            )
-        for folder in filter(Path.is_dir, found):
-            raise OptionError(f"`{option}` is the folder {folder}. Name its files, as in {folder / 'train-*.parquet'}.")
-        paths += found
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise OptionError(f"`{option}` names a file twice, so its rows would count twice: {given}.")
+def find_files(given: Any, option: str, root: Path | None = None) -> list[Path]:
+    """Return the files that an option names, as `find_paths` does, and refuse folders."""
+    paths = find_paths(given, option, root)
+    for folder in filter(Path.is_dir, paths):
+        raise OptionError(f"`{option}` is the folder {folder}. Name its files, as in {folder / 'train-*.parquet'}.")
     return paths
 
 
-def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
+def _open_file(path: Path, expected: Collection[str], prose: bool, sheet: str | int | None) -> Table:
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return _ParquetFile(path)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return Sheet(path, expected, sheet)
     if not holds_records(path):
-        return open_table(path, expected, prose=prose)
+        return TextTable(path, expected, prose)
     file = Records(path)
     records = list(file.read())
     for number in (number for number, record in records if not isinstance(record, dict)):
@@ -126,7 +133,7 @@ class _ParquetFile(ArrowTable):
 
 class _Frame(ArrowTable):
     def __init__(self, given: Any, origin: str) -> None:
-        self.origin, self.files, self.text_columns = origin, [], set()
+        self.origin, self.files = origin, []
         pyarrow, library = optional("pyarrow", "tables"), library_of(given)
         self._faults: dict[str, str] = {}
         if library == "pandas" or isinstance(given, dict):
@@ -155,6 +162,9 @@ class _Frame(ArrowTable):
             raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name]}")
         return self._table.select(names)
 
+    def declares_categories(self, name: str) -> bool:
+        return optional("pyarrow", "tables").types.is_dictionary(self.schema.field(name).type)
+
     def pieces(self, name: str) -> Iterator[Any]:
         yield from self._table[name].chunks
 
@@ -163,33 +173,42 @@ class Joined(Table):
     """Several files with the same columns, one after another."""
 
     def __init__(self, parts: list[Table]) -> None:
-        self._parts, self._counts, self.text_columns = parts, list[int](), set()
+        self._parts, self._counts = parts, list[int]()
         self.files, self.names = [path for part in parts for path in part.files], parts[0].names
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
         self._decimal_commas = any(part._decimal_commas for part in parts)
         for part in parts:
-            if odd := sorted(set(part.names) ^ set(self.names)):
+            shared = set(map(folded, part.names)) & set(map(folded, self.names))
+            if odd := sorted(name for name in (*self.names, *part.names) if folded(name) not in shared):
                 raise DataError(f"Only one of {parts[0].origin} and {part.origin} has the columns {listed(odd)}.")
 
     def class_names(self, name: str) -> list[str] | None:
         first, *others = self._parts
         for part in others:
-            if part.class_names(name) != first.class_names(name):
+            if part.class_names(part.find(name, "path")) != first.class_names(name):
                 raise DataError(f"{first.origin} and {part.origin} name other classes for the column {name!r}.")
         return first.class_names(name)
 
     def holds_files(self, name: str) -> bool:
-        return all(part.holds_files(name) for part in self._parts)
+        return all(part.holds_files(part.find(name, "path")) for part in self._parts)
 
     def pieces(self, name: str) -> Iterator[Any]:
         for part in self._parts:
-            yield from part.pieces(name)
+            yield from part.pieces(part.find(name, "path"))
+
+    def unquoted_nas(self, column: Column) -> np.ndarray:
+        marked = column.matches("NA")
+        if not marked.any():
+            return marked
+        owners = np.repeat(np.arange(len(self._parts)), self._counts)
+        return np.concatenate([part.unquoted_nas(column.only(owners == n)) for n, part in enumerate(self._parts)])
 
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
         keys, counts = {name: f"c{number}" for number, name in enumerate(names)}, []
         for number, part in enumerate(self._parts):
-            own = part._fill(database, scratch, names)
-            columns = ", ".join(f"{own[name]} AS {key}" for name, key in keys.items())
+            spelled = [part.find(name, "path") for name in names]
+            own = part._fill(database, scratch, spelled)
+            columns = ", ".join(f"{own[name]} AS {key}" for name, key in zip(spelled, keys.values(), strict=True))
             counts.append(database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells").fetchone()[0])
             database.execute("DROP TABLE cells")
         database.execute(f"SET max_expression_depth = {1000 + 4 * len(counts)}")

@@ -1,10 +1,8 @@
-"""Defines `Store`, the common interface for reading named arrays from a dict, a file of arrays or a table."""
+"""Find a table's columns, or a file's arrays, by name."""
 
 import unicodedata
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
@@ -22,19 +20,17 @@ class Kind(IntEnum):
     """Numbers, or text such as class names. A mostly numeric column with some bad cells is an error, not text."""
     IDENTIFIERS = 2
     """Numbers or any text, such as the ids of groups."""
+    TIMES = 3
+    """Numbers or dates. They are read by themselves, and never stand in for another kind."""
 
 
-class Store(ABC):
-    """A collection of named arrays. `names` is known once it is opened, and `load` reads only those asked for."""
+class Store:
+    """Named arrays or columns. `names` is known once it is opened."""
 
     origin: str
     """How error messages refer to the store, such as its path."""
     names: list[str]
     noun = "array"
-
-    @abstractmethod
-    def load(self, kinds: Mapping[str, Kind]) -> dict[str, Any]:
-        """Return the named arrays in their own precision."""
 
     def find(self, name: str, option: str) -> str:
         """Return the store's spelling of `name`: an exact match, else one by `folded`. Errors mention `option`."""

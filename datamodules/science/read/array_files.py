@@ -11,17 +11,19 @@ import torch
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.science.read.arrays import Array, Arrays, as_samples
+from datamodules.science.layout import common_length
+from datamodules.science.read.arrays import Array, Arrays, as_samples, stacked
 from datamodules.science.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
 from datamodules.science.read.packing import unpacked
+from datamodules.science.read.store import SampleStore
 from datamodules.storage.files import reading
 from datamodules.storage.hdf5 import open_hdf5
-from datamodules.tables.store import Kind, Store
+from datamodules.tables.store import Kind
 
 Readers = dict[str, Callable[[], Any]]
 
 
-class ArrayStore(Store):
+class ArrayStore(SampleStore):
     """Named arrays. It holds a function for each name, which reads that array when it is asked for."""
 
     def __init__(self, readers: Readers, origin: str) -> None:
@@ -39,6 +41,23 @@ class ArrayStore(Store):
         return arrays
 
 
+class JoinedStore(SampleStore):
+    """Several files with the same arrays, one after another."""
+
+    def __init__(self, parts: list[ArrayStore]) -> None:
+        self._parts, self.names = parts, parts[0].names
+        self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
+
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        loaded = {}
+        for part in self._parts:
+            spelled = {name: part.find(name, "path") for name in kinds}
+            arrays = part.load({own: kinds[name] for name, own in spelled.items()})
+            common_length(list(arrays.items()), part.origin)
+            loaded[part.origin] = {name: arrays[own] for name, own in spelled.items()}
+        return {name: stacked({origin: arrays[name] for origin, arrays in loaded.items()}, name) for name in kinds}
+
+
 def readers_of(arrays: Mapping[Any, Any]) -> Readers:
     """Return the readers of arrays that are in memory already."""
     return {str(name): partial(arrays.get, name) for name in arrays}
@@ -49,7 +68,7 @@ def open_arrays(path: Path) -> ArrayStore:
     lister = _npy_folder if path.is_dir() else _FORMATS.get(path.suffix.lower())
     if lister is None:
         raise DataError(
-            f"{path} is not a file of arrays, which ends in one of {', '.join(_FORMATS)}. For CSV, TSV and Parquet, "
+            f"{path} is not a file of arrays, which ends in one of {', '.join(_FORMATS)}, .nc, .zarr. For CSV, TSV and Parquet, "
             "use TableDataModule."
         )
     with reading(str(path)):

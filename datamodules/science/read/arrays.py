@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -21,6 +22,8 @@ class LazyArray(ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype
+    chunk_rows = 1
+    """How many rows are stored together, and so are best read together."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -39,27 +42,87 @@ class Rows(LazyArray):
 
     def __init__(self, array: Array, rows: Ints) -> None:
         self._array, self._rows = array, rows
-        self.shape, self.dtype = (len(rows), *array.shape[1:]), array.dtype
+        self.shape, self.dtype, self.chunk_rows = (len(rows), *array.shape[1:]), array.dtype, chunk_rows(array)
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         return self._array.take(self._rows.take(indices), 0)
 
 
 class TimeWindows(LazyArray):
-    """Sliding windows over another array: sample i, for i under `count`, is its row or rows at `i + offsets`."""
+    """Sliding windows over an array of steps: sample i, for i under `count`, is its row or rows at `i + offsets`.
 
-    def __init__(self, array: Array, count: int, offsets: Ints) -> None:
-        self._array, self._offsets = array, offsets
-        self.shape, self.dtype = (count, *offsets.shape, *array.shape[1:]), array.dtype
+    The offsets are one number, or consecutive ones.
+    """
+
+    def __init__(self, steps: Array, count: int, offsets: Ints) -> None:
+        self.steps, self.offsets = steps, offsets
+        self.shape, self.dtype = (count, *offsets.shape, *steps.shape[1:]), steps.dtype
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
-        rows = np.add.outer(indices, self._offsets).ravel()
-        return self._array.take(rows, 0).reshape(len(indices), *self.shape[1:])
+        steps = self.steps
+        if isinstance(steps, np.ndarray) and self.offsets.ndim and steps.flags.c_contiguous and steps.size:
+            # Each window is one item of this view, and so is copied in one piece.
+            size, step = self.offsets.size * row_bytes(steps), row_bytes(steps)
+            view = np.ndarray(len(self), f"V{size}", steps, int(self.offsets[0]) * step, (step,))
+            return view[indices].view(self.dtype).reshape(len(indices), *self.shape[1:])
+        return take_together([self], indices)[0]
+
+
+def take_together(windows: Sequence[TimeWindows], indices: Ints) -> list[np.ndarray]:
+    """Take from several windows over the same steps, and read each step that they need only once."""
+    wanted = [np.add.outer(indices, each.offsets) for each in windows]
+    rows = np.unique(np.concatenate([each.ravel() for each in wanted]))
+    steps = windows[0].steps.take(rows, 0)
+    return [steps.take(rows.searchsorted(each), 0) for each in wanted]
+
+
+def steps_of(array: Array) -> Array:
+    """Return what windows are cut from, or any other array as it is."""
+    return array.steps if isinstance(array, TimeWindows) else array
+
+
+def with_steps(array: Array, steps: Array) -> Array:
+    """Return the like of an array with other `steps_of`."""
+    return TimeWindows(steps, len(array), array.offsets) if isinstance(array, TimeWindows) else steps
+
+
+class _Stacked(LazyArray):
+    def __init__(self, parts: Sequence[Array]) -> None:
+        self._parts, self._bounds = parts, np.cumsum([0, *map(len, parts)])
+        self.shape, self.dtype = (int(self._bounds[-1]), *parts[0].shape[1:]), np.result_type(*(p.dtype for p in parts))
+        self.chunk_rows = max(map(chunk_rows, parts))
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        rows, owners = (
+            np.empty((len(indices), *self.shape[1:]), self.dtype),
+            self._bounds.searchsorted(indices, "right"),
+        )
+        for owner in np.unique(owners).tolist():
+            rows[owners == owner] = self._parts[owner - 1].take(indices[owners == owner] - self._bounds[owner - 1], 0)
+        return rows
+
+
+def stacked(parts: Mapping[str, Array], name: str) -> Array:
+    """Put the arrays of several files one after another, without reading those that stay in their files."""
+    (origin, first), *others = parts.items()
+    for other, part in others:
+        if part.shape[1:] != first.shape[1:] or (part.dtype.kind in "biufc") != (first.dtype.kind in "biufc"):
+            raise DataError(
+                f"A sample of {name!r} is {first.dtype} of shape {first.shape[1:]} in {origin}, but {part.dtype} of "
+                f"shape {part.shape[1:]} in {other}."
+            )
+    loaded = [part for part in parts.values() if isinstance(part, np.ndarray)]
+    return first if not others else np.concatenate(loaded) if len(loaded) == len(parts) else _Stacked([*parts.values()])
+
+
+def spread(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Put the values in the rows that a mask marks. Each other row repeats one of them."""
+    return values[np.maximum(np.cumsum(marked) - 1, 0)]
 
 
 class _Converted(LazyArray):
     def __init__(self, array: LazyArray, dtype: np.dtype, shape: tuple[int, ...]) -> None:
-        self._array, self.dtype, self.shape = array, dtype, shape
+        self._array, self.dtype, self.shape, self.chunk_rows = array, dtype, shape, array.chunk_rows
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         return np.ascontiguousarray(self._array.take(indices, 0), self.dtype).reshape(len(indices), *self.shape[1:])
@@ -74,9 +137,13 @@ def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
 
 def is_in_file(array: Array) -> bool:
     """Whether the rows come from a file, through any views."""
-    return (
-        is_in_file(array._array) if isinstance(array, Rows | TimeWindows | _Converted) else isinstance(array, LazyArray)
-    )
+    array = steps_of(array)
+    return is_in_file(array._array) if isinstance(array, Rows | _Converted) else isinstance(array, LazyArray)
+
+
+def chunk_rows(array: Array) -> int:
+    """Return how many rows are best read together."""
+    return array.chunk_rows if isinstance(array, LazyArray) else 1
 
 
 def row_bytes(array: Array) -> int:
@@ -105,8 +172,10 @@ def batch_dtype(dtype: np.dtype, double: bool) -> np.dtype:
 def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
     """Return the value as an array of numbers, or of text if the kind allows it, with an axis of samples."""
     refuse_missing(value, what)
-    text = kind is not Kind.NUMBERS
+    text = kind in (Kind.EITHER, Kind.IDENTIFIERS)
     try:
+        if kind is Kind.TIMES and getattr(getattr(value, "dtype", None), "tz", None):  # pandas, with a time zone.
+            value = value.to_numpy("datetime64[us]")
         array = value if isinstance(value, LazyArray) else as_numpy(value)
         if text and isinstance(array, np.ndarray) and (integers := _large_integers(value, array)) is not None:
             if integers.dtype.hasobject and kind is Kind.IDENTIFIERS:
@@ -118,9 +187,9 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
                 array = np.array(items, str).reshape(array.shape)
     except (TypeError, ValueError) as error:
         raise DataError(f"{what} is not an array: {error}") from error
-    if array.dtype.kind not in ("biufcU" if text else "biufc"):
+    if array.dtype.kind not in ("iufMm" if kind is Kind.TIMES else "biufcU" if text else "biufc"):
         held = "text" if array.dtype.kind == "U" else f"values of type {array.dtype}"
-        raise DataError(f"{what} holds {held}, where numbers are needed.")
+        raise DataError(f"{what} holds {held}, where numbers{' or datetime64' * (kind is Kind.TIMES)} are needed.")
     if not array.shape:
         raise DataError(f"{what} is a single value, where one for each sample is needed.")
     if array.dtype.kind == "U" and isinstance(value, list | tuple):  # NumPy spells a NaN among text as "nan".

@@ -2,19 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from datamodules.index import Ints
+from datamodules.index import Ints, derive
 from datamodules.loader import Source
 from datamodules.science.precision import Precision
-from datamodules.science.read.arrays import Array, Arrays, batch_dtype
+from datamodules.science.read.arrays import Array, Arrays, TimeWindows, batch_dtype, is_in_file, steps_of, take_together
+from datamodules.science.schema import Schema
+from datamodules.science.timeline import Timeline, spelled
 from datamodules.storage.digest import digest
 
 _DIGESTED_BYTES = 1 << 22
 _DIGESTED_ROWS = 256
 _PACKED_AT_MOST = 1 << 30
+_WHOLE_IN_FLOAT32 = 1 << 24
 
 
 @dataclass(eq=False)
@@ -31,8 +35,15 @@ class ArraySource(Source):
     """The label whose values are class numbers."""
     precise: frozenset[str] = frozenset()
     """The names for which float32 is not enough. Their floats are read as float64, for the recipe to cast."""
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    """For each input of categories, what its codes from 1 stand for."""
+    is_raw: bool = False
+    """Whether the inputs wait for an `Encoding`: they hold codes, dates or missing cells."""
+    timeline: Timeline | None = None
+    """The steps that windows with a `lookback` are cut from."""
+    schema: Schema = field(init=False)
     _packed: np.ndarray | None = field(default=None, init=False)
-    _columns: list[tuple[int, str, tuple[int, ...]]] = field(default_factory=list, init=False)
+    _columns: list[tuple[int, str, tuple[int, ...], np.dtype]] = field(default_factory=list, init=False)
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
@@ -41,20 +52,29 @@ class ArraySource(Source):
         """Join the arrays that have one float for each sample into a table, so that a row costs one cache miss."""
         parts: tuple[dict[str, Any], ...] = self.inputs, self.outputs, self.weights
         usual = batch_dtype(np.dtype(float), self.precision.batches)
-        narrow = [(part, n, a) for part, arrays in enumerate(parts) for n, a in arrays.items() if _is_narrow(a, usual)]
-        if len(narrow) < 2 or sum(array.nbytes for _, _, array in narrow) > _PACKED_AT_MOST:
+        exact = {name for name, spellings in self.spellings.items() if len(spellings) < _WHOLE_IN_FLOAT32}
+        narrow = [
+            (part, name, array)
+            for part, arrays in enumerate(parts)
+            for name, array in arrays.items()
+            if _is_narrow(array) and (array.dtype == usual or (name in exact and not part))
+        ]
+        if len(narrow) < 2 or len(self) * len(narrow) * usual.itemsize > _PACKED_AT_MOST:
             return
-        self._packed = np.stack([array.reshape(-1) for _, _, array in narrow], axis=1)
+        self._packed = np.stack([array.reshape(-1) for _, _, array in narrow], axis=1, dtype=usual, casting="unsafe")
+        self._columns = [(part, name, (-1, *array.shape[1:]), array.dtype) for part, name, array in narrow]
         for column, (part, name, array) in zip(self._packed.T, narrow, strict=True):
-            parts[part][name] = column.reshape(array.shape)  # A view, which frees a table's own copy.
-            self._columns.append((part, name, (-1, *array.shape[1:])))
+            if array.dtype == usual:
+                parts[part][name] = column.reshape(array.shape)  # A view, which frees a table's own copy.
 
     def read(self, indices: Ints) -> tuple[dict[str, Any], ...]:
         parts: tuple[dict[str, Any], ...] = self.inputs, self.outputs, self.weights
         taken = {}
         if self._packed is not None:
             columns = zip(self._columns, self._packed.take(indices, 0).T, strict=True)
-            taken = {(part, name): values.copy().reshape(shape) for (part, name, shape), values in columns}
+            taken = {(part, n): values.astype(dtype).reshape(shape) for (part, n, shape, dtype), values in columns}
+        for name in self._shared_in_files:
+            taken[0, name], taken[1, name] = take_together([parts[0][name], parts[1][name]], indices)
         return tuple(
             {
                 name: taken[part, name] if (part, name) in taken else a if isinstance(a, float) else a.take(indices, 0)
@@ -63,25 +83,60 @@ class ArraySource(Source):
             for part, arrays in enumerate(parts)
         )
 
+    @cached_property
+    def _shared_in_files(self) -> list[str]:
+        """The names whose windows of inputs and of labels are read from the same array in a file."""
+        windows = [name for name, array in self.outputs.items() if isinstance(array, TimeWindows) and is_in_file(array)]
+        return [name for name in windows if name in self.inputs]
+
+    def steps(self) -> "ArraySource":
+        """Return a source with a window of one step for each of the steps that this one's windows are cut from."""
+        count, first = len(steps_of(next(iter(self.inputs.values())))), np.arange(1)
+        inputs, outputs = (
+            {name: TimeWindows(steps_of(array), count, first) for name, array in part.items()}
+            for part in (self.inputs, self.outputs)
+        )
+        return ArraySource({**inputs}, {**outputs}, {}, self.origin, self.precision, None, self.precise)
+
     def fingerprint(self) -> dict[str, str]:
         # Weights are left out: a restart may well rebalance the loss.
-        parts = {"inputs": self.inputs, "targets": self.outputs}
-        digests = {part: [_digest(a, self.precision.fingerprint) for a in parts[part].values()] for part in parts}
+        parts, timeline = {"inputs": self.inputs, "targets": self.outputs}, self.timeline
+        arrays = {part: [steps_of(a) if timeline else a for a in parts[part].values()] for part in parts}
+        digests = {part: [_digest(a, self.precision.fingerprint) for a in arrays[part]] for part in parts}
+        digests["inputs"] += [digest(np.array(spellings, str)) for spellings in self.spellings.values()]
+        if timeline:
+            digests["`lookback`, `horizon`"] = [str(a.shape[1]) for part in parts.values() for a in part.values()]
+            digests["times"] = [digest(a) for a in (timeline.bounds, timeline.moments) if a is not None]
         return {part: digest(np.array(each, "S")) for part, each in digests.items()}
 
     def compared_rows(self, indices: Ints) -> dict[str, np.ndarray]:
         inputs, labels, _ = self.read(indices)
+        inputs |= {name: hashed[inputs[name]] for name, hashed in self._hashed_spellings.items()}
         return inputs | {f"{name} (label)" if name in inputs else name: rows for name, rows in labels.items()}
 
+    @cached_property
+    def _hashed_spellings(self) -> dict[str, np.ndarray]:
+        """Each file has codes of its own, so categories are compared by these."""
+        return {name: np.array([0, *map(derive, own)], np.uint64) for name, own in self.spellings.items()}
+
     def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray | None:
-        return None if name == self.class_label else rows[None]
+        return None if name == self.class_label or name in self.spellings else rows[None]
 
     def describe(self, index: int) -> str:
-        return f"sample {index} of {self.origin}"
+        known = self.window_columns(np.array([index]))
+        about = f" ({', '.join(f'{name} {cells[0]}' for name, cells in known.items())})" if known else ""
+        return f"sample {index} of {self.origin}{about}"
+
+    def window_columns(self, indices: Ints) -> dict[str, np.ndarray]:
+        """Spell the series of these windows, and the time of their last inputs."""
+        if (timeline := self.timeline) is None:
+            return {}
+        lasts = indices + next(iter(self.inputs.values())).shape[1] - 1
+        return timeline.series_of(lasts) | ({} if timeline.times is None else {"after": spelled(timeline.times[lasts])})
 
 
-def _is_narrow(array: Any, usual: np.dtype) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype == usual and math.prod(array.shape[1:]) == 1
+def _is_narrow(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and math.prod(array.shape[1:]) == 1
 
 
 def _digest(array: Array, double: bool) -> str:

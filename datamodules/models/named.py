@@ -1,0 +1,58 @@
+"""What the baselines for named inputs and labels share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from datamodules.errors import OptionError
+from datamodules.models.baseline import Baseline
+
+_WIDEST_EMBEDDING = 16
+
+
+class NamedBaseline(Baseline):
+    """Its `forward` takes a dict of inputs, and returns a dict of predictions."""
+
+    _class_label: str | None = None
+
+    def __init__(
+        self, label_shapes: Mapping[str, Any], category_counts: Mapping[str, int] | None, lr: float, weight_decay: float
+    ) -> None:
+        super().__init__(lr, weight_decay)
+        if not label_shapes:
+            raise OptionError("The default model needs `labels` to learn. Name some, or give your own with `--model`.")
+        counts = category_counts or {}
+        self.embedded_widths = {name: min((count + 1) // 2 + 1, _WIDEST_EMBEDDING) for name, count in counts.items()}
+        self._embedded = {name: place for place, name in enumerate(counts)}
+        # Number 0 stays a vector of zeros, since training may never see the categories that it stands for.
+        self.embeddings = nn.ModuleList(
+            nn.Embedding(counts[n], w, padding_idx=0) for n, w in self.embedded_widths.items()
+        )
+
+    def features(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+        """Return an input as floats. A category gains an axis, and NaN becomes 0, the mean of standardised values."""
+        if name in self._embedded:
+            return self.embeddings[self._embedded[name]](rows.long())
+        rows = self._real(name, rows)
+        return rows.masked_fill(rows.isnan(), 0)
+
+    def errors(self, name: str, output: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the differences from a label, which are 0 where it is NaN, and the number of its other values."""
+        label = self._real(name, label)
+        absent = label.isnan()
+        return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
+        """Return class probabilities, or values with `standardize` undone. Several labels are concatenated."""
+        outputs = self(batch[0])
+        if standardizer := getattr(getattr(self.trainer, "datamodule", None), "standardizer", None):
+            outputs = standardizer.invert(outputs)
+        parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
+        return parts[0] if len(parts) == 1 else torch.cat([rows.reshape(len(rows), -1) for rows in parts], 1)
+
+    def _real(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+        if rows.is_complex():
+            raise OptionError(f"The default model takes real numbers, and {name!r} is complex. Give a `--model`.")
+        return rows.to(self.dtype)

@@ -1,0 +1,113 @@
+"""Fit a table's categories, fills and first dates on the train split, apply them, and save them in checkpoints."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.index import Indices, as_array
+from datamodules.loader import require_version
+from datamodules.science.read.arrays import Arrays, batch_dtype, in_memory, steps_of, with_steps
+from datamodules.science.read.source import ArraySource
+from datamodules.tables.store import listed
+
+VERSION = 1
+_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_UNSEEN_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Turns a table's raw inputs into those of a batch. It holds plain values, by the names in the batch."""
+
+    categories: dict[str, list[Any]]
+    """In ascending order: numbers if all are plain ones, and else text."""
+    fills: dict[str, Any]
+    """The median of each other input: a number for each entry, as nested lists. For dates, in days since 1970."""
+    first_dates: dict[str, float]
+    """In days since 1970."""
+
+    @classmethod
+    def fit(cls, source: ArraySource, rows: Indices) -> "Encoding":
+        """Look at these rows of the source's steps, and no others."""
+        encoding, dates = cls({}, {}, {}), source.schema.named("dates")
+        for name, array in source.inputs.items():
+            values = in_memory(steps_of(array), repr(name))[as_array(rows)]
+            if name in source.spellings:
+                present = np.flatnonzero(np.bincount(values.ravel())[1:])
+                encoding.categories[name] = _sorted([source.spellings[name][code] for code in present.tolist()])
+                continue
+            if np.isnan(values).all(axis=0).any():
+                raise DataError(
+                    f"{name!r} has no value in the train split of {source.origin}, so there is no median to fill it "
+                    "with. Name it in `exclude`."
+                )
+            encoding.fills[name] = np.nanmedian(values.astype(np.float64), axis=0, overwrite_input=True).tolist()
+            if name in dates:
+                encoding.first_dates[name] = float(np.nanmin(values))
+        return encoding
+
+    def apply(self, source: ArraySource, warn: bool) -> Arrays:
+        """Return the source's inputs, encoded. `warn` asks to be told of categories that train lacks."""
+        encoded, dates = {}, source.schema.named("dates")
+        for name, array in source.inputs.items():
+            values = in_memory(steps_of(array), repr(name))
+            if name in source.spellings:
+                values = self._numbers(name, source, warn)[values]
+            elif (absent := np.isnan(values)).any():
+                values = np.where(absent, np.array(_fitted(self.fills, name), values.dtype), values)
+            if name in dates:
+                floats = batch_dtype(values.dtype, source.precision.batches)
+                values = (values - _fitted(self.first_dates, name)).astype(floats)
+            encoded[name] = with_steps(array, values)
+        return encoded
+
+    def to_state(self) -> dict[str, Any]:
+        """Write the current format."""
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Encoding":
+        """Read any format up to the current one."""
+        require_version(state, VERSION, "encoding")
+        return cls(state["categories"], state["fills"], state["first_dates"])
+
+    def _numbers(self, name: str, source: ArraySource, warn: bool) -> np.ndarray:
+        """Return the category number of each of the source's codes."""
+        known, spellings = _fitted(self.categories, name), source.spellings[name]
+        places = {value: place for place, value in enumerate(known, 1)}
+        values = spellings if known and isinstance(known[0], str) else map(_number, spellings)
+        numbers = np.array([0, *(places.get(value, 0) for value in values)], np.int64)
+        if warn and (unseen := [spellings[code] for code in np.flatnonzero(numbers[1:] == 0).tolist()]):
+            more = f" and {len(unseen) - _UNSEEN_LISTED:,} more" * (len(unseen) > _UNSEEN_LISTED)
+            warnings.warn(
+                f"{name!r} in {source.origin} has {listed(unseen[:_UNSEEN_LISTED])}{more}, which the train split lacks. "
+                "Such a category is number 0, as an empty cell is.",
+                stacklevel=2,
+            )
+        return numbers
+
+
+def _fitted(values: Mapping[str, Any], name: str) -> Any:
+    if name not in values:
+        raise DataError(f"The checkpoint was trained without the input {name!r}, so it cannot say how to encode it.")
+    return values[name]
+
+
+def _number(text: str) -> int | float | None:
+    """Return a plain number, which 007 is not."""
+    if not _NUMBER.fullmatch(text):
+        return None
+    whole, _, fraction = text.partition(".")
+    return float(text) if fraction.strip("0") else int(whole)
+
+
+def _sorted(spellings: list[str]) -> list[Any]:
+    """Sort by value if all are numbers, unless that merges more than 7 and 7.0: 1.1 and 1.10 may be versions."""
+    numbers: set[Any] = set(map(_number, spellings))
+    distinct = {re.sub(r"^\+|\.0+$", "", text) for text in spellings}
+    return sorted(spellings) if None in numbers or len(numbers) < len(distinct) else sorted(numbers)

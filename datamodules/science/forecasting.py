@@ -1,0 +1,100 @@
+"""Cut windows from steps in time, and cut time into the periods of train, val and test."""
+
+import warnings
+
+import numpy as np
+
+from datamodules.core import Options
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Indices, as_array, count_of
+from datamodules.science.plan import Plan
+from datamodules.science.read.arrays import Arrays, TimeWindows
+from datamodules.science.read.source import ArraySource
+from datamodules.science.timeline import Timeline, spelled
+
+_DEFAULT_VAL = 0.1
+
+
+class NoWindowError(DataError):
+    """No series has enough consecutive steps for a window."""
+
+
+def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
+    """Turn the source's steps into windows, and return the weights as windows like their labels."""
+    if (timeline := source.timeline) is None:
+        horizon = source.overlap = plan.horizon or 0
+        inputs, labels, count = np.array(0), np.arange(1, horizon + 1), len(source) - horizon
+        if count < 1:
+            raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
+    else:
+        lookback, horizon = plan.lookback or 0, (plan.horizon or 0) * bool(source.outputs)
+        inputs, labels, count = np.arange(lookback), lookback + np.arange(horizon), len(source) - lookback - horizon + 1
+        _check_runs(timeline, lookback + horizon, source.origin)
+        source.usable_indices = timeline.windows(lookback, horizon, plan.stride, range(timeline.length))
+    source.inputs = {name: TimeWindows(array, count, inputs) for name, array in source.inputs.items()}
+    source.outputs = {name: TimeWindows(array, count, labels) for name, array in source.outputs.items()}
+    return {name: TimeWindows(array, count, labels) for name, array in weights.items()}
+
+
+def periods(options: Options, steps: int, has_val_data: bool) -> dict[str, range]:
+    """Return each split's time steps, for those that are cut from the training data."""
+    end = steps - count_of(options.test_split or 0, steps)
+    cut = {"test": range(end, steps)} if options.test_split else {}
+    if options.num_folds:  # Rolling origins: each fold trains on all that came before it.
+        size = end // (options.num_folds + 1)
+        start = end - (options.num_folds - options.fold) * size
+        return {"train": range(start), "val": range(start, start + size)} | cut
+    val_split = _DEFAULT_VAL * (not has_val_data) if options.val_split is None else options.val_split
+    start = end - count_of(val_split, steps)
+    return {"train": range(max(start, 0))} | ({"val": range(start, end)} if val_split else {}) | cut
+
+
+def windows_in(source: ArraySource, plan: Plan, name: str, period: range, option: str) -> Indices:
+    """Return a split's windows, or say what is wrong with the `option` that leaves it none."""
+    assert source.timeline and plan.lookback and plan.horizon
+    period = range(max(period.start, 0), max(period.stop, 0))
+    if len(windows := source.timeline.windows(plan.lookback, plan.horizon, plan.stride, period)):
+        return windows
+    need = f"{plan.horizon} steps of `horizon` in it, after {plan.lookback} of `lookback`"
+    raise OptionError(
+        f"The {name} split has {len(period):,} of the {source.timeline.length:,} time steps of {source.origin}, and no "
+        f"window fits: one series must have {need}, with no gap. Change {option}.{source.timeline.about_gaps}"
+    )
+
+
+def warn_of_early_labels(source: ArraySource, train: ArraySource, period: range, lookback: int) -> None:
+    """Warn if a file to evaluate on asks for times that training has reached, in the same series."""
+    own, trained = source.timeline, train.timeline
+    if not (own and trained and source.outputs) or own.times is None or trained.times is None or not len(period):
+        return
+    if (own.times.dtype.kind == "M") != (trained.times.dtype.kind == "M") or source.usable_indices is None:
+        return
+    firsts, last = as_array(source.usable_indices) + lookback, trained.times[as_array(trained.rows_in(period))].max()
+    early = firsts[own.times[firsts] <= last]
+    if early.size and (not own.series or _series(own, early) & _series(trained, trained.bounds[:-1])):
+        warnings.warn(
+            f"{len(early):,} windows of {source.origin} have labels at or before {spelled(np.array([last]))[0]}, the "
+            f"last time that is trained on. Let it start at most `lookback` steps before the end of {train.origin}.",
+            stacklevel=2,
+        )
+
+
+def _series(timeline: Timeline, rows: np.ndarray) -> set[tuple[str, ...]]:
+    return set(zip(*(ids.tolist() for ids in timeline.series_of(rows).values()), strict=True))
+
+
+def _check_runs(timeline: Timeline, span: int, origin: str) -> None:
+    lengths = np.diff(timeline.bounds)
+    if lengths.max() < span:
+        raise NoWindowError(
+            f"A window needs {span:,} consecutive steps for `lookback` and `horizon`, and {origin} has at most "
+            f"{lengths.max():,}.{timeline.about_gaps}"
+        )
+    if (short := np.flatnonzero(lengths < span)).size:
+        series = "".join(f", in {n} {ids[0]}" for n, ids in timeline.series_of(timeline.bounds[short[:1]]).items())
+        time = "" if timeline.times is None else f", from {spelled(timeline.times[timeline.bounds[short[:1]]])[0]}"
+        warnings.warn(
+            f"{lengths[short].sum():,} of the {lengths.sum():,} steps of {origin} are in no window, which needs {span:,} "
+            f"in a row. The first are {lengths[short[0]]:,}{series}{time}.{timeline.about_gaps}",
+            stacklevel=2,
+        )

@@ -1,0 +1,330 @@
+"""Open arrays or tables as sources: choose the names, and read other data as the training data was read."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, ClassVar
+
+import numpy as np
+
+from datamodules.core import Split
+from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.index import fixed_ticket
+from datamodules.loader import DataState, running
+from datamodules.science.assembly import TIME, assemble
+from datamodules.science.forecasting import NoWindowError, periods, warn_of_early_labels, windows_in
+from datamodules.science.options import StoredOptions
+from datamodules.science.plan import Plan
+from datamodules.science.precision import loss_in, probed_rows, warn_of_loss
+from datamodules.science.read.arrays import Array, row_bytes
+from datamodules.science.read.source import ArraySource
+from datamodules.science.read.store import SampleStore
+from datamodules.science.recipe import ScienceRecipe
+from datamodules.science.schema import Schema
+from datamodules.science.transforms import BuiltIn
+from datamodules.storage.patterns import find_paths, is_paths
+from datamodules.tables.store import folded, listed
+
+
+class OpeningDataModule(StoredOptions):
+    """Samples from a `SampleStore`, which a subclass opens."""
+
+    _all_floats: ClassVar[bool] = False
+    _known_classes: frozenset[str] = frozenset()
+    _saved_schema: Schema | None = None
+    """That of the checkpoint that is being evaluated."""
+
+    def _open_store(self, option: str, expected: Sequence[str]) -> SampleStore:
+        """Open what `path`, `val_path` or `test_path` gives. `expected` are names that it should have."""
+        raise NotImplementedError
+
+    def _training_data(self) -> Any:
+        return self.path
+
+    def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def _excluded(self) -> Sequence[str]:
+        return ()
+
+    def _categorical(self) -> Sequence[str]:
+        return ()
+
+    def apply_options(self) -> None:
+        super().apply_options()
+        self._train_schema: Schema | None = None
+        self._from_test_path: dict[str, ArraySource | None] = {}
+
+    def open_source(self, name: str) -> ArraySource | None:
+        if name == "train":
+            return self._open_train()
+        if name == "val":
+            spared = self._saved_schema and self.test_path is not None and _is_absent(self, self.val_path)
+            return None if self.val_path is None or spared else self._open_other(*self._other("val_path"))
+        if self.test_path is None:
+            return None
+        if name not in self._from_test_path:
+            self._from_test_path |= self._open_test(name)
+        return self._from_test_path[name]
+
+    def cut_splits(self, name: str) -> list[Split]:
+        """With `lookback`, cut all series at the same moments."""
+        if name == "val" and not self.opened_sources("train"):
+            return self.whole_splits(name)
+        if not self.lookback or name == "predict" or not self.opened_sources("train"):
+            return super().cut_splits(name)
+        if (period := self._periods().get(name)) is None:
+            return self.whole_splits(name) if getattr(self, f"{name}_split") is None else []
+        val = "`num_folds`" if self.num_folds else "`val_split`"
+        option = {"train": f"{val} or `test_split`", "val": val, "test": "`test_split`"}[name]
+        windows = windows_in(self._train_source(), self._sample_plan, name, period, option)
+        return [replace(self.whole_splits("train")[0], indices=windows)]
+
+    def has_split(self, name: str) -> bool:
+        """A Trainer loads its checkpoint only after `setup`, and that may stand in for the training data."""
+        trainer = running(self.trainer)
+        if trainer and trainer.state.fn != "fit" and not self._saved_schema and self._lacks_training_data():
+            return getattr(self, "val_path" if name == "val" else "test_path") is not None
+        return super().has_split(name)
+
+    def missing_split_advice(self, name: str) -> str:
+        if name == "test" and self.test_path is not None and self.test_split is None:
+            return f"{self._why_untested} It can only be predicted on."
+        if self._lacks_training_data():
+            return f"Give `{'val' if name == 'val' else 'test'}_path`, or the training data to cut it from."
+        advice = super().missing_split_advice(name)
+        return f"{advice} Or give other data as `{'val' if name == 'val' else 'test'}_path`."
+
+    @property
+    def class_label(self) -> str | None:
+        return self._schema().class_label
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return super().class_names if self._schema().class_names else None
+
+    def use_classes_of(self, state_dict: dict[str, Any]) -> None:
+        """Also read the data again with those classes in mind: a few samples may not look like classes alone."""
+        saved = list(DataState.from_dict(state_dict).class_names) if self.stratify_by else []
+        if saved and self._schema().class_names != saved:
+            self._expect_classes(saved)
+            if self._schema().class_names is None:
+                warnings.warn(
+                    f"The checkpoint was trained on the classes {listed(saved)}, but {self.stratify_by!r} now holds "
+                    "other values, so it is served as plain numbers.",
+                    stacklevel=2,
+                )
+        elif not saved:
+            self._expect_classes(())
+        super().use_classes_of(state_dict)
+
+    def _expect_classes(self, names: Sequence[str]) -> None:
+        if frozenset(names) != self._known_classes:
+            self._known_classes = frozenset(names)
+            self.apply_options()
+
+    def _use_schema(self, schema: Schema | None) -> None:
+        """Read the data as a checkpoint's was read from now on, or with None as it shows itself."""
+        changed = schema != self._saved_schema and (schema is None or schema != self._train_schema)
+        self._saved_schema = schema
+        if changed:
+            self.apply_options()
+
+    def _schema(self) -> Schema:
+        """Return that of the training data, or else the checkpoint's."""
+        self.opened_sources("train")
+        schema = self._train_schema or self._saved_schema
+        assert schema
+        return schema
+
+    def _train_source(self) -> ArraySource:
+        if not (sources := self.opened_sources("train")):
+            raise MissingDataError(f"This needs the training data, and `path` is {self.path}.")
+        assert isinstance(sources[0], ArraySource)
+        return sources[0]
+
+    def _periods(self) -> dict[str, range]:
+        timeline = self._train_source().timeline
+        assert timeline
+        return periods(self, timeline.length, self.val_path is not None)
+
+    def _lacks_training_data(self) -> bool:
+        """Whether there is only data to evaluate on."""
+        has_other = self.val_path is not None or self.test_path is not None
+        return has_other and self._train_schema is None and _is_absent(self, self._training_data())
+
+    def _open_train(self) -> ArraySource | None:
+        if self._saved_schema and self._lacks_training_data():
+            return None
+        if self._training_data() is None:
+            raise OptionError(f"{type(self).__name__} needs `path`, or a checkpoint that says how to read other data.")
+        store = self._open_store("path", self._expected(self.inputs or ()))
+        inputs, saved = self._chosen_inputs(store), self._saved_schema
+        if saved and not self.inputs and sorted(map(folded, inputs)) == sorted(map(folded, saved.inputs)):
+            inputs = saved.inputs  # The model knows them in this order.
+        self._sample_plan = self._plan_samples(store, inputs, saved)
+        source = self._checked(assemble(store, self._sample_plan, None))
+        self._train_schema = source.schema
+        if self.lookback and not self._sample_plan.time_by and (dates := source.schema.named("dates")):
+            warnings.warn(
+                f"The rows of {store.origin} are taken as they come, with no check for gaps. To order them by "
+                f"{dates[0]!r}, name that in `time_by`.",
+                stacklevel=2,
+            )
+        return source
+
+    def _other(self, option: str) -> tuple[SampleStore, Plan]:
+        """Open data to evaluate on. It need not have what only cuts the training data."""
+        schema = self._schema()
+        store = self._open_store(option, self._expected(schema.inputs))
+        by = self.stratify_by if self.classes is not None and not schema.class_label else None
+        plan = replace(self._plan_samples(store, schema.inputs, schema), stratify_by=by, group_by=None)
+        self._sample_plan = self._sample_plan if self._train_schema else plan
+        return store, replace(plan, labels=list(schema.label_shapes), forecasts_inputs=False)
+
+    def _open_other(self, store: SampleStore, plan: Plan) -> ArraySource:
+        source = self._checked(assemble(store, plan, self._schema()))
+        if self.lookback and self._train_schema:
+            warn_of_early_labels(source, self._train_source(), self._periods()["train"], self.lookback)
+        return source
+
+    def _open_test(self, name: str) -> dict[str, ArraySource | None]:
+        """Open `test_path` to test on, or without its labels to predict on. The test data serves both, if it can."""
+        store, plan = self._other("test_path")
+        own = {label: plan.aliases.get(label, label) for label in plan.labels}
+        filled = 1.0
+        if own and set(map(folded, store.names)).isdisjoint(map(folded, own.values())):
+            filled = 0
+        elif own and not self.horizon:
+            found = {label: store.find(spelling, "labels") for label, spelling in own.items()}
+            texts = [spelling for label, spelling in found.items() if label in self._schema().texts]
+            filled = store.filled_share(list(dict.fromkeys(found.values())), texts)
+        self._why_untested = f"{store.origin} has none of the `labels`, {listed(plan.labels)}."
+        if filled == 1 or (filled and name == "test"):
+            try:
+                return {"test": self._open_other(store, plan)} | ({"predict": None} if filled == 1 else {})
+            except NoWindowError as error:
+                self._why_untested = str(error)
+        if name == "test":
+            return {"test": None}
+        return {"predict": self._open_other(store, replace(plan, labels=(), weights={}, stratify_by=None))}
+
+    def _expected(self, inputs: Sequence[str]) -> list[str]:
+        aliases, others = self.aliases or {}, filter(None, (self.stratify_by, self.group_by, self.time_by))
+        names = [*inputs, *(self.labels or ()), *others, *self._series_names]
+        return [*(aliases.get(name, name) for name in names), *aliases.values()]
+
+    def _plan_samples(self, store: SampleStore, inputs: Sequence[str], known: Schema | None) -> Plan:
+        aliases, forecasts_inputs = self.aliases or {}, bool(self.horizon) and self.labels is None
+        labels = inputs if forecasts_inputs else self.labels or ()
+        declared = {folded(aliases.get(name, name)) for name in self._categorical()}
+        return Plan(
+            inputs=inputs,
+            labels=labels,
+            forecasts_inputs=forecasts_inputs,
+            weights=self.weights or {},
+            aliases=aliases,
+            categorical=[name for name in (*inputs, *labels) if folded(aliases.get(name, name)) in declared],
+            timestamps=self.timestamps,
+            stratify_by=self.stratify_by,
+            group_by=self.group_by,
+            grid=self._coordinates(inputs),
+            horizon=self.horizon,
+            lookback=self.lookback,
+            stride=self.stride,
+            time_by=self.time_by or (store.time_name if self.lookback else None),
+            series_by=self._series_names,
+            all_floats=self._all_floats,
+            computes_on=self._computes_on,
+            known_classes=self._known_classes,
+            known=known,
+            precision=self._precision,
+        )
+
+    def _computes_on(self, name: str, array: Array) -> bool:
+        return self._standardizes(name, array) or any(
+            transform.computes_on(part, name) for transform in self._built_ins() for part in self._parts_with(name)
+        )
+
+    def _standardizes(self, name: str, array: Array) -> bool:
+        if isinstance(self.standardize, bool):
+            return self.standardize and (self._all_floats or array.dtype.kind in "fc")
+        return name in self.standardize
+
+    def _parts_with(self, name: str) -> list[str]:
+        plan = self._sample_plan
+        return ["labels"] * (name in plan.labels) + ["inputs"] * (name in plan.inputs or name not in plan.labels)
+
+    def _built_ins(self) -> list[BuiltIn]:
+        """Return the built-in transforms that run before the cast, which precedes a user's batch transform."""
+        leading = takewhile(lambda transform: isinstance(transform, BuiltIn), self.batch_transforms or ())
+        return [transform for transform in (*(self.transforms or ()), *leading) if isinstance(transform, BuiltIn)]
+
+    def _checked(self, source: ArraySource) -> ArraySource:
+        """Warn if the built-in transforms leave values that the cast to float32 still merges."""
+        arrays = source.outputs | source.inputs
+        names = [name for name in sorted(source.precise) if not self._standardizes(name, arrays[name])]
+        names = [name for name in names if loss_in(arrays[name], np.float32)]
+        if not names or self.standardize is True or not all(isinstance(t, BuiltIn) for t in self.transforms or ()):
+            return source
+        indices = probed_rows(len(source), sum(map(row_bytes, arrays.values())))
+        recipe = ScienceRecipe(
+            source,
+            None,
+            self._built_ins(),
+            (),
+            None,
+            source.class_label,
+            source.precise,
+            False,
+            frozenset(source.spellings),
+        )
+        batch = recipe.transformed(fixed_ticket(indices, 0, len(indices)))
+        for name in names:
+            for rows in (part[name] for part in batch[:2] if name in part and part[name].is_floating_point()):
+                if len(rows.float().unique()) < len(rows.unique()):
+                    loss = "different values become one number, even after the transforms"
+                    warn_of_loss(f"{name!r} in {source.origin}", loss, np.float32)
+                    break
+        return source
+
+    def _chosen_inputs(self, store: SampleStore) -> list[str]:
+        aliases = self.aliases or {}
+
+        def found(option: str, names: Sequence[str | None]) -> set[str]:
+            return {store.find(aliases.get(name, name), option) for name in names if name}
+
+        excluded = found("exclude", self._excluded())
+        inputs = self.inputs or self._other_names(store, excluded)
+        if not (inputs := [name for name in inputs if excluded.isdisjoint(found("inputs", [name]))]):
+            raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
+        if (
+            strays := found("categorical", self._categorical())
+            - found("labels", [*inputs, *(self.labels or ())])
+            - excluded
+        ):
+            raise OptionError(f"`categorical` names {min(strays)!r}, which is neither an input nor a label.")
+        return inputs
+
+    def _other_names(self, store: SampleStore, excluded: set[str]) -> list[str]:
+        aliases = self.aliases or {}
+        taken = [("labels", name) for name in self.labels or () if not self.horizon]
+        taken += [("weights", rule) for rule in (self.weights or {}).values() if isinstance(rule, str)]
+        taken += [(by, name) for by in ("group_by", "time_by") if (name := getattr(self, by))]
+        taken += [("series_by", name) for name in self._series_names]
+        used = excluded | {store.find(aliases.get(name, name), option) for option, name in taken}
+        renamed = {store.find(own, "aliases"): name for name, own in aliases.items()}
+        inputs = [renamed.get(own, own) for own in store.default_names if own not in used]
+        if self.timestamps is not None and TIME not in inputs and TIME.upper() in inputs:
+            raise OptionError(f"`timestamps` cannot tell whether 'T' in {store.origin} is the time. Give `inputs`.")
+        if twice := [name for name in renamed.values() if inputs.count(name) > 1]:
+            raise OptionError(f"`aliases` gives the name {twice[0]!r}, which {store.origin} has too. Give `inputs`.")
+        return inputs
+
+
+def _is_absent(module: StoredOptions, given: Any) -> bool:
+    try:
+        return given is None or (is_paths(given) and not find_paths(given, "path", module.data_root))
+    except MissingDataError:
+        return True

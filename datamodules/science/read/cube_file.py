@@ -1,0 +1,118 @@
+"""Open one NetCDF or Zarr file through xarray, and read its variables some time steps at a time."""
+
+import json
+import os
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.index import Ints
+from datamodules.science.read.arrays import LazyArray, row_bytes
+from datamodules.storage.files import ProcessHandle, reading
+from datamodules.storage.packing import NETCDF_FILL_OF_FLOATS
+
+_NETCDF_SUFFIXES = ".nc", ".nc3", ".nc4", ".cdf", ".netcdf"
+_ZARR_FILES = "zarr.json", ".zgroup"
+_READ_AT_ONCE = 1 << 25
+
+_netcdf_locks: dict[int, threading.Lock] = {}
+"""One for each process. xarray keeps few files open, and may close one that another thread is reading."""
+
+
+def is_cube(path: Path) -> bool:
+    """Whether this is a NetCDF file by its name, or a Zarr store."""
+    return path.suffix.lower() in (*_NETCDF_SUFFIXES, ".zarr") or any((path / name).is_file() for name in _ZARR_FILES)
+
+
+def open_cube(path: Path) -> Any:
+    """Return an `xarray.Dataset` that unpacks values as they are read. Its times are still numbers."""
+    xarray, options = optional("xarray", "cubes"), {}
+    if path.is_dir():
+        optional("zarr", "cubes")
+        _refuse_pickles(path)
+        options = {"engine": "zarr", "consolidated": False}  # Only what has been checked is read.
+    else:
+        optional("h5netcdf", "cubes")
+    stored = xarray.open_dataset(path, decode_cf=False, cache=False, chunks=None, **options)
+    for name, variable in stored.variables.items():
+        fill = variable.attrs.get("_FillValue")
+        if variable.dtype.kind in "iu" and fill is not None and np.isnan(fill):  # No integer equals it.
+            del variable.attrs["_FillValue"]
+        elif variable.dtype.kind == "f" and not options and name not in stored.dims:
+            if variable.attrs.keys().isdisjoint(("_FillValue", "missing_value")):
+                variable.attrs["_FillValue"] = variable.dtype.type(NETCDF_FILL_OF_FLOATS)
+    return xarray.decode_cf(stored, decode_times=False, decode_timedelta=False)
+
+
+def _refuse_pickles(path: Path) -> None:
+    """Zarr lets an array name pickle as its codec, which would run code from the file."""
+    for file in (file for pattern in ("*/.zarray", "*/zarr.json", "zarr.json") for file in path.glob(pattern)):
+        about = json.loads(file.read_bytes())
+        codecs = json.dumps([about.get(key) for key in ("filters", "compressor", "codecs", "storage_transformers")])
+        if "pickle" in codecs.lower():
+            raise DataError(f"{file.parent} is stored as pickles, which can run code. Save it as numbers or text.")
+
+
+class CubeFile:
+    """A file that each process opens for itself. It pickles as a path."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._handle, self.is_zarr = path.absolute(), ProcessHandle(path.absolute()), path.is_dir()
+
+    def read(self, name: str, selection: dict[str, Any], dims: tuple[str, ...]) -> np.ndarray:
+        """Return part of a variable, with its axes in this order."""
+        lock = nullcontext() if self.is_zarr else _netcdf_locks.setdefault(os.getpid(), threading.Lock())
+        with reading(f"{name!r} in {self.path}"), lock:
+            variable = self._handle.get(lambda: open_cube(self.path)).variables[name]
+            return variable.isel(selection).values.transpose([variable.dims.index(dim) for dim in dims])
+
+
+class CubeArray(LazyArray):
+    """A variable with time as its first axis. Each chunk that holds some of the steps that are taken is read once."""
+
+    def __init__(self, file: CubeFile, name: str, variable: Any, dims: tuple[str, ...], remember: bool) -> None:
+        self._file, self._name, self._dims = file, name, dims
+        self.shape, self.dtype = tuple(variable.sizes[dim] for dim in dims), variable.dtype.newbyteorder("=")
+        chunks = variable.encoding.get("chunks") or variable.encoding.get("chunksizes")
+        self.chunk_rows = int(chunks[variable.dims.index(dims[0])]) if chunks else 1
+        self._memory = np.empty(self.shape if remember else 0, self.dtype)
+        self._remembered = np.zeros(len(self) * remember, bool)
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        rows = np.unique(indices)
+        if not self._remembered.size:
+            values = self._read(rows)
+            return values if np.array_equal(rows, indices) else values.take(rows.searchsorted(indices), 0)
+        if (chunks := np.unique(rows[~self._remembered[rows]] // self.chunk_rows)).size:
+            rows = np.add.outer(chunks * self.chunk_rows, np.arange(self.chunk_rows)).ravel()
+            rows = rows[rows < len(self)]
+            self._memory[rows] = self._read(rows)
+            self._remembered[rows] = True
+        return self._memory.take(indices, 0)
+
+    def _read(self, rows: Ints) -> np.ndarray:
+        """Read ascending rows, in pieces that end where a chunk does and bound the memory that unpacking takes."""
+        values, chunks = np.empty((len(rows), *self.shape[1:]), self.dtype), rows // self.chunk_rows
+        places = np.cumsum(np.diff(chunks, prepend=chunks[:1]) > 0)
+        at_once = max(_READ_AT_ONCE // (row_bytes(self) * self.chunk_rows), 1)
+        for piece in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(places // at_once)) + 1):
+            own = rows[piece]
+            wanted = slice(int(own[0]), int(own[-1]) + 1) if own[-1] - own[0] + 1 == len(own) else own
+            values[piece[0] : piece[-1] + 1] = self._file.read(self._name, {self._dims[0]: wanted}, self._dims)
+        return values
+
+
+class OneStep(LazyArray):
+    """A variable of a file that holds one time, and has no axis for it."""
+
+    def __init__(self, file: CubeFile, name: str, variable: Any, dims: tuple[str, ...]) -> None:
+        self._file, self._name, self._dims = file, name, dims
+        self.shape, self.dtype = (1, *(variable.sizes[dim] for dim in dims)), variable.dtype.newbyteorder("=")
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        return self._file.read(self._name, {}, self._dims)[None].take(indices, 0)

@@ -1,0 +1,206 @@
+"""Join NetCDF or Zarr files along time, and serve their variables as arrays whose first axis is time."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.science.read import lazy
+from datamodules.science.read.arrays import Array, Arrays, Rows, as_samples, stacked
+from datamodules.science.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
+from datamodules.science.read.store import SampleStore
+from datamodules.science.timeline import arrange, spelled
+from datamodules.storage.files import reading
+from datamodules.tables.store import Kind, folded, listed
+
+_TIME_NAMES = "time", "valid_time", "t", "date"
+
+
+class _Part(NamedTuple):
+    origin: str
+    file: CubeFile
+    dataset: Any
+    """It is closed, and serves only for its shapes, attributes and coordinates."""
+
+
+class CubeStore(SampleStore):
+    """The files may each hold some of the times, some of the variables, or both."""
+
+    noun = "variable"
+
+    def __init__(self, paths: list[Path], time_by: str | None) -> None:
+        self.origin = str(paths[0]) + f" (the first of {len(paths)} files)" * (len(paths) > 1)
+        self._parts = []
+        for path in paths:
+            if not is_cube(path):
+                raise DataError(f"{path} is neither NetCDF nor Zarr, as other files of the same option are.")
+            with reading(path), open_cube(path) as dataset:
+                self._parts.append(_Part(str(path), CubeFile(path), dataset))
+        self.names = list(dict.fromkeys(str(name) for part in self._parts for name in part.dataset.variables))
+        self._time = self.find(time_by, "time_by") if time_by else self._find_time()
+        stored = [part.dataset.variables[self._time] for part in self._parts if self._time in part.dataset.variables]
+        if any(variable.ndim > 1 for variable in stored):
+            raise DataError(f"`time_by` names {self._time!r}, which has more than one axis in {self.origin}.")
+        self.time_name = self._time if stored else None
+        self._dim = next((variable.dims[0] for variable in stored if variable.dims), self._time)
+        read = {part.origin: self._times_of(part) for part in self._parts if self._time in part.dataset.variables}
+        self._times = {origin: times for origin, (times, _) in read.items()}
+        if len(units := sorted({unit for _, unit in read.values()})) > 1:
+            raise DataError(f"The files of {self.origin} count {self._time!r} in different ways: {listed(units)}.")
+        self._loaded: tuple[str, np.ndarray] | None = None
+        """The first variable that was loaded, and its times."""
+
+    @property
+    def default_names(self) -> list[str]:
+        """The numbers that change in time, less the coordinates and their bounds."""
+        variables = [variable for part in self._parts for variable in part.dataset.variables.values()]
+        bounds = {variable.attrs.get(key) for variable in variables for key in ("bounds", "climatology")}
+        found = (
+            str(name)
+            for part in self._parts
+            for name, variable in part.dataset.data_vars.items()
+            if self._is_timed(part, name) and variable.dtype.kind in "biufc" and name not in (*bounds, self._time)
+        )
+        return list(dict.fromkeys(found))
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, step {row}"
+
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        owners = {name: [part for part in self._parts if name in part.dataset.variables] for name in kinds}
+        size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
+        timed = [name for name in kinds if name != self._time and any(self._is_timed(p, name) for p in owners[name])]
+        arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
+        if self._loaded is None:
+            raise DataError(f"None of the variables that are read from {self.origin} has the axis {self._dim!r}.")
+        times = self._loaded[1]
+        for name in kinds.keys() - arrays.keys():
+            arrays[name] = times if name == self._time else self._repeated(name, owners[name], len(times))
+        return {name: as_samples(arrays[name], f"{name!r} in {self.origin}", kind) for name, kind in kinds.items()}
+
+    def warn_of_gaps(self) -> None:
+        """Warn if the steps are not evenly spaced, for windows that take no notice of time."""
+        if self.time_name:
+            times = np.unique(np.concatenate(list(self._times.values())))
+            if len(bounds := arrange(len(times), times, {}, None, None, self.place)[1].bounds) > 2:
+                warnings.warn(
+                    f"{self.origin} has a gap in time before {spelled(times[bounds[1:2]])[0]}, which windows of "
+                    "`horizon` alone span. Set `lookback`, to 1 if one step is enough.",
+                    stacklevel=2,
+                )
+
+    def _find_time(self) -> str:
+        """Return the coordinate that looks most like the time, or else the first axis of the largest variable."""
+        datasets = [part.dataset for part in self._parts]
+        found = [
+            (name not in dataset.dims, not about.ndim, folded(str(name)) not in _TIME_NAMES, str(name))
+            for dataset in datasets
+            for name, about in dataset.variables.items()
+            if (name in dataset.coords or folded(str(name)) in _TIME_NAMES[:2])
+            and about.ndim < 2
+            and _is_time(name, about)
+        ]
+        bare = [str(dim) for dataset in datasets for dim in dataset.dims if folded(str(dim)) in _TIME_NAMES]
+        if found and not (min(found)[1] and bare):
+            return min(found)[-1]
+        shaped = [variable for dataset in datasets for variable in dataset.data_vars.values() if variable.ndim]
+        if not shaped:
+            raise DataError(f"{self.origin} holds no variable with an axis. Variables in groups are not read.")
+        return bare[0] if bare else str(max(shaped, key=lambda variable: variable.size).dims[0])
+
+    def _is_timed(self, part: _Part, name: str) -> bool:
+        """A file whose time is a single value is one step."""
+        dataset = part.dataset
+        one_step = self._dim not in dataset.dims and self._time in dataset.variables
+        return self._dim in dataset.variables[name].dims or (one_step and name in dataset.data_vars)
+
+    def _times_of(self, part: _Part) -> tuple[np.ndarray, str]:
+        """Return dates, or days since 1970 in calendars such as 360_day, or the stored numbers; and which they are."""
+        xarray, variable = optional("xarray", "cubes"), part.dataset.variables[self._time]
+        times = np.atleast_1d(part.file.read(self._time, {}, variable.dims))
+        if " since " in str(variable.attrs.get("units")):
+            about = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
+            with suppress(ValueError, OverflowError), warnings.catch_warnings():  # xarray refuses "months since".
+                warnings.simplefilter("ignore", xarray.SerializationWarning)
+                dates = xarray.decode_cf(xarray.Dataset({"dates": ("step", times, about)}))["dates"].values
+                if dates.dtype.kind == "M":
+                    return dates.astype("M8[us]"), "the standard calendar"
+                days = optional("cftime", "cubes").date2num(dates, "days since 1970-01-01")
+                return np.asarray(days, np.float64), f"days of the calendar {dates[0].calendar}"
+        return times, str(variable.attrs.get("units", "plain numbers"))
+
+    def _joined(self, name: str, parts: list[_Part], remember: bool) -> Array:
+        for part in parts:
+            if not self._is_timed(part, name) or (self.time_name and part.origin not in self._times):
+                raise DataError(f"{name!r} has no {self._time!r} in {part.origin}, as it has in other files.")
+        own = self._times
+        parts = sorted(parts, key=lambda part: tuple(own[part.origin][:1])) if own else parts
+        dims = tuple(dim for dim in parts[0].dataset.variables[name].dims if dim != self._dim)
+        for part in parts[1:]:
+            _check_alike(name, dims, parts[0], part)
+        array = stacked({part.origin: self._array(part, name, dims, remember) for part in parts}, name)
+        times = np.concatenate([own[part.origin] for part in parts]) if own else np.arange(len(array))
+        if len(parts) > 1 and own:
+            _refuse_overlap(name, times, np.repeat([p.origin for p in parts], [len(own[p.origin]) for p in parts]))
+        first, known = self._loaded = self._loaded or (name, times)
+        if not np.array_equal(times, known):
+            odd = np.setxor1d(times, known)
+            how = f"only one has {spelled(odd[:1])[0]}" if odd.size else "they come in another order"
+            raise DataError(f"{first!r} and {name!r} in {self.origin} have different times: {how}. Is a file missing?")
+        return array
+
+    def _array(self, part: _Part, name: str, dims: tuple[str, ...], remember: bool) -> Array:
+        variable = part.dataset.variables[name]
+        if self._dim not in variable.dims:
+            return OneStep(part.file, name, variable, dims)
+        if not dims or variable.dtype.kind not in "biufc":
+            return part.file.read(name, {}, (self._dim, *dims))
+        return CubeArray(part.file, name, variable, (self._dim, *dims), remember)
+
+    def _repeated(self, name: str, parts: list[_Part], count: int) -> Array:
+        """Give every step a variable that does not change in time, such as the height of the land."""
+        dims = parts[0].dataset.variables[name].dims
+        values = parts[0].file.read(name, {}, dims)
+        for part in parts[1:]:
+            _check_alike(name, dims, parts[0], part)
+            if not np.array_equal(values, part.file.read(name, {}, dims), equal_nan=values.dtype.kind == "f"):
+                raise DataError(f"{name!r} has no axis of time, but differs in {parts[0].origin} and {part.origin}.")
+        return Rows(np.array(values[None], order="C"), np.zeros(count, np.int64))
+
+
+def _is_time(name: Any, variable: Any) -> bool:
+    about = variable.attrs
+    return " since " in str(about.get("units")) or about.get("axis") == "T" or folded(str(name)) in _TIME_NAMES
+
+
+def _check_alike(name: str, dims: tuple[str, ...], first: _Part, other: _Part) -> None:
+    """Refuse files in which a variable's cells mean other places or units."""
+    ours, theirs = (part.dataset.variables[name] for part in (first, other))
+    fault = None
+    if not set(dims) <= set(theirs.dims) or abs(ours.ndim - theirs.ndim) > 1:
+        fault = f"axes, {ours.dims} and {theirs.dims}"
+    elif "units" in ours.attrs and theirs.attrs.get("units", ours.attrs["units"]) != ours.attrs["units"]:
+        fault = f"units, {ours.attrs['units']} and {theirs.attrs['units']}"
+    elif moved := [dim for dim in dims if not _same_axis(first.dataset[dim].values, other.dataset[dim].values)]:
+        fault = f"values of {moved[0]!r}"
+    if fault:
+        raise DataError(f"{name!r} has different {fault}, in {first.origin} and {other.origin}.")
+
+
+def _same_axis(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if ours.shape == theirs.shape and "f" in (ours.dtype.kind, theirs.dtype.kind):
+        return bool(np.allclose(ours, theirs, rtol=1e-6, atol=0))  # One may be float32.
+    return np.array_equal(ours, theirs)
+
+
+def _refuse_overlap(name: str, times: np.ndarray, origins: np.ndarray) -> None:
+    order = np.argsort(times, kind="stable")
+    if (twice := np.flatnonzero(times[order][1:] == times[order][:-1])).size:
+        first, second = order[twice[0] : twice[0] + 2]
+        time = spelled(times[[first]])[0]
+        raise DataError(f"{name!r} has the time {time} twice, in {origins[first]} and in {origins[second]}.")

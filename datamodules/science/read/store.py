@@ -1,0 +1,57 @@
+"""The interface through which arrays, cubes and tables are read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from datamodules.science.plan import Plan
+from datamodules.science.read.arrays import Arrays
+from datamodules.tables.dates import Order
+from datamodules.tables.forms import Form
+from datamodules.tables.store import Kind, Store
+
+
+@dataclass
+class Survey:
+    """What a table's columns turn out to hold, by their names in the batch. Arrays hold only numbers."""
+
+    forms: dict[str, Form] = field(default_factory=dict)
+    coded: Arrays = field(default_factory=dict)
+    """The inputs that are not numbers: dates as days since 1970, and categories as codes of their `spellings`."""
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    texts: set[str] = field(default_factory=set)
+    date_orders: dict[str, Order] = field(default_factory=dict)
+    kept: np.ndarray | None = None
+    """Marks the rows that `missing: drop` keeps. Each of the others repeats a kept row, and is in no split."""
+    needs_fills: bool = False
+
+
+class SampleStore(Store, ABC):
+    """Named arrays, whose first axis counts the samples. `load` reads only those that are asked for."""
+
+    time_name: str | None = None
+    """The array of times, if the format has one."""
+
+    @property
+    def default_names(self) -> list[str]:
+        """The names that are inputs unless an option says otherwise."""
+        return self.names
+
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> AbstractContextManager[Survey]:
+        """Look at all that the plan reads, which can be loaded until the block ends. `spelled` maps names to ours."""
+        return nullcontext(Survey())
+
+    @abstractmethod
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        """Return the named arrays in their own precision."""
+
+    def filled_share(self, names: list[str], texts: list[str]) -> float:
+        """Return the share of the cells in these columns that hold a value. Those in `texts` hold names."""
+        return 1.0
+
+    def place(self, row: int) -> str:
+        """Name a sample in a message."""
+        return f"{self.origin}, sample {row}"

@@ -1,0 +1,206 @@
+"""Read a table's columns as arrays, and report at once all the columns that need a decision."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.science.plan import Plan
+from datamodules.science.read.arrays import Arrays, spread
+from datamodules.science.read.store import SampleStore, Survey
+from datamodules.tables.cells import NOT_A_NUMBER, Column
+from datamodules.tables.classes import warn_of_lookalikes
+from datamodules.tables.dates import read_compact_dates, read_dates
+from datamodules.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
+from datamodules.tables.reader import Table
+from datamodules.tables.store import Kind
+
+_DISTINCT_SHARE = 0.8
+_FEWEST_TO_JUDGE = 10
+
+
+class TableStore(SampleStore):
+    """A column is an (N, 1) array, or (N, length) if it holds lists. A cell that is to be filled is NaN, or code 0."""
+
+    noun = "column"
+
+    def __init__(self, table: Table, missing: str) -> None:
+        self._table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
+
+    def place(self, row: int) -> str:
+        return self._table.place(row)
+
+    def filled_share(self, names: list[str], texts: list[str]) -> float:
+        with self._table.columns(names) as columns:
+            return 1 - float(np.mean([self._absent_in(columns[name], name in texts) for name in names]))
+
+    @contextmanager
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> Iterator[Survey]:
+        self._plan, self._spelled, self._survey = plan, spelled, Survey()
+        self._faults: list[str] = []
+        self._absent: dict[str, np.ndarray] = {}
+        self._lists: dict[str, np.ndarray] = {}
+        with self._table.columns(list(dict.fromkeys(spelled.values()))) as self._columns:
+            for own, column in self._columns.items():
+                with self._noting_faults(own, ""):
+                    self._examine(own, column)
+            self._settle_missing()
+            for name in plan.inputs:
+                if self._survey.forms.get(name, "numbers") != "numbers" and spelled[name] in self._absent:
+                    with self._noting_faults(spelled[name]):
+                        self._code(name, spelled[name])
+            yield self._survey
+
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        arrays: Arrays = {}
+        for own in filter(self._absent.__contains__, kinds):
+            with self._noting_faults(own):
+                arrays[own] = self._values(own, kinds[own])
+        if len(self._faults) > 1:
+            raise DataError("\n- ".join([f"Several columns of {self.origin} need a decision:", *self._faults]))
+        if self._faults:
+            raise DataError(self._faults[0])
+        return arrays
+
+    @contextmanager
+    def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
+        if advice is None:
+            advice = " Or name the column in `categorical`, or in `exclude`." * self._is_only_input(own)
+        try:
+            yield
+        except DataError as error:
+            self._faults.append(f"{error}{advice}")
+
+    def _names_of(self, own: str) -> list[str]:
+        return [name for name, spelling in self._spelled.items() if spelling == own]
+
+    def _is_only_input(self, own: str) -> bool:
+        others = (name for option, names in self._plan.roles().items() if option != "inputs" for name in names)
+        return set(self._names_of(own)).isdisjoint(others)
+
+    def _absent_in(self, column: Column, text: bool) -> np.ndarray:
+        return missing_cells(column, text) | (text and self._table.unquoted_nas(column))
+
+    def _examine(self, own: str, column: Column) -> None:
+        """Find the column's form and its missing cells. What the training table showed comes first."""
+        plan, names = self._plan, self._names_of(own)
+        refuse_nested(column, self.origin)
+        known = next(filter(None, map(plan.known.forms.get, names)), None) if plan.known else None
+        text = bool(plan.known and set(names) & set(plan.known.texts))
+        form: Form = known or find_form(column)
+        text = text or (not known and form == "categories")
+        inputs = [name for name in names if name in plan.inputs]
+        if not known and (set(names) & set(plan.categorical) or self._table.declares_categories(own)):
+            form = "categories"
+        if inputs and form != "numbers" and column.holds_lists:
+            raise DataError(f"{self.origin}, column {own!r}: each cell holds a list, which cannot be read as {form}.")
+        self._survey.forms |= dict.fromkeys(inputs, form)
+        self._survey.texts.update(inputs * text)
+        absent = self._absent_in(column, text)
+        if column.holds_lists and not absent.all():
+            values = self._lists[own] = spread(read_lists(column.only(~absent)), ~absent)
+            values[absent] = np.nan
+            absent = np.isnan(values).reshape(len(values), -1).any(axis=1)
+        self._absent[own] = absent
+
+    def _settle_missing(self) -> None:
+        """Drop the rows that lack a value, leave their cells to be filled, or note the columns as faults."""
+        lacking = {own: absent for own, absent in self._absent.items() if absent.any()}
+        if lacking and self._missing == "drop":
+            kept = self._survey.kept = ~np.logical_or.reduce(list(lacking.values()))
+            causes = ", ".join(f"{absent.sum():,} lack {own!r}" for own, absent in lacking.items())
+            told = f"`missing: drop` leaves out {(~kept).sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
+            if not kept.any():
+                raise DataError(f"{told} Leave out the emptiest columns with `exclude`.")
+            warnings.warn(told, stacklevel=2)
+            return
+        for own, absent in lacking.items():
+            numbers = self._survey.forms.get(self._names_of(own)[0]) == "numbers"
+            fillable = self._is_only_input(own) and not (self._plan.forecasts_inputs and numbers)
+            if fillable and self._missing == "impute":
+                self._survey.needs_fills = True
+            else:
+                self._faults.append(_missing_fault(self._columns[own], absent, fillable))
+
+    def _usable(self, own: str) -> np.ndarray:
+        return ~self._absent[own] if self._survey.kept is None else self._survey.kept
+
+    def _whole(self, own: str, values: np.ndarray, blank: float) -> np.ndarray:
+        """Turn the usable cells' values into a column, with `blank` where a cell is to be filled."""
+        usable = self._usable(own)
+        if usable.all():
+            return values[:, None]
+        values = spread(values, usable) if usable.any() else np.full(len(usable), blank)
+        if self._survey.kept is None and not self._faults:
+            values[~usable] = blank
+        return values[:, None]
+
+    def _code(self, name: str, own: str) -> None:
+        survey, usable = self._survey, self._usable(own)
+        column = self._columns[own].only(usable)
+        if survey.forms[name] == "dates":
+            dates = self._dates(own, column) if usable.any() else np.empty(0, "M8[us]")
+            survey.coded[name] = self._whole(own, (dates - np.datetime64(0, "us")) / np.timedelta64(1, "D"), np.nan)
+            return
+        codes, survey.spellings[name] = read_categories(column) if usable.any() else (np.empty(0, np.int64), [])
+        survey.coded[name] = self._whole(own, codes, 0)
+        if self._plan.known is None:
+            what, count = f"{own!r} in {self.origin}", len(survey.spellings[name])
+            if count > _DISTINCT_SHARE * len(codes) and len(codes) >= _FEWEST_TO_JUDGE:
+                if name not in self._plan.categorical:
+                    warnings.warn(
+                        f"{what} has {count:,} different values in {len(codes):,} cells, as names and ids have. A model "
+                        "can only memorise such categories. Name the column in `exclude`, or in `categorical` to keep it.",
+                        stacklevel=2,
+                    )
+            else:
+                warn_of_lookalikes(survey.spellings[name], what, "categories")
+
+    def _dates(self, own: str, column: Column) -> np.ndarray:
+        names, known = self._names_of(own), self._plan.known
+        dates, order = read_dates(column, known.date_orders.get(names[0]) if known else None)
+        if order:
+            self._survey.date_orders |= dict.fromkeys(names, order)
+        return dates
+
+    def _values(self, own: str, kind: Kind) -> np.ndarray:
+        usable = self._usable(own)
+        if own in self._lists:
+            return self._lists[own] if self._survey.kept is None else spread(self._lists[own][usable], usable)
+        values = self._read(own, self._columns[own].only(usable), kind) if usable.any() else np.empty(0)
+        return self._whole(own, values, np.nan)
+
+    def _read(self, own: str, column: Column, kind: Kind) -> np.ndarray:
+        plan, names = self._plan, self._names_of(own)
+        if kind is Kind.TIMES:
+            values = column.read(Kind.EITHER, False) if find_form(column) == "numbers" else self._dates(own, column)
+            return values if values.dtype.kind == "M" else read_compact_dates(values)
+        if kind is not Kind.EITHER:
+            return column.read(kind, False)
+        if plan.known and set(names) & set(plan.known.texts):
+            return column.text()
+        stratifies, declared = plan.stratify_by in names, not set(names).isdisjoint(plan.categorical)
+        values = column.read(Kind.IDENTIFIERS if declared else kind, stratifies)
+        # A checkpoint's classes are text even where those at hand all look like numbers.
+        are_text = not all(name.lstrip("-").isdecimal() and name == str(int(name)) for name in plan.known_classes)
+        if stratifies and are_text and not column.stored_as_numbers:
+            cells = column.text()
+            values = cells if plan.known_classes.issuperset(np.unique(cells).tolist()) else values
+        self._survey.texts.update(names * (values.dtype.kind == "U"))
+        return values
+
+
+def _missing_fault(column: Column, absent: np.ndarray, fillable: bool) -> str:
+    first = int(absent.argmax())
+    if column.holds_lists:
+        fault = "lacks a value"
+    elif column.matches("")[first]:
+        fault = "is empty"
+    else:
+        fault = "marks a missing value" if find_form(column) == "categories" else NOT_A_NUMBER
+    advice = "Set `missing` to impute or drop, or name the column in `exclude`"
+    if not fillable:
+        advice = "Only a column that is nothing but an input is ever filled. Fill it in, or set `missing` to drop"
+    return column.about(absent, f"{fault} ({absent.sum():,} of {len(absent):,} cells have no value). {advice}")

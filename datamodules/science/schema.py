@@ -1,0 +1,46 @@
+"""What the training data settled about its columns, so that other data is read the same way, also without it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from datamodules.loader import require_version
+from datamodules.tables.dates import Order
+from datamodules.tables.forms import Form
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All names are spelled as in the batch."""
+
+    inputs: list[str]
+    label_shapes: dict[str, list[int]]
+    """The shape of each label as it is stored, before any transform."""
+    class_label: str | None
+    class_names: list[str] | None
+    precise: list[str]
+    """The names for which float32 is not enough."""
+    forms: dict[str, Form]
+    """What each of a table's inputs holds."""
+    texts: list[str]
+    """The columns of names, in which neither 007 is a number nor NA a missing value."""
+    date_orders: dict[str, Order]
+    time_step: float | None
+    """The time from one step to the next. For dates, it is in microseconds."""
+    origin: str = field(default="the checkpoint's training data", compare=False)
+
+    def named(self, form: Form) -> list[str]:
+        """Return the inputs that hold this."""
+        return [name for name, own in self.forms.items() if own == form]
+
+    def to_state(self) -> dict[str, Any]:
+        """Write the current format."""
+        return {"version": VERSION} | {name: value for name, value in asdict(self).items() if name != "origin"}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Schema":
+        """Read any format up to the current one."""
+        require_version(state, VERSION, "schema")
+        return cls(**{name: value for name, value in state.items() if name != "version"})
