@@ -24,6 +24,8 @@ SUITES = (
     "prepare",
     "chat",
     "science",
+    "forecasting",
+    "cubes",
     "graphs",
 )
 GPU_SUITES = ("resnet",)
@@ -41,6 +43,10 @@ PACKAGES = (
     "datasets",
     "trl",
     "litdata",
+    "pytorch-forecasting",
+    "xarray",
+    "zarr",
+    "xbatcher",
     "torch-geometric",
 )
 

@@ -67,8 +67,8 @@ class DataModulesCLI(LightningCLI):
             data = find_class(data, LightningDataModule)
         elif restores:
             data = self._checkpoint.data_class()
-        baseline = self._baseline_of(data or BaseDataModule)
-        baseline = baseline and find_class(baseline, LightningModule)  # Once imported, it can be given by name too.
+        named = self._baseline_of(data or BaseDataModule)
+        baseline = find_class(named, LightningModule) if named else None  # Once imported, it can be given by name too.
         # The user's model, or the checkpoint's, would inherit the baseline's defaults, so it becomes the default.
         if model:
             return data, find_class(model, LightningModule)

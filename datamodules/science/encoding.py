@@ -85,8 +85,8 @@ class Encoding:
         if warn and (unseen := [spellings[code] for code in np.flatnonzero(numbers[1:] == 0).tolist()]):
             more = f" and {len(unseen) - _UNSEEN_LISTED:,} more" * (len(unseen) > _UNSEEN_LISTED)
             warnings.warn(
-                f"{name!r} in {source.origin} has {listed(unseen[:_UNSEEN_LISTED])}{more}, which the train split lacks. "
-                "Such a category is number 0, as an empty cell is.",
+                f"{name!r} in {source.origin} has {listed(unseen[:_UNSEEN_LISTED])}{more}, which the train split "
+                "lacks. Such a category is number 0, as an empty cell is.",
                 stacklevel=2,
             )
         return numbers

@@ -1,18 +1,24 @@
 """Cut windows from steps in time, and cut time into the periods of train, val and test."""
 
+import copy
+import math
 import warnings
 
 import numpy as np
+import torch
 
 from datamodules.core import Options
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Indices, as_array, count_of
+from datamodules.loader import Source
 from datamodules.science.plan import Plan
-from datamodules.science.read.arrays import Arrays, TimeWindows
+from datamodules.science.read.arrays import Arrays, TimeWindows, steps_of, with_steps
 from datamodules.science.read.source import ArraySource
+from datamodules.science.standardizer import Standardizer
 from datamodules.science.timeline import Timeline, spelled
 
 _DEFAULT_VAL = 0.1
+_COPIED_AT_MOST = 1 << 28
 
 
 class NoWindowError(DataError):
@@ -51,9 +57,9 @@ def periods(options: Options, steps: int, has_val_data: bool) -> dict[str, range
 
 def windows_in(source: ArraySource, plan: Plan, name: str, period: range, option: str) -> Indices:
     """Return a split's windows, or say what is wrong with the `option` that leaves it none."""
-    assert source.timeline and plan.lookback and plan.horizon
+    assert source.timeline
     period = range(max(period.start, 0), max(period.stop, 0))
-    if len(windows := source.timeline.windows(plan.lookback, plan.horizon, plan.stride, period)):
+    if len(windows := source.timeline.windows(plan.lookback or 0, plan.horizon or 0, plan.stride, period)):
         return windows
     need = f"{plan.horizon} steps of `horizon` in it, after {plan.lookback} of `lookback`"
     raise OptionError(
@@ -79,6 +85,26 @@ def warn_of_early_labels(source: ArraySource, train: ArraySource, period: range,
         )
 
 
+def has_few_steps(source: Source) -> bool:
+    """Whether these are windows with a `lookback`, of steps in memory that are small enough to copy."""
+    if not (isinstance(source, ArraySource) and source.timeline):
+        return False
+    steps = [steps_of(array) for array in (source.outputs | source.inputs).values()]
+    return sum(array.nbytes if isinstance(array, np.ndarray) else math.inf for array in steps) <= _COPIED_AT_MOST
+
+
+def standardized(source: ArraySource, standardizer: Standardizer) -> ArraySource:
+    """Return such windows, cut from standardised steps."""
+    windows, done = source.outputs | source.inputs, copy.copy(source)
+    floats = torch.float64 if source.precision.batches else torch.float32
+    steps = standardizer.apply({name: torch.tensor(steps_of(array)) for name, array in windows.items()}, floats)
+    done.inputs, done.outputs = (
+        {name: with_steps(array, steps[name].numpy()) for name, array in part.items()}
+        for part in (source.inputs, source.outputs)
+    )
+    return done
+
+
 def _series(timeline: Timeline, rows: np.ndarray) -> set[tuple[str, ...]]:
     return set(zip(*(ids.tolist() for ids in timeline.series_of(rows).values()), strict=True))
 
@@ -94,7 +120,7 @@ def _check_runs(timeline: Timeline, span: int, origin: str) -> None:
         series = "".join(f", in {n} {ids[0]}" for n, ids in timeline.series_of(timeline.bounds[short[:1]]).items())
         time = "" if timeline.times is None else f", from {spelled(timeline.times[timeline.bounds[short[:1]]])[0]}"
         warnings.warn(
-            f"{lengths[short].sum():,} of the {lengths.sum():,} steps of {origin} are in no window, which needs {span:,} "
-            f"in a row. The first are {lengths[short[0]]:,}{series}{time}.{timeline.about_gaps}",
+            f"{lengths[short].sum():,} of the {lengths.sum():,} steps of {origin} are in no window, which needs "
+            f"{span:,} in a row. The first are {lengths[short[0]]:,}{series}{time}.{timeline.about_gaps}",
             stacklevel=2,
         )

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,6 +15,7 @@ from datamodules.loader import Fingerprint, Source, begins_run, running
 from datamodules.science.assembly import encoded
 from datamodules.science.batch import Batch, Tensors
 from datamodules.science.encoding import Encoding
+from datamodules.science.forecasting import has_few_steps, standardized
 from datamodules.science.opening import OpeningDataModule
 from datamodules.science.read.arrays import chunk_rows, row_bytes, steps_of
 from datamodules.science.read.source import ArraySource
@@ -47,6 +47,7 @@ class StoredDataModule(OpeningDataModule):
         self._fitted: tuple[Split, Standardizer] | None = None
         self._fitted_encoding: tuple[Split, Encoding] | None = None
         self._encoded: dict[ArraySource, tuple[Encoding, ArraySource]] = {}
+        self._standardized: dict[ArraySource, tuple[Standardizer, ArraySource]] = {}
 
     @property
     def standardizer(self) -> Standardizer | None:
@@ -67,12 +68,16 @@ class StoredDataModule(OpeningDataModule):
         return {name: len(values) + 1 for name, values in self._encoding().categories.items()} if names else {}
 
     def recipe(self, split: Split, training: bool) -> ScienceRecipe:
-        return replace(
-            self._recipe_of(self._ready_source(split.source), split),
-            batch_transforms=self.batch_transforms or (),
-            standardizer=self.standardizer,
-            train_transforms=self._train_transforms if training else (),
-        )
+        recipe = self._recipe_of(source := self._ready_source(split.source), split)
+        recipe.train_transforms = self._train_transforms if training else ()
+        recipe.standardizer, recipe.batch_transforms = self.standardizer, self.batch_transforms or ()
+        if recipe.standardizer and not (recipe.transforms or recipe.train_transforms) and has_few_steps(source):
+            assert isinstance(source, ArraySource)
+            # Each step is in many windows, so it is standardised once, and not in each of them.
+            if source not in self._standardized or self._standardized[source][0] is not recipe.standardizer:
+                self._standardized[source] = recipe.standardizer, standardized(source, recipe.standardizer)
+            recipe.source, recipe.standardizer = self._standardized[source][1], None
+        return recipe
 
     def loaders(self, name: str) -> list[DataLoader]:
         if name == "train":

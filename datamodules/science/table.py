@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from datamodules.errors import OptionError
 from datamodules.science.options import are_names
 from datamodules.science.read.store import SampleStore
 from datamodules.science.read.table_store import TableStore
@@ -34,11 +33,13 @@ class TableDataModule(StoredDataModule):
     """A table to test on. If it has no labels, it is only predicted on. With a checkpoint, the training data need not
     be at hand."""
     sheet: str | int | None = None
-    """A workbook's sheet, by name or by its number from 0. By default, the only one with a column that an option names."""
+    """A workbook's sheet, by name or by its number from 0. By default, the only one with a column that an option
+    names."""
     exclude: list[str] | None = None
     """Columns to leave out of the inputs."""
     categorical: list[str] | None = None
-    """Columns of numbers or mixed cells to take as categories, as columns of text are anyway. A label becomes classes."""
+    """Columns of numbers or mixed cells to take as categories, as columns of text are anyway. A label becomes
+    classes."""
     missing: Literal["error", "drop", "impute"] = "error"
     """What a cell without a value does. `drop` leaves its row out. `impute` fills an input with the train split's
     median, or with category 0. A label is never filled."""
@@ -53,10 +54,10 @@ class TableDataModule(StoredDataModule):
             names = getattr(self, name)
             none = names is None or (isinstance(names, list | tuple) and not names)
             self.require(name, none or are_names(names), "a list of distinct names")
-        if labels := [name for name in self.labels or () if folded(name) in map(folded, self._excluded())]:
-            if not self.horizon:
-                raise OptionError(f"`exclude` names {labels[0]!r}, which is one of the `labels`.")
-        if self.horizon and {*map(folded, self.labels or ())} & {*map(folded, self._categorical())}:
+        labels = set(map(folded, self.labels or ()))
+        if not self.horizon and not labels.isdisjoint(map(folded, self._excluded())):
+            self.refuse("exclude", "it names one of the `labels`")
+        if self.horizon and not labels.isdisjoint(map(folded, self._categorical())):
             self.refuse("categorical", "it names one of the `labels`, and only numbers can be forecast")
         self.require("missing", self.missing in ("error", "drop", "impute"), "error, drop or impute")
         if self.missing == "drop" and self.horizon and not self.lookback:

@@ -19,7 +19,7 @@ def is_paths(given: Any) -> bool:
 
 
 def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
-    """Return what an option names by a path, a pattern or a list of those. What is not found is looked for in `root`."""
+    """Return what an option names by a path, a pattern or a list of those. `root` is the second place to look."""
     paths: list[Path] = []
     for entry in given if isinstance(given, list | tuple) else [given]:
         spelled = Path(entry).expanduser()

@@ -38,9 +38,12 @@ def refuse_pointer(path: Path) -> None:
 def open_text(path: Path) -> Iterator[tuple[TextIO, Callable[[], int]]]:
     """Yield the text, and a function that says how many of the file's bytes have been read."""
     refuse_pointer(path)
-    with reading(path), path.open("rb") as stored:
-        with io.TextIOWrapper(decompressed(path, stored), "utf-8-sig", "surrogateescape") as text:
-            yield text, stored.tell
+    with (
+        reading(path),
+        path.open("rb") as stored,
+        io.TextIOWrapper(decompressed(path, stored), "utf-8-sig", "surrogateescape") as text,
+    ):
+        yield text, stored.tell
 
 
 def decompressed(path: Path, stored: BinaryIO) -> Any:

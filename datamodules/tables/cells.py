@@ -81,7 +81,7 @@ class Column:
 
     def distinct(self, expression: str) -> tuple[np.ndarray, list[str]]:
         """Do what `numbered` does, for the texts that some SQL gives."""
-        texts = self.database.execute(f"SELECT {expression} FROM {self.table}").to_arrow_table().column(0)
+        texts = self.database.sql(f"SELECT {expression} FROM {self.table}").to_arrow_table().column(0)
         coded = texts.combine_chunks().dictionary_encode()
         return coded.indices.to_numpy().astype(np.int64), coded.dictionary.to_pylist()
 

@@ -25,8 +25,8 @@ _DAYS = (
 )
 _DATE = rf"(?i)({_WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?"
 _TIME = re.compile(
-    r"[T ,]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)? ?((?P<half>[ap])\.?m\.?)?"
-    r" ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(:?(?P<zone_minutes>\d\d))?)?",
+    r"[T ,]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)?"
+    r" ?((?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(:?(?P<zone_minutes>\d\d))?)?",
     re.IGNORECASE,
 )
 _EPOCH = date(1970, 1, 1).toordinal()

@@ -28,16 +28,18 @@ def find_form(column: Column) -> Form:
     """Numbers and dates with some stray words among them are still numbers and dates, so that reading them fails."""
     if column.holds_lists or column.stored_as_numbers or np.isfinite(column.plain_numbers).all():
         return "numbers"
-    if (absent := column.matches(f"|{NO_VALUE}")).all():
+    rows, _ = column.distinct(trimmed(column.key))
+    firsts = np.diff(np.maximum.accumulate(rows), prepend=-1) > 0
+    spellings = column.only(firsts)
+    if (absent := spellings.matches(f"|{NO_VALUE}")).all():
         return "numbers"
-    filled = column.only(~absent)
+    filled, counts = spellings.only(~absent), np.bincount(rows)[~absent]
     numbers = np.isfinite(filled.plain_numbers) | filled.matches(COMMA_NUMBER)
-    if 2 * numbers.sum() >= len(numbers) or filled.matches("(?i)true|false").all():
+    if 2 * counts[numbers].sum() >= counts.sum() or filled.matches("(?i)true|false").all():
         return "numbers"
     if holds_dates(filled):
         return "dates"
-    rows, spellings = filled.distinct(trimmed(filled.key))
-    return "numbers" if 2 * len(np.unique(rows[numbers])) > len(spellings) or filled.looks_numeric() else "categories"
+    return "numbers" if 2 * numbers.sum() > len(numbers) or filled.looks_numeric() else "categories"
 
 
 def missing_cells(column: Column, text: bool) -> np.ndarray:

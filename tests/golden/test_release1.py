@@ -49,7 +49,8 @@ def test_a_new_run_has_the_same_batches_and_writes_the_same_state(name, tmp_path
     if name == "list":  # Release 1 kept no digest of a list's samples.
         written["fingerprint"]["data"].pop("train samples", None)
     for state in written, *written.get("modules", {}).values():
-        for added in "class_names", "unsaved_options", "blend":  # Optional entries, which release 1 did not write.
+        # Optional entries, which release 1 did not write.
+        for added in "class_names", "unsaved_options", "blend", "schema", "encoding":
             state.pop(added, None)
     # Equal keys too: a digest under another name could not be compared with an old checkpoint's.
     assert plain(written) == plain(stored(name, "checkpoint")[key])

@@ -133,7 +133,7 @@ def test_classes_that_look_alike_stay_apart_with_a_warning():
         ("a,y\nabc,2\n3,4\n", r"row 1 \(line 2\), column 'a': 'abc' is not"),
         ("a,y\n1,nan\n2,3\n", "'nan' is not a plain, finite number"),
         ("a,y\n1,5%\n2,7%\n", "'5%' is not"),
-        ("a,y\n1_0,5\n", "'1_0' is not"),
+        ("a,y\n1_0,5\n2,6\n", "'1_0' is not"),
         ("a;y\n1,200;2\n900;3\n", "'1,200' is ambiguous"),
         ("a;y\n1.200;2,5\n900;3\n", "'1.200' is ambiguous"),
         ("a;y\n1,5;2\n2.5;3\n", "'2.5' has a point"),

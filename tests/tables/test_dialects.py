@@ -134,7 +134,7 @@ def test_a_quote_in_a_tsv_does_not_swallow_rows():
         ([1.0, np.nan, 2.0], {"group_by": "y"}, "row 2, column 'y': 'nan' is not"),
         ([np.nan] * 3, {"group_by": "y"}, "row 1, column 'y': 'nan' is not"),
         (["a", None, "b"], {"labels": ["y"]}, "row 2, column 'y': the cell is empty"),
-        ([[1.0], [2.0], [3.0]], {"labels": ["y"]}, "several values"),
+        ([["a"], ["b"], ["c"]], {"labels": ["y"]}, "several values"),
     ],
 )
 def test_parquet_cells_that_are_no_value_are_named(values, options, message):

@@ -68,8 +68,8 @@ def open_arrays(path: Path) -> ArrayStore:
     lister = _npy_folder if path.is_dir() else _FORMATS.get(path.suffix.lower())
     if lister is None:
         raise DataError(
-            f"{path} is not a file of arrays, which ends in one of {', '.join(_FORMATS)}, .nc, .zarr. For CSV, TSV and Parquet, "
-            "use TableDataModule."
+            f"{path} is not a file of arrays, which ends in one of {', '.join(_FORMATS)}, .nc, .zarr. For CSV, "
+            "workbooks and Parquet, use TableDataModule."
         )
     with reading(str(path)):
         return ArrayStore(lister(path), str(path))

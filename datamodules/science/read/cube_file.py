@@ -13,6 +13,7 @@ from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.science.read.arrays import LazyArray, row_bytes
+from datamodules.science.read.zarr_chunks import Chunks
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.packing import NETCDF_FILL_OF_FLOATS
 
@@ -31,6 +32,14 @@ def is_cube(path: Path) -> bool:
 
 def open_cube(path: Path) -> Any:
     """Return an `xarray.Dataset` that unpacks values as they are read. Its times are still numbers."""
+    return _unpacked(_open_stored(path))
+
+
+def _unpacked(stored: Any) -> Any:
+    return optional("xarray", "cubes").decode_cf(stored, decode_times=False, decode_timedelta=False)
+
+
+def _open_stored(path: Path) -> Any:
     xarray, options = optional("xarray", "cubes"), {}
     if path.is_dir():
         optional("zarr", "cubes")
@@ -43,10 +52,10 @@ def open_cube(path: Path) -> Any:
         fill = variable.attrs.get("_FillValue")
         if variable.dtype.kind in "iu" and fill is not None and np.isnan(fill):  # No integer equals it.
             del variable.attrs["_FillValue"]
-        elif variable.dtype.kind == "f" and not options and name not in stored.dims:
-            if variable.attrs.keys().isdisjoint(("_FillValue", "missing_value")):
-                variable.attrs["_FillValue"] = variable.dtype.type(NETCDF_FILL_OF_FLOATS)
-    return xarray.decode_cf(stored, decode_times=False, decode_timedelta=False)
+        unmarked = variable.attrs.keys().isdisjoint(("_FillValue", "missing_value"))
+        if unmarked and variable.dtype.kind == "f" and path.is_file() and name not in stored.dims:
+            variable.attrs["_FillValue"] = variable.dtype.type(NETCDF_FILL_OF_FLOATS)
+    return stored
 
 
 def _refuse_pickles(path: Path) -> None:
@@ -64,12 +73,25 @@ class CubeFile:
     def __init__(self, path: Path) -> None:
         self.path, self._handle, self.is_zarr = path.absolute(), ProcessHandle(path.absolute()), path.is_dir()
 
-    def read(self, name: str, selection: dict[str, Any], dims: tuple[str, ...]) -> np.ndarray:
-        """Return part of a variable, with its axes in this order."""
+    def read(self, name: str, dims: tuple[str, ...], rows: Ints | None = None) -> np.ndarray:
+        """Return a variable with its axes in this order: all of it, or some ascending rows of the first."""
         lock = nullcontext() if self.is_zarr else _netcdf_locks.setdefault(os.getpid(), threading.Lock())
         with reading(f"{name!r} in {self.path}"), lock:
-            variable = self._handle.get(lambda: open_cube(self.path)).variables[name]
-            return variable.isel(selection).values.transpose([variable.dims.index(dim) for dim in dims])
+            variables, chunks = self._handle.get(lambda: (_open_stored(self.path).variables, {}))
+            variable = variables[name]
+            if rows is not None and self.is_zarr and name not in chunks:
+                chunks[name] = Chunks.of(self.path, name)
+            if rows is None:
+                stored = variable.values
+            elif chunks.get(name):
+                stored = chunks[name].take(rows, variable.dims.index(dims[0]))
+            else:
+                consecutive = rows[-1] - rows[0] + 1 == len(rows)
+                stored = variable.isel(
+                    {dims[0]: slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows}
+                ).values
+            values = _unpacked(optional("xarray", "cubes").Dataset({"part": (variable.dims, stored, variable.attrs)}))
+            return values["part"].values.transpose([variable.dims.index(dim) for dim in dims])
 
 
 class CubeArray(LazyArray):
@@ -101,9 +123,7 @@ class CubeArray(LazyArray):
         places = np.cumsum(np.diff(chunks, prepend=chunks[:1]) > 0)
         at_once = max(_READ_AT_ONCE // (row_bytes(self) * self.chunk_rows), 1)
         for piece in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(places // at_once)) + 1):
-            own = rows[piece]
-            wanted = slice(int(own[0]), int(own[-1]) + 1) if own[-1] - own[0] + 1 == len(own) else own
-            values[piece[0] : piece[-1] + 1] = self._file.read(self._name, {self._dims[0]: wanted}, self._dims)
+            values[piece[0] : piece[-1] + 1] = self._file.read(self._name, self._dims, rows[piece])
         return values
 
 
@@ -115,4 +135,4 @@ class OneStep(LazyArray):
         self.shape, self.dtype = (1, *(variable.sizes[dim] for dim in dims)), variable.dtype.newbyteorder("=")
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
-        return self._file.read(self._name, {}, self._dims)[None].take(indices, 0)
+        return self._file.read(self._name, self._dims)[None].take(indices, 0)

@@ -122,7 +122,7 @@ class CubeStore(SampleStore):
     def _times_of(self, part: _Part) -> tuple[np.ndarray, str]:
         """Return dates, or days since 1970 in calendars such as 360_day, or the stored numbers; and which they are."""
         xarray, variable = optional("xarray", "cubes"), part.dataset.variables[self._time]
-        times = np.atleast_1d(part.file.read(self._time, {}, variable.dims))
+        times = np.atleast_1d(part.file.read(self._time, variable.dims))
         if " since " in str(variable.attrs.get("units")):
             about = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
             with suppress(ValueError, OverflowError), warnings.catch_warnings():  # xarray refuses "months since".
@@ -159,16 +159,16 @@ class CubeStore(SampleStore):
         if self._dim not in variable.dims:
             return OneStep(part.file, name, variable, dims)
         if not dims or variable.dtype.kind not in "biufc":
-            return part.file.read(name, {}, (self._dim, *dims))
+            return part.file.read(name, (self._dim, *dims))
         return CubeArray(part.file, name, variable, (self._dim, *dims), remember)
 
     def _repeated(self, name: str, parts: list[_Part], count: int) -> Array:
         """Give every step a variable that does not change in time, such as the height of the land."""
         dims = parts[0].dataset.variables[name].dims
-        values = parts[0].file.read(name, {}, dims)
+        values = parts[0].file.read(name, dims)
         for part in parts[1:]:
             _check_alike(name, dims, parts[0], part)
-            if not np.array_equal(values, part.file.read(name, {}, dims), equal_nan=values.dtype.kind == "f"):
+            if not np.array_equal(values, part.file.read(name, dims), equal_nan=values.dtype.kind == "f"):
                 raise DataError(f"{name!r} has no axis of time, but differs in {parts[0].origin} and {part.origin}.")
         return Rows(np.array(values[None], order="C"), np.zeros(count, np.int64))
 

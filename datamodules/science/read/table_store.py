@@ -19,6 +19,7 @@ from datamodules.tables.store import Kind
 
 _DISTINCT_SHARE = 0.8
 _FEWEST_TO_JUDGE = 10
+_OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, name it in `exclude`."
 
 
 class TableStore(SampleStore):
@@ -67,7 +68,7 @@ class TableStore(SampleStore):
     @contextmanager
     def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
         if advice is None:
-            advice = " Or name the column in `categorical`, or in `exclude`." * self._is_only_input(own)
+            advice = _OTHER_WAYS * self._is_only_input(own)
         try:
             yield
         except DataError as error:
@@ -146,17 +147,17 @@ class TableStore(SampleStore):
             return
         codes, survey.spellings[name] = read_categories(column) if usable.any() else (np.empty(0, np.int64), [])
         survey.coded[name] = self._whole(own, codes, 0)
-        if self._plan.known is None:
-            what, count = f"{own!r} in {self.origin}", len(survey.spellings[name])
-            if count > _DISTINCT_SHARE * len(codes) and len(codes) >= _FEWEST_TO_JUDGE:
-                if name not in self._plan.categorical:
-                    warnings.warn(
-                        f"{what} has {count:,} different values in {len(codes):,} cells, as names and ids have. A model "
-                        "can only memorise such categories. Name the column in `exclude`, or in `categorical` to keep it.",
-                        stacklevel=2,
-                    )
-            else:
-                warn_of_lookalikes(survey.spellings[name], what, "categories")
+        if self._plan.known is not None:
+            return
+        what, count = f"{own!r} in {self.origin}", len(survey.spellings[name])
+        warn_of_lookalikes(survey.spellings[name], what, "categories")
+        nearly_distinct = count > _DISTINCT_SHARE * len(codes) and len(codes) >= _FEWEST_TO_JUDGE
+        if nearly_distinct and name not in self._plan.categorical:
+            warnings.warn(
+                f"{what} has {count:,} distinct values in {len(codes):,} cells, as names and ids have. A model can "
+                "only memorise such categories. Name the column in `exclude`, or in `categorical` to keep it.",
+                stacklevel=2,
+            )
 
     def _dates(self, own: str, column: Column) -> np.ndarray:
         names, known = self._names_of(own), self._plan.known
@@ -199,7 +200,8 @@ def _missing_fault(column: Column, absent: np.ndarray, fillable: bool) -> str:
     elif column.matches("")[first]:
         fault = "is empty"
     else:
-        fault = "marks a missing value" if find_form(column) == "categories" else NOT_A_NUMBER
+        among_numbers = column.stored_as_numbers or (not absent.all() and find_form(column) == "numbers")
+        fault = NOT_A_NUMBER if among_numbers else "marks a missing value"
     advice = "Set `missing` to impute or drop, or name the column in `exclude`"
     if not fillable:
         advice = "Only a column that is nothing but an input is ever filled. Fill it in, or set `missing` to drop"
