@@ -16,6 +16,10 @@ from tests.support.files import write_cifar10
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+_REAL_FILES = (
+    *(f"tables/{name}.csv" for name in ("winequality-red", "titanic", "ETTh1")),
+    *("science/burgers_shock.mat", "science/eraint_uvz.nc"),
+)
 
 
 def blocks(page, language):
@@ -32,7 +36,7 @@ def with_blocks(language):
 def named_files(request, page):
     """Provide the files that the examples name."""
     text, data = page.read_text(), write_cifar10(Path("data"))
-    for file in "tables/winequality-red.csv", "science/burgers_shock.mat":
+    for file in _REAL_FILES:
         if f"data/{Path(file).name}" in text:
             shutil.copy(request.getfixturevalue("real_data") / file, data)
     for folder in "camvid", "coco", "photos":
