@@ -95,6 +95,11 @@ class StoredDataModule(OpeningDataModule):
             return len(splits[0])
         return super().global_batch(name)
 
+    def prepare_data(self) -> None:
+        if (trainer := running(self.trainer)) and trainer.state.fn == "fit":
+            self._use_schema(None)
+        super().prepare_data()
+
     def setup(self, stage: str | None = None) -> None:
         if begins_run(self.trainer, stage):
             self._restored = self._restored_encoding = None

@@ -197,7 +197,7 @@ class Column:
         plain = f"regexp_replace(({value} + 0)::VARCHAR, '^-(0)\\.0$|\\.0$', '\\1')"
         query = f"""SELECT count(DISTINCT CASE WHEN regexp_matches(id, '[eE][+-]|^-0$') THEN {plain} ELSE id END)
             FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM {self.table}))"""
-        return self.database.execute(query).fetchone()[0]
+        return self.database.execute(query).fetchall()[0][0]
 
     def _misnamed(self) -> bool:
         """Whether the double of some whole number has other digits than the cell."""

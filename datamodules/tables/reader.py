@@ -33,7 +33,7 @@ class Table(Store, ABC):
         """Load these columns in one pass. They can be read until the block ends."""
         with self._database() as (database, scratch):
             keys = self._fill(database, scratch, names)
-            if not database.execute("SELECT count(*) FROM cells").fetchone()[0]:
+            if not database.execute("SELECT count(*) FROM cells").fetchall()[0][0]:
                 raise DataError(f"{self.origin} has a header but no rows.")
             types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
             yield {n: Column(database, key, n, self.place, self._decimal_commas, types[key]) for n, key in keys.items()}

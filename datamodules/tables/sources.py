@@ -209,7 +209,7 @@ class Joined(Table):
             spelled = [part.find(name, "path") for name in names]
             own = part._fill(database, scratch, spelled)
             columns = ", ".join(f"{own[name]} AS {key}" for name, key in zip(spelled, keys.values(), strict=True))
-            counts.append(database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells").fetchone()[0])
+            counts.append(database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells").fetchall()[0][0])
             database.execute("DROP TABLE cells")
         database.execute(f"SET max_expression_depth = {1000 + 4 * len(counts)}")
         database.execute("CREATE TABLE cells AS " + " UNION ALL ".join(f"FROM p{n}" for n in range(len(counts))))

@@ -114,7 +114,7 @@ class TextTable(Table):
         return keys
 
     def _drop_blank_rows(self, database: Any) -> None:
-        if not database.execute("SELECT bool_or(blank) FROM cells").fetchone()[0]:
+        if not database.execute("SELECT bool_or(blank) FROM cells").fetchall()[0][0]:
             return
         blank = database.execute("SELECT blank FROM cells").fetchnumpy()["blank"]
         database.execute("CREATE OR REPLACE TABLE cells AS FROM cells WHERE NOT blank")
@@ -126,7 +126,7 @@ class TextTable(Table):
             )
 
     def _check_quotes(self, database: Any) -> None:
-        if not database.execute("SELECT bool_or(several_lines) FROM cells").fetchone()[0]:
+        if not database.execute("SELECT bool_or(several_lines) FROM cells").fetchall()[0][0]:
             return
         separator = self._head.separator
         doubtful = [row for row in self._rows() if len(row.lines) > 1 and swallows_rows(row, separator)]
@@ -152,7 +152,7 @@ class TextTable(Table):
             )
 
     def _check_rows(self, database: Any) -> None:
-        (ragged,) = database.execute("SELECT min(rowid) FROM cells WHERE ragged").fetchone()
+        (ragged,) = database.execute("SELECT min(rowid) FROM cells WHERE ragged").fetchall()[0]
         if ragged is not None:
             self._refuse_misquoted()
             raise DataError(
@@ -162,7 +162,7 @@ class TextTable(Table):
             )
         first, count = database.execute(
             f"SELECT min(rowid) FILTER (WHERE lower(trim(label)) ~ '{_SUMMARY}'), count(*) FROM cells"
-        ).fetchone()
+        ).fetchall()[0]
         if first == count - 1:
             raise DataError(f"{self.place(first)} is a total of the rows above it, not a sample. Remove it.")
 

@@ -7,6 +7,7 @@ import torch
 
 import datamodules as dm
 from datamodules.science.transforms import Scale
+from tests.science.cubes import save, weather
 
 
 def jitter(inputs, labels, weights):
@@ -37,6 +38,32 @@ def windows(root):
     return partial(dm.ArrayDataModule, path=root / "u.npy", horizon=2, test_split=0.2)
 
 
+def untidy_table(root):
+    rows = [f"{n / 7 if n % 5 else ''},{['red', 'blue', ''][n % 3]},{n % 28 + 1} Feb 2024,{n % 2}" for n in range(110)]
+    (root / "table.csv").write_text("\n".join(["size,colour,day,sold", *rows]))
+    options = {"missing": "impute", "standardize": True, "stratify_by": "sold", "train_transform": jitter}
+    return partial(dm.TableDataModule, path=root / "table.csv", labels=["sold"], test_split=0.2, **options)
+
+
+def series(root):
+    rng = np.random.default_rng(0)
+    rows = [f"{shop},{day},{rng.normal()}" for shop in "ab" for day in range(66) if (shop, day) != ("a", 20)]
+    (root / "sales.csv").write_text("\n".join(["shop,day,sales", *rng.permutation(rows)]))
+    options = {"lookback": 3, "horizon": 2, "time_by": "day", "series_by": "shop", "standardize": True}
+    return partial(dm.TableDataModule, path=root / "sales.csv", inputs=["sales", "shop"], test_split=0.2, **options)
+
+
+def cube(suffix):
+    def build(root):
+        whole = weather(120, missing=False)
+        for number in range(2):
+            save(whole.isel(time=slice(60 * number, 60 * number + 60)), root / f"{number}{suffix}")
+        options = {"lookback": 2, "horizon": 1, "standardize": True, "standardize_over": "name"}
+        return partial(dm.ArrayDataModule, path=root / f"*{suffix}", test_split=0.2, **options)
+
+    return build
+
+
 def points(**options):
     return lambda root: partial(dm.CollocationDataModule, steps_per_epoch=6, val_split=20, test_split=15, **options)
 
@@ -44,7 +71,11 @@ def points(**options):
 CASES = {
     "Array": arrays,
     "Array of windows": windows,
+    "Array of NetCDF": cube(".nc"),
+    "Array of Zarr": cube(".zarr"),
     "Table": table,
+    "Table of text and empty cells": untidy_table,
+    "Table of series": series,
     "Collocation": points(bounds={"x": (-1, 1), "t": (0, 1)}, method="sobol", labels={"u": 0}),
     "Collocation by function": points(sample_fn=on_a_circle),
 }

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -86,3 +88,27 @@ def test_class_numbers_are_left_alone():
 def test_mistakes_are_named(transform, error, message):
     with pytest.raises(error, match=message):
         whole(make(transforms=[transform()]))
+
+
+def noisy(inputs, labels, weights):
+    return {"x": inputs["x"] + torch.rand(()) + np.random.rand()}, labels, weights  # noqa: NPY002
+
+
+def test_train_transform_augments_train_alone_and_leaves_the_statistics():
+    make = partial(ArrayDataModule, arrays={"x": np.arange(40.0)}, standardize=True, val_split=10, test_split=10)
+    plain, doubled = make(), make(train_transform=[Scale({"x": 2}), Translate({"x": 1})])
+    mean, std = (part["x"].item() for part in (plain.standardizer.mean, plain.standardizer.std))
+    assert np.allclose(whole(doubled)[0]["x"], (2 * plain.split_indices("train") + 1 - mean) / std, atol=1e-5)
+    for split in "val", "test", "predict":
+        assert np.array_equal(whole(doubled, split)[0]["x"], whole(plain, split)[0]["x"])
+
+
+def test_train_transform_draws_anew_for_each_sample_epoch_and_seed():
+    def draws(**options):
+        module = ArrayDataModule(arrays={"x": np.zeros(20)}, train_transform=noisy, val_split=0, **options)
+        loader = module.train_dataloader()
+        return [value for _ in range(2) for batch in loader for value in batch.inputs["x"].tolist()]
+
+    first = draws(seed=0, num_workers=0)
+    assert first == draws(seed=0, num_workers=2, batch_size=3)
+    assert len({*first, *draws(seed=1, num_workers=0)}) == 80

@@ -68,7 +68,10 @@ class TableStore(SampleStore):
     @contextmanager
     def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
         if advice is None:
-            advice = _OTHER_WAYS * self._is_only_input(own)
+            stand_alone = self._is_only_input(own) or (
+                self._plan.forecasts_inputs and self._names_of(own)[0] in self._plan.inputs
+            )
+            advice = _OTHER_WAYS * stand_alone
         try:
             yield
         except DataError as error:
@@ -78,8 +81,10 @@ class TableStore(SampleStore):
         return [name for name, spelling in self._spelled.items() if spelling == own]
 
     def _is_only_input(self, own: str) -> bool:
-        others = (name for option, names in self._plan.roles().items() if option != "inputs" for name in names)
-        return set(self._names_of(own)).isdisjoint(others)
+        roles, names = self._plan.roles() | {"inputs": ()}, self._names_of(own)
+        if self._plan.forecasts_inputs and self._survey.forms.get(names[0]) != "numbers":
+            roles["labels"] = ()
+        return all(set(names).isdisjoint(others) for others in roles.values())
 
     def _absent_in(self, column: Column, text: bool) -> np.ndarray:
         return missing_cells(column, text) | (text and self._table.unquoted_nas(column))
@@ -118,8 +123,7 @@ class TableStore(SampleStore):
             warnings.warn(told, stacklevel=2)
             return
         for own, absent in lacking.items():
-            numbers = self._survey.forms.get(self._names_of(own)[0]) == "numbers"
-            fillable = self._is_only_input(own) and not (self._plan.forecasts_inputs and numbers)
+            fillable = self._is_only_input(own)
             if fillable and self._missing == "impute":
                 self._survey.needs_fills = True
             else:
