@@ -121,6 +121,7 @@ def _schema_of(source: ArraySource, plan: Plan, survey: Survey) -> Schema:
         sorted(survey.texts),
         survey.date_orders,
         source.timeline.step if source.timeline else None,
+        survey.layouts,
         source.origin,
     )
 

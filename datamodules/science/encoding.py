@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -79,8 +79,9 @@ class Encoding:
     def _numbers(self, name: str, source: ArraySource, warn: bool) -> np.ndarray:
         """Return the category number of each of the source's codes."""
         known, spellings = _fitted(self.categories, name), source.spellings[name]
-        places = {value: place for place, value in enumerate(known, 1)}
-        values = spellings if known and isinstance(known[0], str) else map(_number, spellings)
+        are_text = bool(known) and isinstance(known[0], str)
+        places = {_meant(value) if are_text else value: place for place, value in enumerate(known, 1)}
+        values: Iterable[Any] = map(_meant, spellings) if are_text else map(_number, spellings)
         numbers = np.array([0, *(places.get(value, 0) for value in values)], np.int64)
         if warn and (unseen := [spellings[code] for code in np.flatnonzero(numbers[1:] == 0).tolist()]):
             more = f" and {len(unseen) - _UNSEEN_LISTED:,} more" * (len(unseen) > _UNSEEN_LISTED)
@@ -106,8 +107,13 @@ def _number(text: str) -> int | float | None:
     return float(text) if fraction.strip("0") else int(whole)
 
 
+def _meant(text: str) -> str:
+    """pandas writes 7 as 7.0 in a file whose column has an empty cell."""
+    return text.partition(".")[0].removeprefix("+") if isinstance(_number(text), int) else text
+
+
 def _sorted(spellings: list[str]) -> list[Any]:
     """Sort by value if all are numbers, unless that merges more than 7 and 7.0: 1.1 and 1.10 may be versions."""
     numbers: set[Any] = set(map(_number, spellings))
-    distinct = {re.sub(r"^\+|\.0+$", "", text) for text in spellings}
-    return sorted(spellings) if None in numbers or len(numbers) < len(distinct) else sorted(numbers)
+    distinct = {_meant(text): text for text in sorted(spellings, key=len, reverse=True)}.values()
+    return sorted(distinct) if None in numbers or len(numbers) < len(distinct) else sorted(numbers)

@@ -35,6 +35,9 @@ def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
     else:
         lookback, horizon = plan.lookback or 0, (plan.horizon or 0) * bool(source.outputs)
         inputs, labels, count = np.arange(lookback), lookback + np.arange(horizon), len(source) - lookback - horizon + 1
+        lengths = np.diff(timeline.bounds)
+        if plan.serves_predict and ((lengths >= lookback) & (lengths < lookback + horizon)).any():
+            raise NoWindowError(f"A series of {source.origin} has the steps of `lookback`, but not of `horizon` too.")
         _check_runs(timeline, lookback + horizon, source.origin)
         source.usable_indices = timeline.windows(lookback, horizon, plan.stride, range(timeline.length))
     source.inputs = {name: TimeWindows(array, count, inputs) for name, array in source.inputs.items()}

@@ -65,7 +65,7 @@ class OpeningDataModule(StoredOptions):
         if self.test_path is None:
             return None
         if name not in self._from_test_path:
-            self._from_test_path |= self._open_test(name)
+            self._from_test_path = self._open_test(name) | self._from_test_path
         return self._from_test_path[name]
 
     def cut_splits(self, name: str) -> list[Split]:
@@ -203,7 +203,9 @@ class OpeningDataModule(StoredOptions):
         self._why_untested = f"{store.origin} has none of the `labels`, {listed(plan.labels)}."
         if filled == 1 or (filled and name == "test"):
             try:
-                return {"test": self._open_other(store, plan)} | ({"predict": None} if filled == 1 else {})
+                source = self._open_other(store, replace(plan, serves_predict=name == "predict"))
+                serves_both = filled == 1 and (name == "predict" or not self.lookback)
+                return {"test": source, "predict": None} if serves_both else {"test": source}
             except NoWindowError as error:
                 self._why_untested = str(error)
         if name == "test":

@@ -38,6 +38,8 @@ class Plan:
     known: Schema | None
     """How the training data, or a checkpoint's, was read."""
     precision: Precision
+    serves_predict: bool = False
+    """Whether labelled windows will do only if they leave out no series that could be forecast."""
 
     def roles(self) -> dict[str, Sequence[str]]:
         """Return the names that each option reads from the data."""

@@ -29,6 +29,8 @@ class Schema:
     date_orders: dict[str, Order]
     time_step: float | None
     """The time from one step to the next. For dates, it is in microseconds."""
+    layouts: dict[str, str]
+    """The units and the axes of each of a cube's variables."""
     origin: str = field(default="the checkpoint's training data", compare=False)
 
     def named(self, form: Form) -> list[str]:

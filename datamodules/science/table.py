@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from datamodules.core import is_whole
 from datamodules.science.options import are_names
 from datamodules.science.read.store import SampleStore
 from datamodules.science.read.table_store import TableStore
@@ -62,8 +63,8 @@ class TableDataModule(StoredDataModule):
         self.require("missing", self.missing in ("error", "drop", "impute"), "error, drop or impute")
         if self.missing == "drop" and self.horizon and not self.lookback:
             self.refuse("missing", "a dropped row is a gap in time, which only windows with a `lookback` avoid")
-        if not isinstance(self.sheet, str):
-            self.require_whole(0, "sheet")
+        named = isinstance(self.sheet, str | None) or (is_whole(self.sheet) and self.sheet >= 0)
+        self.require("sheet", named, "one sheet's name, or its number from 0")
         files = [
             file
             for paths in filter(is_paths, given)

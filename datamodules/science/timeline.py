@@ -9,8 +9,8 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index import Indices, Ints, renumber
 
-_LONGEST_STEP = 1.125
-"""As a multiple of the shortest. It allows for months of 28 to 31 days, and days of 23 to 25 hours."""
+_GAP_FROM = 1.25
+"""As a multiple of a step. It allows for working months of 28 to 33 days, and for days of 23 to 25 hours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,18 +94,19 @@ def arrange(
                 f"The time {spelled(times[[first]])[0]} is repeated, at {place(first)} and {place(second)}. Remove one "
                 f"row, or if they belong to different series, name {'all ' * bool(series)}their ids in `series_by`."
             )
-        if shortest * _LONGEST_STEP < step:
+        if shortest * _GAP_FROM <= step:
             raise DataError(
                 f"{place(second)} comes {_duration(shortest, times)} after the step before it, but the training data's "
                 f"steps are {_duration(step, times)} apart."
             )
-        if gaps := int((intervals[same_series] > _LONGEST_STEP * step).sum()):
+        if gaps := int((intervals[same_series] >= _GAP_FROM * step).sum()):
             shown_by = "the training data" if known else f"the two nearest times ({place(second)})"
             about = (
-                f" A step is {_duration(step, times)}, by {shown_by}, so there are {gaps:,} gaps in time. To take gaps "
-                "such as weekends for one step, number the steps and give that as `time_by`."
+                f" A step is {_duration(step, times)}, by {shown_by}, so there are {gaps:,} gaps in time. If the times "
+                "are uneven, round them. To pass over gaps such as weekends, number the steps and give that as "
+                "`time_by`."
             )
-    bounds = np.array([0, *np.flatnonzero(intervals > _LONGEST_STEP * step) + 1, len(order)], np.int64)
+    bounds = np.array([0, *np.flatnonzero(intervals >= _GAP_FROM * step) + 1, len(order)], np.int64)
     moments = renumber(np.floor(ticks / step + 0.5))  # Times that differ by rounding are one step.
     runs = {name: values[order[bounds[:-1]]] for name, values in series.items()}
     timeline = Timeline(bounds, moments, None if times is None else times[order], runs, step, about)

@@ -16,6 +16,8 @@ from datamodules.tables.store import Kind, repeat_as_classes
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+_AMOUNT = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
+_GROUPING_SIGNS = r"-?\d+\.\d\d0", r"-?[1-9]\d{0,2}"
 _SPACES = " \t\u00a0"
 NOT_A_NUMBER = "is not a plain, finite number"
 
@@ -50,6 +52,8 @@ class Column:
     """Describes a row's location, for error messages."""
     decimal_commas: bool
     sql_type: str
+    semicolons: bool = False
+    """Whether those part the cells, as they do where a point marks thousands."""
     table: str = "cells"
 
     @property
@@ -157,7 +161,8 @@ class Column:
     def _parse(self, kind: Kind) -> np.ndarray:
         cell, numbers = trimmed(self.key), self.plain_numbers
         if np.isfinite(numbers).all():
-            if self.decimal_commas:
+            # A program that writes 950 without decimals would not write 1.2 as 1.200.
+            if self.decimal_commas or (self.semicolons and all(self.matches(p).any() for p in _GROUPING_SIGNS)):
                 self._refuse_grouped(".")
             return numbers
         self.refuse(self.where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
@@ -174,6 +179,8 @@ class Column:
             self.refuse_missing(missing & missing.all())
             return self.text()
         advice = ". If the column holds classes, start each name with a letter" * (kind is Kind.EITHER)
+        if not parsed.all() and self.matches(_AMOUNT)[parsed.argmin()]:
+            advice = ". Save it without thousands separators, units or brackets" + advice
         self.refuse(~parsed, NOT_A_NUMBER + advice)
         self.refuse(self.where(f"contains({cell}, '.')"), "has a point, where other cells have a decimal comma")
         if not self.decimal_commas:
@@ -216,8 +223,7 @@ class Column:
 
     def looks_numeric(self) -> bool:
         """Whether most cells are amounts such as 1,234.50, $3 or 5%, which must not be mistaken for class names."""
-        amount = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
-        return bool(2 * self.matches(amount).mean() > 1)
+        return bool(2 * self.matches(_AMOUNT).mean() > 1)
 
     def _refuse_grouped(self, mark: str) -> None:
         marked = self.where(f"contains({self.key}, '{mark}')")

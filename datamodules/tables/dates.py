@@ -14,23 +14,23 @@ Order = Literal["day first", "month first"]
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS, 1) for n in (3, 9)} | {"sept": 9}
 _WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
-_CLOCK = r"[T ,]+\d{1,2}:\d\d.*"
+_CLOCK = r"(^|[T ,]+)\d{1,2}:\d\d.*"
 _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
-    r"\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{4})",
-    r"\d{4}[-/]\d\d|\d\d?/\d{4}",
+    r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d",
+    r"\d{4}[-/]\d\d|\d{4}[- ]?Q[1-4]|\d\d?/\d{4}",
     r"\d\d?(st|nd|rd|th|\.)?[-/ ]?\pL{3,9}\.?[-/, ]*(\d\d|\d{4})",
     rf"({'|'.join(name[:3] for name in _MONTHS)})[a-z]*\.?([- ]\d\d?(st|nd|rd|th)?,?)?[- ](\d\d|\d{{4}})",
     r"\d{4}[-/ ]\pL{3,9}[-/ ]\d\d?",
 )
-_DATE = rf"(?i)({_WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?"
+_DATE = rf"(?i)({_WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?|\d\d?:\d\d(:[\d.]+)? ?([ap]m)?"
 _TIME = re.compile(
-    r"[T ,]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)?"
+    r"[T ,]*(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)?"
     r" ?((?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(:?(?P<zone_minutes>\d\d))?)?",
     re.IGNORECASE,
 )
 _EPOCH = date(1970, 1, 1).toordinal()
-_DOUBTFUL_YEARS = range(40, 69)  # Programs disagree on their century.
+_DOUBTFUL_YEARS = range(30, 69)  # Programs disagree on their century.
 _AS_ISO = "Write the dates as 2024-01-31, with four digits for the year"
 _A_DAY = 86_400_000_000
 
@@ -43,16 +43,19 @@ def holds_dates(column: Column) -> bool:
 def read_dates(column: Column, known: Order | None = None) -> tuple[np.ndarray, Order | None]:
     """Return the cells in microseconds, and whether the day or the month comes first, if they show that.
 
-    `known` is what the training table showed. Times with an offset are converted to UTC.
+    `known` is what the training table showed. Times with an offset are converted to UTC, and a duration counts
+    from 1970.
     """
     if _is_typed(column):
-        column.refuse(~column.where(f"isfinite({column.key})"), "is not a date")
+        column.refuse(column.matches("-?infinity"), "is not a date")
         return column.fetch(f"epoch_us({column.key})").astype("M8[us]"), None
     cell = trimmed(column.key)
     day_rows, spelled_days = column.distinct(f"regexp_replace({cell}, '{_CLOCK}$', '')")
     time_rows, spelled_times = column.distinct(f"regexp_extract({cell}, '{_CLOCK}$')")
     days = np.array(list(map(_days, spelled_days)), float)[day_rows]
     times, zoned = np.array(list(map(_time, spelled_times)), float)[time_rows].T
+    if spelled_days == [""]:  # Times of day alone.
+        days[:] = 0
     column.refuse(np.isnan(days).all(axis=1) | np.isnan(times), f"is not a date that can be read. {_AS_ISO}")
     if zoned.any():
         column.refuse(zoned == 0, "has no time zone, where other cells have one. Give all of them one")
@@ -65,7 +68,7 @@ def read_compact_dates(numbers: np.ndarray) -> np.ndarray:
     """Return numbers such as 20240131 or 202401 as dates if all of them are, and else as they are."""
     if (numbers == np.round(numbers)).all():
         for scale in 1, 100:
-            if numbers.min() * scale >= 1800_00_00 and numbers.max() * scale < 2200_00_00:
+            if float(numbers.min()) * scale >= 1800_00_00 and float(numbers.max()) * scale < 2200_00_00:
                 distinct, rows = np.unique(numbers.astype(np.int64) * scale + (scale > 1), return_inverse=True)
                 days = np.array([_ordinal(n // 10_000, n // 100 % 100, n % 100) for n in distinct.tolist()])
                 if not np.isnan(days).any():
@@ -74,7 +77,7 @@ def read_compact_dates(numbers: np.ndarray) -> np.ndarray:
 
 
 def _is_typed(column: Column) -> bool:
-    return column.sql_type.startswith(("DATE", "TIMESTAMP")) and not column.holds_lists
+    return column.sql_type.startswith(("DATE", "TIMESTAMP", "INTERVAL")) and not column.holds_lists
 
 
 def _order(column: Column, days: np.ndarray, known: Order | None) -> Order | None:
@@ -93,6 +96,8 @@ def _order(column: Column, days: np.ndarray, known: Order | None) -> Order | Non
 
 def _days(text: str) -> tuple[float, float]:
     """Return the days since 1970 if the day comes before the month, and if it comes after. NaN is for no date."""
+    if quarter := re.fullmatch(r"(\d{4})[- ]?[qQ]([1-4])", text):
+        text = f"{quarter[1]}-{3 * int(quarter[2]) - 2}"
     text = re.sub(rf"^{_WEEKDAY}|(?<=\d)(st|nd|rd|th)\b", "", text.lower())
     numbers, words = re.findall(r"\d+", text), re.findall(r"[^\W\d]+", text)
     if not re.fullmatch(r"\w[\w\-/., ]*", text) or len(words) > 1 or not 2 <= len(numbers) + len(words) <= 3:

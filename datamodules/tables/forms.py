@@ -55,9 +55,9 @@ def read_categories(column: Column) -> Categories:
     """Read a column that has no missing cell. The codes do not depend on the order of the rows."""
     column.check_rounded()
     rows, spellings = column.distinct(f"nfc_normalize({trimmed(column.key)})")
-    if column.stored_as_numbers or column.decimal_commas:
+    if column.decimal_commas:
         spellings = [text.replace(",", ".") if re.fullmatch(COMMA_NUMBER, text) else text for text in spellings]
-    if column.stored_as_numbers:
+    if column.stored_as_numbers:  # So that the same numbers give the same categories in any type.
         spellings = [text.removesuffix(".0") for text in spellings]
     if all(text.lower() in ("true", "false") for text in spellings):  # Each program spells them its own way.
         spellings = [text.lower() for text in spellings]

@@ -28,7 +28,7 @@ def find_header(rows: list[Row], wanted: Collection[str], origin: str) -> tuple[
         return named, named.line
     first = named if _fit(named, wanted)[0] else next(iter(samples), None)
     above = rows[: rows.index(first)] if first else rows
-    header = max(above, key=lambda row: len(set(row.cells)), default=None)
+    header = max(above, key=lambda row: (len(set(row.cells)), "" not in row.cells), default=None)
     if first is None:
         return header, header.line if header else 0
     below = rows[len(above) + 1 :]

@@ -23,7 +23,7 @@ class Table(Store, ABC):
     noun = "column"
     files: list[Path]
     """What it is read from. A table in memory has none."""
-    _decimal_commas = False
+    _decimal_commas = _semicolons = False
 
     def __init__(self, path: Path) -> None:
         self._path, self.origin, self.files = path, str(path), [path]
@@ -36,7 +36,10 @@ class Table(Store, ABC):
             if not database.execute("SELECT count(*) FROM cells").fetchall()[0][0]:
                 raise DataError(f"{self.origin} has a header but no rows.")
             types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
-            yield {n: Column(database, key, n, self.place, self._decimal_commas, types[key]) for n, key in keys.items()}
+            yield {
+                name: Column(database, key, name, self.place, self._decimal_commas, types[key], self._semicolons)
+                for name, key in keys.items()
+            }
 
     def class_names(self, name: str) -> list[str] | None:
         """Return the names of the classes that a column numbers, if the table gives them."""

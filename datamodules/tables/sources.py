@@ -44,7 +44,12 @@ def open_rows(
     """
     if library_of(given):
         return _Frame(given, f"`{option}`")
-    parts = [_open_file(path, expected, prose, sheet) for path in find_files(given, option, root)]
+    parts = [
+        Sheet(path, expected, sheet, insist=option == "path")
+        if path.suffix.lower() in WORKBOOK_SUFFIXES
+        else _open_file(path, expected, prose)
+        for path in find_files(given, option, root)
+    ]
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
@@ -56,11 +61,9 @@ def find_files(given: Any, option: str, root: Path | None = None) -> list[Path]:
     return paths
 
 
-def _open_file(path: Path, expected: Collection[str], prose: bool, sheet: str | int | None) -> Table:
+def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return _ParquetFile(path)
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return Sheet(path, expected, sheet)
     if not holds_records(path):
         return TextTable(path, expected, prose)
     file = Records(path)
@@ -141,8 +144,7 @@ class _Frame(ArrowTable):
             arrays = []
             given = given.reset_index(allow_duplicates=True) if library and any(given.index.names) else given
             for name, column in given.items():
-                if library and len(column) and isinstance(column.iloc[0], os.PathLike):
-                    column = column.map(os.fspath, na_action="ignore")
+                column = _plain_series(column) if library else column
                 try:
                     arrays.append(pyarrow.array(column, from_pandas=True))
                 except (pyarrow.ArrowException, OverflowError) as error:
@@ -169,6 +171,17 @@ class _Frame(ArrowTable):
         yield from self._table[name].chunks
 
 
+def _plain_series(column: Any) -> Any:
+    """Turn pandas' paths and intervals into text, and its periods into dates, as a CSV file would hold them."""
+    kind = str(getattr(column.dtype, "categories", column).dtype)
+    if kind.startswith("interval"):
+        return column.astype(object).map(str, na_action="ignore")
+    if kind.startswith("period"):
+        return column.astype(kind).dt.to_timestamp()
+    holds_paths = len(column) and isinstance(column.iloc[0], os.PathLike)
+    return column.map(os.fspath, na_action="ignore") if holds_paths else column
+
+
 class Joined(Table):
     """Several files with the same columns, one after another."""
 
@@ -177,6 +190,7 @@ class Joined(Table):
         self.files, self.names = [path for part in parts for path in part.files], parts[0].names
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
         self._decimal_commas = any(part._decimal_commas for part in parts)
+        self._semicolons = any(part._semicolons for part in parts)
         for part in parts:
             shared = set(map(folded, part.names)) & set(map(folded, self.names))
             if odd := sorted(name for name in (*self.names, *part.names) if folded(name) not in shared):

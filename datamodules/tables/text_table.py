@@ -25,6 +25,7 @@ from datamodules.tables.rows import Row, misquoted_line, opens_a_quote, rows_in,
 
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
 _SUMMARY = r"(grand )?totals?:?|sum:?"
+_TOTAL = r"((grand |sub-?)?totals?|gesamt|(zwischen)?summe):?"
 
 
 class TextTable(Table):
@@ -46,6 +47,7 @@ class TextTable(Table):
             quoted = separator != "\t" or not self._quotes_are_text(lines)
             self._head = read_head(lines, separator, quoted, expected, self.origin)
         self.names, self._decimal_commas = list(filter(None, self._head.names)), self._head.decimal_commas
+        self._semicolons = separator == ";"
         header = lines[self._head.skip - 1] if prose and self._head.skip else ""
         self._spaced = header.count(f"{separator} ") == len(self._head.names) - 1
         """Whether a space follows each separator. Running text is not trimmed, and would start with it."""
@@ -155,16 +157,28 @@ class TextTable(Table):
         (ragged,) = database.execute("SELECT min(rowid) FROM cells WHERE ragged").fetchall()[0]
         if ragged is not None:
             self._refuse_misquoted()
-            raise DataError(
-                f"{self.place(ragged)} does not have the table's {len(self._head.names)} cells, parted by "
-                f"{self._head.separator!r}. Remove notes and fences, and quote any cell that holds the separator. "
-                "If each row starts with its name, start the header with a separator."
-            )
+            raise DataError(f"{self.place(ragged)} {self._ragged_fault()}")
         first, count = database.execute(
             f"SELECT min(rowid) FILTER (WHERE lower(trim(label)) ~ '{_SUMMARY}'), count(*) FROM cells"
         ).fetchall()[0]
         if first == count - 1:
             raise DataError(f"{self.place(first)} is a total of the rows above it, not a sample. Remove it.")
+        first, totals = database.execute(
+            f"SELECT min(rowid), count(*) FROM cells WHERE lower(trim(label)) ~ '{_TOTAL}'"
+        ).fetchall()[0]
+        if totals and not self._prose:
+            warnings.warn(
+                f"{self.place(first)} starts as a total of other rows does ({totals:,} such here), and is read as a "
+                "sample. If it is not one, remove it.",
+                stacklevel=2,
+            )
+
+    def _ragged_fault(self) -> str:
+        return (
+            f"does not have the table's {len(self._head.names)} cells, parted by {self._head.separator!r}. Remove "
+            "notes and fences, and quote any cell that holds the separator. If each row starts with its name, start "
+            "the header with a separator."
+        )
 
     def place(self, row: int, line: bool = True) -> str:
         found = next(islice(self._rows(), row, None), None) if line else None

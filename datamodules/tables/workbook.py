@@ -22,17 +22,22 @@ Cells = list[list[Any]]
 
 
 class Sheet(TextTable):
-    """The sheet of this name or number. By default, the only one that is filled, or that has an `expected` name."""
+    """The sheet of this name or number. By default, the only one that is filled, or that has an `expected` name.
+
+    Unless told to `insist` on the name, it takes a workbook's only sheet.
+    """
 
     _separator = ","
 
-    def __init__(self, path: Path, expected: Collection[str], sheet: str | int | None) -> None:
-        name, rows = _read_sheet(path, expected, sheet)
+    def __init__(self, path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> None:
+        name, rows = _read_sheet(path, expected, sheet, insist)
         margin = min(
             (next(n for n, cell in enumerate(row) if cell != "") for row in filter(_is_filled, rows)), default=0
         )
         text = io.StringIO()
-        csv.writer(text).writerows([_spelled(cell) for cell in row[margin:]] for row in rows)
+        # An empty row is an empty line, unless it may be a lone column's empty cell.
+        rows = [row[margin:] if _is_filled(row) or len(row) == margin + 1 else [] for row in rows]
+        csv.writer(text).writerows(map(_spelled, row) for row in rows)
         self._saved = text.getvalue()
         super().__init__(path, expected, False, f"{path}, sheet {name!r}")
 
@@ -41,6 +46,9 @@ class Sheet(TextTable):
             return Table.place(self, row)
         with self._text() as file:  # A cell may hold line breaks.
             return f"{self.origin}, row {sum(1 for _ in csv.reader(islice(file, self._head.skip + found.line)))}"
+
+    def _ragged_fault(self) -> str:
+        return "has a value in a column without a heading. Give the column one, or move the note to another sheet."
 
     def _check_quotes(self, database: Any) -> None:
         """Every cell is quoted as it should be."""
@@ -51,13 +59,13 @@ class Sheet(TextTable):
             yield io.StringIO(self._saved, newline=None)
 
 
-def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None) -> tuple[str, Cells]:
+def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> tuple[str, Cells]:
     calamine = optional("python_calamine", "tables")
     try:
         with reading(path), calamine.CalamineWorkbook.from_path(str(path)) as book:
             names = [about.name for about in book.sheets_metadata if about.typ == calamine.SheetTypeEnum.WorkSheet]
-            asked = names if sheet is None else [_named(sheet, names, path)]
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in asked}
+            asked = names if sheet is None or (len(names) == 1 and not insist) else [_named(sheet, names, path)]
+            sheets = {name: _cells(book.get_sheet_by_name(name)) for name in asked}
     except calamine.CalamineError as error:
         raise DataError(f"Cannot read {path} as a workbook: {error}.") from error
     filled = [name for name, rows in sheets.items() if any(map(_is_filled, rows))]
@@ -68,6 +76,15 @@ def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None) 
     if len(found) > 1:
         raise OptionError(f"{path} has the sheets {listed(filled)}. Choose one with `sheet`, or save it by itself.")
     return found[0], sheets[found[0]]
+
+
+def _cells(sheet: Any) -> Cells:
+    """A cell that is merged over several rows is stored in the first, but stands for all."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in filter(_is_filled, rows[top + 1 : bottom + 1]):
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _named(sheet: str | int, names: list[str], path: Path) -> str:

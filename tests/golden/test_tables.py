@@ -20,6 +20,7 @@ STATE = {
         "texts": ["kind", "y"],
         "date_orders": {"day": "day first"},
         "time_step": None,
+        "layouts": {},
     },
     "encoding": {
         "version": 1,

@@ -85,6 +85,8 @@ def test_a_stray_word_among_numbers_stays_an_error(cells, missing):
         ("00501 10 00501", ["00501", "10"], [1, 2, 1]),
         ("1.1 1.10", ["1.1", "1.10"], [1, 2]),
         ("1 2 3+", ["1", "2", "3+"], [1, 2, 3]),
+        ("01067 10115.0 10115", ["01067", "10115"], [1, 2, 2]),
+        ("1.0 1.1 beta", ["1.0", "1.1", "beta"], [1, 2, 3]),
         ("2 NA 1", [1, 2], [2, 0, 1]),
         ("EU NA #N/A", ["EU", "NA"], [1, 2, 0]),
         ("TRUE false True", ["false", "true"], [2, 1, 2]),
@@ -176,6 +178,21 @@ def test_lists_of_numbers_are_vectors_and_are_filled_entry_by_entry():
 
 def test_a_frames_type_of_categories_is_followed():
     assert TableDataModule(path=pd.DataFrame({"a": pd.Categorical([3, 1])}), val_split=0).categories == {"a": [1, 3]}
+
+
+def test_a_frames_bins_periods_and_durations_are_read():
+    rows = {"bin": pd.cut([1, 7, 99], [0, 5, 10]), "month": pd.period_range("2024", periods=3, freq="M")}
+    rows |= {"wait": pd.to_timedelta([24, 36, 72], "h"), "at": ["06:00", "12:00", "6:00 PM"]}
+    module = TableDataModule(path=pd.DataFrame(rows), missing="impute", val_split=0)
+    assert lists_of(module) == {"bin": [1, 2, 0], "month": [0, 31, 60], "wait": [0, 0.5, 2], "at": [0, 0.25, 0.5]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"), [(["10115", "01067"], "'01067' starts with a zero"), (["Subtotal", "x"], "starts as a total")]
+)
+def test_what_may_not_be_meant_as_it_is_read_gets_a_warning(cells, message):
+    with pytest.warns(UserWarning, match=message):
+        table_of({"a": cells, "b": [1, 2]}).setup()
 
 
 def test_dates_count_from_the_earliest_of_the_train_split():

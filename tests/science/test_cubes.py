@@ -116,11 +116,13 @@ def test_months_since_a_date_are_plain_numbers():
     assert len(cubes(path=save(cube, "a.nc"), lookback=4, horizon=1).split_indices("train")) == 20
 
 
-def test_a_variable_without_time_is_repeated_if_it_is_named():
+@pytest.mark.parametrize("one_time", [False, True])
+def test_a_variable_without_time_is_repeated_if_it_is_named(one_time):
     cube = weather()
     save(cube, "fields.nc")
-    land = save(xr.Dataset({"sea": cube["sst"][0].notnull().drop_vars("time").astype("f4")}), "mask.nc")
-    assert list(cubes(path="*.nc").input_shapes) == ["sst", "u"]
+    sea = cube["sst"][:1] if one_time else cube["sst"][0].drop_vars("time")
+    land = save(xr.Dataset({"sea": sea.notnull().astype("f4")}), "mask.nc")
+    assert list(cubes(path="*.nc").input_shapes) == ["sst", "u", "sea"][: 2 + one_time]
     inputs, _, weights = whole(
         cubes(path=["fields.nc", land], inputs=["u", "lat"], labels=["sst"], weights={"sst": "sea"})
     )
@@ -147,6 +149,34 @@ def test_files_that_do_not_fit_together_are_named(change, message):
     save(change(cube.isel(time=slice(12, None))), "b.nc")
     with pytest.raises(DataError, match=message):
         cubes(path="*.nc").setup()
+
+
+def test_variables_on_other_grids_are_noticed():
+    cube = weather()
+    save(cube[["sst"]], "sst.nc")
+    save(cube[["u"]].sortby("lat"), "flipped.nc")
+    with pytest.raises(DataError, match=r"'sst' in sst\.nc and 'u' in flipped\.nc differ in their 'lat'"):
+        cubes(path=["sst.nc", "flipped.nc"]).setup()
+    with pytest.warns(UserWarning, match=r"\['lat', 'lon'\], but 'u' has them as \['lon', 'lat'\]"):
+        cubes(path=["sst.nc", save(cube[["u"]].transpose(..., "lat"), "turned.nc")]).setup()
+    assert cubes(path=["sst.nc", save(weather(rows=9)[["u"]], "fine.nc")]).input_shapes == {
+        "sst": (5, 6),
+        "u": (2, 9, 6),
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "layout"),
+    [
+        (lambda sst: sst.assign_attrs(units="degC"), r"\(lat falling, lon\) in degC"),
+        (lambda sst: sst.sortby("lat"), r"\(lat, lon\) in K"),
+        (lambda sst: sst.T, r"\(lon, lat falling\) in K"),
+    ],
+)
+def test_a_test_file_that_is_laid_out_differently_gets_a_warning(change, layout):
+    sst = weather()["sst"].assign_attrs(units="K")
+    with pytest.warns(UserWarning, match=rf"{layout} in b\.nc, but as \(lat falling, lon\) in K in a\.nc"):
+        cubes(path=save(sst, "a.nc"), test_path=save(change(sst), "b.nc")).setup()
 
 
 def test_damaged_files_are_named():

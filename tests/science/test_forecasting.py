@@ -143,6 +143,21 @@ def test_series_without_times_keep_their_rows_in_order():
     assert windows_of(module) == [[0, 1], [10, 11], [20, 21]]
 
 
+@pytest.mark.parametrize("frequency", ["BME", "BMS", "SMS", "QE", "YS", "W"])
+def test_calendar_steps_are_no_gaps(frequency):
+    times = pd.date_range("2001", periods=80, freq=frequency).delete(40)
+    module = steps(arrays={"x": np.arange(79.0), "t": times}, time_by="t", val_split=0)
+    assert len(module.split_indices("train")) == 36 + 35
+
+
+@pytest.mark.parametrize(("lengths", "forecasts"), [((5, 6), ["007", "12", "12"]), ((3, 5), ["007", "12", "12", "12"])])
+def test_a_series_that_is_too_short_for_labels_is_forecast_all_the_same(lengths, forecasts):
+    new = pd.DataFrame({"item": np.repeat(["007", "12"], lengths), "x": 1})
+    module = table_of({"item": 1, "x": STEPS}, series_by="item", lookback=3, horizon=2, test_path=new)
+    (split,) = module.splits_named("predict")
+    assert module.prediction_columns(split, torch.zeros(len(split), 2), None)["item"].tolist() == forecasts
+
+
 def test_a_change_of_clocks_is_no_gap():
     days = pd.Series(pd.date_range("2024-03-01", periods=300, tz="Europe/Paris"))
     for module in (

@@ -182,6 +182,13 @@ def test_inspect_compares_categories_by_their_values(capsys):
     assert "sample 1 of table.csv" in capsys.readouterr().out
 
 
+def test_inspect_finds_no_fault_in_cells_that_will_be_filled():
+    table_of({"x": [1, "", 5], "z": [1, 2, 3]})
+    cli.run("inspect", "--data=TableDataModule", "--data.path=table.csv", "--data.val_split=0", "--data.missing=impute")
+    report = json.loads(Path("inspection/report.json").read_text())
+    assert (report["non_finite"]["count"], report["splits"]["train"]["statistics"]["x"]["mean"]) == (0, [3])
+
+
 def test_the_mlp_embeds_categories():
     model = MLP((2,), {"y": (1,)}, category_counts={"kind": 4}, depth=0)
     outputs = model({"kind": torch.arange(4)[:, None], "x": torch.zeros(4, 1)})["y"].ravel()

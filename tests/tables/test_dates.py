@@ -22,7 +22,7 @@ def read(cells):
 
 
 @given(
-    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2039, 1, 1)), max_size=4),
+    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2029, 1, 1)), max_size=4),
     st.sampled_from(DAYS),
     st.sampled_from(["", " %H:%M", "T%H:%M:%S.%f", " %I:%M:%S %p"]),
 )
@@ -57,7 +57,9 @@ def test_zones_months_and_types_are_read_as_pandas_reads_them(cells):
         (["2024-01-01", "2024-01-02 25:00"], "25:00' is not a date"),
         (["2024-01-01", "2024-01-02 10:00 CET"], "CET' is not a date"),
         (["2024-01-01 10:00Z", "2024-01-02 10:00"], "row 2 .* has no time zone"),
-        (["31/01/55"], "four digits"),
+        (["31/01/35"], "four digits"),
+        (["1.2.10", "1.3.11"], "is not a plain, finite number"),
+        (["2024-01-01", "10:30"], "'10:30' is not a date"),
         (["24-01-13"], "four digits"),
         (["1 März 2024"], "is not a date"),
     ],
@@ -66,6 +68,10 @@ def test_zones_months_and_types_are_read_as_pandas_reads_them(cells):
 def test_what_could_mean_two_things_is_named(cells, message):
     with pytest.raises(DataError, match=message):
         table_of({"when": cells, "x": 1}, inputs=["when"]).setup()
+
+
+def test_quarters_begin_with_their_first_month():
+    assert read(["2023Q4", "2024-Q1"]) == [datetime(2023, 10, 1), datetime(2024, 1, 1)]
 
 
 def test_dates_can_be_categories():

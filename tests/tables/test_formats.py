@@ -86,6 +86,23 @@ def test_every_form_gives_the_same_values(form):
     assert module.categories == {"kind": ["a", "b, with\na break"]}
 
 
+@pytest.mark.filterwarnings("error::UserWarning:datamodules")
+def test_merged_cells_fill_their_rows_and_empty_rows_are_none():
+    book = openpyxl.load_workbook(workbook(Data=[["Sales"], ["shop", "x"], ["a", 1], [None, 2], [], ["b", 3]]))
+    for cells in "A1:B1", "A3:A4":
+        book["Data"].merge_cells(cells)
+    book.save("t.xlsx")
+    assert lists_of(TableDataModule(path="t.xlsx", val_split=0)) == {"shop": [1, 1, 2], "x": [1, 2, 3]}
+
+
+def test_only_the_training_workbook_must_have_the_sheet():
+    pd.DataFrame({"x": [5]}).to_excel("new.xlsx", index=False)
+    module = TableDataModule(path=workbook(Data=[["x"], [1]]), sheet="Data", test_path="new.xlsx", val_split=0)
+    assert lists_of(module, "test") == {"x": [5]}
+    with pytest.raises(OptionError, match="has the sheets 'Sheet1'"):
+        TableDataModule(path="new.xlsx", sheet="Data").setup()
+
+
 def test_a_sheet_is_chosen_and_never_guessed():
     path = workbook(**{"2023": [["x", "y"], [1, 2]], "Later": [["x", "y"], [3, 4]]})
     for sheet, x in ("later", 3), (2023, 1), (2, 3):
@@ -101,6 +118,7 @@ def test_a_sheet_is_chosen_and_never_guessed():
         (lambda: workbook(Data=[["Title"], [], *CELLS]), r"t\.xlsx, sheet 'Data', row 6, column 'size': the cell is"),
         (lambda: workbook(Data=[["x", "y"], [1, 2], [3, 4], ["Total", 6]]), "row 4 is a total"),
         (lambda: workbook(Data=[["x", "y"], [1, "=A2"], [2, 3]]), "row 2, column 'y': the cell is empty"),
+        (lambda: workbook(Data=[["x", "y"], [1, 2], [3, 4, "ask"], [5, 6]]), "row 3 has a value in a column without"),
         (workbook, r"t\.xlsx is empty"),
         (lambda: written("t.xlsx", TEXT), r"Cannot read t\.xlsx"),
         (lambda: written("t.csv.gz", gzip.compress(TEXT)[:-9]), r"Cannot read t\.csv\.gz"),

@@ -2,30 +2,26 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.science.plan import Plan
 from datamodules.science.read import lazy
 from datamodules.science.read.arrays import Array, Arrays, Rows, as_samples, stacked
+from datamodules.science.read.cube_checks import Part, check_aligned, check_alike, layout_of, refuse_overlap
 from datamodules.science.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
-from datamodules.science.read.store import SampleStore
-from datamodules.science.timeline import arrange, spelled
+from datamodules.science.read.store import SampleStore, Survey
+from datamodules.science.timeline import arrange
+from datamodules.science.timeline import spelled as spelled_times
 from datamodules.storage.files import reading
 from datamodules.tables.store import Kind, folded, listed
 
 _TIME_NAMES = "time", "valid_time", "t", "date"
-
-
-class _Part(NamedTuple):
-    origin: str
-    file: CubeFile
-    dataset: Any
-    """It is closed, and serves only for its shapes, attributes and coordinates."""
 
 
 class CubeStore(SampleStore):
@@ -40,7 +36,7 @@ class CubeStore(SampleStore):
             if not is_cube(path):
                 raise DataError(f"{path} is neither NetCDF nor Zarr, as other files of the same option are.")
             with reading(path), open_cube(path) as dataset:
-                self._parts.append(_Part(str(path), CubeFile(path), dataset))
+                self._parts.append(Part(str(path), CubeFile(path), dataset))
         self.names = list(dict.fromkeys(str(name) for part in self._parts for name in part.dataset.variables))
         self._time = self.find(time_by, "time_by") if time_by else self._find_time()
         stored = [part.dataset.variables[self._time] for part in self._parts if self._time in part.dataset.variables]
@@ -71,10 +67,27 @@ class CubeStore(SampleStore):
     def place(self, row: int) -> str:
         return f"{self.origin}, step {row}"
 
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> AbstractContextManager[Survey]:
+        owners = {own: self._owners(own)[0] for own in spelled.values()}
+        check_aligned(owners, self._dim)
+        layouts = {
+            name: layout_of(spelled[name], owners[spelled[name]], self._dim) for name in (*plan.inputs, *plan.labels)
+        }
+        for name, layout in layouts.items():
+            if plan.known and (trained := plan.known.layouts.get(name, layout)) != layout:
+                warnings.warn(
+                    f"{name!r} is stored as {layout} in {self.origin}, but as {trained} in {plan.known.origin}. "
+                    "Nothing is converted or turned.",
+                    stacklevel=2,
+                )
+        return nullcontext(Survey(layouts=layouts))
+
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
-        owners = {name: [part for part in self._parts if name in part.dataset.variables] for name in kinds}
+        owners = {name: self._owners(name) for name in kinds}
         size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
         timed = [name for name in kinds if name != self._time and any(self._is_timed(p, name) for p in owners[name])]
+        # ERA5 gives what never changes an axis of one time.
+        timed = [n for n in timed if len(owners[n]) > 1 or owners[n][0].dataset.sizes.get(self._dim, 1) > 1] or timed
         arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
         if self._loaded is None:
             raise DataError(f"None of the variables that are read from {self.origin} has the axis {self._dim!r}.")
@@ -89,10 +102,13 @@ class CubeStore(SampleStore):
             times = np.unique(np.concatenate(list(self._times.values())))
             if len(bounds := arrange(len(times), times, {}, None, None, self.place)[1].bounds) > 2:
                 warnings.warn(
-                    f"{self.origin} has a gap in time before {spelled(times[bounds[1:2]])[0]}, which windows of "
+                    f"{self.origin} has a gap in time before {spelled_times(times[bounds[1:2]])[0]}, which windows of "
                     "`horizon` alone span. Set `lookback`, to 1 if one step is enough.",
                     stacklevel=2,
                 )
+
+    def _owners(self, name: str) -> list[Part]:
+        return [part for part in self._parts if name in part.dataset.variables]
 
     def _find_time(self) -> str:
         """Return the coordinate that looks most like the time, or else the first axis of the largest variable."""
@@ -113,13 +129,13 @@ class CubeStore(SampleStore):
             raise DataError(f"{self.origin} holds no variable with an axis. Variables in groups are not read.")
         return bare[0] if bare else str(max(shaped, key=lambda variable: variable.size).dims[0])
 
-    def _is_timed(self, part: _Part, name: str) -> bool:
+    def _is_timed(self, part: Part, name: str) -> bool:
         """A file whose time is a single value is one step."""
         dataset = part.dataset
         one_step = self._dim not in dataset.dims and self._time in dataset.variables
         return self._dim in dataset.variables[name].dims or (one_step and name in dataset.data_vars)
 
-    def _times_of(self, part: _Part) -> tuple[np.ndarray, str]:
+    def _times_of(self, part: Part) -> tuple[np.ndarray, str]:
         """Return dates, or days since 1970 in calendars such as 360_day, or the stored numbers; and which they are."""
         xarray, variable = optional("xarray", "cubes"), part.dataset.variables[self._time]
         times = np.atleast_1d(part.file.read(self._time, variable.dims))
@@ -134,7 +150,7 @@ class CubeStore(SampleStore):
                 return np.asarray(days, np.float64), f"days of the calendar {dates[0].calendar}"
         return times, str(variable.attrs.get("units", "plain numbers"))
 
-    def _joined(self, name: str, parts: list[_Part], remember: bool) -> Array:
+    def _joined(self, name: str, parts: list[Part], remember: bool) -> Array:
         for part in parts:
             if not self._is_timed(part, name) or (self.time_name and part.origin not in self._times):
                 raise DataError(f"{name!r} has no {self._time!r} in {part.origin}, as it has in other files.")
@@ -142,19 +158,19 @@ class CubeStore(SampleStore):
         parts = sorted(parts, key=lambda part: tuple(own[part.origin][:1])) if own else parts
         dims = tuple(dim for dim in parts[0].dataset.variables[name].dims if dim != self._dim)
         for part in parts[1:]:
-            _check_alike(name, dims, parts[0], part)
+            check_alike(name, dims, parts[0], part)
         array = stacked({part.origin: self._array(part, name, dims, remember) for part in parts}, name)
         times = np.concatenate([own[part.origin] for part in parts]) if own else np.arange(len(array))
         if len(parts) > 1 and own:
-            _refuse_overlap(name, times, np.repeat([p.origin for p in parts], [len(own[p.origin]) for p in parts]))
+            refuse_overlap(name, times, np.repeat([p.origin for p in parts], [len(own[p.origin]) for p in parts]))
         first, known = self._loaded = self._loaded or (name, times)
         if not np.array_equal(times, known):
             odd = np.setxor1d(times, known)
-            how = f"only one has {spelled(odd[:1])[0]}" if odd.size else "they come in another order"
+            how = f"only one has {spelled_times(odd[:1])[0]}" if odd.size else "they come in another order"
             raise DataError(f"{first!r} and {name!r} in {self.origin} have different times: {how}. Is a file missing?")
         return array
 
-    def _array(self, part: _Part, name: str, dims: tuple[str, ...], remember: bool) -> Array:
+    def _array(self, part: Part, name: str, dims: tuple[str, ...], remember: bool) -> Array:
         variable = part.dataset.variables[name]
         if self._dim not in variable.dims:
             return OneStep(part.file, name, variable, dims)
@@ -162,45 +178,18 @@ class CubeStore(SampleStore):
             return part.file.read(name, (self._dim, *dims))
         return CubeArray(part.file, name, variable, (self._dim, *dims), remember)
 
-    def _repeated(self, name: str, parts: list[_Part], count: int) -> Array:
+    def _repeated(self, name: str, parts: list[Part], count: int) -> Array:
         """Give every step a variable that does not change in time, such as the height of the land."""
         dims = parts[0].dataset.variables[name].dims
         values = parts[0].file.read(name, dims)
         for part in parts[1:]:
-            _check_alike(name, dims, parts[0], part)
+            check_alike(name, dims, parts[0], part)
             if not np.array_equal(values, part.file.read(name, dims), equal_nan=values.dtype.kind == "f"):
                 raise DataError(f"{name!r} has no axis of time, but differs in {parts[0].origin} and {part.origin}.")
+        values = values.take(0, dims.index(self._dim)) if self._dim in dims else values
         return Rows(np.array(values[None], order="C"), np.zeros(count, np.int64))
 
 
 def _is_time(name: Any, variable: Any) -> bool:
     about = variable.attrs
     return " since " in str(about.get("units")) or about.get("axis") == "T" or folded(str(name)) in _TIME_NAMES
-
-
-def _check_alike(name: str, dims: tuple[str, ...], first: _Part, other: _Part) -> None:
-    """Refuse files in which a variable's cells mean other places or units."""
-    ours, theirs = (part.dataset.variables[name] for part in (first, other))
-    fault = None
-    if not set(dims) <= set(theirs.dims) or abs(ours.ndim - theirs.ndim) > 1:
-        fault = f"axes, {ours.dims} and {theirs.dims}"
-    elif "units" in ours.attrs and theirs.attrs.get("units", ours.attrs["units"]) != ours.attrs["units"]:
-        fault = f"units, {ours.attrs['units']} and {theirs.attrs['units']}"
-    elif moved := [dim for dim in dims if not _same_axis(first.dataset[dim].values, other.dataset[dim].values)]:
-        fault = f"values of {moved[0]!r}"
-    if fault:
-        raise DataError(f"{name!r} has different {fault}, in {first.origin} and {other.origin}.")
-
-
-def _same_axis(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if ours.shape == theirs.shape and "f" in (ours.dtype.kind, theirs.dtype.kind):
-        return bool(np.allclose(ours, theirs, rtol=1e-6, atol=0))  # One may be float32.
-    return np.array_equal(ours, theirs)
-
-
-def _refuse_overlap(name: str, times: np.ndarray, origins: np.ndarray) -> None:
-    order = np.argsort(times, kind="stable")
-    if (twice := np.flatnonzero(times[order][1:] == times[order][:-1])).size:
-        first, second = order[twice[0] : twice[0] + 2]
-        time = spelled(times[[first]])[0]
-        raise DataError(f"{name!r} has the time {time} twice, in {origins[first]} and in {origins[second]}.")

@@ -112,6 +112,8 @@ class ArraySource(Source):
     def compared_rows(self, indices: Ints) -> dict[str, np.ndarray]:
         inputs, labels, _ = self.read(indices)
         inputs |= {name: hashed[inputs[name]] for name, hashed in self._hashed_spellings.items()}
+        if self.is_raw:  # Floats are compared by their bits, since a NaN that will be filled is no fault.
+            inputs |= {n: rows.view(f"i{rows.itemsize}") for n, rows in inputs.items() if rows.dtype.kind == "f"}
         return inputs | {f"{name} (label)" if name in inputs else name: rows for name, rows in labels.items()}
 
     @cached_property
@@ -120,7 +122,9 @@ class ArraySource(Source):
         return {name: np.array([0, *map(derive, own)], np.uint64) for name, own in self.spellings.items()}
 
     def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray | None:
-        return None if name == self.class_label or name in self.spellings else rows[None]
+        if name == self.class_label or name in self.spellings:
+            return None
+        return rows.view(self.inputs[name].dtype)[None] if self.is_raw and name in self.inputs else rows[None]
 
     def describe(self, index: int) -> str:
         known = self.window_columns(np.array([index]))

@@ -16,7 +16,7 @@ from datamodules.tables.store import Kind, Store
 
 @dataclass
 class Survey:
-    """What a table's columns turn out to hold, by their names in the batch. Arrays hold only numbers."""
+    """What a table's columns or a cube's variables turn out to be, by their names in the batch."""
 
     forms: dict[str, Form] = field(default_factory=dict)
     coded: Arrays = field(default_factory=dict)
@@ -27,6 +27,7 @@ class Survey:
     kept: np.ndarray | None = None
     """Marks the rows that `missing: drop` keeps. Each of the others repeats a kept row, and is in no split."""
     needs_fills: bool = False
+    layouts: dict[str, str] = field(default_factory=dict)
 
 
 class SampleStore(Store, ABC):

@@ -71,7 +71,7 @@ class TableStore(SampleStore):
             stand_alone = self._is_only_input(own) or (
                 self._plan.forecasts_inputs and self._names_of(own)[0] in self._plan.inputs
             )
-            advice = _OTHER_WAYS * stand_alone
+            advice = _OTHER_WAYS * (stand_alone and self._plan.known is None)
         try:
             yield
         except DataError as error:
@@ -104,6 +104,8 @@ class TableStore(SampleStore):
             raise DataError(f"{self.origin}, column {own!r}: each cell holds a list, which cannot be read as {form}.")
         self._survey.forms |= dict.fromkeys(inputs, form)
         self._survey.texts.update(inputs * text)
+        if inputs and form == "numbers" and not plan.known and column.sql_type == "VARCHAR":
+            _warn_of_codes(column)
         absent = self._absent_in(column, text)
         if column.holds_lists and not absent.all():
             values = self._lists[own] = spread(read_lists(column.only(~absent)), ~absent)
@@ -182,6 +184,8 @@ class TableStore(SampleStore):
         if kind is Kind.TIMES:
             values = column.read(Kind.EITHER, False) if find_form(column) == "numbers" else self._dates(own, column)
             return values if values.dtype.kind == "M" else read_compact_dates(values)
+        if kind is Kind.IDENTIFIERS and set(names) & set(plan.series_by) and column.matches(r"0\d+").any():
+            return column.text()  # Predictions name their series as the table does.
         if kind is not Kind.EITHER:
             return column.read(kind, False)
         if plan.known and set(names) & set(plan.known.texts):
@@ -195,6 +199,12 @@ class TableStore(SampleStore):
             values = cells if plan.known_classes.issuperset(np.unique(cells).tolist()) else values
         self._survey.texts.update(names * (values.dtype.kind == "U"))
         return values
+
+
+def _warn_of_codes(column: Column) -> None:
+    if (padded := column.where(f"{column.key} GLOB '0[0-9]??*'")).any():
+        fault = "starts with a zero, as codes do, but is read as a number. If it is a code, name it in `categorical`"
+        warnings.warn(column.about(padded, fault), stacklevel=2)
 
 
 def _missing_fault(column: Column, absent: np.ndarray, fillable: bool) -> str:
