@@ -61,7 +61,8 @@ def run_ranks(ranks, function, *args, exit_code=0, launcher=like_torchrun):
 
 
 def start_python(*args):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     limit = ["timeout", "-k", "5", str(LIMIT)] if sys.platform == "linux" else []
     command = [*limit, sys.executable, *map(str, args)]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
