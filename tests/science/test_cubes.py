@@ -91,6 +91,11 @@ def test_files_are_joined_by_time_whatever_their_names_and_axes(suffix):
     assert_holds(cubes(path=f"*{suffix}"), cube)
 
 
+def test_a_zarr_stores_variables_come_in_one_order():
+    save(xr.Dataset({name: weather()["sst"] for name in "vtzqwu"}), "a.zarr")
+    assert {"".join(cubes(path="a.zarr").input_shapes) for _ in range(3)} == {"qtuvwz"}
+
+
 def test_a_missing_file_is_a_gap():
     cube = weather(18)[["sst"]]
     for start in 0, 12:

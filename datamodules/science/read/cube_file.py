@@ -48,6 +48,8 @@ def _open_stored(path: Path) -> Any:
     else:
         optional("h5netcdf", "cubes")
     stored = xarray.open_dataset(path, decode_cf=False, cache=False, chunks=None, **options)
+    if path.is_dir():  # Zarr lists its arrays in whatever order their files are read.
+        stored = stored[sorted(stored.variables)]
     for name, variable in stored.variables.items():
         fill = variable.attrs.get("_FillValue")
         if variable.dtype.kind in "iu" and fill is not None and np.isnan(fill):  # No integer equals it.
