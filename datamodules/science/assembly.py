@@ -49,9 +49,9 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> ArraySourc
     spelled = {n: store.find(plan.aliases.get(n, n), option) for option, names in plan.roles().items() for n in names}
     with store.surveyed(plan, spelled) as survey:
         if plan.forecasts_inputs:
-            plan = replace(
-                plan, labels=[name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
-            )
+            given = {*survey.unchanging, *plan.series_by, plan.time_by}
+            numbers = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
+            plan = replace(plan, labels=[name for name in numbers if name not in given])
         arrays, weights = _load(store, plan, spelled, survey)
     if plan.forecasts_inputs and not plan.labels:
         raise DataError(f"No input of {store.origin} holds numbers to forecast. Name some in `labels`.")

@@ -83,7 +83,7 @@ def warn_of_early_labels(source: ArraySource, train: ArraySource, period: range,
     if early.size and (not own.series or _series(own, early) & _series(trained, trained.bounds[:-1])):
         warnings.warn(
             f"{len(early):,} windows of {source.origin} have labels at or before {spelled(np.array([last]))[0]}, the "
-            f"last time that is trained on. Let it start at most `lookback` steps before the end of {train.origin}.",
+            f"last time to train or validate on in {train.origin}. Let it start at most `lookback` steps before that.",
             stacklevel=2,
         )
 

@@ -1,23 +1,23 @@
-"""Open arrays or tables as sources: choose the names, and read other data as the training data was read."""
+"""Open arrays or tables as sources, and read other data as the training data was read."""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from datamodules.core import Split
-from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.errors import MissingDataError, OptionError
 from datamodules.index import fixed_ticket
 from datamodules.loader import DataState, running
-from datamodules.science.assembly import TIME, assemble
+from datamodules.science.assembly import assemble
 from datamodules.science.forecasting import NoWindowError, periods, warn_of_early_labels, windows_in
 from datamodules.science.options import StoredOptions
 from datamodules.science.plan import Plan
+from datamodules.science.planning import PlanningDataModule
 from datamodules.science.precision import loss_in, probed_rows, warn_of_loss
-from datamodules.science.read.arrays import Array, row_bytes
+from datamodules.science.read.arrays import row_bytes
 from datamodules.science.read.source import ArraySource
 from datamodules.science.read.store import SampleStore
 from datamodules.science.recipe import ScienceRecipe
@@ -27,11 +27,9 @@ from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.tables.store import folded, listed
 
 
-class OpeningDataModule(StoredOptions):
+class OpeningDataModule(PlanningDataModule):
     """Samples from a `SampleStore`, which a subclass opens."""
 
-    _all_floats: ClassVar[bool] = False
-    _known_classes: frozenset[str] = frozenset()
     _saved_schema: Schema | None = None
     """That of the checkpoint that is being evaluated."""
 
@@ -41,15 +39,6 @@ class OpeningDataModule(StoredOptions):
 
     def _training_data(self) -> Any:
         return self.path
-
-    def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
-        return ()
-
-    def _excluded(self) -> Sequence[str]:
-        return ()
-
-    def _categorical(self) -> Sequence[str]:
-        return ()
 
     def apply_options(self) -> None:
         super().apply_options()
@@ -186,7 +175,8 @@ class OpeningDataModule(StoredOptions):
     def _open_other(self, store: SampleStore, plan: Plan) -> ArraySource:
         source = self._checked(assemble(store, plan, self._schema()))
         if self.lookback and self._train_schema:
-            warn_of_early_labels(source, self._train_source(), self._periods()["train"], self.lookback)
+            used = range(max(period.stop for name, period in self._periods().items() if name != "test"))
+            warn_of_early_labels(source, self._train_source(), used, self.lookback)
         return source
 
     def _open_test(self, name: str) -> dict[str, ArraySource | None]:
@@ -196,8 +186,7 @@ class OpeningDataModule(StoredOptions):
         filled = 1.0
         if own and set(map(folded, store.names)).isdisjoint(map(folded, own.values())):
             filled = 0
-        elif own and not self.horizon:
-            found = {label: store.find(spelling, "labels") for label, spelling in own.items()}
+        elif found := {label: store.find(own[label], "labels") for label in own if label not in plan.inputs}:
             texts = [spelling for label, spelling in found.items() if label in self._schema().texts]
             filled = store.filled_share(list(dict.fromkeys(found.values())), texts)
         self._why_untested = f"{store.origin} has none of the `labels`, {listed(plan.labels)}."
@@ -211,57 +200,6 @@ class OpeningDataModule(StoredOptions):
         if name == "test":
             return {"test": None}
         return {"predict": self._open_other(store, replace(plan, labels=(), weights={}, stratify_by=None))}
-
-    def _expected(self, inputs: Sequence[str]) -> list[str]:
-        aliases, others = self.aliases or {}, filter(None, (self.stratify_by, self.group_by, self.time_by))
-        names = [*inputs, *(self.labels or ()), *others, *self._series_names]
-        return [*(aliases.get(name, name) for name in names), *aliases.values()]
-
-    def _plan_samples(self, store: SampleStore, inputs: Sequence[str], known: Schema | None) -> Plan:
-        aliases, forecasts_inputs = self.aliases or {}, bool(self.horizon) and self.labels is None
-        labels = inputs if forecasts_inputs else self.labels or ()
-        declared = {folded(aliases.get(name, name)) for name in self._categorical()}
-        return Plan(
-            inputs=inputs,
-            labels=labels,
-            forecasts_inputs=forecasts_inputs,
-            weights=self.weights or {},
-            aliases=aliases,
-            categorical=[name for name in (*inputs, *labels) if folded(aliases.get(name, name)) in declared],
-            timestamps=self.timestamps,
-            stratify_by=self.stratify_by,
-            group_by=self.group_by,
-            grid=self._coordinates(inputs),
-            horizon=self.horizon,
-            lookback=self.lookback,
-            stride=self.stride,
-            time_by=self.time_by or (store.time_name if self.lookback else None),
-            series_by=self._series_names,
-            all_floats=self._all_floats,
-            computes_on=self._computes_on,
-            known_classes=self._known_classes,
-            known=known,
-            precision=self._precision,
-        )
-
-    def _computes_on(self, name: str, array: Array) -> bool:
-        return self._standardizes(name, array) or any(
-            transform.computes_on(part, name) for transform in self._built_ins() for part in self._parts_with(name)
-        )
-
-    def _standardizes(self, name: str, array: Array) -> bool:
-        if isinstance(self.standardize, bool):
-            return self.standardize and (self._all_floats or array.dtype.kind in "fc")
-        return name in self.standardize
-
-    def _parts_with(self, name: str) -> list[str]:
-        plan = self._sample_plan
-        return ["labels"] * (name in plan.labels) + ["inputs"] * (name in plan.inputs or name not in plan.labels)
-
-    def _built_ins(self) -> list[BuiltIn]:
-        """Return the built-in transforms that run before the cast, which precedes a user's batch transform."""
-        leading = takewhile(lambda transform: isinstance(transform, BuiltIn), self.batch_transforms or ())
-        return [transform for transform in (*(self.transforms or ()), *leading) if isinstance(transform, BuiltIn)]
 
     def _checked(self, source: ArraySource) -> ArraySource:
         """Warn if the built-in transforms leave values that the cast to float32 still merges."""
@@ -290,39 +228,6 @@ class OpeningDataModule(StoredOptions):
                     warn_of_loss(f"{name!r} in {source.origin}", loss, np.float32)
                     break
         return source
-
-    def _chosen_inputs(self, store: SampleStore) -> list[str]:
-        aliases = self.aliases or {}
-
-        def found(option: str, names: Sequence[str | None]) -> set[str]:
-            return {store.find(aliases.get(name, name), option) for name in names if name}
-
-        excluded = found("exclude", self._excluded())
-        inputs = self.inputs or self._other_names(store, excluded)
-        if not (inputs := [name for name in inputs if excluded.isdisjoint(found("inputs", [name]))]):
-            raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
-        if (
-            strays := found("categorical", self._categorical())
-            - found("labels", [*inputs, *(self.labels or ())])
-            - excluded
-        ):
-            raise OptionError(f"`categorical` names {min(strays)!r}, which is neither an input nor a label.")
-        return inputs
-
-    def _other_names(self, store: SampleStore, excluded: set[str]) -> list[str]:
-        aliases = self.aliases or {}
-        taken = [("labels", name) for name in self.labels or () if not self.horizon]
-        taken += [("weights", rule) for rule in (self.weights or {}).values() if isinstance(rule, str)]
-        taken += [(by, name) for by in ("group_by", "time_by") if (name := getattr(self, by))]
-        taken += [("series_by", name) for name in self._series_names]
-        used = excluded | {store.find(aliases.get(name, name), option) for option, name in taken}
-        renamed = {store.find(own, "aliases"): name for name, own in aliases.items()}
-        inputs = [renamed.get(own, own) for own in store.default_names if own not in used]
-        if self.timestamps is not None and TIME not in inputs and TIME.upper() in inputs:
-            raise OptionError(f"`timestamps` cannot tell whether 'T' in {store.origin} is the time. Give `inputs`.")
-        if twice := [name for name in renamed.values() if inputs.count(name) > 1]:
-            raise OptionError(f"`aliases` gives the name {twice[0]!r}, which {store.origin} has too. Give `inputs`.")
-        return inputs
 
 
 def _is_absent(module: StoredOptions, given: Any) -> bool:

@@ -133,6 +133,7 @@ def test_a_variable_without_time_is_repeated_if_it_is_named(one_time):
     )
     assert_array_equal(inputs["lat"], np.tile(cube["lat"].values, (24, 1)))
     assert_array_equal(weights["sst"], cube["sst"].notnull())
+    assert list(cubes(path="*.nc", inputs=["sst", "sea"], lookback=2, horizon=1).label_shapes) == ["sst"]
 
 
 @pytest.mark.parametrize(

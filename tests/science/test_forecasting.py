@@ -137,6 +137,17 @@ def test_a_dropped_row_is_a_gap(by):
     assert windows_of(module) == [[0, 1], [3, 4], [4, 5]]
 
 
+def test_ids_are_categories_to_the_model_and_are_not_forecast():
+    module = table_of({"id": [7] * 4 + [30] * 4, "x": 1}, inputs=["id", "x"], series_by="id", lookback=2, horizon=1)
+    assert (module.categories, list(module.label_shapes)) == ({"id": [7, 30]}, ["x"])
+
+
+def test_steps_whose_labels_are_not_known_yet_are_predicted():
+    new = pd.DataFrame({"x": [1, 2, 3], "y": [5, None, None]})
+    module = table_of({"x": STEPS, "y": 0}, inputs=["x"], labels=["y"], lookback=2, horizon=1, test_path=new)
+    assert lists_of(module, "predict") == {"x": [1, 2, 2, 3]}
+
+
 def test_series_without_times_keep_their_rows_in_order():
     arrays = {"x": [0.0, 10, 20, 1, 11, 21], "a": ["p", "p", "q"] * 2, "b": [1, 2, 1] * 2}
     module = steps(arrays=arrays, series_by=["a", "b"], lookback=1, horizon=1, val_split=0)
@@ -197,7 +208,7 @@ def test_dates_that_order_nothing_are_pointed_out():
 def test_another_file_must_come_later_and_have_the_same_step():
     def with_test(times):
         np.savez("test.npz", x=times, t=times)
-        return steps(arrays={"x": STEPS, "t": STEPS}, time_by="t", test_path="test.npz", val_split=0)
+        return steps(arrays={"x": STEPS, "t": STEPS}, time_by="t", test_path="test.npz", val_split=5)
 
     assert windows_of(with_test(np.arange(37.0, 42)), "test") == [[37, 38, 39, 40, 41]]
     with pytest.warns(UserWarning, match="1 windows of test.npz have labels at or before 39"):

@@ -99,6 +99,27 @@ def test_the_forecaster_is_tested_at_another_resolution_with_missing_cells():
     assert 1 < cli.logged("test_loss")[0] < 2  # The mean of two draws misses a third by 1.5 variances.
 
 
+@pytest.mark.parametrize("path", ["[a0.csv,a1.csv]", "a{0..1}.csv", "a*.csv", "[old] a.csv", "2024"])
+def test_paths_are_taken_from_the_command_line_and_then_from_the_checkpoint(path, capsys):
+    for name, count in ("a0.csv", 10), ("a1.csv", 10), ("[old] a.csv", 20), ("2024", 20):
+        Path(name).write_text("x,y\n" + "1,2\n" * count)
+    cli.run("fit", "--data=TableDataModule", f"--data.path={path}", "--data.labels=[y]", "--trainer.max_steps=1")
+    assert "18 samples" in capsys.readouterr().out
+    cli.run("validate", f"--ckpt_path={cli.last_checkpoint()}")
+
+
+def test_train_transform_is_one_or_a_list_on_the_command_line():
+    table_of({"x": [1] * 20, "y": 0})
+    options = "--data=TableDataModule", "--data.path=table.csv", "--data.labels=[y]", "--trainer.log_every_n_steps=1"
+    for given in f"{__name__}.far_labels", f"[{__name__}.far_labels]":
+        cli.run("fit", *options, f"--data.train_transform={given}", "--trainer.max_epochs=1")
+        assert cli.logged("val_loss")[0] < 100 < cli.logged("train_loss")[0]
+
+
+def far_labels(inputs, labels, weights):
+    return inputs, {"y": labels["y"] + 100}, weights
+
+
 def test_a_users_model_gets_the_checkpoints_sizes():
     table_of(ROWS)
     model = f"--model={__name__}.Echo"

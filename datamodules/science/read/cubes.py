@@ -80,14 +80,13 @@ class CubeStore(SampleStore):
                     "Nothing is converted or turned.",
                     stacklevel=2,
                 )
-        return nullcontext(Survey(layouts=layouts))
+        changing = self._changing(list(owners))
+        return nullcontext(Survey(unchanging={n for n in spelled if spelled[n] not in changing}, layouts=layouts))
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         owners = {name: self._owners(name) for name in kinds}
         size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
-        timed = [name for name in kinds if name != self._time and any(self._is_timed(p, name) for p in owners[name])]
-        # ERA5 gives what never changes an axis of one time.
-        timed = [n for n in timed if len(owners[n]) > 1 or owners[n][0].dataset.sizes.get(self._dim, 1) > 1] or timed
+        timed = self._changing(list(kinds))
         arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
         if self._loaded is None:
             raise DataError(f"None of the variables that are read from {self.origin} has the axis {self._dim!r}.")
@@ -106,6 +105,12 @@ class CubeStore(SampleStore):
                     "`horizon` alone span. Set `lookback`, to 1 if one step is enough.",
                     stacklevel=2,
                 )
+
+    def _changing(self, names: list[str]) -> list[str]:
+        """Return the variables that change in time. ERA5 gives those that do not an axis of one time."""
+        owners = {name: self._owners(name) for name in names if name != self._time}
+        timed = [name for name, parts in owners.items() if any(self._is_timed(part, name) for part in parts)]
+        return [n for n in timed if len(owners[n]) > 1 or owners[n][0].dataset.sizes.get(self._dim, 1) > 1] or timed
 
     def _owners(self, name: str) -> list[Part]:
         return [part for part in self._parts if name in part.dataset.variables]

@@ -27,6 +27,8 @@ class Survey:
     kept: np.ndarray | None = None
     """Marks the rows that `missing: drop` keeps. Each of the others repeats a kept row, and is in no split."""
     needs_fills: bool = False
+    unchanging: set[str] = field(default_factory=set)
+    """The variables that are the same at every step."""
     layouts: dict[str, str] = field(default_factory=dict)
 
 
