@@ -188,9 +188,12 @@ class TableStore(SampleStore):
             return column.text()  # Predictions name their series as the table does.
         if kind is not Kind.EITHER:
             return column.read(kind, False)
-        if plan.known and set(names) & set(plan.known.texts):
-            return column.text()
         stratifies, declared = plan.stratify_by in names, not set(names).isdisjoint(plan.categorical)
+        # A column with none of a checkpoint's classes is about something else, and is read as it shows itself.
+        other = stratifies and plan.known_classes and plan.known_classes.isdisjoint(column.spellings())
+        if plan.known and set(names) & set(plan.known.texts) and not other:
+            self._survey.texts.update(names)  # Other files are read by this table's schema, if it is the training data.
+            return column.text()
         values = column.read(Kind.IDENTIFIERS if declared else kind, stratifies)
         # A checkpoint's classes are text even where those at hand all look like numbers.
         are_text = not all(name.lstrip("-").isdecimal() and name == str(int(name)) for name in plan.known_classes)
