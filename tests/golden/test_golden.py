@@ -70,11 +70,14 @@ def test_the_data_state_is_still_written_as_version_1():
     assert module.state_dict() == torch.load(HERE / "version1.pt", weights_only=True)["DigitsDataModule"]
 
 
-def test_a_saved_config_still_runs():
-    config = (HERE / "saved_config.yaml").read_text()
+def for_this_lightning(config):
     if lightning.__version__.startswith("2.5."):  # It was saved under 2.6, with two options that are new there.
-        config = re.sub(r" *(enable_autolog_hparams|weights_only): .*\n", "", config)
-    Path("saved.yaml").write_text(config)
+        return re.sub(r" *(enable_autolog_hparams|weights_only): .*\n", "", config)
+    return config
+
+
+def test_a_saved_config_still_runs():
+    Path("saved.yaml").write_text(for_this_lightning((HERE / "saved_config.yaml").read_text()))
     run("fit", "--config=saved.yaml")
     assert len(logged("val_acc")) == 1
     assert torch.load(last_checkpoint())["DigitsDataModule"]["position"] == 64
