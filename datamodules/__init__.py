@@ -18,7 +18,6 @@ from datamodules.loader import (
     is_wrapped,
     unwrap,
 )
-from datamodules.moved import keep_old_paths
 from datamodules.science import *  # noqa: F403
 from datamodules.text import *  # noqa: F403
 from datamodules.vision import *  # noqa: F403
@@ -51,5 +50,3 @@ __all__ = [
     "unwrap",
 ]
 __all__ += graphs.__all__ + science.__all__ + text.__all__ + vision.__all__
-
-keep_old_paths()

@@ -32,11 +32,6 @@ from datamodules.vision.recipe import ImageRecipe
 from datamodules.vision.transform_checks import Output, complaints, own_output, transformed_output
 
 
-class _HorizontalFlip:
-    def __get__(self, module: "ImageDataModule | None", owner: type["ImageDataModule"]) -> bool:
-        return (module or owner).horizontal_flip
-
-
 class ImageDataModule(ImageOptions):
     """Batches of `(float32 NCHW images, int64 labels)`. A data set states the facts below and opens an `ImageArray`."""
 
@@ -50,8 +45,6 @@ class ImageDataModule(ImageOptions):
     """The black border from which the standard crop is taken."""
     horizontal_flip: ClassVar[bool] = False
     """Whether the standard augmentation flips images, which is right if a mirrored image keeps its class."""
-    mirrors_well: Any = _HorizontalFlip()
-    """Another name for `horizontal_flip`. A subclass may set either."""
 
     inapplicable: ClassVar[Mapping[str, str]] = dict.fromkeys(("cache", "on_bad_image"), "its images are in memory")
     most_useful_workers = 2
@@ -220,7 +213,7 @@ class ImageDataModule(ImageOptions):
         if not training:
             return CropAndNormalize(mean, std)
         standard = self.augment and self.train_transform is None
-        crop_and_flip = self.padding() * (standard and self.crop_scale is None), self.mirrors_well and standard
+        crop_and_flip = self.padding() * (standard and self.crop_scale is None), self.horizontal_flip and standard
         return CropAndNormalize(mean, std, *crop_and_flip, self.cutout, self.random_erasing, self.lighting)
 
     def _mixing(self, source: Source) -> list[ImageStep]:

@@ -276,14 +276,12 @@ def test_images_can_have_targets_that_are_not_classes():
         Measured(mixup_alpha=1).train_dataloader()
 
 
-@pytest.mark.parametrize("name", ["horizontal_flip", "mirrors_well"])
-def test_the_flip_has_two_names(name):
-    kind = type("Flipped", (DigitsDataModule,), {name: True, "crop_padding": 0})
+def test_a_subclass_may_ask_for_the_flip():
+    kind = type("Flipped", (DigitsDataModule,), {"horizontal_flip": True, "crop_padding": 0})
     flipped, plain = (module.sample_batch(30)[0] for module in (kind(), kind(augment=False)))
     same, mirrored = ((flipped == images).flatten(1).all(1) for images in (plain, plain.flip(3)))
     assert (same ^ mirrored).all()
     assert 5 < mirrored.sum() < 25
-    assert kind.mirrors_well
 
 
 def test_groups_and_strata_may_be_text_or_floats_from_pandas():

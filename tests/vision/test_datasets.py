@@ -99,7 +99,7 @@ def test_photographs_equal_torchvisions(tmp_path, unchecked, ours, theirs, write
 
 def test_digits_are_never_mirrored():
     for kind in dm.SVHNDataModule, dm.MNISTDataModule, dm.DigitsDataModule:
-        assert not kind.mirrors_well
+        assert not kind.horizontal_flip
 
 
 @pytest.mark.parametrize("size", [20, 48])
