@@ -15,6 +15,7 @@ from lightning.pytorch import LightningDataModule
 
 from datamodules.core.standalone import admit_pytorch_lightning
 from datamodules.errors import OptionError
+from datamodules.storage.sealed import SealedUrl, sealed_options, sealed_urls
 from datamodules.storage.urls import redacted, without_secrets
 
 _LONGEST_LIST = 1024  # Longer lists are data, such as a label for each sample.
@@ -33,16 +34,24 @@ class Checked(LightningDataModule):
         own = vars(type(self))
         if "__dataclass_fields__" not in own and (ignored := [f.name for f in fields(self) if f.name in own]):
             warnings.warn(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.", stacklevel=2)
-        if omegaconf := sys.modules.get("omegaconf"):  # Hydra passes lists and dicts as containers of its own.
-            for name, value in list(vars(self).items()):
-                if name in self.__dataclass_fields__ and omegaconf.OmegaConf.is_config(value):
-                    setattr(self, name, omegaconf.OmegaConf.to_container(value, resolve=True))
         self.check_options()
         # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         unsaved = [name for name, value in values.items() if not _is_plain(value) or without_secrets(value) != value]
         self.save_hyperparameters(logger=False, ignore=[*unsaved, SECRET_OPTION])
         self.hparams.update(self.plain_options())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Seal an option's secrets, so that nothing which is made from the DataModule can show them."""
+        if option := self.__dataclass_fields__.get(name):
+            omegaconf = sys.modules.get("omegaconf")
+            if omegaconf and omegaconf.OmegaConf.is_config(value):  # Hydra's own containers for lists and dicts.
+                value = omegaconf.OmegaConf.to_container(value, resolve=True)
+            if name == SECRET_OPTION:
+                value = sealed_options(value)
+            elif isinstance(value, str) or "Dataset" not in str(option.type):  # A list of samples stays as it is.
+                value = sealed_urls(value)
+        super().__setattr__(name, value)
 
     @property
     def trainer(self) -> Any:
@@ -53,6 +62,10 @@ class Checked(LightningDataModule):
     def trainer(self, trainer: Any) -> None:
         admit_pytorch_lightning(Checked, trainer)
         vars(self)["trainer"] = trainer
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the Trainer. It leads to the command line and its secrets, and cannot be pickled while it runs."""
+        return vars(self) | {"trainer": None}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Checked":
         """Make an ordinary deep copy, unless it is one of those that Fabric's `save` and `load` make of any dataclass.
@@ -169,4 +182,4 @@ def _is_plain(value: Any) -> bool:
         return all(_is_plain(pair) and (type(pair[1]) is not list or len(pair[1]) <= 2) for pair in value.items())
     if type(value) in (list, tuple):
         return len(value) <= _LONGEST_LIST and all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)
+    return value is None or type(value) in (bool, int, float, str, SealedUrl)

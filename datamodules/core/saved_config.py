@@ -20,6 +20,7 @@ def cleaned(config: Any, in_data: bool = False) -> Any:
     if type(config) is list:
         return [cleaned(item, in_data) for item in config]
     if type(config) is dict:
+        in_data = in_data or {SECRET_OPTION, "cache_limit"} <= config.keys()  # A model, too, may take a DataModule.
         return {name: _entry(name, value, in_data) for name, value in config.items()}
     if type(config).__name__ == "Namespace":
         copy = type(config)()

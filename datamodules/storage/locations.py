@@ -1,6 +1,7 @@
 """Turn the paths and URLs that a user gives into paths to read."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from datamodules.errors import OptionError, StoreError
-from datamodules.storage.urls import WEB, Url, parse_url
+from datamodules.storage.sealed import require_secrets, sealed_options, sealed_urls
+from datamodules.storage.urls import WEB, parse_url
 from datamodules.storage.virtual import Store, VirtualPath
 
 
@@ -16,8 +18,8 @@ class Locations:
     """One DataModule's stores. Each is asked about a file only once, so the module sees one version of its data."""
 
     def __init__(self, options: Mapping[str, Any] | None, cache_root: Path) -> None:
-        self._options, self._cache_root = options or {}, cache_root
-        self._stores: dict[Url, Store] = {}
+        self._options, self._cache_root = sealed_options(options) or {}, cache_root
+        self._stores: dict[str, Store] = {}
 
     def path(self, given: str | Path) -> Path:
         """Return a `Path`, or for a URL a `VirtualPath`, which stands in for one."""
@@ -27,13 +29,15 @@ class Locations:
             return Path(given).expanduser()
         if url.scheme == "file":
             return Path(f"{url.host}/{url.key}").expanduser()
-        if "::" in url.key and "://" in url.key:
+        if re.search(r"::\w+://", f"{url.login} {url.key}"):
             raise OptionError(
                 f"{url.root} starts a chain of URLs. Give the last one alone: archives are read in place."
             )
-        if (root := url._replace(key="")) not in self._stores:
+        require_secrets(url, self._options)
+        if (root := url.signed_root) not in self._stores:
             from datamodules.storage.remote.bucket import Bucket
 
+            root = sealed_urls(root)
             self._stores[root] = Bucket(root, self._options, self._cache_root)
         # A key is the file's own name, as a table would spell it. Only a web address is written with escapes.
         return cast(Path, VirtualPath(self._stores[root]) / (unquote(url.key) if url.scheme in WEB else url.key))

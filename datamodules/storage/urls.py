@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from datamodules.errors import OptionError
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/?]*)(.*)", re.DOTALL)
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/?:@\[]*:(?!\d*[/?])[^@]*@[^/?]*|[^/?]*)(.*)", re.DOTALL)
+"""A scheme, a place and the rest. A password may hold a slash, as AWS's secret keys do, so only a port ends at one."""
 _URL_IN_TEXT = re.compile(r"""[A-Za-z][A-Za-z0-9+.-]+://[^\s'"`]+""")
 _SQUEEZED = re.compile(r"(s3|gs|az|hf|https?):/(?!/)")  # `Path` drops the second slash.
 WEB = "http", "https"
@@ -26,12 +27,22 @@ class Url(NamedTuple):
         """The bucket or server, as messages name it."""
         return f"{self.scheme}://{self.host}"
 
+    @property
+    def signed_root(self) -> str:
+        """The same with the login and the query."""
+        login, query = self.login and f"{self.login}@", self.query and f"?{self.query}"
+        return f"{self.scheme}://{login}{self.host}/{query}"
+
+
+def as_text(given: Any) -> Any:
+    """Return the URL that a `Path` was made from, and anything else as it is."""
+    is_url = isinstance(given, PurePath) and _SQUEEZED.match(given.as_posix())
+    return given.as_posix().replace(":/", "://", 1) if is_url else given
+
 
 def parse_url(given: Any) -> Url | None:
     """Return the parts of a URL, or None for anything else."""
-    if isinstance(given, PurePath) and _SQUEEZED.match(given.as_posix()):
-        given = given.as_posix().replace(":/", "://", 1)
-    if not isinstance(given, str) or not (found := _URL.fullmatch(given)):
+    if not isinstance(given := as_text(given), str) or not (found := _URL.fullmatch(given)):
         return None
     scheme, place, rest = found[1].lower(), found[2], found[3]
     login, _, host = place.rpartition("@")

@@ -6,8 +6,9 @@ import random
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from datamodules.errors import DataModuleError, OptionError, StoreError
 from datamodules.extras import optional
@@ -15,7 +16,8 @@ from datamodules.storage.catalogue import Catalogue
 from datamodules.storage.reads import pause, side_by_side
 from datamodules.storage.remote.fsspec_client import FsspecClient
 from datamodules.storage.remote.obstore_client import SCHEMES, TOO_MANY_FILES, About, ObstoreClient
-from datamodules.storage.urls import WEB, Url, redacted
+from datamodules.storage.sealed import require_secrets
+from datamodules.storage.urls import WEB, Url, parse_url, redacted
 from datamodules.storage.virtual import PIECE, IgnoredRangeError, Status, Store, VirtualPath
 
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 20.0, 20.0)
@@ -32,23 +34,37 @@ Answer = TypeVar("Answer")
 
 
 class Bucket(Store):
-    """All objects under one URL's root. `options` are the user's `storage_options`."""
+    """All objects under one URL's root. That and `options`, the user's `storage_options`, must be sealed."""
 
-    def __init__(self, url: Url, options: Mapping[str, Any], cache_root: Path) -> None:
+    def __init__(self, root: str, options: Mapping[str, Any], cache_root: Path) -> None:
+        self._root, self._options = root, options
+        url = self._url
         super().__init__(url.root, cache_root)
         self.can_list, self._has_answered, self._has_query = url.scheme not in WEB, False, bool(url.query)
         self.is_signed, self._has_warned = self._has_query and not self.can_list, False
-        self._client: ObstoreClient | FsspecClient
-        if url.scheme in SCHEMES:
-            optional("obstore", "remote")
-            _check_texts(options)
-            self._client = ObstoreClient(url.scheme, url.login, url.host, url.query, dict(options))
-        else:
-            self._client = FsspecClient(url, dict(options))
-        self._secrets = [url.login, url.query, *_secrets_in(options)]
+        _ = self._client  # Refuses wrong options now.
         self._files: dict[str, Status | None] = {}
         self._folders: dict[str, tuple[list[str], list[str]]] = {}
         self._trees: dict[str, Catalogue] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the client, whose secrets are not sealed."""
+        return {name: value for name, value in vars(self).items() if name != "_client"}
+
+    @property
+    def _url(self) -> Url:
+        return cast(Url, parse_url(self._root))
+
+    @cached_property
+    def _client(self) -> ObstoreClient | FsspecClient:
+        url, options = self._url, dict(self._options)
+        require_secrets(url, options)
+        _check_url(url)
+        if url.scheme not in SCHEMES:
+            return FsspecClient(url, options)
+        optional("obstore", "remote")
+        _check_texts(options)
+        return ObstoreClient(url.scheme, url.login, url.host, url.query, options)
 
     def status(self, key: str) -> Status | None:
         if key in self._files or not key or (not self.can_list and key.endswith(_ZARR)):
@@ -167,7 +183,7 @@ class Bucket(Store):
                 break
             if not pause(pauses[attempts - 1] * _jitter.uniform(0.5, 1)):
                 break
-        for secret in filter(None, self._secrets):
+        for secret in filter(None, [self._url.login, self._url.query, *_secrets_in(self._options)]):
             cause = cause.replace(secret, "...")
         raise _error(f"{self.name}/{key}".rstrip("/"), verb, status, redacted(cause).rstrip("."), attempts)
 
@@ -195,6 +211,15 @@ def _error(url: str, verb: str, status: int, cause: str, attempts: int) -> DataM
         )
     tried = f", in {attempts} attempts" * (attempts > 1)
     return StoreError(f"Cannot {verb} {url}: {cause}{tried}. Check the URL, and the endpoint and region of the store.")
+
+
+def _check_url(url: Url) -> None:
+    """Refuse a login or query that the store's client would drop, to use the environment's credentials instead."""
+    takes_login = url.scheme in ("s3", "s3a", *WEB) or url.scheme not in (*SCHEMES, "hf")
+    if url.login and not takes_login:
+        raise OptionError(f"A URL in {url.root} cannot hold a login. Give the credentials in `storage_options`.")
+    if url.query and url.scheme in ("s3", "s3a", "gs", "gcs"):
+        raise OptionError(f"A URL in {url.root} cannot hold a query. Give a signed URL as it came, with https://.")
 
 
 def _check_texts(options: Mapping[str, Any]) -> None:
