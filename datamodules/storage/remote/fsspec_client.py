@@ -18,7 +18,8 @@ class FsspecClient:
     """Has the methods and the errors of `ObstoreClient`."""
 
     def __init__(self, url: Url, options: dict[str, Any]) -> None:
-        self._url, self._options = url, options
+        is_public = url.scheme == "hf" and options.get("anon")  # The Hub's client knows no `anon`.
+        self._url, self._options = url, options | {"token": False} if is_public else options
         self._checked: dict[str, tuple[float, About]] = {}
         self._system()
 

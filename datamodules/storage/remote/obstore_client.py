@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from itertools import pairwise
 from multiprocessing.connection import Client, Connection, Listener
@@ -27,6 +29,13 @@ _FSSPEC_NAMES = {
 }
 """Options as pandas and fsspec spell them."""
 _READ_BY_OBSTORE = re.compile("AWS_|AZURE_|GOOGLE_|SERVICE_ACCOUNT|.*_PROXY$")
+_CREDENTIAL = re.compile(
+    r"(?!.*(sse_|encryption))(.*_)?(key|key_id|secret|token|token_file|credentials|credentials_.*_uri"
+    r"|credential_provider|service_account|service_account_path|use_azure_cli|skip_signature)"
+)
+"""The options, and in lower case the variables, that say who is asking. obstore has several spellings for each."""
+_GOES_WITH_CREDENTIALS = re.compile(r".*(_sse_|encryption|credential_type).*")
+_OUTRANK_ENDPOINT = "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_USE_EMULATOR"
 TOO_MANY_FILES = -2
 _PAGE, _LISTED_AT_ONCE = 1000, 100_000
 _LISTING_RETRIES = {
@@ -144,7 +153,7 @@ def _connect(lists: bool, scheme: str, login: str, host: str, query: str, given:
         client["default_headers"] = headers | options.get("headers", {}) | client.get("default_headers", {})
         return store.HTTPStore(f"{scheme}://{host}/" + f"?{query}" * bool(query), **shared)
     scheme = {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
-    options |= options.pop("client_kwargs", {})
+    options |= {**options.pop("client_kwargs", {}), **options.pop("config", {})}
     if options.get("token") == "anon":
         options |= {"token": None, "anon": True}
     names = _FSSPEC_NAMES.get(scheme, _FSSPEC_NAMES["az"])
@@ -156,7 +165,39 @@ def _connect(lists: bool, scheme: str, login: str, host: str, query: str, given:
     options.pop("headers", None)
     if "allow_http" in options:
         client["allow_http"] = options.pop("allow_http")
-    return store.from_url(f"{scheme}://{host}", **shared, **options)
+    with _hidden(_overruled(scheme, options)):
+        return store.from_url(f"{scheme}://{host}", **shared, **options)
+
+
+def _overruled(scheme: str, options: dict[str, Any]) -> list[str]:
+    """Name the environment's variables that must not be mixed with these options.
+
+    obstore reads the environment first and then the options, one setting at a time. It would send one account's session
+    token with another's keys, or prefer a key from the environment to a given signature.
+    """
+    given = [name.lower() for name, value in options.items() if str(value).lower() != "false"]
+    credentials = {name.removeprefix("aws_") for name in given if _CREDENTIAL.fullmatch(name)}
+    keys = {"access_key_id", "secret_access_key"}
+    if scheme == "s3" and credentials & {*keys, "token", "session_token"} and not keys <= credentials:
+        raise ValueError("give both `key` and `secret`, since the environment's are never mixed with given ones")
+    names = [*_OUTRANK_ENDPOINT] if any(name.endswith(("endpoint", "endpoint_url")) for name in given) else []
+    for name in filter(_READ_BY_OBSTORE.match, os.environ):
+        if credentials and (_CREDENTIAL.fullmatch(name.lower()) or _GOES_WITH_CREDENTIALS.match(name.lower())):
+            names.append(name)
+    return names
+
+
+@contextmanager
+def _hidden(names: list[str]) -> Iterator[None]:
+    """Hide variables from native code. obstore cannot be told to pass them over. `os.environ` stays as it is."""
+    values = {name: os.environ[name] for name in names if name in os.environ}
+    try:
+        for name in values:
+            os.unsetenv(name)
+        yield
+    finally:
+        for name, value in values.items():
+            os.putenv(name, value)
 
 
 def _about_of(meta: dict[str, Any]) -> About:
