@@ -16,7 +16,7 @@ from datamodules.tables.targets import Targets, regression_strata
 class TableRows(Source):
     """A table's inputs, one for each row."""
 
-    quick_groups = reads_inputs_only = True
+    quick_groups = True
     inputs: Ints
     """A number for each row's input, which rows that have the same input share."""
     noun: str

@@ -11,7 +11,8 @@ from torch.utils.data import default_convert
 
 from datamodules.errors import DataError
 from datamodules.index import Ints, Ticket
-from datamodules.loader.source import Source, own_targets
+from datamodules.loader.source import Source
+from datamodules.loader.tensors import as_numpy
 from datamodules.storage.reads import Read
 
 
@@ -31,7 +32,7 @@ class Recipe:
     @cached_property
     def targets(self) -> np.ndarray | None:
         """What follows the inputs in a batch: the source's `targets`, else the labels."""
-        return self.labels if (targets := own_targets(self.source)) is None else targets
+        return self.labels if self.source.targets is None else as_numpy(self.source.targets)
 
     def batch(self, ticket: Ticket) -> Any:
         """Return the ticket's batch. Draw random numbers from `ticket.keys`, and never from a global generator."""

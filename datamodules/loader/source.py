@@ -1,12 +1,10 @@
 """The Source, which is what a DataModule reads its samples from."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from datamodules.errors import DataError
 from datamodules.index import Indices, Ints
@@ -43,7 +41,8 @@ class Source(ABC):
     labels: Ints | None = None
     """Each sample's class, as an integer from 0. Splits and samplers go by these."""
     targets: Any = None
-    """What the model learns, if not the labels: an array of numbers with a row for each sample."""
+    """What the model learns, if not the labels: an array of numbers with a row for each sample. It follows what `read`
+    returns in a batch, so `read` must leave it out."""
     class_names: Sequence[str] | None = None
     """The name of each class. Without them, classes are named by their numbers."""
     tags: np.ndarray | None = None
@@ -53,8 +52,6 @@ class Source(ABC):
     """Each sample's group, such as a patient, if splits must keep groups whole."""
     quick_groups = False
     """Whether tens of thousands of groups may be split by a quicker method, which gives other splits."""
-    reads_inputs_only = False
-    """Whether `read` is known to leave out the `targets`. If not, a few samples are read to find out."""
     strata: Ints | None = None
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
     overlap: int | None = None
@@ -129,31 +126,23 @@ def checked(source: Any, name: str) -> Source:
             raise DataError(f"{what} has no value for {source.describe(int(missing.argmax()))}.")
         if not isinstance(given, np.ndarray):
             setattr(source, attribute, values)
-    own_targets(source)
+    if source.targets is not None:
+        _check_targets(source)
     return source
 
 
-def own_targets(source: Source) -> np.ndarray | None:
-    """Return the source's `targets`, unless they only repeat its labels or `read` already returns them."""
-    if source.targets is None:
-        return None
+def _check_targets(source: Source) -> None:
+    what = f"`targets` of {type(source).__name__}"
     try:
         targets = as_numpy(source.targets)
     except ValueError:  # Rows of unequal length.
         targets = np.array(None)
-    what = f"`targets` of {type(source).__name__}"
     if targets.dtype.kind not in "biufc":
-        warnings.warn(f"{what} is not an array of numbers, so it is not added to the batches.", stacklevel=2)
-        return None
+        raise DataError(f"{what} must be an array of numbers. Rename anything else, and return it from `read`.")
     if targets.shape[:1] != (len(source),):
         raise DataError(f"{what} must have a row for each of its {len(source)} samples, not the shape {targets.shape}.")
-    if source.labels is not None and targets.dtype == source.labels.dtype and np.array_equal(targets, source.labels):
-        return None
-    if source.reads_inputs_only:
-        return targets
-    probed = np.unique(np.linspace(0, len(source) - 1, 16, dtype=np.int64))
-    read, rows = source.read(probed), targets[probed].ravel()
-    fields = read.values() if isinstance(read, Mapping) else read[1:] if isinstance(read, tuple) else ()
-    arrays = [as_numpy(field).ravel() for field in fields if isinstance(field, np.ndarray | torch.Tensor)]
-    repeated = any(a.dtype.kind in "biufc" and a.size == rows.size and np.allclose(a, rows, atol=0) for a in arrays)
-    return None if repeated else targets
+
+
+def own_targets(source: Source) -> np.ndarray | None:
+    """Return the source's `targets` as an array, if it has any."""
+    return None if source.targets is None else as_numpy(source.targets)

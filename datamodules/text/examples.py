@@ -20,7 +20,7 @@ from datamodules.text.read.tokenizers import TOKENIZERS, TrainedTokenizer, is_to
 class Examples(Source):
     """Reads stored examples, each cut to `limit` tokens, and pads a batch with `pad` to its longest."""
 
-    reads_inputs_only = quick_groups = True
+    quick_groups = True
 
     def __init__(self, rows: TokenRows, limit: int, pad: int) -> None:
         self.rows, self.limit, self.pad = rows, limit, pad

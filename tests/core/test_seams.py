@@ -75,13 +75,14 @@ def test_a_restart_notices_other_targets():
         other.train_dataloader()
 
 
-def test_a_source_that_has_its_own_use_for_the_name_targets_keeps_its_batches():
-    (inputs, learned), indices = first_batch(Rows(lambda indices: (X[indices], Y[indices]), targets=Y))
-    assert (inputs.tolist(), learned.tolist()) == (X[indices].tolist(), Y[indices].tolist())
-    (_, labels), indices = first_batch(Rows(labels=CLASSES, targets=CLASSES.copy()), classes=[3, 1])
-    assert labels.tolist() == (CLASSES[indices] == 1).tolist()
-    with pytest.warns(UserWarning, match="`targets` of Rows is not an array of numbers"):
-        assert first_batch(Rows(labels=CLASSES, targets=["a", "b"]))[0][1].dtype == torch.int64
+def test_only_the_samples_of_a_batch_are_read_and_targets_follow_whatever_they_are():
+    asked = []
+    source = Rows(lambda indices: asked.append(indices.tolist()) or (X[indices], Y[indices]), targets=Y)
+    ((_, read), learned), indices = first_batch(source)
+    assert asked == [indices.tolist()]
+    assert read.tolist() == learned.tolist() == Y[indices].tolist()
+    (_, learned), indices = first_batch(Rows(labels=CLASSES, targets=CLASSES.copy()), classes=[3, 1])
+    assert learned.tolist() == CLASSES[indices].tolist()
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,8 @@ def test_a_source_that_has_its_own_use_for_the_name_targets_keeps_its_batches():
         ({"strata": np.zeros(39, int)}, r"`strata`.*\(39,\)"),
         ({"groups": np.array([*"ab" * 19, "c", np.nan], object)}, "`groups`.*no value for sample 39"),
         ({"targets": Y[1:]}, r"`targets`.*40 samples.*\(39, 2\)"),
+        ({"targets": ["a", "b"] * 20}, "`targets` of Rows must be an array of numbers"),
+        ({"targets": [[1], [1, 2]] * 20}, "`targets` of Rows must be an array of numbers"),
     ],
 )
 def test_a_source_whose_arrays_do_not_fit_is_refused(attributes, message):
