@@ -60,8 +60,8 @@ def shards(path, **options):
     return Mine(**{"path": path, "image_size": 16, "num_workers": 0, "storage_options": HEADERS} | options)
 
 
-def first_epoch(module):
-    return epoch_of(module.loaders("train")[0])
+def val_batches(module):
+    return epoch_of(module.val_dataloader())
 
 
 def saved(value):
@@ -161,19 +161,19 @@ def test_samples_that_are_urls_stay_as_they_are(url):
     "copied", [copy.copy, copy.deepcopy, Mine.with_options, lambda module: pickle.loads(pickle.dumps(module))]
 )
 def test_a_copy_in_this_process_reads(url, copied):
-    expected = first_epoch(module := shards(url))
-    assert first_epoch(copied(module)) == first_epoch(copied(shards(url))) == expected
+    expected = val_batches(module := shards(url))
+    assert val_batches(copied(module)) == val_batches(copied(shards(url))) == expected
 
 
 def read_in_child(module, content):
     assert module.storage_options == HEADERS
-    Path("read.pickle").write_bytes(pickle.dumps([first_epoch(module), module]))
+    Path("read.pickle").write_bytes(pickle.dumps([val_batches(module), module]))
     with pytest.raises(dm.OptionError, match="saved copy"):
-        first_epoch(pickle.loads(content))
+        val_batches(pickle.loads(content))
 
 
 def test_a_spawned_process_gets_the_secrets_that_it_is_sent_and_no_others(url):
-    expected = first_epoch(module := shards(url))
+    expected = val_batches(module := shards(url))
     child = multiprocessing.get_context("spawn").Process(
         target=read_in_child, args=(module, pickle.dumps(shards(url))), daemon=True
     )
@@ -181,7 +181,7 @@ def test_a_spawned_process_gets_the_secrets_that_it_is_sent_and_no_others(url):
     child.join(200)
     assert child.exitcode == 0
     batches, returned = pickle.loads(Path("read.pickle").read_bytes())
-    assert batches == first_epoch(returned) == expected
+    assert batches == val_batches(returned) == expected
     assert_nowhere(SECRETS)
 
 
@@ -191,20 +191,20 @@ def test_a_copy_that_lost_a_secret_asks_for_nothing_until_it_is_given_again(url,
     web.signature, lost = None, "login or query" if option == "path" else "`storage_options`"
     given = {"path": f"{web.url}/train-000.tar", "storage_options": None}
     given[option] = url if option == "path" else HEADERS
-    expected, module = first_epoch(shards(**given)), shards(**given)
+    expected, module = val_batches(shards(**given)), shards(**given)
     if is_open:
         module.setup()
     module, web.requests[:] = loaded_elsewhere(module, monkeypatch), []
-    for read in lambda: first_epoch(module), module.setup:
+    for read in lambda: val_batches(module), module.setup:
         with pytest.raises(dm.OptionError, match=f"Cannot read {web.url}: this is a saved copy.*{lost}"):
             read()
     assert not web.requests
     setattr(module, option, given[option])
     module.setup()
-    assert first_epoch(module) == expected
+    assert val_batches(module) == expected
 
 
 def test_a_module_with_no_secret_is_saved_whole(url, web, monkeypatch):
     web.signature = None
-    expected = first_epoch(module := shards(f"{web.url}/train-000.tar", storage_options={}))
-    assert first_epoch(loaded_elsewhere(module, monkeypatch)) == expected
+    expected = val_batches(module := shards(f"{web.url}/train-000.tar", storage_options={}))
+    assert val_batches(loaded_elsewhere(module, monkeypatch)) == expected
