@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from datamodules import ArrayDataModule, CollocationDataModule, CombinedDataModule, DataModuleError
 from datamodules.extras import optional
+from datamodules.storage.outputs import require_writable, writing
 
 VISCOSITY = 0.01 / math.pi
 
@@ -122,6 +123,7 @@ def main(arguments: list[str] | None = None) -> float:
     try:
         optional("matplotlib", "plots")
         x, t, exact = read_reference(args.reference)
+        require_writable(args.plot, "--plot")
     except DataModuleError as mistake:
         parser.error(str(mistake))
     args.plot.parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +136,8 @@ def main(arguments: list[str] | None = None) -> float:
     with torch.no_grad():
         predicted = model(x.reshape(-1, 1), t.reshape(-1, 1)).view_as(exact)
     error = float((predicted - exact).norm() / exact.norm())
-    draw(x, t, exact, predicted, f"Burgers' equation: relative L2 error {error:.2%}").savefig(args.plot, dpi=110)
+    with writing(args.plot, "--plot") as file:
+        draw(x, t, exact, predicted, f"Burgers' equation: relative L2 error {error:.2%}").savefig(file, dpi=110)
     print(f"Relative L2 error: {error:.2%}. The plot is in {args.plot}.")
     return error
 

@@ -14,7 +14,7 @@ from datamodules.core.sampling import warn_of_unused_window
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Blend, Order, SequentialOrder, ShuffledOrder, derive, split_documents
 from datamodules.loader import Passages, Recipe, running
-from datamodules.storage.urls import written_path
+from datamodules.storage.outputs import writing_into
 from datamodules.text.display import passages
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
@@ -62,7 +62,8 @@ class TextSplits(TextOptions):
     def save_tokenizer(self, folder: str | Path) -> None:
         """Write the tokenizer as transformers does."""
         self.require("tokenizer", self.tokenizer is not None, "given, or there is none to save")
-        auto_tokenizer(self.locations.of(self.tokenizer)).save_pretrained(written_path(folder, "folder"))
+        with writing_into(folder, "folder") as unfinished:
+            auto_tokenizer(self.locations.of(self.tokenizer)).save_pretrained(unfinished)
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
         """Return a split's documents: for each token file, its corpus and its range of them."""

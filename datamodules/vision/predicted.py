@@ -14,7 +14,7 @@ from PIL import Image
 from datamodules.core import Columns, Predictions, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
-from datamodules.storage.files import replacing
+from datamodules.storage.outputs import writing
 from datamodules.vision.augment.crops import Size, fitted_window
 from datamodules.vision.read.photos import ImageFiles
 
@@ -31,7 +31,7 @@ def mask_columns(split: Split, predictions: Predictions, size: Size, values: Seq
         Image.fromarray(mask).save(png, "PNG")
         stem = os.path.splitext(path := split.source.paths[index])[0]
         files.append(folder.absolute() / f"{stem if stems[stem] == 1 else path}.png")
-        with replacing(files[-1]) as unfinished:
+        with writing(files[-1], "--output") as unfinished:
             unfinished.write_bytes(png.getvalue())
     return {"mask": list(map(str, files))}
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from datamodules.errors import DataError, OptionError
 from datamodules.index import run_starts
 from datamodules.storage.cache import NO_ROOM
+from datamodules.storage.outputs import mark_written, require_writable
 from datamodules.storage.urls import written_path
 from datamodules.text.read.token_file import DTYPES, HEADER, MAGIC, VERSION, IndexedFile, pair_of
 
@@ -34,6 +35,8 @@ class Block(NamedTuple):
 def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeLike = "int32") -> None:
     """Write `<prefix>.bin` and `<prefix>.idx`, one document at a time. They appear only once both are whole.
 
+    They replace a pair that this function wrote, and no other files.
+
     Args:
         prefix: The path of both files, without the ending.
         documents: Each is a list or array of ids, or a list of those, one per sentence. No special token is added.
@@ -42,8 +45,12 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
     written_path(prefix, "prefix")
     if (kind := np.dtype(dtype)) not in _CODES:
         raise OptionError(f"`dtype` must be one of {', '.join(map(str, _CODES))}, not {kind}.")
+    for path in pair_of(prefix):
+        require_writable(path, "prefix")
     try:
         write_pair(prefix, _checked(documents, kind, pair_of(prefix)[0]), kind)
+        for path in pair_of(prefix):
+            mark_written(path)
     except OSError as error:
         named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
         ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
