@@ -8,15 +8,15 @@ from datamodules.commands.data_parser import DataParser
 from datamodules.commands.summary import describe_loaders
 from datamodules.core import BaseDataModule
 from datamodules.storage.cache import cache_key
-from datamodules.storage.shares import is_last_to_finish, launched_as
+from datamodules.storage.shares import is_last_to_finish, launched_as, others_do_their_shares
 
 _RUN_NAMES = "TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID"
 
 
 def prepare(args: list[str]) -> None:
-    """Download, index, tokenise and cache the data ahead of training. Processes of torchrun or SLURM share the work."""
+    """Download, index, tokenise and cache the data ahead of training. Processes of torchrun or srun share the work."""
     module, _ = DataParser("prepare", prepare.__doc__).parse(args)
-    if isinstance(module, BaseDataModule) and launched_as()[1] > 1 and not _finishes_last(module):
+    if isinstance(module, BaseDataModule) and others_do_their_shares() and not _finishes_last(module):
         return
     module.prepare_data()
     if isinstance(module, BaseDataModule):

@@ -1,4 +1,4 @@
-"""Divide the work of preparing many files among the processes that torchrun or SLURM has started."""
+"""Divide the work of preparing many files among the processes that a launcher has started."""
 
 import os
 from collections.abc import Sequence
@@ -9,17 +9,33 @@ from typing import TypeVar
 from datamodules.storage.cache import writing_in
 
 Item = TypeVar("Item")
-_VARIABLES = ("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"), ("SLURM_PROCID", "SLURM_NTASKS")
+_STEP = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"
+"""Only `srun` sets the second. A batch script has `SLURM_NTASKS` too, though it runs once."""
+_VARIABLES = ("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"), _STEP
 
 
 def launched_as() -> tuple[int, int]:
-    """Return this process's number, and how many the launcher has started."""
-    for names in _VARIABLES:
-        with suppress(KeyError, ValueError):
-            number, count = (int(os.environ[name]) for name in names)
-            if 0 <= number < count:
-                return number, count
-    return 0, 1
+    """Return this process's number, and how many there are, as far as the environment says."""
+    return next(filter(None, map(_place, _VARIABLES)), (0, 1))
+
+
+def others_do_their_shares() -> bool:
+    """Whether torchrun or `srun` has started this same command in other processes.
+
+    A script may export `RANK` by hand, `mpirun` passes on the step of its daemons, and under `srun --pty` only one task
+    has a shell. A process that cannot count on others has to do all the work.
+    """
+    by_srun = launched_as() == _place(_STEP) and "SLURM_PTY_PORT" not in os.environ
+    by_torchrun = launched_as() == _place(_VARIABLES[0]) and "TORCHELASTIC_RUN_ID" in os.environ
+    return launched_as()[1] > 1 and (by_srun or by_torchrun)
+
+
+def _place(names: tuple[str, str]) -> tuple[int, int] | None:
+    with suppress(KeyError, ValueError):
+        number, count = (int(os.environ[name]) for name in names)
+        if 0 <= number < count:
+            return number, count
+    return None
 
 
 def own_first(items: Sequence[Item]) -> list[Item]:

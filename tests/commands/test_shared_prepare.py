@@ -45,7 +45,7 @@ def built(pattern):
 @pytest.mark.parametrize("write", [shards, parquet, text])
 def test_each_task_of_slurm_does_its_share_and_the_last_joins_them(write, tmp_path, monkeypatch, capsys):
     kind, options, pattern = write(tmp_path)
-    monkeypatch.setenv("SLURM_NTASKS", "3")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "3")
     for task, done in (2, 1), (0, 3):
         monkeypatch.setenv("SLURM_PROCID", str(task))
         run("prepare", *arguments(kind, options))
@@ -57,12 +57,32 @@ def test_each_task_of_slurm_does_its_share_and_the_last_joins_them(write, tmp_pa
     assert "Process 1 of 3 has prepared 2 of the 5 shards" in (said := capsys.readouterr().out)
     assert "The data is ready" in said
     assert shares.items() < built(pattern).items()
-    for name in "SLURM_NTASKS", "SLURM_PROCID":
+    for name in "SLURM_STEP_NUM_TASKS", "SLURM_PROCID":
         monkeypatch.delenv(name)
     ready = built("*/*")
     shared, alone = (getattr(dm, kind)(**options, cache_dir=cache) for cache in ("cache", "alone"))
     assert epoch_of(shared.train_dataloader()) == epoch_of(alone.train_dataloader())
     assert built("*/*") == ready
+
+
+STEP = {"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}
+ALONE = {
+    "a batch script": {"SLURM_PROCID": "0", "SLURM_NTASKS": "4"},
+    "the shell of salloc": STEP | {"SLURM_STEP_NUM_TASKS": "1"},
+    "the shell of srun --pty": STEP | {"SLURM_PTY_PORT": "4000"},
+    "ranks exported by hand": {"RANK": "1", "WORLD_SIZE": "4"},
+    "mpirun with its daemons' step": STEP | {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"},
+}
+
+
+@pytest.mark.parametrize("where", ALONE)
+def test_a_process_that_cannot_count_on_others_prepares_everything(where, tmp_path, monkeypatch, capsys):
+    kind, options, pattern = shards(tmp_path)
+    for name, value in ALONE[where].items():
+        monkeypatch.setenv(name, value)
+    run("prepare", *arguments(kind, options))
+    assert (len(built(pattern)), len(built("shards/joined-*"))) == (5, 1)
+    assert "The data is ready" in capsys.readouterr().out
 
 
 def test_under_torchrun(tmp_path):
