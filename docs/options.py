@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from datamodules.commands.parser import public_modules
+from datamodules.commands.classes import public_modules
 from datamodules.vision.images import ImageDataModule
 
 PAGE = Path(__file__).with_suffix(".md")

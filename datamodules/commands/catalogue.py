@@ -3,8 +3,8 @@
 import tempfile
 from typing import Any
 
+from datamodules.commands.classes import public_modules
 from datamodules.commands.data_parser import DataParser
-from datamodules.commands.parser import public_modules
 from datamodules.core import BaseDataModule
 from datamodules.inspection.printing import table
 

@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from jsonargparse import ArgumentParser
-from lightning.pytorch import LightningModule
 
-from datamodules.commands.defaults import class_path, find_class
-from datamodules.commands.parser import public_modules
+from datamodules.commands.classes import baselines, class_path, parameters, public_modules
 from datamodules.commands.plain_values import is_plain, option_types
 from datamodules.core import BaseDataModule
 from datamodules.errors import DataError, OptionError
@@ -63,10 +60,7 @@ class Checkpoint:
         """Return the checkpoint's model, which must be a baseline, or None if it does not name one."""
         if not (named := self._model.get("_class_path")):
             return None
-        for baseline in filter(None, {kind.baseline for kind in public_modules() if isinstance(kind.baseline, str)}):
-            find_class(baseline, LightningModule)  # Imports it, so that it is among the subclasses.
-        ours = [kind for kind in _subclasses(LightningModule) if kind.__module__.startswith("datamodules.models.")]
-        if not (found := next((kind for kind in ours if _names(named, kind)), None)):
+        if not (found := next((kind for kind in baselines() if _names(named, kind)), None)):
             raise self._not_ours("model", named)
         return found
 
@@ -120,17 +114,7 @@ class Checkpoint:
         )
 
 
-def parameters(model: type) -> set[str]:
-    """Name what a model's constructor takes, through `**kwargs` too."""
-    return {name.partition(".")[0] for name in ArgumentParser().add_class_arguments(model, fail_untyped=False)}
-
-
 def _names(path: Any, kind: type) -> bool:
     """Whether this is the class's path, in its own module or in a package above that."""
     module, _, name = str(path).rpartition(".")
     return name == kind.__name__ and class_path(kind).startswith(f"{module}.")
-
-
-def _subclasses(base: type) -> list[type]:
-    children: list[type] = base.__subclasses__()
-    return [kind for child in children for kind in (child, *_subclasses(child))]

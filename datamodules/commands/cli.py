@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
-from datamodules.commands.checkpoint import Checkpoint, parameters
+from datamodules.commands.checkpoint import Checkpoint
+from datamodules.commands.classes import class_path, find_class, is_baseline, parameters
+from datamodules.commands.closing import Closing
+from datamodules.commands.config_file import ConfigSaver
 from datamodules.commands.csv_file import check_output
-from datamodules.commands.defaults import class_path, find_class, given_options
+from datamodules.commands.defaults import given_options
+from datamodules.commands.inputs import Inputs, check_loggers
 from datamodules.commands.parser import Parser
 from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
+from datamodules.commands.untrained import TrainedWeights
 from datamodules.core import BaseDataModule
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.extras import optional
@@ -37,7 +42,7 @@ class DataModulesCLI(LightningCLI):
         super().__init__(
             parser_class=Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
-            save_config_kwargs={"overwrite": True},
+            save_config_callback=ConfigSaver,
         )
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
@@ -103,7 +108,7 @@ class DataModulesCLI(LightningCLI):
 
     def _is_trained_baseline(self, model: type | None) -> bool:
         """Such a model has its sizes from the checkpoint, so that it needs no training data."""
-        return bool(self._command != "fit" and self._checkpoint.content and model and _is_baseline(model))
+        return bool(self._command != "fit" and self._checkpoint.content and model and is_baseline(model))
 
     def _model_options(self, model: Any) -> dict[str, Any]:
         return self._checkpoint.model_options(model, self._given["model"], self._linked)
@@ -177,12 +182,20 @@ class DataModulesCLI(LightningCLI):
             warnings.filterwarnings("ignore", ".* is cast to float32, in which |float32 has few values", UserWarning)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        config = self.config[str(self.subcommand)]
+        splits = ("predict",) if self.subcommand == "predict" else ("train", "val")
+        self.inputs = self.save_config_kwargs["inputs"] = Inputs(self._args, config, self.datamodule, splits)
+        check_loggers(config.trainer.logger, self.inputs)
         try:
             trainer = super().instantiate_trainer(**kwargs)
         except ValueError as error:
             raise OptionError(str(error)) from error
-        trainer.callbacks.insert(0, Summary())  # type: ignore[attr-defined]
+        trainer.callbacks[:0] = self._own_callbacks()  # type: ignore[attr-defined]
         return trainer
+
+    def _own_callbacks(self) -> list[Callback]:
+        command = str(self.subcommand)
+        return [Summary(), Closing()] if command == "fit" else [TrainedWeights(command, self.config[command].ckpt_path)]
 
     def _prepare_subcommand_kwargs(self, subcommand: str) -> dict[str, Any]:
         if subcommand != "fit":
@@ -193,40 +206,15 @@ class DataModulesCLI(LightningCLI):
             kwargs["weights_only"] = True  # Lightning would unpickle whatever a URL holds.
         return kwargs
 
-    def _warn_if_untrained(self) -> None:
-        if not self.config[self.subcommand].get("ckpt_path"):
-            warnings.warn(
-                f"There is no `--ckpt_path`, so `{self.subcommand}` runs an untrained model, unless that loads its "
-                "weights by itself.",
-                stacklevel=2,
-            )
-
-    before_validate = before_test = _warn_if_untrained
-
     def predict(self, **kwargs: Any) -> None:
         """Predict and save the predictions, which LightningCLI would discard."""
-        if not kwargs.get("ckpt_path"):
-            if _is_baseline(type(self.model)):
-                raise OptionError("`predict` needs `--ckpt_path`: without it, the default model is untrained.")
-            self._warn_if_untrained()
         written_path(self.trainer.default_root_dir, "--trainer.default_root_dir")
         if self.output:
-            self.check_output(self.output)
+            check_output(self.output, self.datamodule)
             if "predict" in self.datamodule.streams():
                 raise OptionError("`--output` names each sample, and a stream has no names. Use predictions.pt.")
-        self.trainer.callbacks.append(PredictionSaver(self.output))  # type: ignore[attr-defined]
+        self.trainer.callbacks.append(PredictionSaver(self.output, self.inputs))  # type: ignore[attr-defined]
         self.trainer.predict(**kwargs)
-
-    def check_output(self, output: Path) -> None:
-        """Refuse a table that could not be written, before any work is done."""
-        if not isinstance(module := self.datamodule, BaseDataModule):
-            raise OptionError(
-                f"`--data` is {type(module).__name__}, and `--output` needs a subclass of BaseDataModule. Give its "
-                "Datasets to DatasetDataModule instead."
-            )
-        values = [item for v in module.plain_options().values() for item in (v if isinstance(v, list) else [v])]
-        paths = [Path(value).expanduser() for value in values if isinstance(value, str)]
-        check_output(output, [*paths, *(Path(module.data_dir).expanduser() / path for path in paths)])
 
 
 def _require_checkpoint(path: Any) -> None:
@@ -242,7 +230,3 @@ def _checkpoint_last(args: list[str]) -> list[str]:
         if arg.partition("=")[0] == "--ckpt_path" and end <= len(args):
             return [*args[:place], *args[end:], *args[place:end]]
     return args
-
-
-def _is_baseline(model: type) -> bool:
-    return model.__module__.startswith("datamodules.models.")

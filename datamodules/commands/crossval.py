@@ -1,5 +1,7 @@
 """The `crossval` command."""
 
+import inspect
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -7,21 +9,26 @@ from typing import Any
 
 import numpy as np
 import yaml
-from lightning.pytorch import LightningDataModule, seed_everything
+from lightning.pytorch import Callback, LightningDataModule, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from datamodules.commands.classes import find_class
 from datamodules.commands.cli import DataModulesCLI
-from datamodules.commands.csv_file import stacked, write_csv
-from datamodules.commands.defaults import find_class
+from datamodules.commands.csv_file import check_output, stacked, write_csv
+from datamodules.commands.defaults import settings_in
 from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, Record, read_json, write_json
+from datamodules.commands.summary import Summary
+from datamodules.commands.user_code import UserCode, modules_named
 from datamodules.core import BaseDataModule
 from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
+from datamodules.storage.outputs import protecting, require_writable, writing
 from datamodules.storage.urls import written_path
 
 DEFAULT_FOLDS = 5
+_ROOT = "--trainer.default_root_dir"
 _MAY_CHANGE = (
     *(f"trainer.{name}" for name in ("default_root_dir", "enable_progress_bar", "enable_model_summary")),
     *(f"data.init_args.{name}" for name in ("cache_dir", "num_workers", "eval_num_workers", "worker_mode")),
@@ -39,6 +46,10 @@ def crossval(args: list[str]) -> None:
 class _CrossValidation(DataModulesCLI):
     """Parses the arguments of `fit` once, and makes the data, the model and the Trainer anew for each fold."""
 
+    def __init__(self, args: list[str]) -> None:
+        self._code = UserCode()
+        super().__init__(args)
+
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs | {"description": crossval.__doc__})
         usage = "The CSV file for the out-of-fold predictions. By default, crossval/predictions.csv."
@@ -52,26 +63,42 @@ class _CrossValidation(DataModulesCLI):
         self._settle_options()
         warnings.filterwarnings("ignore", "Checkpoint directory .*fold_.* exists")  # It holds the fold's logs.
         config = self.config.fit.clone()
-        root = written_path(config.trainer.default_root_dir or ".", "--trainer.default_root_dir")
-        root = root.absolute() / "crossval"
+        root = written_path(config.trainer.default_root_dir or ".", _ROOT).absolute() / "crossval"
         output, record = self.output or root / "predictions.csv", Record(root)
-        record.require("options", self._lasting_options())
+        record.require("options", self._lasting_options(), self._defaults())
         folds = [Fold(root, number) for number in range(config.data.init_args.num_folds)]
         # With nothing left to train, one fold is still opened, to see that the data is the same.
         for fold in [fold for fold in folds if not fold.finished] or folds[:1]:
             self.config.fit = config.clone()
             self._instantiate(fold)
-            self.check_output(output)
+            check_output(output, self.datamodule)
             record.require("data", self.datamodule.fingerprint()["data"])
-            if self.trainer.is_global_zero:
-                record.save()
-            if not fold.finished:
-                try:
-                    self._run_fold(fold, len(folds), output)
-                except SIGTERMException:  # Its status is 0, on which a script would go on.
-                    sys.exit(f"error: stopped in fold {fold.number}. Run the same command again to go on.")
+            self._save_with_code(record)
+            if fold.finished:
+                break
+            record.claim_reports()
+            with protecting(self.inputs):
+                require_writable(output, "--output")
+                require_writable(root / "metrics.json", _ROOT)
+            try:
+                self._run_fold(fold, len(folds), output)
+            except SIGTERMException:  # Its status is 0, on which a script would go on.
+                sys.exit(f"error: stopped in fold {fold.number}. Run the same command again to go on.")
+            finally:
+                self._save_with_code(record)  # The fold may have imported more.
         if self.trainer.is_global_zero:
-            _report([read_json(fold.result) for fold in folds], root, output)
+            with protecting(self.inputs):
+                _report([read_json(fold.result) for fold in folds], root, output)
+
+    def _save_with_code(self, record: Record) -> None:
+        values = [value for _, value in settings_in(self.config.fit)]
+        named = modules_named(values, [type(self.model), type(self.datamodule)])
+        record.require_code(self._code.digests(named, record.modules))
+        if self.trainer.is_global_zero:
+            record.save()
+
+    def _own_callbacks(self) -> list[Callback]:
+        return [Summary()]
 
     def _settle_options(self) -> None:
         config = self.config.fit
@@ -106,6 +133,18 @@ class _CrossValidation(DataModulesCLI):
             section.pop(last, None)
         return options
 
+    def _defaults(self) -> dict[str, Any]:
+        """Return the defaults of our own classes and the Trainer, to which a release may have added options."""
+        config = self.config.fit
+        kinds: dict[str, type] = {"trainer": Trainer}
+        for section in "data", "model":
+            parents = (find_class(config[section].class_path, object) or object).__mro__
+            kinds[section] = next((kind for kind in parents if kind.__module__.startswith("datamodules.")), object)
+        return {
+            section: {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
+            for section, kind in kinds.items()
+        }
+
     def _instantiate(self, fold: Fold) -> None:
         config = self.config.fit
         config.data.init_args.fold = fold.number
@@ -132,7 +171,7 @@ class _CrossValidation(DataModulesCLI):
         metrics = {name: float(value) for result in results for name, value in result.items()}
         if predicts:
             self.datamodule.predict_on = "val"
-            trainer.callbacks.append(FoldSaver(fold, metrics, output))  # type: ignore[attr-defined]
+            trainer.callbacks.append(FoldSaver(fold, metrics, self.inputs, output))  # type: ignore[attr-defined]
             trainer.predict(**both, return_predictions=False)
         elif trainer.is_global_zero:
             write_json(fold.result, {"metrics": metrics, "rows": {}})
@@ -146,7 +185,8 @@ def _report(results: list[dict[str, Any]], root: Path, output: Path) -> None:
         mean, std = float(np.mean(values)), float(np.std(values, ddof=1))
         summary[name] = {"folds": values, "mean": mean, "std": std}
         lines.append((name, *(f"{v:.4f}" if v == 0 or abs(v) >= 0.01 else f"{v:.3e}" for v in (*values, mean, std))))
-    write_json(root / "metrics.json", summary)
+    with writing(root / "metrics.json", _ROOT) as unfinished:
+        unfinished.write_text(json.dumps(summary))
     shown = table(lines) if summary else "The model logged no metric in validation."
     print(f"\n{shown}\n\nEach fold's final.ckpt, and these metrics, are in {root}")
     if all(result["rows"] for result in results):

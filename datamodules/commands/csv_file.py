@@ -1,19 +1,18 @@
 """Write a CSV file that a spreadsheet shows as it is meant."""
 
 import csv
-import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from datamodules.core import Columns
+from datamodules.core import BaseDataModule, Columns
 from datamodules.errors import OptionError
-from datamodules.storage.files import replacing
+from datamodules.storage.outputs import writing
 
 TextColumns = dict[str, list[str]]
 
@@ -21,12 +20,15 @@ _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r", "\n"
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
-def check_output(output: Path, inputs: Iterable[Any]) -> None:
-    """Refuse an `--output` that cannot be written, or that is one of the files that are read."""
+def check_output(output: Path, module: Any) -> None:
+    """Refuse an `--output` that is no place for a table of this DataModule's samples."""
+    if not isinstance(module, BaseDataModule):
+        raise OptionError(
+            f"`--data` is {type(module).__name__}, and `--output` needs a subclass of BaseDataModule. Give its "
+            "Datasets to DatasetDataModule instead."
+        )
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise OptionError(f"`--output` must name a file that ends in .csv, not {output}.")
-    if any(os.path.isfile(path) and output.is_file() and output.samefile(path) for path in inputs):
-        raise OptionError(f"`--output` is {output}, which the data is read from. Choose another name.")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=output.parent).close()
@@ -48,7 +50,7 @@ def stacked(tables: Sequence[TextColumns]) -> TextColumns:
 def write_csv(path: Path, columns: TextColumns) -> None:
     """Write what `as_text` returned."""
     with (
-        replacing(path) as unfinished,
+        writing(path, "--output") as unfinished,
         unfinished.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
         writer = csv.writer(file)

@@ -4,8 +4,8 @@ The real parser needs them before it starts: `--model.lr` belongs to the default
 """
 
 import os
-import pkgutil
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -54,8 +54,7 @@ def given_options(args: list[str]) -> dict[str, dict[str, Any]]:
     """Return what the arguments and their configs set in each section. Mistakes are left to the real parser."""
     parser = LenientParser()
     # jsonargparse cannot skip unknown options, so it gets them one at a time.
-    words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("-") else [arg])]
-    for flag, value in pairwise(words):
+    for flag, value in pairwise(words_of(args)):
         section, _, option = flag.removeprefix("--").replace(".init_args", "").partition(".")
         if option:
             parser.record(section, {option: value})
@@ -68,18 +67,18 @@ def given_options(args: list[str]) -> dict[str, dict[str, Any]]:
     return parser.given
 
 
-def class_path(kind: type) -> str:
-    """Return the path by which a class is imported."""
-    return f"{kind.__module__}.{kind.__qualname__}"
+def words_of(args: list[str]) -> list[str]:
+    """Return the arguments with each `--flag=value` as two words."""
+    return [word for arg in args for word in (arg.split("=", 1) if arg.startswith("-") else [arg])]
 
 
-def find_class(path: object, base: type) -> type | None:
-    """Return the subclass of `base` that has this class path or, among those imported so far, this name."""
-    if "." not in str(path):
-        kinds: list[type] = base.__subclasses__()
-        found = (kind if kind.__name__ == path else find_class(path, kind) for kind in kinds)
-        return next(filter(None, found), None)
-    with suppress(ImportError, AttributeError, ValueError, TypeError):
-        named = pkgutil.resolve_name(str(path))
-        return named if issubclass(named, base) else None
-    return None
+def settings_in(config: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each text or path in a parsed config, at any depth, with the name of its option."""
+    if isinstance(config, Namespace | dict):
+        for key, value in (vars(config) if isinstance(config, Namespace) else config).items():
+            yield from settings_in(value, str(key))
+    elif isinstance(config, list | tuple):
+        for value in config:
+            yield from settings_in(value, name)
+    elif isinstance(config, str | os.PathLike):
+        yield name, os.fsdecode(config)

@@ -1,6 +1,8 @@
 """The folder of a cross-validation: what it was started with, and how far each fold has come."""
 
 import json
+import re
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +13,16 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.csv_file import as_text
+from datamodules.commands.inputs import Inputs
 from datamodules.commands.predictions import PredictionSaver, prediction_table
 from datamodules.commands.true_labels import true_columns
 from datamodules.errors import DataError, OptionError
 from datamodules.storage.files import replacing
+from datamodules.storage.outputs import mark_written
 
 _WAY_OUT = "Run the first command again to go on, or else delete that folder or set `--trainer.default_root_dir`."
+_REPORTS = {"metrics.json": rb'{"[^"]+": {"folds": ', "predictions.csv": rb"name,index,fold,"}
+"""How the reports begin."""
 
 
 class Fold:
@@ -41,28 +47,82 @@ def _steps_of(path: Path) -> int:
 
 
 class Record:
-    """The options and the data that all folds in a folder must share."""
+    """The options, the data and the user's code that all folds in a folder must share. It marks the folder as ours."""
 
     def __init__(self, root: Path) -> None:
-        self._path = root / "options.json"
+        self._root, self._path = root, root / "options.json"
+        saved = _saved_record(self._path)
+        if root.exists() and not root.is_dir():
+            raise _not_ours(root)
+        if saved is None and (taken := [*root.glob("options.json"), *root.glob("fold_*")]):
+            raise _not_ours(taken[0])
         # A command that failed before it saved anything does not hold the folder.
         used = any(root.glob("fold_*/result.json")) or any(root.glob("fold_*/**/*.ckpt"))
-        if used and not self._path.exists():
-            raise OptionError(f"{root} has folds, but no options.json that says how they were trained. Delete it.")
-        self._parts = read_json(self._path) if used else {}
+        self._parts = saved if saved and used else {}
+        self._predates_code = bool(self._parts) and "code" not in self._parts
 
-    def require(self, part: str, values: Mapping[str, Any]) -> None:
-        """Keep these values, or refuse them if the folder has others."""
-        now = dict(_flattened(json.loads(json.dumps(values, default=str))))
+    def require(self, part: str, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
+        """Keep these values, or refuse them if the folder has others. An option that it lacks had its default."""
+        now = _flat(values)
         was = self._parts.setdefault(part, now)
+        was = {name: value for name, value in _flat(defaults or {}).items() if name in now} | was
         for name in was | now:
             if str(was.get(name)) != str(now.get(name)):
                 change = f"`{name}` was {was.get(name)!s:.80} and is now {now.get(name)!s:.80}"
-                raise OptionError(f"{self._path.parent} holds folds with other {part}: {change}. {_WAY_OUT}")
+                raise OptionError(f"{self._root} holds folds with other {part}: {change}. {_WAY_OUT}")
+
+    @property
+    def modules(self) -> list[str]:
+        """The user's modules that the folds were trained with."""
+        return list(self._parts.get("code", ()))
+
+    def require_code(self, digests: Mapping[str, str]) -> None:
+        """Add these modules' digests, or refuse them if one that the folds were trained with has changed.
+
+        One that cannot be found is no change: some libraries generate modules, and to drop one of the user's own takes
+        an edit of another.
+        """
+        if digests and self._predates_code and "code" not in self._parts:
+            warnings.warn(
+                f"{self._root} is from a release that kept no record of your code. If that was edited since, the "
+                "finished folds are those of the old code: delete the folder.",
+                stacklevel=2,
+            )
+        was = self._parts.setdefault("code", {})
+        if changed := [name for name in was if digests.get(name, was[name]) != was[name]]:
+            raise OptionError(
+                f"{self._root} holds folds of other code: the module `{changed[0]}` has changed since. To train them "
+                "again, delete that folder or set `--trainer.default_root_dir`."
+            )
+        was.update(digests)
+
+    def claim_reports(self) -> None:
+        """Mark the reports of a release that marked none, so that a fold which is trained again can replace them."""
+        for name, start in _REPORTS.items() if self._predates_code else ():
+            with suppress(OSError), (self._root / name).open("rb") as file:
+                if re.match(start, file.read(1000)):
+                    mark_written(self._root / name)
 
     def save(self) -> None:
         """Write what has been kept."""
         write_json(self._path, self._parts)
+
+
+def _saved_record(path: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if "data.class_path" in (parts := json.loads(path.read_bytes()))["options"]:
+            return parts
+    return None
+
+
+def _not_ours(path: Path) -> OptionError:
+    return OptionError(
+        f"{path} is in the way, with no sign that `crossval` wrote it. Set `--trainer.default_root_dir`, or move it."
+    )
+
+
+def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(_flattened(json.loads(json.dumps(values, default=str))))
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -89,9 +149,12 @@ class FoldCheckpoint(ModelCheckpoint):
 class FoldSaver(PredictionSaver):
     """Finishes a fold by writing its metrics and its rows of the table."""
 
-    def __init__(self, fold: Fold, metrics: dict[str, float], output: Path) -> None:
-        super().__init__()
+    def __init__(self, fold: Fold, metrics: dict[str, float], inputs: Inputs, output: Path) -> None:
+        super().__init__(inputs=inputs)
         self._fold, self._metrics, self._table = fold, metrics, output
+
+    def check(self, trainer: Any, folder: Path) -> None:
+        """The command has done this before training."""
 
     def save(self, trainer: Any, folder: Path, batches: dict[int, list[Any]]) -> None:
         module, table = trainer.datamodule, prediction_table(trainer, 0, batches.get(0, []), self._table)
@@ -111,6 +174,6 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Write a file whole or not at all."""
+    """Write the record, or a file in a fold's folder, whole or not at all."""
     with replacing(path) as unfinished:
         unfinished.write_text(json.dumps(content))

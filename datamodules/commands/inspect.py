@@ -5,16 +5,17 @@ import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from datamodules.commands.data_parser import DataParser
+from datamodules.commands.inputs import Inputs
 from datamodules.core import BaseDataModule
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.extras import optional
 from datamodules.generic.combined import CombinedDataModule
 from datamodules.inspection.audit import Report, audit
-from datamodules.inspection.pictures import save_pictures
+from datamodules.inspection.pictures import PICTURES, save_pictures
 from datamodules.inspection.printing import as_text
+from datamodules.storage.outputs import protecting, require_writable, writing
 from datamodules.storage.urls import written_path
 
 _VERSION = 1
@@ -30,15 +31,22 @@ def inspect(args: list[str]) -> None:
     module, config = parser.parse_ours(args)
     optional("matplotlib", "plots")
     folder = written_path(config.output, "--output")
-    if isinstance(module, CombinedDataModule):
-        reports = {name: _inspect(part, folder / re.sub(r"[^\w-]", "_", name)) for name, part in module.parts.items()}
-        content: dict[str, Any] = {"parts": {name: asdict(report) for name, report in reports.items()}}
-    else:
-        reports = {"": _inspect(module, folder)}
-        content = asdict(reports[""])
+    combined = isinstance(module, CombinedDataModule)
+    parts = module.parts if isinstance(module, CombinedDataModule) else {"": module}
+    folders = {name: folder / re.sub(r"[^\w-]", "_", name) for name in parts}
+    with protecting(Inputs(args, config)):
+        for path in folder / "report.json", *(own / picture for own in folders.values() for picture in PICTURES):
+            require_writable(path, "--output")
+    reports = {}
+    for name, part in parts.items():
+        part = part.with_options(**part.inspected_with) if part.inspected_with else part
+        with protecting(Inputs(args, config, part, ("train", "val", "test"))):
+            reports[name] = _inspect(part, folders[name])
+    content = {"parts": {name: asdict(report) for name, report in reports.items()}} if combined else asdict(reports[""])
     passed = all(report.passed for report in reports.values())
     text = json.dumps({"version": _VERSION, "passed": passed, **content}, indent=1)
-    (folder / "report.json").write_text(text + "\n")
+    with writing(folder / "report.json", "--output") as unfinished:
+        unfinished.write_text(text + "\n")
     titled = (as_text(report, f"{name}: {report.module}".removeprefix(": ")) for name, report in reports.items())
     print(text if config.json else "\n\n".join(titled), flush=True)
     if not passed:
@@ -50,7 +58,6 @@ def _inspect(module: BaseDataModule, folder: Path) -> Report:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OptionError(f"`--output` must be a folder to write in, but {folder} is not: {error.strerror}.") from error
-    module = module.with_options(**module.inspected_with) if module.inspected_with else module
     report, scans = audit(module)
     try:
         save_pictures(module, report, scans, folder)

@@ -8,16 +8,19 @@ from collections.abc import Callable
 
 from jsonargparse import set_parsing_settings
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.cli import LightningCLI
 
 from datamodules.commands.bench import bench
 from datamodules.commands.cache import cache
 from datamodules.commands.catalogue import list_modules
 from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.crossval import crossval
+from datamodules.commands.data_help import with_class_named
 from datamodules.commands.inspect import inspect
+from datamodules.commands.nearest import nearest
 from datamodules.commands.parser import causes
 from datamodules.commands.prepare import prepare
-from datamodules.errors import DataModuleError
+from datamodules.errors import DataModuleError, OptionError
 from datamodules.storage.urls import redacted
 
 _OWN_COMMANDS: dict[str, Callable[[list[str]], None]] = {
@@ -57,7 +60,11 @@ def main() -> None:
 def _dispatch(args: list[str]) -> None:
     # An option's help is its field's docstring. Reading those from source is slow, so do it only for `--data.help`.
     set_parsing_settings(docstring_parse_attribute_docstrings=any(".help" in arg for arg in args))
-    command = args[0] if args else None
+    args = with_class_named(args)
+    command, known = args[0] if args else None, [*LightningCLI.subcommands(), *_OWN_COMMANDS]
+    if command and not command.startswith("-") and command not in known:
+        advice = f"Did you mean `{meant}`?" if (meant := nearest(command, known)) else f"Use one of {', '.join(known)}."
+        raise OptionError(f"there is no command {command}. {advice}")
     if command in _OWN_COMMANDS:
         _OWN_COMMANDS[command](args[1:])
         return

@@ -1,6 +1,5 @@
 """An argument parser whose errors are a few plain lines."""
 
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -8,34 +7,13 @@ from typing import Any, NoReturn
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.cli import LightningArgumentParser
 
-import datamodules
-from datamodules.commands.defaults import find_class, given_options
-from datamodules.core import BaseDataModule
+from datamodules.commands.classes import find_class, public_modules
+from datamodules.commands.data_help import put_own_options_first
+from datamodules.commands.defaults import given_options
+from datamodules.commands.nearest import advice_on, nearest
 from datamodules.core.checks import SECRET_OPTION
 from datamodules.core.saved_config import cleaned
 from datamodules.storage.urls import redacted
-from datamodules.vision.images import ImageDataModule
-
-_RELATED = (
-    ("path", "corpora", "data_dir"),
-    ("val_path", "val_corpora"),
-    ("test_path", "test_corpora"),
-    ("group_by", "groups"),
-    ("missing", "on_bad_image", "on_too_long"),
-    ("normalize", "standardize"),
-    ("text_columns", "text_field"),
-)
-
-
-def public_modules() -> list[type[BaseDataModule]]:
-    """Return the DataModules that `--data` takes by name: images first, then the other families."""
-
-    def order(kind: type[BaseDataModule]) -> tuple[bool, bool, str, str]:
-        family = kind.__module__.split(".")[1]
-        return not issubclass(kind, ImageDataModule), not kind.published_sizes, family, kind.__name__
-
-    kinds = {getattr(datamodules, name) for name in datamodules.__all__ if name.endswith("DataModule")}
-    return sorted(kinds - {BaseDataModule, ImageDataModule}, key=order)
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -45,13 +23,14 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _explain(message: str, error: Exception | None) -> str:
+def _explain(message: str, error: Exception | None, parser: LightningArgumentParser) -> str:
     """Say in one line which option is wrong, and why."""
     name = given_options(sys.argv[1:])["data"].get("class_path")
-    data = find_class(name, LightningDataModule)
-    if name and "." not in str(name) and not data:
-        known = ", ".join(kind.__name__ for kind in public_modules())
-        return f"there is no DataModule {name}. Give a class path, or one of: {known}."
+    if name and "." not in str(name) and not find_class(name, LightningDataModule):
+        known = [kind.__name__ for kind in public_modules()]
+        if meant := nearest(str(name), known):
+            return f"there is no DataModule {name}. Did you mean `{meant}`? The command `list` names them all."
+        return f"there is no DataModule {name}. Give a class path, or one of: {', '.join(known)}."
     if error is not None:
         # The last cause is the reason. Each TypeError above it starts with a line that names an enclosing option.
         *outer, reason = causes(error)
@@ -59,15 +38,9 @@ def _explain(message: str, error: Exception | None) -> str:
         message = " ".join([*(text.partition("\n")[0] for text in wrappers), str(reason)])
     if SECRET_OPTION[:-1] in message:  # The rest may quote its value.
         return f'`--data.{SECRET_OPTION}` must be spelled so, and be a dict such as {{"anon": true}}.'
-    return redacted(" ".join(message.split())) + _related_option(message, data)
-
-
-def _related_option(message: str, data: type | None) -> str:
-    """If the mistake is another family's option, name the nearest that this DataModule has."""
-    wrong, own = re.search(r"Option '(\w+)' is not accepted", message), getattr(data, "__dataclass_fields__", {})
-    related = next((names for names in _RELATED if wrong and wrong[1] in names and wrong[1] not in own), ())
-    usable = [name for name in related if name in own and name not in getattr(data, "inapplicable", ())]
-    return f". The nearest that it has is `{usable[0]}`." if usable else ""
+    message = redacted(" ".join(message.split()))
+    advice = advice_on(message, parser, sys.argv[1:])
+    return f"{message.rstrip('.')}. {advice}" if advice else message
 
 
 class Parser(LightningArgumentParser):
@@ -77,10 +50,14 @@ class Parser(LightningArgumentParser):
         """Write a config without its credentials, for `--print_config` too."""
         return super().dump(cleaned(cfg), *args, **kwargs)
 
+    def format_help(self, *args: Any, **kwargs: Any) -> str:
+        put_own_options_first(self)
+        return super().format_help(*args, **kwargs)
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """Print the mistake without the usage text, which is several pages long."""
         if not self.exit_on_error:  # jsonargparse makes such parsers for nested classes, and catches their errors.
             super().error(message, ex)
-        print(f"error: {_explain(message, ex)}", file=sys.stderr)
+        print(f"error: {_explain(message, ex, self)}", file=sys.stderr)
         print("`fit --help` lists the options, and `fit --data.help CLASS` those of a DataModule.", file=sys.stderr)
         sys.exit(2)

@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -20,7 +20,10 @@ from datamodules.core import BaseDataModule, Columns, Predictions, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.loader import find_ranks, in_process_group
+from datamodules.storage.outputs import protecting, require_writable, writing
 from datamodules.vision.photos import PhotoDataModule
+
+_LOG_FOLDER = "--trainer.default_root_dir"
 
 
 class PredictionSaver(Callback):
@@ -29,9 +32,23 @@ class PredictionSaver(Callback):
     Given an `output`, it also writes the predictions there as a table.
     """
 
-    def __init__(self, output: Path | None = None) -> None:
-        self.output = output
+    def __init__(self, output: Path | None = None, inputs: Container[Path] = ()) -> None:
+        self._inputs, self.output = inputs, output
         self._outputs: dict[int, list[Any]] = defaultdict(list)
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        folder = Path(trainer.log_dir or trainer.default_root_dir)
+        with protecting(self._inputs):
+            self.check(trainer, folder)
+
+    def check(self, trainer: Any, folder: Path) -> None:
+        """Refuse now what `save` could not write."""
+        if self.output:
+            require_writable(self.output, "--output")
+        for loader in range(len(trainer.num_predict_batches)):
+            require_writable(folder / _file_name(trainer, loader), _LOG_FOLDER)
+        if _class_names(trainer.datamodule):
+            require_writable(folder / "class_names.json", _LOG_FOLDER)
 
     def on_predict_batch_end(
         self,
@@ -54,7 +71,8 @@ class PredictionSaver(Callback):
         ranks = [outputs for _, outputs in sorted(dict(gathered).items())]  # One process of each model replica.
         steps = {loader: zip_longest(*(outputs[loader] for outputs in ranks)) for loader in self._outputs}
         batches = {loader: [b for b in chain.from_iterable(steps[loader]) if b is not None] for loader in steps}
-        self.save(trainer, folder, batches)
+        with protecting(self._inputs):
+            self.save(trainer, folder, batches)
 
     def save(self, trainer: Any, folder: Path, batches: dict[int, list[Any]]) -> None:
         """Write the files, from each loader's predictions in sample order. Only the first rank gets here."""
@@ -67,11 +85,11 @@ class PredictionSaver(Callback):
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
             if isinstance(module, PhotoDataModule):
                 saved["files"] = module.file_names("predict")[: len(saved["indices"])]
-            path = folder / ("predictions.pt" if len(batches) == 1 else f"predictions_{loader}.pt")
-            folder.mkdir(parents=True, exist_ok=True)
-            torch.save(saved, path)
-            if isinstance(module, BaseDataModule) and module.predicted_classes:
-                (folder / "class_names.json").write_text(json.dumps(list(map(str, module.predicted_classes))))
+            with writing(path := folder / _file_name(trainer, loader), _LOG_FOLDER) as unfinished:
+                torch.save(saved, unfinished)
+            if names := _class_names(module):
+                with writing(folder / "class_names.json", _LOG_FOLDER) as unfinished:
+                    unfinished.write_text(json.dumps(names))
             print(f"Saved the predictions in {path}")
         if self.output:
             tables = [as_text(prediction_table(trainer, n, batches.get(n, []), self.output)) for n in batches or [0]]
@@ -79,6 +97,14 @@ class PredictionSaver(Callback):
                 tables = [{"loader": [str(n)] * len(table["index"])} | table for n, table in enumerate(tables)]
             write_csv(self.output, stacked(tables))
             print(f"Saved the table of predictions in {self.output}")
+
+
+def _file_name(trainer: Any, loader: int) -> str:
+    return "predictions.pt" if len(trainer.num_predict_batches) == 1 else f"predictions_{loader}.pt"
+
+
+def _class_names(module: Any) -> list[str]:
+    return list(map(str, module.predicted_classes or ())) if isinstance(module, BaseDataModule) else []
 
 
 def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path) -> Columns:

@@ -18,7 +18,10 @@ from datamodules.inspection.audit import Report, named_splits
 from datamodules.inspection.contact_sheet import MOST_TILES, contact_sheet
 from datamodules.inspection.scans import Scan
 from datamodules.loader import Passages, Sizes, samples_of
+from datamodules.storage.outputs import writing
 
+PICTURES = "classes.png", "lengths.png", "samples.png", "sizes.png", "histograms.png"
+"""All that `save_pictures` may write."""
 _AT_ONCE = 32
 _SAMPLES_COUNTED = 5000
 _VALUES_COUNTED = 2_000_000
@@ -33,7 +36,8 @@ def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Sc
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, figure in _figures(module, report, scans):
-            figure.savefig(path := folder / f"{name}.png")
+            with writing(path := folder / f"{name}.png", "--output") as unfinished:
+                figure.savefig(unfinished, format="png")
             report.pictures.append(str(path))
 
 

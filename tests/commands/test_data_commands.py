@@ -12,8 +12,8 @@ import yaml
 from PIL import Image
 
 from datamodules.commands.bench import Trial, recommended
+from datamodules.commands.classes import public_modules
 from datamodules.commands.inspect import _inspect
-from datamodules.commands.parser import public_modules
 from datamodules.inspection.scans import Moments
 from tests.contract.cases import CASES
 from tests.support.cli import run

@@ -1,0 +1,85 @@
+"""The lines with which `fit` ends: where the checkpoint is, and a command that uses it."""
+
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import fields
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from datamodules.commands.checkpoint import Checkpoint
+from datamodules.commands.config_file import ConfigSaver
+from datamodules.core import BaseDataModule
+from datamodules.core.checks import SECRET_OPTION
+from datamodules.errors import DataModuleError
+from datamodules.storage.urls import parse_url, redacted
+
+
+class Closing(Callback):
+    """Prints them after training."""
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            print(redacted(_closing_lines(trainer, pl_module)), flush=True)
+
+
+def _closing_lines(trainer: Any, model: LightningModule) -> str:
+    savers = trainer.checkpoint_callbacks
+    saved = [getattr(saver, name, None) for name in ("best_model_path", "last_model_path") for saver in savers]
+    if not (path := next((path for path in saved if path and (parse_url(path) or os.path.exists(path))), None)):
+        return "No checkpoint was saved."
+    purpose, command = _next_command(trainer, model)
+    words = [*_program(), command, "--ckpt_path", _shortened(path)]
+    config = next((callback.path for callback in trainer.callbacks if isinstance(callback, ConfigSaver)), None)
+    if config and not _is_enough(Checkpoint(path), trainer.datamodule):
+        words += ["--config", _shortened(config)]
+    if command == "fit":
+        words += ["--trainer.max_steps", "-1", "--trainer.max_epochs", str(trainer.current_epoch + 1)]
+    secret = f", with your `--data.{SECRET_OPTION}` added" if getattr(trainer.datamodule, SECRET_OPTION, None) else ""
+    return f"The checkpoint is {_shortened(path)}\nTo {purpose}{secret}:\n  {shlex.join(words)}"
+
+
+def _next_command(trainer: Any, model: LightningModule) -> tuple[str, str]:
+    """Choose by what training has seen. Test data of its own may be unlabelled, or still have to be downloaded."""
+    if getattr(trainer.datamodule, "test_split", None) and is_overridden("test_step", model):
+        return "test it", "test"
+    if any(trainer.num_val_batches):
+        return "validate it", "validate"
+    return "train it for another epoch", "fit"
+
+
+def _is_enough(checkpoint: Checkpoint, module: Any) -> bool:
+    """Whether the checkpoint alone gives this model and this data again."""
+    if not isinstance(module, BaseDataModule):
+        return False
+    held = {*module.plain_options(), SECRET_OPTION}
+    if any(option.name not in held and module.is_given(option.name) for option in fields(module)):
+        return False
+    try:
+        data, model = checkpoint.data_class(), checkpoint.model_class()
+        if data and model:
+            checkpoint.data_options(data, {})
+            checkpoint.model_options(model, (), ())
+    except DataModuleError:
+        return False
+    return bool(data and model)
+
+
+def _program() -> list[str]:
+    """Spell this program as it was started."""
+    python, script = _as_typed(sys.executable, "python"), sys.argv[0]
+    if os.path.basename(script) == "__main__.py":
+        return [python, "-m", "datamodules"]
+    return [python, script] if script.endswith(".py") else [_as_typed(script, os.path.basename(script))]
+
+
+def _as_typed(program: str, name: str) -> str:
+    found = shutil.which(name)
+    return name if found and os.path.dirname(found) == os.path.dirname(program) else program
+
+
+def _shortened(path: str) -> str:
+    return path.removeprefix(os.getcwd() + os.sep)
