@@ -11,11 +11,11 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.storage.cache import cache_key, cached_folder, stamp
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.catalogue import Catalogue
-from datamodules.storage.eviction import hold
 from datamodules.storage.files import ProcessHandle, reading, save_array
 from datamodules.storage.ranged import streamed
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import COMPRESSED_TARS, member_name, members, plain_tar
 from datamodules.storage.virtual import Status, Store, VirtualPath
 
@@ -47,12 +47,13 @@ class Archive(Store):
 
     def __init__(self, path: Path, cache_root: Path) -> None:
         super().__init__(str(path.absolute()), cache_root)
-        key = cache_key(_VERSION, self.name, stamp(path))
+        seen = Snapshot.of(path)
+        key = cache_key(_VERSION, seen.key())
         self._version, self._handle = int(key[:14], 16), ProcessHandle()
-        self._file = plain_tar(path, cache_root)
+        with seen:
+            self._file = plain_tar(path, cache_root)
         self.is_remote = self._file.is_remote
-        self._folder = hold(cache_root / "archives" / f"index-{key}")
-        cached_folder(self._folder, self._index)
+        self._folder = cached_folder(cache_root / "archives" / f"index-{key}", self._index, made_from=seen)
 
     def status(self, key: str) -> Status | None:
         return Status(row[0], self._version) if (row := self._catalogue.find(key)) else None

@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import json
 import logging
 import os
 import shutil
@@ -15,11 +14,10 @@ from filelock import FileLock
 
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.storage.eviction import hold, make_room, note_written
+from datamodules.storage.ownership import Record, make_own_folder, marked_files, record_of, write_record
+from datamodules.storage.snapshot import NO_FILES, Snapshot, content_digest, stamp
 
 log = logging.getLogger(__name__)
-
-ALWAYS_READ = 1 << 25
-"""Bytes. Reading so few again is quick, and needs no trust in time stamps."""
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 """The error numbers of a disk that is full or read-only."""
@@ -41,38 +39,9 @@ def cache_key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def stamp(path: str | Path) -> tuple[int, int, int]:
-    """Return a file's size and both its times. Unpacking or copying can set the mtime back, but never the ctime."""
-    status = os.stat(path) if isinstance(path, str) else path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def content_digest(path: str | Path, algorithm: str = "sha256") -> str:
-    """Hash a whole file."""
-    summary = hashlib.new(algorithm, usedforsecurity=False)
-    with (Path(path) if isinstance(path, str) else path).open("rb") as file:
-        while block := file.read(1 << 20):
-            summary.update(block)
-    return summary.hexdigest()
-
-
-def files_version(paths: Iterable[str | Path]) -> str:
-    """Return a digest that changes when any of the files does: by their content if they are small, and their stamps.
-
-    A file that is missing or cannot be read counts as a version of its own. An object in a store is known by its ETag.
-    """
-    summary, small, size = hashlib.sha256(), [], 0
-    for path in paths:
-        found = None
-        with suppress(OSError):
-            found = stamp(path)
-            if (size := size + found[0] + 1) <= ALWAYS_READ and isinstance(path, str | Path):
-                small.append(path)
-        summary.update(repr((str(path), found)).encode())
-    for path in small if size <= ALWAYS_READ else ():
-        with suppress(OSError):
-            summary.update(content_digest(path).encode())
-    return summary.hexdigest()
+def files_version(paths: Iterable[Path]) -> str:
+    """Return a digest that changes when any of the files does."""
+    return Snapshot.of(*paths).version()
 
 
 @contextmanager
@@ -90,11 +59,16 @@ def writing_in(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def cached_folder(folder: Path, build: Callable[[Path], None], size: tuple[int, str] | None = None) -> Path:
+def cached_folder(
+    folder: Path, build: Callable[[Path], None], size: tuple[int, str] | None = None, *, made_from: Snapshot = NO_FILES
+) -> Path:
     """Return `folder`, first calling `build` to fill it if it does not exist or has been damaged.
 
-    One process builds while the others wait. The folder has a temporary name until it is complete, so a killed build is
-    never mistaken for a finished one, and the next build removes what it left.
+    `made_from` has the files that `build` reads, as they were before the folder was named after them. If one has
+    changed since, that is an error and nothing is kept.
+
+    One process builds while the others wait. An entry counts only if it matches the record beside it, so a killed build
+    is never mistaken for a finished one, and the next build removes what it left.
 
     The entry is in use for as long as the returned object is kept. `size` has the bytes that it will take, if they are
     known, and what a message calls it.
@@ -106,50 +80,44 @@ def cached_folder(folder: Path, build: Callable[[Path], None], size: tuple[int, 
         make_room(folder, *size)
     with writing_in(folder.parent):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(_beside(folder, "lock")):
+        with FileLock(f"{folder}.lock"):
             if _is_whole(folder):
                 return held
             if folder.exists():
                 log.warning("The cache entry %s is damaged, and is made again.", folder)
-                shutil.rmtree(folder)
-            unfinished = _beside(folder, "unfinished")
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir()
-            try:
-                build(unfinished)
-                _write_record(folder, {f.name: [*stamp(f)[:2], content_digest(f)] for f in unfinished.iterdir()})
-                unfinished.rename(folder)
-            finally:
-                shutil.rmtree(unfinished, ignore_errors=True)
+            _build(folder, build, made_from)
     note_written(folder)
     return held
 
 
-def _beside(folder: Path, ending: str) -> Path:
-    return folder.with_name(f"{folder.name}.{ending}")
-
-
-def _write_record(folder: Path, record: dict[str, list[int | str]]) -> None:
-    """Keep each file's size, mtime and digest beside the entry."""
-    unfinished = _beside(folder, f"record.{os.getpid()}")
-    unfinished.write_text(json.dumps(record))
-    unfinished.replace(_beside(folder, "record"))
+def _build(folder: Path, build: Callable[[Path], None], made_from: Snapshot) -> None:
+    unfinished = Path(f"{folder}.unfinished")
+    shutil.rmtree(unfinished, ignore_errors=True)  # Only a build can have left it: its name is a hash of our inputs.
+    try:
+        make_own_folder(unfinished)
+        with made_from:
+            build(unfinished)
+        made_from.require_unchanged(strictly=True)
+        files = marked_files(unfinished)
+        write_record(folder, {file.name: [*stamp(file)[:2], content_digest(file)] for file in files})
+        folder.mkdir(exist_ok=True)
+        for file in files:
+            file.replace(folder / file.name)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
 
 
 def _is_whole(folder: Path) -> bool:
     """Compare an entry with its record. Only files that were touched are read, as after copying the cache."""
-    if not os.path.isdir(folder):  # `Path.is_dir` raises in a home folder that this user may not enter.
+    if not (record := record_of(folder)):
         return False
-    if not _beside(folder, "record").exists():  # An earlier release wrote it, and its reader checks what it can.
-        return True
     try:
-        record = json.loads(_beside(folder, "record").read_bytes())
-        now = {name: [*stamp(folder / name)[:2], digest] for name, (*_, digest) in record.items()}
+        now: Record = {name: [*stamp(folder / name)[:2], digest] for name, (*_, digest) in record.items()}
         if any(now[name] != was and content_digest(folder / name) != was[2] for name, was in record.items()):
             return False
-    except (OSError, ValueError, TypeError, AttributeError):
+    except OSError:
         return False
     if now != record:
         with suppress(OSError):
-            _write_record(folder, now)
+            write_record(folder, now)
     return True

@@ -14,15 +14,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError
-from datamodules.storage.cache import NO_ROOM, cache_key, content_digest, files_version
+from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError, StoreError
+from datamodules.storage.cache import NO_ROOM, cache_key
 from datamodules.storage.eviction import hold
+from datamodules.storage.ownership import in_the_way, is_lock, make_own_folder
+from datamodules.storage.snapshot import Snapshot, content_digest
 from datamodules.storage.unpack import unpack
 from datamodules.storage.urls import redacted, without_secrets
 from datamodules.storage.virtual import VirtualPath, is_file
 
 log = logging.getLogger(__name__)
 
+_VERSION = 1
 _PAUSES = (0.0, 1.0, 3.0)  # Seconds before each round of attempts.
 _unpacked: dict[Path, Path] = {}
 """The cache entries that hold data sets. Images are read from them one by one, so they stay in use."""
@@ -63,8 +66,8 @@ def locate(
         raise MissingDataError(f"`data_dir` must be a folder, but {data_dir} is a file.")
     root, by_hand = data_dir, data_dir / archive.name
     if not _writable(data_dir):
-        version = [files_version([by_hand.absolute()])] if is_file(by_hand) else []
-        root = cache_dir / "unpacked" / cache_key(str(data_dir.absolute()), *version)
+        version = [Snapshot.of(by_hand).version()] if is_file(by_hand) else []
+        root = cache_dir / "unpacked" / cache_key(_VERSION, str(data_dir.absolute()), *version)
         _unpacked[root] = hold(root)
     if not _lacking(root, needed):
         return root
@@ -79,14 +82,19 @@ def locate(
             f"unpack it in {data_dir.absolute()} yourself."
         )
     try:
+        if root != data_dir:
+            make_own_folder(root)
         root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / f".{archive.name}.lock"):
+        _require_free(archive, needed, root)
+        with FileLock(_lock(archive, root)):
             if not _lacking(root, needed):  # Another process fetched it while this one waited.
                 return root
             with _working_in(_scratch(archive, root)):
                 if is_file(by_hand):
                     try:
                         _install(archive, Path(by_hand), root, verify=False)
+                    except StoreError:
+                        raise
                     except DataError as error:
                         raise DataError(f"{by_hand} {error}. Remove it to download it again, or replace it.") from error
                 else:
@@ -100,6 +108,18 @@ def locate(
             f"set `{'data_dir' if root == data_dir else 'cache_dir'}`."
         ) from error
     return root
+
+
+def _require_free(archive: Archive, needed: list[str], root: Path) -> None:
+    """Raise if something that cannot serve lies where the archive, its lock or a needed file belongs."""
+    if os.path.lexists(lock := _lock(archive, root)) and not is_lock(lock):
+        raise in_the_way(lock)
+    if os.path.lexists(kept := root / archive.name) and not kept.is_file():
+        raise in_the_way(kept)
+    for member in map(Path, _lacking(root, needed)):
+        for path in (root / part for part in (member, *member.parents)):
+            if os.path.lexists(path) and not path.is_dir() and _lacking(root, [str(member)]):
+                raise in_the_way(path)
 
 
 def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> None:
@@ -130,7 +150,7 @@ def _download(archive: Archive, urls: list[str], root: Path, advice: str) -> Non
                 for leftover in scratch.glob(f"{part.stem}.*"):
                     leftover.unlink()
             else:
-                file.replace(root / archive.name)
+                _move_missing(file, root / archive.name)
                 return
     tried = "".join(f"  {without_secrets(url)}: {redacted(reason)}\n" for url, reason in failures.items())
     if any(scratch.glob("*.json")):
@@ -149,7 +169,8 @@ def _install(archive: Archive, file: Path, root: Path, *, verify: bool) -> None:
     content.mkdir(mode=0o700)
     try:
         try:
-            unpack(file, archive.name, content)
+            with Snapshot.of(file):  # A tar that is still being copied can pass for a whole one.
+                unpack(file, archive.name, content)
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError, OSError, zlib.error) as error:
             if getattr(error, "errno", None) in NO_ROOM:
                 raise
@@ -168,10 +189,14 @@ def _scratch(archive: Archive, root: Path) -> Path:
     return root / f".{archive.name}.unfinished"
 
 
+def _lock(archive: Archive, root: Path) -> Path:
+    return root / f".{archive.name}.lock"
+
+
 @contextmanager
 def _working_in(scratch: Path) -> Iterator[None]:
     """Make a folder for unfinished work. It outlasts the block only with a download that can be continued."""
-    scratch.mkdir(exist_ok=True)
+    make_own_folder(scratch)
     keep = False
     try:
         yield
@@ -184,13 +209,12 @@ def _working_in(scratch: Path) -> Iterator[None]:
 
 
 def _move_missing(origin: Path, target: Path) -> None:
-    """Move into `target` the files of `origin` that it lacks. Each is renamed, so it appears whole or not at all."""
-    for entry in origin.iterdir():
-        destination = target / entry.name
-        if not destination.exists():
-            entry.rename(destination)
-        elif entry.is_dir():
-            _move_missing(entry, destination)
+    """Move a file, or those of a folder, and replace nothing. Each is renamed, so it appears whole or not at all."""
+    if not os.path.lexists(target):
+        origin.rename(target)
+    elif origin.is_dir() and target.is_dir():
+        for entry in origin.iterdir():
+            _move_missing(entry, target / entry.name)
 
 
 def _lacking(root: Path, members: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shutil
 import threading
 import weakref
 import zlib
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import OptionError
+from datamodules.storage.ownership import is_lock, is_own_folder, record_of, remove_own_folder
 
 if os.name == "posix":
     import fcntl
@@ -37,11 +37,8 @@ KINDS = {
     "text": "tokens and their indexes",
     "unpacked": "downloads for a read-only `data_dir`",
 }
-"""The cache's folders. `cache_dir` may hold a user's files too, so nothing else is ever removed."""
-_ENTRY = re.compile(r"((?:[a-z]+-)?[0-9a-f]{24}|[0-9a-f]{64})(\.(lock|record(\.\d+)?|unfinished|mended|npz))?")
-_BOOKKEEPING = ".unfinished", ".lock", ".record"
-"""What `cached_folder` leaves beside an entry, in the order in which it is removed."""
-_KINDS_WITHOUT_BOOKKEEPING = "listings", "shares", "unpacked"
+"""The cache's folders. `cache_dir` may hold a user's files too, even in these."""
+_ENTRY = re.compile(r"((?:[a-z]+-)?[0-9a-f]{24}|[0-9a-f]{64})(\.(lock|record(\.\d+)?|unfinished))?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?))?b?", re.IGNORECASE)
 _MARKS = ".in-use"
 
@@ -145,7 +142,7 @@ def keep_with(owner: object, held: Path) -> None:
 
 @dataclass
 class Entry:
-    """One thing in the cache, with the files that belong to it."""
+    """One thing in the cache. Its `parts` are the files and marked folders that we are known to have written."""
 
     path: Path
     kind: str
@@ -172,35 +169,50 @@ class Entry:
     def remove(self) -> bool:
         """Remove it unless it is in use, and return whether it is gone."""
         with self.claimed() as free:
-            # Its record goes last. Without that, what a kill left of the entry would pass for a whole one.
-            order = sorted(self.parts, key=lambda part: [part.suffix == ending for ending in _BOOKKEEPING[::-1]])
-            for part in order if free else ():
-                with suppress(OSError):
-                    shutil.rmtree(part) if part.is_dir() and not part.is_symlink() else part.unlink()
-                if os.path.lexists(part):
-                    return False
-            return free
+            if not free:
+                return False
+            try:
+                for part in self.parts:
+                    if part.is_dir():
+                        remove_own_folder(part)
+                    else:
+                        part.unlink(missing_ok=True)
+            except OSError:
+                return False
+            with suppress(OSError):  # It stays if a user has put something in it.
+                self.path.rmdir()
+            return True
 
 
 def entries(root: Path) -> list[Entry]:
-    """Return what a cache holds, with what was used longest ago first."""
-    found: dict[Path, Entry] = {}
+    """Return what this package has written in a cache, with what was used longest ago first."""
+    named: dict[tuple[Path, str], list[Path]] = {}
     for kind in KINDS:
         folder = Path(os.path.realpath(root / kind))
         for name in os.listdir(folder) if os.path.isdir(folder) else ():
             if match := _ENTRY.fullmatch(name):
-                found.setdefault(folder / match[1], Entry(folder / match[1], kind)).parts.append(folder / name)
-    own = list(filter(_is_ours, found.values()))
-    for entry in own:
-        for part in entry.parts:
-            with suppress(OSError):  # Another process may be removing it.
-                entry.used, entry.size = max(entry.used, part.stat().st_mtime), entry.size + _size_of(part)
-    return sorted(own, key=lambda entry: entry.used)
+                named.setdefault((folder / match[1], kind), []).append(folder / name)
+    found = []
+    for (path, kind), alike in named.items():
+        with suppress(OSError):  # Another process may be removing it.
+            if parts := _own_parts(path, alike):
+                used = max(other.lstat().st_mtime for other in alike)
+                found.append(Entry(path, kind, parts, sum(map(_size_of, parts)), used))
+    return sorted(found, key=lambda entry: entry.used)
 
 
-def _is_ours(entry: Entry) -> bool:
-    """A name is not enough: a user's own `images` or `masks` may be named by hashes or a database's ids."""
-    return entry.kind in _KINDS_WITHOUT_BOOKKEEPING or any(part.suffix in _BOOKKEEPING for part in entry.parts)
+def _own_parts(entry: Path, alike: list[Path]) -> list[Path]:
+    """Return what a record or a mark shows to be ours. A user's own files may be named by hashes or ids too.
+
+    The record comes last, so that whatever a kill leaves of the entry is still known.
+    """
+    record, folders = record_of(entry), list(filter(is_own_folder, alike))
+    if not record and not folders:
+        return []
+    files = [] if entry.is_symlink() else [entry / name for name in record if (entry / name).is_file()]
+    locks = [path for path in alike if path.suffix == ".lock" and is_lock(path)]
+    records = sorted((path for path in alike if ".record" in path.suffixes and path.is_file()), reverse=True)
+    return [*locks, *files, *folders, *(records if record else ())]
 
 
 def _size_of(path: Path) -> int:

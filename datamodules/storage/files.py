@@ -8,14 +8,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import DataError, DataModuleError
-from datamodules.storage.cache import stamp
+from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 _DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError
 
@@ -34,15 +33,19 @@ def reading(what: object, advice: str = "") -> Iterator[None]:
         raise DataError(f"Cannot read {what}: {cause}.{advice}") from error
 
 
-parsing = partial(reading, advice=" Replace it with a good copy.")
-"""The same for a file of a published data set, of which the user can get another copy."""
+@contextmanager
+def parsing(what: object) -> Iterator[None]:
+    """The same for a file of a published data set, of which the user can get another copy. It must not change."""
+    seen = Snapshot.of(what) if isinstance(what, Path) and os.path.isfile(what) else NO_FILES
+    with seen, reading(what, " Replace it with a good copy."):
+        yield
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, whose file takes the place of `path` only once the block has ended well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{os.getpid()}.{path.name[-200:]}")
+    unfinished = path.with_name(f".{os.urandom(8).hex()}.{path.name[-200:]}")
     try:
         yield unfinished
         unfinished.replace(path)
@@ -57,15 +60,9 @@ def save_array(path: Path, array: np.ndarray) -> None:
 
 
 class ProcessHandle:
-    """An open file, of which each process gets its own: it is opened again after a fork, and is not pickled.
-
-    Given the `path`, it refuses to open a file that has changed since, whose samples would not fit what was read then.
-    """
+    """An open file, of which each process gets its own: it is opened again after a fork, and is not pickled."""
 
     _opened: tuple[int, Any] | None = None
-
-    def __init__(self, path: Path | None = None) -> None:
-        self._path, self._seen = path, path and stamp(path)[:2]  # Not the ctime, which a new owner moves too.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
@@ -73,7 +70,5 @@ class ProcessHandle:
     def get(self, open_file: Callable[[], Any]) -> Any:
         """Return what `open_file` gave in this process, calling it on first use."""
         if self._opened is None or self._opened[0] != os.getpid():
-            if self._path and stamp(self._path)[:2] != self._seen:
-                raise DataError(f"{self._path} has changed since it was opened. Make a new DataModule to read it.")
             self._opened = os.getpid(), open_file()
         return self._opened[1]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.extras import optional
-from datamodules.storage.cache import stamp
+from datamodules.storage.snapshot import stamp
 
 _first_seen: dict[tuple[int, int], tuple[int, int, int]] = {}
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,15 +13,16 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from datamodules.errors import DataError
-from datamodules.storage.cache import cache_key, stamp
+from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import hold
+from datamodules.storage.ownership import make_own_folder
 from datamodules.storage.paths import Paths
+from datamodules.storage.snapshot import ABSENT, stamp, stamp_or_absent, wait_out_tick
 from datamodules.storage.virtual import VirtualPath
 
 log = logging.getLogger(__name__)
 
-_VERSION = 2
-_ABSENT = -1, -1, -1
+_VERSION = 3
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 _UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm")
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -69,15 +69,13 @@ def list_images(folder: Path, cache_root: Path) -> Listing:
     if isinstance(folder, VirtualPath):  # Only a new listing could show that a bucket's has changed.
         return _of_store(folder.store.below(folder.key))
     held = hold(cache_root / "listings" / cache_key(_VERSION, str(folder.resolve())))
-    if listing := _load(entry := held.with_suffix(".npz"), folder):
-        with suppress(OSError):
-            os.utime(entry)
+    if listing := _load(entry := held / "listing.npz", folder):
         return listing
     try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(entry.with_suffix(".lock")).acquire()
+        make_own_folder(held)
+        lock = FileLock(f"{held}.lock").acquire()
     except OSError as error:
-        log.warning(_NOT_CACHED, folder, entry.parent, error.strerror or error)
+        log.warning(_NOT_CACHED, folder, held.parent, error.strerror or error)
         return _Walk(folder).listing
     with lock:
         if listing := _load(entry, folder):
@@ -86,7 +84,7 @@ def list_images(folder: Path, cache_root: Path) -> Listing:
         try:
             _save(entry, walk)
         except OSError as error:
-            log.warning(_NOT_CACHED, folder, entry.parent, error.strerror or error)
+            log.warning(_NOT_CACHED, folder, held.parent, error.strerror or error)
             with suppress(OSError):
                 entry.with_suffix(".unfinished").unlink()
         return walk.listing
@@ -145,11 +143,7 @@ class _Walk:
         path, files, folders = self._root / folder, [], []
         try:
             self.stamps[folder] = stamp(path)
-            # A change within the same tick of the file system's clock would alter neither time, so wait that tick out.
-            for changed in self.stamps[folder][1:]:
-                tick = 0.02 if changed % 10**9 else 2.0
-                if 0 <= (age := time.time() - changed / 1e9) < tick:
-                    time.sleep(tick - age)
+            wait_out_tick(*self.stamps[folder][1:])
             with os.scandir(path) as entries:
                 for entry in entries:
                     if entry.name.startswith(_CLUTTER):
@@ -159,7 +153,7 @@ class _Walk:
                     elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                         files.append(entry.name)
                     elif entry.is_symlink() and not os.path.exists(entry):  # It may yet lead to a folder.
-                        self.stamps[os.path.join(folder, entry.name)] = _ABSENT
+                        self.stamps[os.path.join(folder, entry.name)] = ABSENT
                     else:
                         self._unread += entry.name.lower().endswith(_UNREAD_SUFFIXES)
         except OSError as error:
@@ -188,7 +182,7 @@ def _load(entry: Path, root: Path) -> Listing | None:
     try:
         with entry.open("rb") as file, np.load(file) as saved:
             stamps = zip(saved["folders"].tolist(), saved["stamps"].tolist(), strict=True)
-            if any(_stamp_now(os.path.join(root, folder)) != tuple(was) for folder, was in stamps):
+            if any(stamp_or_absent(os.path.join(root, folder)) != tuple(was) for folder, was in stamps):
                 return None
             paths, counts = Paths(saved["text"], saved["bounds"]), saved["counts"]
             if counts.sum() != len(paths) or paths.bounds[-1] != len(paths.text):
@@ -197,10 +191,3 @@ def _load(entry: Path, root: Path) -> Listing | None:
             return Listing(paths, names, counts, int(saved["unread"]), with_images)
     except Exception:  # A damaged zip file can raise nearly anything, and the listing is then made again.
         return None
-
-
-def _stamp_now(path: str) -> tuple[int, int, int]:
-    try:
-        return stamp(path)
-    except FileNotFoundError:
-        return _ABSENT

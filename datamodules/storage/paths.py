@@ -1,12 +1,16 @@
 """Store many relative paths in two flat arrays. Forked workers share arrays, but would each copy a Python list."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from datamodules.storage.virtual import inside
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,3 +39,18 @@ class Paths:
         for first in range(0, len(self), 4096):
             block = self.text[self.bounds[first] : self.bounds[min(first + 4096, len(self))] - 1]
             yield from os.fsdecode(block.tobytes()).split("\0")
+
+
+@dataclass(frozen=True, eq=False)
+class FilesIn(Sequence[Any]):
+    """Some of the paths, joined to their folder only when they are asked for."""
+
+    folder: Path
+    paths: Paths
+    numbers: Sequence[int] | NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return inside(self.folder, self.paths[int(self.numbers[index])])

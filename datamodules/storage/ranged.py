@@ -1,12 +1,11 @@
 """Read parts of a file that lies on a disk or in a store."""
 
-import os
 from pathlib import Path
 from typing import BinaryIO
 
 from datamodules.errors import StoreError
-from datamodules.storage.cache import stamp
 from datamodules.storage.reads import Read
+from datamodules.storage.snapshot import Snapshot, changed, stamp
 from datamodules.storage.virtual import VirtualPath, is_remote
 
 
@@ -15,7 +14,7 @@ class RangedFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_remote = path.absolute(), is_remote(path)
-        self.stamp = stamp(path)
+        self._stamp = Snapshot([self.path]).stamp_of(0)[:2]
 
     def span(self, start: int, stop: int) -> Read:
         """Describe a range of a remote file."""
@@ -28,11 +27,11 @@ class RangedFile:
         try:
             with open(self.path, "rb", buffering=0) as file:
                 file.seek(start)
-                content, now = file.read(stop - start), os.fstat(file.fileno())
+                content, now = file.read(stop - start), stamp(file.fileno())
         except OSError as error:
             raise StoreError(f"Cannot read {self.path}: {error.strerror}.") from error
-        if (now.st_size, now.st_mtime_ns) != self.stamp[:2]:
-            raise StoreError(f"{self.path} has changed since it was opened. Make a new DataModule to read it.")
+        if now[:2] != self._stamp:
+            raise changed(self.path)
         return content
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from datamodules.storage.cache import cache_key, cached_folder, stamp
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import keep_with, require_room
 from datamodules.storage.files import reading
 from datamodules.storage.ranged import RangedFile, streamed
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import decompressed
 
 BLOCK = tarfile.BLOCKSIZE
@@ -29,7 +30,8 @@ def plain_tar(path: Path, cache_root: Path) -> RangedFile:
     """Return a tar that can be read by range. A compressed one cannot, so it is decompressed into the cache."""
     if not path.name.lower().endswith(COMPRESSED_TARS):
         return RangedFile(path)
-    entry = cache_root / "archives" / f"plain-{cache_key(str(path.absolute()), stamp(path))}"
+    seen = Snapshot.of(path)
+    entry = cache_root / "archives" / f"plain-{cache_key(seen.key())}"
 
     def build(folder: Path) -> None:
         with streamed(path) as stored, (folder / "plain.tar").open("wb") as plain:
@@ -41,7 +43,7 @@ def plain_tar(path: Path, cache_root: Path) -> RangedFile:
                 require_room(entry, plain.tell() + len(block), f"{path}, which can only be read unpacked,")
                 plain.write(block)
 
-    held = cached_folder(entry, build, (path.stat().st_size, f"{path}, which can only be read unpacked,"))
+    held = cached_folder(entry, build, (seen.size, f"{path}, which can only be read unpacked,"), made_from=seen)
     keep_with(file := RangedFile(entry / "plain.tar"), held)
     return file
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.extras import optional
-from datamodules.storage.cache import cache_key, cached_folder, files_version
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.tables.reader import Table
@@ -42,14 +42,12 @@ class EmbeddedFiles(Embedded):
     def __init__(self, table: Table, column: str, cache_root: Path) -> None:
         self._handle, self._held, self._folder = ProcessHandle(), None, Path()
         if table.files:
-            entry = (
-                cache_root / "tables" / cache_key(_VERSION, files_version(f.absolute() for f in table.files), column)
-            )
+            entry = cache_root / "tables" / cache_key(_VERSION, table.snapshot.version(), column)
             size = sum(sum(part.group_bytes([column])) for part in parquet_parts(table) or ())
             advice = "Raise it, or set `shuffle_window` to read the files in place."
             require_room(entry, size, f"A copy of the images of {table.origin}, for a full shuffle,", advice)
             copy = partial(save_files, file_batches(table.pieces(column)))
-            self._folder = cached_folder(entry, copy, (size, table.origin))
+            self._folder = cached_folder(entry, copy, (size, table.origin), made_from=table.snapshot)
         else:
             self._held = optional("pyarrow", "tables").Table.from_batches(file_batches(table.pieces(column)), _schema())
         self.digests = self._table()["digest"].to_numpy()

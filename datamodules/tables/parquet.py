@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.extras import optional
-from datamodules.storage.cache import cache_key, cached_folder, stamp
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import VirtualPath
@@ -26,7 +26,7 @@ class ParquetFile(ArrowTable):
         super().__init__(path)
         self.metadata: Any = None
         if isinstance(path, VirtualPath):
-            entry = cached_folder(self._entry("footer"), self._save_footer)
+            entry = cached_folder(self._entry("footer"), self._save_footer, made_from=self.snapshot)
             with reading(self.origin):
                 self.metadata = _library().read_metadata(entry / "footer")
         with self._file() as file:
@@ -51,7 +51,7 @@ class ParquetFile(ArrowTable):
                 for group in groups:
                     writer.write_table(group)
 
-        return cached_folder(self._entry("columns", names), build)
+        return cached_folder(self._entry("columns", names), build, made_from=self.snapshot)
 
     def pieces(self, name: str) -> Iterator[Any]:
         if isinstance(self._path, VirtualPath):
@@ -85,7 +85,7 @@ class ParquetFile(ArrowTable):
 
     def _entry(self, kind: str, *parts: object) -> Path:
         path: Any = self._path
-        return path.store.cache_root / "tables" / f"{kind}-{cache_key(_VERSION, str(path), stamp(path), *parts)}"
+        return path.store.cache_root / "tables" / f"{kind}-{cache_key(_VERSION, self.snapshot.key(), *parts)}"
 
     def _save_footer(self, folder: Path) -> None:
         """A file ends with its metadata, their length and four letters. Those alone pass for a Parquet file."""
@@ -101,6 +101,7 @@ class ParquetFile(ArrowTable):
     def _file(self, buffer_size: int = 1 << 20) -> Iterator[Any]:
         options = {"metadata": self.metadata, "buffer_size": buffer_size, "pre_buffer": False}
         with (
+            self.snapshot,
             reading(self.origin),
             self._path.open("rb", 0) if isinstance(self._path, VirtualPath) else nullcontext(self._path) as stored,
             _library().ParquetFile(stored, **options) as file,

@@ -11,6 +11,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.storage.snapshot import Snapshot
 from datamodules.tables.cells import Column
 from datamodules.tables.store import Store
 
@@ -23,10 +24,13 @@ class Table(Store, ABC):
     noun = "column"
     files: list[Path]
     """What it is read from. A table in memory has none."""
+    snapshot: Snapshot
+    """Of those files, from before they were opened."""
     _decimal_commas = _semicolons = False
 
     def __init__(self, path: Path) -> None:
         self._path, self.origin, self.files = path, str(path), [path]
+        self.snapshot = Snapshot.of(path)
 
     @contextmanager
     def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:

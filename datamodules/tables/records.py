@@ -14,6 +14,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
+from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.text_files import check_encoding, format_of, open_text, refuse_pointer
 from datamodules.storage.virtual import is_remote
 from datamodules.tables.parquet import ParquetFile
@@ -66,6 +67,7 @@ class Records:
     def __init__(self, given: Any, origin: str = "") -> None:
         self.path: Path | None = cast(Path, given) if isinstance(given, os.PathLike) else None
         self.origin, self._given = origin or str(given), given
+        self.snapshot = Snapshot.of(self.path) if self.path else NO_FILES
         self._is_json = self.path is not None and format_of(self.path) in JSON_SUFFIXES
         self.noun = "line" if self._is_json else "row"
         self.share_read: Callable[[], float] = lambda: 0.0
@@ -83,7 +85,7 @@ class Records:
 
     def _json(self) -> Iterator[tuple[int, Any]]:
         assert self.path
-        with open_text(path := self.path) as (text, tell):
+        with self.snapshot, open_text(path := self.path) as (text, tell):
             size, may_be_a_list = max(path.stat().st_size, 1), True
             self.share_read = lambda: tell() / size
             for number, line in enumerate(text, 1):
@@ -102,7 +104,7 @@ class Records:
                 yield number, _parsed(line.rstrip("\n"), path, number, " Each line must be one object.")
 
     def _batches(self, field: str | None) -> Iterator[Any]:
-        with reading(self.origin):
+        with self.snapshot, reading(self.origin):
             done, (batches, rows) = 0, self._from_file(field) if self.path else self._from_memory(field)
             self.share_read = lambda: done / rows if rows else 0.0
             for batch in batches:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.errors import StoreError
 from datamodules.extras import optional
 from datamodules.index import Ints, run_starts
-from datamodules.storage.cache import cache_key, cached_folder, stamp
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import could_fit
 from datamodules.storage.files import ProcessHandle
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.shares import own_first
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import is_remote
 from datamodules.tables.embedded import Embedded, fields_of, file_batches, mapped_files, save_files
 from datamodules.tables.parquet import ParquetFile
@@ -29,7 +29,7 @@ class RowGroups(Embedded):
 
     def __init__(self, parts: Sequence[ParquetFile], column: str, cache_root: Path) -> None:
         self._parts, self._columns = parts, [part.find(column, "path") for part in parts]
-        self._stamps, self._cache_root = [stamp(part.files[0]) for part in parts], cache_root
+        self._cache_root = cache_root
         self._token = os.urandom(8).hex()
         numbers = own_first(range(len(parts)))
         self._indexes = dict(zip(numbers, side_by_side(self._index, numbers, 2), strict=True))
@@ -73,8 +73,6 @@ class RowGroups(Embedded):
             number, own = self._groups[group, :2].tolist()
             part, pyarrow = self._parts[number], optional("pyarrow", "tables")
             pieces = part.row_group([self._columns[number]], own).column(0).chunks
-            if stamp(part.files[0])[:2] != self._stamps[number][:2]:
-                raise StoreError(f"{part.origin} has changed since it was opened. Make a new DataModule to read it.")
             last = self._last_group = group, pyarrow.chunked_array([fields_of(piece)[0] for piece in pieces])
         return last[1]
 
@@ -90,7 +88,8 @@ class RowGroups(Embedded):
             for files in side_by_side(Read.result, self.reads(rows), 8):
                 yield pyarrow.array(list(files.values()), pyarrow.large_binary())
 
-        return _Copy(self, rows, cached_folder(entry, partial(save_files, file_batches(pieces())), (int(size), "")))
+        copy, seen = partial(save_files, file_batches(pieces())), Snapshot.joined([p.snapshot for p in self._parts])
+        return _Copy(self, rows, cached_folder(entry, copy, (int(size), ""), made_from=seen))
 
     def _index(self, number: int) -> Path:
         part, column, pyarrow = self._parts[number], self._columns[number], optional("pyarrow", "tables")
@@ -98,8 +97,10 @@ class RowGroups(Embedded):
             pyarrow.record_batch([pyarrow.nulls(len(batch), batch[0].type), *batch.columns[1:]], schema=batch.schema)
             for batch in file_batches(part.pieces(column))
         )
-        key = cache_key(_VERSION, str(part.files[0].absolute()), self._stamps[number], column)
-        return cached_folder(self._cache_root / "shards" / f"parquet-{key}", partial(save_files, batches))
+        key = cache_key(_VERSION, part.snapshot.key(), column)
+        return cached_folder(
+            self._cache_root / "shards" / f"parquet-{key}", partial(save_files, batches), made_from=part.snapshot
+        )
 
 
 class _Rows(Read):

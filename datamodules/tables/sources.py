@@ -12,6 +12,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.reads import side_by_side
+from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.virtual import is_remote
 from datamodules.tables.arrow import ArrowTable
 from datamodules.tables.cells import Column
@@ -106,13 +107,13 @@ def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
         raise DataError(f"{path} is empty.")
     names = dict.fromkeys(name for _, record in records for name in record)
     table = Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
-    table.files = [path]
+    table.files, table.snapshot = [path], file.snapshot
     return table
 
 
 class Frame(ArrowTable):
     def __init__(self, given: Any, origin: str) -> None:
-        self.origin, self.files = origin, []
+        self.origin, self.files, self.snapshot = origin, [], NO_FILES
         pyarrow, library = optional("pyarrow", "tables"), library_of(given)
         self._faults: dict[str, str] = {}
         if library == "pandas" or isinstance(given, dict):
@@ -164,6 +165,7 @@ class Joined(Table):
     def __init__(self, parts: list[Table]) -> None:
         self.parts, self._counts = parts, list[int]()
         self.files, self.names = [path for part in parts for path in part.files], parts[0].names
+        self.snapshot = Snapshot.joined([part.snapshot for part in parts])
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
         self._decimal_commas = any(part._decimal_commas for part in parts)
         self._semicolons = any(part._semicolons for part in parts)

@@ -190,7 +190,7 @@ class TextTable(Table):
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
-        with long_cells(), reading(self.origin), self._path.open("rb") as stored:
+        with self.snapshot, long_cells(), reading(self.origin), self._path.open("rb") as stored:
             try:
                 with io.TextIOWrapper(decompressed(self._path, stored), "utf-8-sig") as file:
                     yield file

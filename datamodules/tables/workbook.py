@@ -12,6 +12,7 @@ from typing import Any, TextIO
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
+from datamodules.storage.snapshot import Snapshot
 from datamodules.tables.head import HEAD_LINES
 from datamodules.tables.reader import Table
 from datamodules.tables.store import folded, listed
@@ -31,7 +32,8 @@ class Sheet(TextTable):
     _separator = ","
 
     def __init__(self, path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> None:
-        name, rows = _read_sheet(path, expected, sheet, insist)
+        with Snapshot.of(path):
+            name, rows = _read_sheet(path, expected, sheet, insist)
         margin = min(
             (next(n for n, cell in enumerate(row) if cell != "") for row in filter(_is_filled, rows)), default=0
         )

@@ -19,6 +19,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, Ticket, as_array
 from datamodules.loader import Passages, Recipe, Source
 from datamodules.storage.cache import cache_key
+from datamodules.storage.snapshot import NO_FILES
 from datamodules.tables.cells import Column, numbered
 from datamodules.tables.reader import Table
 from datamodules.tables.store import folded, listed
@@ -160,7 +161,7 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
         for text in (text.encode() for column in cells for text in column):
             summary.update(len(text).to_bytes(8, "little") + text)
         key = cache_key(_VERSION, summary.hexdigest(), pair, self._encoder.digest, limit)
-        rows = cached_rows(self.cache_root / "text" / f"texts-{key}", partial(self._tokenise, cells))
+        rows = cached_rows(self.cache_root / "text" / f"texts-{key}", partial(self._tokenise, cells), NO_FILES)
         if not rows.lengths.all():
             raise DataError(f"{table.place(int(rows.lengths.argmin()))} has no text that the `tokenizer` can read.")
         if cut := rows.facts["cut"]:

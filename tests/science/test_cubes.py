@@ -190,7 +190,6 @@ def test_damaged_files_are_named():
     with pytest.raises(DataError, match=r"Cannot read a\.nc"):
         cubes(path="a.nc").setup()
     module = cubes(path=save(weather().astype("f4"), "a.zarr", zarr_format=2))
-    module.setup()
     Path("a.zarr/sst/0.0.0").write_bytes(b"cut short")
     with pytest.raises(DataError, match=r"Cannot read 'sst' in .*a\.zarr"):
         whole(module)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from datamodules import OptionError
-from datamodules.storage import cache
-from datamodules.storage.cache import cached_folder, files_version
+from datamodules.storage import snapshot
+from datamodules.storage.cache import cached_folder
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,24 @@ def test_a_failed_write_names_the_cache_and_a_failed_read_does_not():
 
 @pytest.mark.parametrize("small", [True, False])
 def test_a_file_with_its_old_size_and_mtime_is_a_new_version(small, monkeypatch):
-    monkeypatch.setattr(cache, "ALWAYS_READ", 100 * small)
+    monkeypatch.setattr(snapshot, "ALWAYS_READ", 100 * small)
     versions = []
     for content in "one", "two":
-        while versions and cache.stamp("clock")[2] == cache.stamp("a")[2]:
+        while versions and snapshot.stamp("clock")[2] == snapshot.stamp("a")[2]:
             Path("clock").touch()  # Waits for the file system's clock to tick.
         Path("a").write_text(content)
         os.utime("a", (1, 1))
         Path("clock").touch()
-        versions.append(files_version(["a", "absent"]))
-    assert versions[0] != versions[1] == files_version(["a", "absent"])
+        versions.append(snapshot.Snapshot.of(Path("a"), Path("absent")).version())
+    assert versions[0] != versions[1] == snapshot.Snapshot.of(Path("a"), Path("absent")).version()
+
+
+@pytest.mark.parametrize("record", [None, "{}", "cut"])
+def test_an_entry_without_a_record_is_made_again(record):
+    Path("cache/entry").mkdir(parents=True)
+    Path("cache/entry/data").write_text("old")
+    Path("cache/entry/notes").write_text("mine")
+    if record:
+        Path("cache/entry.record").write_text(record)
+    entry = cached_folder(Path("cache/entry"), lambda folder: (folder / "data").write_text("new"))
+    assert {file.name: file.read_text() for file in entry.iterdir()} == {"data": "new", "notes": "mine"}

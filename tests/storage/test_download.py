@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from torchvision.datasets import CIFAR10
 
-from datamodules import CIFAR10DataModule, DataError, MissingDataError
+from datamodules import CIFAR10DataModule, DataError, MissingDataError, OptionError
+from datamodules.storage import download
+from datamodules.storage.eviction import entries
 from tests.support.files import tar_of, write_cifar10
 from tests.support.processes import run_ranks
 
@@ -110,6 +112,7 @@ def test_a_read_only_folder_is_unpacked_into_the_cache(origin, tmp_path, monkeyp
     monkeypatch.setattr(os, "access", lambda path, mode: path != root)  # Permission bits do not bind root.
     assert load(root, download=False, cache_dir=tmp_path / "cache") == (45, 10)
     assert os.listdir(root) == [NAME]
+    assert [entry.kind for entry in entries(tmp_path / "cache")] == ["unpacked"]
 
 
 def test_a_cut_off_archive_is_named_and_kept(origin, tmp_path):
@@ -133,3 +136,44 @@ def test_without_download_the_error_says_what_goes_where(host, tmp_path):
         load(tmp_path / "absent", download=False)
     assert not host.requests
     assert not (tmp_path / "absent").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        (NAME, "link"),
+        (NAME, "folder"),
+        (f".{NAME}.lock", "file"),
+        (f".{NAME}.unfinished", "folder"),
+        ("cifar-10-batches-py", "file"),
+        ("cifar-10-batches-py/data_batch_1", "link"),
+    ],
+)
+def test_what_is_in_the_way_is_named_and_kept(host, tmp_path, name, kind):
+    path = tmp_path / "data" / name
+    own = path / "notes" if kind == "folder" else path
+    own.parent.mkdir(parents=True)
+    own.symlink_to("unmounted") if kind == "link" else own.write_text("unmounted")
+    with pytest.raises(OptionError, match=f"{path} is a {kind}.* in the way"):
+        load(tmp_path / "data")
+    assert (os.readlink(own) if kind == "link" else own.read_text()) == "unmounted"
+    assert not host.requests
+
+
+def meanwhile(monkeypatch, act):
+    unpack = download.unpack
+    monkeypatch.setattr(download, "unpack", lambda *args: (unpack(*args), act()))
+
+
+def test_a_file_that_appears_during_the_download_is_kept(host, tmp_path, monkeypatch):
+    meanwhile(monkeypatch, lambda: (tmp_path / "data" / NAME).write_text("mine"))
+    assert load(tmp_path / "data") == (45, 10)
+    assert (tmp_path / "data" / NAME).read_text() == "mine"
+
+
+def test_nothing_is_kept_of_an_archive_that_changes_while_it_is_unpacked(origin, tmp_path, monkeypatch):
+    (tmp_path / NAME).write_bytes(tar_of(origin, "w"))
+    meanwhile(monkeypatch, lambda: (tmp_path / NAME).write_bytes(tar_of(origin)))
+    with pytest.raises(DataError, match=f"^{tmp_path / NAME} has changed"):
+        load(tmp_path, download=False)
+    assert visible(tmp_path) == [NAME, "origin"]

@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -147,3 +148,32 @@ def test_the_command_lists_and_clears_only_our_own(tmp_path, capsys):
     run("cache", "clear", "--cache_dir", tmp_path)
     assert re.match(r"Removed 1 entry \(500.\d kB\).*\nKept 1 entry", capsys.readouterr().out)
     assert all(map(Path.exists, [*own, held / "a"]))
+
+
+@pytest.mark.parametrize("by", ["command", "limit"])
+def test_nothing_of_a_users_is_removed_whatever_its_name(tmp_path, by):
+    names = ["{}/front.jpg", "{}.npz", "{}.lock", "{}.record", "{}.record.1", "{}.unfinished/a", "{}.mended/a"]
+    own = [tmp_path / kind / name.format("507f1f77bcf86cd799439011") for kind in KINDS for name in names]
+    own += [tmp_path / kind / ("0" * 64) / "a" for kind in KINDS]
+    ours, linked = (tmp_path / "copies" / put(tmp_path, name).name for name in "ab")
+    shutil.rmtree(linked)
+    linked.symlink_to(tmp_path / "elsewhere")
+    own += [ours / "notes.txt", tmp_path / "elsewhere/b"]
+    for file in own:
+        file.parent.mkdir(exist_ok=True, parents=True)
+        file.write_text(content := '{"front.jpg": [4, 1, "mine"]}')
+    run("cache", "clear", "--cache_dir", tmp_path) if by == "command" else Limit(tmp_path, 0).enforce()
+    assert [file.read_text() for file in own] == [content] * len(own)
+    assert os.listdir(ours) == ["notes.txt"]
+
+
+def be_killed(root):
+    cached_folder(root / "copies" / cache_key(1), lambda folder: ((folder / "half").touch(), os._exit(1)))
+
+
+def test_what_a_killed_build_left_is_cleared(tmp_path):
+    (process := CONTEXT.Process(target=be_killed, args=(tmp_path,))).start()
+    process.join()
+    assert list(tmp_path.glob("copies/*/half"))
+    run("cache", "clear", "--cache_dir", tmp_path)
+    assert os.listdir(tmp_path / "copies") == [".in-use"]

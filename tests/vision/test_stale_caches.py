@@ -136,7 +136,7 @@ def test_a_damaged_cache_is_made_again(kind, damage):
     write, make = CACHED[kind]
     write(Path("data"))
     expected = served(make())
-    files = list(Path("cache", kind).glob("*.npz" if kind == "listings" else "*/*"))
+    files = list(Path("cache", kind).glob("*/[!.]*"))
     assert files
     for file in files:
         half = file.read_bytes()[: file.stat().st_size // 2]

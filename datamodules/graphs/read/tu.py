@@ -10,8 +10,10 @@ from datamodules.errors import DataError
 from datamodules.graphs.read.ragged import Field
 from datamodules.graphs.read.sources import PackedGraphs, warn_of_rounding
 from datamodules.index import Ints, run_starts
+from datamodules.storage.snapshot import Snapshot
 
 REQUIRED = "A", "graph_indicator"
+_OPTIONAL = [f"{kind}_{part}" for kind in ("node", "edge", "graph") for part in ("attributes", "labels")]
 _ONE_HOT_GIB = 64
 _UNUSED_GIB = 1
 
@@ -19,6 +21,11 @@ _UNUSED_GIB = 1
 def read_tu(folder: Path, name: str) -> PackedGraphs:
     """Read `folder/<name>_*.txt`."""
     files = _Files(folder, name)
+    with Snapshot.of(*map(files.path, (*REQUIRED, *_OPTIONAL))):
+        return _read(files)
+
+
+def _read(files: "_Files") -> PackedGraphs:
     graph_of = _graph_of_each_node(files)
     node_counts = np.bincount(graph_of)
     edges = _edges(files, graph_of)

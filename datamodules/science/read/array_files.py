@@ -18,6 +18,7 @@ from datamodules.science.read.packing import unpacked
 from datamodules.science.read.store import SampleStore
 from datamodules.storage.files import reading
 from datamodules.storage.hdf5 import open_hdf5
+from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.tables.store import Kind
 
 Readers = dict[str, Callable[[], Any]]
@@ -26,14 +27,14 @@ Readers = dict[str, Callable[[], Any]]
 class ArrayStore(SampleStore):
     """Named arrays. It holds a function for each name, which reads that array when it is asked for."""
 
-    def __init__(self, readers: Readers, origin: str) -> None:
-        self._readers, self.origin, self.names = readers, origin, list(readers)
+    def __init__(self, readers: Readers, origin: str, seen: Snapshot = NO_FILES) -> None:
+        self._readers, self.origin, self.names, self._seen = readers, origin, list(readers), seen
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         arrays = {}
         for name, kind in kinds.items():
             what = f"{name!r} in {self.origin}"
-            with reading(what):
+            with self._seen, reading(what):
                 values = self._readers[name]()
                 if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
                     values = unpacked(values, np.asarray(values), what)
@@ -72,12 +73,17 @@ def open_arrays(path: Path) -> ArrayStore:
             "workbooks and Parquet, use TableDataModule."
         )
     with reading(str(path)):
-        return ArrayStore(lister(path if path.is_dir() else Path(path)), str(path))  # A remote file is copied.
+        seen = Snapshot.of(*_npy_files(path)) if path.is_dir() else Snapshot.of(path)
+    with seen, reading(str(path)):
+        return ArrayStore(lister(path if path.is_dir() else Path(path)), str(path), seen)  # A remote file is copied.
+
+
+def _npy_files(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.iterdir()) if file.suffix.lower() == ".npy" and file.name[0] != "."]
 
 
 def _npy_folder(folder: Path) -> Readers:
-    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() == ".npy" and file.name[0] != "."]
-    return {file.stem: partial(_read_npy, file) for file in files}
+    return {file.stem: partial(_read_npy, file) for file in _npy_files(folder)}
 
 
 def _npy(path: Path) -> Readers:

@@ -12,11 +12,13 @@ import numpy as np
 from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.science.read.arrays import LazyArray, row_bytes
+from datamodules.science.read.zarr_changes import local_arrays
 from datamodules.science.read.zarr_chunks import Chunks
 from datamodules.science.read.zarr_store import zarr_store
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.packing import NETCDF_FILL_OF_FLOATS
 from datamodules.storage.reads import Read
+from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.virtual import can_list, is_remote
 
 _NETCDF_SUFFIXES = ".nc", ".nc3", ".nc4", ".cdf", ".netcdf"
@@ -71,7 +73,8 @@ class CubeFile:
 
     def __init__(self, path: Path, keeps_chunks: bool) -> None:
         self.path, self.is_zarr, self._keeps_chunks = path.absolute(), path.is_dir(), keeps_chunks
-        self._handle = ProcessHandle(None if is_remote(path) else self.path)
+        self.snapshot, self._handle = NO_FILES if self.is_zarr else Snapshot.of(path), ProcessHandle()
+        self._arrays = local_arrays(self.path) if self.is_zarr and isinstance(path, Path) else {}
 
     def remote_reads(self, name: str, dim: str, rows: Ints) -> Sequence[Read]:
         """Return what `read` will ask a store for, if it is known."""
@@ -90,19 +93,25 @@ class CubeFile:
     def read(self, name: str, dims: tuple[str, ...], rows: Ints | None = None) -> np.ndarray:
         """Return a variable with its axes in this order: all of it, or some ascending rows of the first."""
         lock = nullcontext() if self.is_zarr else _netcdf_locks.setdefault(os.getpid(), threading.Lock())
-        with reading(f"{name!r} in {self.path}"), lock:
+        array = self._arrays.get(name)
+        with array.snapshot if array else self.snapshot, reading(f"{name!r} in {self.path}"), lock:
             variable = self._opened()[0][name]
-            if rows is None:
-                stored = variable.values
-            elif chunks := self._chunks_of(name):
-                stored = chunks.take(rows, variable.dims.index(dims[0]))
-            else:
-                consecutive = rows[-1] - rows[0] + 1 == len(rows)
-                stored = variable.isel(
-                    {dims[0]: slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows}
-                ).values
+            try:
+                stored = self._stored(name, dims, rows)
+            finally:  # A chunk that is being written may not unpack.
+                if array:
+                    array.require_unchanged(rows, 0 if rows is None else variable.dims.index(dims[0]))
             values = _unpacked(optional("xarray", "cubes").Dataset({"part": (variable.dims, stored, variable.attrs)}))
             return values["part"].values.transpose([variable.dims.index(dim) for dim in dims])
+
+    def _stored(self, name: str, dims: tuple[str, ...], rows: Ints | None) -> np.ndarray:
+        variable = self._opened()[0][name]
+        if rows is None:
+            return variable.values
+        if chunks := self._chunks_of(name):
+            return chunks.take(rows, variable.dims.index(dims[0]))
+        consecutive = rows[-1] - rows[0] + 1 == len(rows)
+        return variable.isel({dims[0]: slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows}).values
 
 
 class CubeArray(LazyArray):

@@ -39,8 +39,10 @@ class CubeStore(SampleStore):
         for path in paths:
             if not is_cube(path):
                 raise DataError(f"{path} is neither NetCDF nor Zarr, as other files of the same option are.")
-            with reading(path), open_cube(path) as dataset:
-                self._parts.append(Part(str(path), CubeFile(path, keeps_chunks), dataset))
+            with reading(path):
+                file = CubeFile(path, keeps_chunks)
+                with file.snapshot, open_cube(path) as dataset:
+                    self._parts.append(Part(str(path), file, dataset))
         self.names = list(dict.fromkeys(str(name) for part in self._parts for name in part.dataset.variables))
         self._time = self.find(time_by, "time_by") if time_by else self._find_time()
         stored = [part.dataset.variables[self._time] for part in self._parts if self._time in part.dataset.variables]

@@ -11,6 +11,7 @@ from datamodules.index import Ints
 from datamodules.science.read.arrays import LazyArray
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.hdf5 import open_hdf5
+from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
@@ -30,10 +31,10 @@ class _InFile(LazyArray):
     def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype) -> None:
         self._path, self.shape, self._stored = path.absolute(), shape, stored
         self.dtype = join_complex(np.empty(0, stored)).dtype
-        self._handle = ProcessHandle(self._path)
+        self._seen, self._handle = Snapshot.of(path), ProcessHandle()
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
-        with reading(self._path):
+        with self._seen, reading(self._path):
             return join_complex(self._read(self._handle.get(self._open), indices))
 
     @abstractmethod

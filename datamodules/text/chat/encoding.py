@@ -17,6 +17,7 @@ from tqdm import tqdm
 from datamodules.errors import DataError, DataModuleError
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
+from datamodules.storage.snapshot import Snapshot
 from datamodules.tables.records import Records, holds_records, library_of
 from datamodules.tables.sources import find_files, open_rows
 from datamodules.text.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
@@ -26,7 +27,7 @@ from datamodules.text.read.token_rows import TokenRows, cached_rows
 from datamodules.text.read.tokenising import bundles, overlapped
 from datamodules.text.read.tokenizers import TrainedTokenizer
 
-_VERSION = 1
+_VERSION = 2
 """Of the cache's entries. It changes with the rules that read conversations and find their turns."""
 
 _DOUBTS = {
@@ -76,7 +77,8 @@ class Encoding:
             files = [Records(path) if holds_records(path) else _Cells(path, expected) for path in paths]
         settings = self.tokenizer.digest, self.template_key, self.columns, self.scores_all
         folder = self.cache / f"chat-{cache_key(_VERSION, [*map(self._content_of, files)], settings)}"
-        rows, origins = cached_rows(folder, partial(self._tokenise, files)), [file.origin for file in files]
+        seen, origins = Snapshot.joined([file.snapshot for file in files]), [file.origin for file in files]
+        rows = cached_rows(folder, partial(self._tokenise, files), seen)
         if not len(rows):
             raise DataError(f"`{option}` holds no conversation: {origins[0]}.")
         for doubt, (count, first) in rows.facts["doubts"].items():

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -89,6 +90,7 @@ class ChatDataModule(ExamplesDataModule):
         self._described: tuple[Split, Fingerprint] | None = None
         self._packed: dict[str, list[Split]] = {}
         self._has_loaders = False
+        vars(self).pop("_given_template", None)
         self._day: str = vars(self).get("_day") or date.today().isoformat()
         """The date for a template that writes one. A checkpoint keeps it, or a restart would find other tokens."""
 
@@ -155,13 +157,15 @@ class ChatDataModule(ExamplesDataModule):
     def save_tokenizer(self, folder: str | Path) -> None:
         """Write the tokenizer as transformers does, with the chat template in use."""
         tokenizer = deepcopy(self._auto_tokenizer)
-        tokenizer.chat_template = self._given_template() or tokenizer.chat_template
+        tokenizer.chat_template = self._given_template or tokenizer.chat_template
         tokenizer.save_pretrained(written_path(folder, "folder"))
 
     def _template(self) -> Template:
-        return Template(self._auto_tokenizer, self._given_template(), self._day)
+        return Template(self._auto_tokenizer, self._given_template, self._day)
 
+    @cached_property
     def _given_template(self) -> str | None:
+        """A file is read once, so that all splits and the saved tokenizer have the same template."""
         text = self.chat_template
         if isinstance(text, Path) or (text and "{" not in text):
             if not (path := self.locations.path(text)).is_file():

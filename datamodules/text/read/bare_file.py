@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.storage.cache import cache_key, files_version
+from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
+from datamodules.storage.snapshot import Snapshot
 from datamodules.text.read.entries import VERSION, opened_entry
 from datamodules.text.read.remote_ids import blocks_of, stored_bytes
 from datamodules.text.read.token_file import IndexedFile, pair_of
@@ -51,8 +52,10 @@ def open_bare(prefix: Path, dtype: str, eod_token: int | None, cache: Path) -> B
             raise DataError(f"{path} has a document of 2^31 tokens or more. Check `eod_token`.")
         write_index(folder / "tokens.idx", lengths, np.arange(len(lengths) + 1), kind)
 
-    key = cache_key(VERSION, files_version([path]), dtype, eod_token)
-    return opened_entry(cache / f"index-{key}", build, lambda folder: BareFile(prefix, folder))
+    seen = Snapshot.of(path)
+    key = cache_key(VERSION, seen.version(), dtype, eod_token)
+    with seen:  # The file that is mapped must be the one that was indexed.
+        return opened_entry(cache / f"index-{key}", build, lambda folder: BareFile(prefix, folder), seen)
 
 
 def _checked(data: np.ndarray, kind: np.dtype, dtype: str) -> np.ndarray:

@@ -55,4 +55,4 @@ def largest_id(file: IndexedFile, cache: Path) -> int:
     def find() -> str:
         return str(max((block.max(initial=0) for block in blocks_of(file.tokens, 1 << 22)), default=0))
 
-    return int(remembered("largest", file.paths, cache, find, always=isinstance(file.tokens, RemoteIds)))
+    return int(remembered("largest", file.snapshot, cache, find, always=isinstance(file.tokens, RemoteIds)))

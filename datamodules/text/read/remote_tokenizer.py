@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import MissingDataError
-from datamodules.storage.cache import cache_key, cached_folder, files_version
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.reads import side_by_side
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import VirtualPath
 
 _FILES = (
@@ -26,8 +27,9 @@ def local_tokenizer(given: Any) -> Any:
     files = [file for file, found in zip(named, side_by_side(VirtualPath.is_file, named), strict=True) if found]
     if not files:
         raise MissingDataError(f"`tokenizer` is {given}, and there is no tokenizer.json there.")
-    entry = given.store.cache_root / "copies" / cache_key(files_version(files))  # type: ignore[arg-type]
-    held = given.store.copies[f"{given.key}/"] = cached_folder(entry, partial(_copy, files))
+    seen = Snapshot(files)
+    entry = given.store.cache_root / "copies" / cache_key(seen.key())
+    held = given.store.copies[f"{given.key}/"] = cached_folder(entry, partial(_copy, files), made_from=seen)
     return held / given.name if is_file else entry
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from datamodules.index import Ints
-from datamodules.storage.cache import cache_key
+from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.eviction import keep_with
 from datamodules.storage.files import reading, save_array
-from datamodules.text.read.entries import opened_entry
+from datamodules.storage.snapshot import Snapshot
 from datamodules.text.read.mapping import mapped
 from datamodules.text.read.token_file import IndexedFile
 
-VERSION = 1
+VERSION = 2
 """The format version of the cached tables."""
 
 _DOCUMENTS_AT_ONCE = 1 << 16
@@ -38,7 +39,9 @@ class SentenceTable:
     @cached_property
     def rows(self) -> list[Ints]:
         """Each part's rows. A spawned worker checks the entry again, since the kernel that reads it checks nothing."""
-        return opened_entry(self._folder, self._build, self._read, self)
+        seen = Snapshot.joined([file.snapshot for file, _ in self._parts])
+        keep_with(self, cached_folder(self._folder, self._build, made_from=seen))
+        return self._read(self._folder)
 
     def _read(self, folder: Path) -> list[Ints]:
         with reading(folder):
@@ -47,7 +50,7 @@ class SentenceTable:
             np.lib.format.read_magic(header)
             shape = np.lib.format.read_array_header_1_0(header)[0]
             table = data[header.tell() :].view(np.int64).reshape(shape)
-            return np.split(table, np.load(folder / "ends.npy")[:-1]) if len(self._parts) > 1 else [table]
+            return np.split(table, np.load(folder / "ends.npy")[:-1])
 
     def _build(self, folder: Path) -> None:
         count, ends = 0, []
@@ -61,8 +64,7 @@ class SentenceTable:
                 ends.append(count)
             table.seek(0)
             table.write(_header(count))
-        if len(ends) > 1:
-            save_array(folder / "ends.npy", np.array(ends))
+        save_array(folder / "ends.npy", np.array(ends))
 
     def _packed(self, file: IndexedFile, documents: range) -> Iterator[Ints]:
         from datamodules.text.read.sentence_kernel import pack_sentences

@@ -60,7 +60,7 @@ class TokenStream(Source):
         out = self._files[0].blank(len(indices)) if out is None else out
         for run, key in orders.items():
             origin = self._files[run % len(self._files)]
-            origin.file.require_unchanged()
+            origin.file.check_for_batch()
             lowest, highest = origin.fill(out, run, runs, samples, key)
             if lowest < 0 or highest >= id_limit:
                 raise DataError(

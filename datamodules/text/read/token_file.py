@@ -17,9 +17,10 @@ import numpy as np
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints
-from datamodules.storage.cache import ALWAYS_READ, default_cache, stamp
+from datamodules.storage.cache import default_cache
 from datamodules.storage.files import reading
 from datamodules.storage.locations import Locations
+from datamodules.storage.snapshot import ALWAYS_READ, Snapshot, stamp_or_absent
 from datamodules.storage.urls import parse_url
 from datamodules.storage.virtual import VirtualPath
 from datamodules.text.read.entries import remembered
@@ -33,7 +34,7 @@ DTYPES = {code: np.dtype(name) for code, name in {1: "u1", 2: "i1", 3: "<i2", 4:
 
 _CHECKED_AT_ONCE = 1 << 20
 _DIGESTED_BLOCKS, _DIGESTED_BLOCK = 256, 1 << 15
-_SECONDS_BETWEEN_CHECKS = 0.25
+_SECONDS_BETWEEN_CHECKS = 0.001
 
 
 def pair_of(prefix: str | Path) -> tuple[Path, Path]:
@@ -66,6 +67,10 @@ class _Content(NamedTuple):
             summary.update(block.data)
         return summary.hexdigest()[:16]
 
+    @property
+    def is_digested_whole(self) -> bool:
+        return len(self.tokens) // _DIGESTED_BLOCKS <= _DIGESTED_BLOCK
+
 
 class TokenFile:
     """A memory-mapped `.bin` and `.idx` pair. `file[n]` is document n, as a read-only array of ids.
@@ -81,10 +86,12 @@ class TokenFile:
         self.prefix = Locations(None, default_cache()).path(prefix) if is_virtual else Path(prefix).absolute()
         self._bin, self._idx = self._paths_of_pair()
         self._digest: str | None = None
-        self._stamps, self._content = self._stamps_now(), self._open()
+        self._inodes, self.snapshot = self._look()
+        with self.snapshot:
+            self._content = self._open()
         if isinstance(self.tokens, RemoteIds):  # Hashing it takes requests, which a restart need not repeat.
             cache = self._bin.store.cache_root / "text"
-            self._digest = remembered("ids", [self._bin, self._idx], cache, self._content.digest, always=True)
+            self._digest = remembered("ids", self.snapshot, cache, self._content.digest, always=True)
         if self._content.unlisted:
             warnings.warn(
                 f"{self._idx} puts its last {self._content.unlisted:,} of {len(self._content.lengths):,} sequences in "
@@ -98,9 +105,26 @@ class TokenFile:
 
     def __getstate__(self) -> dict[str, Any]:
         with suppress(DataError, MissingDataError):  # The copy reports it, when it is used.
-            if self._digest is None and self._stamps == self._stamps_now():
-                self._digest = self._content.digest()
-        return {name: vars(self)[name] for name in ("prefix", "_bin", "_idx", "_digest", "_stamps")}
+            self._take_digest()
+        return {name: vars(self)[name] for name in ("prefix", "_bin", "_idx", "_digest", "_inodes", "snapshot")}
+
+    def _take_digest(self) -> str:
+        if self._digest is None:
+            self.require_unchanged()
+            digest = self._content.digest()
+            self.require_unchanged()
+            self._digest = digest
+        return self._digest
+
+    def require_unchanged(self) -> None:
+        """Refuse a pair that was overwritten in place. One that was replaced or deleted stays mapped as it was."""
+        for number, path in enumerate(self.snapshot.paths):
+            # A new owner or link moves the ctime alone, and without a digest nothing could clear the file.
+            was, compared = self.snapshot.stamp_of(number), 3 if self._digest else 2
+            if was[0] > COPIED_UP_TO and stamp_or_absent(path)[:compared] != was[:compared]:
+                with suppress(OSError):
+                    if path.stat().st_ino == self._inodes[number]:
+                        self._content = self._reopen()
 
     @property
     def tokens(self) -> np.ndarray:
@@ -111,12 +135,14 @@ class TokenFile:
         return len(self._content.bounds) - 1
 
     def __getitem__(self, document: int) -> np.ndarray:
+        self.require_unchanged()
         number = range(len(self))[document]
         start, stop = self._starts_of(self._content.bounds[number : number + 2])
         return self.tokens[start:stop]
 
     def sentences(self, document: int) -> list[np.ndarray]:
         """Return a document's sentences, or the whole document as one item if the file is not split into sentences."""
+        self.require_unchanged()
         number, bounds = range(len(self))[document], self._content.bounds
         starts = self._starts_of(np.arange(bounds[number], bounds[number + 1] + 1)).tolist()
         return [self.tokens[start:stop] for start, stop in pairwise(starts)]
@@ -140,23 +166,24 @@ class TokenFile:
             "and make a new DataModule or TokenFile to read the new ones."
         )
         try:
-            stamps, content = self._stamps_now(), self._open()
+            (inodes, snapshot), content = self._look(), self._open()
         except (DataError, MissingDataError) as error:
             if isinstance(error.__cause__, OSError):
                 raise
             raise DataError(f"{changed} {error}") from error
         is_quick = content.tokens.nbytes <= ALWAYS_READ and not isinstance(content.tokens, RemoteIds)
-        trusted = stamps == self._stamps and (self._digest is None or not is_quick)
-        if not trusted and content.digest() != self._digest:
+        trusted = (inodes, snapshot.key()) == (self._inodes, self.snapshot.key()) and not (self._digest and is_quick)
+        is_written = any(snapshot.stamp_of(number)[:2] != self.snapshot.stamp_of(number)[:2] for number in (0, 1))
+        if (is_written and not content.is_digested_whole) or (not trusted and content.digest() != self._digest):
             raise DataError(changed)
-        self._stamps = stamps
+        self._inodes, self.snapshot = inodes, snapshot
         return content
 
-    def _stamps_now(self) -> list[tuple[int, ...]]:
-        """Return each file's inode, size, mtime and ctime."""
+    def _look(self) -> tuple[list[int], Snapshot]:
+        """Return the inodes and the stamps that the files have now."""
         with reading(self.prefix):
             try:
-                return [(path.stat().st_ino, *stamp(path)) for path in (self._bin, self._idx)]
+                return [path.stat().st_ino for path in (self._bin, self._idx)], Snapshot([self._bin, self._idx])
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise MissingDataError(
                     f"{error.filename} is missing. A Megatron corpus is a .bin and an .idx file of one name. For a "
@@ -218,24 +245,11 @@ class IndexedFile(TokenFile):
     is_one_text = False
     """Whether its documents are only pieces by which to split it, and must stay in order."""
 
-    @property
-    def paths(self) -> tuple[Path, Path]:
-        """The `.bin` and the `.idx` file."""
-        return self._bin, self._idx
-
-    def require_unchanged(self) -> None:
-        """Refuse a pair that was overwritten in place. One that was replaced or deleted stays mapped as it was."""
-        if (now := time.monotonic()) < self._next_check:
-            return
-        for path, (inode, size, mtime, ctime) in zip((self._bin, self._idx), self._stamps, strict=True):
-            with suppress(OSError):
-                found = stamp(path) if size > COPIED_UP_TO else (size, mtime, ctime)
-                # A new owner or link moves the ctime alone, and without a digest nothing could clear the file.
-                compared = 3 if self._digest else 2
-                if found[:compared] != (size, mtime, ctime)[:compared] and path.stat().st_ino == inode:
-                    self._content = self._reopen()
-                    break
-        self._next_check = now + _SECONDS_BETWEEN_CHECKS
+    def check_for_batch(self) -> None:
+        """Do `require_unchanged`, at most once a millisecond. For a blend, it takes as long as making the batch."""
+        if (now := time.monotonic()) >= self._next_check:
+            self.require_unchanged()
+            self._next_check = now + _SECONDS_BETWEEN_CHECKS
 
     def ends_documents_with(self, token: int) -> bool:
         """Whether any of a few documents, from all over the file, has this last id."""
@@ -257,6 +271,4 @@ class IndexedFile(TokenFile):
     @property
     def digest(self) -> str:
         """A hash of the whole index and of the ids. Above eight million ids, only evenly spaced blocks are hashed."""
-        if self._digest is None:
-            self._digest = self._content.digest()
-        return self._digest
+        return self._take_digest()

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from datamodules.index import Ints, run_starts
-from datamodules.storage.cache import content_digest
 from datamodules.storage.files import reading, save_array
+from datamodules.storage.snapshot import Snapshot, content_digest
 from datamodules.text.read.entries import opened_entry
 from datamodules.text.read.mapping import mapped
 
@@ -52,7 +52,9 @@ class TokenRows:
         return np.diff(self.bounds)
 
 
-def cached_rows(folder: Path, tokenise: Callable[[dict[str, Any]], Iterable[np.ndarray]]) -> TokenRows:
+def cached_rows(
+    folder: Path, tokenise: Callable[[dict[str, Any]], Iterable[np.ndarray]], made_from: Snapshot
+) -> TokenRows:
     """Open an entry. If it is missing, `tokenise` yields each example's ids, and may add to the facts it is given."""
 
     def build(unfinished: Path) -> None:
@@ -66,4 +68,4 @@ def cached_rows(folder: Path, tokenise: Callable[[dict[str, Any]], Iterable[np.n
         facts["digest"] = "".join(content_digest(unfinished / name)[:12] for name in ("ids.bin", "bounds.npy"))
         (unfinished / "facts.json").write_text(json.dumps(facts))
 
-    return opened_entry(folder, build, TokenRows)
+    return opened_entry(folder, build, TokenRows, made_from)

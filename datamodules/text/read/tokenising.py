@@ -19,10 +19,11 @@ from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import hold
 from datamodules.storage.files import reading
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import format_of
 from datamodules.tables.records import Records
 from datamodules.text.read.corpora import Corpus
-from datamodules.text.read.entries import VERSION, content_key, opened_entry, remembered, stamps
+from datamodules.text.read.entries import VERSION, content_key, opened_entry, remembered
 from datamodules.text.read.raw_text import Shard, read_documents, split_sentences
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.token_writer import Block, join_pairs, write_pair
@@ -69,21 +70,14 @@ class Tokenising:
         join_pairs(prefix, [entry / "tokens" for entry in entries])
 
     def _entry(self, shards: list[Shard], write: Callable[[Path], object]) -> IndexedFile:
-        files, field = (
-            [shard for shard in shards if not isinstance(shard, Records)],
-            [self.field] * (self.field != "text"),
-        )
-        before = stamps(files)
+        files = Snapshot.of(*(shard for shard in shards if not isinstance(shard, Records)))
         content = remembered("content", files, self.cache, lambda: cache_key(*map(self._content_of, shards)))
-        key = cache_key(VERSION, content, self.tokenizer.digest, self.by_sentence, self.eod_token, *field)
+        key = cache_key(VERSION, content, self.tokenizer.digest, self.by_sentence, self.eod_token, self.field)
 
         def build(folder: Path) -> None:
             write(folder / "tokens")
-            for was, now in zip(before, stamps(files), strict=True):
-                if was != now:
-                    raise DataError(f"The corpus {was[0]} changed while it was tokenised. Try again.")
 
-        return opened_entry(self.cache / f"tokens-{key}", build, lambda folder: IndexedFile(folder / "tokens"))
+        return opened_entry(self.cache / f"tokens-{key}", build, lambda folder: IndexedFile(folder / "tokens"), files)
 
     def _content_of(self, shard: Shard) -> tuple[str, str]:
         if not isinstance(shard, Records):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
+from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.read.image_array import ImageArray, join_images
 
 _ALLOWED = {
@@ -50,7 +51,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 def load_pickle(path: Path) -> Any:
     """Load a pickle that holds only containers, numbers, text and NumPy arrays."""
-    with path.open("rb") as file:
+    with Snapshot.of(path), path.open("rb") as file:
         try:
             return _ArrayUnpickler(file, encoding="latin1").load()
         except Exception as error:  # A damaged pickle can raise nearly anything.

@@ -12,10 +12,11 @@ import numpy as np
 
 from datamodules.errors import MissingDataError
 from datamodules.index import Floats, Ints, renumber
-from datamodules.storage.cache import cache_key, cached_folder, files_version
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
 from datamodules.storage.paths import Paths
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_file, look_up
 from datamodules.vision.read.annotated import AnnotatedFiles, require_none_missing, some
 from datamodules.vision.read.pictures import UPRIGHT, Picture
@@ -35,7 +36,9 @@ class CocoFiles(AnnotatedFiles):
         if not file.is_file():
             raise MissingDataError(f"There is no file {file.absolute()}. It should hold annotations in COCO's format.")
         # A large file takes many seconds and gigabytes to parse, on every rank.
-        folder = cached_folder(cache_root / "boxes" / cache_key(_VERSION, files_version([file])), partial(_parse, file))
+        seen = Snapshot.of(file)
+        entry = cache_root / "boxes" / cache_key(_VERSION, seen.version())
+        folder = cached_folder(entry, partial(_parse, file), made_from=seen)
         listed, self._file = json.loads((folder / "names.json").read_bytes()), file
         with np.load(folder / "arrays.npz") as arrays:
             self._sizes, owners, self._boxes, self._kinds = (

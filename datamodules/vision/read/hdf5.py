@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.index import Ints
-from datamodules.storage.cache import cache_key, cached_folder, files_version
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.storage.hdf5 import open_hdf5
+from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.read.packing import check_pixels, refuse_missing, unpacked_labels
 from datamodules.vision.read.photos import Photos, UnreadableImage
 from datamodules.vision.read.pictures import EXTRA_CHANNEL, Picture, check_size
@@ -29,8 +30,8 @@ class HDF5Images(Photos):
 
     def __init__(self, path: Path, cache_root: Path) -> None:
         self._path = path.absolute()
+        self._seen, self._handle = Snapshot.of(path), ProcessHandle()
         with parsing(self._path), self._open_file() as file:
-            self._handle = ProcessHandle(self._path)
             self._grouped = "images" not in file
             if not self._grouped:
                 labels, shapes = (
@@ -41,7 +42,8 @@ class HDF5Images(Photos):
                 if len(labels) != len(file["images"]):
                     raise ValueError(f"it has {len(file['images'])} `images` and {len(labels)} `labels`")
         if self._grouped:  # Visiting a million groups takes minutes, so it is done once.
-            folder = cached_folder(cache_root / "hdf5" / self.version(np.arange(0)), self._index_groups)
+            entry = cache_root / "hdf5" / self.version(np.arange(0), self._seen)
+            folder = cached_folder(entry, self._index_groups, made_from=self._seen)
             with np.load(folder / "index.npz") as index:
                 labels, shapes, self._marks_missing = index["labels"], index["shapes"], bool(index["marks_missing"])
         with parsing(self._path):
@@ -58,15 +60,20 @@ class HDF5Images(Photos):
         return f"image {index} of {self._path}"
 
     def open(self, index: int) -> Picture:
-        image, doubts = self._image(index)
+        with self._seen:
+            image, doubts = self._image(index)
         return Picture(np.ascontiguousarray(np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0)), doubts)
 
     def stacked(self, indices: Ints) -> NDArray[np.uint8]:
         """Return images of one shape as an NCHW array."""
-        return np.ascontiguousarray(self._read_each(indices, lambda index: self._image(index)[0]))
+        with self._seen:
+            return np.ascontiguousarray(self._read_each(indices, lambda index: self._image(index)[0]))
 
-    def version(self, indices: Ints) -> str:
-        return cache_key(_VERSION, files_version([self._path]), digest(indices))
+    def snapshot(self, indices: Ints) -> Snapshot:
+        return self._seen
+
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        return cache_key(_VERSION, snapshot.version(), digest(indices))
 
     def fingerprint(self) -> dict[str, str]:
         digests = []

@@ -15,11 +15,12 @@ from tqdm import tqdm
 
 from datamodules.errors import DataError
 from datamodules.index import Ints
-from datamodules.storage.cache import cache_key, cached_folder, files_version
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading, save_array
-from datamodules.storage.paths import Paths
+from datamodules.storage.paths import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, Read, side_by_side
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
 from datamodules.vision.read.annotated import AnnotatedFiles, require_none_missing, some
 from datamodules.vision.read.class_folders import read_unlabelled
@@ -39,8 +40,10 @@ class MaskedFiles(AnnotatedFiles):
         self._mask_root, self._masks = mask_root.absolute(), masks
         self.reads_remotely |= is_remote(mask_root)
         look_up(mask_root, masks)
-        files = list(map(self.mask_file, range(len(self))))
-        folder = cached_folder(cache_root / "masks" / cache_key(_VERSION, files_version(files)), partial(_scan, files))
+        files = FilesIn(self._mask_root, masks, range(len(self)))
+        self._seen = Snapshot(files)
+        entry = cache_root / "masks" / cache_key(_VERSION, self._seen.version())
+        folder = cached_folder(entry, partial(_scan, files), made_from=self._seen)
         scanned = np.load(folder / "census.npy")
         self.census: Ints = np.ascontiguousarray(scanned[:, :3])
         """A row for each value in each mask: the sample, the value and its number of pixels."""
@@ -65,7 +68,8 @@ class MaskedFiles(AnnotatedFiles):
 
     def mask(self, index: int, picture: Picture) -> np.ndarray:
         """Return the values of a sample's mask, turned as its picture is."""
-        values, is_upright, _ = _read_mask(path := self.mask_file(index))
+        with self._seen.only(index):  # The classes were found in the masks as they were then.
+            values, is_upright, _ = _read_mask(path := self.mask_file(index))
         if is_upright and values.shape == picture.full_size:
             return values
         return turn_upright(values, self.turn_of(index, picture, values.shape, f"its mask {path}"))
@@ -165,7 +169,7 @@ def _read_mask(path: Any) -> tuple[np.ndarray, bool, list[int] | None]:
         return values.astype(np.uint16), turned, None
 
 
-def _scan(files: list[Any], folder: Path) -> None:
+def _scan(files: FilesIn, folder: Path) -> None:
     from joblib import cpu_count
 
     def rows_of(index: int) -> Ints:

@@ -21,7 +21,7 @@ from datamodules.vision.read.photos import Photos, UnreadableImage
 from datamodules.vision.read.pictures import Picture
 from datamodules.vision.resizing import pillow_resize
 
-_VERSION = 3
+_VERSION = 4
 _PROBED = 64
 _AT_ONCE = 256
 
@@ -33,7 +33,7 @@ class PhotoCache:
     """Decoded images, shrunk to a short side of at most `short`, in a memory-mapped file that a node's ranks share.
 
     If `short` is None, no pixels are kept, and the cache only records which images cannot be read. Without `skip`, an
-    unreadable image is an error.
+    unreadable image is an error. `mends` is the key of the cache that had to skip these images.
     """
 
     def __init__(
@@ -44,11 +44,12 @@ class PhotoCache:
         skip: bool,
         cache_root: Path,
         interpolation: str = "bilinear",
+        mends: str = "",
     ) -> None:
-        key = cache_key(_VERSION, source.version(indices), short, skip, short and interpolation)
-        self._folder = cached_folder(
-            cache_root / "images" / key, partial(_build, source, indices, short, skip, interpolation)
-        )
+        seen = source.snapshot(indices)
+        key = cache_key(_VERSION, source.version(indices, seen), short, skip, short and interpolation, mends)
+        build = partial(_build, source, indices, short, skip, interpolation)
+        self._folder = cached_folder(cache_root / "images" / key, build, made_from=seen)
         self._indices, (self._shapes, self._origins) = indices, np.hsplit(np.load(self._folder / "shapes.npy"), [2])
         self._starts, self._handle = run_starts(3 * self._shapes.prod(axis=1)), ProcessHandle()
         for doubt, slot in json.loads((self._folder / "doubts.json").read_bytes()).items():
@@ -59,8 +60,7 @@ class PhotoCache:
         mended = skipped[
             np.array([pixels.size > 0 for pixels, *_ in _shrunk_all(source, skipped, None, True, interpolation)], bool)
         ]
-        beside = self._folder.with_suffix(".mended")
-        self._mended = PhotoCache(source, mended, short, skip, beside, interpolation) if len(mended) else None
+        self._mended = PhotoCache(source, mended, short, skip, cache_root, interpolation, key) if len(mended) else None
 
     @property
     def unreadable(self) -> Ints:

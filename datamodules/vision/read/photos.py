@@ -16,10 +16,10 @@ from PIL import Image
 from datamodules.errors import DataError, DataModuleError
 from datamodules.index import Ints
 from datamodules.loader import Source
-from datamodules.storage.cache import files_version, stamp
 from datamodules.storage.digest import digest
-from datamodules.storage.paths import Paths
+from datamodules.storage.paths import FilesIn, Paths
 from datamodules.storage.reads import Read
+from datamodules.storage.snapshot import NO_FILES, Snapshot, stamp_or_absent
 from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
 from datamodules.vision.read.jpeg import open_picture
 from datamodules.vision.read.pictures import Picture
@@ -36,9 +36,13 @@ class Photos(Source):
     def open(self, index: int) -> Picture:
         """Open one image. Call it, and decode the result, inside `reading`."""
 
+    def snapshot(self, indices: Ints) -> Snapshot:
+        """Return a snapshot of the files that hold these images."""
+        return NO_FILES
+
     @abstractmethod
-    def version(self, indices: Ints) -> str:
-        """Return a digest that changes when any of these images does."""
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        """Return a digest that changes when any of these images does. `snapshot` is that of their files."""
 
     def image_reads(self, indices: Ints) -> Sequence[Read]:
         """Return what `open` will ask a store for."""
@@ -121,18 +125,14 @@ class ImageFiles(Photos):
         self.warn_of(index, picture.doubts)
         return picture
 
-    def version(self, indices: Ints) -> str:
-        return files_version(map(self._file_of, indices.tolist()))
+    def snapshot(self, indices: Ints) -> Snapshot:
+        return Snapshot(FilesIn(self.root, self.paths, indices))
+
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        return snapshot.version()
 
     def fingerprint(self) -> dict[str, str]:
         # Neither times nor the root, which change when the folder is copied to another machine.
         probed = range(0, len(self), -(-len(self) // _SIZES_COMPARED))
-        sizes = np.array([_size(self._file_of(index)) for index in probed], np.int64)
+        sizes = np.array([stamp_or_absent(self._file_of(index))[0] for index in probed], np.int64)
         return {"file names": digest(self.paths.text), "file sizes": digest(sizes)}
-
-
-def _size(path: Any) -> int:
-    try:
-        return stamp(path)[0]
-    except OSError:
-        return -1

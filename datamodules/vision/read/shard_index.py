@@ -18,12 +18,13 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from datamodules.errors import DataError, OptionError, StoreError
-from datamodules.storage.cache import cache_key, cached_folder, stamp
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
 from datamodules.storage.listing import IMAGE_SUFFIXES, is_clutter
 from datamodules.storage.paths import Paths
 from datamodules.storage.ranged import streamed
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import BLOCK, Member, members, plain_tar
 from datamodules.tables.cells import numbered
 from datamodules.tables.records import value_of
@@ -44,8 +45,11 @@ class Wanted(NamedTuple):
 
 def shard_index(path: Path, wanted: Wanted, cache_root: Path) -> Path:
     """Return the cache entry of a shard's index, which takes one pass over the shard to make."""
-    key = cache_key(VERSION, str(path.absolute()), stamp(path), wanted.images, sorted(wanted.columns.items()))
-    return cached_folder(cache_root / "shards" / f"tar-{key}", partial(_index, path, wanted, cache_root))
+    seen = Snapshot.of(path)
+    key = cache_key(VERSION, seen.key(), wanted.images, sorted(wanted.columns.items()))
+    return cached_folder(
+        cache_root / "shards" / f"tar-{key}", partial(_index, path, wanted, cache_root), made_from=seen
+    )
 
 
 def load_index(entry: Path, *names: str) -> list[Any]:

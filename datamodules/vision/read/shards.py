@@ -16,12 +16,13 @@ import numpy as np
 from tqdm import tqdm
 
 from datamodules.index import Ints, run_starts
-from datamodules.storage.cache import cache_key, cached_folder, stamp
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.paths import Paths
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.shares import own_first
+from datamodules.storage.snapshot import Snapshot, stamp
 from datamodules.storage.tars import BLOCK, COMPRESSED_TARS, plain_tar
 from datamodules.storage.virtual import is_remote
 from datamodules.vision.read.jpeg import open_picture
@@ -42,18 +43,17 @@ class Shards(Rows):
 
     def __init__(self, paths: Sequence[Path], wanted: Wanted, cache_root: Path) -> None:
         self.paths, self._wanted, self._cache_root = [path.absolute() for path in paths], wanted, cache_root
-        stamps = [stamp(path) for path in paths]
-        self._version = cache_key(
-            VERSION, list(map(str, self.paths)), stamps, wanted.images, sorted(wanted.columns.items())
-        )
+        self._seen = Snapshot(self.paths)
+        self._version = cache_key(VERSION, self._seen.key(), wanted.images, sorted(wanted.columns.items()))
         entry = cache_root / "shards" / f"joined-{self._version}"
         packed = [path for path in self.paths if path.name.lower().endswith(COMPRESSED_TARS)]
         advice = "A compressed tar cannot be read in place. Raise the limit, or store the shards as plain .tar."
         require_room(entry, sum(stamp(path)[0] for path in packed), f"Unpacking {len(packed):,} shards", advice)
         opener = partial(plain_tar, cache_root=cache_root)
-        self._files = list(side_by_side(opener, self.paths, _SHARDS_AT_ONCE) if packed else map(opener, self.paths))
+        with self._seen:
+            self._files = list(side_by_side(opener, self.paths, _SHARDS_AT_ONCE if packed else 1))
         self.reads_remotely = any(file.is_remote for file in self._files)
-        self._folder, self._handle = cached_folder(entry, self._join), ProcessHandle()
+        self._folder, self._handle = cached_folder(entry, self._join, made_from=self._seen), ProcessHandle()
         with reading(entry):
             self.facts: dict[str, Any] = json.loads((entry / "facts.json").read_bytes())
             """Each shard's `counts`, each column's distinct `values`, and what `shard_index` noted."""
@@ -87,7 +87,10 @@ class Shards(Rows):
         places = zip(files, self._places()[indices].tolist(), strict=True)
         return [file.span(block * BLOCK, block * BLOCK + size) for file, (block, size) in places if file.is_remote]
 
-    def version(self, indices: Ints) -> str:
+    def snapshot(self, indices: Ints) -> Snapshot:
+        return self._seen
+
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
         return cache_key(self._version, hashlib.sha256(indices.tobytes()).hexdigest())
 
     def fingerprint(self) -> dict[str, str]:
@@ -104,7 +107,8 @@ class Shards(Rows):
             return np.asarray(np.memmap(self._folder / name, dtype, "r", shape=shape))
 
     def _index_of(self, shard: int) -> Path:
-        return shard_index(self.paths[shard], self._wanted, self._cache_root)
+        with self._seen.only(shard):
+            return shard_index(self.paths[shard], self._wanted, self._cache_root)
 
     def _join(self, folder: Path) -> None:
         numbers = own_first(range(len(self.paths)))

@@ -13,6 +13,7 @@ from datamodules.storage.digest import digest
 from datamodules.storage.listing import IMAGE_SUFFIXES
 from datamodules.storage.paths import Paths
 from datamodules.storage.reads import Read
+from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import real_name
 from datamodules.tables.embedded import Embedded
 from datamodules.tables.reader import Table
@@ -80,7 +81,7 @@ class EmbeddedRows(Rows):
             rows._files, rows._copies = self._files.copied(indices), {}
         return self if self._copies[key]._files is self._files else self._copies[key]
 
-    def version(self, indices: Ints) -> str:
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
         return digest(np.append(self._files.digests[indices], indices.astype(np.uint64)))
 
     def fingerprint(self) -> dict[str, str]:
