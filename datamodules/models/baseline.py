@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torchmetrics import Metric
 
 Measures = dict[str, tuple[Any, Any]]
@@ -13,6 +14,24 @@ Measures = dict[str, tuple[Any, Any]]
 averages. `loss` is required."""
 
 _WARM_UP = 0.2
+
+
+def widened(values: torch.Tensor) -> torch.Tensor:
+    """Return 16-bit floats as float32. Their sums would be rounded to two or three digits, or overflow."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+class _Reaching(torch.autograd.Function):
+    """Returns a loss whose backward pass visits these parameters, and adds nothing to their gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
+        ctx.count = len(parameters)
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, *[None] * ctx.count
 
 
 class _Mean(Metric):
@@ -52,7 +71,7 @@ class Baseline(LightningModule):
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         loss, _ = self.measure(batch)["loss"]
         self.log("train_loss", loss, prog_bar=True, batch_size=1)
-        return loss
+        return self._for_ddp(loss)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._record("val", batch, dataloader_idx)
@@ -70,11 +89,28 @@ class Baseline(LightningModule):
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _one_cycle(step, total_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
+    def on_validation_epoch_start(self) -> None:
+        # An earlier run's metrics may be inference tensors, which `fit` cannot add to, or cast to 16 bits since.
+        self.means.clear()
+
+    def on_test_epoch_start(self) -> None:
+        self.means.clear()
+
     def on_validation_epoch_end(self) -> None:
         self._log_pooled("val")
 
     def on_test_epoch_end(self) -> None:
         self._log_pooled("test")
+
+    def _for_ddp(self, loss: torch.Tensor) -> torch.Tensor:
+        """DDP waits for the backward pass to reach every parameter, so lead it to those that the step did not use.
+
+        They cannot be frozen beforehand: which layers are dropped, or which experts are chosen, differs in each step.
+        """
+        wrapper = self.trainer.model
+        if not isinstance(wrapper, DistributedDataParallel) or wrapper.find_unused_parameters:
+            return loss
+        return _Reaching.apply(loss, *self.parameters())
 
     def _record(self, stage: str, batch: Any, dataloader_idx: int) -> None:
         names = self._loader_names(stage)

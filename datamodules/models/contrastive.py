@@ -8,7 +8,7 @@ from torch import nn
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Baseline, Measures, widened
 from datamodules.models.classifier import _convolutions, _perceptron
 
 _PAIRS_AT_ONCE = 1 << 22
@@ -55,8 +55,7 @@ class Contrastive(Baseline):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return an embedding of length 1 for each input."""
         layout = torch.channels_last if inputs.ndim == 4 else torch.preserve_format
-        outputs = self.net(inputs.to(self.dtype, memory_format=layout))
-        return nn.functional.normalize(outputs.to(torch.promote_types(outputs.dtype, torch.float32)))
+        return nn.functional.normalize(widened(self.net(inputs.to(self.dtype, memory_format=layout))))
 
     def measure(self, batch: Any) -> Measures:
         inputs, labels = _unpacked(batch)

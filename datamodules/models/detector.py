@@ -3,11 +3,12 @@
 from typing import Any
 
 import torch
+from torch import nn
 from torchmetrics import Metric
 
 from datamodules.errors import OptionError
 from datamodules.models.average_precision import MeanAveragePrecision
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Baseline, Measures, widened
 
 
 class Detector(Baseline):
@@ -45,6 +46,9 @@ class Detector(Baseline):
         anchors = AnchorGenerator(((8,), (16,), (32,), (64,)), ((1.0,),) * 4)
         # Batches are sized and normalised already.
         self.net = FCOS(pyramid, num_classes, min(sides), max(sides), [0.0] * 3, [1.0] * 3, anchors, score_thresh=0.05)
+        # torchvision places boxes and sums losses in the type of its layers' outputs.
+        anchors.register_forward_pre_hook(_widen_features)
+        self.net.head.register_forward_hook(_widen_outputs)
 
     def forward(self, images: torch.Tensor) -> list[dict[str, torch.Tensor]]:
         """Return each image's `boxes`, `labels` and `scores`, in evaluation."""
@@ -72,4 +76,14 @@ class Detector(Baseline):
 
     def _loss(self, images: torch.Tensor, targets: list[dict[str, torch.Tensor]]) -> torch.Tensor:
         kept = [{name: rows[t["iscrowd"] == 0] for name, rows in t.items()} if "iscrowd" in t else t for t in targets]
+        kept = [target | {"boxes": widened(target["boxes"])} for target in kept]
         return torch.stack(list(self.net(list(images.to(self.dtype)), kept).values())).sum()
+
+
+def _widen_features(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    images, features = inputs
+    return images, list(map(widened, features))
+
+
+def _widen_outputs(layer: nn.Module, inputs: Any, outputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: widened(values) for name, values in outputs.items()}

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Measures
+from datamodules.models.baseline import Measures, widened
 from datamodules.models.named import NamedBaseline
 
 _MOST_WEIGHTS = 10_000_000
@@ -71,11 +71,11 @@ class Forecaster(NamedBaseline):
         terms: dict[str, list[torch.Tensor]] = {label: [] for label in self._labels}
         for name in self._continued:
             assert self.own_past is not None
-            level = features[name].mean(-1, keepdim=True)
-            terms[name].append(self.own_past(features[name] - level) + level)
+            level = widened(features[name]).mean(-1, keepdim=True)
+            terms[name].append(self.own_past((features[name] - level).to(self.dtype)) + level)
         ahead = {name: layer(features[name]) for name, layer in zip(self._others, self.in_time, strict=True)}
         for (name, label), layer in zip(self._pairs, self.across, strict=True):
-            terms[label].append(layer(ahead[name]))
+            terms[label].append(widened(layer(ahead[name])))
         return {label: sum(own[1:], own[0]).movedim(-1, 1) for label, own in terms.items()}
 
     def measure(self, batch: Any) -> Measures:
@@ -83,7 +83,6 @@ class Forecaster(NamedBaseline):
         squares, sizes, counts = [], [], []
         for name, output in self(inputs).items():
             errors, count = self.errors(name, output, labels[name])
-            errors = errors.to(torch.promote_types(errors.dtype, torch.float32))
             squares.append((errors.square() * weights.get(name, 1)).sum())
             sizes.append(errors.detach().abs().sum())
             counts.append(count)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Baseline, Measures, widened
 
 
 class GraphNetwork(Baseline):
@@ -57,14 +57,14 @@ class GraphNetwork(Baseline):
         features = torch.bincount(targets, minlength=nodes).log1p()[:, None]
         if batch.x is not None:
             features = torch.cat([features, batch.x.reshape(nodes, -1)], 1)
-        hidden = self.embed(features.to(self.dtype))
+        hidden = widened(self.embed(features.to(self.dtype)))  # On CUDA, `index_add` rounds after each row.
         for update in self.rounds:
-            hidden = hidden + update(hidden.index_add(0, targets, hidden[sources]))
+            hidden = hidden + update(hidden.index_add(0, targets, hidden[sources]).to(self.dtype))
         if batch.y is not None and len(batch.y) == nodes != batch.num_graphs:
-            return self.head(hidden)
+            return widened(self.head(hidden.to(self.dtype)))
         sizes = batch.ptr.diff().clamp(min=1)[:, None].to(hidden.dtype)
         means = hidden.new_zeros(len(sizes), hidden.shape[1]).index_add(0, batch.batch, hidden) / sizes
-        return self.head(means + self.sized(sizes.log()))
+        return widened(self.head((means + self.sized(sizes.log().to(self.dtype))).to(self.dtype)))
 
     def measure(self, batch: Any) -> Measures:
         outputs, y = self(batch), batch.y

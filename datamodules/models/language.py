@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Baseline, Measures, widened
 from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.transformer import Transformer, check_width
 
@@ -77,7 +77,7 @@ class _LanguageModel(Baseline):
         counts = self._counts.get(self.global_step, [])
         self._counts = {self.global_step: [*counts, count]}
         # Ranks average their gradients. The step's whole count is not known yet, so its first batch's stands in.
-        return losses.sum() * (self.trainer.world_size / (counts[0] if counts else count).clamp(min=1))
+        return self._for_ddp(losses.sum() * (self.trainer.world_size / (counts[0] if counts else count).clamp(min=1)))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Turn Lightning's mean over the accumulated batches into the mean over their tokens."""
@@ -109,12 +109,11 @@ class _LanguageModel(Baseline):
         return losses.new_zeros(labels.shape).masked_scatter(scored, losses).sum(1), scored.sum(1)
 
     def _score_logits(self, logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        losses = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+        losses = nn.functional.cross_entropy(widened(logits).flatten(0, 1), labels.flatten(), reduction="none")
         return losses.view(labels.shape).sum(1), (labels >= 0).sum(1)
 
     def _losses(self, states: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(states @ self.embedding.weight.T, labels, reduction="none")
+        return nn.functional.cross_entropy(widened(states @ self.embedding.weight.T), labels, reduction="none")
 
 
 class CausalLanguageModel(_LanguageModel):
@@ -130,13 +129,14 @@ class CausalLanguageModel(_LanguageModel):
         chat, positions = "shift_labels" not in batch, batch.get("position_ids")
         labels = nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=-100) if chat else batch["shift_labels"]
         if self.net is None:
-            return self._score(self.decoder(self.embedding(batch["input_ids"]), positions, apart=chat), labels)
-        if chat and positions is not None and not self._keeps_apart:
-            self._check_packing(positions.device)
+            states = self.decoder(self.embedding(batch["input_ids"]), positions, batch.get("attention_mask"))
+            return self._score(states, labels)
+        if positions is not None and not self._keeps_apart:
+            self._check_packing(positions.device, chat)
         return self._score_logits(self.net(**text_inputs(self.net, batch), use_cache=False).logits, labels)
 
     @torch.no_grad()
-    def _check_packing(self, device: torch.device) -> None:
+    def _check_packing(self, device: torch.device, chat: bool) -> None:
         """Put two different starts before the same packed sequence, which must not notice."""
         ids = torch.tensor([[11, 12, 13, 21, 22], [31, 32, 33, 21, 22]], device=device)
         positions, training = torch.tensor([[0, 1, 2, 0, 1]] * 2, device=device), self.net.training
@@ -144,8 +144,10 @@ class CausalLanguageModel(_LanguageModel):
         self.net.train(training)
         start, rest = (logits[0] - logits[1]).abs().split(3)
         if rest.max() > 1e-3 * start.max():
+            texts, option = ("conversations", "packing") if chat else ("documents", "reset_position_ids")
             raise OptionError(
-                f"{self.hparams['pretrained']} lets packed conversations see each other. Turn `packing` off."
+                f"{self.hparams['pretrained']} lets packed {texts} see each other. Turn `{option}` off, or choose "
+                "another model."
             )
         self._keeps_apart = True
 
@@ -160,8 +162,7 @@ class MaskedLanguageModel(_LanguageModel):
 
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.encoder = Transformer(seq_length, width, layers)
-        # This vector is both the second segment's embedding and the order classifier. A separate classifier would be
-        # unused without pairs, and DDP fails on unused parameters.
+        # This vector is both the second segment's embedding and the order classifier.
         self.second = nn.Parameter(0.1 * torch.randn(width))
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
@@ -173,7 +174,8 @@ class MaskedLanguageModel(_LanguageModel):
         losses, counts = self._score(states, batch["labels"])
         if "next_sentence_label" not in batch:
             return losses, counts
-        logits, swapped = states[:, 0] @ self.second, batch["next_sentence_label"].to(states.dtype)
+        logits = widened(states[:, 0] @ self.second)
+        swapped = batch["next_sentence_label"].to(logits.dtype)
         return losses + nn.functional.binary_cross_entropy_with_logits(logits, swapped, reduction="none"), counts + 1
 
 
@@ -190,6 +192,7 @@ class SpanLanguageModel(_LanguageModel):
         if self.net is not None:
             logits = self.net(**text_inputs(self.net, batch), labels=batch["labels"], use_cache=False).logits
             return self._score_logits(logits, batch["labels"])
-        memory, labels = self.encoder(self.embedding(batch["input_ids"])), batch["labels"]
-        before = nn.functional.pad(self.embedding(labels[:, :-1]), (0, 0, 1, 0))
-        return self._score(self.decoder(before, memory=memory), labels)
+        mask, labels = batch.get("attention_mask"), batch["labels"]
+        memory = self.encoder(self.embedding(batch["input_ids"]), attention_mask=mask)
+        before = nn.functional.pad(self.embedding(labels[:, :-1].clamp(min=0)), (0, 0, 1, 0))
+        return self._score(self.decoder(before, memory=memory, memory_mask=mask), labels)

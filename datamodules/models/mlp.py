@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Measures
+from datamodules.models.baseline import Measures, widened
 from datamodules.models.named import NamedBaseline
 
 
@@ -60,7 +60,7 @@ class MLP(NamedBaseline):
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Return each label's prediction, or its logits."""
         features = torch.cat([self.features(name, rows).reshape(len(rows), -1) for name, rows in inputs.items()], 1)
-        outputs = zip(self._shapes.items(), self.net(features).split(self._sizes, 1), strict=True)
+        outputs = zip(self._shapes.items(), widened(self.net(features)).split(self._sizes, 1), strict=True)
         return {name: rows.reshape(len(rows), *shape) for (name, shape), rows in outputs}
 
     def measure(self, batch: Any) -> Measures:
@@ -74,6 +74,6 @@ class MLP(NamedBaseline):
                 measures["acc"], share = (output.argmax(1) == label.flatten(), 1), torch.ones(())
             else:
                 errors, count = self.errors(name, output, label)
-                errors, share = errors.square(), count.clamp(min=1) / label.numel()
+                errors, share = errors.square(), count.clamp(min=1).to(errors.dtype) / label.numel()
             terms.append((errors if weight is None else errors * weight).mean() / share)
         return {"loss": (torch.stack(terms).sum(), len(output)), **measures}

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from datamodules.errors import OptionError
-from datamodules.models.baseline import Baseline
+from datamodules.models.baseline import Baseline, widened
 
 _WIDEST_EMBEDDING = 16
 
@@ -40,7 +40,7 @@ class NamedBaseline(Baseline):
 
     def errors(self, name: str, output: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the differences from a label, which are 0 where it is NaN, and the number of its other values."""
-        label = self._real(name, label)
+        label = widened(self._real(name, label))
         absent = label.isnan()
         return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
 

@@ -5,11 +5,13 @@ The name may come from a checkpoint, so it can only choose among the models whos
 
 import re
 from contextlib import suppress
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from datamodules.errors import OptionError
 from datamodules.extras import optional
@@ -30,7 +32,7 @@ class Backbone(nn.Module):
                 f"`pretrained` is {name!r}, which cannot be loaded: {_first_line(error)}. Name an image model such as "
                 "timm/resnet18.a1_in1k or microsoft/resnet-50."
             ) from error
-        self._norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
+        _freeze_norms(self.model)
         try:
             with torch.no_grad():
                 self.features = self.eval()(torch.zeros(1, *input_shape)).shape[1]
@@ -41,11 +43,40 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        # Batch normalisation keeps its pretrained statistics, which a few small batches would estimate badly.
-        for layer in self._norms:
-            layer.eval()
         features = self.model(images.expand(-1, 3, -1, -1))
         return features if isinstance(features, torch.Tensor) else features.logits
+
+
+class _FrozenNorm(nn.Module):
+    """Batch normalisation that keeps its pretrained statistics, which a few small batches would estimate badly.
+
+    It is no BatchNorm, so `sync_batchnorm` does not replace it with a layer that trains and has no activation.
+    """
+
+    running_mean: torch.Tensor
+    running_var: torch.Tensor
+
+    def __init__(self, norm: _BatchNorm) -> None:
+        super().__init__()
+        self.eps, self.weight, self.bias = norm.eps, norm.weight, norm.bias
+        for name, buffer in norm.named_buffers(recurse=False):
+            self.register_buffer(name, buffer)
+        for name, layer in norm.named_children():  # timm's BatchNormAct2d ends with its `drop` and its `act`.
+            self.add_module(name, layer)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        statistics = self.running_mean, self.running_var
+        outputs = nn.functional.batch_norm(inputs, *statistics, self.weight, self.bias, eps=self.eps)
+        for layer in self.children():
+            outputs = layer(outputs)
+        return outputs
+
+
+def _freeze_norms(model: nn.Module) -> None:
+    for name, layer in list(model.named_modules(remove_duplicate=False)):
+        if isinstance(layer, _BatchNorm) and layer.track_running_stats:
+            parent, _, own = name.rpartition(".")
+            setattr(model.get_submodule(parent), own, _FrozenNorm(layer))
 
 
 def _from_timm(name: str, input_shape: tuple[int, ...]) -> nn.Module:
@@ -97,7 +128,9 @@ def save_text_model(model: Any, folder: str | Path, data: Any) -> None:
 def text_inputs(model: Any, batch: dict[str, Any]) -> dict[str, Any]:
     """Return the part of a batch that goes into the model, without the labels."""
     names = ["input_ids", "attention_mask", "position_ids"]
-    names += ["token_type_ids"] * (getattr(model.config, "type_vocab_size", 0) > 1)
+    # RoBERTa has one type only, and Funnel does not say how many it has.
+    if getattr(model.config, "type_vocab_size", 2) > 1 and "token_type_ids" in signature(model.forward).parameters:
+        names.append("token_type_ids")
     return {name: batch[name] for name in names if name in batch}
 
 

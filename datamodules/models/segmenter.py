@@ -7,7 +7,7 @@ from torch import nn
 from torchmetrics import Metric
 
 from datamodules.errors import DataError, OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Baseline, Measures, widened
 
 
 class MeanIoU(Metric):
@@ -57,7 +57,7 @@ class Segmenter(Baseline):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """Return the logits of each pixel."""
-        return self.net(images.to(self.dtype))["out"]
+        return widened(self.net(images.to(self.dtype))["out"])
 
     def measure(self, batch: Any) -> Measures:
         images, masks = batch[:2]

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from datamodules.errors import DataError, OptionError
-from datamodules.models.baseline import Baseline, Measures
+from datamodules.models.baseline import Baseline, Measures, widened
 
 NO_LABELS = "The default model needs class labels and tensor inputs. Give your own with `--model`."
 UNFIT = "The default model needs one input and a class for it. Give your own with `--model`."
@@ -37,7 +37,8 @@ class Supervised(Baseline):
                 buffer.copy_(torch.as_tensor(values))
 
     def in_units(self, outputs: torch.Tensor) -> torch.Tensor:
-        """Return logits as they are, and a regression's values in the targets' own units."""
+        """Return logits as they are, and a regression's values in the targets' own units. Neither has 16 bits."""
+        outputs = widened(outputs)
         return outputs * self.target_std + self.target_mean if self.task == "regression" else outputs
 
     def score(self, inputs: Any, labels: torch.Tensor) -> Measures:
@@ -55,7 +56,7 @@ class Supervised(Baseline):
                 f"them has the shape {tuple(labels.shape)}."
             )
         outputs = self(inputs)
-        targets = labels.reshape(outputs.shape).to(torch.promote_types(outputs.dtype, torch.float32))
+        targets = labels.reshape(outputs.shape).to(outputs.dtype)
         if self.task == "regression":
             errors = outputs - targets
             loss = (errors / self.target_std).square().mean()
@@ -73,7 +74,7 @@ class Supervised(Baseline):
             raise OptionError(UNFIT)
         logits = self(inputs)
         classes = labels.argmax(1) if soft else labels.long().flatten()
-        loss = nn.functional.cross_entropy(logits, labels if soft else classes)
+        loss = nn.functional.cross_entropy(logits, labels.to(logits.dtype) if soft else classes)
         # Each sample's 0 or 1, rather than a rounded mean, keeps accuracy exact.
         return {"loss": (loss, len(labels)), "acc": (logits.argmax(1) == classes, 1)}
 

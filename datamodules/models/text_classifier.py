@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from datamodules.models.baseline import Measures
+from datamodules.models.baseline import Measures, widened
 from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.supervised import Supervised
 from datamodules.models.transformer import Transformer
@@ -121,4 +121,5 @@ class _Small(nn.Module):
         mask = batch["attention_mask"]
         types = batch.get("token_type_ids", torch.zeros_like(mask))
         states = self.encoder(self.embedding(batch["input_ids"]) + types[..., None] * self.second, attention_mask=mask)
-        return self.head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+        means = (widened(states) * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return self.head(means.to(states.dtype))

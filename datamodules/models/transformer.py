@@ -39,10 +39,16 @@ class _Block(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(inplace=True), nn.Linear(2 * width, width)
         )
 
-    def forward(self, states: torch.Tensor, visible: torch.Tensor | None, memory: torch.Tensor | None) -> torch.Tensor:
+    def forward(
+        self,
+        states: torch.Tensor,
+        visible: torch.Tensor | None,
+        memory: torch.Tensor | None,
+        visible_memory: torch.Tensor | None,
+    ) -> torch.Tensor:
         states = states + self.own(states, None, visible, self.causal and visible is None)
         if self.cross:
-            states = states + self.cross(states, memory, None, False)
+            states = states + self.cross(states, memory, visible_memory, False)
         return states + self.feed(states)
 
 
@@ -52,7 +58,7 @@ class Transformer(nn.Module):
     def __init__(self, positions: int, width: int, layers: int, causal: bool = False, crossed: bool = False) -> None:
         super().__init__()
         check_width(width)
-        self.positions = nn.Embedding(positions, width)
+        self.causal, self.positions = causal, nn.Embedding(positions, width)
         nn.init.normal_(self.positions.weight, std=0.1)
         self.blocks = nn.ModuleList(_Block(width, causal, crossed) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
@@ -63,15 +69,18 @@ class Transformer(nn.Module):
         position_ids: torch.Tensor | None = None,
         attention_mask: torch.Tensor | None = None,
         memory: torch.Tensor | None = None,
-        apart: bool = False,
+        memory_mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Return a state for each embedded token. If `apart`, a decoder sees no further back than a position of 0."""
+        """Return a state for each embedded token. A position of 0 starts a sequence, which sees no other."""
         places = self.positions.weight[: states.shape[1]] if position_ids is None else self.positions(position_ids)
         states = states + places
-        visible = None if attention_mask is None else attention_mask.bool()[:, None, None]
-        if apart and position_ids is not None:
+        visible, visible_memory = (m if m is None else m.bool()[:, None, None] for m in (attention_mask, memory_mask))
+        if position_ids is not None:
             sequences = (position_ids == 0).cumsum(1)
-            visible = (sequences[:, None, :, None] == sequences[:, None, None]).tril()
+            together = sequences[:, None, :, None] == sequences[:, None, None]
+            visible = together if visible is None else together & visible
+        if self.causal and visible is not None:
+            visible = visible.expand(-1, -1, states.shape[1], -1).tril()
         for block in self.blocks:
-            states = block(states, visible, memory)
+            states = block(states, visible, memory, visible_memory)
         return self.norm(states)
