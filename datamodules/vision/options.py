@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 
 from datamodules.core import BaseDataModule, is_number, is_whole, numbers_in
+from datamodules.errors import OptionError
 from datamodules.index import Floats
 from datamodules.storage.urls import parse_url
 from datamodules.vision.augment.crops import Centre, Size, as_size
@@ -138,7 +139,13 @@ class ImageOptions(BaseDataModule):
         if self.eval_transform is not None:
             self.refuse("crop_pct", "`eval_transform` takes the crop's place")
         self.require("preprocessing", isinstance(self.preprocessing, str | None), "a model's name")
-        _ = self.of_model
+        if (model := self.of_model) and any(getattr(self, name) is None for name in model.needs):
+            raise OptionError(
+                f"`preprocessing` is {self.preprocessing!r}, whose own steps ours are not known to match. Give "
+                f"{' and '.join(f'`{name}`' for name in model.needs)}: a function from a Pillow image to the model's "
+                "pixels, such as `processor(image, return_tensors='pt').pixel_values[0]`. On the command line, where "
+                "`--model.pretrained` sets `preprocessing`, name it as in `--data.eval_transform my_module.pixels`."
+            )
 
     @property
     def of_model(self) -> Preprocessing | None:

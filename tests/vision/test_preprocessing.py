@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 import timm
 import torch
+import transformers
 from PIL import Image
 from torchvision.transforms import v2
 from transformers import AutoImageProcessor
 
 import datamodules as dm
 from datamodules.vision.augment.crops import CropBox
+from datamodules.vision.preprocessing import MATCHED_PROCESSORS
 from datamodules.vision.read.pictures import Picture
 from datamodules.vision.resizing import cut_crops
+from tests.support.cli import last_checkpoint, logged, run
 from tests.support.files import write_cifar10
 from tests.vision import layouts
 
@@ -74,6 +77,102 @@ def test_evaluation_is_that_of_transformers(photos, name):
         pytest.skip("huggingface.co cannot be reached")
     expected = list(processor(photos, return_tensors="pt")["pixel_values"])
     assert levels_apart(dm.ImageFolderDataModule(preprocessing=name), expected) < 1.01
+
+
+def saved_processor(kind, **settings):
+    """Save a processor in a folder of its own, since a name is looked up once, and return it as Pillow runs it."""
+    folder = Path("model").resolve()
+    getattr(transformers, f"{kind}ImageProcessor")(**settings).save_pretrained(folder)
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    transformers.ResNetModel(config).save_pretrained(folder)
+    return str(folder), AutoImageProcessor.from_pretrained(folder, use_fast=False)
+
+
+def square(side):
+    return {"height": side, "width": side}
+
+
+UNEVEN = {"image_mean": [0.2, 0.4, 0.5], "image_std": [0.3, 0.5, 0.7]}
+CROPPED = {"do_center_crop": True, "size": square(101), "crop_size": square(80)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        *((kind, {}) for kind in MATCHED_PROCESSORS),
+        ("Beit", CROPPED),
+        ("Bit", {"size": {"shortest_edge": 256}}),
+        ("ConvNext", {"size": {"shortest_edge": 224}}),
+        ("EfficientNet", UNEVEN | {"resample": 0}),
+        ("EfficientNet", UNEVEN | CROPPED | {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+        ("EfficientNet", {"include_top": False, "do_normalize": False}),
+        ("ViT", {"size": {"height": 96, "width": 64}, "crop_pct": 0.5, "do_rescale": False}),
+    ],
+    ids=str,
+)
+def test_each_listed_processor_is_matched(photos, kind, settings):
+    name, processor = saved_processor(kind, **settings)
+    expected = list(processor(photos, return_tensors="pt")["pixel_values"])
+    assert levels_apart(dm.ImageFolderDataModule(preprocessing=name), expected) < 1.01
+
+
+def pixels_of(processor, image):
+    return processor(image, return_tensors="pt").pixel_values[0]
+
+
+@pytest.mark.filterwarnings("error:Pixels run", "error:Training images have")
+@pytest.mark.parametrize(
+    ("kind", "settings", "needs"),
+    [
+        ("Levit", UNEVEN, ["eval_transform"]),
+        ("PoolFormer", {}, ["eval_transform"]),
+        ("DeiT", {"crop_size": {"height": 224, "width": 200}}, ["eval_transform"]),
+        ("CLIP", {"size": {"shortest_edge": 200}}, ["eval_transform"]),
+        ("RTDetr", {"size": square(64), "do_pad": True, "pad_size": square(80)}, ["eval_transform"]),
+        ("MobileViT", {}, ["train_transform", "eval_transform"]),
+    ],
+    ids=str,
+)
+def test_other_processors_need_a_transform_which_then_gives_their_pixels(photos, kind, settings, needs):
+    name, processor = saved_processor(kind, **settings)
+    Path("data/train/flower").mkdir(parents=True)
+    for number in range(2):
+        Image.new("RGB", (90, 70 + number), (30, 140, 220)).save(f"data/train/flower/{number}.png")
+    transforms = dict.fromkeys(needs, partial(pixels_of, processor))
+    with pytest.raises(dm.OptionError, match=f"Give `{'` and `'.join(needs)}`:"):
+        dm.ImageFolderDataModule(preprocessing=name, **dict(list(transforms.items())[1:]))
+    module = dm.ImageFolderDataModule(preprocessing=name, val_split=0, batch_size=2, **transforms)
+    found = torch.cat([images for images, _ in module.test_dataloader()])
+    assert torch.equal(found, processor(photos, return_tensors="pt").pixel_values)
+    training, plain = (
+        next(iter(module.train_dataloader()))[0][0],
+        pixels_of(processor, Image.open("data/train/flower/0.png")),
+    )
+    assert training.shape == plain.shape
+    torch.testing.assert_close(training[:, 32, 32], plain[:, 32, 32], rtol=0, atol=1e-4)
+
+
+def test_a_crop_of_timms_that_we_lack_needs_a_transform(photos):
+    with pytest.raises(dm.OptionError, match="Give `eval_transform`"):
+        dm.ImageFolderDataModule(preprocessing=(name := "volo_d4_448.sail_in1k"))
+    module = dm.ImageFolderDataModule(preprocessing=name, eval_transform=(transform := timm_transform(name)))
+    assert levels_apart(module, list(map(transform, photos))) == 0
+
+
+def as_levit(image):
+    return pixels_of(transformers.LevitImageProcessor(size={"shortest_edge": 16}, crop_size=square(16)), image)
+
+
+def test_the_command_line_takes_the_way_out_that_it_names(capsys):
+    name, _ = saved_processor("Levit", size={"shortest_edge": 16}, crop_size=square(16))
+    options = "--data=DigitsDataModule", "--data.max_samples=20", f"--model.pretrained={name}", "--trainer.max_epochs=1"
+    with pytest.raises(SystemExit) as stop:
+        run("fit", *options)
+    assert "--data.eval_transform" in capsys.readouterr().err + str(stop.value)
+    run("fit", *options, way_out := f"--data.eval_transform={__name__}.as_levit")
+    losses = logged("val_loss")
+    run("validate", f"--ckpt_path={last_checkpoint()}", way_out)
+    assert logged("val_loss") == losses
 
 
 @pytest.mark.parametrize(
