@@ -11,7 +11,7 @@ import torch
 from datamodules.core import BaseDataModule, is_whole
 from datamodules.index import Ints
 from datamodules.loader import BufferPool, Source
-from datamodules.storage.urls import written_path
+from datamodules.storage.outputs import writing_into
 from datamodules.text.read.auto_tokenizer import auto_tokenizer
 from datamodules.text.read.token_rows import TokenRows
 from datamodules.text.read.tokenizers import TOKENIZERS, TrainedTokenizer, is_tokenizer
@@ -82,7 +82,8 @@ class ExamplesDataModule(BaseDataModule):
 
     def save_tokenizer(self, folder: str | Path) -> None:
         """Write the tokenizer as transformers does."""
-        self._auto_tokenizer.save_pretrained(written_path(folder, "folder"))
+        with writing_into(folder, "folder") as unfinished:
+            self._auto_tokenizer.save_pretrained(unfinished)
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()

@@ -18,7 +18,7 @@ from datamodules.index import as_array
 from datamodules.loader import Fingerprint, Passages, Recipe, Source, running
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
-from datamodules.storage.urls import written_path
+from datamodules.storage.outputs import writing_into
 from datamodules.tables.sources import ALLOWED, PATH_OPTIONS, is_table
 from datamodules.text.chat.encoding import Encoding
 from datamodules.text.chat.rows import ChatRecipe, Conversations, PackedRows
@@ -158,7 +158,8 @@ class ChatDataModule(ExamplesDataModule):
         """Write the tokenizer as transformers does, with the chat template in use."""
         tokenizer = deepcopy(self._auto_tokenizer)
         tokenizer.chat_template = self._given_template or tokenizer.chat_template
-        tokenizer.save_pretrained(written_path(folder, "folder"))
+        with writing_into(folder, "folder") as unfinished:
+            tokenizer.save_pretrained(unfinished)
 
     def _template(self) -> Template:
         return Template(self._auto_tokenizer, self._given_template, self._day)
