@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import requests
 import urllib3
@@ -19,6 +20,13 @@ _CHUNK = 1 << 18
 _VERSION_HEADERS = "ETag", "Last-Modified", "Content-Encoding"
 _COMPRESSED = b"\x1f\x8b", b"\xfd7zXZ", b"BZh"
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<[^>]*>\s*)*<(!doctype html|html|head|body|meta|script|title|h1)\b", re.I)
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        """Keep a login through redirects on its own server, where requests would replace it from `~/.netrc`."""
+        if self.should_strip_auth(response.request.url, prepared_request.url):
+            super().rebuild_auth(prepared_request, response)
 
 
 def fetch(url: str, part: Path, *, checked_later: bool) -> Path:
@@ -51,7 +59,9 @@ def _receive(url: str, part: Path, checked_later: bool) -> dict[str, str]:
     headers = {"Accept-Encoding": "identity"}
     if start:
         headers |= {"Range": f"bytes={start}-", "If-Range": _validator(held)}
-    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+    login = requests.utils.get_auth_from_url(url)  # Unless it is passed on, requests prefers `~/.netrc`.
+    options: dict[str, Any] = {"headers": headers, "auth": login if any(login) else None, "timeout": _TIMEOUT}
+    with _Session() as session, session.get(url, stream=True, **options) as response:
         if start and response.status_code in (206, 416) and not _continues(response, held, start):
             record.unlink()
             response.close()

@@ -10,6 +10,7 @@ import pytest
 
 import datamodules as dm
 from datamodules.storage.locations import Locations
+from datamodules.storage.transfer import fetch
 from tests.remote.servers import WebServer
 
 
@@ -169,3 +170,14 @@ def test_the_hub_gets_the_environments_token_only_if_nothing_is_given(server, op
     with pytest.raises(dm.StoreError, match="access is denied"):
         Locations(options | {"endpoint": server.url}, Path("cache")).path("hf://datasets/me/mine/file").stat()
     assert list(sent) == expected
+
+
+@pytest.mark.parametrize(("login", "expected"), [("me:given@", b"me:given"), ("", b"me:ambient")])
+def test_a_download_takes_netrc_only_if_its_url_has_no_login(server, login, expected, monkeypatch):
+    Path("netrc").write_text("machine 127.0.0.1 login me password ambient")
+    monkeypatch.setenv("NETRC", "netrc")
+    redirect = 307, {"Location": "/moved", "Content-Length": 0}, b""
+    answer = server.answer
+    server.answer = lambda request: [answer(request), redirect][request.path == "/file"]
+    fetch(f"{server.url.replace('//', f'//{login}')}/file", Path("part"), checked_later=False)
+    assert [f"Basic {base64.b64encode(expected).decode()}\n" in heard for heard in server.heard] == [True, True]
