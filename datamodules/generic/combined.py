@@ -59,8 +59,10 @@ class CombinedDataModule(BaseDataModule):
         for name, part in (self.modules or {}).items():
             taken = {o: getattr(self, o) for o in given if not part.is_given(o) and o not in part.inapplicable}
             with _naming(name):
-                self._parts[name] = part.with_options(**taken) if taken else part
-            if taken and name in before:  # Or a checkpoint that was loaded would be lost with the old copy.
+                self._parts[name] = (part.with_options(**taken) if taken else part).beside([*self._parts.values()])
+            if (
+                self._parts[name] is not part and name in before
+            ):  # Or a checkpoint that was loaded would be lost with the old copy.
                 self._parts[name].train_progress = before[name].train_progress
         super().apply_options()
         self._finish_on_device("train", [])
@@ -81,7 +83,7 @@ class CombinedDataModule(BaseDataModule):
 
     @property
     def parts(self) -> dict[str, BaseDataModule]:
-        """The parts as they run: each of `modules`, or a copy of it if it takes an option from here."""
+        """The parts as they run: each of `modules`, or a copy of it if it had to change."""
         for part in self._parts.values():
             part.trainer, part.given_ranks = self.trainer, self.given_ranks or part.given_ranks
         return self._parts

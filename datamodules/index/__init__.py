@@ -20,7 +20,7 @@ from datamodules.index.orders import (
 )
 from datamodules.index.packing import best_fit
 from datamodules.index.permutation import Permutation
-from datamodules.index.points import SOBOL_BITS, Sobol
+from datamodules.index.points import SOBOL_BITS, sobol_tables
 from datamodules.index.runs import RunOrder
 from datamodules.index.schedule import Place, Schedule, Ticket, epoch_key, fixed_ticket
 from datamodules.index.splits import (

@@ -1,10 +1,12 @@
 """Fresh points at every step, for physics-informed training."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
-from datamodules.core import Split, is_number, numbers_in
+import numpy as np
+
+from datamodules.core import BaseDataModule, Split, is_number, numbers_in
 from datamodules.errors import OptionError
 from datamodules.index import SOBOL_BITS, Order, SequentialOrder, count_of, derive
 from datamodules.loader import Fingerprint, Recipe
@@ -44,6 +46,10 @@ class CollocationDataModule(ScienceDataModule):
     test_split: int | float | None = None
     """The same for testing."""
 
+    def __post_init__(self) -> None:
+        self._earlier: list[CollocationDataModule] = []
+        super().__post_init__()
+
     def check_options(self) -> None:
         super().check_options()
         self.require_whole(1, "steps_per_epoch")
@@ -66,6 +72,15 @@ class CollocationDataModule(ScienceDataModule):
         rules = [self.sample_fn, *(self.labels or {}).values(), *(self.weights or {}).values()]
         return super().runs_user_code() or any(map(callable, rules))
 
+    def beside(self, earlier: Sequence[BaseDataModule]) -> BaseDataModule:
+        """Return a copy that knows the earlier parts, so as not to draw the points that one of them does."""
+        others = [part for part in earlier if isinstance(part, CollocationDataModule)]
+        if not (alike := [part for part in others if _box(part.bounds) == _box(self.bounds)]):
+            return self
+        copy = self.with_options()
+        copy._earlier = alike
+        return copy
+
     def open_source(self, name: str) -> Points | None:
         count = self._count(name)
         if self.method == "sobol" and count > 2**SOBOL_BITS:
@@ -73,10 +88,10 @@ class CollocationDataModule(ScienceDataModule):
         if not count:
             return None
         key, double = derive(self.split_seed, "points", name), self._precision.batches
+        twins = sum(part._draws(name) == self._draws(name) for part in self._earlier if part._count(name))
         if self.sample_fn is None:
-            return BoxPoints(count, key, double, self.bounds or {}, self.method)
-        block = self.global_batch(name) if name == "train" else min(count, _EVALUATION_BLOCK)
-        return UserPoints(count, key, double, self.sample_fn, block)
+            return BoxPoints(count, key, twins, double, self.bounds or {}, self.method)
+        return UserPoints(count, key, twins, double, self.sample_fn, self._block(name))
 
     def cut_splits(self, name: str) -> list[Split]:
         """Each split draws its own points, so none is cut from another."""
@@ -102,11 +117,23 @@ class CollocationDataModule(ScienceDataModule):
         whole = super().fingerprint()
         return whole | {"data": whole["data"] | {"length": None}, "split": {}}
 
+    def _draws(self, name: str) -> tuple[Any, ...]:
+        """Return what decides, beside the `bounds`, the random numbers behind a split's points."""
+        seed = self.train_progress.known_seed(self.seed) if name == "train" else self.split_seed
+        return seed, self._block(name) if self.sample_fn else self.method
+
+    def _block(self, name: str) -> int:
+        return self.global_batch(name) if name == "train" else min(self._count(name), _EVALUATION_BLOCK)
+
     def _count(self, name: str) -> int:
         if name == "train":
             return self.steps_per_epoch * self.global_batch(name)
         size = {"val": self.val_split, "test": self.test_split}.get(name)
         return count_of(size or 0, self.steps_per_epoch * (self.global_batch_size or self.batch_size))
+
+
+def _box(bounds: Mapping[str, Any] | None) -> list[Any]:
+    return [(name, np.broadcast_to(ends, 2).tolist()) for name, ends in (bounds or {}).items()]
 
 
 def _is_range(ends: Any) -> bool:

@@ -25,7 +25,7 @@ def uniform_points(indices: Ints, key: np.uint64, salts: Keys, box: Floats, out:
 
 @kernel(nogil=False)
 def sobol_points(indices: Ints, key: np.uint64, tables: Ints, box: Floats, out: np.ndarray) -> None:
-    """Do `Sobol.take` with its `tables`."""
+    """Write Sobol's points from `sobol_tables`. The key picks a digital shift, which keeps their even spread."""
     for axis in range(len(box)):
         low, width, table = box[axis, 0], box[axis, 1], tables[axis]
         shift = np.int64(hashed(key, axis) >> np.uint64(64 - SOBOL_BITS))

@@ -12,7 +12,7 @@ import torch
 
 from datamodules.errors import OptionError
 from datamodules.generators import seeded
-from datamodules.index import Ints, Sobol, Ticket, derive, epoch_key, salts
+from datamodules.index import Ints, Ticket, derive, epoch_key, salts, sobol_tables
 from datamodules.loader import Source, as_numpy
 from datamodules.science.batch import Batch
 from datamodules.science.layout import fitted_weights
@@ -27,10 +27,14 @@ Rules = Mapping[str, Any]
 
 
 class Points(Source):
-    """A sequence of `count` points for each random key. Evaluation reads those of the source's own fixed key."""
+    """A sequence of `count` points for each random key. Evaluation reads those of the source's own fixed key.
 
-    def __init__(self, count: int, key: int, double: bool) -> None:
+    `twins` counts the earlier parts of a CombinedDataModule that would otherwise draw the same random numbers.
+    """
+
+    def __init__(self, count: int, key: int, twins: int, double: bool) -> None:
         self._count, self._key, self._double = count, key, double
+        self._salt = ("twin", twins) if twins else ()
 
     def __len__(self) -> int:
         return self._count
@@ -49,8 +53,8 @@ class Points(Source):
 class BoxPoints(Points):
     """Uniform or Sobol points between bounds."""
 
-    def __init__(self, count: int, key: int, double: bool, bounds: Mapping[str, Any], method: str) -> None:
-        super().__init__(count, key, double)
+    def __init__(self, count: int, key: int, twins: int, double: bool, bounds: Mapping[str, Any], method: str) -> None:
+        super().__init__(count, key, twins, double)
         self._names, self._dtype = list(bounds), batch_dtype(np.dtype(float), double)
         ends = np.array([np.broadcast_to(np.asarray(pair, np.float64), 2) for pair in bounds.values()])
         self._method, self._spans = method, np.stack([ends[:, 0], ends[:, 1] - ends[:, 0]], axis=1)
@@ -65,11 +69,12 @@ class BoxPoints(Points):
         self._box = derive(*self._names, *map(float.hex, ends.ravel().tolist()))
         self._constants: np.ndarray = salts("box", len(ends))
         if method == "sobol":
-            self._constants = Sobol(torch.quasirandom.SobolEngine(len(ends)).sobolstate.numpy()).tables
+            self._constants = sobol_tables(torch.quasirandom.SobolEngine(len(ends)).sobolstate.numpy())
 
     def draw(self, indices: Ints, key: int) -> Drawn:
         out = np.empty((len(self._names), len(indices), 1), self._dtype)
-        _kernel(self._method)(indices, np.uint64(derive(key, self._box)), self._constants, self._spans, out)
+        key = derive(key, self._box, *self._salt)
+        _kernel(self._method)(indices, np.uint64(key), self._constants, self._spans, out)
         return {name: out[axis] for axis, name in enumerate(self._names)}, {}, {}
 
     def fingerprint(self) -> dict[str, str]:
@@ -86,14 +91,16 @@ def _kernel(method: str) -> Any:
 class UserPoints(Points):
     """A user's function, asked for `block` points at a time. Each rank keeps its own rows of a block."""
 
-    def __init__(self, count: int, key: int, double: bool, sample_fn: Callable[..., Any], block: int) -> None:
-        super().__init__(count, key, double)
+    def __init__(
+        self, count: int, key: int, twins: int, double: bool, sample_fn: Callable[..., Any], block: int
+    ) -> None:
+        super().__init__(count, key, twins, double)
         self._sample_fn, self._block = sample_fn, block
 
     def draw(self, indices: Ints, key: int) -> Drawn:
         blocks, rows = np.divmod(indices, self._block)
         needed, places = np.unique(blocks, return_inverse=True)
-        drawn = [self._call(derive(key, "block", self._block, block)) for block in needed.tolist()]
+        drawn = [self._call(derive(key, "block", self._block, block, *self._salt)) for block in needed.tolist()]
         rows += places * self._block
         return tuple(
             {name: np.concatenate([block[name] for block in part]).take(rows, 0) for name in part[0]}
@@ -130,7 +137,9 @@ class PointRecipe(ScienceRecipe):
     def read(self, ticket: Ticket) -> Batch:
         indices, first_key = ticket.indices, int(ticket.keys[0])
         if self.fresh:
-            inputs, labels, weights = self.source.draw(indices, epoch_key(ticket.seed, ticket.epoch))
+            # A ticket that belongs to no pass has no epoch to draw by.
+            key = epoch_key(ticket.seed, ticket.epoch) if ticket.after.position else first_key
+            inputs, labels, weights = self.source.draw(indices, key)
         else:
             inputs, labels, weights = self.source.read(indices)
         for option, rules, part in ("labels", self.label_rules, labels), ("weights", self.weight_rules, weights):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from datamodules import CollocationDataModule, DataError, OptionError
-from datamodules.index import Sobol, hashes, salts, uniform
+from datamodules.index import hashes, salts, sobol_tables, uniform
 from datamodules.science.point_kernels import sobol_points, uniform_points
 from tests.science.cases import on_a_circle
 from tests.science.support import whole
@@ -17,21 +17,28 @@ BOX = {"x": (-1, 3), "t": (0, 1)}
 KINDS = [{"bounds": BOX}, {"bounds": BOX, "method": "sobol"}, {"sample_fn": on_a_circle}]
 
 
+def sobol_at(positions, dimensions, key=None):
+    directions, gray = torch.quasirandom.SobolEngine(dimensions).sobolstate.numpy(), positions ^ positions >> 1
+    points = np.bitwise_xor.reduce(directions[:, :, None] * (gray >> np.arange(30)[:, None] & 1), axis=1)
+    if key is not None:
+        points ^= (hashes(key, np.arange(dimensions)) >> np.uint64(34)).view(np.int64)[:, None]
+    return points * 2.0**-30
+
+
 @pytest.mark.parametrize("start", [0, 2**20 - 32])
 def test_sobol_is_scipys_sequence(start):
     oracle = stats.qmc.Sobol(5, scramble=False)
     expected = oracle.random(2**21 if start else 64)[start : start + 64]
-    sobol = Sobol(torch.quasirandom.SobolEngine(5).sobolstate.numpy())
-    assert_array_equal(sobol.take(np.arange(start, start + 64), None).T, expected)
+    assert_array_equal(sobol_at(np.arange(start, start + 64), 5).T, expected)
 
 
 def test_the_kernels_draw_the_bits_that_numpy_does():
     indices, key, out = np.array([0, 5, 2**19 + 77, 2**30 - 1]), 2**64 - 3, np.empty((2, 4, 1))
-    box, sobol = np.array([[-1.3, 8.4], [0, 1e-3]]), Sobol(torch.quasirandom.SobolEngine(2).sobolstate.numpy())
+    box, tables = np.array([[-1.3, 8.4], [0, 1e-3]]), sobol_tables(torch.quasirandom.SobolEngine(2).sobolstate.numpy())
     uniform_points(indices, np.uint64(key), salts("box", 2), box, out)
     assert_array_equal(out[:, :, 0], box[:, :1] + box[:, 1:] * uniform(hashes(key, indices), "box", 2))
-    sobol_points(indices, np.uint64(key), sobol.tables, box, out)
-    assert_array_equal(out[:, :, 0], box[:, :1] + box[:, 1:] * sobol.take(indices, key))
+    sobol_points(indices, np.uint64(key), tables, box, out)
+    assert_array_equal(out[:, :, 0], box[:, :1] + box[:, 1:] * sobol_at(indices, 2, key))
 
 
 def test_uniform_points_fill_the_box_independently():
