@@ -10,7 +10,7 @@ theme:
 extra_css: [docs/site.css]
 
 hooks: [docs/site_files.py, docs/site_api.py]
-watch: [README.md, CONTRIBUTING.md, datamodules]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, datamodules]
 exclude_docs: |
   /*.py
   __pycache__/
@@ -73,6 +73,7 @@ nav:
   - At scale:
       - Buckets and URLs: docs/object-stores.md
       - Many GPUs and nodes: docs/distributed.md
+      - Accelerate and transformers: docs/accelerate.md
       - Feeding a GPU: docs/gpus.md
   - Reference:
       - Options: docs/options.md
@@ -82,4 +83,5 @@ nav:
   - The project:
       - Architecture: docs/architecture.md
       - Contributing: CONTRIBUTING.md
+      - Changelog: CHANGELOG.md
       - Licence: LICENSE

@@ -1,6 +1,7 @@
 import logging
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,13 +22,16 @@ torch.set_num_threads(1)
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Keep logs, caches and Lightning's seed variables from leaking out of a test."""
+    """Keep logs, caches, Lightning's seed variables and Accelerate's state from leaking out of a test."""
     before = dict(os.environ)
     monkeypatch.chdir(tmp_path)
     os.environ["XDG_CACHE_HOME"] = str(tmp_path / "user-cache")
     yield
     os.environ.clear()
     os.environ.update(before)
+    if accelerate := sys.modules.get("accelerate.state"):
+        accelerate.AcceleratorState._reset_state(True)
+        accelerate.GradientState._reset_state()
 
 
 @pytest.fixture(scope="session")

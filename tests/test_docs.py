@@ -15,7 +15,7 @@ from tests.support.cli import run
 from tests.support.files import write_cifar10
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 _REAL_FILES = (
     *(f"tables/{name}.csv" for name in ("winequality-red", "titanic", "ETTh1")),
     *("science/burgers_shock.mat", "science/eraint_uvz.nc"),

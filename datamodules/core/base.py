@@ -29,9 +29,9 @@ from datamodules.loader import (
     Recipe,
     Source,
     begins_run,
+    checkpoint_option,
     find_ranks,
     in_process_group,
-    own_targets,
     running,
     settle_trainer,
     wrap,
@@ -126,7 +126,7 @@ class BaseDataModule(Options):
         The caller adds each sample's name. Unless there is one row for each sample, add the column `index`, which
         holds each row's entry of `split.indices`. The training data may be absent, so use `predicted_classes`.
         """
-        return default_columns(predictions, self.predicted_classes if own_targets(split.source) is None else None)
+        return default_columns(predictions, self.predicted_classes if split.source.targets is None else None)
 
     def loader_names(self, name: str) -> list[str] | None:
         """Name each of the "val" or "test" loaders, for the baselines to log their metrics under."""
@@ -135,6 +135,10 @@ class BaseDataModule(Options):
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
         """Return the parts of `prepare_data` that only fill the cache, for `prepare` to divide among processes."""
         return ()
+
+    def beside(self, earlier: Sequence["BaseDataModule"]) -> "BaseDataModule":
+        """Return what runs as a part of a CombinedDataModule after these parts: this one, or a changed copy."""
+        return self
 
     def missing_split_advice(self, name: str) -> str:
         """Say how to get a val, test or predict split, for the error when there is none."""
@@ -320,6 +324,7 @@ class BaseDataModule(Options):
             self.check_options()
             self.apply_options()
             self.hparams.update(self.plain_options())
+        self.check_tuner()
         if begins_run(self.trainer, stage):
             self.train_progress = type(self.train_progress)()
         if stage == "fit":
@@ -353,7 +358,7 @@ class BaseDataModule(Options):
         classes = self._splitter.classes
         needs_names = self.class_names and (classes.are_named or self.classes is not None)
         names = list(map(str, classes.kept or ())) if needs_names else []
-        return DataState(saved, self.fingerprint(), names, self.unsaved_options()).to_dict()
+        return DataState(saved, self.fingerprint(), names, self.unsaved_options(), self.consumed_samples).to_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make train loaders go on from a checkpoint, those already made too. Evaluation takes only its classes."""
@@ -364,7 +369,9 @@ class BaseDataModule(Options):
         self._follow_classes(None)
         self.warn_of_absent_options(state.unsaved_options, evaluates)
         if not evaluates:
-            self.train_progress.restore(state.progress, replace(state, advice=self.restart_advice))
+            began = state.consumed_samples or checkpoint_option(trainer, "consumed_samples") or 0
+            state = replace(state, consumed_samples=began, advice=self.restart_advice)
+            self.train_progress.restore(state.progress, state)
             settle_trainer(self, state.progress)
         elif self._splitter.has_cut_train:
             evaluated = self.splits_named(_STAGES[trainer.state.fn.value][0])  # type: ignore[union-attr]

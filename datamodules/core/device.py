@@ -1,22 +1,15 @@
 """Lightning's hooks around the model's device: copy a batch there, and run the part of a recipe that belongs there."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from lightning_utilities import apply_to_collection
 
-from datamodules.loader import running, send
+from datamodules.loader import running, to_device
 
 DeviceStep = Callable[[Any], Any] | None
-
-
-@runtime_checkable
-class _Movable(Protocol):
-    def to(self, device: torch.device) -> Any: ...
 
 
 def choose_transfer(module: LightningDataModule) -> None:
@@ -31,7 +24,7 @@ def choose_transfer(module: LightningDataModule) -> None:
 
 
 def _transfer_batch_to_device(batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-    return apply_to_collection(batch, _Movable, partial(send, torch.device(device)))
+    return to_device(batch, device)
 
 
 class DeviceHook:

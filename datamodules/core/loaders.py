@@ -28,7 +28,9 @@ def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoad
     meant_for_processes = module.runs_user_code() or module.multiprocessing_context or module.worker_init_fn
     mode = module.worker_mode or ("process" if meant_for_processes else "thread")
     options = module.worker_options(name) | {"sampler": sampler, "batch_size": None, "collate_fn": module.collate_fn}
-    loader = BatchLoader(batches_of(module, split, name), worker_mode=mode, **options)
+    batches = replace(batches_of(module, split, name), draws_anew=name == "train")
+    loader = BatchLoader(batches, worker_mode=mode, **options)
+    loader.sized_for_each_rank = name == "train" and not module.global_batch_size
     loader.pins_with_cuda = module.pin_memory is None and not running(module.trainer)
     return loader
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from datamodules.core.checks import Checked, is_number, is_whole
 from datamodules.errors import OptionError
-from datamodules.loader import LoaderWrapper
+from datamodules.loader import LoaderWrapper, running
 from datamodules.storage.eviction import parse_size
 from datamodules.storage.urls import parse_url
 
@@ -96,7 +96,7 @@ class Options(Checked):
     return_indices: bool = False
     """Add the samples' indices to each batch: last in a tuple, or under `sample_index` in a mapping."""
     consumed_samples: int = 0
-    """Start training after this many samples, counted over all ranks and epochs. For loops outside Trainer."""
+    """Start training after this many samples, counted over all ranks and epochs. A checkpoint brings its own place."""
 
     num_workers: int | None = None
     """Workers that make batches ahead of time, on each device. By default, chosen from the usable cores, and 0
@@ -155,6 +155,26 @@ class Options(Checked):
                 "differ. Give the same again, to `load_from_checkpoint` too, or pass the run's config.yaml.",
                 stacklevel=2,
             )
+
+    def check_tuner(self) -> None:
+        """Refuse Lightning's search for a batch size that has no effect, which would report sizes that never ran."""
+        if not (trainer := running(self.trainer)):
+            return
+        ranked = ["global_batch_size", "batch_size"]
+        if trainer.state.fn != "fit":
+            ranked.insert(0, "eval_batch_size")
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            name = getattr(callback, "_batch_arg_name", "")
+            if name in self.inapplicable:
+                raise OptionError(
+                    f"The Tuner cannot scale `{name}` of {type(self).__name__}: {self.inapplicable[name]}."
+                )
+            ruling = next(option for option in ranked if option == name or getattr(self, option))
+            if name in ranked and ruling != name:
+                raise OptionError(
+                    f"The Tuner scales `{name}`, which has no effect while `{ruling}` is set. Give it "
+                    f"`batch_arg_name='{ruling}'`."
+                )
 
     def _check_storage(self) -> None:
         self.require("cache_dir", parse_url(self.cache_dir) is None, "a local folder")

@@ -64,14 +64,17 @@ class CombinedSampler(TrainSampler):
     def _enter_epoch(self, trainer: Trainer, epoch: int) -> None:
         progress = self._progress
         _ = self.schedule  # Takes up a checkpoint that was loaded after the loader was made.
-        places = self._origin.places
+        places, restored = self._origin.places, progress.restored
         if progress.in_trainer and progress.alignment and batches_done(trainer):
             places = progress.alignment.at(progress.in_trainer.saved(trainer).place)
         super()._enter_epoch(trainer, epoch)
         assert progress.in_trainer is not None
+        start, saved = progress.in_trainer.start, self._origin.place
+        if restored and start < saved:  # The batches of an unfinished accumulation are read again.
+            places = {n: s.schedule.retreat(places[n], saved.position - start.position) for n, s in self._parts.items()}
         # Aligned anew in each epoch, so that the parts skip nothing when the Trainer cuts one short.
         repeats = trainer.overfit_batches  # type: ignore[attr-defined]
-        progress.alignment = self._origin if repeats else self._aligned(progress.in_trainer.start, places)
+        progress.alignment = self._origin if repeats else self._aligned(start, places)
 
     def lead_parts(self, place: Place) -> None:
         """Make each part's next pass the rest of the epoch from `place`."""
@@ -83,7 +86,7 @@ class CombinedSampler(TrainSampler):
 
     @cached_property
     def _origin(self) -> Alignment:
-        places = {name: sampler.loop.reached for name, sampler in self._parts.items()}
+        places = {name: sampler.loop.start for name, sampler in self._parts.items()}
         return self._aligned(self._progress.start(self.schedule, 0), places)
 
     def _restart(self) -> None:
@@ -106,10 +109,11 @@ class CombinedLoader(BatchLoader):
         datasets: Any = {name: loader.dataset for name, loader in loaders.items()}
         workers = sum(loader.num_workers for loader in loaders.values())
         super().__init__(datasets, sampler=sampler, batch_size=None, num_workers=workers)
+        self.sized_for_each_rank = any(getattr(loader, "sized_for_each_rank", False) for loader in loaders.values())
         self._loaders = loaders
         self._streams: dict[str, Generator[Any, None, None]] = {}
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def begin_pass(self) -> Iterator[Any]:
         # Every part forks its workers here, before any has started a thread.
         for name, loader in self._loaders.items():
             ended = name not in self._streams or getgeneratorstate(self._streams[name]) == GEN_CLOSED  # As by Ctrl-C.
@@ -126,6 +130,7 @@ class CombinedLoader(BatchLoader):
                 batch = {name: next(batches) for name, batches in passes.items()}
                 count(ticket.after)
                 yield batch
+            self.sampler.finish_pass()
         finally:
             for name, batches in passes.items():
                 if name not in self._streams and hasattr(batches, "close"):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_column_labels, find_labels
 from datamodules.generic.recipe import DatasetRecipe
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
-from datamodules.index import MixedOrder, Order, as_array, renumber
+from datamodules.index import MixedOrder, Order, Place, as_array, renumber
 from datamodules.loader import DataState, Recipe, Source, begins_run, is_graph, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
@@ -46,8 +47,9 @@ class DatasetDataModule(BaseDataModule):
     of a tuple with the masks and boxes that it can move, or else on the whole sample."""
     eval_transform: Callable[..., Any] | None = None
     """The same for validation, test and prediction, including a split cut from `train`."""
-    sharded_streams: bool = False
-    """The IterableDatasets already give each rank and worker its own samples, so pass them through as they are."""
+    sharded_streams: bool | None = None
+    """Whether the IterableDatasets already give each rank and worker its own samples, and are passed through as they
+    are. If false, every rank reads all samples and keeps its share. On several ranks it must be given."""
 
     def __post_init__(self) -> None:
         self._ignores_columns = self._made_loaders = False
@@ -58,6 +60,8 @@ class DatasetDataModule(BaseDataModule):
         self.require_callable("train_transform", "eval_transform")
         self.require_weights("mix_weights")
         for name in SPLITS:
+            for dataset in self._sets(name):
+                _refuse_container(dataset, name)
             kinds = {isinstance(dataset, IterableDataset) for dataset in self._sets(name)}
             indexed = all(hasattr(d, "__getitem__") and hasattr(d, "__len__") for d in self._sets(name))
             usable = kinds == {True} or (indexed and True not in kinds and not isinstance(getattr(self, name), str))
@@ -72,9 +76,9 @@ class DatasetDataModule(BaseDataModule):
                     self.refuse(option, "there is no map-style `train` set to cut")
         for option in _NEED_INDICES * bool(self.streams()) + _NEED_TRAIN_INDICES * ("train" in self.streams()):
             self.refuse(option, "an IterableDataset has no indices")
-        if not self.streams():
+        if self.sharded_streams and not self.streams():
             self.refuse("sharded_streams", "none of the data is an IterableDataset")
-        elif self.worker_mode == "thread":
+        if self.streams() and self.worker_mode == "thread":
             self.refuse("worker_mode", "an IterableDataset is read in processes")
         self._check_train_options()
 
@@ -171,6 +175,7 @@ class DatasetDataModule(BaseDataModule):
         loaders = [self._stream_loader(stream, name) for stream in sets]
         for loader in loaders:
             loader.pins_with_cuda = self.pin_memory is None and not running(self.trainer)
+            loader.sized_for_each_rank = name == "train" and not self.global_batch_size
         return [*loaders]
 
     def _sets(self, name: str) -> list[Any]:
@@ -213,7 +218,13 @@ class DatasetDataModule(BaseDataModule):
         transform = self.train_transform if training else self.eval_transform
         if training and trainer and trainer.ckpt_path:
             warnings.warn("An IterableDataset cannot go on from a checkpoint: it is read from its start.", stacklevel=2)
+        if self.sharded_streams is None and self.ranks.total > 1:
+            raise OptionError(
+                f"`{name}` is an IterableDataset, so on {self.ranks.total} ranks `sharded_streams` must say which "
+                "kind: true if it gives each rank its own samples, or false if every rank reads the same ones."
+            )
         options = self.worker_options(name)
+        options["find_ranks"] = partial(getattr, self, "ranks")
         options["generator"] = None if self.sharded_streams else torch.Generator()
         collate, drop_last = self.collate_fn or default_collate, training and self.drop_last
         if self.sharded_streams:
@@ -223,18 +234,39 @@ class DatasetDataModule(BaseDataModule):
             )
             collate = partial(transform_then_collate, transform, collate)
             return StreamLoader(stream, batch_size=size, drop_last=drop_last, collate_fn=collate, **options)
-        if self.ranks.total > 1 or (options["num_workers"] > 1 and (self.num_workers or self.eval_num_workers)):
+        if options["num_workers"] > 1 and (self.num_workers or self.eval_num_workers):
             warnings.warn(
-                f"Each rank reads the whole {name} stream, with one worker at most, and keeps its slice of every "
-                "step. If the stream already shards itself by rank and worker, set `sharded_streams`.",
+                f"Each rank reads the whole {name} stream, with one worker at most. If the stream already shards "
+                "itself by rank and worker, set `sharded_streams` to true.",
                 stacklevel=2,
             )
         options["num_workers"] = min(options["num_workers"], 1)
         shared = SharedStream(
             stream, self.global_batch(name), self.ranks, self.seed_of(name), training, drop_last, transform, collate
         )
-        first_epoch = trainer.current_epoch if trainer else 0
-        return StreamLoader(shared, first_epoch=first_epoch, batch_size=None, collate_fn=unchanged, **options)
+        if trainer:
+            options["first_epoch"] = trainer.current_epoch
+        elif training:
+            progress = self.train_progress
+            options |= {"first_epoch": (progress.after_passes or Place()).epoch, "progress": progress}
+        return StreamLoader(shared, batch_size=None, collate_fn=unchanged, **options)
+
+
+def _refuse_container(dataset: Any, name: str) -> None:
+    """A table, or a dict of splits, has a length and items as a Dataset has, but its keys are not sample numbers."""
+    kind = type(dataset)
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if packages & {"pandas", "polars", "pyarrow"} and hasattr(kind, "columns"):
+        raise OptionError(
+            f"`{name}` is a {kind.__name__}, and not a Dataset. Give a table as the `path` of TableDataModule, or for "
+            "texts or images, of TextClassificationDataModule or ImageTableDataModule."
+        )
+    if isinstance(dataset, Mapping) and 0 not in dataset:
+        keys = ", ".join(map(repr, islice(dataset, 4)))
+        raise OptionError(
+            f"`{name}` is a {kind.__name__} of {keys}, and not a Dataset. Give each split by itself, as in "
+            "`train=data['train'], test=data['test']`. For a dict of arrays, use ArrayDataModule's `arrays`."
+        )
 
 
 def _is_dataset(item: Any) -> bool:

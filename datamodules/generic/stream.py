@@ -1,6 +1,6 @@
 """Share an IterableDataset among ranks. It has no indices, so it is read from its start in every epoch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
-from datamodules.index import Steps, derive, hashes, plan_steps, rank_slices
+from datamodules.index import Place, Steps, derive, hashes, plan_steps, rank_slices
 from datamodules.loader import (
     Collate,
+    Loader,
+    Progress,
     Ranks,
     SizedBatches,
     Transform,
@@ -93,17 +95,30 @@ class SharedStream(IterableDataset):
         return plan_steps(size, self.global_batch, self.ranks.total, training=self.training, drop_last=self.drop_last)
 
 
-class StreamLoader(DataLoader):
-    """A plain DataLoader that advances a training `SharedStream` by one epoch each time it is iterated."""
+class StreamLoader(Loader):
+    """A plain DataLoader that advances a training `SharedStream` by one epoch each time it is iterated.
+
+    Args:
+        first_epoch: The epoch of the first pass.
+        progress: Where to note a finished pass, for a later loader to go on from.
+        find_ranks: Returns the ranks, which must stay as they were when the loader was made.
+    """
 
     pins_with_cuda = False
     """Whether to turn `pin_memory` on at the first pass after something else has started CUDA."""
 
-    def __init__(self, dataset: IterableDataset, first_epoch: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        dataset: IterableDataset,
+        first_epoch: int = 0,
+        progress: Progress | None = None,
+        find_ranks: Callable[[], Ranks] = Ranks,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(dataset, **kwargs)
         self.worker_init_fn = partial(start_worker, self.worker_init_fn)
-        self.first_epoch = first_epoch
-        self._passes = 0
+        self.first_epoch, self.progress, self.find_ranks = first_epoch, progress, find_ranks
+        self._epoch, self._ranks = first_epoch, find_ranks()
         if isinstance(dataset, SharedStream) and dataset.training:
             vars(self)["batch_sampler"] = SizedBatches(self.sampler, -(-dataset.global_batch // dataset.ranks.total))
 
@@ -112,14 +127,34 @@ class StreamLoader(DataLoader):
         """Whether torch is to make the batches. It would take any `batch_sampler` to mean so."""
         return self.batch_size is not None
 
-    def __iter__(self) -> Any:
+    def set_epoch(self, epoch: int) -> None:
+        """Name the epoch of the next pass, to the user's stream too if that has a `set_epoch`."""
+        self._epoch = epoch
+        stream = self.dataset.stream if isinstance(self.dataset, SharedStream) else self.dataset
+        if hasattr(stream, "set_epoch"):
+            stream.set_epoch(epoch)
+            self._iterator = None  # Persistent workers hold a copy of the stream.
+
+    def begin_pass(self) -> Iterator[Any]:
+        if (ranks := self.find_ranks().total) != self._ranks.total:
+            raise OptionError(
+                f"This stream's loader was made for {self._ranks.total} rank, and there are now {ranks}. Make it after "
+                "the processes have started, or give the Trainer the DataModule itself."
+            )
+        if self._prepared:  # Accelerate's own loaders tell a stream the epoch of each pass.
+            self.set_epoch(self._epoch)
         if isinstance(self.dataset, SharedStream) and self.dataset.training:
-            self.dataset.epoch.fill_(self.first_epoch + self._passes)
-        self._passes += 1
+            self.dataset.epoch.fill_(self._epoch)
+        self._epoch += 1
         if self.pins_with_cuda and not self.pin_memory and torch.cuda.is_initialized():
             self.pin_memory, self._iterator = True, None  # Persistent workers would go on without pinning.
         with explaining_pickling():
-            return super().__iter__()
+            return self._noting_end(DataLoader.__iter__(self), self._epoch)
+
+    def _noting_end(self, batches: Iterator[Any], next_epoch: int) -> Iterator[Any]:
+        yield from batches
+        if self.progress:
+            self.progress.after_passes = Place(next_epoch)
 
 
 def transform_then_collate(transform: Transform | None, collate: Collate, samples: list[Any]) -> Any:

@@ -92,9 +92,18 @@ class Schedule:
         cycles, step = divmod(count - len(left) - 1, len(self))
         return Place(place.epoch + 1 + cycles, self._whole_epoch.bound(step + 1))
 
+    def retreat(self, place: Place, count: int) -> Place:
+        """Return the place `count` steps back."""
+        taken = (place.epoch + 1) * len(self) - len(self.steps_from(place.position))
+        return self.rolled_over(self.advance(Place(), taken - count))
+
+    def ends_epoch(self, place: Place) -> bool:
+        """Whether no step is left in the epoch at `place`."""
+        return place.position + self.global_batch > len(self.order) and not len(self.steps_from(place.position))
+
     def rolled_over(self, place: Place) -> Place:
         """Return `place`, or the next epoch's start if no step is left there."""
-        return place if len(self.steps_from(place.position)) else Place(place.epoch + 1)
+        return Place(place.epoch + 1) if self.ends_epoch(place) else place
 
     def tickets(self, place: Place) -> Iterator[Ticket]:
         """Yield this rank's batches from `place` to the end of its epoch."""

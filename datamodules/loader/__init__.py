@@ -1,11 +1,12 @@
 """Turn tickets into batches: sources, recipes, workers, the progress of training, and loader wrappers."""
 
 # What the layers above use. Users import from `datamodules` itself.
+from datamodules.loader.accelerated import Loader
 from datamodules.loader.batches import Batches, Collate
 from datamodules.loader.buffers import BufferPool
 from datamodules.loader.cores import automatic_workers
-from datamodules.loader.counters import batches_done
-from datamodules.loader.cuda import CUDAPrefetcher, send
+from datamodules.loader.counters import batches_done, checkpoint_option
+from datamodules.loader.cuda import CUDAPrefetcher
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress, require_version
 from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.graphs import is_graph, join_graphs
@@ -16,8 +17,9 @@ from datamodules.loader.progress import Progress, begins_run, settle_trainer
 from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, running
 from datamodules.loader.recipe import Recipe, samples_of
 from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
-from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
+from datamodules.loader.source import Documents, Passages, Sizes, Source, checked
 from datamodules.loader.tensors import as_numpy, default_floats
 from datamodules.loader.timer import TimedLoader
+from datamodules.loader.transfer import to_device
 from datamodules.loader.transforms import Transform, is_record, of_samples, replaced, transform_each
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap, wrap

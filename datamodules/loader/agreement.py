@@ -12,6 +12,8 @@ from typing import Any
 
 import torch.distributed as dist
 
+from datamodules.errors import DataError
+
 _PATIENCE_OF_RANK_ZERO = 3
 """Seconds. Rank 0 may host the store, so it does not run to a short script's end before the others have asked."""
 _PATIENCE_OF_OTHERS = 30
@@ -54,14 +56,44 @@ def check_epoch(epoch: int, name: str, nth_pass: int) -> None:
             warnings.warn(
                 f"Rank {dist.get_rank()} is in epoch {epoch} of its {name} and another rank in epoch {other}, so "
                 "samples are repeated and skipped. A look at a batch counts as a pass over that loader. Look with "
-                "`sample_batch` or a loader of its own, or call `loader.sampler.set_epoch` before each epoch.",
+                "`sample_batch` or a loader of its own, or call `loader.set_epoch` before each epoch.",
                 stacklevel=2,
             )
 
 
+def report_finished(epoch: int, name: str) -> None:
+    """Tell the other ranks that this one has been through a whole epoch."""
+    if dist.get_backend() != dist.Backend.MPI:
+        with suppress(RuntimeError):
+            _store().add(f"datamodules/{name}/finished {epoch}", 1)
+
+
+def await_ranks(epoch: int, name: str, ranks: int) -> None:
+    """Wait until all ranks have finished this epoch, so that a new loader never goes on past it on one rank alone."""
+    if dist.get_backend() == dist.Backend.MPI:
+        return
+    cause = (
+        f"Rank {dist.get_rank()} has been through epoch {epoch} of its {name}, and some other rank has not. Make each "
+        "whole pass on all ranks, or name the next epoch with `loader.set_epoch`."
+    )
+
+    def all_finished() -> bool:
+        return _store().add(f"datamodules/{name}/finished {epoch}", 0) >= ranks
+
+    with suppress(RuntimeError):
+        if not _wait(all_finished, _PATIENCE_OF_OTHERS):
+            warnings.warn(f"{cause} This rank is waiting.", stacklevel=2)
+            if not _wait(all_finished, _store().timeout.total_seconds()):
+                raise DataError(cause)
+
+
+def _store() -> Any:
+    return dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+
+
 def _next_entry(name: str) -> tuple[Any, str]:
     """Return the store, and a key that is the same at each rank's n-th call with this name."""
-    store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+    store = _store()
     return store, f"datamodules/{name}/{store.add(f'datamodules/{name}/calls of {dist.get_rank()}', 1)}"
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import Dataset
 
 from datamodules.generators import seeded
-from datamodules.index import Indices, Ticket, derive, fixed_ticket
+from datamodules.index import Indices, Ticket, derive, fixed_ticket, hashes
 from datamodules.loader.recipe import Recipe
 from datamodules.storage.reads import at_hand, fetch_all
 
@@ -25,6 +25,8 @@ class Batches(Dataset):
     return_indices: bool = False
     seed: int = 0
     """For a sample that is asked for by number. A ticket brings its own."""
+    draws_anew: bool = False
+    """Whether such a sample is augmented anew each time, from torch's generator, as in any other Dataset."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -33,7 +35,10 @@ class Batches(Dataset):
         """Return a ticket's batch, or for a number that one sample of the split."""
         if not isinstance(item, Ticket):
             position = range(len(self))[item]
-            return self.recipe.samples(fixed_ticket(self.indices, position, position + 1, self.seed))[0]
+            ticket = fixed_ticket(self.indices, position, position + 1, self.seed)
+            if self.draws_anew:
+                ticket = ticket._replace(keys=hashes(int(torch.randint(2**62, (), device="cpu")), ticket.positions))
+            return self.recipe.samples(ticket)[0]
         if not self.recipe.reads_remotely:
             return self._batch(item)
         with at_hand(fetch_all(self.recipe.remote_reads(item)) if item.fetched is None else item.fetched):

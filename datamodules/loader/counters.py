@@ -1,4 +1,4 @@
-"""Read and correct Lightning's count of batches. This is the only module that reaches into Lightning's loops.
+"""Read and correct Lightning's count of batches. This is the only module that reaches into its loops.
 
 Lightning counts each batch four times: when it is `ready` (fetched), `started`, `processed` (trained on) and
 `completed` (its hooks have run). Each count is kept for the `current` epoch and in `total`.
@@ -61,6 +61,40 @@ def cut_by_hook(trainer: Trainer) -> bool:
     """Whether `on_train_batch_start` has ended the epoch by returning -1."""
     current = _counters(trainer).current
     return current.processed > current.started
+
+
+def accumulated(trainer: Trainer) -> int | None:
+    """Count this epoch's batches whose gradients still wait for an optimizer step. None if the run has no such."""
+    counters, model = _counters(trainer), trainer.lightning_module
+    if stepped_uncounted(trainer):
+        return None if trainer.accumulate_grad_batches == 1 else 0
+    if model.automatic_optimization:
+        factor = trainer.accumulate_grad_batches
+        return None if factor == 1 else counters.current.processed % factor
+    hooked = trainer.optimizers and all(hasattr(o, "_optimizer_step_post_hooks") for o in trainer.optimizers)
+    if not hooked or all(weight.grad is None for weight in model.parameters()):
+        return None
+    return min(counters.total.processed - 1 - _stepped_in.get(trainer, -1), counters.current.processed) or None
+
+
+def restored_accumulation(trainer: Trainer) -> int:
+    """Work out what `accumulated` was for a checkpoint that does not say, if it accumulated as this Trainer does."""
+    steps, rest = divmod(restored_step(trainer), trainer.accumulate_grad_batches)
+    taken = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.current.completed
+    return rest if steps == taken else 0
+
+
+def uncount(trainer: Trainer, batches: int) -> None:
+    """Take batches off Lightning's restored count, so that they are trained on again."""
+    counters = _counters(trainer)
+    counters.current.increment_by(-min(batches, counters.current.processed))
+    counters.total.increment_by(-batches)
+
+
+def checkpoint_option(trainer: Trainer | None, name: str) -> Any:
+    """Return a data option that the checkpoint being loaded was saved with, or None."""
+    checkpoint = trainer._checkpoint_connector._loaded_checkpoint if trainer else {}
+    return checkpoint.get("datamodule_hyper_parameters", {}).get(name)
 
 
 def restored_step(trainer: Trainer) -> int:

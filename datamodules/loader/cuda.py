@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from datamodules.loader.graphs import is_graph
 from datamodules.loader.pinning import pinned
 from datamodules.loader.tensors import has_method, map_tensors
+from datamodules.loader.transfer import send
 from datamodules.loader.wrappers import LoaderWrapper
 
 _BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
@@ -64,13 +63,6 @@ class CUDAPrefetcher(LoaderWrapper):
         with torch.cuda.stream(copier):
             moved = map_tensors(pinned(batch), partial(send, device), lambda part: has_method(part, "to"))
             return moved, copier.record_event()
-
-
-def send(device: torch.device, part: Any) -> Any:
-    """Move an object by its `to` method as Lightning does, but copy a graph too to a GPU without blocking."""
-    if is_graph(part) and device.type == "cuda":
-        return part.to(device, non_blocking=True)
-    return move_data_to_device(part, device)
 
 
 def record_stream(stream: torch.cuda.Stream, tensor: torch.Tensor) -> torch.Tensor:

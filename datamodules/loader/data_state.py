@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, OptionError
 from datamodules.index import EarlierBatches, Place, Schedule
 
 VERSION = 1
@@ -30,6 +30,9 @@ class SavedProgress(NamedTuple):
     stepped: bool = False
     """Whether it was saved just after an optimizer step, so that `place` counts a batch that Lightning had not."""
     earlier_batches: EarlierBatches = ()
+    accumulated: int | None = None
+    """How many batches Lightning had counted past `place`, whose gradients no optimizer had used. None if the run
+    does not accumulate, or the checkpoint does not say."""
 
     @classmethod
     def at(cls, place: Place, schedule: Schedule) -> "SavedProgress":
@@ -41,11 +44,14 @@ class SavedProgress(NamedTuple):
     def from_state(cls, state: Mapping[str, Any], seed: int, place: Place, global_batch: int) -> "SavedProgress":
         """Add what `trainer_state` wrote."""
         in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"], state.get("trainer_behind", False)
-        return cls(seed, place, global_batch, *in_trainer, tuple(map(tuple, state.get("earlier_batches", ()))))
+        earlier = tuple(map(tuple, state.get("earlier_batches", ())))
+        return cls(seed, place, global_batch, *in_trainer, earlier, state.get("trainer_ahead"))
 
     def trainer_state(self) -> dict[str, Any]:
         """Return the entries of a checkpoint that tie the place to Lightning's counters."""
         state = {"trainer_epoch": self.trainer_epoch, "trainer_epoch_finished": self.finished}
+        if self.accumulated is not None:
+            state["trainer_ahead"] = self.accumulated
         return state | {"trainer_behind": True} if self.stepped else state
 
 
@@ -68,6 +74,8 @@ class DataState:
     """What each of the model's outputs means. It is left out where the DataModule fixes them, or they are numbers."""
     unsaved_options: Sequence[str] = ()
     """The options, such as transforms, that were given but that a checkpoint cannot hold."""
+    consumed_samples: int = 0
+    """The option of that name, at which the run began."""
     advice: str = ""
     """Ends the error about other data or another order. It is not saved."""
 
@@ -82,6 +90,7 @@ class DataState:
             "global_batch_size": int(global_batch),
             **self.progress.trainer_state(),
             **({"earlier_batches": list(map(list, earlier))} if (earlier := self.progress.earlier_batches) else {}),
+            **({"consumed_samples": int(self.consumed_samples)} if self.consumed_samples else {}),
             "fingerprint": self.fingerprint,
             **{name: list(values) for name in _OPTIONAL if (values := getattr(self, name))},
         }
@@ -92,7 +101,18 @@ class DataState:
         require_version(state, VERSION, "data state")
         place = Place(state["epoch"], state["position"])
         progress = SavedProgress.from_state(state, state["seed"], place, state["global_batch_size"])
-        return cls(progress, state["fingerprint"], *(state.get(name, ()) for name in _OPTIONAL))
+        optional = {name: state[name] for name in (*_OPTIONAL, "consumed_samples") if name in state}
+        return cls(progress, state["fingerprint"], **optional)
+
+    def check_start(self, consumed_samples: int, schedule: Schedule) -> None:
+        """Raise if `consumed_samples` names a place other than where this run began or where it stands."""
+        epoch, position = self.progress.place
+        reached = epoch * schedule.epoch_samples + position
+        if consumed_samples not in (0, self.consumed_samples, reached):
+            raise OptionError(
+                f"`consumed_samples` is {consumed_samples}, but the checkpoint goes on after {reached} samples. Set it "
+                "to 0 to resume, or load only the model's weights to start at that sample."
+            )
 
     def check_restart(self, now: Fingerprint, schedule: Schedule) -> None:
         """Raise if the saved place would mean other samples now. Warn of smaller changes."""

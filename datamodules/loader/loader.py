@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from datamodules.index import Place, Ticket
+from datamodules.loader.accelerated import Loader
 from datamodules.loader.batches import Batches
 from datamodules.loader.pinning import make_pinned, pinned
 from datamodules.loader.processes import ProcessPool
@@ -17,7 +16,7 @@ from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
 from datamodules.loader.threads import fetch_in_threads
 
 
-class BatchLoader(DataLoader):
+class BatchLoader(Loader):
     """Yields whole batches, made in this thread, in other threads or in processes. All give the same batches.
 
     `Trainer.predict` builds a loader again from its arguments, hence the signature.
@@ -37,7 +36,7 @@ class BatchLoader(DataLoader):
         self.worker_mode = worker_mode
         self._pool: ProcessPool | None = None
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def begin_pass(self) -> Iterator[Any]:
         pool = self._processes() if self.num_workers and self.worker_mode == "process" else None
         return self._pass(pool, self.sampler.counter())
 
@@ -64,6 +63,7 @@ class BatchLoader(DataLoader):
                 yield from self._batches(ready, pool, count)
         else:
             yield from self._batches(tickets, pool, count)
+        self.sampler.finish_pass()
 
     def _batches(
         self, tickets: Iterator[Ticket], pool: ProcessPool | None, count: Callable[[Place], None]
@@ -73,9 +73,8 @@ class BatchLoader(DataLoader):
             fetched = (self._start_processes() if pool.busy else pool).fetch(tickets)
         else:
             pins = self._pins()
-            fetched = (
-                self._in_threads(tickets, pins) if self.num_workers else ((t, self._make(pins, t)) for t in tickets)
-            )
+            make = self._make_pinned if pins else self.dataset.__getitem__
+            fetched = self._in_threads(tickets, make, pins) if self.num_workers else ((t, make(t)) for t in tickets)
         with closing(fetched):
             for ticket, batch in fetched:
                 count(ticket.after)
@@ -85,14 +84,14 @@ class BatchLoader(DataLoader):
         # Even `is_available` leaves CUDA unusable in processes that are forked later, so only `pin_memory` may ask it.
         return torch.cuda.is_available() if self.pin_memory else self.pins_with_cuda and torch.cuda.is_initialized()
 
-    def _make(self, pins: bool, ticket: Ticket) -> Any:
-        if not pins:
-            return self.dataset[ticket]
+    def _make_pinned(self, ticket: Ticket) -> Any:
         if self.dataset.collate_fn:  # It copies the samples, so they need no pinned memory.
             return pinned(self.dataset[ticket])
         return make_pinned(lambda: self.dataset[ticket])
 
-    def _in_threads(self, tickets: Iterator[Ticket], pins: bool) -> Generator[tuple[Ticket, Any], None, None]:
+    def _in_threads(
+        self, tickets: Iterator[Ticket], make: Callable[[Ticket], Any], pins: bool
+    ) -> Generator[tuple[Ticket, Any], None, None]:
         init: Callable[[int], None] | None = self.worker_init_fn
         if getattr(getattr(init, "func", None), "__name__", None) == "pl_worker_init_function":
             init = None  # Lightning adds it to seed processes; in a thread it would reseed the model's generators.
@@ -106,7 +105,7 @@ class BatchLoader(DataLoader):
 
         return fetch_in_threads(
             tickets,
-            partial(self._make, pins),
+            make,
             self.dataset.describe,
             workers=self.num_workers,
             prefetch_factor=self.prefetch_factor or 2,

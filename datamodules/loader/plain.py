@@ -9,7 +9,8 @@ from torch.utils.data import DistributedSampler
 
 from datamodules.errors import OptionError
 from datamodules.index import ClassShareOrder, Ints, Order, StratifiedOrder, ranges, rank_slices, renumber
-from datamodules.loader.ranks import Ranks, find_ranks
+from datamodules.loader.logged_means import weigh_logged_means
+from datamodules.loader.ranks import Ranks, find_ranks, in_process_group
 
 
 class StratifiedSampler(DistributedSampler):
@@ -46,6 +47,8 @@ class StratifiedSampler(DistributedSampler):
         return len(self._positions())
 
     def __iter__(self) -> Iterator[int]:
+        if in_process_group():
+            weigh_logged_means()
         lookup = self._order.arrange(self.seed, self.epoch)
         self.epoch += 1
         yield from lookup(self._positions()).tolist()

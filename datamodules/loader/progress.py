@@ -23,7 +23,9 @@ class Progress:
         self.in_trainer: TrainerProgress | None = None
         """Set once a Trainer trains."""
         self.in_loop: tuple[LoopProgress, Schedule] | None = None
-        """The loader that last began a pass without a Trainer."""
+        """The loader that trains without a Trainer."""
+        self.after_passes: Place | None = None
+        """Where a new loader goes on, once a pass has finished without a Trainer."""
         self.imposed: SavedProgress | None = None
         """What to save in place of either, while a CombinedDataModule that counts the steps asks for the state."""
         self.restored: SavedProgress | None = None
@@ -34,7 +36,7 @@ class Progress:
         """A checkpoint that has not yet been compared with the data, since no train loader has been made."""
         self.history: Any = None
         """What the train tickets carry as theirs. A DataModule sets it when it loads a checkpoint."""
-        self._loader: tuple[Callable[[], Schedule], Callable[[], Fingerprint]] | None = None
+        self._loader: tuple[Callable[[], Schedule], Callable[[], Fingerprint], int] | None = None
         self._seed: int | None = None
         self._asked_seed: int | None = None
 
@@ -42,7 +44,7 @@ class Progress:
         """Go on from a checkpoint. If a train loader exists, check `state` at once, and change nothing if it fails."""
         before = dict(vars(self))
         self.in_trainer, self.in_loop, self.restored, self.unchecked, self._seed = None, None, saved, state, saved.seed
-        self.restores += 1
+        self.restores, self.after_passes = self.restores + 1, None
         try:
             if self._loader:
                 self.add_loader(*self._loader)
@@ -50,11 +52,12 @@ class Progress:
             vars(self).update(before)
             raise
 
-    def add_loader(self, plan: Callable[[], Schedule], fingerprint: Callable[[], Fingerprint]) -> None:
+    def add_loader(self, plan: Callable[[], Schedule], fingerprint: Callable[[], Fingerprint], consumed: int) -> None:
         """Note that a train loader was made, and check the loaded checkpoint against its schedule and its data."""
         if self.unchecked:
-            self.unchecked.check_restart(fingerprint(), plan())
-        self._loader, self.unchecked = (plan, fingerprint), None
+            self.unchecked.check_restart(fingerprint(), schedule := plan())
+            self.unchecked.check_start(consumed, schedule)
+        self._loader, self.unchecked = (plan, fingerprint, consumed), None
 
     def seed(self, option: int | None, name: str, trainer: Trainer | None) -> int:
         """Return the seed of all ranks, which is rank 0's. They agree on it at the first call.
@@ -78,7 +81,7 @@ class Progress:
             self._seed = None
 
     def start(self, schedule: Schedule, consumed_samples: int) -> Place:
-        """Return where a new loader starts."""
+        """Return where the run starts."""
         return self.restored.place if self.restored else Place(*divmod(consumed_samples, schedule.epoch_samples))
 
     def enter_epoch(self, trainer: Trainer, schedule: Schedule, epoch: int, start: Place) -> None:
@@ -99,7 +102,7 @@ class Progress:
         if self.imposed:
             return self.imposed
         if self.in_trainer and trainer and batches_done(trainer) >= self.in_trainer.first:  # Else it is a new Trainer.
-            return self.in_trainer.saved(trainer)
+            return self.in_trainer.checkpointed(trainer)
         if self.in_loop and not running(trainer):
             return SavedProgress.at(self.in_loop[0].reached, self.in_loop[1])
         if self._loader and trainer and trainer.state.fn == "fit" and batches_done(trainer) and self.in_loop:

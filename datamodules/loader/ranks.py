@@ -1,5 +1,6 @@
 """Find this process's data-parallel rank, as set by Lightning's strategy or the user's launcher."""
 
+import sys
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -37,4 +38,14 @@ def find_ranks(trainer: Trainer | None) -> Ranks:
     if trainer is not None and (running(trainer) or in_process_group()):
         kwargs = getattr(trainer.strategy, "distributed_sampler_kwargs", None)
         return Ranks(kwargs["rank"], kwargs["num_replicas"]) if kwargs else Ranks()
-    return Ranks(dist.get_rank(), dist.get_world_size()) if in_process_group() else Ranks()
+    if not in_process_group():
+        return Ranks()
+    size = _processes_in_replica()
+    return Ranks(dist.get_rank() // size, dist.get_world_size() // size)
+
+
+def _processes_in_replica() -> int:
+    """Count the neighbouring processes that need the same batch under Accelerate's tensor or context parallelism."""
+    accelerate = sys.modules.get("accelerate.state")
+    config = accelerate.AcceleratorState._shared_state.get("parallelism_config") if accelerate else None
+    return config.tp_size * config.cp_size if config else 1

@@ -31,8 +31,12 @@ class Recipe:
 
     @cached_property
     def targets(self) -> np.ndarray | None:
-        """What follows the inputs in a batch: the source's `targets`, else the labels."""
-        return self.labels if self.source.targets is None else as_numpy(self.source.targets)
+        """What follows the inputs in a batch: the source's `targets`, else the labels, which `classes` renumbers."""
+        if self.source.targets is None:
+            return self.labels
+        targets, labels = as_numpy(self.source.targets), self.source.labels
+        are_labels = labels is not None and targets.dtype == labels.dtype and np.array_equal(targets, labels)
+        return self.labels if are_labels else targets
 
     def batch(self, ticket: Ticket) -> Any:
         """Return the ticket's batch. Draw random numbers from `ticket.keys`, and never from a global generator."""

@@ -13,8 +13,8 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from datamodules.index import Ints, Place, Schedule, Ticket
-from datamodules.loader.agreement import check_epoch
-from datamodules.loader.loop_progress import LoopProgress
+from datamodules.loader.agreement import await_ranks, check_epoch, report_finished
+from datamodules.loader.loop_progress import LoopProgress, numbered_by_wrapper
 from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group, running
 
@@ -73,19 +73,24 @@ class StepSampler(DistributedSampler, SequentialSampler):  # type: ignore[misc]
     def reach(self, place: Place) -> None:
         """Note that the loop has had the batches up to `place`. Evaluation keeps no count."""
 
+    def finish_pass(self) -> None:
+        """Note that a pass has run to its end."""
+
 
 class TrainSampler(StepSampler):
     """Follows the Trainer's count of batches once the Trainer calls `set_epoch`, and else counts its own passes."""
 
     def __init__(self, plan: Callable[[], Schedule], progress: Progress, module: Any) -> None:
         super().__init__(plan)
-        progress.add_loader(plan, module.fingerprint)
+        progress.add_loader(plan, module.fingerprint, module.consumed_samples)
         self.read_ahead: tuple[int, deque[Place]] | None = None
         """The id of a wrapper that will count the next pass's batches itself, and the queue where their places wait."""
         self._progress, self._module, self._consumed_samples = progress, module, module.consumed_samples
         self._restores = progress.restores
         self._loop: LoopProgress | None = None
-        self._follows_trainer = self._used = False
+        self._first = progress.after_passes
+        """Where the passes of earlier loaders have led."""
+        self._follows_trainer = self._used = self._was_placed = self._in_pass = False
         self._passes = self._batches_of_pass = 0
         self._cycle: tuple[Place, int] | None = None
         self._thread: int | None = threading.get_ident()
@@ -104,13 +109,17 @@ class TrainSampler(StepSampler):
         """This loader's own count, for when no Trainer keeps one."""
         schedule = self.schedule
         if self._loop is None:
-            self._loop = LoopProgress(self._progress.start(schedule, self._consumed_samples), self._used)
+            self._loop = LoopProgress(self._progress.start(schedule, self._consumed_samples), self._used, self._first)
         return self._loop
 
     def restart_at(self, place: Place) -> None:
         """Start the next pass at `place`."""
         _ = self.schedule  # Or a checkpoint that was loaded earlier would undo this.
-        self._loop = LoopProgress(place, self._used)
+        self._loop, self._was_placed = LoopProgress(place, self._used), True
+
+    def start_at_step(self, step: int) -> None:
+        """Start the next pass at this step of its epoch."""
+        self.loop.start_at_step(self.schedule, step)
 
     def cycle_from(self, place: Place, steps: int) -> None:
         """Make each pass take `steps` batches from `place`, on through as many epochs as that needs."""
@@ -122,8 +131,9 @@ class TrainSampler(StepSampler):
         if trainer and trainer.training:
             self._enter_epoch(trainer, epoch)
             self._follows_trainer = True
-        else:
+        elif not numbered_by_wrapper():
             self.loop.set_epoch(epoch)
+            self._was_placed = True
 
     def tickets(self, peek: bool = False) -> Iterator[Ticket]:
         if self._cycle:
@@ -138,8 +148,13 @@ class TrainSampler(StepSampler):
             return islice(self.schedule.tickets(place), steps)
         if peek:
             return self.schedule.tickets(self.loop.upcoming(self.schedule))
-        self._progress.in_loop, self._used = (self.loop, self.schedule), True
-        return self.schedule.tickets(self.loop.begin(self.schedule))
+        if self._first and not (self._used or self._was_placed) and self._has_company():
+            await_ranks(self._first.epoch - 1, type(self._module).__name__, self.schedule.ranks)
+        place, self._used, self._in_pass = self.loop.begin(self.schedule), True, True
+        # A look at a batch must not take the place in training from a loader that has come further.
+        if self._was_placed or not self._progress.in_loop or place >= self._progress.in_loop[0].reached:
+            self._progress.in_loop = self.loop, self.schedule
+        return self.schedule.tickets(place)
 
     def counter(self) -> Callable[[Place], None]:
         claim, self.read_ahead, self._batches_of_pass = self.read_ahead, None, 0
@@ -150,10 +165,23 @@ class TrainSampler(StepSampler):
             self._loop.reached = place
         self._batches_of_pass += 1
         # A pass of one batch is a look at the data, which one rank may have taken alone.
-        if self._batches_of_pass == 2 and in_process_group() and not running(self._module.trainer):
+        if self._batches_of_pass == 2 and self._has_company():
             self._passes += 1
-            if self.schedule.ranks > 1:
-                check_epoch(place.epoch, type(self._module).__name__, self._passes)
+            check_epoch(place.epoch, type(self._module).__name__, self._passes)
+        if self._batches_of_pass >= 2 and self._in_pass and self._loop:
+            self._progress.in_loop = self._loop, self._schedule
+            if self._schedule.ends_epoch(place):  # A loop that counts its steps never asks for more.
+                self.finish_pass()
+
+    def finish_pass(self) -> None:
+        if self._in_pass and self._loop and self._schedule.ends_epoch(reached := self._loop.reached):
+            self._in_pass, self._progress.after_passes = False, Place(reached.epoch + 1)
+            if self._has_company():
+                report_finished(reached.epoch, type(self._module).__name__)
+
+    def _has_company(self) -> bool:
+        """Whether other ranks run this loop, with no Trainer to keep them in step."""
+        return in_process_group() and not running(self._module.trainer) and self.schedule.ranks > 1
 
     def _enter_epoch(self, trainer: Trainer, epoch: int) -> None:
         start = self._progress.start(self.schedule, self._consumed_samples)
@@ -171,7 +199,7 @@ class TrainSampler(StepSampler):
         return any(getattr(getattr(loader, "batch_sampler", None), "sampler", None) is self for loader in loaders)
 
     def _restart(self) -> None:
-        self._schedule, self._loop = self._plan(), None
+        self._schedule, self._loop, self._first = self._plan(), None, None
 
 
 @dataclass(eq=False)

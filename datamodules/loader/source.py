@@ -141,8 +141,3 @@ def _check_targets(source: Source) -> None:
         raise DataError(f"{what} must be an array of numbers. Rename anything else, and return it from `read`.")
     if targets.shape[:1] != (len(source),):
         raise DataError(f"{what} must have a row for each of its {len(source)} samples, not the shape {targets.shape}.")
-
-
-def own_targets(source: Source) -> np.ndarray | None:
-    """Return the source's `targets` as an array, if it has any."""
-    return None if source.targets is None else as_numpy(source.targets)

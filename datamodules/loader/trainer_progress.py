@@ -1,7 +1,7 @@
 """Convert a Trainer's count of batches to a place in training."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lightning.pytorch import Trainer
 
@@ -36,18 +36,15 @@ class TrainerProgress:
         """Go on from a checkpoint, once Lightning has restored its loops."""
         if saved.stepped:
             counters.finish_step(trainer, ends_epoch=saved.finished)
+        elif saved.accumulated:
+            counters.uncount(trainer, saved.accumulated)
+        elif saved.accumulated is None and not saved.finished and saved.trainer_epoch == epoch:
+            saved = _before_accumulation(trainer, schedule, saved)
         new = cls.fresh(trainer, schedule, epoch if saved.trainer_epoch is None else saved.trainer_epoch, saved.place)
         if saved.finished:
             new.end = new.first
         if saved.global_batch != schedule.global_batch or saved.place.position == 0:
             counters.recount(trainer, new.end - new.first)
-        elif not saved.finished and (lost := counters.restored_step(trainer) % trainer.accumulate_grad_batches):
-            warnings.warn(
-                f"The checkpoint was saved {lost} batches into an accumulation of {trainer.accumulate_grad_batches}, "
-                "and holds no gradients, so the model does not learn from those batches. A checkpoint from "
-                "`every_n_train_steps` has no such loss.",
-                stacklevel=2,
-            )
         return new.enter_epoch(trainer, schedule, epoch)
 
     @classmethod
@@ -79,9 +76,26 @@ class TrainerProgress:
         in_trainer = self.trainer_epoch, finished, stepped
         return SavedProgress(schedule.seed, place, schedule.global_batch, *in_trainer, schedule.order.earlier_batches)
 
+    def checkpointed(self, trainer: Trainer) -> SavedProgress:
+        """Return where a restart goes on. A checkpoint holds no gradients, so that is before any that accumulate."""
+        now, taken = self.saved(trainer), batches_done(trainer) - self.first
+        if now.finished or (accumulated := counters.accumulated(trainer)) is None:
+            return now
+        accumulated = min(accumulated, taken)
+        return now._replace(place=self.schedule.advance(self.start, taken - accumulated), accumulated=accumulated)
+
     def upcoming(self, trainer: Trainer) -> tuple[Place, int]:
         """Return where the next batch starts, and how many more Lightning's epoch takes."""
         return self.schedule.rolled_over(self.saved(trainer).place), max(self.end - batches_done(trainer), 0)
+
+
+def _before_accumulation(trainer: Trainer, schedule: Schedule, saved: SavedProgress) -> SavedProgress:
+    """Move back a place that was saved inside an accumulation, as it can be in checkpoints up to 0.2.0."""
+    if not saved.global_batch or not (accumulated := counters.restored_accumulation(trainer)):
+        return saved
+    counters.uncount(trainer, accumulated)
+    as_saved = replace(schedule, global_batch=saved.global_batch, rank=0, ranks=1)
+    return saved._replace(place=as_saved.retreat(saved.place, accumulated))
 
 
 def _steps_left(trainer: Trainer, schedule: Schedule, place: Place) -> int:

@@ -9,6 +9,7 @@ from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 from datamodules.index import Place
+from datamodules.loader.accelerated import Loader
 from datamodules.loader.sampler import TrainSampler
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,8 @@ _MIRRORED = (
 )
 
 
-class LoaderWrapper(DataLoader):
-    """Wraps a loader, and looks like it to Trainer and Fabric, so sharding and restarts work. Override `iterate`."""
+class LoaderWrapper(Loader):
+    """Wraps a loader, and looks like it to every trainer, so sharding and restarts work. Override `iterate`."""
 
     dataloader: DataLoader
 
@@ -38,6 +39,7 @@ class LoaderWrapper(DataLoader):
             log.debug("The loader already has a %s.", type(self).__name__)
         # Copied, not forwarded, since Fabric's own wrapper copies `__dict__`.
         self.__dict__.update({name: getattr(dataloader, name) for name in _MIRRORED}, dataloader=dataloader)
+        self.sized_for_each_rank = getattr(dataloader, "sized_for_each_rank", False)
 
     def iterate(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Yield one batch for each in `batches`. Write it as a generator: nothing may be fetched before it is asked."""
@@ -46,7 +48,12 @@ class LoaderWrapper(DataLoader):
     def attach(self, trainer: Trainer, split: str) -> None:
         """Learn which Trainer and split the loader serves. A DataModule calls this when it has a Trainer."""
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def set_epoch(self, epoch: int) -> None:
+        """Name the epoch of the inner loader's next pass."""
+        if name_epoch := getattr(self.dataloader, "set_epoch", None) or getattr(self.sampler, "set_epoch", None):
+            name_epoch(epoch)
+
+    def begin_pass(self) -> Iterator[Any]:
         # `iterate` may read ahead, so the outermost wrapper counts the batches, as it hands them to the loop.
         sampler = self.sampler
         if not isinstance(sampler, TrainSampler) or (sampler.read_ahead and sampler.read_ahead[0] != id(self)):
@@ -94,6 +101,7 @@ def _counted(batches: Iterator[Any], places: deque[Place], sampler: TrainSampler
         yield batch
     if places:  # The wrapper gave fewer batches than it took, but the epoch is over.
         sampler.reach(places.pop())
+    sampler.finish_pass()
 
 
 class _PlainIterable:

@@ -75,14 +75,14 @@ def test_a_restart_notices_other_targets():
         other.train_dataloader()
 
 
-def test_only_the_samples_of_a_batch_are_read_and_targets_follow_whatever_they_are():
+def test_only_the_samples_of_a_batch_are_read_and_targets_that_are_the_labels_are_renumbered():
     asked = []
     source = Rows(lambda indices: asked.append(indices.tolist()) or (X[indices], Y[indices]), targets=Y)
     ((_, read), learned), indices = first_batch(source)
     assert asked == [indices.tolist()]
     assert read.tolist() == learned.tolist() == Y[indices].tolist()
     (_, learned), indices = first_batch(Rows(labels=CLASSES, targets=CLASSES.copy()), classes=[3, 1])
-    assert learned.tolist() == CLASSES[indices].tolist()
+    assert learned.tolist() == (CLASSES[indices] == 1).tolist()
 
 
 @pytest.mark.parametrize(

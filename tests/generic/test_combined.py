@@ -96,7 +96,8 @@ def test_every_checkpoint_gives_exactly_the_remaining_batches(own, options, tmp_
     saver, options = SaveEverywhere(tmp_path, HOOKS), {"max_epochs": 3} | options
     whole = fit(combined(seed=3, **own), callbacks=[saver], **options).trained
     assert len(saver.saved) > len(whole) >= 6
-    assert not [path.name for path, n in saver.saved if fit(combined(**own), path, **options).trained != whole[n:]]
+    stepped = [(path, n - n % (len(whole) // 3) % options.get("accumulate_grad_batches", 1)) for path, n in saver.saved]
+    assert not [path.name for path, n in stepped if fit(combined(**own), path, **options).trained != whole[n:]]
     assert not [warning for warning in recwarn if "resumable" in str(warning.message)]
 
 
@@ -310,3 +311,21 @@ def test_parts_come_from_yaml_and_resume_from_the_saved_config(capsys):
     run("fit", "--config=both.yaml", "--trainer.max_epochs=1")
     run("fit", "--config", last_run() / "config.yaml", "--trainer.max_epochs=2", "--ckpt_path", last_checkpoint())
     assert capsys.readouterr().out.count("step 10 {'few': 4, 'many': 6}") == 6
+
+
+def anywhere(size, generator):
+    return {"x": torch.rand(size, 1, generator=generator)}
+
+
+@pytest.mark.parametrize(
+    "drawn", [{"sample_fn": anywhere}, {"bounds": {"x": (0, 1)}}, {"bounds": {"x": [0, 1]}, "method": "sobol"}]
+)
+def test_collocation_parts_never_share_their_points(drawn):
+    part = CollocationDataModule(**drawn, batch_size=16, steps_per_epoch=2, val_split=16, num_workers=0)
+    other_seeds = part.with_options(seed=1, split_seed=1)
+    module = CombinedDataModule(modules={"a": part, "b": part, "c": part.with_options(), "d": other_seeds})
+    trained = [batch.inputs["x"] for batch in next(iter(module.train_dataloader())).values()]
+    validated = [next(iter(loader)).inputs["x"] for loader in module.val_dataloader()]
+    assert len(torch.cat(trained + validated).unique()) == 8 * 16
+    for alone, place in (part, 0), (other_seeds, 3):
+        assert torch.equal(next(iter(alone.with_options().train_dataloader())).inputs["x"], trained[place])

@@ -203,3 +203,21 @@ def test_an_unlabelled_order_lists_nothing():
     huge = TensorDataset(torch.zeros(1).expand(10**11))
     (first,) = next(iter(module_of(train=huge, val_split=0, consumed_samples=10**11 - 128).train_dataloader()))
     assert first.shape == (128,)
+
+
+def test_a_table_or_a_dict_of_splits_is_told_what_to_use():
+    import datasets
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+    columns = {"seconds": list(range(20))}
+    for table in pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns), [pd.DataFrame(columns)] * 2:
+        with pytest.raises(OptionError, match=r"`train` is a (DataFrame|Table), .* `path` of TableDataModule"):
+            DatasetDataModule(train=table)
+    rows = datasets.Dataset.from_dict(columns)
+    streamed = datasets.IterableDatasetDict(train=rows.to_iterable_dataset())
+    for splits in datasets.DatasetDict(train=rows), streamed, {"train": rows}:
+        with pytest.raises(OptionError, match=r"`test` is a \w*[dD]ict of 'train', .* each split by itself"):
+            DatasetDataModule(train=rows, test=splits)
+    assert len(DatasetDataModule(train=dict(enumerate(range(20)))).split_indices("val")) == 2

@@ -28,11 +28,40 @@ class Endless(IterableDataset):
 
 @pytest.mark.parametrize("size", [3, 12, 13, 36, 37, 50, 100])
 def test_ranks_share_a_stream_as_they_would_a_list(size):
-    with pytest.warns(UserWarning, match="Each rank reads the whole train stream"):
-        ranks = on_ranks(partial(module_of, train=Sized(size)), 3, view=listed)
+    ranks = on_ranks(partial(module_of, train=Sized(size), sharded_streams=False), 3, view=listed)
     as_list = partial(module_of, train=list(range(size)), val_split=0, sampler="sequential")
     assert ranks == on_ranks(as_list, 3, view=listed)
     assert len(module_of(train=Sized(size)).train_dataloader()) == len(joined(ranks))
+
+
+@pytest.mark.parametrize("name", ["train", "val", "test", "predict"])
+def test_several_ranks_need_to_be_told_the_kind_of_stream(name):
+    with pytest.raises(OptionError, match=f"`{name}` is an IterableDataset, so on 2 ranks `sharded_streams` must"):
+        on_ranks(partial(module_of, **{name: Counter(30)}), 2, name)
+
+
+def test_a_streams_loader_that_was_made_before_the_ranks_is_refused():
+    module = module_of(train=Counter(30), sharded_streams=False)
+    loader = module.train_dataloader()
+    module.set_ranks(rank=1, num_replicas=2)
+    with pytest.raises(OptionError, match="made for 1 rank, and there are now 2"):
+        iter(loader)
+
+
+class Rotating(Counter):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return ((number + self.epoch) % self.size for number in range(self.size))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_set_epoch_reaches_the_stream_in_its_worker(sharded):
+    loader = module_of(train=Rotating(5), num_workers=1, sharded_streams=sharded).train_dataloader()
+    for epoch in 3, 1:
+        loader.set_epoch(epoch)
+        assert epoch_of(loader, listed) == [[(number + epoch) % 5 for number in range(5)]]
 
 
 @pytest.mark.parametrize("kind", [Counter, SelfSharding])

@@ -1,6 +1,5 @@
 """Checkpoints taken at any moment, as a signal handler takes them, and Lightning's counters."""
 
-import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from lightning.pytorch import Callback, loops
 from lightning.pytorch.loops.progress import _BatchProgress
 
 from datamodules import CombinedDataModule, DataModuleError, DigitsDataModule
-from tests.support.training import Recorder, SaveEverywhere, fit, quiet_trainer, tensors_of
+from tests.support.training import Recorder, SaveEverywhere, fit, flat, quiet_trainer, tensors_of
 
 digits = partial(DigitsDataModule, max_samples=30, batch_size=8, eval_batch_size=64, num_workers=0)
 LOOPS = Path(loops.__file__).parent
@@ -89,15 +88,68 @@ def test_a_checkpoint_just_after_the_optimizer_step_leads_to_the_same_weights(tm
         assert train(make_model(), make(), path, **options) == (whole[done:], weight, steps), path.name
 
 
-def test_gradients_that_a_checkpoint_lacks_are_named(tmp_path, recwarn):
-    saver, options = SaveEverywhere(tmp_path, ["train_batch_end"]), {"accumulate_grad_batches": 3, "max_epochs": 1}
-    fit(digits(), callbacks=[saver], **options)
-    lost = []
-    for path, _ in saver.saved:
-        recwarn.clear()
-        fit(digits(), path, **options)
-        lost.append(re.findall(r"saved (\d) batches into", "".join(str(warning.message) for warning in recwarn)))
-    assert lost == [["1"], ["2"], [], []]
+class ManualAccumulator(ManualLearner):
+    def training_step(self, batch, batch_idx):
+        self.manual_backward(Learner.training_step(self, batch, batch_idx))
+        if batch_idx % 3 == 2 or self.trainer.is_last_batch:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
+
+def without_the_count(path):
+    """Rewrite a checkpoint of `digits` as release 2 wrote it."""
+    checkpoint = torch.load(path)
+    state = checkpoint["DigitsDataModule"]
+    state["position"] += 8 * state.pop("trainer_ahead", 0)
+    torch.save(checkpoint, path)
+
+
+@pytest.mark.parametrize(
+    ("make_model", "make", "options", "rewrite"),
+    [
+        (Learner, digits, {"accumulate_grad_batches": 3}, str),
+        (Learner, digits, {"accumulate_grad_batches": 3}, without_the_count),
+        (Learner, digits, {"accumulate_grad_batches": 3, "val_check_interval": 2}, str),
+        (Learner, combined, {"accumulate_grad_batches": 3}, str),
+        (ManualAccumulator, digits, {}, str),
+    ],
+    ids=["plain", "release 2", "validation inside", "combined", "manual"],
+)
+def test_a_checkpoint_inside_an_accumulation_leads_to_the_same_weights(tmp_path, make_model, make, options, rewrite):
+    saver = SaveEverywhere(tmp_path, ["train_batch_end", "validation_end"])
+    whole, weight, steps = train(make_model(), make(), callbacks=[saver], **options)
+    for path, done in saver.saved:
+        rewrite(path)
+        stepped = done - done % 4 % 3  # An epoch has four batches.
+        assert train(make_model(), make(), path, **options) == (whole[stepped:], weight, steps), path.name
+
+
+def test_an_accumulation_is_read_again_at_another_batch_size(tmp_path):
+    saver = SaveEverywhere(tmp_path, ["train_batch_end"])
+    whole = flat(fit(digits(batch_size=4), callbacks=[saver], max_epochs=1, accumulate_grad_batches=4).trained)
+    with pytest.warns(UserWarning, match="global batch was 4"):
+        assert flat(fit(digits(), saver.saved[5][0], max_epochs=1, accumulate_grad_batches=2).trained) == whole[16:]
+
+
+def test_a_run_that_is_stopped_inside_an_accumulation_learns_from_every_batch(tmp_path):
+    class Stop(Callback):
+        def on_train_batch_end(self, trainer, model, outputs, batch, batch_idx):
+            trainer.should_stop = batch_idx == 4
+
+    class Counting(Recorder):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(1797))
+
+        def training_step(self, batch, batch_idx):
+            return self.weight[batch[-1]].sum()
+
+    make, model = partial(digits, batch_size=4, return_indices=True), Counting()
+    trainer = quiet_trainer(max_steps=3, accumulate_grad_batches=3, callbacks=[Stop()])
+    trainer.fit(Counting(), datamodule=make())
+    trainer.save_checkpoint("stopped.ckpt")
+    quiet_trainer(max_steps=3, accumulate_grad_batches=3).fit(model, datamodule=make(), ckpt_path="stopped.ckpt")
+    torch.testing.assert_close(model.weight[make().split_indices("train")], torch.full((30,), -0.1 / 3))
 
 
 def save_at_every_line(folder, model, module, **options):

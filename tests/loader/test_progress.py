@@ -131,10 +131,10 @@ def test_a_seed_changed_inside_a_run_is_named():
         trainer.fit(model, datamodule=module)
     module = digits()
     module.load_state_dict(state)
-    expected, module.seed = epoch_of(module.train_dataloader()), 2
+    expected, module.seed = rows_of(next(iter(module.train_dataloader()))), 2
     module.setup()
     with pytest.warns(UserWarning, match="goes on with the checkpoint's 1"):
-        assert epoch_of(module.train_dataloader()) == expected
+        assert epoch_of(module.train_dataloader())[0] == expected
 
 
 def test_a_loaded_state_outlives_a_change_of_options():

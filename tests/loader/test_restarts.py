@@ -11,7 +11,7 @@ from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DataLoader
 
-from datamodules import DataError, DatasetDataModule, DigitsDataModule, TimedLoader
+from datamodules import CombinedDataModule, DataError, DatasetDataModule, DigitsDataModule, OptionError, TimedLoader
 from tests.support.datasets import Numbers, add_noise
 from tests.support.processes import run_ranks
 from tests.support.training import Recorder, SaveEverywhere, epoch_of, fit, flat, quiet_trainer, rows_of
@@ -52,7 +52,9 @@ def test_every_checkpoint_gives_exactly_the_remaining_batches(setup, tmp_path, r
     saver = SaveEverywhere(tmp_path, HOOKS)
     whole = fit(make(seed=3), callbacks=[saver], **options).trained
     assert len(saver.saved) > len(whole) >= 6
-    wrong = [path.name for path, done in saver.saved if fit(make(), path, **options).trained != whole[done:]]
+    factor = options.get("accumulate_grad_batches", 1)  # An epoch that accumulates has five batches.
+    stepped = [(path, done - done % 5 % factor) for path, done in saver.saved]
+    wrong = [path.name for path, done in stepped if fit(make(), path, **options).trained != whole[done:]]
     assert not wrong
     assert not [warning for warning in recwarn if "resumable" in str(warning.message)]
 
@@ -251,6 +253,35 @@ def test_the_tuner_scales_the_batch_and_training_then_starts_at_the_start():
     model.trained.clear()
     trainer.fit(model, datamodule=module)
     assert model.trained == epoch_of(digits(max_samples=200, batch_size=found).train_dataloader())
+
+
+def test_the_tuner_is_refused_a_batch_size_that_has_no_effect():
+    def tune(module, **options):
+        return Tuner(quiet_trainer(max_epochs=1)).scale_batch_size(Recorder(), datamodule=module, **options)
+
+    with pytest.raises(OptionError, match="batch_arg_name='global_batch_size'"):
+        tune(digits(global_batch_size=4))
+    with pytest.raises(OptionError, match="batch_arg_name='eval_batch_size'"):
+        tune(digits(), method="validate")
+    with pytest.raises(OptionError, match="each part has its own"):
+        tune(CombinedDataModule(modules={"a": digits()}))
+    module = digits(max_samples=200, global_batch_size=4)
+    found = tune(module, batch_arg_name="global_batch_size", max_trials=4)
+    assert found == len(next(iter(module.train_dataloader()))[1]) > 4
+
+
+@pytest.mark.parametrize("stored", [True, False], ids=["today", "release 2"])
+def test_consumed_samples_beside_a_checkpoint_must_be_where_its_run_began_or_stands(tmp_path, stored):
+    saver = SaveEverywhere(tmp_path, ["train_batch_end"])
+    whole, path = fit(digits(consumed_samples=8), max_epochs=2, callbacks=[saver]).trained, saver.saved[1][0]
+    if not stored:
+        del (content := torch.load(path))["DigitsDataModule"]["consumed_samples"]
+        torch.save(content, path)
+    for given in 0, 8, 24:
+        assert fit(digits(consumed_samples=given), path, max_epochs=2).trained == whole[2:]
+    for given in 16, 32:
+        with pytest.raises(OptionError, match=f"`consumed_samples` is {given}, but the checkpoint goes on after 24"):
+            fit(digits(consumed_samples=given), path, max_epochs=2)
 
 
 def test_a_checkpoint_holds_no_dataset(checkpoint):

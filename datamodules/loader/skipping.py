@@ -1,0 +1,91 @@
+"""Serve Accelerate's `skip_first_batches`, which builds a new loader from the attributes of the one that it is given.
+
+It is shown those of a hollow loader, whose samples are the steps of ours. So workers, wrappers and the count of batches
+stay as they are, and a batch that is skipped is never made.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from datamodules.loader.loop_progress import numbered_by_wrapper
+from datamodules.loader.processes import unchanged
+from datamodules.loader.sampler import TrainSampler
+
+
+def stand_in(loader: Any, place: Callable[[Any], Any], name: str) -> Any:
+    """Return an attribute of the hollow loader. For one that is absent, Accelerate takes a plain DataLoader's default.
+
+    It passes for one of Accelerate's own class, since only then has the result a `set_epoch` and `end_of_dataloader`.
+    """
+    attributes = {
+        "__class__": sys.modules["accelerate.data_loader"].DataLoaderShard,
+        "dataset": _Samples(loader),
+        "batch_sampler": _Steps(loader, place),
+        "collate_fn": unchanged,
+        "generator": torch.Generator(),  # Or torch would draw a seed from the model's generator.
+        "device": torch.device("cpu"),  # Any device, so that `_Step.to` is called.
+        "iteration": 0,
+        "_drop_last": True,  # Tells `gather_for_metrics` to cut nothing off.
+        "_non_blocking": False,
+        **dict.fromkeys(("sampler", "prefetch_factor", "rng_types", "synchronized_generator", "torch_device_mesh")),
+    }
+    if name not in attributes:
+        raise AttributeError(name)
+    return attributes[name]
+
+
+@dataclass
+class _Step:
+    """A batch that is made only as it is moved to the device, because Accelerate's loader reads one step ahead."""
+
+    make: Callable[[], Any]
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Any:
+        return self.make()
+
+
+@dataclass
+class _Steps:
+    """The hollow loader's `batch_sampler`."""
+
+    loader: Any
+    place: Callable[[Any], Any]
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[_Step]:
+        if not isinstance(self.loader.sampler, TrainSampler):
+            return (_Step(partial(self.place, batch)) for batch in self.loader.begin_pass())
+        batches = None
+
+        def make(step: int) -> Any:
+            nonlocal batches
+            if batches is None:
+                self.loader.sampler.start_at_step(step)
+                batches = self.loader.begin_pass()
+            return self.place(next(batches))
+
+        return (_Step(partial(make, step)) for step in range(len(self)))
+
+
+@dataclass
+class _Samples:
+    """The hollow loader's `dataset`."""
+
+    loader: Any
+
+    def __len__(self) -> int:
+        return len(self.loader.dataset)
+
+    def __getitems__(self, step: _Step) -> _Step:
+        return step
+
+    def set_epoch(self, epoch: int) -> None:
+        if not numbered_by_wrapper():
+            self.loader.set_epoch(epoch)
