@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from filelock import FileLock
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.storage.eviction import hold, make_room, note_written
 from datamodules.storage.ownership import Record, make_own_folder, marked_files, record_of, write_record
-from datamodules.storage.snapshot import NO_FILES, Snapshot, content_digest, stamp
+from datamodules.storage.snapshot import Snapshot, content_digest, stamp
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +39,6 @@ def cache_key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def files_version(paths: Iterable[Path]) -> str:
-    """Return a digest that changes when any of the files does."""
-    return Snapshot.of(*paths).version()
-
-
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
     """Name the cache folder if a write fails in the block. An error about a file elsewhere passes as it is."""
@@ -60,7 +55,7 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 
 def cached_folder(
-    folder: Path, build: Callable[[Path], None], size: tuple[int, str] | None = None, *, made_from: Snapshot = NO_FILES
+    folder: Path, build: Callable[[Path], None], size: tuple[int, str] | None = None, *, made_from: Snapshot
 ) -> Path:
     """Return `folder`, first calling `build` to fill it if it does not exist or has been damaged.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from datamodules.storage.cache import writing_in
+from datamodules.storage.ownership import make_own_folder
 
 Item = TypeVar("Item")
 _STEP = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"
@@ -52,7 +53,7 @@ def is_last_to_finish(marks: Path) -> bool:
     """Note in the folder `marks` that this process has done its share, and return whether all have."""
     number, count = launched_as()
     with writing_in(marks.parent):
-        marks.mkdir(parents=True, exist_ok=True)
+        make_own_folder(marks)
         (marks / str(number)).touch()
     if not all((marks / str(other)).exists() for other in range(count)):
         return False

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from datamodules.errors import DataError, StoreError
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.reads import Read, side_by_side
+from datamodules.storage.snapshot import NO_FILES
 
 SMALL = 1 << 24
 """Bytes. A file up to this size is copied to the cache when it is opened, and a larger one is read by range."""
@@ -235,7 +236,7 @@ class VirtualPath:
                     file.write(self.span().fetch())
 
         entry = self.store.cache_root / "copies" / cache_key(str(self), self.stat())
-        return cached_folder(entry, copy, (size, f"A copy of {self}"))
+        return cached_folder(entry, copy, (size, f"A copy of {self}"), made_from=NO_FILES)
 
 
 class _Ranges(io.RawIOBase):

@@ -3,6 +3,7 @@
 The versions differ in their values and, where the format allows, in nothing else: not even in size.
 """
 
+import json
 import zipfile
 from functools import partial
 
@@ -184,6 +185,17 @@ def boxes(root, version):
     return partial(dm.DetectionDataModule, **write_boxes(root, COUNT, move), **IMAGES)
 
 
+def person_coco(root, version):
+    (root / "annotations").mkdir()
+    for part in "train2014", "val2014":
+        images = [{"id": n, "file_name": f"{n}.jpg", "width": 9, "height": 9} for n in range(COUNT)]
+        found = [{"image_id": n, "category_id": 1, "area": 50} for n in range(version, COUNT, 2)]
+        (root / f"annotations/instances_{part}.json").write_text(json.dumps({"images": images, "annotations": found}))
+        for n in range(COUNT):
+            save_image(pixels(n, 9, 9, 3), root / f"{part}/{n}.jpg")
+    return partial(dm.PersonCOCODataModule, data_dir=root, download=False, **IMAGES)
+
+
 CASES = {
     "CSV": numbers(".csv"),
     "workbook": numbers(".xlsx"),
@@ -221,4 +233,5 @@ CASES = {
     "HDF5 images in groups": hdf5_images(grouped=True),
     "masks": masks,
     "boxes": boxes,
+    "PersonCOCO": person_coco,
 }

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from datamodules import OptionError
 from datamodules.storage import snapshot
 from datamodules.storage.cache import cached_folder
+from datamodules.storage.snapshot import NO_FILES
+
+from_memory = partial(cached_folder, made_from=NO_FILES)
 
 
 @pytest.mark.parametrize(
@@ -19,13 +23,13 @@ def test_a_damaged_entry_is_made_again_and_a_copied_one_is_not(damage):
     def build(folder):
         builds.append((folder / "data").write_text("abc"))
 
-    cached_folder(Path("cache/entry"), build)
+    from_memory(Path("cache/entry"), build)
     shutil.copytree("cache", "copy", copy_function=shutil.copyfile)
     os.utime("copy/entry/data", (1, 1))
-    cached_folder(Path("copy/entry"), build)
+    from_memory(Path("copy/entry"), build)
     assert len(builds) == 1
     damage(Path("copy/entry/data"))
-    assert (cached_folder(Path("copy/entry"), build) / "data").read_text() == "abc"
+    assert (from_memory(Path("copy/entry"), build) / "data").read_text() == "abc"
     assert len(builds) == 2
 
 
@@ -34,13 +38,13 @@ def test_a_failed_write_names_the_cache_and_a_failed_read_does_not():
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(OptionError, match=r"Cannot write in cache \(No space.*`cache_dir`"):
-        cached_folder(Path("cache/entry"), fill_the_disk)
+        from_memory(Path("cache/entry"), fill_the_disk)
     with pytest.raises(FileNotFoundError, match="absent"):
-        cached_folder(Path("cache/entry"), lambda folder: Path("absent").read_bytes())
+        from_memory(Path("cache/entry"), lambda folder: Path("absent").read_bytes())
     assert not any(path.is_dir() for path in Path("cache").iterdir())
     Path("file").touch()
     with pytest.raises(OptionError, match="Cannot write in file/text"):
-        cached_folder(Path("file/text/entry"), fill_the_disk)
+        from_memory(Path("file/text/entry"), fill_the_disk)
 
 
 @pytest.mark.parametrize("small", [True, False])
@@ -64,5 +68,5 @@ def test_an_entry_without_a_record_is_made_again(record):
     Path("cache/entry/notes").write_text("mine")
     if record:
         Path("cache/entry.record").write_text(record)
-    entry = cached_folder(Path("cache/entry"), lambda folder: (folder / "data").write_text("new"))
+    entry = from_memory(Path("cache/entry"), lambda folder: (folder / "data").write_text("new"))
     assert {file.name: file.read_text() for file in entry.iterdir()} == {"data": "new", "notes": "mine"}

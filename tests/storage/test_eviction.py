@@ -12,14 +12,17 @@ import pytest
 import datamodules as dm
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import KINDS, Limit, entries, parse_size
+from datamodules.storage.snapshot import NO_FILES
 from tests.contract.cases import CASES
 from tests.support.cli import run
 from tests.support.processes import CONTEXT
 from tests.support.training import epoch_of
 
+from_memory = partial(cached_folder, made_from=NO_FILES)
+
 
 def put(root, name, size=10_000):
-    return cached_folder(root / "copies" / cache_key(name), lambda folder: (folder / name).write_bytes(bytes(size)))
+    return from_memory(root / "copies" / cache_key(name), lambda folder: (folder / name).write_bytes(bytes(size)))
 
 
 def names(root):
@@ -168,7 +171,7 @@ def test_nothing_of_a_users_is_removed_whatever_its_name(tmp_path, by):
 
 
 def be_killed(root):
-    cached_folder(root / "copies" / cache_key(1), lambda folder: ((folder / "half").touch(), os._exit(1)))
+    from_memory(root / "copies" / cache_key(1), lambda folder: ((folder / "half").touch(), os._exit(1)))
 
 
 def test_what_a_killed_build_left_is_cleared(tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 from datamodules.errors import MissingExtraError, OptionError
 from datamodules.storage.remote.obstore_client import About
 from datamodules.storage.urls import Url
+from datamodules.storage.virtual import PIECE
 
 _TAGS = "ETag", "etag", "blob_id", "md5Hash", "checksum", "mtime", "LastModified", "last_modified", "modify", "created"
 _SECONDS_BETWEEN_CHECKS = 1.0
@@ -37,7 +38,13 @@ class FsspecClient:
             start, end = span or (None, None)
             content = self._system().cat_file(self._path(key), start=start, end=end)
         now, checked = time.monotonic(), self._checked.get(key)
-        if checked is None or now > checked[0] + _SECONDS_BETWEEN_CHECKS:
+        # What may be a piece of a copy in the cache is always checked.
+        if (
+            checked is None
+            or now > checked[0] + _SECONDS_BETWEEN_CHECKS
+            or end in (None, checked[1][0])
+            or len(content) >= PIECE
+        ):
             checked = now, self.about(key)
             self._checked = dict(list(self._checked.items())[-255:]) | {key: checked}
         return content, checked[1]

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.loader import Source
-from datamodules.storage.cache import cache_key, cached_folder, files_version
+from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
+from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.datasets.named import NamedPhotoDataModule
 from datamodules.vision.read.annotations import listed_files
 
@@ -42,8 +43,9 @@ class PersonCOCODataModule(NamedPhotoDataModule):
         )
         (images,) = self.locate(Archive(f"{self.host}zips/{part}.zip", None, {part: None}), folder=root)
         # The annotations take seconds and gigabytes to parse, on every rank.
-        key = cache_key(_VERSION, files_version([file]))
-        folder = cached_folder(self.cache_root / "coco" / key, partial(_save_labels, file))
+        seen = Snapshot.of(file)
+        key = cache_key(_VERSION, seen.version())
+        folder = cached_folder(self.cache_root / "coco" / key, partial(_save_labels, file), made_from=seen)
         labels = json.loads((folder / "labels.json").read_bytes())
         with parsing(file):
             return listed_files(images, list(labels), list(labels.values()), ("no_person", "person"))
