@@ -42,7 +42,7 @@ class DataModulesCLI(LightningCLI):
         super().__init__(
             parser_class=Parser,
             parser_kwargs={"description": "Train, evaluate and predict on exact, fast DataModules."},
-            save_config_callback=ConfigSaver,
+            save_config_callback=ConfigSaver,  # type: ignore[arg-type]
         )
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -34,21 +35,22 @@ def _closing_lines(trainer: Any, model: LightningModule) -> str:
     purpose, command = _next_command(trainer, model)
     words = [*_program(), command, "--ckpt_path", _shortened(path)]
     config = next((callback.path for callback in trainer.callbacks if isinstance(callback, ConfigSaver)), None)
-    if config and not _is_enough(Checkpoint(path), trainer.datamodule):
+    if config and (command == "fit" or not _is_enough(Checkpoint(path), trainer.datamodule)):
         words += ["--config", _shortened(config)]
-    if command == "fit":
-        words += ["--trainer.max_steps", "-1", "--trainer.max_epochs", str(trainer.current_epoch + 1)]
     secret = f", with your `--data.{SECRET_OPTION}` added" if getattr(trainer.datamodule, SECRET_OPTION, None) else ""
     return f"The checkpoint is {_shortened(path)}\nTo {purpose}{secret}:\n  {shlex.join(words)}"
 
 
 def _next_command(trainer: Any, model: LightningModule) -> tuple[str, str]:
-    """Choose by what training has seen. Test data of its own may be unlabelled, or still have to be downloaded."""
-    if getattr(trainer.datamodule, "test_split", None) and is_overridden("test_step", model):
-        return "test it", "test"
-    if any(trainer.num_val_batches):
+    """Prefer the val split to test data of its own, which may be unlabelled or still have to be downloaded."""
+    module, validates = trainer.datamodule, any(trainer.num_val_batches)
+    if isinstance(module, BaseDataModule) and is_overridden("test_step", model):
+        with suppress(DataModuleError):
+            if module.test_split or (not validates and module.has_split("test")):
+                return "test it", "test"
+    if validates:
         return "validate it", "validate"
-    return "train it for another epoch", "fit"
+    return "train it further, raise `--trainer.max_epochs` or `--trainer.max_steps` in this", "fit"
 
 
 def _is_enough(checkpoint: Checkpoint, module: Any) -> bool:

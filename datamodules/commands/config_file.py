@@ -6,19 +6,19 @@ from typing import Any
 
 from jsonargparse import Namespace
 from lightning.fabric.utilities.cloud_io import get_filesystem
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.cli import LightningArgumentParser, SaveConfigCallback
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.cli import LightningArgumentParser
 
 from datamodules.commands.inputs import Inputs
 from datamodules.storage.outputs import objection_to, protecting, writing
 from datamodules.storage.urls import parse_url, redacted
 
 
-class ConfigSaver(SaveConfigCallback):
+class ConfigSaver(Callback):
     """Writes `config.yaml`, or `config_1.yaml` and so on if that is the user's, as it may be with no logger."""
 
     def __init__(self, parser: LightningArgumentParser, config: Namespace, inputs: Inputs) -> None:
-        super().__init__(parser, config)
+        self._text = parser.dump(config, skip_none=False)  # The parser could not be sent to a spawned rank.
         self._inputs = inputs
         self.path: str | None = None
         """Where the first rank has saved it."""
@@ -27,7 +27,7 @@ class ConfigSaver(SaveConfigCallback):
         folder = str(trainer.log_dir)  # Every rank must ask, since the answer is broadcast.
         if trainer.is_global_zero and not self.path:
             with protecting(self._inputs):
-                self.path = _save(self.parser.dump(self.config, skip_none=False), folder)
+                self.path = _save(self._text, folder)
             if Path(self.path).name != "config.yaml":
                 print(f"Left config.yaml as it is, and saved this run's config in {redacted(self.path)}")
 

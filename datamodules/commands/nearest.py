@@ -94,7 +94,7 @@ def _class_names(section: str) -> list[str]:
 
 def _option_advice(wrong: str, parser: ArgumentParser, args: list[str]) -> str | None:
     section, _, option = wrong.removeprefix("--").rpartition(".")
-    if option == "class_path":
+    if option == "class_path" and section in _BASES:
         return "Beside `class_path`, the options go under `init_args`."
     classes = dict(_chosen_classes(parser, args))
     if section in ("data", "model") and section not in classes:

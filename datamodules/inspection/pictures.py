@@ -1,5 +1,6 @@
 """Choose and save the pictures that suit a DataModule."""
 
+import io
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,8 +37,9 @@ def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Sc
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, figure in _figures(module, report, scans):
+            figure.savefig(png := io.BytesIO(), format="png")
             with writing(path := folder / f"{name}.png", "--output") as unfinished:
-                figure.savefig(unfinished, format="png")
+                unfinished.write_bytes(png.getvalue())
             report.pictures.append(str(path))
 
 

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from datamodules import BaseDataModule, GPTDataModule, ImageFolderDataModule, TableDataModule
-from tests.support.cli import logged, run
+from tests.support.cli import QUIET, logged, run
+from tests.support.processes import ROOT, finish, start_python
 
 DIGITS = "--data=DigitsDataModule", "--data.max_samples=32"
 NUMBERS = "--data=DatasetDataModule", "--data.train={class_path: tests.support.datasets.Numbers, init_args: {size: 40}}"
@@ -52,8 +53,17 @@ def test_it_tests_if_there_is_a_test_split_and_quotes_the_path(capsys):
 
 def test_a_users_model_that_cannot_validate_trains_on(capsys):
     Path("config.yaml").write_text("model: tests.commands.test_cli.Mine\ntrainer: {logger: false}")
-    assert fit_and_follow(capsys, "--config=config.yaml", *DIGITS)[3:5] == ["--config", "config_1.yaml"]
+    words = fit_and_follow(capsys, "--config=config.yaml", *DIGITS)
+    assert words[3:] == ["--config", "config_1.yaml"]
+    run(*words, "--trainer.max_epochs=2")
     assert sorted(torch.load(path)["global_step"] for path in Path("checkpoints").iterdir()) == [1, 2]
+
+
+@pytest.mark.slow
+def test_spawned_ranks_print_it_once():
+    spawn = "--trainer.devices=2", "--trainer.strategy=ddp_spawn", "--trainer.max_epochs=1"
+    said = finish(start_python(ROOT / "cli.py", "fit", *DIGITS, *QUIET, *spawn))
+    assert said.count("cli.py validate --ckpt_path lightning_logs/version_0/checkpoints/epoch=0-step=1.ckpt") == 1
 
 
 def test_fit_says_if_it_saved_nothing(capsys):
