@@ -29,13 +29,6 @@ from datamodules.storage.urls import written_path
 
 DEFAULT_FOLDS = 5
 _ROOT = "--trainer.default_root_dir"
-_MAY_CHANGE = (
-    *(f"trainer.{name}" for name in ("default_root_dir", "enable_progress_bar", "enable_model_summary")),
-    *(f"data.init_args.{name}" for name in ("cache_dir", "num_workers", "eval_num_workers", "worker_mode")),
-    *(f"data.init_args.{name}" for name in ("prefetch_factor", "persistent_workers", "pin_memory", "timeout")),
-    *(f"data.init_args.{name}" for name in ("cache_limit", "storage_options")),
-)
-"""Options that change no result, so that a run may go on with others."""
 
 
 def crossval(args: list[str]) -> None:
@@ -65,7 +58,8 @@ class _CrossValidation(DataModulesCLI):
         config = self.config.fit.clone()
         root = written_path(config.trainer.default_root_dir or ".", _ROOT).absolute() / "crossval"
         output, record = self.output or root / "predictions.csv", Record(root)
-        record.require("options", self._lasting_options(), self._defaults())
+        options = yaml.safe_load(self._parser("fit").dump(config, skip_none=False))
+        record.require("options", options, self._defaults())
         folds = [Fold(root, number) for number in range(config.data.init_args.num_folds)]
         # With nothing left to train, one fold is still opened, to see that the data is the same.
         for fold in [fold for fold in folds if not fold.finished] or folds[:1]:
@@ -122,16 +116,6 @@ class _CrossValidation(DataModulesCLI):
             options["num_folds"] = DEFAULT_FOLDS
         if options["num_folds"] < 2:
             raise OptionError(f"`num_folds` must be a whole number from 2 up, not {options['num_folds']}.")
-
-    def _lasting_options(self) -> dict[str, Any]:
-        options = yaml.safe_load(self._parser("fit").dump(self.config.fit, skip_none=False))
-        for name in _MAY_CHANGE:
-            *sections, last = name.split(".")
-            section = options
-            for key in sections:
-                section = section[key]
-            section.pop(last, None)
-        return options
 
     def _defaults(self) -> dict[str, Any]:
         """Return the defaults of our own classes and the Trainer, to which a release may have added options."""

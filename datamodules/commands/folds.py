@@ -21,6 +21,13 @@ from datamodules.storage.files import replacing
 from datamodules.storage.outputs import mark_written
 
 _WAY_OUT = "Run the first command again to go on, or else delete that folder or set `--trainer.default_root_dir`."
+_MAY_CHANGE = (
+    *(f"trainer.{name}" for name in ("default_root_dir", "enable_progress_bar", "enable_model_summary")),
+    *(f"data.{name}" for name in ("cache_dir", "num_workers", "eval_num_workers", "worker_mode", "prefetch_factor")),
+    *(f"data.{name}" for name in ("persistent_workers", "pin_memory", "timeout", "cache_limit", "storage_options")),
+    "data.sharded_streams",  # No stream is cut into folds.
+)
+"""Options that change no result, so that a run may go on with others."""
 _REPORTS = {"metrics.json": rb'{"[^"]+": {"folds": ', "predictions.csv": rb"name,index,fold,"}
 """How the reports begin."""
 
@@ -64,7 +71,7 @@ class Record:
     def require(self, part: str, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         """Keep these values, or refuse them if the folder has others. An option that it lacks had its default."""
         now = _flat(values)
-        was = self._parts.setdefault(part, now)
+        was = _flat(self._parts.setdefault(part, now))
         was = {name: value for name, value in _flat(defaults or {}).items() if name in now} | was
         for name in was | now:
             if str(was.get(name)) != str(now.get(name)):
@@ -122,7 +129,8 @@ def _not_ours(path: Path) -> OptionError:
 
 
 def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(_flattened(json.loads(json.dumps(values, default=str))))
+    flat = _flattened(json.loads(json.dumps(values, default=str)))
+    return {name: value for name, value in flat if name not in _MAY_CHANGE}
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -107,6 +107,17 @@ def test_a_folder_with_no_record_of_code_goes_on_and_gets_one():
         crossval()
 
 
+def test_a_folder_with_the_earlier_default_of_sharded_streams_goes_on(capsys):
+    data = "--data=DatasetDataModule", "--data.train={class_path: tests.support.datasets.Numbers, init_args: {size: 8}}"
+    run("crossval", *data, "--data.num_folds=2", *SHORT)
+    record = json.loads(Path("crossval/options.json").read_text())
+    record["options"]["data.sharded_streams"] = False
+    Path("crossval/options.json").write_text(json.dumps(record))
+    capsys.readouterr()
+    run("crossval", *data, "--data.num_folds=2", *SHORT)
+    assert "val_loss" in capsys.readouterr().out
+
+
 def test_an_option_that_is_newer_than_the_folder_must_have_its_default():
     run("crossval", *PLAIN, *SHORT)
     as_an_earlier_release("data.drop_last", "model.lr", "trainer.inference_mode")
