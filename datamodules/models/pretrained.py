@@ -15,6 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from datamodules.errors import OptionError
 from datamodules.extras import optional
+from datamodules.storage.outputs import writing_into
 
 
 class Backbone(nn.Module):
@@ -121,7 +122,8 @@ def save_text_model(model: Any, folder: str | Path, data: Any) -> None:
     """Write a model of transformers, and beside it the tokenizer of a text DataModule."""
     if not hasattr(model, "save_pretrained"):
         raise OptionError("Only a model that was made with `pretrained` can be saved for transformers.")
-    model.save_pretrained(folder)
+    with writing_into(folder, "folder") as unfinished:
+        model.save_pretrained(unfinished)
     data.save_tokenizer(folder)
 
 
