@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
@@ -328,7 +327,7 @@ def test_the_default_model_refuses_targets_that_are_not_classes(targets):
 
 
 def test_inspect_draws_what_the_device_part_gives(tmp_path, monkeypatch):
-    drawn = {}
-    monkeypatch.setattr(charts, "histograms", lambda values, title: drawn.update(values) or MagicMock())
+    drawn, draw = {}, charts.histograms
+    monkeypatch.setattr(charts, "histograms", lambda values, title: drawn.update(values) or draw(values, title))
     _inspect(OnDevice(source=Rows(), val_split=0), tmp_path)
     assert sorted(drawn["train"]["input"]) == (2 * X).ravel().tolist()

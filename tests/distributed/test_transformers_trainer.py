@@ -51,6 +51,8 @@ BATCHES_DONE = {1: 2, 3: 5, 5: 9, 6: 10, 7: 12}
 
 
 def whole_and_resumed():
+    # On several CPU ranks, older releases of transformers load the optimizer onto "cpu:0", which torch does not know.
+    torch.serialization.register_package(99, lambda storage: None, lambda storage, location: storage)
     whole = train(used := make(), "run")
     return {None: whole, **{step: train(used if step % 2 else make(), "run", step) for step in BATCHES_DONE}}
 
