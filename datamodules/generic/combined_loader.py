@@ -120,9 +120,10 @@ class CombinedLoader(BatchLoader):
             if ended and not isinstance(loader.sampler, TrainSampler):
                 self._streams[name] = _endless(name, loader, iter(loader))
         passes = {name: self._streams.get(name) or iter(loader) for name, loader in self._loaders.items()}
-        return self._steps(passes, self.sampler.counter())
+        count = self.sampler.counter()
+        return self.sampler.closing_pass(self._steps(passes, count), count)
 
-    def _steps(self, passes: Mapping[str, Iterator[Any]], count: Callable[[Place], None]) -> Iterator[dict[str, Any]]:
+    def _steps(self, passes: Mapping[str, Iterator[Any]], count: Callable[[Place], None]) -> Generator[Any, None, None]:
         try:
             for step, ticket in enumerate(self.sampler.tickets()):
                 if step == 0:
@@ -130,7 +131,6 @@ class CombinedLoader(BatchLoader):
                 batch = {name: next(batches) for name, batches in passes.items()}
                 count(ticket.after)
                 yield batch
-            self.sampler.finish_pass()
         finally:
             for name, batches in passes.items():
                 if name not in self._streams and hasattr(batches, "close"):

@@ -125,6 +125,12 @@ class DatasetDataModule(BaseDataModule):
     def runs_user_code(self) -> bool:
         return True
 
+    def worker_options(self, name: str) -> dict[str, Any]:
+        """Start workers anew in each epoch for data that has a `set_epoch`, which would not reach their copies."""
+        options = super().worker_options(name)
+        has_epochs = any(hasattr(dataset, "set_epoch") for dataset in self._sets_to_read(name))
+        return options | {"persistent_workers": False} if has_epochs else options
+
     def streams(self) -> set[str]:
         return {name for name in SPLITS if any(isinstance(d, IterableDataset) for d in self._sets_to_read(name))}
 

@@ -1,7 +1,7 @@
 """Share an IterableDataset among ranks. It has no indices, so it is read from its start in every epoch."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data._utils import worker
 
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
@@ -23,6 +24,7 @@ from datamodules.loader import (
     SizedBatches,
     Transform,
     explaining_pickling,
+    optimizer_steps,
     start_worker,
     transform_each,
 )
@@ -79,7 +81,7 @@ class SharedStream(IterableDataset):
     def _chunks(self, key: int) -> Iterator[list[Any]]:
         samples, own_seeded = None, own_seeding(self.stream) or nullcontext
         for number in count():
-            with seeded(derive(key, number)), own_seeded(derive(key, number)):
+            with seeded(derive(key, number)), own_seeded(derive(key, number)), _as_if_in_no_worker():
                 samples = iter(self.stream) if samples is None else samples
                 chunk = list(islice(samples, self.global_batch))
             if not chunk:
@@ -93,6 +95,16 @@ class SharedStream(IterableDataset):
 
     def _plan(self, size: int) -> Steps:
         return plan_steps(size, self.global_batch, self.ranks.total, training=self.training, drop_last=self.drop_last)
+
+
+@contextmanager
+def _as_if_in_no_worker() -> Iterator[None]:
+    """Hide the one worker from the stream, since Hugging Face's shuffle in another order when they find one."""
+    info, worker._worker_info = worker._worker_info, None
+    try:
+        yield
+    finally:
+        worker._worker_info = info
 
 
 class StreamLoader(Loader):
@@ -133,7 +145,6 @@ class StreamLoader(Loader):
         stream = self.dataset.stream if isinstance(self.dataset, SharedStream) else self.dataset
         if hasattr(stream, "set_epoch"):
             stream.set_epoch(epoch)
-            self._iterator = None  # Persistent workers hold a copy of the stream.
 
     def begin_pass(self) -> Iterator[Any]:
         if (ranks := self.find_ranks().total) != self._ranks.total:
@@ -152,9 +163,13 @@ class StreamLoader(Loader):
             return self._noting_end(DataLoader.__iter__(self), self._epoch)
 
     def _noting_end(self, batches: Iterator[Any], next_epoch: int) -> Iterator[Any]:
-        yield from batches
-        if self.progress:
-            self.progress.after_passes = Place(next_epoch)
+        steps, exhausted = optimizer_steps(), False
+        try:
+            yield from batches
+            exhausted = True
+        finally:
+            if self.progress and (exhausted or optimizer_steps() > steps):
+                self.progress.after_passes = Place(next_epoch)
 
 
 def transform_then_collate(transform: Transform | None, collate: Collate, samples: list[Any]) -> Any:

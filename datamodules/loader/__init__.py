@@ -11,6 +11,7 @@ from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress,
 from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.graphs import is_graph, join_graphs
 from datamodules.loader.loader import BatchLoader
+from datamodules.loader.passes import optimizer_steps
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
 from datamodules.loader.progress import Progress, begins_run, settle_trainer

@@ -5,8 +5,11 @@ Lightning counts each batch four times: when it is `ready` (fetched), `started`,
 """
 
 import copy
+import sys
 from contextlib import suppress
 from functools import partial
+from itertools import islice
+from traceback import walk_stack
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
@@ -24,6 +27,8 @@ _MANUAL_STEPS = "epoch_loop.manual_optimization.optim_step_progress"
 _watched: WeakSet[Optimizer] = WeakSet()
 _stepped_in: WeakKeyDictionary[Trainer, int] = WeakKeyDictionary()
 """The number of the batch during which each Trainer's weights last changed."""
+_reopened: WeakKeyDictionary[Trainer, tuple[int, int]] = WeakKeyDictionary()
+"""The count at which `reopen_accumulation` last left each Trainer, and how many batches it took off."""
 
 
 def check_counters(trainer: Trainer) -> None:
@@ -77,11 +82,26 @@ def accumulated(trainer: Trainer) -> int | None:
     return min(counters.total.processed - 1 - _stepped_in.get(trainer, -1), counters.current.processed) or None
 
 
-def restored_accumulation(trainer: Trainer) -> int:
-    """Work out what `accumulated` was for a checkpoint that does not say, if it accumulated as this Trainer does."""
+def reopen_accumulation(trainer: Trainer) -> int:
+    """Uncount an accumulation that the checkpoint does not mention, and tell each loader that asks how long it was.
+
+    That can be worked out if the checkpoint's run accumulated as this Trainer does.
+    """
     steps, rest = divmod(restored_step(trainer), trainer.accumulate_grad_batches)
     taken = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.current.completed
-    return rest if steps == taken else 0
+    if rest and steps == taken:
+        uncount(trainer, rest)
+        _reopened[trainer] = batches_done(trainer), rest
+    count, batches = _reopened.get(trainer, (0, 0))
+    return batches if count == batches_done(trainer) else 0
+
+
+def calling_trainer() -> Trainer | None:
+    """Return the Trainer whose loop is naming an epoch. A loader that came without its DataModule has no other way."""
+    for frame, _ in islice(walk_stack(sys._getframe(1)), 4):
+        if frame.f_globals.get("__name__", "").endswith(".loops.fit_loop"):
+            return frame.f_locals["self"].trainer
+    return None
 
 
 def uncount(trainer: Trainer, batches: int) -> None:
@@ -113,15 +133,20 @@ def watch_optimizers(trainer: Trainer) -> None:
                 handle.hooks_dict_ref().move_to_end(handle.id, last=False)  # type: ignore[union-attr]
 
 
-def settle_checkpoint(trainer: Trainer, stepped: bool, finished: bool) -> None:
+def settle_checkpoint(trainer: Trainer, stepped: bool, finished: bool, epoch: int | None) -> None:
     """Move the counters of the checkpoint that is being loaded to the end of a batch, if it was saved inside one.
 
     That is the end of its own batch if the optimizer had `stepped`, else of the one before. Left as they are, the
     counters stay apart for the rest of the run, and Lightning misreads every later checkpoint. The file is not changed.
+
+    An `epoch` that was stopped before it had `finished`, as by `max_time`, is opened again: Lightning counts it done.
     """
     if not (saved := trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")):
         return
-    batches = saved[_BATCHES]
+    batches, epochs = saved[_BATCHES], saved["epoch_progress"]
+    if not finished and epoch is not None and epochs["current"]["processed"] == epoch + 1 == epochs["current"]["ready"]:
+        for counts in epochs["current"], epochs["total"]:
+            counts["processed"] = counts["completed"] = counts["processed"] - 1
     batches["is_last_batch"] &= finished  # It is set as soon as that batch is fetched.
     if batches["current"]["ready"] > batches["current"]["processed"]:
         for counts in batches["current"], batches["total"]:

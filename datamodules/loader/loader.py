@@ -38,7 +38,8 @@ class BatchLoader(Loader):
 
     def begin_pass(self) -> Iterator[Any]:
         pool = self._processes() if self.num_workers and self.worker_mode == "process" else None
-        return self._pass(pool, self.sampler.counter())
+        count = self.sampler.counter()
+        return self.sampler.closing_pass(self._pass(pool, count), count)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_pool": None}
@@ -55,7 +56,7 @@ class BatchLoader(Loader):
     def check_worker_number_rationality(self) -> None:
         """Leave torch's warning about too many processes to the loader that starts them."""
 
-    def _pass(self, pool: ProcessPool | None, count: Callable[[Place], None]) -> Iterator[Any]:
+    def _pass(self, pool: ProcessPool | None, count: Callable[[Place], None]) -> Generator[Any, None, None]:
         # A generator, so that the place is read at the first batch: Lightning calls iter() before set_epoch().
         tickets = self.sampler.tickets()
         if (recipe := self.dataset.recipe).reads_remotely:
@@ -63,7 +64,6 @@ class BatchLoader(Loader):
                 yield from self._batches(ready, pool, count)
         else:
             yield from self._batches(tickets, pool, count)
-        self.sampler.finish_pass()
 
     def _batches(
         self, tickets: Iterator[Ticket], pool: ProcessPool | None, count: Callable[[Place], None]

@@ -23,16 +23,18 @@ class LoopProgress:
 
     Args:
         start: Where the run starts.
+        restored: Whether a checkpoint said so.
         rewound: Whether the loader was in use before a checkpoint was loaded.
         first: Where the first pass starts, if earlier loaders have taken the run past `start`.
     """
 
-    def __init__(self, start: Place, rewound: bool = False, first: Place | None = None) -> None:
+    def __init__(self, start: Place, restored: bool, rewound: bool, first: Place | None = None) -> None:
         self.reached = self._next = first or start
         """The place after the last batch that the loop has had."""
         self.start = start
         self._named, self._rewound = False, rewound
         self._offset: int | None = None
+        self._restored, self._passes = restored, 0
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch.
@@ -50,6 +52,11 @@ class LoopProgress:
         """Start the next pass at this step of its epoch."""
         self._next, self._named = schedule.advance(Place(self.upcoming(schedule).epoch), step), True
 
+    def take_back(self, start: Place) -> None:
+        """Undo a look that would use up a checkpoint's place. Only once, as a loop may train on a look at a time."""
+        if self._restored and self._passes == 1:
+            self.reached = self._next = start
+
     def upcoming(self, schedule: Schedule) -> Place:
         """Return where the next pass will start. It moves on from a finished epoch, unless that was asked for."""
         return self._next if self._named else schedule.rolled_over(self._next)
@@ -59,5 +66,5 @@ class LoopProgress:
         place = self.upcoming(schedule)
         if self._offset and place != self._next:
             self._offset += 1
-        self._next, self._named = Place(place.epoch + 1), False
+        self._next, self._named, self._passes = Place(place.epoch + 1), False, self._passes + 1
         return place

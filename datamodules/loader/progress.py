@@ -125,7 +125,7 @@ def begins_run(trainer: Trainer | None, stage: str | None) -> bool:
 def settle_trainer(module: LightningDataModule, saved: SavedProgress) -> None:
     """If the module's Trainer is loading a checkpoint, make its counters agree with that checkpoint's progress."""
     if (trainer := running(module.trainer)) and getattr(trainer, "datamodule", None) is module:
-        settle_checkpoint(trainer, saved.stepped, saved.finished)
+        settle_checkpoint(trainer, saved.stepped, saved.finished, saved.trainer_epoch)
 
 
 def _seed_from(option: int | None) -> int:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from typing import Any
@@ -14,7 +14,9 @@ from torch.utils.data import DistributedSampler, SequentialSampler
 
 from datamodules.index import Ints, Place, Schedule, Ticket
 from datamodules.loader.agreement import await_ranks, check_epoch, report_finished
+from datamodules.loader.counters import calling_trainer, reopen_accumulation
 from datamodules.loader.loop_progress import LoopProgress, numbered_by_wrapper
+from datamodules.loader.passes import Pass
 from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group, running
 
@@ -66,15 +68,16 @@ class StepSampler(DistributedSampler, SequentialSampler):  # type: ignore[misc]
         """Start a pass."""
         return self.schedule.tickets(Place())
 
+    def closing_pass(self, batches: Generator[Any, None, None], count: Callable[[Place], None]) -> Iterator[Any]:
+        """Yield the batches of a pass, and close it after them, unless `count` is that of a wrapper that will."""
+        return batches
+
     def counter(self) -> Callable[[Place], None]:
         """Return what a new pass calls as each batch leaves the loader, with the place after that batch."""
         return self.reach
 
     def reach(self, place: Place) -> None:
         """Note that the loop has had the batches up to `place`. Evaluation keeps no count."""
-
-    def finish_pass(self) -> None:
-        """Note that a pass has run to its end."""
 
 
 class TrainSampler(StepSampler):
@@ -90,7 +93,9 @@ class TrainSampler(StepSampler):
         self._loop: LoopProgress | None = None
         self._first = progress.after_passes
         """Where the passes of earlier loaders have led."""
-        self._follows_trainer = self._used = self._was_placed = self._in_pass = False
+        self._follows_trainer = self._used = self._was_placed = False
+        self._pass: Pass | None = None
+        """The pass that began last, unless a Trainer or a combined loader leads this one."""
         self._passes = self._batches_of_pass = 0
         self._cycle: tuple[Place, int] | None = None
         self._thread: int | None = threading.get_ident()
@@ -109,13 +114,14 @@ class TrainSampler(StepSampler):
         """This loader's own count, for when no Trainer keeps one."""
         schedule = self.schedule
         if self._loop is None:
-            self._loop = LoopProgress(self._progress.start(schedule, self._consumed_samples), self._used, self._first)
+            start, restored = self._progress.start(schedule, self._consumed_samples), bool(self._progress.restored)
+            self._loop = LoopProgress(start, restored, self._used, self._first)
         return self._loop
 
     def restart_at(self, place: Place) -> None:
         """Start the next pass at `place`."""
         _ = self.schedule  # Or a checkpoint that was loaded earlier would undo this.
-        self._loop, self._was_placed = LoopProgress(place, self._used), True
+        self._loop, self._was_placed = LoopProgress(place, True, self._used), True
 
     def start_at_step(self, step: int) -> None:
         """Start the next pass at this step of its epoch."""
@@ -132,10 +138,13 @@ class TrainSampler(StepSampler):
             self._enter_epoch(trainer, epoch)
             self._follows_trainer = True
         elif not numbered_by_wrapper():
+            self._reread_accumulation()
             self.loop.set_epoch(epoch)
             self._was_placed = True
 
     def tickets(self, peek: bool = False) -> Iterator[Ticket]:
+        if not peek:
+            self._pass = None
         if self._cycle:
             start, steps = self._cycle
             places = chain([start], map(Place, count(start.epoch + 1)))
@@ -150,15 +159,25 @@ class TrainSampler(StepSampler):
             return self.schedule.tickets(self.loop.upcoming(self.schedule))
         if self._first and not (self._used or self._was_placed) and self._has_company():
             await_ranks(self._first.epoch - 1, type(self._module).__name__, self.schedule.ranks)
-        place, self._used, self._in_pass = self.loop.begin(self.schedule), True, True
-        # A look at a batch must not take the place in training from a loader that has come further.
-        if self._was_placed or not self._progress.in_loop or place >= self._progress.in_loop[0].reached:
-            self._progress.in_loop = self.loop, self.schedule
-        return self.schedule.tickets(place)
+        self._pass = Pass(self._progress, self.loop, self.schedule, self._was_placed, self._report)
+        self._used = True
+        return self.schedule.tickets(self._pass.start)
 
     def counter(self) -> Callable[[Place], None]:
         claim, self.read_ahead, self._batches_of_pass = self.read_ahead, None, 0
         return claim[1].append if claim else self.reach
+
+    def closing_pass(self, batches: Generator[Any, None, None], count: Callable[[Place], None]) -> Iterator[Any]:
+        own, exhausted = None, False
+        try:
+            for batch in batches:
+                own = own or self._pass
+                yield batch
+            exhausted = True
+        finally:
+            batches.close()
+            if own and count == self.reach:
+                own.close(exhausted)
 
     def reach(self, place: Place) -> None:
         if self._loop is not None:
@@ -168,16 +187,20 @@ class TrainSampler(StepSampler):
         if self._batches_of_pass == 2 and self._has_company():
             self._passes += 1
             check_epoch(place.epoch, type(self._module).__name__, self._passes)
-        if self._batches_of_pass >= 2 and self._in_pass and self._loop:
-            self._progress.in_loop = self._loop, self._schedule
-            if self._schedule.ends_epoch(place):  # A loop that counts its steps never asks for more.
-                self.finish_pass()
+        if self._pass:
+            self._pass.count()
 
-    def finish_pass(self) -> None:
-        if self._in_pass and self._loop and self._schedule.ends_epoch(reached := self._loop.reached):
-            self._in_pass, self._progress.after_passes = False, Place(reached.epoch + 1)
-            if self._has_company():
-                report_finished(reached.epoch, type(self._module).__name__)
+    def _report(self, epoch: int) -> None:
+        if self._has_company():
+            report_finished(epoch, type(self._module).__name__)
+
+    def _reread_accumulation(self) -> None:
+        """Go back to the last optimizer step, if a Trainer that has only this loader has restored it past that."""
+        start = self.loop.start
+        if self._used or not start.position or self.schedule.ends_epoch(start):
+            return
+        if (trainer := calling_trainer()) and (batches := reopen_accumulation(trainer)):
+            self.restart_at(self.schedule.retreat(start, batches))
 
     def _has_company(self) -> bool:
         """Whether other ranks run this loop, with no Trainer to keep them in step."""

@@ -91,9 +91,8 @@ class TrainerProgress:
 
 def _before_accumulation(trainer: Trainer, schedule: Schedule, saved: SavedProgress) -> SavedProgress:
     """Move back a place that was saved inside an accumulation, as it can be in checkpoints up to 0.2.0."""
-    if not saved.global_batch or not (accumulated := counters.restored_accumulation(trainer)):
+    if not saved.global_batch or not (accumulated := counters.reopen_accumulation(trainer)):
         return saved
-    counters.uncount(trainer, accumulated)
     as_saved = replace(schedule, global_batch=saved.global_batch, rank=0, ranks=1)
     return saved._replace(place=as_saved.retreat(saved.place, accumulated))
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -59,7 +59,7 @@ class LoaderWrapper(Loader):
         if not isinstance(sampler, TrainSampler) or (sampler.read_ahead and sampler.read_ahead[0] != id(self)):
             return self.iterate(iter(self.dataloader))
         _, places = sampler.read_ahead = id(self), deque[Place]()
-        return _counted(self.iterate(iter(self.dataloader)), places, sampler)
+        return sampler.closing_pass(_counted(self.iterate(iter(self.dataloader)), places, sampler), sampler.reach)
 
     def __len__(self) -> int:
         return len(self.dataloader)
@@ -94,14 +94,13 @@ class LoaderWrapper(Loader):
             object.__setattr__(self, name, value)
 
 
-def _counted(batches: Iterator[Any], places: deque[Place], sampler: TrainSampler) -> Iterator[Any]:
+def _counted(batches: Iterator[Any], places: deque[Place], sampler: TrainSampler) -> Generator[Any, None, None]:
     for batch in batches:
         if places:
             sampler.reach(places.popleft())
         yield batch
     if places:  # The wrapper gave fewer batches than it took, but the epoch is over.
         sampler.reach(places.pop())
-    sampler.finish_pass()
 
 
 class _PlainIterable:

@@ -224,11 +224,18 @@ def test_what_spawned_workers_need_pickles(make):
     assert rows_of(next(iter(pickle.loads(pickle.dumps(module)).train_dataloader()))) == expected
 
 
+def test_a_new_loader_goes_on_after_a_finished_pass(make):
+    module, loader = ready(make()), ready(make()).train_dataloader()
+    next(iter(module.train_dataloader()))
+    assert [epoch_of(module.train_dataloader()) for _ in range(2)] == [epoch_of(loader) for _ in range(2)]
+
+
 def test_setup_can_be_repeated_and_leaves_the_options_as_given(make):
     module = make()
     given = {option.name: getattr(module, option.name) for option in fields(module)}
     first = epoch_of(ready(module).train_dataloader())
-    assert epoch_of(ready(module).train_dataloader()) == first
+    (loader := ready(module).train_dataloader()).set_epoch(0)
+    assert epoch_of(loader) == first
     assert all(getattr(module, name) is value for name, value in given.items())
 
 

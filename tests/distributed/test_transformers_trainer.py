@@ -35,15 +35,15 @@ def train(data, folder, checkpoint=None):
         def get_train_dataloader(self):
             return data.train_dataloader()
 
-        def get_eval_dataloader(self, eval_dataset=None):
-            return self.accelerator.prepare(data.val_dataloader())
+        def get_eval_dataloader(self, loader=None):
+            return self.accelerator.prepare(self.eval_dataset if loader is None else loader)
 
     quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True}
     options = TrainingArguments(folder, num_train_epochs=3, save_steps=1, gradient_accumulation_steps=2, **quiet)
     torch.manual_seed(0)
     trainer = OurTrainer(model := Model(), options, compute_metrics=lambda out: {"seen": out.label_ids.tolist()})
     trainer.train(resume_from_checkpoint=checkpoint and f"{folder}/checkpoint-{checkpoint}")
-    return model.seen, model.weight.item(), trainer.evaluate()["eval_seen"]
+    return model.seen, model.weight.item(), trainer.evaluate(data.val_dataloader())["eval_seen"]
 
 
 BATCHES_DONE = {1: 2, 3: 5, 5: 9, 6: 10, 7: 12}

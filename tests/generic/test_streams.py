@@ -3,11 +3,12 @@ from functools import partial
 
 import pytest
 import torch
+from datasets import Dataset
 from torch.utils.data import IterableDataset
 
 from datamodules import DataError, DatasetDataModule, OptionError
 from tests.support.datasets import Counter, Numbers, SelfSharding
-from tests.support.training import Recorder, epoch_of, fit, flat, joined, on_ranks, quiet_trainer
+from tests.support.training import Recorder, epoch_of, fit, flat, joined, on_ranks, quiet_trainer, tensors_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each rank reads")
 
@@ -62,6 +63,26 @@ def test_set_epoch_reaches_the_stream_in_its_worker(sharded):
     for epoch in 3, 1:
         loader.set_epoch(epoch)
         assert epoch_of(loader, listed) == [[(number + epoch) % 5 for number in range(5)]]
+
+
+class Shifted(Numbers):
+    def set_epoch(self, epoch):
+        self.values = torch.full_like(self.values, epoch)
+
+
+@pytest.mark.parametrize("kind", [Rotating, Shifted])
+def test_a_users_own_set_epoch_reaches_the_workers(kind):
+    loader = module_of(train=(data := kind(5)), val_split=0, num_workers=1).train_dataloader()
+    for epoch in 3, 1:
+        data.set_epoch(epoch)
+        assert tensors_of(next(iter(loader)))[0][0] == epoch
+
+
+def test_a_hugging_face_stream_has_one_order_with_or_without_a_worker():
+    stream = Dataset.from_dict({"n": range(40)}).to_iterable_dataset(num_shards=4).shuffle(seed=0, buffer_size=8)
+    for workers in 0, 1:
+        loader = module_of(train=stream, num_workers=workers).train_dataloader()
+        assert flat(batch["n"].tolist() for batch in loader) == [row["n"] for row in stream]
 
 
 @pytest.mark.parametrize("kind", [Counter, SelfSharding])

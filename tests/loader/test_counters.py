@@ -124,6 +124,19 @@ def test_a_checkpoint_inside_an_accumulation_leads_to_the_same_weights(tmp_path,
         assert train(make_model(), make(), path, **options) == (whole[stepped:], weight, steps), path.name
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_loaders_without_their_module_read_an_accumulation_again(tmp_path, count):
+    def run(path=None, callbacks=None):
+        model, loaders = Learner(), {str(seed): digits(seed=seed).train_dataloader() for seed in range(count)}
+        quiet_trainer(max_epochs=2, accumulate_grad_batches=3, callbacks=callbacks).fit(model, loaders, ckpt_path=path)
+        return model.trained, model.weight.item()
+
+    saver = SaveEverywhere(tmp_path)
+    whole, weight = run(callbacks=[saver])
+    for path, done in saver.saved:
+        assert run(path) == (whole[done - done % 4 % 3 :], weight), path.name
+
+
 def test_an_accumulation_is_read_again_at_another_batch_size(tmp_path):
     saver = SaveEverywhere(tmp_path, ["train_batch_end"])
     whole = flat(fit(digits(batch_size=4), callbacks=[saver], max_epochs=1, accumulate_grad_batches=4).trained)

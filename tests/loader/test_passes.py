@@ -56,6 +56,27 @@ def test_a_pass_is_whole_at_its_last_batch_and_not_before():
     assert seen == [whole[0][:4], whole[0], whole[1]]
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("name", ["plain", "read ahead", "combined", "stream"])
+def test_a_pass_that_trains_and_is_cut_short_counts_too(name, steps):
+    module, optimizer, seen = MODULES[name](), Recorder().configure_optimizers(), []
+    for _ in range(3):
+        for batch in islice(module.train_dataloader(), steps):
+            seen.append(rows_of(batch))
+            optimizer.step()
+    assert seen == flat(epoch[:steps] for epoch in epochs(MODULES[name]))
+
+
+@pytest.mark.parametrize("name", ["plain", "read ahead", "combined"])
+def test_a_peek_at_a_restored_loader_keeps_its_place(name):
+    first, second, whole = MODULES[name](), MODULES[name](), flat(epochs(MODULES[name]))
+    epoch_of(islice(first.train_dataloader(), 3))
+    second.load_state_dict(state := first.state_dict())
+    next(iter(loader := second.train_dataloader()))
+    assert second.state_dict() == state
+    assert epoch_of(loader) + epoch_of(loader) == whole[3:10]
+
+
 def test_fabric_does_not_send_a_new_loader_back_to_the_start():
     module, fabric = digits(), Fabric(accelerator="cpu")
     assert [epoch_of(fabric.setup_dataloaders(module.train_dataloader())) for _ in range(3)] == epochs(digits)
@@ -82,8 +103,7 @@ def test_a_state_follows_new_loaders_and_not_peeks(name):
     make, module, states = MODULES[name], MODULES[name](), []
     for batch in (batch for _ in range(2) for batch in module.train_dataloader()):
         del batch
-        if len(states) % 5 in (1, 2, 3):
-            next(iter(module.train_dataloader()))
+        next(iter(module.train_dataloader()))
         states.append(module.state_dict())
     whole = flat(epochs(make, 4))
     for done, state in enumerate(states, 1):

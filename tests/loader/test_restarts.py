@@ -12,6 +12,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DataLoader
 
 from datamodules import CombinedDataModule, DataError, DatasetDataModule, DigitsDataModule, OptionError, TimedLoader
+from tests.loader.test_counters import Learner, train
 from tests.support.datasets import Numbers, add_noise
 from tests.support.processes import run_ranks
 from tests.support.training import Recorder, SaveEverywhere, epoch_of, fit, flat, quiet_trainer, rows_of
@@ -88,6 +89,27 @@ def test_a_checkpoint_saved_after_fit_goes_on_and_so_does_the_trainer(tmp_path):
     trainer.fit(model, datamodule=module)
     assert model.trained == whole
     assert fit(module, max_steps=12).trained == whole
+
+
+class StopAt(Callback):
+    def __init__(self, batches):
+        self.batches = batches
+
+    def on_train_batch_end(self, trainer, model, *args):
+        trainer.should_stop = len(model.trained) == self.batches
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+@pytest.mark.parametrize("stop", [1, 4, 5, 7, 13])
+def test_a_run_that_was_stopped_inside_an_epoch_still_gets_all_its_epochs(tmp_path, stop, factor):
+    options, saver = {"max_epochs": 3, "accumulate_grad_batches": factor}, ModelCheckpoint(tmp_path)
+    whole, weight, steps = train(Learner("epoch"), digits(), **options)
+    train(Learner("epoch"), digits(), callbacks=[saver, StopAt(stop)], enable_checkpointing=True, **options)
+    if saver.best_model_path:  # Lightning saves nothing before the first step.
+        rest = whole[stop - stop % 5 % factor :]
+        assert train(Learner("epoch"), digits(), saver.best_model_path, **options) == (rest, weight, steps)
+    else:
+        assert stop < factor
 
 
 class KillAt(Callback):
