@@ -16,7 +16,7 @@ from datamodules.commands.config_file import ConfigSaver
 from datamodules.core import BaseDataModule
 from datamodules.core.checks import SECRET_OPTION
 from datamodules.errors import DataModuleError
-from datamodules.storage.urls import parse_url, redacted
+from datamodules.storage.urls import parse_url, redacted, without_secrets
 
 
 class Closing(Callback):
@@ -34,11 +34,21 @@ def _closing_lines(trainer: Any, model: LightningModule) -> str:
         return "No checkpoint was saved."
     purpose, command = _next_command(trainer, model)
     words = [*_program(), command, "--ckpt_path", _shortened(path)]
-    config = next((callback.path for callback in trainer.callbacks if isinstance(callback, ConfigSaver)), None)
-    if config and (command == "fit" or not _is_enough(Checkpoint(path), trainer.datamodule)):
-        words += ["--config", _shortened(config)]
-    secret = f", with your `--data.{SECRET_OPTION}` added" if getattr(trainer.datamodule, SECRET_OPTION, None) else ""
+    saver = next((callback for callback in trainer.callbacks if isinstance(callback, ConfigSaver)), None)
+    if saver and saver.path and (command == "fit" or not _is_enough(Checkpoint(path), trainer.datamodule)):
+        # With no logger, all runs share a folder, and the next one replaces the config there.
+        words += ["--config", _shortened(saver.path if trainer.loggers else saver.save_beside(path))]
+    names = [f"`--data.{name}`" for name in _secret_options(trainer.datamodule)]
+    secret = f", with your {' and '.join(names)} added" if names else ""
     return f"The checkpoint is {_shortened(path)}\nTo {purpose}{secret}:\n  {shlex.join(words)}"
+
+
+def _secret_options(module: Any) -> list[str]:
+    """Name the options that a checkpoint and a saved config do not hold whole."""
+    if not isinstance(module, BaseDataModule):
+        return []
+    urls = [name for name in module.plain_options() if without_secrets(value := module.as_given(name)) != value]
+    return [SECRET_OPTION, *urls] if module.storage_options else urls
 
 
 def _next_command(trainer: Any, model: LightningModule) -> tuple[str, str]:

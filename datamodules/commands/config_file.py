@@ -1,5 +1,6 @@
 """Save a run's config in its log folder."""
 
+import os
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,14 @@ class ConfigSaver(Callback):
             if Path(self.path).name != "config.yaml":
                 print(f"Left config.yaml as it is, and saved this run's config in {redacted(self.path)}")
 
+    def save_beside(self, checkpoint: str) -> str:
+        """Save it again under a checkpoint's name, and return where."""
+        with protecting(self._inputs):
+            return _save(self._text, os.path.dirname(checkpoint), Path(checkpoint).stem)
 
-def _save(text: str, folder: str) -> str:
-    names = chain(["config.yaml"], (f"config_{number}.yaml" for number in count(1)))
+
+def _save(text: str, folder: str, stem: str = "config") -> str:
+    names = chain([f"{stem}.yaml"], (f"{stem}_{number}.yaml" for number in count(1)))
     if parse_url(folder):  # A store keeps no marks, so nothing is replaced there.
         store: Any = get_filesystem(folder)
         url = next(url for name in names if not store.exists(url := f"{folder.rstrip('/')}/{name}"))

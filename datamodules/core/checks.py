@@ -88,7 +88,10 @@ class Checked(LightningDataModule):
 
     def option_snapshot(self) -> dict[str, Any]:
         """Return something that compares unequal once an option has been changed."""
-        return {f.name: id(self.as_given(f.name)) for f in fields(self)} | self.plain_options()
+        given, plain = {f.name: self.as_given(f.name) for f in fields(self)}, self.plain_options()
+        # With their secrets, which stay sealed, so that a new signature or login is a change.
+        whole = {name: _simplified(given[name]) for name in plain} | {SECRET_OPTION: given.get(SECRET_OPTION)}
+        return {name: id(value) for name, value in given.items()} | whole
 
     def plain_options(self) -> dict[str, Any]:
         """Return the options that are numbers, text, paths, or short lists or dicts of those, less any secrets."""

@@ -39,7 +39,9 @@ class Options(Checked):
     cache_limit: int | str | None = None
     """The most that `cache_dir` may hold, in bytes or as in `50GB`. What was used longest ago goes first, and never
     what is in use. By default, there is no limit."""
-    storage_options: dict[str, Any] | None = None
+    # As a Mapping, it also makes OmegaConf give up on a DataModule among a model's hyperparameters in the way that
+    # Lightning expects, before it fails on `sampler` in a way that ends the run.
+    storage_options: Mapping[str, Any] | None = None
     """Settings of the store that URLs lead to, such as `endpoint_url`, `key`, `secret` or `anon`. They are never saved
     or logged."""
 

@@ -54,9 +54,10 @@ def test_it_tests_if_there_is_a_test_split_and_quotes_the_path(capsys):
 def test_a_users_model_that_cannot_validate_trains_on(capsys):
     Path("config.yaml").write_text("model: tests.commands.test_cli.Mine\ntrainer: {logger: false}")
     words = fit_and_follow(capsys, "--config=config.yaml", *DIGITS)
-    assert words[3:] == ["--config", "config_1.yaml"]
+    assert words[3:] == ["--config", words[2].replace(".ckpt", ".yaml")]
+    run("fit", "--config=config.yaml", *DIGITS, "--data.batch_size=4", "--trainer.max_epochs=1")  # Another run.
     run(*words, "--trainer.max_epochs=2")
-    assert sorted(torch.load(path)["global_step"] for path in Path("checkpoints").iterdir()) == [1, 2]
+    assert sorted(torch.load(path)["global_step"] for path in Path("checkpoints").glob("*.ckpt")) == [1, 2, 8]
 
 
 @pytest.mark.slow

@@ -195,7 +195,7 @@ def test_a_copy_that_lost_a_secret_asks_for_nothing_until_it_is_given_again(url,
     if is_open:
         module.setup()
     module, web.requests[:] = loaded_elsewhere(module, monkeypatch), []
-    for read in lambda: val_batches(module), module.setup:
+    for read in lambda: val_batches(module), lambda: module.setup() or val_batches(module):
         with pytest.raises(dm.OptionError, match=f"Cannot read {web.url}: this is a saved copy.*{lost}"):
             read()
     assert not web.requests
@@ -208,3 +208,25 @@ def test_a_module_with_no_secret_is_saved_whole(url, web, monkeypatch):
     web.signature = None
     expected = val_batches(module := shards(f"{web.url}/train-000.tar", storage_options={}))
     assert val_batches(loaded_elsewhere(module, monkeypatch)) == expected
+
+
+@pytest.mark.parametrize("has_secret", [False, True])
+def test_a_model_that_takes_a_module_with_no_storage_options_can_be_logged(url, has_secret):
+    module = shards(url, storage_options=None) if has_secret else dm.DigitsDataModule()
+    quiet_trainer(max_steps=1, logger=CSVLogger("logs")).fit(Keeper(module), datamodule=module)
+    logged = Path("logs/lightning_logs/version_0/hparams.yaml").read_text()
+    assert "batch_size: 128" in logged
+    assert not [secret for secret in SECRETS if secret in logged]
+
+
+def test_a_renewed_signature_takes_effect_at_the_next_setup(url, web):
+    expected = val_batches(module := shards(url))
+    web.signature = "sig=renewed"
+    module.path = url.replace(SIGNATURE, web.signature)
+    module.setup()
+    assert val_batches(module) == expected
+
+
+def test_fit_says_that_its_command_needs_the_signed_url_again(url, capsys):
+    run("fit", "--data=WebDatasetDataModule", f"--data.path={url}", "--data.image_size=16", "--trainer.max_steps=1")
+    assert "with your `--data.path` added" in capsys.readouterr().out
