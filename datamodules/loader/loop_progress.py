@@ -55,7 +55,7 @@ class LoopProgress:
     def take_back(self, start: Place) -> None:
         """Undo a look that would use up a checkpoint's place. Only once, as a loop may train on a look at a time."""
         if self._restored and self._passes == 1:
-            self.reached = self._next = start
+            self._next = start
 
     def upcoming(self, schedule: Schedule) -> Place:
         """Return where the next pass will start. It moves on from a finished epoch, unless that was asked for."""

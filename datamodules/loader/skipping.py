@@ -69,7 +69,10 @@ class _Steps:
             if batches is None:
                 self.loader.sampler.start_at_step(step)
                 batches = self.loader.begin_pass()
-            return self.place(next(batches))
+            batch = next(batches)
+            if step == len(self) - 1:
+                next(batches, None)  # Ends the pass, which nothing else would.
+            return self.place(batch)
 
         return (_Step(partial(make, step)) for step in range(len(self)))
 

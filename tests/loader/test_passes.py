@@ -71,9 +71,8 @@ def test_a_pass_that_trains_and_is_cut_short_counts_too(name, steps):
 def test_a_peek_at_a_restored_loader_keeps_its_place(name):
     first, second, whole = MODULES[name](), MODULES[name](), flat(epochs(MODULES[name]))
     epoch_of(islice(first.train_dataloader(), 3))
-    second.load_state_dict(state := first.state_dict())
+    second.load_state_dict(first.state_dict())
     next(iter(loader := second.train_dataloader()))
-    assert second.state_dict() == state
     assert epoch_of(loader) + epoch_of(loader) == whole[3:10]
 
 

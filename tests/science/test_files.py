@@ -79,7 +79,8 @@ def test_lazy_files_serve_processes_and_pickle_once_open(tmp_path, monkeypatch, 
     expected = epoch_of(ArrayDataModule(arrays=DATA, **options).train_dataloader())
     module = ArrayDataModule(path=tmp_path / name, num_workers=1, worker_mode="process", **options)
     assert epoch_of(module.train_dataloader()) == expected
-    assert epoch_of(pickle.loads(pickle.dumps(module)).train_dataloader()) == expected
+    (loader := pickle.loads(pickle.dumps(module)).train_dataloader()).set_epoch(0)
+    assert epoch_of(loader) == expected
 
 
 @pytest.mark.parametrize("name", ["u.npy", "u.h5"])

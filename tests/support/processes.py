@@ -27,6 +27,7 @@ def free_port():
 
 
 def _rank_main(function, args, environment, folder, result):
+    os.environ.pop("PL_GLOBAL_SEED", None)  # The server has the variables of whichever test started it.
     os.environ.update(environment)
     os.chdir(folder)
     torch.set_num_threads(1)
