@@ -26,24 +26,25 @@ class Pass:
     def __init__(
         self, progress: Progress, loop: LoopProgress, schedule: Schedule, placed: bool, report: Callable[[int], None]
     ) -> None:
-        self._progress, self._loop, self._schedule, self._report = progress, loop, schedule, report
+        self._progress, self._loop, self._held, self._report = progress, loop, (loop, schedule), report
         self._before, self._restores = progress.in_loop, progress.restores
         self.start = loop.begin(schedule)
         self._batches, self._finished, self._steps = 0, False, optimizer_steps()
+        self._length = len(schedule.steps_from(self.start.position))
         if placed or not self._before or self.start >= self._before[0].reached:
-            progress.in_loop = loop, schedule
+            progress.in_loop = self._held
 
     def count(self) -> None:
         """Note that the loop has had another batch."""
         self._batches += 1
-        if self._batches > 1 and self._is_current():
-            self._progress.in_loop = self._loop, self._schedule
-            if self._schedule.ends_epoch(self._loop.reached):  # A loop that counts its steps never asks for more.
+        if self._batches > 1 and self._restores == self._progress.restores:
+            self._progress.in_loop = self._held
+            if self._batches == self._length:  # A loop that counts its steps never asks for more.
                 self._finish()
 
     def close(self, exhausted: bool) -> None:
         """Note that the loop takes no more batches."""
-        if not self._is_current():
+        if self._restores != self._progress.restores:  # A checkpoint has been loaded since it began.
             return
         # Steps that were taken after another pass took over are that one's.
         holder = self._progress.in_loop and self._progress.in_loop[0]
@@ -54,10 +55,6 @@ class Pass:
             if leads and self._before:
                 self._progress.in_loop = self._before
             self._loop.take_back(self.start)
-
-    def _is_current(self) -> bool:
-        """Whether no checkpoint has been loaded since it began."""
-        return self._restores == self._progress.restores
 
     def _finish(self) -> None:
         if not self._finished:
