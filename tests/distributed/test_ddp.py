@@ -48,6 +48,7 @@ def test_global_batches_do_not_depend_on_ranks_or_workers(make, ranks, workers):
     assert global_batches(ranks, partial(make, **workers), max_epochs=3) == [alone.trained, alone.validated]
 
 
+@pytest.mark.slow
 def test_real_cifar_is_the_same_on_one_two_and_three_processes(real_cifar):
     make = partial(CIFAR10DataModule, data_dir=real_cifar, download=False, global_batch_size=768, return_indices=True)
     runs = [global_batches(n, partial(make, num_workers=3 - n), max_epochs=1) for n in (1, 2, 3)]

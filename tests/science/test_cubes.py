@@ -258,5 +258,6 @@ def test_several_files_of_arrays_follow_each_other(monkeypatch):
         cubes(path="*.h5").setup()
 
 
+@pytest.mark.slow
 def test_a_cube_larger_than_a_memory_cap_trains_under_it():
     assert "trained under the cap" in finish(start_python("-m", "tests.science.under_a_cap"))
