@@ -69,9 +69,9 @@ class Baseline(LightningModule):
         return _Mean(self.device)
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
-        loss, _ = self.measure(batch)["loss"]
+        loss, count = self.measure(batch)["loss"]
         self.log("train_loss", loss, prog_bar=True, batch_size=1)
-        return self._for_ddp(loss)
+        return self._for_ddp(self._weighed(loss, count))
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._record("val", batch, dataloader_idx)
@@ -101,6 +101,14 @@ class Baseline(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self._log_pooled("test")
+
+    def _weighed(self, loss: torch.Tensor, count: torch.Tensor | int) -> torch.Tensor:
+        """Weigh a rank's mean loss by the items in it. Gradients are averaged as if all ranks held equally many."""
+        if (ranks := self.trainer.world_size) == 1:
+            return loss
+        own = torch.ones((), dtype=torch.float32, device=loss.device) * count
+        total = self.trainer.strategy.reduce(own.clone(), reduce_op="sum")
+        return loss * (own * ranks / total.clamp(min=1))
 
     def _for_ddp(self, loss: torch.Tensor) -> torch.Tensor:
         """DDP waits for the backward pass to reach every parameter, so lead it to those that the step did not use.

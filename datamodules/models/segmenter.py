@@ -66,7 +66,7 @@ class Segmenter(Baseline):
             raise DataError(f"A mask has the class {masks[counted].max()}, and the model has {self._num_classes}.")
         losses = nn.functional.cross_entropy(logits, masks, ignore_index=self._ignore_index, reduction="none")
         if self.training:
-            return {"loss": (losses.sum() / counted.sum().clamp(min=1), len(masks))}
+            return {"loss": (losses.sum() / counted.sum().clamp(min=1), counted.sum())}
         predicted, labels = logits.argmax(1)[counted], masks[counted]
         return {"loss": (losses[counted], 1), "acc": (predicted == labels, 1), "miou": (predicted, labels)}
 
