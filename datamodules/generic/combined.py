@@ -60,9 +60,8 @@ class CombinedDataModule(BaseDataModule):
             taken = {o: getattr(self, o) for o in given if not part.is_given(o) and o not in part.inapplicable}
             with _naming(name):
                 self._parts[name] = (part.with_options(**taken) if taken else part).beside([*self._parts.values()])
-            if (
-                self._parts[name] is not part and name in before
-            ):  # Or a checkpoint that was loaded would be lost with the old copy.
+            if self._parts[name] is not part and name in before:
+                # Or a checkpoint that was loaded would be lost with the old copy.
                 self._parts[name].train_progress = before[name].train_progress
         super().apply_options()
         self._finish_on_device("train", [])

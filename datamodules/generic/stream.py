@@ -15,16 +15,16 @@ from torch.utils.data._utils import worker
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
-from datamodules.index import Place, Steps, derive, hashes, plan_steps, rank_slices
+from datamodules.index import Steps, derive, hashes, plan_steps, rank_slices
 from datamodules.loader import (
     Collate,
     Loader,
+    Pass,
     Progress,
     Ranks,
     SizedBatches,
     Transform,
     explaining_pickling,
-    optimizer_steps,
     start_worker,
     transform_each,
 )
@@ -129,7 +129,9 @@ class StreamLoader(Loader):
     ) -> None:
         super().__init__(dataset, **kwargs)
         self.worker_init_fn = partial(start_worker, self.worker_init_fn)
-        self.first_epoch, self.progress, self.find_ranks = first_epoch, progress, find_ranks
+        self.first_epoch, self.train_progress, self.find_ranks = first_epoch, progress, find_ranks
+        self._follows_others = True
+        """Whether the next pass goes on after those of other loaders: until it has made one, or been told its epoch."""
         self._epoch, self._ranks = first_epoch, find_ranks()
         if isinstance(dataset, SharedStream) and dataset.training:
             vars(self)["batch_sampler"] = SizedBatches(self.sampler, -(-dataset.global_batch // dataset.ranks.total))
@@ -141,7 +143,7 @@ class StreamLoader(Loader):
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass, to the user's stream too if that has a `set_epoch`."""
-        self._epoch = epoch
+        self._epoch, self._follows_others = epoch, False
         stream = self.dataset.stream if isinstance(self.dataset, SharedStream) else self.dataset
         if hasattr(stream, "set_epoch"):
             stream.set_epoch(epoch)
@@ -152,24 +154,39 @@ class StreamLoader(Loader):
                 f"This stream's loader was made for {self._ranks.total} rank, and there are now {ranks}. Make it after "
                 "the processes have started, or give the Trainer the DataModule itself."
             )
+        follows, self._follows_others = self._follows_others, False
+        if follows:
+            self._epoch = self._epoch_after_others()
+        epoch, batches = self._start()
+        return self._counted(epoch, batches, self.train_progress, follows) if self.train_progress else batches
+
+    def _epoch_after_others(self) -> int:
+        after = self.train_progress and self.train_progress.after_passes
+        return after.epoch if after else self.first_epoch
+
+    def _start(self) -> tuple[int, Iterator[Any]]:
+        """Start the workers on the next epoch, and return its number and its batches."""
+        epoch = self._epoch
         if self._prepared:  # Accelerate's own loaders tell a stream the epoch of each pass.
-            self.set_epoch(self._epoch)
+            self.set_epoch(epoch)
         if isinstance(self.dataset, SharedStream) and self.dataset.training:
-            self.dataset.epoch.fill_(self._epoch)
+            self.dataset.epoch.fill_(epoch)
         self._epoch += 1
         if self.pins_with_cuda and not self.pin_memory and torch.cuda.is_initialized():
             self.pin_memory, self._iterator = True, None  # Persistent workers would go on without pinning.
         with explaining_pickling():
-            return self._noting_end(DataLoader.__iter__(self), self._epoch)
+            return epoch, DataLoader.__iter__(self)
 
-    def _noting_end(self, batches: Iterator[Any], next_epoch: int) -> Iterator[Any]:
-        steps, exhausted = optimizer_steps(), False
+    def _counted(self, epoch: int, batches: Iterator[Any], progress: Progress, follows: bool) -> Iterator[Any]:
+        if follows and epoch != self._epoch_after_others():  # The loop still held an earlier pass at `iter()`.
+            self._epoch = self._epoch_after_others()
+            epoch, batches = self._start()
+        own, exhausted = Pass(progress, epoch), False
         try:
             yield from batches
             exhausted = True
         finally:
-            if self.progress and (exhausted or optimizer_steps() > steps):
-                self.progress.after_passes = Place(next_epoch)
+            own.close(exhausted)
 
 
 def transform_then_collate(transform: Transform | None, collate: Collate, samples: list[Any]) -> Any:

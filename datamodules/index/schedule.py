@@ -99,7 +99,7 @@ class Schedule:
 
     def ends_epoch(self, place: Place) -> bool:
         """Whether no step is left in the epoch at `place`."""
-        return place.position + self.global_batch > len(self.order) and not len(self.steps_from(place.position))
+        return not len(self.steps_from(place.position))
 
     def rolled_over(self, place: Place) -> Place:
         """Return `place`, or the next epoch's start if no step is left there."""

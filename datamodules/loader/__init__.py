@@ -11,14 +11,14 @@ from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress,
 from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.graphs import is_graph, join_graphs
 from datamodules.loader.loader import BatchLoader
-from datamodules.loader.passes import optimizer_steps
+from datamodules.loader.passes import Pass
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
 from datamodules.loader.progress import Progress, begins_run, settle_trainer
 from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, running
 from datamodules.loader.recipe import Recipe, samples_of
 from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
-from datamodules.loader.source import Documents, Passages, Sizes, Source, checked
+from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
 from datamodules.loader.tensors import as_numpy, default_floats
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.transfer import to_device

@@ -56,7 +56,7 @@ def check_epoch(epoch: int, name: str, nth_pass: int) -> None:
             warnings.warn(
                 f"Rank {dist.get_rank()} is in epoch {epoch} of its {name} and another rank in epoch {other}, so "
                 "samples are repeated and skipped. A look at a batch counts as a pass over that loader. Look with "
-                "`sample_batch` or a loader of its own, or call `loader.set_epoch` before each epoch.",
+                "`sample_batch` or a loader of its own, or call `loader.sampler.set_epoch` before each epoch.",
                 stacklevel=2,
             )
 
@@ -74,7 +74,7 @@ def await_ranks(epoch: int, name: str, ranks: int) -> None:
         return
     cause = (
         f"Rank {dist.get_rank()} has been through epoch {epoch} of its {name}, and some other rank has not. Make each "
-        "whole pass on all ranks, or name the next epoch with `loader.set_epoch`."
+        "whole pass on all ranks, or name the next epoch with `loader.sampler.set_epoch`."
     )
 
     def all_finished() -> bool:

@@ -33,6 +33,7 @@ class BatchLoader(Loader):
         super().__init__(dataset, **kwargs)
         if isinstance(self.sampler, TrainSampler):
             vars(self)["batch_sampler"] = SizedBatches(self.sampler, self.sampler.batch_size)
+            self.train_progress = self.sampler.progress
         self.worker_mode = worker_mode
         self._pool: ProcessPool | None = None
 

@@ -52,10 +52,14 @@ class LoopProgress:
         """Start the next pass at this step of its epoch."""
         self._next, self._named = schedule.advance(Place(self.upcoming(schedule).epoch), step), True
 
-    def take_back(self, start: Place) -> None:
-        """Undo a look that would use up a checkpoint's place. Only once, as a loop may train on a look at a time."""
-        if self._restored and self._passes == 1:
-            self._next = start
+    def take_back(self, start: Place) -> bool:
+        """Undo a look that would use up a checkpoint's place, and return whether it was undone.
+
+        Only the first is, as a loop may train on a look at a time.
+        """
+        if undone := self._restored and self._passes == 1:
+            self.reached = self._next = start
+        return undone
 
     def upcoming(self, schedule: Schedule) -> Place:
         """Return where the next pass will start. It moves on from a finished epoch, unless that was asked for."""

@@ -13,53 +13,77 @@ from datamodules.loader.progress import Progress
 
 
 class Pass:
-    """One pass over a train loader. It moves the DataModule's progress on, unless it turns out to be a look.
+    """One pass over a train loader. Once it has finished, the DataModule's new loaders go on with the next epoch.
 
-    A look takes one batch, and is dropped before any optimizer has stepped. A pass has finished once it has reached the
-    epoch's end, or has been trained on and then dropped.
+    It has finished once it has reached the epoch's end, or has been trained on and then dropped.
+
+    Args:
+        report: Called with the epoch when the pass has finished.
+    """
+
+    def __init__(self, progress: Progress, epoch: int, report: Callable[[int], None] | None = None) -> None:
+        self._progress, self._epoch, self._report = progress, epoch, report
+        self._restores, self._steps, self._finished = progress.restores, optimizer_steps(), False
+
+    def close(self, exhausted: bool) -> None:
+        """Note that the loop takes no more batches."""
+        if self._restores != self._progress.restores:  # A checkpoint has been loaded since it began.
+            return
+        if exhausted or (self._leads() and optimizer_steps() > self._steps):
+            self._finish()
+        else:
+            self._drop()
+
+    def _leads(self) -> bool:
+        """Whether no other pass has taken over, whose optimizer steps would not be this one's."""
+        return True
+
+    def _drop(self) -> None:
+        """End a pass that was not trained on."""
+
+    def _finish(self) -> None:
+        if not self._finished:
+            self._finished, self._progress.after_passes = True, Place(self._epoch + 1)
+            if self._report:
+                self._report(self._epoch)
+
+
+class CountedPass(Pass):
+    """A pass over data with indices. Each batch moves the DataModule's state on, unless the pass is only a look.
+
+    A look takes one batch, and is dropped before any optimizer has stepped.
 
     Args:
         placed: Whether the loop has said where this loader starts, so that it is surely the one that trains.
-        report: Called with the epoch when the pass has finished.
     """
 
     def __init__(
         self, progress: Progress, loop: LoopProgress, schedule: Schedule, placed: bool, report: Callable[[int], None]
     ) -> None:
-        self._progress, self._loop, self._held, self._report = progress, loop, (loop, schedule), report
-        self._before, self._restores = progress.in_loop, progress.restores
-        self.start = loop.begin(schedule)
-        self._batches, self._finished, self._steps = 0, False, optimizer_steps()
+        self.start, self.batches = loop.begin(schedule), 0
+        super().__init__(progress, self.start.epoch, report)
+        self._loop, self._held, self._before = loop, (loop, schedule), progress.in_loop
         self._length = len(schedule.steps_from(self.start.position))
         if placed or not self._before or self.start >= self._before[0].reached:
             progress.in_loop = self._held
 
     def count(self) -> None:
         """Note that the loop has had another batch."""
-        self._batches += 1
-        if self._batches > 1 and self._restores == self._progress.restores:
+        self.batches += 1
+        if self.batches > 1 and self._restores == self._progress.restores:
             self._progress.in_loop = self._held
-            if self._batches == self._length:  # A loop that counts its steps never asks for more.
+            if self.batches == self._length:  # A loop that counts its steps never asks for more.
                 self._finish()
 
-    def close(self, exhausted: bool) -> None:
-        """Note that the loop takes no more batches."""
-        if self._restores != self._progress.restores:  # A checkpoint has been loaded since it began.
-            return
-        # Steps that were taken after another pass took over are that one's.
+    def _leads(self) -> bool:
         holder = self._progress.in_loop and self._progress.in_loop[0]
-        leads = holder is self._loop and self._loop.reached.epoch == self.start.epoch
-        if exhausted or (leads and optimizer_steps() > self._steps):
-            self._finish()
-        elif self._batches <= 1:
-            if leads and self._before:
-                self._progress.in_loop = self._before
-            self._loop.take_back(self.start)
+        return holder is self._loop and self._loop.reached.epoch == self.start.epoch
 
-    def _finish(self) -> None:
-        if not self._finished:
-            self._finished, self._progress.after_passes = True, Place(self.start.epoch + 1)
-            self._report(self.start.epoch)
+    def _drop(self) -> None:
+        if self.batches <= 1:
+            leads, undone = self._leads(), self._loop.take_back(self.start)
+            if leads and (undone or self._before):
+                self._progress.in_loop = self._before
 
 
 def optimizer_steps() -> int:

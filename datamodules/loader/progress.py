@@ -11,6 +11,7 @@ from datamodules.index import Place, Schedule
 from datamodules.loader.agreement import rank_zero_seed
 from datamodules.loader.counters import batches_done, check_counters, settle_checkpoint, watch_optimizers
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress
+from datamodules.loader.loaded_states import watch_load_state
 from datamodules.loader.loop_progress import LoopProgress
 from datamodules.loader.ranks import in_process_group, running
 from datamodules.loader.trainer_progress import TrainerProgress
@@ -20,12 +21,19 @@ class Progress:
     """The seed and the place in training. A DataModule's train loaders share it, and its checkpoints save it."""
 
     def __init__(self) -> None:
+        watch_load_state()
         self.in_trainer: TrainerProgress | None = None
         """Set once a Trainer trains."""
         self.in_loop: tuple[LoopProgress, Schedule] | None = None
         """The loader that trains without a Trainer."""
         self.after_passes: Place | None = None
         """Where a new loader goes on, once a pass has finished without a Trainer."""
+        self.resumed_at: Place | None = None
+        """Where new loaders start, once Accelerate has loaded the place alone into an earlier one."""
+        self.placed = False
+        """Whether the loop, or `consumed_samples`, has told any loader where to start."""
+        self.length_was_read = False
+        """Whether `len` was taken of a train loader that Accelerate had not prepared."""
         self.imposed: SavedProgress | None = None
         """What to save in place of either, while a CombinedDataModule that counts the steps asks for the state."""
         self.restored: SavedProgress | None = None
@@ -44,7 +52,7 @@ class Progress:
         """Go on from a checkpoint. If a train loader exists, check `state` at once, and change nothing if it fails."""
         before = dict(vars(self))
         self.in_trainer, self.in_loop, self.restored, self.unchecked, self._seed = None, None, saved, state, saved.seed
-        self.restores, self.after_passes = self.restores + 1, None
+        self.restores, self.after_passes, self.resumed_at = self.restores + 1, None, None
         try:
             if self._loader:
                 self.add_loader(*self._loader)

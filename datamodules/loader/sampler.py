@@ -16,7 +16,7 @@ from datamodules.index import Ints, Place, Schedule, Ticket
 from datamodules.loader.agreement import await_ranks, check_epoch, report_finished
 from datamodules.loader.counters import calling_trainer, reopen_accumulation
 from datamodules.loader.loop_progress import LoopProgress, numbered_by_wrapper
-from datamodules.loader.passes import Pass
+from datamodules.loader.passes import CountedPass
 from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group, running
 
@@ -86,17 +86,18 @@ class TrainSampler(StepSampler):
     def __init__(self, plan: Callable[[], Schedule], progress: Progress, module: Any) -> None:
         super().__init__(plan)
         progress.add_loader(plan, module.fingerprint, module.consumed_samples)
+        progress.placed |= bool(module.consumed_samples)
         self.read_ahead: tuple[int, deque[Place]] | None = None
         """The id of a wrapper that will count the next pass's batches itself, and the queue where their places wait."""
         self._progress, self._module, self._consumed_samples = progress, module, module.consumed_samples
         self._restores = progress.restores
         self._loop: LoopProgress | None = None
-        self._first = progress.after_passes
-        """Where the passes of earlier loaders have led."""
+        self._first: Place | None = None
+        """Where the passes of other loaders had led when this one was first used."""
         self._follows_trainer = self._used = self._was_placed = False
-        self._pass: Pass | None = None
+        self._pass: CountedPass | None = None
         """The pass that began last, unless a Trainer or a combined loader leads this one."""
-        self._passes = self._batches_of_pass = 0
+        self._passes = 0
         self._cycle: tuple[Place, int] | None = None
         self._thread: int | None = threading.get_ident()
         """The thread that made it, until the first pass."""
@@ -112,16 +113,29 @@ class TrainSampler(StepSampler):
     @property
     def loop(self) -> LoopProgress:
         """This loader's own count, for when no Trainer keeps one."""
-        schedule = self.schedule
+        schedule, progress = self.schedule, self._progress
+        if not (self._used or self._was_placed) and self._first != progress.after_passes:
+            self._loop, self._first = None, progress.after_passes
         if self._loop is None:
-            start, restored = self._progress.start(schedule, self._consumed_samples), bool(self._progress.restored)
-            self._loop = LoopProgress(start, restored, self._used, self._first)
+            start = progress.resumed_at or progress.start(schedule, self._consumed_samples)
+            self._loop = LoopProgress(start, bool(progress.resumed_at or progress.restored), self._used, self._first)
         return self._loop
+
+    @property
+    def progress(self) -> Progress:
+        """What all train loaders of the DataModule share."""
+        return self._progress
 
     def restart_at(self, place: Place) -> None:
         """Start the next pass at `place`."""
         _ = self.schedule  # Or a checkpoint that was loaded earlier would undo this.
-        self._loop, self._was_placed = LoopProgress(place, True, self._used), True
+        self._loop = LoopProgress(place, True, self._used)
+        self._was_placed = self._progress.placed = True
+
+    def resume_at(self, place: Place) -> None:
+        """Start the next pass at `place`, be it over this loader or a new one."""
+        self.restart_at(place)
+        self._progress.resumed_at, self._progress.after_passes, self._progress.in_loop = place, None, None
 
     def start_at_step(self, step: int) -> None:
         """Start the next pass at this step of its epoch."""
@@ -140,7 +154,7 @@ class TrainSampler(StepSampler):
         elif not numbered_by_wrapper():
             self._reread_accumulation()
             self.loop.set_epoch(epoch)
-            self._was_placed = True
+            self._was_placed = self._progress.placed = True
 
     def tickets(self, peek: bool = False) -> Iterator[Ticket]:
         if not peek:
@@ -157,14 +171,15 @@ class TrainSampler(StepSampler):
             return islice(self.schedule.tickets(place), steps)
         if peek:
             return self.schedule.tickets(self.loop.upcoming(self.schedule))
+        loop = self.loop
         if self._first and not (self._used or self._was_placed) and self._has_company():
             await_ranks(self._first.epoch - 1, type(self._module).__name__, self.schedule.ranks)
-        self._pass = Pass(self._progress, self.loop, self.schedule, self._was_placed, self._report)
+        self._pass = CountedPass(self._progress, loop, self.schedule, self._was_placed, self._report)
         self._used = True
         return self.schedule.tickets(self._pass.start)
 
     def counter(self) -> Callable[[Place], None]:
-        claim, self.read_ahead, self._batches_of_pass = self.read_ahead, None, 0
+        claim, self.read_ahead = self.read_ahead, None
         return claim[1].append if claim else self.reach
 
     def closing_pass(self, batches: Generator[Any, None, None], count: Callable[[Place], None]) -> Iterator[Any]:
@@ -182,13 +197,13 @@ class TrainSampler(StepSampler):
     def reach(self, place: Place) -> None:
         if self._loop is not None:
             self._loop.reached = place
-        self._batches_of_pass += 1
+        if not self._pass:
+            return
+        self._pass.count()
         # A pass of one batch is a look at the data, which one rank may have taken alone.
-        if self._batches_of_pass == 2 and self._has_company():
+        if self._pass.batches == 2 and self._has_company():
             self._passes += 1
             check_epoch(place.epoch, type(self._module).__name__, self._passes)
-        if self._pass:
-            self._pass.count()
 
     def _report(self, epoch: int) -> None:
         if self._has_company():

@@ -4,6 +4,7 @@ It is shown those of a hollow loader, whose samples are the steps of ours. So wo
 stay as they are, and a batch that is skipped is never made.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,12 @@ import torch
 from datamodules.loader.loop_progress import numbered_by_wrapper
 from datamodules.loader.processes import unchanged
 from datamodules.loader.sampler import TrainSampler
+
+STOOD_IN = frozenset(inspect.signature(torch.utils.data.DataLoader).parameters) | {
+    *("__class__", "device", "iteration", "_drop_last", "_non_blocking"),
+    *("rng_types", "synchronized_generator", "torch_device_mesh"),
+}
+"""The attributes that Accelerate reads to build a loader again."""
 
 
 def stand_in(loader: Any, place: Callable[[Any], Any], name: str) -> Any:
@@ -61,14 +68,14 @@ class _Steps:
 
     def __iter__(self) -> Iterator[_Step]:
         if not isinstance(self.loader.sampler, TrainSampler):
-            return (_Step(partial(self.place, batch)) for batch in self.loader.begin_pass())
+            return (_Step(partial(self.place, batch)) for batch in self.loader.checked_pass())
         batches = None
 
         def make(step: int) -> Any:
             nonlocal batches
             if batches is None:
                 self.loader.sampler.start_at_step(step)
-                batches = self.loader.begin_pass()
+                batches = self.loader.checked_pass()
             batch = next(batches)
             if step == len(self) - 1:
                 next(batches, None)  # Ends the pass, which nothing else would.

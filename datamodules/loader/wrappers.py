@@ -40,6 +40,7 @@ class LoaderWrapper(Loader):
         # Copied, not forwarded, since Fabric's own wrapper copies `__dict__`.
         self.__dict__.update({name: getattr(dataloader, name) for name in _MIRRORED}, dataloader=dataloader)
         self.sized_for_each_rank = getattr(dataloader, "sized_for_each_rank", False)
+        self.train_progress = getattr(dataloader, "train_progress", None)
 
     def iterate(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Yield one batch for each in `batches`. Write it as a generator: nothing may be fetched before it is asked."""

@@ -28,6 +28,11 @@ class Flipped(TwoAhead):
         return ((-images, labels) for images, labels in super().iterate(batches))
 
 
+class Counted(Counter):
+    def __len__(self):
+        return 37
+
+
 MODULES = {
     "plain": digits,
     "threads": partial(digits, num_workers=2),
@@ -36,7 +41,7 @@ MODULES = {
     "collated": partial(digits, collate_fn=torch.utils.data.default_collate),
     "combined": lambda: CombinedDataModule(modules={"a": digits(), "b": digits(max_samples=20, val_split=0)}),
     "stream": partial(
-        numbers, train=Counter(37), val=Counter(25), val_split=None, train_transform=noisy, sharded_streams=False
+        numbers, train=Counted(37), val=Counter(25), val_split=None, train_transform=noisy, sharded_streams=False
     ),
 }
 
@@ -146,6 +151,86 @@ def test_accumulation_on_two_ranks_resumes_exactly_with_the_weights_of_one_proce
         assert joined([own, second[way, at][0]]) == batches[at:], (way, at)
         assert reached == first[way, None][1]
         torch.testing.assert_close(reached, weights, rtol=1e-4, atol=1e-6)
+
+
+def anew(make, first=0, way="prepared first"):
+    """Prepare a new loader for each epoch, and save inside and after each. A state is named by its batches."""
+    accelerator, module, seen, done = Accelerator(cpu=True), make(), [], first
+    if way == "prepared first":
+        accelerator.prepare(module.train_dataloader())
+    elif way == "registered":
+        accelerator.register_for_checkpointing(module)
+    if first:
+        accelerator.load_state(f"{way}-{first}")
+    for epoch in range(first // 5, 4):
+        loader = accelerator.prepare(module.train_dataloader())
+        if way == "named":
+            loader.set_epoch(epoch)
+        for batch in accelerator.skip_first_batches(loader, done % 5) if done % 5 and way != "registered" else loader:
+            seen.append(rows_of(batch))
+            done += 1
+            if done in (5, 12):
+                accelerator.save_state(f"{way}-{done}")
+    accelerator.wait_for_everyone()
+    return seen
+
+
+@pytest.mark.parametrize("way", ["prepared first", "named", "registered"])
+@pytest.mark.parametrize("name", ["plain", "wrapped", "combined"])
+def test_a_loop_that_prepares_a_loader_for_each_epoch_resumes_in_its_epoch(name, way):
+    whole = one_process(name, epochs=4)
+    for first in 0, 5, 12:
+        assert anew(MODULES[name], first, way) == whole[first:]
+
+
+@pytest.mark.parametrize("first", [5, 12])
+def test_a_state_that_no_loader_was_there_to_take_is_an_error(first):
+    anew(digits, way="late")
+    with pytest.raises(OptionError, match="register_for_checkpointing"):
+        anew(digits, first, "late")
+    told = partial(digits, consumed_samples=first // 5 * 37)
+    assert anew(told, first, "late") == one_process("plain", epochs=4)[first:]
+
+
+def rates(name, sizing, **config):
+    """Return the learning rates of two epochs, under a schedule that is to end with them."""
+    accelerator, module = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**config)), MODULES[name]()
+    loader = module.train_dataloader()
+    if sizing == "after":
+        total = 2 * len(accelerator.prepare(loader)) * accelerator.num_processes
+    elif sizing == "steps":
+        total = 10 * accelerator.num_processes
+    else:
+        total = 2 * len(loader if sizing == "before" else module.train_dataloader())
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / total)
+    optimizer, schedule, loader, seen = *accelerator.prepare(optimizer, schedule, loader), []
+    for _ in range(2):
+        for _ in loader:
+            seen += schedule.get_last_lr()
+            optimizer.step()
+            schedule.step()
+        assert len(module.train_dataloader()) == 5  # Too late to have sized the schedule.
+    return seen
+
+
+FALLING = pytest.approx([1 - step / 10 for step in range(10)])
+
+
+def scheduled_and_resumed():
+    for name in "plain", "wrapped", "combined", "stream":
+        make = partial(rates, name)
+        assert [make("after"), make("steps"), make("before", split_batches=True)] == [FALLING] * 3, name
+        for sizing in "before", "another loader":
+            with pytest.raises(OptionError, match=r"multiply .* by `accelerator.num_processes`"):
+                make(sizing)
+    return [anew(digits, first) for first in (0, 12)]
+
+
+def test_on_two_ranks_a_schedule_is_right_or_refused_and_new_loaders_resume():
+    assert rates("plain", "before") == FALLING
+    whole, resumed = map(joined, zip(*run_ranks(2, scheduled_and_resumed), strict=True))
+    assert resumed == whole[12:] == one_process("plain", epochs=4)[12:]
 
 
 def gathered():

@@ -67,12 +67,27 @@ def test_a_pass_that_trains_and_is_cut_short_counts_too(name, steps):
     assert seen == flat(epoch[:steps] for epoch in epochs(MODULES[name]))
 
 
+@pytest.mark.parametrize("name", ["plain", "threads", "read ahead", "combined", "stream", "stream in a worker"])
+def test_a_capped_loop_may_hold_the_last_iterator_while_it_makes_the_next(name):
+    make = partial(MODULES["stream"], num_workers=1) if name == "stream in a worker" else MODULES[name]
+    module, optimizer, seen = make(), Recorder().configure_optimizers(), []
+    for _ in range(3):
+        batches = iter(module.train_dataloader())
+        for _ in range(2):
+            seen.append(rows_of(next(batches)))
+            optimizer.step()
+    assert seen == flat(epoch[:2] for epoch in epochs(make))
+
+
 @pytest.mark.parametrize("name", ["plain", "read ahead", "combined"])
 def test_a_peek_at_a_restored_loader_keeps_its_place(name):
     first, second, whole = MODULES[name](), MODULES[name](), flat(epochs(MODULES[name]))
     epoch_of(islice(first.train_dataloader(), 3))
     second.load_state_dict(first.state_dict())
+    next(iter(second.train_dataloader()))
     next(iter(loader := second.train_dataloader()))
+    assert second.state_dict() == first.state_dict()
+    assert loader.state_dict()["position"] == (3 if name == "combined" else 24)
     assert epoch_of(loader) + epoch_of(loader) == whole[3:10]
 
 
@@ -120,7 +135,7 @@ def anew_on_ranks(alone):
     elif seen := torch.distributed.get_rank() == 0:
         agreement._store().set_timeout(torch.distributed.default_pg_timeout / 3600)
         epoch_of(module.train_dataloader())
-        with pytest.raises(DataError, match="Rank 0 has been through epoch 0"), pytest.warns(match="is waiting"):
+        with pytest.raises(DataError, match=r"Rank 0 .* `loader.sampler.set_epoch`"), pytest.warns(match="is waiting"):
             epoch_of(module.train_dataloader())
     torch.distributed.barrier()
     return seen

@@ -43,7 +43,8 @@ def run(make, state, ranks, steps):
         module.set_ranks(rank=rank, num_replicas=ranks)
         module.load_state_dict(state)
         module.setup("fit")
-        shares.append(list(map(rows, islice(chain.from_iterable(repeat(module.train_dataloader())), steps))))
+        batches = chain.from_iterable(repeat(module.train_dataloader()))  # Kept, or one step would be only a look.
+        shares.append(list(map(rows, islice(batches, steps))))
     return flat(joined(shares)), module.state_dict()
 
 
