@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import subprocess
@@ -5,10 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 from tests.support.server import Server
+from tests.support.startup import sitecustomize
 
 pytest_plugins = ["pytester", "tests.support.skips"]
 
@@ -17,7 +18,21 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.ERROR)
-torch.set_num_threads(1)
+
+os.environ["OMP_NUM_THREADS"] = "1"
+_PATH = Path(sitecustomize.__file__).parent, Path(__file__).parents[1], os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in _PATH if folder)
+
+
+def pytest_collection_finish():
+    """Prepare a process that runs tests. The one that only hands them out never imports torch."""
+    import torch
+
+    from tests.support import memos
+
+    torch.set_num_threads(1)
+    memos.install()
+    gc.freeze()  # What was imported is never garbage, so collections need not visit it.
 
 
 @pytest.fixture(autouse=True)

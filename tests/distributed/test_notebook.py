@@ -7,7 +7,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from tests.distributed.engines import assert_as_one_process, saved_ranks
-from tests.support.processes import LIMIT, ROOT
+from tests.support.processes import LIMIT
 
 FIRST_CELL = """
 import joblib
@@ -32,7 +32,7 @@ for stop in STOPS:
 @pytest.fixture
 def kernel(tmp_path):
     folders = dict.fromkeys(["JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"], str(tmp_path))
-    os.environ.update(folders, PYTHONPATH=str(ROOT), OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(folders, GLOO_SOCKET_IFNAME="lo")
     del os.environ["PYTEST_CURRENT_TEST"]  # ipykernel would act otherwise.
     manager, client = start_new_kernel(startup_timeout=LIMIT)
     yield client

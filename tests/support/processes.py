@@ -17,7 +17,7 @@ LIMIT = 240
 
 # The server imports Lightning once, so each rank starts in a fraction of a second.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["datamodules", "datamodules.vision.augment.kernels", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["tests.support.preload"])
 
 
 def free_port():
@@ -62,8 +62,7 @@ def run_ranks(ranks, function, *args, exit_code=0, launcher=like_torchrun):
 
 
 def start_python(*args):
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     limit = ["timeout", "-k", "5", str(LIMIT)] if sys.platform == "linux" else []
     command = [*limit, sys.executable, *map(str, args)]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
