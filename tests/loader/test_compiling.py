@@ -66,6 +66,7 @@ def test_a_cache_elsewhere_is_used_only_if_no_other_user_can_write_it(
     folder = Path(tempfile.mkdtemp(dir="/tmp"))  # Nobody else can enter `tmp_path`, so all in it is safe.
     request.addfinalizer(lambda: shutil.rmtree(folder))
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder))  # numba reads its settings again when a variable has changed.
     assert not loads_from_cache()
     next(folder.iterdir()).chmod(inner)
     folder.chmod(outer)
