@@ -89,6 +89,10 @@ class CombinedSampler(TrainSampler):
         places = {name: sampler.loop.start for name, sampler in self._parts.items()}
         return self._aligned(self._progress.start(self.schedule, 0), places)
 
+    def _ranks(self) -> int:
+        """Ask the parts, since this sampler's own schedule only counts steps."""
+        return max((part.schedule.ranks for part in self._parts.values()), default=1)
+
     def _restart(self) -> None:
         super()._restart()
         vars(self).pop("_origin", None)

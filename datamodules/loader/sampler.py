@@ -173,7 +173,7 @@ class TrainSampler(StepSampler):
             return self.schedule.tickets(self.loop.upcoming(self.schedule))
         loop = self.loop
         if self._first and not (self._used or self._was_placed) and self._has_company():
-            await_ranks(self._first.epoch - 1, type(self._module).__name__, self.schedule.ranks)
+            await_ranks(self._first.epoch - 1, type(self._module).__name__, self._ranks())
         self._pass = CountedPass(self._progress, loop, self.schedule, self._was_placed, self._report)
         self._used = True
         return self.schedule.tickets(self._pass.start)
@@ -219,7 +219,10 @@ class TrainSampler(StepSampler):
 
     def _has_company(self) -> bool:
         """Whether other ranks run this loop, with no Trainer to keep them in step."""
-        return in_process_group() and not running(self._module.trainer) and self.schedule.ranks > 1
+        return in_process_group() and not running(self._module.trainer) and self._ranks() > 1
+
+    def _ranks(self) -> int:
+        return self.schedule.ranks
 
     def _enter_epoch(self, trainer: Trainer, epoch: int) -> None:
         start = self._progress.start(self.schedule, self._consumed_samples)

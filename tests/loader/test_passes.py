@@ -126,9 +126,9 @@ def test_a_state_follows_new_loaders_and_not_peeks(name):
         assert rest == whole[done : done // 5 * 5 + 10]
 
 
-def anew_on_ranks(alone):
+def anew_on_ranks(alone, name="plain"):
     torch.distributed.init_process_group("gloo")
-    module, agreement._PATIENCE_OF_OTHERS = digits(), 0.2
+    module, agreement._PATIENCE_OF_OTHERS = MODULES[name](), 0.2
     module.train_dataloader()
     if not alone:
         seen = flat(epoch_of(module.train_dataloader()) for _ in range(3))
@@ -143,7 +143,7 @@ def anew_on_ranks(alone):
 
 def test_ranks_go_on_together_and_never_alone():
     assert joined(run_ranks(2, anew_on_ranks, False)) == flat(epochs(digits))
-    assert run_ranks(2, anew_on_ranks, True) == [True, False]
+    assert run_ranks(2, anew_on_ranks, True) == run_ranks(2, anew_on_ranks, True, "combined") == [True, False]
 
 
 DRAWING = {
