@@ -15,7 +15,9 @@ from datamodules.generic.combined import CombinedDataModule
 from datamodules.inspection.audit import Report, audit
 from datamodules.inspection.pictures import PICTURES, save_pictures
 from datamodules.inspection.printing import as_text
+from datamodules.storage.bus_errors import LOST
 from datamodules.storage.outputs import protecting, require_writable, writing
+from datamodules.storage.snapshot import changed
 from datamodules.storage.urls import written_path
 
 _VERSION = 1
@@ -37,11 +39,13 @@ def inspect(args: list[str]) -> None:
     with protecting(Inputs(args, config)):
         for path in folder / "report.json", *(own / picture for own in folders.values() for picture in PICTURES):
             require_writable(path, "--output")
-    reports = {}
+    reports, lost_before = {}, set(LOST)
     for name, part in parts.items():
         part = part.with_options(**part.inspected_with) if part.inspected_with else part
         with protecting(Inputs(args, config, part, ("train", "val", "test"))):
             reports[name] = _inspect(part, folders[name])
+    if lost := LOST - lost_before:  # The audit compares a token file's documents in its map.
+        raise changed(min(lost)[0])
     content = {"parts": {name: asdict(report) for name, report in reports.items()}} if combined else asdict(reports[""])
     passed = all(report.passed for report in reports.values())
     text = json.dumps({"version": _VERSION, "passed": passed, **content}, indent=1)

@@ -4,12 +4,14 @@ import hashlib
 import os
 import time
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import StoreError
+from datamodules.storage.bus_errors import LOST
 
 ALWAYS_READ = 1 << 25
 """Bytes. Reading so few again is quick, and needs no trust in time stamps."""
@@ -21,6 +23,9 @@ _ON_DISK = str, Path, int
 _63_BITS = 2**63 - 1
 
 Stamp = tuple[int, int, int]
+
+on_snapshot: ContextVar[Callable[["Snapshot"], None] | None] = ContextVar("on_snapshot", default=None)
+"""Is told of each new snapshot, before its files are read."""
 
 
 def stamp(path: str | Path | int) -> Stamp:
@@ -74,6 +79,8 @@ class Snapshot:
             for path in paths:
                 self._stamps.extend(stamp_or_absent(path))
             wait_out_tick(max(self._stamps[1::3], default=0), max(self._stamps[2::3], default=0))
+            if tell := on_snapshot.get():
+                tell(self)
 
     @classmethod
     def of(cls, *paths: Path) -> "Snapshot":
@@ -125,9 +132,20 @@ class Snapshot:
             if size != stamps[at] or mtime != stamps[at + 1] or (strictly and ctime != stamps[at + 2]):
                 raise changed(path)
             at += 3
+        if LOST:
+            self.require_maps_whole()
+
+    def require_maps_whole(self) -> None:
+        """Raise if a read of a file's map has failed, and got zeros."""
+        for number, path in enumerate(self.paths):
+            if (str(path), *self.stamp_of(number)[:2]) in LOST:
+                raise StoreError(
+                    f"{path} has changed since it was opened, or its disk has failed: a part could not be read. Leave "
+                    "it as it is during a run, and make a new DataModule to read it."
+                )
 
     def __enter__(self) -> None:
-        self.require_unchanged()  # Reading a map of a file that has shrunk would kill the process.
+        self.require_unchanged()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None or issubclass(kind, Exception):

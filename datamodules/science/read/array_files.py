@@ -87,17 +87,23 @@ def _npy_folder(folder: Path) -> Readers:
 
 
 def _npy(path: Path) -> Readers:
-    mapped = np.lib.format.open_memmap(path, "r")
-    fields = {name: partial(np.array, mapped[name]) for name in mapped.dtype.names or ()}
+    names = np.lib.format.open_memmap(path, "r").dtype.names or ()
+    fields = {name: partial(_read_field, path, name) for name in names}
     return {**fields} or {path.stem: partial(_read_npy, path)}
 
 
+def _read_field(path: Path, name: str) -> np.ndarray:
+    return _mapped_npy(path).copied(name)
+
+
 def _read_npy(path: Path) -> Any:
-    path = Path(path)
-    mapped = np.lib.format.open_memmap(path, "r")
-    if not is_large(mapped.shape, mapped.dtype):
-        return np.array(mapped)
-    return MappedArray(path, mapped.shape, mapped.dtype, mapped.offset, "C" if mapped.flags.c_contiguous else "F")
+    array = _mapped_npy(Path(path))
+    return array if is_large(array.shape, array.dtype) else array.copied()
+
+
+def _mapped_npy(path: Path) -> MappedArray:
+    head = np.lib.format.open_memmap(path, "r")  # Never read: a fault in NumPy's own map would kill the process.
+    return MappedArray(path, head.shape, head.dtype, head.offset, "C" if head.flags.c_contiguous else "F")
 
 
 def _npz(path: Path) -> Readers:

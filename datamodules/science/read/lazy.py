@@ -9,8 +9,10 @@ import numpy as np
 
 from datamodules.index import Ints
 from datamodules.science.read.arrays import LazyArray
+from datamodules.storage.bus_errors import catch_bus_errors
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.hdf5 import open_hdf5
+from datamodules.storage.mapping import mapped
 from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
@@ -54,9 +56,16 @@ class MappedArray(_InFile):
         self._offset, self._order = offset, order
 
     def _open(self) -> np.ndarray:
-        return np.asarray(np.memmap(self._path, self._stored, "r", self._offset, self.shape, self._order))
+        content = mapped(self._path, watched=True)
+        return np.ndarray(self.shape, self._stored, content.data, self._offset, order=self._order)
+
+    def copied(self, field: str | None = None) -> np.ndarray:
+        """Read all the values as they are stored, or one field of each record."""
+        with self._seen:
+            return np.array(self._open() if field is None else self._open()[field])
 
     def _read(self, opened: np.ndarray, indices: Ints) -> np.ndarray:
+        catch_bus_errors()
         # `take` would first copy all of an array that is transposed or unaligned.
         return opened.take(indices, 0) if opened.flags.c_contiguous and opened.flags.aligned else opened[indices]
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from datamodules.index import Ints
 from datamodules.storage import virtual
+from datamodules.storage.mapping import mapped
 from datamodules.storage.reads import Read, side_by_side
-from datamodules.text.read.mapping import mapped
 
 
 def stored_bytes(path: Path) -> Any:
     """Return a file's bytes as an array, or as `RemoteIds` that stand in for one."""
     if virtual.is_remote(path) and path.stat().st_size > virtual.SMALL:
         return RemoteIds(path, np.dtype(np.uint8))
-    return mapped(Path(path))
+    return mapped(Path(path), watched=isinstance(path, Path))
 
 
 class RemoteIds:

@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index import Course, Ints, Ticket
 from datamodules.loader import Documents, Source
+from datamodules.storage.bus_errors import LOST
 from datamodules.storage.reads import Read
 from datamodules.text.read.remote_ids import RemoteIds
 from datamodules.text.read.samples import Samples, Shuffle
@@ -62,6 +63,8 @@ class TokenStream(Source):
             origin = self._files[run % len(self._files)]
             origin.file.check_for_batch()
             lowest, highest = origin.fill(out, run, runs, samples, key)
+            if LOST:
+                origin.file.require_maps_whole()
             if lowest < 0 or highest >= id_limit:
                 raise DataError(
                     f"{origin.file.prefix}.bin holds the id {lowest or highest}, and text may have only 0 to "

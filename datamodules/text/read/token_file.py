@@ -17,14 +17,15 @@ import numpy as np
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints
+from datamodules.storage.bus_errors import LOST, catch_bus_errors
 from datamodules.storage.cache import default_cache
 from datamodules.storage.files import reading
 from datamodules.storage.locations import Locations
+from datamodules.storage.mapping import COPIED_UP_TO, mapped
 from datamodules.storage.snapshot import ALWAYS_READ, Snapshot, stamp_or_absent
 from datamodules.storage.urls import parse_url
 from datamodules.storage.virtual import VirtualPath
 from datamodules.text.read.entries import remembered
-from datamodules.text.read.mapping import COPIED_UP_TO, mapped
 from datamodules.text.read.remote_ids import RemoteIds, blocks_of, stored_bytes
 
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
@@ -87,6 +88,7 @@ class TokenFile:
         self._bin, self._idx = self._paths_of_pair()
         self._digest: str | None = None
         self._inodes, self.snapshot = self._look()
+        self._mapped = [self.snapshot]
         with self.snapshot:
             self._content = self._open()
         if isinstance(self.tokens, RemoteIds):  # Hashing it takes requests, which a restart need not repeat.
@@ -106,7 +108,8 @@ class TokenFile:
     def __getstate__(self) -> dict[str, Any]:
         with suppress(DataError, MissingDataError):  # The copy reports it, when it is used.
             self._take_digest()
-        return {name: vars(self)[name] for name in ("prefix", "_bin", "_idx", "_digest", "_inodes", "snapshot")}
+        kept = "prefix", "_bin", "_idx", "_digest", "_inodes", "snapshot"
+        return {name: vars(self)[name] for name in kept} | {"_mapped": []}
 
     def _take_digest(self) -> str:
         if self._digest is None:
@@ -118,6 +121,8 @@ class TokenFile:
 
     def require_unchanged(self) -> None:
         """Refuse a pair that was overwritten in place. One that was replaced or deleted stays mapped as it was."""
+        catch_bus_errors()
+        self.require_maps_whole()
         for number, path in enumerate(self.snapshot.paths):
             # A new owner or link moves the ctime alone, and without a digest nothing could clear the file.
             was, compared = self.snapshot.stamp_of(number), 3 if self._digest else 2
@@ -125,6 +130,11 @@ class TokenFile:
                 with suppress(OSError):
                     if path.stat().st_ino == self._inodes[number]:
                         self._content = self._reopen()
+
+    def require_maps_whole(self) -> None:
+        """Raise if the pair was cut short during a read, even if it has since been written again as it was."""
+        for snapshot in self._mapped if LOST else ():
+            snapshot.require_maps_whole()
 
     @property
     def tokens(self) -> np.ndarray:
@@ -152,6 +162,7 @@ class TokenFile:
         tokens, offsets = self._content.tokens, self._content.offsets
         starts, inside = np.full(len(sequences), len(tokens)), sequences < len(offsets)
         starts[inside] = offsets[sequences[inside]] // tokens.itemsize
+        self.require_maps_whole()  # The kernels check no bounds.
         return starts
 
     @cached_property
@@ -166,7 +177,9 @@ class TokenFile:
             "and make a new DataModule or TokenFile to read the new ones."
         )
         try:
-            (inodes, snapshot), content = self._look(), self._open()
+            inodes, snapshot = self._look()
+            self._mapped.append(snapshot)
+            content = self._open()
         except (DataError, MissingDataError) as error:
             if isinstance(error.__cause__, OSError):
                 raise
@@ -192,7 +205,8 @@ class TokenFile:
 
     def _open(self) -> _Content:
         with reading(self.prefix):
-            dtype, lengths, offsets, bounds = self._read_index(mapped(Path(self._idx)))
+            index = mapped(Path(self._idx), watched=isinstance(self._idx, Path))
+            dtype, lengths, offsets, bounds = self._read_index(index)
             tokens = self._checked_tokens(stored_bytes(self._bin), dtype, lengths, offsets)
         if unlisted := len(lengths) - int(bounds[-1]):
             bounds = np.concatenate([bounds, np.arange(bounds[-1], len(lengths)) + 1])

@@ -15,9 +15,9 @@ import numpy as np
 
 from datamodules.index import Ints, run_starts
 from datamodules.storage.files import reading, save_array
+from datamodules.storage.mapping import mapped
 from datamodules.storage.snapshot import Snapshot, content_digest
 from datamodules.text.read.entries import opened_entry
-from datamodules.text.read.mapping import mapped
 
 
 class TokenRows:

@@ -5,30 +5,37 @@ import errno
 import mmap
 import os
 import weakref
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from datamodules.errors import DataError
+from datamodules.storage.bus_errors import MAPS, catch_bus_errors, libc
+from datamodules.storage.snapshot import stamp
 
 COPIED_UP_TO = 1 << 14
 """Bytes. A smaller file is read, and uses up none of the 65,530 maps that Linux allows a process by default."""
 
 
-def mapped(path: Path) -> np.ndarray:
-    """Return a file's bytes, read-only."""
+def mapped(path: Path, watched: bool = False) -> np.ndarray:
+    """Return a file's bytes, read-only.
+
+    `watched` promises that the file's `Snapshot` is asked after each read. The file may then be cut short during one.
+    """
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
+        size, mtime, _ = stamp(file.fileno())
         if size <= COPIED_UP_TO:
             return np.frombuffer(file.read(), np.uint8)
         if os.name != "posix":
             return np.asarray(np.memmap(file, np.uint8, "r"))
-        address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+        address = libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
     if address == ctypes.c_void_p(-1).value:
         error = OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         advice = " Merge the token files, or raise `vm.max_map_count` or `ulimit -v`." * (error.errno == errno.ENOMEM)
         raise DataError(f"Cannot map {path} into memory: {error.strerror}.{advice}") from error
+    if watched:
+        MAPS[address] = size, (str(path.absolute()), size, mtime)
+        catch_bus_errors(at_once=True)
     return np.asarray(_Map(address, size))
 
 
@@ -37,13 +44,9 @@ class _Map:
 
     def __init__(self, address: int, size: int) -> None:
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, True)}
-        weakref.finalize(self, _libc().munmap, address, size).atexit = False  # A thread may still be reading at exit.
+        weakref.finalize(self, _release, address, size).atexit = False  # A thread may still be reading at exit.
 
 
-@cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_void_p
-    libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
-    libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
-    return libc
+def _release(address: int, size: int) -> None:
+    MAPS.pop(address, None)
+    libc().munmap(address, size)
