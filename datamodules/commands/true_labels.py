@@ -5,7 +5,7 @@ import numpy as np
 from datamodules.core import BaseDataModule, Columns, Split, named_columns, value_columns
 from datamodules.graphs.family import GraphFamily
 from datamodules.index import Ints
-from datamodules.loader import as_numpy
+from datamodules.loader import own_targets
 from datamodules.science.read.source import ArraySource
 
 
@@ -24,8 +24,8 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Columns
         return {
             "label": [separator.join(str(own[n]) for n in np.flatnonzero(row).tolist()) for row in source.tags[indices]]
         }
-    if source.targets is not None:
-        targets = as_numpy(source.targets)[indices]
+    if (targets := own_targets(source)) is not None:
+        targets = targets[indices]
         own = [f"label_{name}" for name in getattr(module, "label_names", None) or ()]
         return _named(named_columns(own, targets) if own else value_columns("label", targets))
     if classes is not None:

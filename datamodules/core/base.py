@@ -32,6 +32,7 @@ from datamodules.loader import (
     checkpoint_option,
     find_ranks,
     in_process_group,
+    own_targets,
     running,
     settle_trainer,
     wrap,
@@ -39,6 +40,7 @@ from datamodules.loader import (
 from datamodules.storage.cache import default_cache
 from datamodules.storage.eviction import Limit, parse_size
 from datamodules.storage.locations import Locations
+from datamodules.storage.one_version import OneVersion
 from datamodules.storage.urls import parse_url
 
 _STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
@@ -126,7 +128,7 @@ class BaseDataModule(Options):
         The caller adds each sample's name. Unless there is one row for each sample, add the column `index`, which
         holds each row's entry of `split.indices`. The training data may be absent, so use `predicted_classes`.
         """
-        return default_columns(predictions, self.predicted_classes if split.source.targets is None else None)
+        return default_columns(predictions, self.predicted_classes if own_targets(split.source) is None else None)
 
     def loader_names(self, name: str) -> list[str] | None:
         """Name each of the "val" or "test" loaders, for the baselines to log their metrics under."""
@@ -149,11 +151,17 @@ class BaseDataModule(Options):
         self._options_seen = self.option_snapshot()
         self.locations = Locations(self.storage_options, self.cache_root)
         """Turns the paths and URLs of options into paths to read."""
+        self.one_version = OneVersion(self.cache_root)
+        """Whatever opens a split's files does so inside its `opening`, as `open_source` and `cut_splits` are run."""
         self._cache_limit = Limit(self.cache_root, parse_size(self.cache_limit))
-        self._splitter = Splitter(self, self.open_source, self.declared_classes, self.streams())
+        self._splitter = Splitter(self, self._open_source, self.declared_classes, self.streams())
         self._splitter.follow_classes(self._saved_classes)
         self._splits: dict[tuple[str, int | None], list[Split]] = {}
         self._fingerprinted: tuple[Split, Fingerprint] | None = None
+
+    def _open_source(self, name: str) -> Source | list[Source] | None:
+        with self.one_version.opening():
+            return self.open_source(name)
 
     # What those overrides can ask
 
@@ -232,7 +240,8 @@ class BaseDataModule(Options):
         return self._splits[key]
 
     def _checked_splits(self, name: str) -> list[Split]:
-        splits = self.cut_splits(name)
+        with self.one_version.opening():
+            splits = self.cut_splits(name)
         if type(self).cut_splits is not BaseDataModule.cut_splits:
             if not isinstance(splits, list | tuple):
                 raise DataError(f"`cut_splits` must return a list of splits, not {type(splits).__name__}, for {name}.")

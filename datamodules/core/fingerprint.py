@@ -9,7 +9,7 @@ from datamodules.core.options import Options
 from datamodules.core.splitting import Split
 from datamodules.errors import DataError
 from datamodules.index import Indices
-from datamodules.loader import Fingerprint, as_numpy
+from datamodules.loader import Fingerprint, own_targets
 from datamodules.storage.digest import digest
 
 _SPLIT_OPTIONS = "val_split test_split num_folds fold stratify split_seed classes max_samples max_batches".split()  # noqa: SIM905
@@ -27,8 +27,8 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     }
     if source.strata is not None:
         data["strata"] = digest(source.strata)
-    if source.targets is not None:
-        data["source's targets"] = digest(as_numpy(source.targets))
+    if (targets := own_targets(source)) is not None:
+        data["source's targets"] = digest(targets)
     sampler = options.sampler or ("shuffle" if source.labels is None else "stratified")
     order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
     if run := options.samples_per_class:

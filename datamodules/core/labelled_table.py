@@ -226,7 +226,8 @@ class LabelledTable(BaseDataModule):
         return self._opened[name]
 
     def _read(self, name: str) -> Opened:
-        opened = self.read_rows(name, None if name == "train" else self.opened_rows("train"))
+        with self.one_version.opening():
+            opened = self.read_rows(name, None if name == "train" else self.opened_rows("train"))
         self._check_order(opened.targets, self._saved.get("label_names"))
         return opened
 

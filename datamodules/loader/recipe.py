@@ -11,8 +11,7 @@ from torch.utils.data import default_convert
 
 from datamodules.errors import DataError
 from datamodules.index import Ints, Ticket
-from datamodules.loader.source import Source
-from datamodules.loader.tensors import as_numpy
+from datamodules.loader.source import Source, own_targets
 from datamodules.storage.reads import Read
 
 
@@ -32,11 +31,7 @@ class Recipe:
     @cached_property
     def targets(self) -> np.ndarray | None:
         """What follows the inputs in a batch: the source's `targets`, else the labels, which `classes` renumbers."""
-        if self.source.targets is None:
-            return self.labels
-        targets, labels = as_numpy(self.source.targets), self.source.labels
-        are_labels = labels is not None and targets.dtype == labels.dtype and np.array_equal(targets, labels)
-        return self.labels if are_labels else targets
+        return self.labels if (targets := own_targets(self.source)) is None else targets
 
     def batch(self, ticket: Ticket) -> Any:
         """Return the ticket's batch. Draw random numbers from `ticket.keys`, and never from a global generator."""

@@ -131,6 +131,15 @@ def checked(source: Any, name: str) -> Source:
     return source
 
 
+def own_targets(source: Source) -> np.ndarray | None:
+    """Return the source's `targets`, unless they only repeat its labels, as those of torchvision's data sets do."""
+    if source.targets is None:
+        return None
+    targets, labels = as_numpy(source.targets), source.labels
+    are_labels = labels is not None and targets.dtype == labels.dtype and np.array_equal(targets, labels)
+    return None if are_labels else targets
+
+
 def _check_targets(source: Source) -> None:
     what = f"`targets` of {type(source).__name__}"
     try:

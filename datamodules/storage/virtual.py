@@ -61,6 +61,10 @@ class Store(ABC):
     def below(self, key: str) -> Iterator[str]:
         """Yield the files at any depth in a folder, as paths from it. `status` then needs no request for them."""
 
+    def has_changed(self, key: str) -> bool:
+        """Whether a file is known to be no longer as `status` says. Only a remote store finds out, by asking again."""
+        return False
+
     def is_folder(self, key: str) -> bool:
         """Whether any file lies under this key."""
         return self.can_list and any(self.children(key))

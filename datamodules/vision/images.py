@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from datamodules.core import Split
 from datamodules.errors import DataError
 from datamodules.index import Floats, Ints, Keys
-from datamodules.loader import Recipe, Source
+from datamodules.loader import Recipe, Source, own_targets
 from datamodules.storage.download import Archive, locate
 from datamodules.storage.virtual import joined
 from datamodules.vision.augment.colour import jitter_steps
@@ -220,7 +220,7 @@ class ImageDataModule(ImageOptions):
         if self.mixup_fn is not None:
             return [OwnMixing(self.mixup_fn)]
         names = "mixup_alpha", "cutmix_alpha", "label_smoothing"
-        for name in names * (source.targets is not None):
+        for name in names * (own_targets(source) is not None):
             self.refuse(name, "its `targets` are not classes")
         for name in names * (source.labels is None):
             self.refuse(name, "its images have no single class")

@@ -23,6 +23,7 @@ from datamodules import (
     Split,
 )
 from datamodules.commands.inspect import _inspect
+from datamodules.commands.true_labels import true_columns
 from datamodules.inspection import charts
 from datamodules.models import Classifier
 from tests.support.training import Recorder, epoch_of, fit, flat, joined, on_ranks, quiet_trainer
@@ -276,6 +277,24 @@ def test_images_can_have_targets_that_are_not_classes():
     torch.testing.assert_close(brightness, images.mean((1, 2, 3)))
     with pytest.raises(OptionError, match=r"`mixup_alpha` cannot apply.*not classes"):
         Measured(mixup_alpha=1).train_dataloader()
+
+
+class WithTargets(DigitsDataModule):
+    def open_source(self, name):
+        if source := super().open_source(name):
+            source.targets = source.labels.copy()
+        return source
+
+
+def test_targets_that_repeat_the_labels_change_nothing():
+    def seen(module):
+        (split,) = module.splits_named("val")
+        predicted = module.prediction_columns(split, torch.eye(10)[:2], None)
+        labels = true_columns(module, split, split.indices[:9])
+        return module.sample_batch(4)[1].tolist(), module.fingerprint(), list(predicted), labels
+
+    options = {"mixup_alpha": 1, "classes": [8, 3, 0, 1, 2, 4, 5, 6, 7, 9]}
+    assert seen(WithTargets(**options)) == seen(DigitsDataModule(**options))
 
 
 def test_a_subclass_may_ask_for_the_flip():

@@ -181,3 +181,10 @@ def test_a_download_takes_netrc_only_if_its_url_has_no_login(server, login, expe
     server.answer = lambda request: [answer(request), redirect][request.path == "/file"]
     fetch(f"{server.url.replace('//', f'//{login}')}/file", Path("part"), checked_later=False)
     assert [f"Basic {base64.b64encode(expected).decode()}\n" in heard for heard in server.heard] == [True, True]
+
+
+def test_a_refused_login_is_named_as_the_cause(server):
+    server.answer = lambda request: (401, {"Content-Length": 0}, b"")
+    with pytest.raises(dm.StoreError, match=r"401.* the login in the URL") as caught:
+        Locations(None, Path("cache")).path(f"{server.url.replace('//', '//me:wrong@')}/file").stat()
+    assert "wrong" not in str(caught.value)

@@ -6,6 +6,7 @@ import random
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -75,6 +76,12 @@ class Bucket(Store):
             about = self._asked(key, "read", lambda: self._client.about(key))
             self._files.setdefault(key, about and self._status_of(about))
         return self._files.get(key)
+
+    def has_changed(self, key: str) -> bool:
+        with suppress(StoreError):  # A signature may have expired since.
+            about = self._asked(key, "read", lambda: self._client.about(key))
+            return about is not None and self._status_of(about) != self.status(key)
+        return False
 
     def is_folder(self, key: str) -> bool:
         if tree := self._tree_of(key):
@@ -185,7 +192,13 @@ class Bucket(Store):
                 break
         for secret in filter(None, [self._url.login, self._url.query, *_secrets_in(self._options)]):
             cause = cause.replace(secret, "...")
-        raise _error(f"{self.name}/{key}".rstrip("/"), verb, status, redacted(cause).rstrip("."), attempts)
+        url, cause = f"{self.name}/{key}".rstrip("/"), redacted(cause).rstrip(".")
+        if status in (401, 403) and self._url.login:
+            raise StoreError(
+                f"Cannot {verb} {url}: access is denied ({cause}) to the login in the URL. Check its name and "
+                "password, in which a sign such as % is written as %25."
+            )
+        raise _error(url, verb, status, cause, attempts)
 
 
 def _error(url: str, verb: str, status: int, cause: str, attempts: int) -> DataModuleError:

@@ -62,6 +62,11 @@ class Photos(Source):
             yield
         except DataModuleError:  # It has named its own cause, which may be the cache.
             raise
+        except FileNotFoundError as error:
+            raise UnreadableImage(
+                f"Cannot read {self.describe(index)}: there is no such file. If it was moved or deleted after `setup`, "
+                "put it back or make a new DataModule. To go on without it, set `on_bad_image` to skip."
+            ) from error
         except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
             reason = str(getattr(error, "strerror", None) or error).rstrip(".")
             raise UnreadableImage(
