@@ -19,8 +19,9 @@ from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.csv_file import check_output, stacked, write_csv
 from datamodules.commands.defaults import settings_in
 from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, Record, read_json, write_json
+from datamodules.commands.same_model import require_model_of
 from datamodules.commands.summary import Summary
-from datamodules.commands.user_code import UserCode, modules_named
+from datamodules.commands.user_code import UserCode, modules_named, source_of
 from datamodules.core import BaseDataModule
 from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
@@ -61,6 +62,8 @@ class _CrossValidation(DataModulesCLI):
         options = yaml.safe_load(self._parser("fit").dump(config, skip_none=False))
         record.require("options", options, self._defaults())
         folds = [Fold(root, number) for number in range(config.data.init_args.num_folds)]
+        if record.predates_code:
+            self._require_same_model(record, folds, config)
         # With nothing left to train, one fold is still opened, to see that the data is the same.
         for fold in [fold for fold in folds if not fold.finished] or folds[:1]:
             self.config.fit = config.clone()
@@ -84,10 +87,25 @@ class _CrossValidation(DataModulesCLI):
             with protecting(self.inputs):
                 _report([read_json(fold.result) for fold in folds], root, output)
 
-    def _save_with_code(self, record: Record) -> None:
+    def _require_same_model(self, record: Record, folds: list[Fold], config: Any) -> None:
+        """Compare the user's code with what a folder that has no record of it still shows."""
+        fold = next((fold for fold in folds if fold.trained or fold.latest), folds[0])
+        self.config.fit = config.clone()
+        self._instantiate(fold)  # The same fold, since its data may size the model.
+        record.require("data", self.datamodule.fingerprint()["data"])
+        modules = self._digests(record)
+        # A callback may have changed the model that was saved.
+        if type(self.model).__module__ in modules and not config.trainer.callbacks:
+            require_model_of(fold.latest or fold.final, self.model)
+        if not all(fold.finished for fold in folds):
+            record.require_older(filter(None, map(source_of, sorted(modules))))
+
+    def _digests(self, record: Record) -> dict[str, str]:
         values = [value for _, value in settings_in(self.config.fit)]
-        named = modules_named(values, [type(self.model), type(self.datamodule)])
-        record.require_code(self._code.digests(named, record.modules))
+        return self._code.digests(modules_named(values, [type(self.model), type(self.datamodule)]), record.modules)
+
+    def _save_with_code(self, record: Record) -> None:
+        record.require_code(self._digests(record))
         if self.trainer.is_global_zero:
             record.save()
 

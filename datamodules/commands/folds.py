@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,8 @@ class Record:
         # A command that failed before it saved anything does not hold the folder.
         used = any(root.glob("fold_*/result.json")) or any(root.glob("fold_*/**/*.ckpt"))
         self._parts = saved if saved and used else {}
-        self._predates_code = bool(self._parts) and "code" not in self._parts
+        self.predates_code = bool(self._parts) and "code" not in self._parts
+        """Whether the folds are from a release that kept no record of the user's code."""
 
     def require(self, part: str, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         """Keep these values, or refuse them if the folder has others. An option that it lacks had its default."""
@@ -89,7 +90,7 @@ class Record:
         One that cannot be found is no change: some libraries generate modules, and to drop one of the user's own takes
         an edit of another.
         """
-        if digests and self._predates_code and "code" not in self._parts:
+        if digests and self.predates_code and "code" not in self._parts:
             warnings.warn(
                 f"{self._root} is from a release that kept no record of your code. If that was edited since, the "
                 "finished folds are those of the old code: delete the folder.",
@@ -103,9 +104,18 @@ class Record:
             )
         was.update(digests)
 
+    def require_older(self, files: Iterable[Path]) -> None:
+        """Refuse source files that were saved after the record, for want of their digests."""
+        if newer := [file for file in files if file.stat().st_mtime_ns > self._path.stat().st_mtime_ns]:
+            raise OptionError(
+                f"{newer[0]} was saved after the folds in {self._root} were begun, by a release that kept no record of "
+                "your code. To train them all again, delete that folder or set `--trainer.default_root_dir`. If the "
+                f"model is the same, run `touch {self._path}` to go on."
+            )
+
     def claim_reports(self) -> None:
         """Mark the reports of a release that marked none, so that a fold which is trained again can replace them."""
-        for name, start in _REPORTS.items() if self._predates_code else ():
+        for name, start in _REPORTS.items() if self.predates_code else ():
             with suppress(OSError), (self._root / name).open("rb") as file:
                 if re.match(start, file.read(1000)):
                     mark_written(self._root / name)

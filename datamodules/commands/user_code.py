@@ -37,7 +37,7 @@ class UserCode:
             if name in seen or package in _FRAMEWORKS:
                 continue
             seen.add(name)
-            if (file := _source_of(name)) is None:
+            if (file := source_of(name)) is None:
                 continue
             installed = any(map(file.is_relative_to, self._installed))
             if installed and package not in packages:
@@ -73,7 +73,8 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
                 yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def _source_of(name: str) -> Path | None:
+def source_of(name: str) -> Path | None:
+    """Return the Python file of a module, if it has one."""
     if name in sys.modules:
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
     else:

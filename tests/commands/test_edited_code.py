@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -105,6 +106,40 @@ def test_a_folder_with_no_record_of_code_goes_on_and_gets_one():
     Path("own_parts/layers.py").write_text("RATE = 2")
     with pytest.raises(SystemExit, match="other code"):
         crossval()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ("self.extra = torch.nn.Linear(2, 1)", r"`extra.weight` had the shape \(1, 1\) and now has \(1, 2\)"),
+        ("del self.extra", "only one of them has `extra.bias`"),
+        ("self.hparams.rate = 2", "`rate` was 1 and is now 2"),
+        ("self.forward = self.forward", "own_net.py was saved after the folds .* `touch .*options.json`"),
+    ],
+)
+def test_a_folder_with_no_record_of_code_refuses_another_model(edit, message):
+    def attempt(line):
+        Path("own_net.py").write_text(f"{model}        {line}\n")
+        try:
+            run("crossval", "--model=own_net.Net", *PLAIN, SHORT[0])
+        finally:
+            sys.modules.pop("own_net")
+
+    model = """import torch
+from datamodules.models import Classifier
+class Net(Classifier):
+    def __init__(self):
+        super().__init__(10, (1, 8, 8), width=2)
+        self.extra, self.hparams.rate = torch.nn.Linear(1, 1), 1
+"""
+    attempt("pass")
+    as_an_earlier_release()
+    os.utime("crossval/options.json", (1e9, 1e9))
+    with pytest.raises(SystemExit, match=message):
+        attempt(edit)
+    os.utime("crossval/options.json", (4e9, 4e9))
+    with pytest.warns(UserWarning, match="kept no record of your code"):
+        attempt("pass")
 
 
 def test_a_folder_with_the_earlier_default_of_sharded_streams_goes_on(capsys):
