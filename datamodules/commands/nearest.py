@@ -79,6 +79,8 @@ def advice_on(message: str, parser: ArgumentParser, args: list[str]) -> str | No
         name = nearest(found[2], (f"{found[1]}.{own}" for own in dir(sys.modules.get(found[1])) if own[0] != "_"))
     elif found := re.search(r"invalid choice: '(.+?)' \(choose from (.+)\)", message):
         name = nearest(found[1], re.findall(r"[\w-]+", found[2]))
+    elif found := re.search(r"Literal\[(.+?)\].* Got value: (\S+)", message):
+        name = nearest(found[2], re.findall("'(.+?)'", found[1]))
     elif section in _BASES and (found := re.search(r"(?:import path string|Got value): (\w+)$", message)):
         name = nearest(found[1], _class_names(section))
     elif section in ("data", "model") and "No module named" in message:

@@ -42,13 +42,13 @@ def parsing(what: object) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, put_in_place: Callable[[Path, Path], object] = os.replace) -> Iterator[Path]:
     """Yield a path to write to, whose file takes the place of `path` only once the block has ended well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{os.urandom(8).hex()}.{path.name[-200:]}")
     try:
         yield unfinished
-        unfinished.replace(path)
+        put_in_place(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)
 

@@ -9,11 +9,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from datamodules.errors import OptionError
+from datamodules.storage.files import replacing
 from datamodules.storage.snapshot import content_digest
 from datamodules.storage.urls import written_path
 
@@ -50,17 +51,9 @@ def require_writable(path: Path, option: str) -> None:
         raise OptionError(f"Cannot write over {path}, {objection}. Choose another `{option}`, or move the file.")
 
 
-@contextmanager
-def writing(path: Path, option: str) -> Iterator[Path]:
-    """Yield a path to write to. Once the block has ended well, its file takes the place of `path`, if it may."""
-    target = _real(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = target.with_name(f".{os.getpid()}.{target.name[-200:]}")
-    try:
-        yield unfinished
-        _put_in_place({unfinished: path}, option)
-    finally:
-        unfinished.unlink(missing_ok=True)
+def writing(path: Path, option: str) -> AbstractContextManager[Path]:
+    """Do `replacing`, if the file may be replaced."""
+    return replacing(_real(path), lambda unfinished, _: _put_in_place({unfinished: path}, option))
 
 
 @contextmanager

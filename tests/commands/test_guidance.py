@@ -95,6 +95,9 @@ def test_fit_says_if_it_saved_nothing(capsys):
         ("fit DIGITS --model Clasifier", "datamodules.models.classifier.Classifier"),
         ("fit DIGITS --trainer.callbacks EarlyStoping", "EarlyStopping"),
         ("crosval DIGITS", "crossval"),
+        ("fit DIGITS --data.worker_mode proces", "process"),
+        ("fit DIGITS --data.predict_on vall", "val"),
+        ("fit DIGITS --data.sampler shufle", "shuffle"),
         ("fit DIGITS --xylophone 3", None),
     ],
 )
