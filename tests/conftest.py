@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support.server import Server
@@ -18,19 +20,17 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.ERROR)
+torch.set_num_threads(1)
 
+# For each process that starts from here, such as a worker of pytest or a rank.
 os.environ["OMP_NUM_THREADS"] = "1"
 _PATH = Path(sitecustomize.__file__).parent, Path(__file__).parents[1], os.environ.get("PYTHONPATH")
 os.environ["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in _PATH if folder)
 
 
 def pytest_collection_finish():
-    """Prepare a process that runs tests. The one that only hands them out never imports torch."""
-    import torch
+    from tests.support import memos  # Not needed by a process that only hands out tests.
 
-    from tests.support import memos
-
-    torch.set_num_threads(1)
     memos.install()
     gc.freeze()  # What was imported is never garbage, so collections need not visit it.
 
@@ -58,10 +58,16 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def real_cifar(real_data, tmp_path_factory):
-    root = tmp_path_factory.mktemp("cifar")
-    archive = b"".join(part.read_bytes() for part in sorted(real_data.glob("cifar10/*.tar.xz.*")))
-    subprocess.run(["tar", "-xJ", "-C", root], input=archive, check=True)
+def real_cifar(real_data, tmp_path_factory, worker_id):
+    """Unpacked once for all workers, whose own folders lie side by side."""
+    own = tmp_path_factory.getbasetemp()
+    root = (own if worker_id == "master" else own.parent) / "real-cifar"
+    with FileLock(root.with_suffix(".lock")):
+        if not root.exists():
+            archive = b"".join(part.read_bytes() for part in sorted(real_data.glob("cifar10/*.tar.xz.*")))
+            unpacked = tmp_path_factory.mktemp("cifar")
+            subprocess.run(["tar", "-xJ", "-C", unpacked], input=archive, check=True)
+            unpacked.rename(root)
     return root
 
 

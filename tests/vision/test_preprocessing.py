@@ -27,7 +27,7 @@ def photos(real_data):
     """Real photographs, every other one standing upright."""
     (folder := Path("data/test/flower")).mkdir(parents=True)
     for number, path in enumerate(sorted(real_data.glob("photos/*/*.jpg"))[::20]):
-        Image.open(path).rotate(90 * (number % 2), expand=True).save(folder / f"{number}.png")
+        Image.open(path).rotate(90 * (number % 2), expand=True).save(folder / f"{number}.png", compress_level=1)
     return [Image.open(path) for path in sorted(folder.iterdir())]
 
 
@@ -200,7 +200,7 @@ def test_crop_scale_bounds_the_area_that_a_crop_keeps():
     ramp = np.dstack([*np.mgrid[:200, :200], np.zeros((200, 200))]).astype(np.uint8)
     (folder := Path("data/a")).mkdir(parents=True)
     for number in range(40):
-        Image.fromarray(ramp).save(folder / f"{number}.png")
+        Image.fromarray(ramp).save(folder / f"{number}.png", compress_level=1)
     module = dm.ImageFolderDataModule(crop_scale=(0.1, 0.3), image_size=(64, 32), normalize=False, val_split=0)
     images = module.sample_batch(40)[0][:, :2] * 255
     height, width = (images.amax((2, 3)) - images.amin((2, 3))).T / 200
