@@ -22,7 +22,7 @@ from benchmarks.race import Contender, Settings, race
 from benchmarks.results import Race
 from benchmarks.set_ups import counted, data_loaders, normaliser, worker_counts
 from datamodules import ImageFolderDataModule
-from datamodules.vision.augment.crops import CROP_DRAWS, random_crop
+from datamodules.columns.image.augment.crops import CROP_DRAWS, random_crop
 
 MEAN, STD = ImageFolderDataModule.pixel_mean, ImageFolderDataModule.pixel_std
 _BATCH, _COPIES = 64, 16

@@ -14,7 +14,7 @@ from benchmarks.results import Table
 from datamodules import WebDatasetDataModule
 from datamodules.storage.eviction import entries
 from datamodules.storage.tars import BLOCK, Member
-from datamodules.vision.read import shard_index
+from datamodules.rows import shard_index
 
 _SHARDS, _EACH, _CLASSES = 10_000, 10_000, 21_000
 

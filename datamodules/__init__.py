@@ -22,7 +22,7 @@ from datamodules.science import *  # noqa: F403
 from datamodules.text import *  # noqa: F403
 from datamodules.vision import *  # noqa: F403
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.read.image_array import ImageArray
+from datamodules.columns.image.image_array import ImageArray
 
 __all__ = [
     "BalancedSampler",

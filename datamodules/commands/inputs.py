@@ -17,8 +17,8 @@ from datamodules.core import BaseDataModule
 from datamodules.core.checks import as_list
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.storage.patterns import matches
-from datamodules.vision.read.masks import MaskedFiles
-from datamodules.vision.read.photos import ImageFiles
+from datamodules.columns.image.mask_files import MaskedFiles
+from datamodules.columns.image.photos import ImageFiles
 
 
 class Inputs:

@@ -3,7 +3,7 @@
 # What the layers above use. Users import from `datamodules` itself.
 from datamodules.core.base import BaseDataModule
 from datamodules.core.checks import as_list, is_number, is_whole, numbers_in
-from datamodules.core.columns import Columns, Predictions, class_columns, default_columns, named_columns, value_columns
+from datamodules.core.prediction_table import Columns, Predictions, class_columns, default_columns, named_columns, value_columns
 from datamodules.core.device import DeviceStep
 from datamodules.core.options import Options
 from datamodules.core.sampling import make_order

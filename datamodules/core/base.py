@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from datamodules.core.classes import Classes
-from datamodules.core.columns import Columns, Predictions, default_columns
+from datamodules.core.prediction_table import Columns, Predictions, default_columns
 from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments

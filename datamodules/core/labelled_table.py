@@ -11,18 +11,18 @@ import torch
 
 from datamodules.core.base import BaseDataModule
 from datamodules.core.checks import as_list
-from datamodules.core.columns import Columns, Predictions, default_columns, named_columns
+from datamodules.core.prediction_table import Columns, Predictions, default_columns, named_columns
 from datamodules.core.splitting import Split
 from datamodules.core.table_rows import TableRows, check_apart, joined, warn_of_conflicts, warn_of_shared_groups
 from datamodules.errors import DataError, MissingDataError, StoreError
 from datamodules.index import Floats, as_array
 from datamodules.loader import Recipe, Source
 from datamodules.storage.locations import warn_if_unreachable
-from datamodules.tables.cells import Column
-from datamodules.tables.reader import Table
-from datamodules.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
-from datamodules.tables.store import Kind, folded, listed
-from datamodules.tables.targets import (
+from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
+from datamodules.rows.tables.store import Kind, folded, listed
+from datamodules.rows.tables.targets import (
     Targets,
     Task,
     are_blank,

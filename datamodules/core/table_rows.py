@@ -8,9 +8,9 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import Source
-from datamodules.tables.cells import numbered
-from datamodules.tables.reader import Table
-from datamodules.tables.targets import Targets, regression_strata
+from datamodules.rows.tables.cells import numbered
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.targets import Targets, regression_strata
 
 
 class TableRows(Source):

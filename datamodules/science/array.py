@@ -13,7 +13,7 @@ from datamodules.science.read.cubes import CubeStore
 from datamodules.science.read.store import SampleStore
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import find_paths, is_paths
-from datamodules.tables.sources import PATH_OPTIONS
+from datamodules.rows.tables.sources import PATH_OPTIONS
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

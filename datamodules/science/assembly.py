@@ -37,7 +37,7 @@ from datamodules.science.read.source import ArraySource
 from datamodules.science.read.store import SampleStore, Survey
 from datamodules.science.schema import Schema
 from datamodules.science.timeline import Timeline, arrange
-from datamodules.tables.store import Kind, listed
+from datamodules.rows.tables.store import Kind, listed
 
 TIME = "t"
 # Arrays that are read beside those of the user's names, since a role as an input or a label changes their values.

@@ -26,7 +26,7 @@ from datamodules.science.transforms import BuiltIn
 from datamodules.storage.locations import warn_if_unreachable
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.urls import without_secrets
-from datamodules.tables.store import folded, listed
+from datamodules.rows.tables.store import folded, listed
 
 
 class OpeningDataModule(PlanningDataModule):

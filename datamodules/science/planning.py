@@ -13,7 +13,7 @@ from datamodules.science.read.arrays import Array
 from datamodules.science.read.store import SampleStore
 from datamodules.science.schema import Schema
 from datamodules.science.transforms import BuiltIn
-from datamodules.tables.store import folded, listed
+from datamodules.rows.tables.store import folded, listed
 
 
 class PlanningDataModule(StoredOptions):

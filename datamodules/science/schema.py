@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from datamodules.loader import require_version
-from datamodules.tables.dates import Order
-from datamodules.tables.forms import Form
+from datamodules.rows.tables.dates import Order
+from datamodules.rows.tables.forms import Form
 
 VERSION = 1
 

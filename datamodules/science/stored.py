@@ -23,7 +23,7 @@ from datamodules.science.recipe import ScienceRecipe
 from datamodules.science.schema import Schema
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.science.transforms import BuiltIn
-from datamodules.tables.store import listed
+from datamodules.rows.tables.store import listed
 
 _FITTED_AT_ONCE = 1 << 22
 _READ_AT_MOST = 1 << 26  # Reading a file's chunk in several parts unpacks it once for each.

@@ -13,9 +13,9 @@ from datamodules.science.read.table_store import TableStore
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import is_paths
 from datamodules.storage.urls import without_secrets
-from datamodules.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
-from datamodules.tables.store import folded
-from datamodules.tables.workbook import WORKBOOK_SUFFIXES
+from datamodules.rows.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
+from datamodules.rows.tables.store import folded
+from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -20,9 +20,9 @@ from datamodules.index import Ints, Ticket, as_array
 from datamodules.loader import Passages, Recipe, Source
 from datamodules.storage.cache import cache_key
 from datamodules.storage.snapshot import NO_FILES
-from datamodules.tables.cells import Column, numbered
-from datamodules.tables.reader import Table
-from datamodules.tables.store import folded, listed
+from datamodules.rows.tables.cells import Column, numbered
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.store import folded, listed
 from datamodules.text.examples import Examples, ExamplesDataModule
 from datamodules.text.read.token_rows import TokenRows, cached_rows
 from datamodules.text.read.tokenising import bundles, overlapped

@@ -8,11 +8,11 @@ from datamodules.core import Split
 from datamodules.errors import OptionError
 from datamodules.generators.own import trial_runs
 from datamodules.index import fixed_ticket
-from datamodules.vision.augment.crops import Size
-from datamodules.vision.fitting import Annotator, Fitted
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
+from datamodules.columns.image.augment.crops import Size
+from datamodules.columns.image.fitting import Annotator, Fitted
+from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.own_photos import OwnPhotosDataModule
-from datamodules.vision.read.photos import Photos
+from datamodules.columns.image.photos import Photos
 
 _ZOOM = 0.3, 1.5
 

@@ -9,10 +9,10 @@ from datamodules.generators.own import is_albumentations
 from datamodules.loader import Source
 from datamodules.storage.patterns import find_paths
 from datamodules.vision.annotated import AnnotatedDataModule
-from datamodules.vision.augment.objects import BoxAnnotator
+from datamodules.columns.image.augment.objects import BoxAnnotator
 from datamodules.vision.predicted import box_columns
-from datamodules.vision.read.annotated import some
-from datamodules.vision.read.coco import CocoFiles
+from datamodules.columns.image.annotated_files import some
+from datamodules.columns.image.coco import CocoFiles
 
 _OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
 

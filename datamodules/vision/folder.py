@@ -8,7 +8,7 @@ from datamodules.errors import OptionError
 from datamodules.loader import Source
 from datamodules.storage.listing import subfolders
 from datamodules.vision.own_photos import OwnPhotosDataModule
-from datamodules.vision.read.class_folders import (
+from datamodules.rows.class_folders import (
     flat_folder,
     group_names,
     number_groups,
@@ -19,7 +19,7 @@ from datamodules.vision.read.class_folders import (
     unwrapped,
     warn_of_unread_folders,
 )
-from datamodules.vision.read.photos import ImageFiles
+from datamodules.columns.image.photos import ImageFiles
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

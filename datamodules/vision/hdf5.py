@@ -5,8 +5,8 @@ import re
 from datamodules.core import Split
 from datamodules.errors import DataError, MissingDataError
 from datamodules.loader import Source
-from datamodules.vision.framing import Cropped, Resized
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
+from datamodules.columns.image.framing import Cropped, Resized
+from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.photos import PhotoDataModule
 from datamodules.vision.read.hdf5 import HDF5Images
 

@@ -18,18 +18,18 @@ from datamodules.index import Floats, Ints, Keys
 from datamodules.loader import Recipe, Source, own_targets
 from datamodules.storage.download import Archive, locate
 from datamodules.storage.virtual import joined
-from datamodules.vision.augment.colour import jitter_steps
-from datamodules.vision.augment.crops import Centre, as_size
-from datamodules.vision.augment.mixing import Mixing, OwnMixing
-from datamodules.vision.augment.normalizing import CropAndNormalize
-from datamodules.vision.augment.policy_tables import load_policy
-from datamodules.vision.augment.step import ImageStep, PixelOperations
-from datamodules.vision.framing import Cropped, Framing, Resized, Transformed
-from datamodules.vision.options import ImageOptions
-from datamodules.vision.read.image_array import ImageArray
-from datamodules.vision.read.pictures import Picture
-from datamodules.vision.recipe import ImageRecipe
-from datamodules.vision.transform_checks import Output, complaints, own_output, transformed_output
+from datamodules.columns.image.augment.colour import jitter_steps
+from datamodules.columns.image.augment.crops import Centre, as_size
+from datamodules.columns.image.augment.mixing import Mixing, OwnMixing
+from datamodules.columns.image.augment.normalizing import CropAndNormalize
+from datamodules.columns.image.augment.policy_tables import load_policy
+from datamodules.columns.image.augment.step import ImageStep, PixelOperations
+from datamodules.columns.image.framing import Cropped, Framing, Resized, Transformed
+from datamodules.columns.image.options import ImageOptions
+from datamodules.columns.image.image_array import ImageArray
+from datamodules.columns.image.pictures import Picture
+from datamodules.columns.image.recipe import ImageRecipe
+from datamodules.columns.image.transform_checks import Output, complaints, own_output, transformed_output
 
 
 class ImageDataModule(ImageOptions):

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from datamodules.loader import Source
 from datamodules.storage.archives import as_folder
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
+from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.photos import PhotoDataModule
-from datamodules.vision.read.class_folders import read_unlabelled
+from datamodules.rows.class_folders import read_unlabelled
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -10,13 +10,13 @@ from datamodules.core import Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.loader import Recipe, Source
-from datamodules.vision.augment.crops import Centre, as_size, short_side
-from datamodules.vision.framing import Cropped, Resized
+from datamodules.columns.image.augment.crops import Centre, as_size, short_side
+from datamodules.columns.image.framing import Cropped, Resized
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.read.photo_cache import PhotoCache
-from datamodules.vision.read.photos import Photos
-from datamodules.vision.read.pictures import Picture
-from datamodules.vision.recipe import ImageRecipe
+from datamodules.columns.image.photo_cache import PhotoCache
+from datamodules.columns.image.photos import Photos
+from datamodules.columns.image.pictures import Picture
+from datamodules.columns.image.recipe import ImageRecipe
 
 
 class PhotoDataModule(ImageDataModule):

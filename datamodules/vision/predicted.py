@@ -15,8 +15,8 @@ from datamodules.core import Columns, Predictions, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.storage.outputs import writing
-from datamodules.vision.augment.crops import Size, fitted_window
-from datamodules.vision.read.photos import ImageFiles
+from datamodules.columns.image.augment.crops import Size, fitted_window
+from datamodules.columns.image.photos import ImageFiles
 
 
 def mask_columns(split: Split, predictions: Predictions, size: Size, values: Sequence[int], folder: Path) -> Columns:

@@ -11,10 +11,10 @@ from datamodules.storage.archives import as_folder
 from datamodules.storage.listing import child
 from datamodules.storage.virtual import joined
 from datamodules.vision.annotated import AnnotatedDataModule
-from datamodules.vision.augment.masks import MaskAnnotator
+from datamodules.columns.image.augment.masks import MaskAnnotator
 from datamodules.vision.predicted import mask_columns
-from datamodules.vision.read.class_folders import read_unlabelled, split_folder
-from datamodules.vision.read.masks import MaskedFiles, read_pairs
+from datamodules.rows.class_folders import read_unlabelled, split_folder
+from datamodules.columns.image.mask_files import MaskedFiles, read_pairs
 
 _SPLITS = "train", "val", "test"
 

@@ -11,14 +11,14 @@ from datamodules.core import Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.storage.patterns import is_paths
-from datamodules.tables.cells import Column
-from datamodules.tables.embedded import EmbeddedFiles
-from datamodules.tables.reader import Table
-from datamodules.tables.row_groups import RowGroups
-from datamodules.tables.sources import PATH_OPTIONS, find_files, open_rows, parquet_parts
+from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.embedded import EmbeddedFiles
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.row_groups import RowGroups
+from datamodules.rows.tables.sources import PATH_OPTIONS, find_files, open_rows, parquet_parts
 from datamodules.vision.labelled import LabelledPhotos
-from datamodules.vision.read.photo_cache import PhotoCache
-from datamodules.vision.read.photos import Photos
+from datamodules.columns.image.photo_cache import PhotoCache
+from datamodules.columns.image.photos import Photos
 from datamodules.vision.read.table_rows import EmbeddedRows, FileRows, Rows, image_column
 
 

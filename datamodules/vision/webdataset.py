@@ -19,13 +19,13 @@ from datamodules.index import Ints, run_starts
 from datamodules.loader import Source
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.virtual import real_name
-from datamodules.tables.cells import Column
-from datamodules.tables.sources import PATH_OPTIONS, Frame
-from datamodules.tables.store import Kind, listed
-from datamodules.tables.targets import Targets, numbered_like, read_strata
+from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.sources import PATH_OPTIONS, Frame
+from datamodules.rows.tables.store import Kind, listed
+from datamodules.rows.tables.targets import Targets, numbered_like, read_strata
 from datamodules.vision.labelled import LabelledPhotos
-from datamodules.vision.read.shard_index import Wanted, shard_index
-from datamodules.vision.read.shards import CLASS_FIELD, CLASS_NUMBER, Shards
+from datamodules.rows.shard_index import Wanted, shard_index
+from datamodules.rows.shards import CLASS_FIELD, CLASS_NUMBER, Shards
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from numba.core.registry import cpu_target
 from tests.support import memos
 
 MODULES = """
-datamodules.commands.main datamodules.models datamodules.vision.augment.kernels
+datamodules.commands.main datamodules.models datamodules.columns.image.augment.kernels
 hypothesis pytest sklearn.metrics torch._dynamo torch.distributed.checkpoint torch_geometric
 """
 

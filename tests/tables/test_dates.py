@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules import DataError, TableDataModule
-from datamodules.tables.dates import read_dates
-from datamodules.tables.forms import find_form
-from datamodules.tables.sources import open_rows
+from datamodules.rows.tables.dates import read_dates
+from datamodules.rows.tables.forms import find_form
+from datamodules.rows.tables.sources import open_rows
 from tests.science.support import lists_of, table_of
 
 DAYS = "%Y-%m-%d %Y/%m/%d %d.%m.%Y %d/%m/%Y %m/%d/%Y %d-%m-%Y %d-%b-%Y %d/%m/%y %m/%d/%y %d-%b-%y %d%b%Y".split()  # noqa: SIM905

@@ -12,9 +12,9 @@ from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 
 import datamodules as dm
-from datamodules.vision.augment.crops import Window
-from datamodules.vision.augment.objects import BoxBatch
-from datamodules.vision.augment.operations import Operation
+from datamodules.columns.image.augment.crops import Window
+from datamodules.columns.image.augment.objects import BoxBatch
+from datamodules.columns.image.augment.operations import Operation
 from tests.vision.annotated import COLOURS, classes_in, save, scene, write_boxes
 
 ROOT = Path("data")

@@ -13,11 +13,11 @@ from torchvision.transforms import functional
 
 from datamodules import DataError, ImageFolderDataModule
 from datamodules.storage.paths import Paths
-from datamodules.vision.augment.crops import CropBox
-from datamodules.vision.read.jpeg import open_picture
-from datamodules.vision.read.photos import ImageFiles
-from datamodules.vision.read.pictures import Picture
-from datamodules.vision.resizing import cut_crops
+from datamodules.columns.image.augment.crops import CropBox
+from datamodules.columns.image.jpeg import open_picture
+from datamodules.columns.image.photos import ImageFiles
+from datamodules.columns.image.pictures import Picture
+from datamodules.columns.image.resizing import cut_crops
 from tests.vision.layouts import noise
 
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
-from datamodules.vision.read.jpeg import open_picture
-from datamodules.vision.read.png import decode_plain_png
+from datamodules.columns.image.jpeg import open_picture
+from datamodules.columns.image.png import decode_plain_png
 
 
 def png(rows):

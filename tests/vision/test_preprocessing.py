@@ -13,10 +13,10 @@ from torchvision.transforms import v2
 from transformers import AutoImageProcessor
 
 import datamodules as dm
-from datamodules.vision.augment.crops import CropBox
-from datamodules.vision.preprocessing import MATCHED_PROCESSORS
-from datamodules.vision.read.pictures import Picture
-from datamodules.vision.resizing import cut_crops
+from datamodules.columns.image.augment.crops import CropBox
+from datamodules.columns.image.preprocessing import MATCHED_PROCESSORS
+from datamodules.columns.image.pictures import Picture
+from datamodules.columns.image.resizing import cut_crops
 from tests.support.cli import last_checkpoint, logged, run
 from tests.support.files import write_cifar10
 from tests.vision import layouts

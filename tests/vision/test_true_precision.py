@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from datamodules import DigitsDataModule
-from datamodules.vision.augment.mixing import Mixing
+from datamodules.columns.image.augment.mixing import Mixing
 from tests.support.training import Recorder, quiet_trainer
 
 

@@ -9,7 +9,7 @@ from timm.data import Mixup
 from torchvision.transforms import v2
 
 import datamodules as dm
-from datamodules.vision.read import jpeg
+from datamodules.columns.image import jpeg
 from tests.support.training import epoch_of
 from tests.vision import layouts
 from tests.vision.layouts import write_photo

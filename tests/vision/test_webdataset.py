@@ -16,7 +16,7 @@ import webdataset
 from PIL import Image
 
 import datamodules as dm
-from datamodules.vision.read import shard_index
+from datamodules.rows import shard_index
 from tests.support.training import epoch_of
 from tests.vision.shards import NAMES, jpeg, sample, write_shards, write_tar
 

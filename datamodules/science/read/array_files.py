@@ -19,7 +19,7 @@ from datamodules.science.read.store import SampleStore
 from datamodules.storage.files import reading
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.snapshot import NO_FILES, Snapshot
-from datamodules.tables.store import Kind
+from datamodules.rows.tables.store import Kind
 
 Readers = dict[str, Callable[[], Any]]
 

@@ -13,7 +13,7 @@ from datamodules.index import Ints
 from datamodules.loader import as_numpy
 from datamodules.storage.packing import FILL_IN
 from datamodules.storage.reads import Read
-from datamodules.tables.store import Kind
+from datamodules.rows.tables.store import Kind
 
 _LOADED_AT_MOST = 1 << 31
 

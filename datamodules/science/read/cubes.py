@@ -22,7 +22,7 @@ from datamodules.science.timeline import spelled as spelled_times
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote
-from datamodules.tables.store import Kind, folded, listed
+from datamodules.rows.tables.store import Kind, folded, listed
 
 _TIME_NAMES = "time", "valid_time", "t", "date"
 

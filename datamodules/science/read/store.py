@@ -9,9 +9,9 @@ import numpy as np
 
 from datamodules.science.plan import Plan
 from datamodules.science.read.arrays import Arrays
-from datamodules.tables.dates import Order
-from datamodules.tables.forms import Form
-from datamodules.tables.store import Kind, Store
+from datamodules.rows.tables.dates import Order
+from datamodules.rows.tables.forms import Form
+from datamodules.rows.tables.store import Kind, Store
 
 
 @dataclass

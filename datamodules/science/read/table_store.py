@@ -10,12 +10,12 @@ from datamodules.errors import DataError
 from datamodules.science.plan import Plan
 from datamodules.science.read.arrays import Arrays, spread
 from datamodules.science.read.store import SampleStore, Survey
-from datamodules.tables.cells import NOT_A_NUMBER, Column
-from datamodules.tables.classes import warn_of_lookalikes
-from datamodules.tables.dates import read_compact_dates, read_dates
-from datamodules.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
-from datamodules.tables.reader import Table
-from datamodules.tables.store import Kind
+from datamodules.rows.tables.cells import NOT_A_NUMBER, Column
+from datamodules.rows.tables.classes import warn_of_lookalikes
+from datamodules.rows.tables.dates import read_compact_dates, read_dates
+from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.store import Kind
 
 _DISTINCT_SHARE = 0.8
 _FEWEST_TO_JUDGE = 10

@@ -18,8 +18,8 @@ from datamodules.errors import DataError, DataModuleError
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
-from datamodules.tables.records import Records, holds_records, library_of
-from datamodules.tables.sources import find_files, open_rows
+from datamodules.rows.tables.records import Records, holds_records, library_of
+from datamodules.rows.tables.sources import find_files, open_rows
 from datamodules.text.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
 from datamodules.text.chat.template import Span, Template, lacks_reasoning, lacks_text
 from datamodules.text.read.entries import content_key

@@ -19,7 +19,7 @@ from datamodules.loader import Fingerprint, Passages, Recipe, Source, running
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
 from datamodules.storage.outputs import writing_into
-from datamodules.tables.sources import ALLOWED, PATH_OPTIONS, is_table
+from datamodules.rows.tables.sources import ALLOWED, PATH_OPTIONS, is_table
 from datamodules.text.chat.encoding import Encoding
 from datamodules.text.chat.rows import ChatRecipe, Conversations, PackedRows
 from datamodules.text.chat.template import Template

@@ -8,8 +8,8 @@ from typing import TextIO
 
 from datamodules.errors import DataError
 from datamodules.storage.text_files import check_encoding, format_of, open_text
-from datamodules.tables.records import Records, holds_records, value_of
-from datamodules.tables.store import listed
+from datamodules.rows.tables.records import Records, holds_records, value_of
+from datamodules.rows.tables.store import listed
 
 Shard = Path | Records
 """A file of raw text, or a table in memory."""

@@ -9,9 +9,9 @@ from datamodules.loader import Source
 from datamodules.storage.files import parsing
 from datamodules.storage.listing import child
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
+from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
 from datamodules.vision.read.annotations import listed_files, read_mat
-from datamodules.vision.read.class_folders import read_unlabelled
+from datamodules.rows.class_folders import read_unlabelled
 
 
 class StanfordCarsDataModule(NamedPhotoDataModule):

@@ -4,8 +4,8 @@ import numpy as np
 
 from datamodules.loader import Source
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
-from datamodules.vision.read.image_array import ImageArray
+from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
+from datamodules.columns.image.image_array import ImageArray
 
 
 class DigitsDataModule(ImageDataModule):

@@ -6,8 +6,8 @@ from datamodules.errors import MissingDataError
 from datamodules.loader import Source
 from datamodules.storage.listing import subfolders
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.options import NOTHING_TO_DOWNLOAD
-from datamodules.vision.read.class_folders import read_classes, read_split, split_folder
+from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
+from datamodules.rows.class_folders import read_classes, read_split, split_folder
 from datamodules.vision.read.imagenet_val import read_flat_val
 
 

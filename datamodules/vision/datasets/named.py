@@ -8,7 +8,7 @@ from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.listing import child, subfolders
 from datamodules.vision.photos import PhotoDataModule
-from datamodules.vision.read.class_folders import read_split, split_folder
+from datamodules.rows.class_folders import read_split, split_folder
 
 
 class NamedPhotoDataModule(PhotoDataModule):

@@ -5,7 +5,7 @@ from pathlib import Path
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.class_folders import read_classes
+from datamodules.rows.class_folders import read_classes
 
 
 class Sport8DataModule(NamedPhotoDataModule):

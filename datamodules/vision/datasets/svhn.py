@@ -10,7 +10,7 @@ from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.read.annotations import read_mat
-from datamodules.vision.read.image_array import ImageArray, join_images
+from datamodules.columns.image.image_array import ImageArray, join_images
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

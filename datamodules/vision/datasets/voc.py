@@ -9,7 +9,7 @@ from datamodules.storage.files import parsing
 from datamodules.storage.paths import Paths
 from datamodules.vision.annotated import NOT_ONE_CLASS
 from datamodules.vision.read.annotations import listed_files, read_lines
-from datamodules.vision.read.masks import MaskedFiles
+from datamodules.columns.image.mask_files import MaskedFiles
 from datamodules.vision.segmentation import SegmentationDataModule
 
 _CLASSES = (

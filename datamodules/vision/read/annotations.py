@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from datamodules.storage.paths import Paths
-from datamodules.vision.read.photos import ImageFiles
+from datamodules.columns.image.photos import ImageFiles
 
 
 def read_mat(path: Path | BinaryIO) -> dict[str, Any]:

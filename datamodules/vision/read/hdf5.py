@@ -14,8 +14,8 @@ from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.read.packing import check_pixels, refuse_missing, unpacked_labels
-from datamodules.vision.read.photos import Photos, UnreadableImage
-from datamodules.vision.read.pictures import EXTRA_CHANNEL, Picture, check_size
+from datamodules.columns.image.photos import Photos, UnreadableImage
+from datamodules.columns.image.pictures import EXTRA_CHANNEL, Picture, check_size
 
 _VERSION = 2
 _PROBED = 16

@@ -15,14 +15,14 @@ from datamodules.storage.paths import Paths
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import real_name
-from datamodules.tables.embedded import Embedded
-from datamodules.tables.reader import Table
-from datamodules.tables.row_groups import RowGroups
-from datamodules.tables.store import folded, listed
-from datamodules.vision.read.jpeg import open_picture
-from datamodules.vision.read.named_files import find_files
-from datamodules.vision.read.photos import ImageFiles, Photos
-from datamodules.vision.read.pictures import Picture
+from datamodules.rows.tables.embedded import Embedded
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.row_groups import RowGroups
+from datamodules.rows.tables.store import folded, listed
+from datamodules.columns.image.jpeg import open_picture
+from datamodules.rows.named_files import find_files
+from datamodules.columns.image.photos import ImageFiles, Photos
+from datamodules.columns.image.pictures import Picture
 
 _IMAGE_COLUMNS = "image image_id image_name image_path img file file_name filename file_path filepath path".split()  # noqa: SIM905
 

@@ -9,7 +9,7 @@ from datamodules import BaseDataModule, ImageArray, ImageDataModule, LoaderWrapp
 from datamodules.index.keys import uniform
 from datamodules.index.orders import ShuffledOrder
 from datamodules.storage.download import Archive
-from datamodules.vision.framing import Resized
+from datamodules.columns.image.framing import Resized
 
 
 class Ramps(Source):

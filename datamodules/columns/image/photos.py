@@ -1,0 +1,143 @@
+"""Sources of images that differ in size."""
+
+import struct
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from datamodules.errors import DataError, DataModuleError
+from datamodules.index import Ints
+from datamodules.loader import Source
+from datamodules.storage.digest import digest
+from datamodules.storage.paths import FilesIn, Paths
+from datamodules.storage.reads import Read
+from datamodules.storage.snapshot import NO_FILES, Snapshot, stamp_or_absent
+from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
+from datamodules.columns.image.jpeg import open_picture
+from datamodules.columns.image.pictures import Picture
+
+_SIZES_COMPARED = 256
+
+
+class Photos(Source):
+    """Images that are opened one at a time. Without labels, they can only be predicted on."""
+
+    compared_in_threads = True
+
+    @abstractmethod
+    def open(self, index: int) -> Picture:
+        """Open one image. Call it, and decode the result, inside `reading`."""
+
+    def snapshot(self, indices: Ints) -> Snapshot:
+        """Return a snapshot of the files that hold these images."""
+        return NO_FILES
+
+    @abstractmethod
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        """Return a digest that changes when any of these images does. `snapshot` is that of their files."""
+
+    def image_reads(self, indices: Ints) -> Sequence[Read]:
+        """Return what `open` will ask a store for."""
+        return ()
+
+    def annotation_reads(self, indices: Ints) -> Sequence[Read]:
+        """Return what else a batch will ask a store for, such as masks."""
+        return ()
+
+    def remote_reads(self, indices: Ints) -> Sequence[Read]:
+        return [*self.image_reads(indices), *self.annotation_reads(indices)]
+
+    @contextmanager
+    def reading(self, index: int) -> Iterator[None]:
+        """Name the image in any error."""
+        try:
+            yield
+        except DataModuleError:  # It has named its own cause, which may be the cache.
+            raise
+        except FileNotFoundError as error:
+            raise UnreadableImage(
+                f"Cannot read {self.describe(index)}: there is no such file. If it was moved or deleted after `setup`, "
+                "put it back or make a new DataModule. To go on without it, set `on_bad_image` to skip."
+            ) from error
+        except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+            reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+            raise UnreadableImage(
+                f"Cannot read {self.describe(index)}: {reason}. Replace it, or set `on_bad_image` to skip."
+            ) from error
+
+    def warn_of(self, index: int, doubts: Sequence[str]) -> None:
+        """Warn of each of a `Picture`'s doubts once, so that a folder of such images does not flood the log."""
+        for doubt in doubts:
+            if doubt not in self._warned:
+                warnings.warn(f"{self.describe(index)} {doubt}. Other such images are not named.", stacklevel=2)
+                self._warned.add(doubt)
+
+    @cached_property
+    def _warned(self) -> set[str]:
+        return set()
+
+    def read(self, indices: Ints) -> list[NDArray[np.uint8]]:
+        return self._read_each(indices, lambda index: self.open(index).decode()[0])
+
+    def _read_each(self, indices: Ints, read_one: Callable[[int], NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
+        images = []
+        for index in indices.tolist():
+            with self.reading(index):
+                images.append(read_one(index))
+        return images
+
+    def compared_sample(self, index: int) -> Image.Image:
+        return Image.fromarray(self.read(np.array([index]))[0])
+
+
+class UnreadableImage(DataError):
+    """One image is missing, damaged or too large."""
+
+
+class ImageFiles(Photos):
+    """Image files under one folder."""
+
+    def __init__(
+        self, root: Path, paths: Paths, labels: ArrayLike | None = None, class_names: Sequence[str] | None = None
+    ) -> None:
+        self.root, self.paths, self.class_names = root.absolute(), paths, class_names
+        self.labels = None if labels is None else np.asarray(labels, np.int64)
+        self.reads_remotely = is_remote(root)
+        look_up(root, paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def describe(self, index: int) -> str:
+        return str(self._file_of(index))
+
+    def _file_of(self, index: int) -> Any:
+        return inside(self.root, self.paths[index])
+
+    def image_reads(self, indices: Ints) -> Sequence[Read]:
+        return spans_of(map(self._file_of, indices.tolist()))
+
+    def open(self, index: int) -> Picture:
+        picture = open_picture(whole_file(self._file_of(index)))
+        self.warn_of(index, picture.doubts)
+        return picture
+
+    def snapshot(self, indices: Ints) -> Snapshot:
+        return Snapshot(FilesIn(self.root, self.paths, indices))
+
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        return snapshot.version()
+
+    def fingerprint(self) -> dict[str, str]:
+        # Neither times nor the root, which change when the folder is copied to another machine.
+        probed = range(0, len(self), -(-len(self) // _SIZES_COMPARED))
+        sizes = np.array([stamp_or_absent(self._file_of(index))[0] for index in probed], np.int64)
+        return {"file names": digest(self.paths.text), "file sizes": digest(sizes)}

@@ -1,0 +1,42 @@
+"""What the tables whose columns have types share: Parquet files and data frames."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from datamodules.extras import optional
+from datamodules.rows.tables.reader import Table
+
+
+class ArrowTable(Table):
+    """A table whose columns have types. Hugging Face's also say which hold images, and name their classes."""
+
+    schema: Any
+    features: dict[str, Any]
+
+    def arrow(self, names: list[str]) -> Any:
+        """Return these columns as an Arrow table."""
+        raise NotImplementedError
+
+    def class_names(self, name: str) -> list[str] | None:
+        feature = self.features.get(name) or {}
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return list(map(str, feature["names"])) if feature.get("_type") == "ClassLabel" else None
+
+    def holds_files(self, name: str) -> bool:
+        types, kind = optional("pyarrow", "tables").types, self.schema.field(name).type
+        return kind.get_field_index("bytes") >= 0 if types.is_struct(kind) else "binary" in str(kind)
+
+    def _describe(self, schema: Any) -> None:
+        self.schema = schema
+        self.names = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' row labels
+        self.features = (
+            json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        )
+
+    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+        keys = {name: f"c{number}" for number, name in enumerate(names)}
+        database.register("given", self.arrow(names).rename_columns(list(keys.values())))
+        database.execute("CREATE TABLE cells AS FROM given")
+        database.unregister("given")
+        return keys

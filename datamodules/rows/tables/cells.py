@@ -1,0 +1,261 @@
+"""Parse a table column as numbers or text, with errors that name the offending cell."""
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
+from datamodules.rows.tables.store import Kind, repeat_as_classes
+
+_EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
+_NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+_AMOUNT = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
+_GROUPING_SIGNS = r"-?\d+\.\d\d0", r"-?[1-9]\d{0,2}"
+_SPACES = " \t\u00a0"
+NOT_A_NUMBER = "is not a plain, finite number"
+
+
+def trimmed(column: str) -> str:
+    """Return the SQL for a cell's text without the spaces around it."""
+    text = f"coalesce({column}::VARCHAR, '')"
+    spaced = " OR ".join(f"contains({text}, '{space}')" for space in _SPACES)  # Far quicker than `trim`.
+    return f"(CASE WHEN {spaced} THEN trim({text}, '{_SPACES}') ELSE {text} END)"
+
+
+def numbered(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Return each value's place among the distinct ones, and those, in the order in which they first appear."""
+    distinct = list(dict.fromkeys(values))
+    if len(distinct) == len(values):
+        return np.arange(len(values), dtype=np.int64), distinct
+    places = {value: place for place, value in enumerate(distinct)}
+    return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), distinct
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a DuckDB table.
+
+    `name` is the user's name for it. SQL uses the generated `key` instead, so that no user's text is in any query.
+    """
+
+    database: Any
+    key: str
+    name: str
+    place: Callable[[int], str]
+    """Describes a row's location, for error messages."""
+    decimal_commas: bool
+    sql_type: str
+    semicolons: bool = False
+    """Whether those part the cells, as they do where a point marks thousands."""
+    table: str = "cells"
+
+    @property
+    def stored_as_numbers(self) -> bool:
+        """Whether the file gives the column a type of number, as Parquet can."""
+        return bool(_NUMBER_TYPE.fullmatch(self.sql_type))
+
+    @property
+    def holds_lists(self) -> bool:
+        """Whether each cell is a list."""
+        return self.sql_type.endswith("]")
+
+    @cached_property
+    def plain_numbers(self) -> np.ndarray:
+        """Each cell as a double, or NaN if it is not a number with at most a decimal point."""
+        return self._numbers(self.key if self.stored_as_numbers else f"replace({trimmed(self.key)}, '_', '?')")
+
+    def only(self, rows: np.ndarray) -> "Column":
+        """Return the cells that a mask marks. Messages still name their places in the whole table."""
+        if rows.all():
+            return self
+        table, numbers = f"{self.table}_{self.key}", np.flatnonzero(rows)
+        self.database.register("marks", optional("pyarrow", "tables").table({"marked": rows}))
+        self.database.execute(
+            f"CREATE OR REPLACE TABLE {table} AS SELECT {self.key} FROM {self.table} POSITIONAL JOIN marks WHERE marked"
+        )
+        self.database.unregister("marks")
+        return replace(self, table=table, place=lambda row: self.place(int(numbers[row])))
+
+    def distinct(self, expression: str) -> tuple[np.ndarray, list[str]]:
+        """Do what `numbered` does, for the texts that some SQL gives."""
+        texts = self.database.sql(f"SELECT {expression} FROM {self.table}").to_arrow_table().column(0)
+        coded = texts.combine_chunks().dictionary_encode()
+        return coded.indices.to_numpy().astype(np.int64), coded.dictionary.to_pylist()
+
+    def read(self, kind: Kind, stratifies: bool) -> np.ndarray:
+        """Return a vector of doubles. Where the kind allows it, return integers or text if doubles would lose a value.
+
+        `stratifies` says that numbers which repeat are classes.
+        """
+        values = self._parse(kind)
+        if values.dtype.kind == "U":
+            self.check_rounded()
+            return values
+        large = np.abs(values).max() >= _EXACT_BELOW
+        if kind is Kind.NUMBERS:
+            return self._as_doubles(values) if large else values
+        if not large and self.stored_as_numbers and not self.sql_type.startswith("DECIMAL"):
+            return values
+        exact = self._integers() if large else None
+        if kind is Kind.IDENTIFIERS or (stratifies and repeat_as_classes(values if exact is None else exact)):
+            self.check_rounded()
+            merged = self._spellings() > len(np.unique(values if exact is None else exact))
+            if merged or (large and exact is None and kind is Kind.EITHER and self._misnamed()):
+                return self.text()
+        if exact is not None:
+            return exact
+        return self._as_doubles(values) if large else values
+
+    def _as_doubles(self, values: np.ndarray) -> np.ndarray:
+        """Return the values, with a warning if they merge whole numbers that the cells tell apart."""
+        rows = (np.abs(values) >= _EXACT_BELOW) & self.where(rf"regexp_full_match({self._digits()}, '-?\d+')")
+        spelled, kept = len(set(self.fetch(self._digits())[rows])), len(np.unique(values[rows]))
+        if spelled > kept:
+            fault = (
+                f"has more digits than a float holds, so {spelled} whole numbers become {kept}. Subtract an offset "
+                "from them, or leave the column out with `exclude`"
+            )
+            warnings.warn(self.about(rows, fault), stacklevel=2)
+        return values
+
+    def text(self) -> np.ndarray:
+        """Return the cells as they are spelled."""
+        self.refuse_empty()
+        self.refuse_missing(self.matches(EXCEL_ERROR))
+        return self.fetch(f"nfc_normalize({trimmed(self.key)})").astype(str)
+
+    def spelled(self) -> list[str]:
+        """Return the cells as they are spelled, empty ones too, without checking them."""
+        return self.fetch(trimmed(self.key)).tolist()
+
+    def untrimmed(self) -> list[str]:
+        """Return the same with the spaces around them, which are part of a text."""
+        return self.fetch(f"coalesce({self.key}::VARCHAR, '')").tolist()
+
+    def spellings(self) -> list[str]:
+        """Return the cells as `spelled` does, without repeats and in no order."""
+        cells = self.database.execute(f"SELECT DISTINCT {trimmed(self.key)} FROM {self.table}").fetchall()
+        return [cell for (cell,) in cells]
+
+    def lists(self) -> list[tuple[str, ...]]:
+        """Return the items of each cell, as text."""
+        self.refuse(self.where(f"{self.key} IS NULL"), "is missing. Give it an empty list, or remove the row")
+        cells = self.database.execute(f"SELECT {self.key}::VARCHAR[] FROM {self.table}").fetchall()
+        return [tuple(item or "" for item in items) for (items,) in cells]
+
+    def refuse_empty(self) -> None:
+        """Stop at the first empty cell."""
+        self.refuse(self.where(f"{trimmed(self.key)} = ''"), "is empty. Fill it in, or remove the row")
+
+    def refuse_missing(self, rows: np.ndarray) -> None:
+        """Stop at the first of these rows, whose cells mark a missing value."""
+        self.refuse(rows, "marks a missing value. Fill it in, or remove the row")
+
+    def _parse(self, kind: Kind) -> np.ndarray:
+        cell, numbers = trimmed(self.key), self.plain_numbers
+        if np.isfinite(numbers).all():
+            # A program that writes 950 without decimals would not write 1.2 as 1.200.
+            if self.decimal_commas or (self.semicolons and all(self.matches(p).any() for p in _GROUPING_SIGNS)):
+                self._refuse_grouped(".")
+            return numbers
+        self.refuse(self.where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
+        parsed = np.isfinite(numbers) | self.matches(COMMA_NUMBER)
+        truths, missing = self.where(f"lower({cell}) IN ('true', 'false')"), self.matches(MISSING)
+        if 2 * (parsed | truths).sum() >= (~missing).sum() and (parsed | truths).any():
+            self.refuse(missing, f"{NOT_A_NUMBER}. Fill it in, or remove the row")
+        if kind is Kind.NUMBERS and truths.all():
+            return self.where(f"lower({cell}) = 'true'").astype(np.float64)
+        mostly_text = 2 * parsed.sum() < len(parsed)
+        if not self.stored_as_numbers and (
+            kind is Kind.IDENTIFIERS or (kind is Kind.EITHER and mostly_text and not self.looks_numeric())
+        ):
+            self.refuse_missing(missing & missing.all())
+            return self.text()
+        advice = ". If the column holds classes, start each name with a letter" * (kind is Kind.EITHER)
+        if not parsed.all() and self.matches(_AMOUNT)[parsed.argmin()]:
+            advice = ". Save it without thousands separators, units or brackets" + advice
+        self.refuse(~parsed, NOT_A_NUMBER + advice)
+        self.refuse(self.where(f"contains({cell}, '.')"), "has a point, where other cells have a decimal comma")
+        if not self.decimal_commas:
+            self._refuse_grouped(",")
+        return self._numbers(f"replace({cell}, ',', '.')")
+
+    def _digits(self) -> str:
+        """Return the SQL for a number's spelling, in which 7, +7 and 7.0 are the same, but 007 is not."""
+        return rf"regexp_replace({trimmed(self.key)}, '^\+|[.,]0*$', '', 'g')"
+
+    def _integers(self) -> np.ndarray | None:
+        if self.where(rf"regexp_full_match({self._digits()}, '-?\d+')").all():
+            for integer in "BIGINT", "UBIGINT":
+                if self.where(f"TRY_CAST({self._digits()} AS {integer}) IS NOT NULL").all():
+                    return self.fetch(f"CAST({self._digits()} AS {integer})")
+        return None
+
+    def _spellings(self) -> int:
+        """Count the distinct ids. A cell such as 1e+05 or -0 was written as a number, and counts as its value."""
+        value = "TRY_CAST(replace(id, ',', '.') AS DOUBLE)"
+        plain = f"regexp_replace(({value} + 0)::VARCHAR, '^-(0)\\.0$|\\.0$', '\\1')"
+        query = f"""SELECT count(DISTINCT CASE WHEN regexp_matches(id, '[eE][+-]|^-0$') THEN {plain} ELSE id END)
+            FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM {self.table}))"""
+        return self.database.execute(query).fetchall()[0][0]
+
+    def _misnamed(self) -> bool:
+        """Whether the double of some whole number has other digits than the cell."""
+        spelled = np.unique(self.fetch(self._digits())).tolist()
+        return any(text.lstrip("-").isdecimal() and f"{float(text):.0f}" != text for text in spelled)
+
+    def check_rounded(self) -> None:
+        """Stop at ids whose last digits Excel has cut off, and warn of those that may have lost some."""
+        if not self.where(f"contains({self.key}::VARCHAR, '+')").any():
+            return
+        fault = "a long id that was rounded when the table was saved, which merges ids. Save the column as text"
+        self.refuse(self.matches(r"\d[.,]\d{4,9}E\+(1[1-9]|[2-9]\d)"), f"is {fault}")
+        rows = self.matches(r"\d([.,]\d{1,3})?E\+(1[1-9]|[2-9]\d)|\d[.,]\d{9}\d*[1-9]\d*[eE]\+(1[6-9]|[2-9]\d)")
+        if rows.any():
+            warnings.warn(self.about(rows, f"may be {fault}"), stacklevel=2)
+
+    def looks_numeric(self) -> bool:
+        """Whether most cells are amounts such as 1,234.50, $3 or 5%, which must not be mistaken for class names."""
+        return bool(2 * self.matches(_AMOUNT).mean() > 1)
+
+    def _refuse_grouped(self, mark: str) -> None:
+        marked = self.where(f"contains({self.key}, '{mark}')")
+        if self.matches(GROUPED_NUMBER)[marked].all():
+            self.refuse(
+                marked,
+                f"is ambiguous: {mark!r} could mark decimals or thousands. Save the table with decimal points and no "
+                "thousands separators",
+            )
+
+    def refuse(self, rows: np.ndarray, fault: str) -> None:
+        """Stop at the first of these rows, if there is one, and name its cell."""
+        if rows.any():
+            raise DataError(self.about(rows, fault))
+
+    def about(self, rows: np.ndarray, fault: str) -> str:
+        """Name the first of these cells, and its fault."""
+        row = int(rows.argmax())
+        text = self.fetch(trimmed(self.key))[row][:60]
+        return f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}."
+
+    def matches(self, pattern: str) -> np.ndarray:
+        """Mark the cells that are this regular expression."""
+        return self.where(f"regexp_full_match({trimmed(self.key)}, '{pattern}')")
+
+    def _numbers(self, expression: str) -> np.ndarray:
+        return self.fetch(f"coalesce(TRY_CAST({expression} AS DOUBLE), 'NaN'::DOUBLE)")
+
+    def where(self, condition: str) -> np.ndarray:
+        """Mark the cells for which some SQL holds."""
+        return self.fetch(f"coalesce({condition}, false)")
+
+    def fetch(self, expression: str) -> np.ndarray:
+        """Return what some SQL gives for each cell."""
+        return self.database.execute(f"SELECT {expression} AS result FROM {self.table}").fetchnumpy()["result"]

@@ -1,0 +1,138 @@
+"""Read a column of dates or times, however they are spelled, and refuse those that could mean two things."""
+
+import re
+from contextlib import suppress
+from datetime import date
+from typing import Literal
+
+import numpy as np
+
+from datamodules.rows.tables.cells import Column, trimmed
+
+Order = Literal["day first", "month first"]
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS, 1) for n in (3, 9)} | {"sept": 9}
+_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
+_CLOCK = r"(^|[T ,]+)\d{1,2}:\d\d.*"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d",
+    r"\d{4}[-/]\d\d|\d{4}[- ]?Q[1-4]|\d\d?/\d{4}",
+    r"\d\d?(st|nd|rd|th|\.)?[-/ ]?\pL{3,9}\.?[-/, ]*(\d\d|\d{4})",
+    rf"({'|'.join(name[:3] for name in _MONTHS)})[a-z]*\.?([- ]\d\d?(st|nd|rd|th)?,?)?[- ](\d\d|\d{{4}})",
+    r"\d{4}[-/ ]\pL{3,9}[-/ ]\d\d?",
+)
+_DATE = rf"(?i)({_WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?|\d\d?:\d\d(:[\d.]+)? ?([ap]m)?"
+_TIME = re.compile(
+    r"[T ,]*(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)?"
+    r" ?((?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(:?(?P<zone_minutes>\d\d))?)?",
+    re.IGNORECASE,
+)
+_EPOCH = date(1970, 1, 1).toordinal()
+_DOUBTFUL_YEARS = range(30, 69)  # Programs disagree on their century.
+_AS_ISO = "Write the dates as 2024-01-31, with four digits for the year"
+_A_DAY = 86_400_000_000
+
+
+def holds_dates(column: Column) -> bool:
+    """Whether the column has a type of date, or at least half of its cells look like dates."""
+    return _is_typed(column) or bool(2 * column.matches(_DATE).mean() >= 1)
+
+
+def read_dates(column: Column, known: Order | None = None) -> tuple[np.ndarray, Order | None]:
+    """Return the cells in microseconds, and whether the day or the month comes first, if they show that.
+
+    `known` is what the training table showed. Times with an offset are converted to UTC, and a duration counts
+    from 1970.
+    """
+    if _is_typed(column):
+        column.refuse(column.matches("-?infinity"), "is not a date")
+        return column.fetch(f"epoch_us({column.key})").astype("M8[us]"), None
+    cell = trimmed(column.key)
+    day_rows, spelled_days = column.distinct(f"regexp_replace({cell}, '{_CLOCK}$', '')")
+    time_rows, spelled_times = column.distinct(f"regexp_extract({cell}, '{_CLOCK}$')")
+    days = np.array(list(map(_days, spelled_days)), float)[day_rows]
+    times, zoned = np.array(list(map(_time, spelled_times)), float)[time_rows].T
+    if spelled_days == [""]:  # Times of day alone.
+        days[:] = 0
+    column.refuse(np.isnan(days).all(axis=1) | np.isnan(times), f"is not a date that can be read. {_AS_ISO}")
+    if zoned.any():
+        column.refuse(zoned == 0, "has no time zone, where other cells have one. Give all of them one")
+    order = _order(column, days, known)
+    whole = days[:, int(order == "month first")].astype(np.int64) * _A_DAY
+    return (whole + times.astype(np.int64)).astype("M8[us]"), order
+
+
+def read_compact_dates(numbers: np.ndarray) -> np.ndarray:
+    """Return numbers such as 20240131 or 202401 as dates if all of them are, and else as they are."""
+    if (numbers == np.round(numbers)).all():
+        for scale in 1, 100:
+            if float(numbers.min()) * scale >= 1800_00_00 and float(numbers.max()) * scale < 2200_00_00:
+                distinct, rows = np.unique(numbers.astype(np.int64) * scale + (scale > 1), return_inverse=True)
+                days = np.array([_ordinal(n // 10_000, n // 100 % 100, n % 100) for n in distinct.tolist()])
+                if not np.isnan(days).any():
+                    return (days.astype(np.int64) * _A_DAY).astype("M8[us]")[rows]
+    return numbers
+
+
+def _is_typed(column: Column) -> bool:
+    return column.sql_type.startswith(("DATE", "TIMESTAMP", "INTERVAL")) and not column.holds_lists
+
+
+def _order(column: Column, days: np.ndarray, known: Order | None) -> Order | None:
+    not_day_first, not_month_first = np.isnan(days).T
+    if not_month_first.any():
+        other = column.place(int(not_month_first.argmax()))
+        column.refuse(not_day_first, f"has the month first, but {other} has the day first. {_AS_ISO}")
+        return "day first"
+    if not_day_first.any():
+        return "month first"
+    if known is None:
+        fault = f"is ambiguous: nothing in the column shows whether the day or the month comes first. {_AS_ISO}"
+        column.refuse(days[:, 0] != days[:, 1], fault)
+    return known
+
+
+def _days(text: str) -> tuple[float, float]:
+    """Return the days since 1970 if the day comes before the month, and if it comes after. NaN is for no date."""
+    if quarter := re.fullmatch(r"(\d{4})[- ]?[qQ]([1-4])", text):
+        text = f"{quarter[1]}-{3 * int(quarter[2]) - 2}"
+    text = re.sub(rf"^{_WEEKDAY}|(?<=\d)(st|nd|rd|th)\b", "", text.lower())
+    numbers, words = re.findall(r"\d+", text), re.findall(r"[^\W\d]+", text)
+    if not re.fullmatch(r"\w[\w\-/., ]*", text) or len(words) > 1 or not 2 <= len(numbers) + len(words) <= 3:
+        return np.nan, np.nan
+    year_first = len(numbers[0]) == 4
+    year, rest = (numbers[0], numbers[1:]) if year_first else (numbers[-1], numbers[:-1])
+    first, second, *_ = *(_MONTH_NUMBERS.get(word, 0) for word in words), *map(int, rest), 1
+    whole = len(words) + len(rest) == 2
+    # With dashes, as in 24-01-13, a short year may come first too.
+    short = len(year) == 2 and whole and int(year) not in _DOUBTFUL_YEARS and (words or "-" not in text)
+    if len(year) != 4 and not short:
+        return np.nan, np.nan
+    number = int(year) + (0 if len(year) == 4 else 2000 if int(year) < _DOUBTFUL_YEARS.start else 1900)
+    month_first, day_first = _ordinal(number, first, second), _ordinal(number, second, first)
+    if words or year_first or not whole:
+        return month_first, month_first
+    return day_first, day_first if "." in text else month_first
+
+
+def _ordinal(year: int, month: int, day: int) -> float:
+    with suppress(ValueError, OverflowError):
+        return date(year, month, day).toordinal() - _EPOCH
+    return np.nan
+
+
+def _time(text: str) -> tuple[float, bool]:
+    """Return the microseconds since midnight, or NaN, and whether there is a time zone."""
+    if not (found := _TIME.fullmatch(text)):
+        return np.nan if text else 0, False
+    hour, minute, second, zone_hours, zone_minutes = (
+        int(found[part] or 0) for part in ("hour", "minute", "second", "zone_hours", "zone_minutes")
+    )
+    if (hour, minute, second) > ((12, 59, 59) if found["half"] else (24, 0, 0)):
+        return np.nan, False
+    if found["half"]:
+        hour = hour % 12 + 12 * (found["half"].lower() == "p")
+    minutes = hour * 60 + minute - (zone_hours * 60 + zone_minutes) * (-1 if found["sign"] == "-" else 1)
+    return (minutes * 60 + second) * 1e6 + int((found["fraction"] or "").ljust(6, "0")[:6]), bool(found["zone"])

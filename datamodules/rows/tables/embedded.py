@@ -1,0 +1,105 @@
+"""A column whose cells are whole files, such as the images in Hugging Face's Parquet."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.extras import optional
+from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.eviction import require_room
+from datamodules.storage.files import ProcessHandle, reading
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.sources import parquet_parts
+
+_VERSION = 1
+
+
+class Embedded:
+    """Reads any row's file."""
+
+    digests: np.ndarray
+    """A 64-bit hash of each row's content, or 0 if it has none."""
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def content(self, row: int) -> bytes:
+        """Return a row's file."""
+        raise NotImplementedError
+
+    def name(self, row: int) -> str:
+        """Return the name that is stored with a row's file, which may be empty."""
+        raise NotImplementedError
+
+
+class EmbeddedFiles(Embedded):
+    """Parquet can only be read in large blocks, so it is first copied to a mapped Arrow file."""
+
+    def __init__(self, table: Table, column: str, cache_root: Path) -> None:
+        self._handle, self._held, self._folder = ProcessHandle(), None, Path()
+        if table.files:
+            entry = cache_root / "tables" / cache_key(_VERSION, table.snapshot.version(), column)
+            size = sum(sum(part.group_bytes([column])) for part in parquet_parts(table) or ())
+            advice = "Raise it, or set `shuffle_window` to read the files in place."
+            require_room(entry, size, f"A copy of the images of {table.origin}, for a full shuffle,", advice)
+            copy = partial(save_files, file_batches(table.pieces(column)))
+            self._folder = cached_folder(entry, copy, (size, table.origin), made_from=table.snapshot)
+        else:
+            self._held = optional("pyarrow", "tables").Table.from_batches(file_batches(table.pieces(column)), _schema())
+        self.digests = self._table()["digest"].to_numpy()
+
+    def content(self, row: int) -> bytes:
+        return self._columns()[0][row].as_py() or b""
+
+    def name(self, row: int) -> str:
+        return self._columns()[1][row].as_py() or ""
+
+    def _columns(self) -> list[Any]:
+        return self._handle.get(lambda: self._table().columns)
+
+    def _table(self) -> Any:
+        return mapped_files(self._folder) if self._held is None else self._held
+
+
+def fields_of(piece: Any) -> tuple[Any, Any]:
+    """Return the contents and the names in an Arrow array of files."""
+    pyarrow, fields = optional("pyarrow", "tables"), {"bytes": piece}
+    if pyarrow.types.is_struct(piece.type):
+        fields = dict(zip((field.name for field in piece.type), piece.flatten(), strict=True))
+    names = fields.get("path", pyarrow.nulls(len(piece)))
+    return fields["bytes"].cast(pyarrow.large_binary()), names.cast(pyarrow.large_string())
+
+
+def file_batches(pieces: Iterable[Any]) -> Iterator[Any]:
+    """Yield each piece as a record batch of `bytes`, `path` and `digest`."""
+    pyarrow, schema = optional("pyarrow", "tables"), _schema()
+    for contents, names in map(fields_of, pieces):
+        digests = pyarrow.array([_digest(cell.as_buffer()) for cell in contents], pyarrow.uint64())
+        yield pyarrow.record_batch([contents, names, digests], schema=schema)
+
+
+def save_files(batches: Iterable[Any], folder: Path) -> None:
+    """Write such batches into a cache entry."""
+    with optional("pyarrow", "tables").ipc.new_file(str(folder / "files.arrow"), _schema()) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def mapped_files(folder: Path) -> Any:
+    """Return what `save_files` wrote, as a table."""
+    pyarrow, path = optional("pyarrow", "tables"), folder / "files.arrow"
+    with reading(path):
+        return pyarrow.ipc.open_file(pyarrow.memory_map(str(path))).read_all()
+
+
+def _schema() -> Any:
+    pyarrow = optional("pyarrow", "tables")
+    return pyarrow.schema({"bytes": pyarrow.large_binary(), "path": pyarrow.large_string(), "digest": pyarrow.uint64()})
+
+
+def _digest(content: Any) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little") if content else 0

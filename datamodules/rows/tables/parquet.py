@@ -1,0 +1,113 @@
+"""Read a Parquet file. Of a remote one, only the footer and the columns that are asked for are fetched."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from datamodules.extras import optional
+from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.files import reading
+from datamodules.storage.reads import side_by_side
+from datamodules.storage.virtual import VirtualPath
+from datamodules.rows.tables.arrow import ArrowTable
+
+_VERSION = 1
+_ROWS_AT_ONCE = 256
+_BYTES_IN_FLIGHT = 1 << 28
+_GROUPS_IN_FLIGHT = 32
+
+
+class ParquetFile(ArrowTable):
+    """What `arrow` reads of a remote file is cached, so that a restart and the other ranks need not fetch it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.metadata: Any = None
+        if isinstance(path, VirtualPath):
+            entry = cached_folder(self._entry("footer"), self._save_footer, made_from=self.snapshot)
+            with reading(self.origin):
+                self.metadata = _library().read_metadata(entry / "footer")
+        with self._file() as file:
+            self.metadata = file.metadata
+            self._describe(file.schema_arrow)
+
+    def arrow(self, names: list[str]) -> Any:
+        if isinstance(self._path, VirtualPath):
+            entry = self.fetch(names)
+            with reading(entry), optional("pyarrow", "tables").ipc.open_stream(str(entry / "columns.arrow")) as file:
+                return file.read_all()
+        with self._file() as file:
+            return file.read(names).select(names)
+
+    def fetch(self, names: list[str]) -> Path:
+        """Copy these columns of a remote file to the cache, and return the entry."""
+
+        def build(folder: Path) -> None:
+            pyarrow = optional("pyarrow", "tables")
+            groups = list(self.row_groups(names)) or [self.schema.empty_table().select(names)]
+            with pyarrow.ipc.new_stream(str(folder / "columns.arrow"), groups[0].schema) as writer:
+                for group in groups:
+                    writer.write_table(group)
+
+        return cached_folder(self._entry("columns", names), build, made_from=self.snapshot)
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        if isinstance(self._path, VirtualPath):
+            yield from (piece for group in self.row_groups([name]) for piece in group.column(0).chunks)
+            return
+        with self._file() as file:
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False):
+                yield batch.column(0)
+
+    def row_group(self, names: list[str], number: int) -> Any:
+        """Return these columns of one row group. Threads may call it at once."""
+        with self._file(buffer_size=0) as file:
+            return file.read_row_group(number, names, use_threads=False).select(names)
+
+    def row_groups(self, names: list[str]) -> Iterator[Any]:
+        """Yield them all in order, with several under way."""
+        largest = max(self.group_bytes(names), default=0)
+        most = min(_BYTES_IN_FLIGHT // (largest + 1) + 1, _GROUPS_IN_FLIGHT)
+        return side_by_side(partial(self.row_group, names), range(self.metadata.num_row_groups), most)
+
+    def group_rows(self) -> list[int]:
+        """Return the number of rows in each row group."""
+        return [self.metadata.row_group(number).num_rows for number in range(self.metadata.num_row_groups)]
+
+    def group_bytes(self, names: list[str]) -> list[int]:
+        """Return how many bytes these columns take in each row group, once they are unpacked."""
+        starts, schema = tuple(f"{name}." for name in names), self.metadata.schema
+        leaves = [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(starts)]
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return [sum(group.column(leaf).total_uncompressed_size for leaf in leaves) for group in groups]
+
+    def _entry(self, kind: str, *parts: object) -> Path:
+        path: Any = self._path
+        return path.store.cache_root / "tables" / f"{kind}-{cache_key(_VERSION, self.snapshot.key(), *parts)}"
+
+    def _save_footer(self, folder: Path) -> None:
+        """A file ends with its metadata, their length and four letters. Those alone pass for a Parquet file."""
+        path: Any = self._path
+        size = path.stat().st_size
+        end = path.span(max(size - 8, 0), size).fetch()
+        with reading(self.origin):
+            if end[4:] != b"PAR1" or (start := size - 8 - int.from_bytes(end[:4], "little")) < 4:
+                raise ValueError("it is cut short, encrypted or not a Parquet file")
+        (folder / "footer").write_bytes(b"PAR1" + path.span(start, size).fetch())
+
+    @contextmanager
+    def _file(self, buffer_size: int = 1 << 20) -> Iterator[Any]:
+        options = {"metadata": self.metadata, "buffer_size": buffer_size, "pre_buffer": False}
+        with (
+            self.snapshot,
+            reading(self.origin),
+            self._path.open("rb", 0) if isinstance(self._path, VirtualPath) else nullcontext(self._path) as stored,
+            _library().ParquetFile(stored, **options) as file,
+        ):
+            yield file
+
+
+def _library() -> Any:
+    return optional("pyarrow.parquet", "tables")

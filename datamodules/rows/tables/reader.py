@@ -1,0 +1,89 @@
+"""What all tables share: their columns are loaded into DuckDB, and parsed there."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.storage.snapshot import Snapshot
+from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.store import Store
+
+PARQUET_SUFFIXES = ".parquet", ".pq"
+
+
+class Table(Store, ABC):
+    """A file of rows and columns."""
+
+    noun = "column"
+    files: list[Path]
+    """What it is read from. A table in memory has none."""
+    snapshot: Snapshot
+    """Of those files, from before they were opened."""
+    _decimal_commas = _semicolons = False
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.origin, self.files = path, str(path), [path]
+        self.snapshot = Snapshot.of(path)
+
+    @contextmanager
+    def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:
+        """Load these columns in one pass. They can be read until the block ends."""
+        with self._database() as (database, scratch):
+            keys = self._fill(database, scratch, names)
+            if not database.execute("SELECT count(*) FROM cells").fetchall()[0][0]:
+                raise DataError(f"{self.origin} has a header but no rows.")
+            types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
+            yield {
+                name: Column(database, key, name, self.place, self._decimal_commas, types[key], self._semicolons)
+                for name, key in keys.items()
+            }
+
+    def class_names(self, name: str) -> list[str] | None:
+        """Return the names of the classes that a column numbers, if the table gives them."""
+        return None
+
+    def holds_files(self, name: str) -> bool:
+        """Whether a column's cells are whole files, as bytes or as Hugging Face's pair of `bytes` and `path`."""
+        return False
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        """Yield such a column as Arrow arrays, some rows at a time."""
+        raise NotImplementedError
+
+    def declares_categories(self, name: str) -> bool:
+        """Whether a data frame gives the column a type of categories."""
+        return False
+
+    def unquoted_nas(self, column: Column) -> np.ndarray:
+        """Mark the missing values in a column of text from R. It quotes all text, so only its bare NA is one."""
+        return column.where("false")
+
+    @abstractmethod
+    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+        """Load these columns into the DuckDB table `cells`, and return the SQL name of each."""
+
+    def place(self, row: int, line: bool = True) -> str:
+        """Name a row in a message, with its `line` in a text file, which takes a pass over the file."""
+        return f"{self.origin}, row {row + 1}"
+
+    @contextmanager
+    def _database(self) -> Iterator[tuple[Any, Path]]:
+        duckdb = optional("duckdb", "tables")
+        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        try:
+            with (
+                tempfile.TemporaryDirectory() as scratch,
+                duckdb.connect(config=offline | {"temp_directory": scratch}) as database,
+            ):
+                database.execute("SET enable_progress_bar = false")
+                yield database, Path(scratch)
+        except duckdb.Error as error:
+            cause = " ".join(str(error).partition("Possible")[0].partition("\nLINE ")[0].split())
+            raise DataError(f"Cannot read {self.origin}: {cause[:400]}") from error

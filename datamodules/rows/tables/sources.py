@@ -1,0 +1,218 @@
+"""Open whatever an option such as `path` gives as one table: files, a data frame, an Arrow table or a `Dataset`."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import DataError, OptionError
+from datamodules.extras import optional
+from datamodules.storage.patterns import find_paths, is_paths
+from datamodules.storage.reads import side_by_side
+from datamodules.storage.snapshot import NO_FILES, Snapshot
+from datamodules.storage.virtual import is_remote
+from datamodules.rows.tables.arrow import ArrowTable
+from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.parquet import ParquetFile
+from datamodules.rows.tables.reader import PARQUET_SUFFIXES, Table
+from datamodules.rows.tables.records import Records, as_stored, holds_records, library_of
+from datamodules.rows.tables.store import folded, listed
+from datamodules.rows.tables.text_table import TextTable
+from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
+
+ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
+PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
+_FILES_AT_ONCE = 16
+
+
+def is_table(given: Any) -> bool:
+    """Whether `open_rows` takes this."""
+    return is_paths(given) or library_of(given) is not None
+
+
+def open_rows(
+    given: Any,
+    option: str,
+    expected: Collection[str] = (),
+    prose: bool = False,
+    sheet: str | int | None = None,
+    root: Path | None = None,
+) -> Table:
+    """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors.
+
+    `expected` are names that its header should have, and `prose` says that its cells hold running text.
+    """
+    if library_of(given):
+        return Frame(given, f"`{option}`")
+    paths = find_files(given, option, root)
+    list(side_by_side(_fetch, list(filter(is_remote, paths)), _FILES_AT_ONCE))
+    parts = [
+        Sheet(path, expected, sheet, insist=option == "path")
+        if path.suffix.lower() in WORKBOOK_SUFFIXES
+        else _open_file(path, expected, prose)
+        for path in paths
+    ]
+    _warn_of_partitions(paths, parts[0].names, option)
+    return parts[0] if len(parts) == 1 else Joined(parts)
+
+
+def _warn_of_partitions(paths: list[Path], columns: Collection[str], option: str) -> None:
+    """Spark and pandas can keep a column in the names of folders, such as `site=a`, and leave it out of the files."""
+    folders = [{part for part in path.parts[:-1] if "=" in part} for path in paths]
+    differing = {part.partition("=")[0] for part in set.union(*folders) - set.intersection(*folders)}
+    if lost := sorted(name for name in differing if folded(name) not in map(folded, columns)):
+        warnings.warn(
+            f"The folders of `{option}` hold the columns {listed(lost)} in their names, and those are not read. To use "
+            "them, give the data frame from `pandas.read_parquet(folder)`.",
+            stacklevel=2,
+        )
+
+
+def find_files(given: Any, option: str, root: Path | None = None) -> list[Path]:
+    """Return the files that an option names, as `find_paths` does, and refuse folders."""
+    paths = find_paths(given, option, root)
+    for folder in (path for path in paths if path.is_dir()):
+        raise OptionError(
+            f"`{option}` names the folder {folder}. Name only files, as in `train-*.parquet` for some of a folder's, "
+            "or `**/*.parquet` for those at any depth."
+        )
+    return paths
+
+
+def parquet_parts(table: Table) -> list[ParquetFile] | None:
+    """Return a table's files, if it is all Parquet."""
+    parts = table.parts if isinstance(table, Joined) else [table]
+    found = [part for part in parts if isinstance(part, ParquetFile)]
+    return found if len(found) == len(parts) else None
+
+
+def _fetch(path: Path) -> object:
+    """Bring into the cache what opening a remote file needs: a Parquet file's footer, or all of another."""
+    return ParquetFile(path) if path.suffix.lower() in PARQUET_SUFFIXES else os.fspath(path)
+
+
+def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        return ParquetFile(path)
+    if not holds_records(path):
+        return TextTable(path, expected, prose)
+    file = Records(path)
+    records = list(file.read())
+    for number in (number for number, record in records if not isinstance(record, dict)):
+        raise DataError(f"{file.place(number)}, is not an object with a value for each column.")
+    if not records:
+        raise DataError(f"{path} is empty.")
+    names = dict.fromkeys(name for _, record in records for name in record)
+    table = Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
+    table.files, table.snapshot = [path], file.snapshot
+    return table
+
+
+class Frame(ArrowTable):
+    def __init__(self, given: Any, origin: str) -> None:
+        self.origin, self.files, self.snapshot = origin, [], NO_FILES
+        pyarrow, library = optional("pyarrow", "tables"), library_of(given)
+        self._faults: dict[str, str] = {}
+        if library == "pandas" or isinstance(given, dict):
+            # A column that Arrow cannot hold matters only if it is asked for.
+            arrays = []
+            given = given.reset_index(allow_duplicates=True) if library and any(given.index.names) else given
+            for name, column in given.items():
+                column = _plain_series(column) if library else column
+                try:
+                    arrays.append(pyarrow.array(column, from_pandas=True))
+                except (pyarrow.ArrowException, OverflowError) as error:
+                    self._faults[str(name)] = str(error)[:200]
+                    arrays.append(pyarrow.nulls(len(column)))
+            self._table = pyarrow.table(arrays, names=list(map(str, given)))
+        elif library == "datasets":
+            self._table = as_stored(given, self.origin)[:]
+        else:
+            self._table = given.to_arrow() if library == "polars" else given
+        self._describe(self._table.schema)
+        if library == "datasets":
+            self.features = given.features.to_dict()
+
+    def arrow(self, names: list[str]) -> Any:
+        for name in self._faults.keys() & names:
+            raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name]}")
+        return self._table.select(names)
+
+    def declares_categories(self, name: str) -> bool:
+        return optional("pyarrow", "tables").types.is_dictionary(self.schema.field(name).type)
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        yield from self._table[name].chunks
+
+
+def _plain_series(column: Any) -> Any:
+    """Turn pandas' paths and intervals into text, and its periods into dates, as a CSV file would hold them."""
+    kind = str(getattr(column.dtype, "categories", column).dtype)
+    if kind.startswith("interval"):
+        return column.astype(object).map(str, na_action="ignore")
+    if kind.startswith("period"):
+        return column.astype(kind).dt.to_timestamp()
+    holds_paths = len(column) and isinstance(column.iloc[0], os.PathLike)
+    return column.map(os.fspath, na_action="ignore") if holds_paths else column
+
+
+class Joined(Table):
+    """Several files with the same columns, one after another."""
+
+    def __init__(self, parts: list[Table]) -> None:
+        self.parts, self._counts = parts, list[int]()
+        self.files, self.names = [path for part in parts for path in part.files], parts[0].names
+        self.snapshot = Snapshot.joined([part.snapshot for part in parts])
+        self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
+        self._decimal_commas = any(part._decimal_commas for part in parts)
+        self._semicolons = any(part._semicolons for part in parts)
+        for part in parts:
+            shared = set(map(folded, part.names)) & set(map(folded, self.names))
+            if odd := sorted(name for name in (*self.names, *part.names) if folded(name) not in shared):
+                raise DataError(f"Only one of {parts[0].origin} and {part.origin} has the columns {listed(odd)}.")
+
+    def class_names(self, name: str) -> list[str] | None:
+        first, *others = self.parts
+        for part in others:
+            if part.class_names(part.find(name, "path")) != first.class_names(name):
+                raise DataError(f"{first.origin} and {part.origin} name other classes for the column {name!r}.")
+        return first.class_names(name)
+
+    def holds_files(self, name: str) -> bool:
+        return all(part.holds_files(part.find(name, "path")) for part in self.parts)
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        for part in self.parts:
+            yield from part.pieces(part.find(name, "path"))
+
+    def unquoted_nas(self, column: Column) -> np.ndarray:
+        marked = column.matches("NA")
+        if not marked.any():
+            return marked
+        owners = np.repeat(np.arange(len(self.parts)), self._counts)
+        return np.concatenate([part.unquoted_nas(column.only(owners == n)) for n, part in enumerate(self.parts)])
+
+    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+        keys, counts = {name: f"c{number}" for number, name in enumerate(names)}, []
+        remote = [part for part in self.parts if isinstance(part, ParquetFile) and is_remote(part.files[0])]
+        list(side_by_side(lambda part: part.fetch([part.find(name, "path") for name in names]), remote, 4))
+        for number, part in enumerate(self.parts):
+            spelled = [part.find(name, "path") for name in names]
+            own = part._fill(database, scratch, spelled)
+            columns = ", ".join(f"{own[name]} AS {key}" for name, key in zip(spelled, keys.values(), strict=True))
+            counts.append(database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells").fetchall()[0][0])
+            database.execute("DROP TABLE cells")
+        database.execute(f"SET max_expression_depth = {1000 + 4 * len(counts)}")
+        database.execute("CREATE TABLE cells AS " + " UNION ALL ".join(f"FROM p{n}" for n in range(len(counts))))
+        self._counts = counts
+        return keys
+
+    def place(self, row: int, line: bool = True) -> str:
+        for part, count in zip(self.parts, self._counts, strict=False):
+            if row < count:
+                return part.place(row, line)
+            row -= count
+        return super().place(row, line)

@@ -1,0 +1,243 @@
+"""Read what a model should learn from a table's label columns: one class, several, or numbers."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Ints
+from datamodules.rows.tables.cells import Column, numbered
+from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.store import Kind, folded, listed
+
+Task = Literal["multiclass", "multilabel", "regression"]
+_WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
+_NUMBERS = re.compile(r".*INT.*|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
+_PRINTED_LIST = re.compile(r"\[.*\]")
+_MANY_CLASSES = 50
+_LABEL_COLUMNS = "label", "labels"
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """A table's labels."""
+
+    task: Task
+    names: list[str]
+    """The classes, or the columns of a regression."""
+    values: np.ndarray
+    """For each row: a class number, a boolean for each class, or a float32 for each column."""
+
+
+def label_columns(table: Table, used: Sequence[str]) -> list[str]:
+    """Return the only column that could hold the labels, or none if all are `used` for something else."""
+    others = [name for name in table.names if name not in used]
+    declared = [name for name in others if table.class_names(name)]
+    found = declared or [name for name in others if folded(name) in _LABEL_COLUMNS] or others
+    if len(found) > 1:
+        raise OptionError(f"Set `labels` to the columns to learn from {table.origin}. It has: {listed(others)}.")
+    return found
+
+
+def are_blank(column: Column, declared: Sequence[str] | None) -> bool:
+    """Whether a label column is empty, or is all -1, by which Hugging Face hides a test set's classes."""
+    return set(column.spellings()) <= ({"", "-1"} if declared else {""})
+
+
+def read_targets(
+    columns: Sequence[Column], task: Task | None, separator: str | None, declared: Sequence[str] | None
+) -> Targets:
+    """Read the label columns. Without a `task`, their content decides. `declared` are a ClassLabel's names."""
+    first, names = columns[0], [column.name for column in columns]
+    numbers = _vectors(first) if len(columns) == 1 and not declared else None
+    if numbers is not None:
+        columns, names = [first] * numbers.shape[1], [f"{first.name}_{n}" for n in range(numbers.shape[1])]
+    elif len(columns) == 1:
+        if separator is not None or first.holds_lists:
+            if task not in (None, "multilabel"):
+                raise OptionError(f"`task` is {task}, but each cell of the column {first.name!r} holds a list.")
+            return _tags(first, separator, declared)
+        if task in (None, "multiclass"):
+            if declared:
+                return _declared_classes(first, declared)
+            values = first.read(Kind.IDENTIFIERS if task else Kind.EITHER, task is None)  # Refuses a missing value.
+            if task or _are_classes(values, first.name):
+                targets = _classes(first, values)
+                if task is None:
+                    _warn_of_joined_tags(targets.names, first.name)
+                    _warn_of_unlabelled_rows(targets.names, first.name)
+                return targets
+        if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
+            raise OptionError(
+                f"`task` is multilabel, and the column {first.name!r} holds text. Set `label_separator` to what parts "
+                "the tags in a cell, such as ' ' or '|'."
+            )
+    if numbers is None:
+        numbers = np.column_stack([column.read(Kind.NUMBERS, False) for column in columns])
+    other = (numbers != 0) & (numbers != 1)
+    if task is None and other.any() and (numbers[other] == -1).all():
+        warnings.warn(
+            f"{listed(names)} hold only 0, 1 and -1, and are taken for numbers to regress on. If they are tags, "
+            "replace each -1 by 0 or 1. If not, set `task` to regression.",
+            stacklevel=2,
+        )
+    if task == "regression" or (task is None and other.any()):
+        for column, values in zip(columns, numbers.T, strict=True):
+            column.refuse(np.abs(values) > np.finfo(np.float32).max, "is too large for float32. Scale the column")
+        return Targets("regression", names, numbers.astype(np.float32))
+    for column, rows in zip(columns, other.T, strict=True):
+        column.refuse(rows, f"is neither 0 nor 1, as `task` {task} needs. For other numbers, set `task` to regression")
+    if task != "multiclass":
+        return Targets("multilabel", names, numbers == 1)
+    if (odd := numbers.sum(axis=1) != 1).any():
+        raise DataError(
+            f"{first.place(int(odd.argmax()))} needs exactly one 1 in {listed(names)}. Or set `task` to multilabel."
+        )
+    return Targets("multiclass", names, numbers.argmax(axis=1))
+
+
+def numbered_like(own: Targets, known: Targets, place: Callable[[int], str], advice: str) -> Targets:
+    """Number another table's classes or tags as the training table does. `place` names a row."""
+    has = own.values.any(axis=0) if own.task == "multilabel" else np.bincount(own.values, minlength=len(own.names))
+    used, places = np.flatnonzero(has).tolist(), {label: number for number, label in enumerate(known.names)}
+    for number in (number for number in used if own.names[number] not in places):
+        rows = own.values[:, number] if own.task == "multilabel" else own.values == number
+        raise DataError(
+            f"{place(int(rows.argmax()))} has the class {own.names[number]!r}, which the training table "
+            f"lacks. It has: {listed(known.names)}." + advice
+        )
+    if own.task == "multiclass":
+        return Targets(own.task, known.names, np.array([places.get(label, -1) for label in own.names])[own.values])
+    return Targets(own.task, known.names, by_name(own.values[:, used], [own.names[n] for n in used], known.names))
+
+
+def read_strata(column: Column, rows: Ints | slice = slice(None)) -> Ints:
+    """Number the classes of these rows of a column, or if it holds measurements their quantiles."""
+    values = column.read(Kind.EITHER, True)[rows]
+    return np.unique(values, return_inverse=True)[1] if are_classes(values, frozenset()) else quantiles(values)
+
+
+def regression_strata(values: np.ndarray) -> Ints:
+    """Return the quantile of each row's first number, or its class if the numbers repeat as a score's do."""
+    first = values[:, 0]
+    few = len(distinct := np.unique(first)) <= 10 and 2 * len(distinct) <= len(first)
+    return distinct.searchsorted(first) if few else quantiles(first)
+
+
+def by_name(values: np.ndarray, own: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """Put columns that are named `own` in the order `wanted`, which has them all. Further ones are zero."""
+    if list(own) == list(wanted):
+        return values
+    places, arranged = (
+        {name: place for place, name in enumerate(wanted)},
+        np.zeros((len(values), len(wanted)), values.dtype),
+    )
+    arranged[:, [places[name] for name in own]] = values
+    return arranged
+
+
+def _vectors(column: Column) -> np.ndarray | None:
+    """Return lists of numbers as rows, unless they could be sets of class numbers, in which none comes twice."""
+    kind = column.sql_type.partition("[")[0]
+    if not column.holds_lists or not _NUMBERS.fullmatch(kind):
+        return None
+    cells = column.lists()
+    if "INT" in kind and (len(set(map(len, cells))) > 1 or all(len(set(cell)) == len(cell) for cell in cells)):
+        return None
+    column.refuse(np.array([len(cell) != len(cells[0]) for cell in cells]), "is not as long as the first row's list")
+    spelled = {"true": "1", "false": "0", "": "nan"}
+    numbers = np.array([[float(spelled.get(item, item)) for item in cell] for cell in cells])
+    column.refuse(~np.isfinite(numbers).all(axis=1), "has a missing value")
+    return numbers
+
+
+def _warn_of_joined_tags(names: list[str], column: str) -> None:
+    known = set(names)
+    if all(map(_PRINTED_LIST.fullmatch, names)) and any("," in name for name in names):
+        warnings.warn(
+            f"Each cell of the column {column!r} is taken for one class, such as {names[0]!r}. If it lists tags, save "
+            "them with only a separator between them, and set `label_separator`. If not, set `task` to multiclass.",
+            stacklevel=2,
+        )
+        return
+    for separator in " |;,":
+        joined = [name for name in names if separator in name and known & set(map(str.strip, name.split(separator)))]
+        if 2 * len(joined) >= len(names):
+            warnings.warn(
+                f"Each cell of the column {column!r} is taken for one class, such as {joined[0]!r}. If it lists tags, "
+                f"set `label_separator` to {separator!r}. If not, set `task` to multiclass.",
+                stacklevel=2,
+            )
+            return
+
+
+def _warn_of_unlabelled_rows(names: list[str], column: str) -> None:
+    """-1, 0 and 1 alone are a usual scale, but before a longer count from 0, as in SNLI, -1 stands for no label."""
+    if names[:4] == ["-1", "0", "1", "2"]:
+        warnings.warn(
+            f"The column {column!r} has -1, which is taken for a class. If it marks rows with no label, remove them. "
+            "If not, set `task` to multiclass.",
+            stacklevel=2,
+        )
+
+
+def _is_truth(column: Column) -> bool:
+    return {cell.lower() for cell in column.spellings()} <= {"true", "false"}
+
+
+def _are_classes(values: np.ndarray, name: str) -> bool:
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        return False
+    if values.dtype.kind != "U" and not are_classes(values, frozenset()) and len(np.unique(values)) > _MANY_CLASSES:
+        warnings.warn(
+            f"The column {name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
+            "class. Set `task` to regression if they are amounts, or to multiclass if not.",
+            stacklevel=2,
+        )
+    return True
+
+
+def _declared_classes(column: Column, declared: Sequence[str]) -> Targets:
+    numbers = column.read(Kind.NUMBERS, False)
+    outside = (numbers < 0) | (numbers >= len(declared))
+    column.refuse(outside, f"is not the number of one of its {len(declared)} classes. Label the row, or remove it")
+    return Targets("multiclass", list(declared), numbers.astype(np.int64))
+
+
+def _classes(column: Column, values: np.ndarray) -> Targets:
+    rows, spellings = numbered((values if values.dtype.kind == "U" else column.text()).tolist())
+    numbers, names = _sorted(spellings, f"The column {column.name!r}")
+    return Targets("multiclass", names, numbers[rows])
+
+
+def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
+    """Sort class names: by value if all are plain whole numbers, which 007 is not."""
+    if all(_WHOLE.fullmatch(name) for name in spellings):
+        return number_classes(np.array([int(name.partition(".")[0]) for name in spellings]), None, what)
+    return number_classes(np.array(spellings), None, what)
+
+
+def _tags(column: Column, separator: str | None, declared: Sequence[str] | None) -> Targets:
+    rows, cells = numbered(column.lists() if column.holds_lists else column.spelled())
+    if not column.holds_lists:
+        listy = np.array([bool(_PRINTED_LIST.fullmatch(cell)) for cell in cells])
+        column.refuse(listy[rows], "is a list as Python prints it. Save the tags with only a separator between them")
+        column.refuse_missing(np.array([cell in ("nan", "NaN", "#N/A") for cell in cells])[rows])
+        cells = [cell.split(None if separator == " " else separator) for cell in cells]
+    sets = [[unicodedata.normalize("NFC", tag.strip()) for tag in cell if tag.strip()] for cell in cells]
+    numbers, spellings = numbered([tag for tags in sets for tag in tags])
+    if declared:
+        known, names = set(map(str, range(len(declared)))), list(declared)
+        column.refuse(np.array([not known.issuperset(tags) for tags in sets])[rows], "has an unknown class number")
+        places = np.array(spellings, np.int64)
+    else:
+        places, names = _sorted(spellings, f"The column {column.name!r}")
+    table = np.zeros((len(sets), len(names)), bool)
+    table[np.repeat(np.arange(len(sets)), list(map(len, sets))), places[numbers]] = True
+    return Targets("multilabel", names, table[rows])

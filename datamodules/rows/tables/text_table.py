@@ -1,0 +1,211 @@
+"""Read a CSV or TSV file, plain or compressed."""
+
+import csv
+import glob
+import io
+import re
+import shutil
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from datamodules.errors import DataError
+from datamodules.extras import optional
+from datamodules.storage.files import reading
+from datamodules.storage.text_files import decompressed, format_of
+from datamodules.rows.tables.cells import Column, trimmed
+from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
+
+_LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
+_SUMMARY = r"(grand )?totals?:?|sum:?"
+_TOTAL = r"((grand |sub-?)?totals?|gesamt|(zwischen)?summe):?"
+
+
+class TextTable(Table):
+    """`expected` are names that the header should have.
+
+    `prose` says that cells hold running text, with separators and line breaks in it.
+    """
+
+    _separator: str | None = None
+    """By default, it is found from the first lines."""
+
+    def __init__(self, path: Path, expected: Collection[str], prose: bool, origin: str = "") -> None:
+        super().__init__(path)
+        self.origin = origin or self.origin
+        self._prose = prose
+        with self._text() as file:
+            lines = list(islice(file, HEAD_LINES))
+            separator = self._separator or (prose_separator(lines, expected) if prose else find_separator(lines))
+            quoted = separator != "\t" or not self._quotes_are_text(lines)
+            self._head = read_head(lines, separator, quoted, expected, self.origin)
+        self.names, self._decimal_commas = list(filter(None, self._head.names)), self._head.decimal_commas
+        self._semicolons = separator == ";"
+        header = lines[self._head.skip - 1] if prose and self._head.skip else ""
+        self._spaced = header.count(f"{separator} ") == len(self._head.names) - 1
+        """Whether a space follows each separator. Running text is not trimmed, and would start with it."""
+
+    def _quotes_are_text(self, lines: list[str]) -> bool:
+        """Whether this TSV was written without quoting, as shown by a quote that cannot enclose a cell."""
+        if re.match(r'"[^"]*"(\t"[^"]*")*$', lines[0] if lines else ""):
+            return False
+        with self._text() as file:
+            if not any(map(opens_a_quote, file)):
+                return False
+        with self._text() as file:
+            return misquoted_line(file, "\t") is not None
+
+    @contextmanager
+    def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:
+        try:
+            with super().columns(names) as columns:
+                yield columns
+        except DataError as error:
+            if isinstance(error.__cause__, optional("duckdb", "tables").Error):
+                self._refuse_misquoted()
+            raise
+
+    def unquoted_nas(self, column: Column) -> np.ndarray:
+        marked = column.matches("NA") & self._head.quoted_names
+        if marked.any():
+            rows = zip(self._rows(), column.spelled(), strict=False)
+            bare = np.array([not any(f'"{cell}"' in line for line in row.lines) for row, cell in rows])
+            if len(bare) == len(marked) and 2 * bare[~marked].sum() < (~marked).sum():
+                return bare & marked
+        return np.zeros_like(marked)
+
+    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+        head, body = self._head, scratch / "body.csv"
+        # Copy the file, as DuckDB refuses mixed line ends. Lines above the data are blanked, to keep its line numbers.
+        with self._text() as file, body.open("w", encoding="utf-8", newline="\n") as copy:
+            copy.writelines("\n" for _ in islice(file, head.skip))
+            shutil.copyfileobj(file, copy)
+        # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
+        columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
+        keys = {name: columns[head.names.index(name)] for name in names}
+        cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
+        blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
+        extra = trimmed(f"concat({', '.join(columns[width:])})")
+        database.execute(
+            f"""CREATE TABLE cells AS
+            SELECT {", ".join(cells)}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
+                {blank} AS blank, contains(joined, chr(10)) AS several_lines
+            FROM (SELECT *, concat({", ".join(columns)}) AS joined FROM read_csv(
+                $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,
+                header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false
+            ))
+            WHERE CASE WHEN {columns[width - 1]} IS NULL THEN NOT {blank} ELSE true END""",
+            {
+                "path": glob.escape(str(body)),  # DuckDB takes it for a pattern.
+                "columns": dict.fromkeys(columns, "VARCHAR"),
+                "separator": head.separator,
+                "quote": '"' if head.quoted else "",
+                "never": "\x01",
+            },
+        )
+        self._drop_blank_rows(database)
+        self._check_quotes(database)
+        self._check_rows(database)
+        return keys
+
+    def _drop_blank_rows(self, database: Any) -> None:
+        if not database.execute("SELECT bool_or(blank) FROM cells").fetchall()[0][0]:
+            return
+        blank = database.execute("SELECT blank FROM cells").fetchnumpy()["blank"]
+        database.execute("CREATE OR REPLACE TABLE cells AS FROM cells WHERE NOT blank")
+        if (inner := np.trim_zeros(~blank, "b")).size > inner.sum():
+            warnings.warn(
+                f"{self.place(int(inner.argmin()))} follows a row whose cells are all empty. Such rows are left out "
+                f"({inner.size - inner.sum()} here). If they are samples, fill them in; if not, remove them.",
+                stacklevel=2,
+            )
+
+    def _check_quotes(self, database: Any) -> None:
+        if not database.execute("SELECT bool_or(several_lines) FROM cells").fetchall()[0][0]:
+            return
+        separator = self._head.separator
+        doubtful = [row for row in self._rows() if len(row.lines) > 1 and swallows_rows(row, separator)]
+        # A TSV is often written with no quoting, so that its quotes are text.
+        is_tsv = separator == "\t" and (len(self.names) > 1 or format_of(self._path) != ".csv")
+        if doubtful and self._prose and not is_tsv:
+            doubtful = with_labels(doubtful, self._rows(), separator)
+        for row in doubtful:
+            last = self._head.skip + row.line
+            raise DataError(
+                f"{self.origin}, lines {last - len(row.lines) + 1} to {last}: a cell starts with a quote, so these "
+                "could be one row with line breaks in a cell, or a row each. If the quote is text, write it twice "
+                'and put the cell in quotes, as in """a". Or save the table as .parquet.'
+            )
+
+    def _refuse_misquoted(self) -> None:
+        with self._text() as file:
+            line = self._head.quoted and misquoted_line(islice(file, self._head.skip, None), self._head.separator)
+        if line:
+            raise DataError(
+                f"{self.origin}, line {self._head.skip + line}: a cell starts with a quote, and does not end with the "
+                'matching one. Put the cell in quotes, and write each quote in it twice, as in "a ""b"" c".'
+            )
+
+    def _check_rows(self, database: Any) -> None:
+        (ragged,) = database.execute("SELECT min(rowid) FROM cells WHERE ragged").fetchall()[0]
+        if ragged is not None:
+            self._refuse_misquoted()
+            raise DataError(f"{self.place(ragged)} {self._ragged_fault()}")
+        first, count = database.execute(
+            f"SELECT min(rowid) FILTER (WHERE lower(trim(label)) ~ '{_SUMMARY}'), count(*) FROM cells"
+        ).fetchall()[0]
+        if first == count - 1:
+            raise DataError(f"{self.place(first)} is a total of the rows above it, not a sample. Remove it.")
+        first, totals = database.execute(
+            f"SELECT min(rowid), count(*) FROM cells WHERE lower(trim(label)) ~ '{_TOTAL}'"
+        ).fetchall()[0]
+        if totals and not self._prose:
+            warnings.warn(
+                f"{self.place(first)} starts as a total of other rows does ({totals:,} such here), and is read as a "
+                "sample. If it is not one, remove it.",
+                stacklevel=2,
+            )
+
+    def _ragged_fault(self) -> str:
+        return (
+            f"does not have the table's {len(self._head.names)} cells, parted by {self._head.separator!r}. Remove "
+            "notes and fences, and quote any cell that holds the separator. If each row starts with its name, start "
+            "the header with a separator."
+        )
+
+    def place(self, row: int, line: bool = True) -> str:
+        found = next(islice(self._rows(), row, None), None) if line else None
+        return super().place(row) + (f" (line {self._head.skip + found.line})" if found else "")
+
+    def _rows(self) -> Iterator[Row]:
+        with self._text() as file:
+            yield from rows_in(islice(file, self._head.skip, None), self._head.separator, self._head.quoted)
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        with self.snapshot, long_cells(), reading(self.origin), self._path.open("rb") as stored:
+            try:
+                with io.TextIOWrapper(decompressed(self._path, stored), "utf-8-sig") as file:
+                    yield file
+            except UnicodeDecodeError as error:
+                advice = "Save it as CSV in UTF-8, or as .parquet."
+                raise DataError(f"{self.origin} is not text in UTF-8. {advice}") from error
+            except csv.Error as error:
+                raise DataError(f"Cannot read {self.origin}: {error}") from error
+
+
+@contextmanager
+def long_cells() -> Iterator[None]:
+    """Let the `csv` module read cells as long as DuckDB does."""
+    limit = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)

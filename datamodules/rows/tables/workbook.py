@@ -1,0 +1,115 @@
+"""Read a sheet of an Excel or OpenDocument workbook as the CSV file that it could be saved as."""
+
+import csv
+import io
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from datamodules.errors import DataError, OptionError
+from datamodules.extras import optional
+from datamodules.storage.files import reading
+from datamodules.storage.snapshot import Snapshot
+from datamodules.rows.tables.head import HEAD_LINES
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.store import folded, listed
+from datamodules.rows.tables.text_table import TextTable, long_cells
+
+WORKBOOK_SUFFIXES = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+
+Cells = list[list[Any]]
+
+
+class Sheet(TextTable):
+    """The sheet of this name or number. By default, the only one that is filled, or that has an `expected` name.
+
+    Unless told to `insist` on the name, it takes a workbook's only sheet.
+    """
+
+    _separator = ","
+
+    def __init__(self, path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> None:
+        with Snapshot.of(path):
+            name, rows = _read_sheet(path, expected, sheet, insist)
+        margin = min(
+            (next(n for n, cell in enumerate(row) if cell != "") for row in filter(_is_filled, rows)), default=0
+        )
+        text = io.StringIO()
+        # An empty row is an empty line, unless it may be a lone column's empty cell.
+        rows = [row[margin:] if _is_filled(row) or len(row) == margin + 1 else [] for row in rows]
+        csv.writer(text).writerows(map(_spelled, row) for row in rows)
+        self._saved = text.getvalue()
+        super().__init__(path, expected, False, f"{path}, sheet {name!r}")
+
+    def place(self, row: int, line: bool = True) -> str:
+        if not line or not (found := next(islice(self._rows(), row, None), None)):
+            return Table.place(self, row)
+        with self._text() as file:  # A cell may hold line breaks.
+            return f"{self.origin}, row {sum(1 for _ in csv.reader(islice(file, self._head.skip + found.line)))}"
+
+    def _ragged_fault(self) -> str:
+        return "has a value in a column without a heading. Give the column one, or move the note to another sheet."
+
+    def _check_quotes(self, database: Any) -> None:
+        """Every cell is quoted as it should be."""
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        with long_cells():
+            yield io.StringIO(self._saved, newline=None)
+
+
+def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> tuple[str, Cells]:
+    calamine = optional("python_calamine", "tables")
+    try:
+        with reading(path), calamine.CalamineWorkbook.from_path(os.fspath(path)) as book:
+            names = [about.name for about in book.sheets_metadata if about.typ == calamine.SheetTypeEnum.WorkSheet]
+            asked = names if sheet is None or (len(names) == 1 and not insist) else [_named(sheet, names, path)]
+            sheets = {name: _cells(book.get_sheet_by_name(name)) for name in asked}
+    except calamine.CalamineError as error:
+        raise DataError(f"Cannot read {path} as a workbook: {error}.") from error
+    filled = [name for name, rows in sheets.items() if any(map(_is_filled, rows))]
+    if not filled:
+        raise DataError(f"{path} is empty" + ("." if sheet is None else f" in the sheet {asked[0]!r}."))
+    wanted = set(map(folded, expected))
+    found = [name for name in filled if any(wanted & _folded_cells(row) for row in sheets[name][:HEAD_LINES])] or filled
+    if len(found) > 1:
+        raise OptionError(
+            f"{path} has the sheets {listed(filled)}. Choose one with `sheet`, which TableDataModule has, or save it "
+            "by itself."
+        )
+    return found[0], sheets[found[0]]
+
+
+def _cells(sheet: Any) -> Cells:
+    """A cell that is merged over several rows is stored in the first, but stands for all."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in filter(_is_filled, rows[top + 1 : bottom + 1]):
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _named(sheet: str | int, names: list[str], path: Path) -> str:
+    found = [name for name in names if folded(name) == folded(str(sheet))]
+    if not found and str(sheet).isdecimal() and int(sheet) < len(names):
+        return names[int(sheet)]
+    if not found:
+        raise OptionError(f"`sheet` is {sheet!r}, but {path} has the sheets {listed(names)}.")
+    return found[0]
+
+
+def _is_filled(row: list[Any]) -> bool:
+    return any(cell != "" for cell in row)
+
+
+def _folded_cells(row: list[Any]) -> set[str]:
+    return {folded(_spelled(cell)) for cell in row}
+
+
+def _spelled(cell: Any) -> str:
+    """A workbook holds all numbers as floats, but shows 3.0 as 3."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
