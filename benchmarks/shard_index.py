@@ -12,9 +12,9 @@ import psutil
 from benchmarks.measure import Cost, Folders, isolated
 from benchmarks.results import Table
 from datamodules import WebDatasetDataModule
+from datamodules.rows import shard_index
 from datamodules.storage.eviction import entries
 from datamodules.storage.tars import BLOCK, Member
-from datamodules.rows import shard_index
 
 _SHARDS, _EACH, _CLASSES = 10_000, 10_000, 21_000
 
@@ -31,7 +31,7 @@ def _simulate(root: Path) -> str:
     starts = np.cumsum(sizes // BLOCK + 4) * BLOCK
     images = [Member(f"{n:09d}.jpg", int(starts[n]), int(sizes[n])) for n in range(_EACH)]
     labels = [f'["{label}"]' for label in rng.integers(0, _CLASSES, _EACH)]
-    shard_index.save_index(first, images, {"labels": labels}, {"imageless": [0], "strays": [0], "fields": []})
+    shard_index.save_index(first, [images], {"labels": labels}, {"lacking0": [0], "strays": [0], "fields": []})
     for shard in range(_SHARDS):
         (root / f"{shard:05d}.tar").touch()
     with (

@@ -1,10 +1,15 @@
 """Exact and fast PyTorch Lightning DataModules."""
 
 from datamodules import graphs, science, text, vision
+from datamodules.columns import Column
+from datamodules.columns.files import FileColumn
+from datamodules.columns.image.column import ImageColumn
+from datamodules.columns.image.image_array import ImageArray
 from datamodules.core import BaseDataModule, Split
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError, StoreError
 from datamodules.generic.combined import CombinedDataModule
 from datamodules.generic.dataset import DatasetDataModule
+from datamodules.generic.records import RecordsDataModule
 from datamodules.graphs import *  # noqa: F403
 from datamodules.index import Ticket, holdout_split, kfold_split
 from datamodules.loader import (
@@ -22,22 +27,25 @@ from datamodules.science import *  # noqa: F403
 from datamodules.text import *  # noqa: F403
 from datamodules.vision import *  # noqa: F403
 from datamodules.vision.images import ImageDataModule
-from datamodules.columns.image.image_array import ImageArray
 
 __all__ = [
     "BalancedSampler",
     "BaseDataModule",
     "CUDAPrefetcher",
+    "Column",
     "CombinedDataModule",
     "DataError",
     "DataModuleError",
     "DatasetDataModule",
+    "FileColumn",
     "ImageArray",
+    "ImageColumn",
     "ImageDataModule",
     "LoaderWrapper",
     "MissingDataError",
     "OptionError",
     "Recipe",
+    "RecordsDataModule",
     "Source",
     "Split",
     "StoreError",

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.config_file import ConfigSaver
 from datamodules.core import BaseDataModule
-from datamodules.core.checks import SECRET_OPTION
+from datamodules.core.saved_options import SECRET_OPTION
 from datamodules.errors import DataModuleError
 from datamodules.storage.urls import parse_url, redacted, without_secrets
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.core import BaseDataModule, Columns
+from datamodules.core import BaseDataModule, PredictionTable
 from datamodules.errors import OptionError
 from datamodules.storage.outputs import writing
 
@@ -36,7 +36,7 @@ def check_output(output: Path, module: Any) -> None:
         raise OptionError(f"`--output` is {output}, whose folder cannot be written in: {error.strerror}.") from error
 
 
-def as_text(columns: Columns) -> TextColumns:
+def as_text(columns: PredictionTable) -> TextColumns:
     """Spell every cell. A number gets the fewest digits that give it back."""
     return {heading: _cells(values) for heading, values in columns.items()}
 

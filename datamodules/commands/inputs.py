@@ -12,13 +12,13 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from datamodules.commands.defaults import settings_in, words_of
-from datamodules.core import BaseDataModule
-from datamodules.core.checks import as_list
-from datamodules.errors import DataModuleError, OptionError
-from datamodules.storage.patterns import matches
+from datamodules.checks import as_list
 from datamodules.columns.image.mask_files import MaskedFiles
 from datamodules.columns.image.photos import ImageFiles
+from datamodules.commands.defaults import settings_in, words_of
+from datamodules.core import BaseDataModule
+from datamodules.errors import DataModuleError, OptionError
+from datamodules.storage.patterns import matches
 
 
 class Inputs:

@@ -11,8 +11,8 @@ from datamodules.commands.classes import find_class, public_modules
 from datamodules.commands.data_help import put_own_options_first
 from datamodules.commands.defaults import given_options
 from datamodules.commands.nearest import advice_on, nearest
-from datamodules.core.checks import SECRET_OPTION
 from datamodules.core.saved_config import cleaned
+from datamodules.core.saved_options import SECRET_OPTION
 from datamodules.storage.urls import redacted
 
 

@@ -15,13 +15,13 @@ import torch.distributed as dist
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from datamodules.columns.image.photos import Photos
 from datamodules.commands.csv_file import as_text, stacked, write_csv
-from datamodules.core import BaseDataModule, Columns, Predictions, Split
+from datamodules.core import BaseDataModule, Predictions, PredictionTable, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.loader import find_ranks, in_process_group
 from datamodules.storage.outputs import protecting, require_writable, writing
-from datamodules.vision.photos import PhotoDataModule
 
 _LOG_FOLDER = "--trainer.default_root_dir"
 
@@ -83,8 +83,8 @@ class PredictionSaver(Callback):
                 indices = torch.from_numpy(module.split_indices("predict", loader))
                 joined = isinstance(saved["predictions"], torch.Tensor)
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
-            if isinstance(module, PhotoDataModule):
-                saved["files"] = module.file_names("predict")[: len(saved["indices"])]
+                if isinstance(source := module.splits_named("predict")[loader].source, Photos):
+                    saved["files"] = list(map(source.describe, saved["indices"].tolist()))
             with writing(path := folder / _file_name(trainer, loader), _LOG_FOLDER) as unfinished:
                 torch.save(saved, unfinished)
             if names := _class_names(module):
@@ -107,7 +107,7 @@ def _class_names(module: Any) -> list[str]:
     return list(map(str, module.predicted_classes or ())) if isinstance(module, BaseDataModule) else []
 
 
-def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path) -> Columns:
+def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path) -> PredictionTable:
     """Return the `name` and `index` of each row's sample, and then the DataModule's own columns."""
     module: BaseDataModule = trainer.datamodule
     split: Split = module.splits_named("predict")[loader]

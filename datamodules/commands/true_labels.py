@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from datamodules.core import BaseDataModule, Columns, Split, named_columns, value_columns
+from datamodules.core import BaseDataModule, PredictionTable, Split, named_columns, value_columns
 from datamodules.graphs.family import GraphFamily
 from datamodules.index import Ints
 from datamodules.loader import own_targets
 from datamodules.science.read.source import ArraySource
 
 
-def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Columns:
+def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> PredictionTable:
     """Return `label`, or several `label_` columns, with a row for each of these samples. Unknown labels give none."""
     source, names = split.source, list(map(str, module.class_names or ()))
     classes = None if split.source_labels is None else [names[number] for number in split.source_labels[indices]]
     if isinstance(source, ArraySource):
-        columns: Columns = {}
+        columns: PredictionTable = {}
         for name, array in source.outputs.items():
             is_class = name == source.class_label
             columns |= {"label": classes} if is_class else value_columns(f"label_{name}", array.take(indices, 0))
@@ -37,5 +37,5 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Columns
     return {}
 
 
-def _named(columns: Columns) -> Columns:
+def _named(columns: PredictionTable) -> PredictionTable:
     return {"label": next(iter(columns.values()))} if len(columns) == 1 else columns

@@ -1,7 +1,9 @@
 """The one base DataModule: it joins the options, the splits and the loaders to Lightning's hooks."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,18 +11,32 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from datamodules.columns import Setting
 from datamodules.core.classes import Classes
-from datamodules.core.prediction_table import Columns, Predictions, default_columns
 from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
+from datamodules.core.held import drop_held, held
+from datamodules.core.labelled import LabelledRows, LabelOptions
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options
+from datamodules.core.prediction_table import Predictions, PredictionTable, default_columns, task_columns
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
 from datamodules.core.saved_config import hide_secrets
-from datamodules.core.splitting import SPLITS, Split, Splitter, check_own_split
+from datamodules.core.splitting import SPLITS, Splitter, check_own_split
 from datamodules.core.token_counts import TokenCounts
+from datamodules.core.trained import FixedValues, Trained
 from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.index import ClassShareOrder, Ints, Order, Place, ShuffledOrder, Ticket, as_array, derive, hashes
+from datamodules.index import (
+    ClassShareOrder,
+    Ints,
+    Order,
+    Place,
+    ShuffledOrder,
+    Ticket,
+    as_array,
+    derive,
+    hashes,
+)
 from datamodules.loader import (
     DataState,
     Fingerprint,
@@ -28,6 +44,7 @@ from datamodules.loader import (
     Ranks,
     Recipe,
     Source,
+    Split,
     begins_run,
     checkpoint_option,
     find_ranks,
@@ -37,11 +54,12 @@ from datamodules.loader import (
     settle_trainer,
     wrap,
 )
+from datamodules.rows import Given, GivenPaths, PathOptions, given_path
+from datamodules.rows.paths import Opened
 from datamodules.storage.cache import default_cache
 from datamodules.storage.eviction import Limit, parse_size
 from datamodules.storage.locations import Locations
 from datamodules.storage.one_version import OneVersion
-from datamodules.storage.urls import parse_url
 
 _STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
@@ -69,13 +87,17 @@ class BaseDataModule(Options):
     set_by_pretrained: ClassVar[str | None] = None
     """The option that the command line sets to the model's `pretrained`, unless it is given."""
 
+    reads_archives: ClassVar[bool] = False
+    """Whether a zip or tar file in `data_dir` stands for the folder that it holds."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.given_ranks: Ranks | None = None
         """What `set_ranks` was told."""
         self.train_progress = Progress()
         self.device_hook = DeviceHook(self)
-        self._saved_classes: list[str] | None = None
+        self.fixed_values = FixedValues(Trained(), self.split_to_fit_on)
+        """Gives what a checkpoint's run fixed, or else what the data shows."""
         self.apply_options()
         if callable(self.sampler):
             sampler_parameters(self.sampler)
@@ -89,6 +111,16 @@ class BaseDataModule(Options):
     def open_source(self, name: str) -> Source | list[Source] | None:
         """Return the data set's own "train", "val", "test" or "predict" data, or None if it has no such part."""
         raise NotImplementedError(f"{type(self).__name__} must define `open_source`.")
+
+    @held
+    def labelled_rows(self) -> LabelledRows | None:
+        """The rows that `open_source` reads, if it reads any. A checkpoint keeps their task and columns."""
+        return None
+
+    def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
+        """Return what a checkpoint keeps besides the classes, by the names that `fixed_values` is asked for."""
+        has_task = has_begun and isinstance(self, LabelOptions)
+        return self.labelled_rows.fixed() if has_task and self.labelled_rows else {}
 
     def cut_splits(self, name: str) -> list[Split]:
         """Return the "train", "val", "test" or "predict" samples: no split, one, or several for evaluation.
@@ -122,12 +154,15 @@ class BaseDataModule(Options):
         """Return the lengths of a split's samples for `inspect`, if they are texts that are padded or cut."""
         return None
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Turn a split's predictions into the columns of the CSV file `output`, beside which other files may go.
 
         The caller adds each sample's name. Unless there is one row for each sample, add the column `index`, which
         holds each row's entry of `split.indices`. The training data may be absent, so use `predicted_classes`.
         """
+        if (rows := self.labelled_rows) and rows.task in ("multilabel", "regression"):
+            separator = rows.tag_separator if rows.task == "multilabel" else None
+            return task_columns(predictions, rows.label_names or self.predicted_classes or [], separator)
         return default_columns(predictions, self.predicted_classes if own_targets(split.source) is None else None)
 
     def loader_names(self, name: str) -> list[str] | None:
@@ -147,7 +182,11 @@ class BaseDataModule(Options):
         return f"Set `{'val' if name == 'val' else 'test'}_split`, in training too."
 
     def apply_options(self) -> None:
-        """Drop all that was derived from the options. It runs in the constructor, and in `setup` after a change."""
+        """Drop all that was derived from the options. It runs in the constructor, in `setup` after a change, and when a
+        checkpoint changes how the data is opened."""
+        drop_held(self)
+        self.fixed_values = FixedValues(self.fixed_values.trained, self.split_to_fit_on)
+        self._has_loaders = False
         self._options_seen = self.option_snapshot()
         self.locations = Locations(self.storage_options, self.cache_root)
         """Turns the paths and URLs of options into paths to read."""
@@ -155,7 +194,7 @@ class BaseDataModule(Options):
         """Whatever opens a split's files does so inside its `opening`, as `open_source` and `cut_splits` are run."""
         self._cache_limit = Limit(self.cache_root, parse_size(self.cache_limit))
         self._splitter = Splitter(self, self._open_source, self.declared_classes, self.streams())
-        self._splitter.follow_classes(self._saved_classes)
+        self._splitter.follow_classes(self._trained_classes)
         self._splits: dict[tuple[str, int | None], list[Split]] = {}
         self._fingerprinted: tuple[Split, Fingerprint] | None = None
 
@@ -173,6 +212,36 @@ class BaseDataModule(Options):
         """Return each of those sources as one uncut split, less any classes that `classes` leaves out."""
         return self._splitter.whole(name)
 
+    def split_to_fit_on(self) -> Split:
+        """Return the train split, which must be at hand."""
+        if not (splits := self.splits_named("train")):
+            raise MissingDataError("This needs the training data, or a checkpoint that was trained with these options.")
+        return splits[0]
+
+    def given_paths(
+        self,
+        read: Callable[[Given, Opened | None], Opened],
+        given: Callable[[str], Given | None] | None = None,
+        predicts_elsewhere: bool = False,
+    ) -> GivenPaths[Opened]:
+        """Return what opens `path`, `val_path` and `test_path` with `read`. Keep it in a `held` property."""
+        if given is None:
+            assert isinstance(self, PathOptions)
+            given = partial(given_path, self, self.locations)
+        return GivenPaths(
+            given=given,
+            read=read,
+            opening=self.one_version.opening,
+            has_checkpoint=self.fixed_values.has_checkpoint,
+            predicts_elsewhere=predicts_elsewhere,
+            cuts_folds=bool(self.num_folds),
+        )
+
+    def column_setting(self) -> Setting:
+        """Return what a column needs to know of this DataModule."""
+        classes, is_capped = partial(getattr, self, "num_classes"), bool(self.max_samples or self.max_batches)
+        return Setting(self.owner_name(), self.locations, self.cache_root, self.fixed_values, classes, is_capped)
+
     def sample_cap(self, name: str) -> int | None:
         """Return the most samples that a split may have. The split is cut again whenever this changes."""
         caps = self.max_samples, self.max_batches and self.max_batches * self.global_batch(name)
@@ -189,9 +258,9 @@ class BaseDataModule(Options):
     def predicted_classes(self) -> list[str] | None:
         """The class that each of the model's outputs stands for: as a loaded checkpoint says, else `class_names`."""
         try:
-            return self._saved_classes or self.class_names
+            return self._trained_classes or self.class_names
         except MissingDataError:
-            if self._saved_classes is None:
+            if self._trained_classes is None:
                 raise
             return None  # The checkpoint would hold the names, if its classes had any.
 
@@ -214,9 +283,9 @@ class BaseDataModule(Options):
     @property
     def data_root(self) -> Path:
         """`data_dir` as a path. For a URL, it is a stand-in with the methods by which a `Path` is read."""
-        if parse_url(self.data_dir) is None:  # A subclass may ask before the options are applied.
+        if "locations" not in vars(self):  # A subclass may ask before the options are applied.
             return Path(self.data_dir).expanduser()
-        return self.locations.path(self.data_dir)
+        return (self.locations.folder if self.reads_archives else self.locations.path)(self.data_dir)
 
     @property
     def cache_root(self) -> Path:
@@ -307,6 +376,8 @@ class BaseDataModule(Options):
     def prepare_data(self) -> None:
         """Download and cache what the Trainer's stage reads, or everything. `setup` does so too if this was skipped."""
         trainer = running(self.trainer)
+        if trainer and trainer.state.fn == "fit":
+            self._follow(replace(self.fixed_values.trained, resumes=True))
         for name in _STAGES[trainer.state.fn.value] if trainer and trainer.state.fn else SPLITS:
             self.has_split(name)
         self._cache_limit.enforce()
@@ -336,8 +407,9 @@ class BaseDataModule(Options):
         self.check_tuner()
         if begins_run(self.trainer, stage):
             self.train_progress = type(self.train_progress)()
-        if stage == "fit":
-            self._follow_classes(None)
+            self._follow(Trained())
+        elif stage == "fit":
+            self._follow(replace(self.fixed_values.trained, resumes=True))
         self.train_progress.update_seed(self.seed)
         choose_transfer(self)
 
@@ -358,7 +430,11 @@ class BaseDataModule(Options):
         return self.wrapped_loaders("predict")
 
     def state_dict(self) -> dict[str, Any]:
-        """Return where training stands, or nothing before it begins."""
+        """Return where training stands, and what it has fixed."""
+        state = self._progress_state()
+        return state | self.fixed_in_training(bool(state))
+
+    def _progress_state(self) -> dict[str, Any]:
         saved, loaded = self.train_progress.saved(self.trainer), self.train_progress.unchecked
         if saved is None:
             return {}
@@ -370,49 +446,82 @@ class BaseDataModule(Options):
         return DataState(saved, self.fingerprint(), names, self.unsaved_options(), self.consumed_samples).to_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make train loaders go on from a checkpoint, those already made too. Evaluation takes only its classes."""
+        """Take what a checkpoint's run fixed. Train loaders go on from its place, those already made too."""
         if not state_dict:
             return
-        state, trainer = DataState.from_dict(state_dict), running(self.trainer)
+        trainer, was_cut = running(self.trainer), self._splitter.has_cut_train
         evaluates = trainer is not None and trainer.state.fn != "fit"
-        self._follow_classes(None)
+        trained = self._trained_in(state_dict, resumes=trainer is not None and not evaluates)
+        if self._has_loaders and not trainer:
+            self._check_loaders(trained)
+        self._follow(trained.without("class_names"))  # The fingerprint is of the data's own numbering.
+        if "epoch" in state_dict:
+            self._load_progress(DataState.from_dict(state_dict), evaluates, was_cut)
+        self._follow(trained)
+        if self.labelled_rows:
+            self.labelled_rows.warn_of_other_targets()
+
+    def _load_progress(self, state: DataState, evaluates: bool, was_cut: bool) -> None:
+        trainer = running(self.trainer)
         self.warn_of_absent_options(state.unsaved_options, evaluates)
         if not evaluates:
             began = state.consumed_samples or checkpoint_option(trainer, "consumed_samples") or 0
             state = replace(state, consumed_samples=began, advice=self.restart_advice)
             self.train_progress.restore(state.progress, state)
             settle_trainer(self, state.progress)
-        elif self._splitter.has_cut_train:
+        elif was_cut and self.opened_sources("train"):
             evaluated = self.splits_named(_STAGES[trainer.state.fn.value][0])  # type: ignore[union-attr]
             cut = any(split.source is train for split in evaluated for train in self.opened_sources("train"))
             state.check_evaluation(self.fingerprint(), cut)
-        if evaluates or not trainer:
-            self.use_classes_of(state_dict)
 
     def use_classes_of(self, state_dict: dict[str, Any]) -> None:
-        """Number the classes as a checkpoint's model does, until training begins. `load_state_dict` does this too."""
-        state = DataState.from_dict(state_dict)
-        if not state.class_names and self.declared_classes is not None:
-            option = state.fingerprint["split_options"].get("classes")
-            self._follow_classes(Classes(option, self.declared_classes, self.opened_sources).kept)
-        else:
-            self._follow_classes(list(state.class_names))
+        """Read the data as a checkpoint's model needs it, until training begins. `load_state_dict` does this too."""
+        self._follow(self._trained_in(state_dict, resumes=False))
 
-    def _follow_classes(self, saved: list[str] | None) -> None:
-        if saved != self._saved_classes:
-            self._saved_classes = saved
-            self._splitter.follow_classes(saved)
+    def _trained_in(self, state_dict: dict[str, Any], resumes: bool) -> Trained:
+        if "epoch" not in state_dict:
+            return Trained.from_state(state_dict, resumes)
+        state = DataState.from_dict(state_dict)
+        classes: list[str] | None = list(state.class_names)
+        if not classes and self.declared_classes is not None:
+            option = state.fingerprint["split_options"].get("classes")
+            classes = Classes(option, self.declared_classes, self.opened_sources).kept
+        return Trained.from_state(state_dict | {"class_names": classes}, resumes)
+
+    def _check_loaders(self, trained: Trained) -> None:
+        """Loaders that are already made cannot follow a checkpoint that changes their batches."""
+        if changed := self.fixed_values.changed_by(trained):
+            raise DataError(
+                f"The checkpoint was trained with another {' and '.join(changed)} than the loaders that are already "
+                "made. Load it before making them."
+            )
+        if self.fixed_values.refitted_by(trained):
+            warnings.warn("Make the loaders again: they hold other statistics than the checkpoint's.", stacklevel=2)
+
+    def _follow(self, trained: Trained) -> None:
+        """Make the opened data a function of this `Trained`. It is opened again only if that changes something."""
+        changed = self.fixed_values.changed_by(trained)
+        self.fixed_values.follow(trained)
+        if changed:
+            self.apply_options()
+        elif self._trained_classes != self._splitter.classes.saved:
+            self._splitter.follow_classes(self._trained_classes)
             self._splits.clear()
+
+    @property
+    def _trained_classes(self) -> list[str] | None:
+        return self.fixed_values.trained.get("class_names", on_resume=False)
 
     # The loaders
 
     def loaders(self, name: str) -> list[DataLoader]:
         """Return a new loader for each split of this name, without wrappers."""
         if name == "train":
-            self._follow_classes(None)
+            self._follow(self.fixed_values.trained.without("class_names"))
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])
+        self._has_loaders = True
         return [*loaders]
 
     def worker_options(self, name: str) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from datamodules.core.options import Options
-from datamodules.core.splitting import Split
 from datamodules.errors import DataError
 from datamodules.index import Indices
-from datamodules.loader import Fingerprint, own_targets
+from datamodules.loader import Fingerprint, Split, own_targets
 from datamodules.storage.digest import digest
 
 _SPLIT_OPTIONS = "val_split test_split num_folds fold stratify split_seed classes max_samples max_batches".split()  # noqa: SIM905

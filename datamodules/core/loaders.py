@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from datamodules.core.options import Options
-from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
 from datamodules.index import EarlierBatches, LaneOrder, Order, RunOrder, Schedule, SequentialOrder
-from datamodules.loader import Batches, BatchLoader, StepSampler, TrainSampler, automatic_workers, running
+from datamodules.loader import Batches, BatchLoader, Split, StepSampler, TrainSampler, automatic_workers, running
+from datamodules.rows.tables.targets import by_name
 
 if TYPE_CHECKING:
     from datamodules.core.base import BaseDataModule
@@ -38,6 +38,9 @@ def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoad
 def batches_of(module: "BaseDataModule", split: Split, name: str) -> Batches:
     """Return the Dataset that makes a split's batches."""
     recipe, seed = module.recipe(split, name == "train"), module.train_progress.known_seed(module.seed)
+    source = split.source
+    if module.labelled_rows and source.tags is not None and source.class_names and module.class_names:
+        recipe.targets = by_name(source.targets, source.class_names, module.class_names)  # As a checkpoint orders them.
     return Batches(recipe, split.indices, module.collate_fn, module.return_indices, seed)
 
 

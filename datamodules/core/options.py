@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 from torch.utils.data import DataLoader
 
-from datamodules.core.checks import Checked, is_number, is_whole
+from datamodules.checks import is_number, is_whole
+from datamodules.core.saved_options import SavedOptions
 from datamodules.errors import OptionError
 from datamodules.loader import LoaderWrapper, running
 from datamodules.storage.eviction import parse_size
@@ -29,7 +30,7 @@ _FOR_TRAINING = "train_transform", "sampler", "sample_weights", "class_weights",
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Options(Checked):
+class Options(SavedOptions):
     """Holds the options as the user gave them, and refuses wrong ones."""
 
     data_dir: str | Path = "data"

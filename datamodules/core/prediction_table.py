@@ -1,6 +1,7 @@
 """Lay predictions out as the columns of a table."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ from datamodules.errors import DataError
 
 Predictions = torch.Tensor | list[Any]
 """What a model predicted for a split, in sample order: a tensor, or a list with an entry for each sample."""
-Columns = dict[str, Any]
+PredictionTable = dict[str, Any]
 """A list or a one-dimensional array under each heading, all of one length."""
 
 _TAKEN = "name", "index", "class", "label", "fold", "loader", "node"
 
 
-def default_columns(predictions: Predictions, classes: Sequence[str] | None) -> Columns:
+def default_columns(predictions: Predictions, classes: Sequence[str] | None) -> PredictionTable:
     """Read predictions as classes if they fit these, and otherwise as values. Dicts give columns for each key."""
     if isinstance(predictions, list) and isinstance(predictions[0], Mapping):
         parts = [value_columns(str(key), [entry[key] for entry in predictions]) for key in predictions[0]]
@@ -29,16 +30,27 @@ def default_columns(predictions: Predictions, classes: Sequence[str] | None) -> 
     return value_columns("prediction", values)
 
 
-def class_columns(classes: Sequence[str], probabilities: Any) -> Columns:
+def task_columns(predictions: Predictions, names: Sequence[str], tag_separator: str | None) -> PredictionTable:
+    """Name a column after each target. With a `tag_separator`, `class` lists the tags with a probability over 0.5."""
+    if not isinstance(predictions, torch.Tensor) or predictions[0].numel() != len(names):
+        return default_columns(predictions, None)
+    values = predictions.reshape(len(predictions), -1)
+    if tag_separator is None:
+        return named_columns(names, values)
+    tags = [tag_separator.join(compress(names, row)) for row in (values > 0.5).tolist()]
+    return {"class": tags, **named_columns(names, values)}
+
+
+def class_columns(classes: Sequence[str], probabilities: Any) -> PredictionTable:
     """Return the likeliest `class` of each row, and a column of probabilities for each class."""
     values, names = _as_array(probabilities), list(map(str, classes))
     likeliest = np.where(np.isnan(values).any(1), "", np.array(names, object)[values.argmax(1)])
     return {"class": likeliest.tolist(), **named_columns(names, values)}
 
 
-def named_columns(names: Sequence[str], rows: Any) -> Columns:
+def named_columns(names: Sequence[str], rows: Any) -> PredictionTable:
     """Return a column under each name. A name that the table needs for something else gets an underscore."""
-    columns: Columns = {}
+    columns: PredictionTable = {}
     for name, cells in zip(names, _as_array(rows).T, strict=True):
         while name in columns or name in _TAKEN:
             name += "_"
@@ -46,7 +58,7 @@ def named_columns(names: Sequence[str], rows: Any) -> Columns:
     return columns
 
 
-def value_columns(name: str, rows: Any) -> Columns:
+def value_columns(name: str, rows: Any) -> PredictionTable:
     """Return one column of this name, or `name_0`, `name_1` and so on if a row holds several values."""
     values = _as_array(rows)
     values = values.reshape(len(values), -1)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from datamodules.core.options import Options
-from datamodules.core.splitting import Split
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.index import (
@@ -28,6 +27,7 @@ from datamodules.index import (
     derive,
     renumber,
 )
+from datamodules.loader import Split
 
 _OFFERED = ("indices", "labels", "epoch", "seed")
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from datamodules.core.checks import SECRET_OPTION
+from datamodules.core.saved_options import SECRET_OPTION
 from datamodules.storage.urls import without_secrets
 
 

@@ -1,7 +1,7 @@
 """Cut sources into train, val and test splits, as the options say."""
 
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,6 @@ from datamodules.core.classes import Classes
 from datamodules.core.options import Options
 from datamodules.errors import DataError, OptionError
 from datamodules.index import (
-    Indices,
     Ints,
     as_array,
     capped,
@@ -22,50 +21,10 @@ from datamodules.index import (
     select,
     warn_of_unseen_classes,
 )
-from datamodules.loader import Source, checked
+from datamodules.loader import Source, Split, checked
 
 SPLITS = ("train", "val", "test", "predict")
 _DEFAULT_VAL = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    """Some samples of a source, such as those to train on."""
-
-    source: Source
-    indices: Indices
-    """The samples, ascending: a `range` or an int64 array."""
-    source_labels: Ints | None
-    """The class of every sample of the source, as the batches number them; -1 for a class left out."""
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    @property
-    def labels(self) -> Ints | None:
-        """The class of each sample of the split."""
-        return None if self.source_labels is None else select(self.source_labels, self.indices)
-
-    @property
-    def strata(self) -> Ints | None:
-        """What to stratify each sample of the split by."""
-        return self.labels if self.source.strata is None else select(self.source.strata, self.indices)
-
-    def class_counts(self, names: Sequence[str]) -> Ints | None:
-        """Count the samples that have each of these classes, or return None if the samples have no classes."""
-        if (labels := self.labels) is not None:
-            return np.bincount(labels, minlength=len(names))
-        if self.source.tags is None:
-            return None
-        counts = self.source.tags[as_array(self.indices)].sum(0)
-        by_name = dict(zip(self.source.class_names or names, counts.tolist(), strict=False))
-        return np.array([by_name.get(name, 0) for name in names], np.int64)
-
-    def where(self, mask: np.ndarray) -> "Split":
-        """Return the part of this split that a boolean mask marks. The mask has an entry for each of its samples."""
-        if (mask := np.asarray(mask)).dtype != bool or mask.shape != (len(self),):
-            raise DataError(f"`where` needs a mask of {len(self)} booleans, not {mask.dtype} of shape {mask.shape}.")
-        return replace(self, indices=as_array(self.indices)[mask])
 
 
 def check_own_split(split: Split, name: str, train: Sequence[Split]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
-from datamodules.core import BaseDataModule, Columns, DeviceStep, Options, Predictions, Split
+from datamodules.core import BaseDataModule, DeviceStep, Options, Predictions, PredictionTable, Split
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
 from datamodules.index import Place
@@ -110,7 +110,7 @@ class CombinedDataModule(BaseDataModule):
         """Return the parts' splits, one after the other."""
         return [split for splits in self._each(lambda part: part.splits_named(name)).values() for split in splits]
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Ask the part that the split belongs to."""
         owners = self._each(lambda part: split in part.splits_named("predict"), having="predict")
         owner = next(self.parts[name] for name, owns in owners.items() if owns)

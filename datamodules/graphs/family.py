@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from datamodules.core import BaseDataModule, Columns, Predictions, Split
+from datamodules.core import BaseDataModule, Predictions, PredictionTable, Split
 from datamodules.generators import seeded
 from datamodules.graphs.read.sources import SeparateGraphs
 from datamodules.index import Ticket, as_array, derive
@@ -34,7 +34,7 @@ class GraphFamily(BaseDataModule):
     def recipe(self, split: Split, training: bool) -> Recipe:
         return _GraphRecipe(split.source, None if split.source_labels is split.source.labels else split.source_labels)
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Give each node a row, if the model predicts for nodes."""
         columns = super().prediction_columns(split, predictions, output)
         if len(predictions) == len(split):

@@ -19,6 +19,7 @@ from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, runnin
 from datamodules.loader.recipe import Recipe, samples_of
 from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
 from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
+from datamodules.loader.split import Split
 from datamodules.loader.tensors import as_numpy, default_floats
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.transfer import to_device

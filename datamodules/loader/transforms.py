@@ -126,15 +126,25 @@ def _together(step: Any, sample: Any, found: dict[Path, Any]) -> Any:
     return replaced_at(step(replaced_at(sample, parts | dict.fromkeys(hidden))), hidden)
 
 
+class AnnotationLeft(UserWarning):
+    """A step of a user's transform moves an image's pixels, and not the part of the sample that `path` leads to."""
+
+    def __init__(self, step: str, path: Path) -> None:
+        super().__init__(step, path)
+        self.step, self.path = step, path
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.step}` in `train_transform` or `eval_transform` moves the image's pixels, but is not applied to "
+            f"{named(self.path)}, so a mask or boxes there no longer fit the image. Wrap them in torchvision's "
+            "`tv_tensors.Mask` or `BoundingBoxes` and use `transforms.v2`, or give a function with an argument for "
+            "each item of the sample."
+        )
+
+
 def _warn_if_left(step: Any, image: Any, left: list[Path]) -> None:
     if left and moves_pixels(step, image):
-        warnings.warn(
-            f"`{getattr(step, '__name__', type(step).__name__)}` in `train_transform` or `eval_transform` moves the "
-            f"image's pixels, but is not applied to {named(left[0])}, so a mask or boxes there no longer fit the "
-            "image. Wrap them in torchvision's `tv_tensors.Mask` or `BoundingBoxes` and use `transforms.v2`, or give "
-            "a function with an argument for each item of the sample.",
-            stacklevel=2,
-        )
+        warnings.warn(AnnotationLeft(getattr(step, "__name__", type(step).__name__), left[0]), stacklevel=2)
 
 
 def _steps_of(transform: Any) -> list[Any]:

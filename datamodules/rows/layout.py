@@ -7,6 +7,11 @@ from pathlib import Path
 
 from datamodules.errors import DataError
 
+SPLIT_FOLDERS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
 _TRAIN = {"train", "training", "trainval"}
 _HELD_OUT = {"test", "testing", "val", "valid", "validation", "eval", "evaluation", "holdout", "unlabeled"}
 _IMAGES = {"image", "images", "img", "imgs", "photos", "pictures", "frames", "input", "inputs", "rgb", "original"}
@@ -29,14 +34,14 @@ def check_class_names(folder: Path, names: Sequence[str]) -> None:
     _refuse_annotations(folder, names)
 
 
-def check_nesting(folder: Path, with_images: Sequence[str]) -> None:
-    """Refuse class folders that hold masks, and warn of wrappers. `with_images` are the folders below `folder`."""
+def check_nesting(folder: Path, with_files: Sequence[str]) -> None:
+    """Refuse class folders that hold masks, and warn of wrappers. `with_files` are the folders below `folder`."""
     inside: dict[str, set[str]] = {}
-    for name, *below in (path.split("/") for path in with_images):
+    for name, *below in (path.split("/") for path in with_files):
         inside.setdefault(name, set()).update(below[:1])
     for name, children in inside.items():
         _refuse_annotations(folder / name, sorted(children))
-    if len(inside) == 1 and sum("/" in path for path in with_images) > 1:
+    if len(inside) == 1 and sum("/" in path for path in with_files) > 1:
         warnings.warn(
             f"{folder / next(iter(inside))} is the only class, so every image has the label 0. If it wraps the real "
             "classes, set `data_dir` to it, or move its folders up one level.",

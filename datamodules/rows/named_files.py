@@ -1,4 +1,4 @@
-"""Find the image files that a table's cells name."""
+"""Find the files that a table's cells name."""
 
 import os
 import unicodedata
@@ -11,12 +11,14 @@ from urllib.parse import unquote
 import numpy as np
 
 from datamodules.errors import DataError, MissingDataError
-from datamodules.index import Ints
-from datamodules.storage.listing import IMAGE_SUFFIXES, child, subfolders
-from datamodules.storage.urls import parse_url, without_secrets
-from datamodules.storage.virtual import VirtualPath, can_list, inside, look_up, real_name
+from datamodules.rows.fields import WantedFiles
+from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.reader import Table
+from datamodules.storage.listing import Suffixes, child, subfolders
+from datamodules.storage.paths import Paths
+from datamodules.storage.urls import parse_url, without_secrets
+from datamodules.storage.virtual import VirtualPath, can_list, inside, look_up, real_name
 
 _SHOWN = 20
 _PROBED = 100
@@ -25,22 +27,23 @@ _PROBED = 100
 class _Folder:
     """One folder's files. Listing it once is far quicker than asking for each of them."""
 
-    def __init__(self, root: Path, spelled: str, names: list[str]) -> None:
+    def __init__(self, root: Path, spelled: str, names: list[str], suffixes: Suffixes) -> None:
+        self._suffixes = suffixes
         self.real = real_name(folder := inside(root, spelled))
         self.spelled = "" if (plain := os.path.normpath(spelled)) == "." else os.path.join(plain, "")
         self._listed = _stored_files(folder, names) if isinstance(folder, VirtualPath) else _local_files(self.real)
         self.files = set(self._listed)
 
     def find(self, names: list[str]) -> list[str | None]:
-        """Return the file of each name, or the image that has it before its suffix."""
+        """Return the file of each name, or the file that has it before its suffix."""
         return [name if name in self.files else self._by_stem.get(name) or self._search(name) for name in names]
 
     @cached_property
     def _by_stem(self) -> dict[str, str]:
-        """The quick way, for a folder in which no two images share a stem."""
-        images = [file for file in self._listed if file.isascii() and file.lower().endswith(IMAGE_SUFFIXES)]
-        found = {file.rpartition(".")[0]: file for file in images}
-        return found if len(found) == len(images) else {}
+        """The quick way, for a folder in which no two files share a stem."""
+        files = [file for file in self._listed if file.isascii() and file.lower().endswith(self._suffixes)]
+        found = {file.rpartition(".")[0]: file for file in files}
+        return found if len(found) == len(files) else {}
 
     def _search(self, name: str) -> str | None:
         plain = unicodedata.normalize("NFC", name)
@@ -48,7 +51,7 @@ class _Folder:
         if found is None:
             found = self._by_other_names.get(plain := plain.casefold() + "/")
         if found == "":
-            both = sorted(file for file in self.files if plain in _other_names(file))
+            both = sorted(file for file in self.files if plain in _other_names(file, self._suffixes))
             raise DataError(f"{name!r} could be any of {both} in {self.real}. Spell it exactly in the table.")
         return found
 
@@ -56,7 +59,7 @@ class _Folder:
     def _by_other_names(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for file in self._listed:
-            for name in _other_names(file):
+            for name in _other_names(file, self._suffixes):
                 found[name] = "" if name in found else file
         return found
 
@@ -79,18 +82,21 @@ def _stored_files(folder: VirtualPath, names: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if (folder / name).is_file()]
 
 
-def _other_names(file: str) -> list[str]:
+def _other_names(file: str, suffixes: Suffixes) -> list[str]:
     """Those in any letter case come second, and end in a slash to keep them apart."""
     plain = unicodedata.normalize("NFC", file)  # macOS spells é as two letters.
-    names = [plain, plain.rpartition(".")[0]] if file.lower().endswith(IMAGE_SUFFIXES) else [plain]
+    fitting = (suffix for suffix in suffixes if plain.lower().endswith(suffix))
+    names = dict.fromkeys(
+        [plain, *(plain[: -len(suffix)] if suffix else os.path.splitext(plain)[0] for suffix in fitting)]
+    )
     return [*names, *(name.casefold() + "/" for name in names)]
 
 
 class Finder:
     """Turns names into paths from `root`."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, suffixes: Suffixes) -> None:
+        self.root, self._suffixes = root, suffixes
         self._folders: dict[str, _Folder] = {}
         self._spellings: dict[str, str] = {}
 
@@ -112,50 +118,57 @@ class Finder:
 
     def _find_in(self, head: str, files: list[str]) -> list[str | None]:
         if (folder := self._folders.get(head)) is None or not can_list(self.root):
-            folder = self._folders[head] = _Folder(self.root, head, files)
+            folder = self._folders[head] = _Folder(self.root, head, files, self._suffixes)
         spelled = self._spellings.setdefault(folder.real, folder.spelled)
         return [file and spelled + file for file in folder.find(files)]
 
 
-def _finders(root: Path, split: str) -> Iterator[Finder]:
-    yield Finder(root)
+def _finders(root: Path, split: str, wanted: WantedFiles) -> Iterator[Finder]:
+    yield Finder(root, wanted.kind.suffixes)
     for name in ("val", "valid", "train") if split == "val" else (split,):
-        if folder := can_list(root) and child(root, name, f"{name}_images"):
-            yield Finder(folder)
+        if folder := can_list(root) and child(root, name, f"{name}_{wanted.kind.noun}s"):
+            yield Finder(folder, wanted.kind.suffixes)
 
 
-def _hint_of_subfolder(root: Path, names: list[str]) -> str:
+def _hint_of_subfolder(root: Path, names: list[str], suffixes: Suffixes) -> str:
     """An archive often has all its files in one folder."""
     only = subfolders(root) if can_list(root) else []
-    return f" Some are in {root / only[0]}." if len(only) == 1 and any(Finder(root / only[0]).find(names)) else ""
+    return (
+        f" Some are in {root / only[0]}."
+        if len(only) == 1 and any(Finder(root / only[0], suffixes).find(names))
+        else ""
+    )
 
 
-def find_files(names: list[str], root: Path, split: str, table: Table, skip: bool) -> tuple[Path, Ints, list[str]]:
-    """Return the folder that the names start from, a number for each row's file, and each row's path.
+def named_files(names: list[str], root: Path, split: str, table: Table, wanted: WantedFiles) -> FolderFiles:
+    """Return each row's file. Where bad files are skipped, a missing one is left for the column to find.
 
-    That folder is `root`, unless the files are instead in one that is named after the split, as Kaggle's often are.
+    The names start from `root`, or from a folder in it that is named after the split, as Kaggle's often do.
     """
     if isinstance(root, VirtualPath):  # A whole URL is as good as an absolute path.
         plain = names if can_list(root) else (unquote(name) if parse_url(name) else name for name in names)
         names = [name.removeprefix(f"{root}/") for name in plain]
     probed = names[:: -(-len(names) // _PROBED)]
-    finder = next((finder for finder in _finders(root, split) if any(finder.find(probed))), Finder(root))
+    finder = next(
+        (finder for finder in _finders(root, split, wanted) if any(finder.find(probed))),
+        Finder(root, wanted.kind.suffixes),
+    )
     found = finder.find(names)
-    if None in found and not (skip and any(found)):
+    if None in found and not (wanted.skips and any(found)):
         missing = [row for row, path in enumerate(found) if path is None]
         lines = "".join(
             f"\n  {table.place(row, line=False)}: {without_secrets(names[row])!r}" for row in missing[:_SHOWN]
         )
         raise MissingDataError(
-            f"{len(missing)} of the {len(names)} rows name an image that is not in {finder.root.absolute()}. File "
-            "names start from `data_dir`. Correct that or the rows"
-            + (", or set `on_bad_image` to skip." if any(found) else ".")
+            f"{len(missing)} of the {len(names)} rows name {wanted.kind.one} that is not in "
+            f"{finder.root.absolute()}. File names start from `data_dir`. Correct that or the rows"
+            + (f", or set `{wanted.kind.skip_option}` to skip." if any(found) and wanted.kind.skip_option else ".")
             + " Ids that were read as numbers have lost any leading zeros." * names[missing[0]].isdigit()
-            + _hint_of_subfolder(root, probed)
+            + _hint_of_subfolder(root, probed, wanted.kind.suffixes)
             + " For URLs, set `data_dir` to what all of them start with." * bool(parse_url(names[missing[0]]))
             + " A web server lists no files, so names must be exact, with their suffixes." * (not can_list(root))
             + lines
             + f"\n  and {len(missing) - _SHOWN} more" * (len(missing) > _SHOWN)
         )
     paths = [path or name for path, name in zip(found, names, strict=True)]
-    return finder.root, numbered(paths)[0], paths
+    return FolderFiles(finder.root, Paths.of(paths), wanted.kind, numbered(paths)[0])

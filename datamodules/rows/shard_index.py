@@ -2,104 +2,130 @@
 
 A cache entry has `index.npz`, with these arrays:
 
-- `blocks` and `sizes`: where each sample's image starts, in blocks of 512 bytes, and its size, or 0 if it has none;
-- `names`: the images' names, each followed by a zero byte;
-- for each column of `Wanted`, `codes_<column>`: the place of each sample's value among the distinct ones;
-- `facts`: JSON with those values, a digest, and what the shard holds besides.
+- `blocks` and `sizes`: where each sample's file starts, in blocks of 512 bytes, and its size, or 0 if it has none.
+  Further fields of files have `blocks1`, `sizes1` and so on;
+- `names`: the first field's file names, each followed by a zero byte;
+- for each column of `Layout`, `codes_<column>`: the place of each sample's value among the distinct ones;
+- `values`: JSON with the texts and values that columns read, a list under each name;
+- `facts`: JSON with the distinct values, a digest, and what the shard holds besides.
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from datamodules.errors import DataError, OptionError, StoreError
+from datamodules.rows.fields import ANY_SUFFIX, WantedFiles
+from datamodules.rows.sidecars import ending_of, parsed, values_in
+from datamodules.rows.tables.cells import numbered
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
-from datamodules.storage.listing import IMAGE_SUFFIXES, is_clutter
+from datamodules.storage.listing import is_clutter
 from datamodules.storage.paths import Paths
 from datamodules.storage.ranged import streamed
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import BLOCK, Member, members, plain_tar
-from datamodules.rows.tables.cells import numbered
-from datamodules.rows.tables.records import value_of
 
-VERSION = 1
-_LARGEST_LABEL = 1 << 24
+VERSION = 2
 _LARGEST_NUMBER = 2**32 - 1
 
 
-class Wanted(NamedTuple):
+class Layout(NamedTuple):
     """What to read of each sample."""
 
-    images: tuple[str, ...]
-    """The endings that its image may have, or none for any that names an image format."""
+    files: Sequence[WantedFiles]
+    """The first of them makes a sample."""
     columns: Mapping[str, tuple[str, ...]]
-    """For `labels`, and perhaps `group_by` and `stratify_by`, the fields: `cls`, or `json.label` for one in JSON."""
+    """For `labels`, and perhaps `group_by` and `stratify_by`, the names: `cls`, or `json.label` for one in JSON."""
+    values: Sequence[str] = ()
+    """Such names that columns read."""
+
+    def key(self) -> str:
+        """Return a digest of all that an index depends on, besides its shard."""
+        files = [(wanted.endings, wanted.kind.suffixes) for wanted in self.files]
+        return cache_key(VERSION, files, sorted(self.columns.items()), self.values)
 
 
-def shard_index(path: Path, wanted: Wanted, cache_root: Path) -> Path:
+def shard_index(path: Path, layout: Layout, cache_root: Path) -> Path:
     """Return the cache entry of a shard's index, which takes one pass over the shard to make."""
     seen = Snapshot.of(path)
-    key = cache_key(VERSION, seen.key(), wanted.images, sorted(wanted.columns.items()))
-    return cached_folder(
-        cache_root / "shards" / f"tar-{key}", partial(_index, path, wanted, cache_root), made_from=seen
-    )
+    entry = cache_root / "shards" / f"tar-{cache_key(seen.key(), layout.key())}"
+    return cached_folder(entry, partial(_index, path, layout, cache_root), made_from=seen)
 
 
 def load_index(entry: Path, *names: str) -> list[Any]:
     """Return these parts of an index."""
     with reading(entry), np.load(entry / "index.npz") as saved:
-        return [json.loads(saved[name].tobytes()) if name == "facts" else saved[name] for name in names]
+        return [json.loads(saved[name].tobytes()) if name in ("facts", "values") else saved[name] for name in names]
 
 
-def save_index(folder: Path, images: list[Member], cells: Mapping[str, list[str]], facts: dict[str, Any]) -> None:
+def save_index(
+    folder: Path,
+    files: Sequence[list[Member]],
+    cells: Mapping[str, list[str]],
+    facts: dict[str, Any],
+    values: Mapping[str, list[Any]] | None = None,
+) -> None:
     """Write an index. `cells` has, for each column, each sample's values as a JSON list."""
-    places = np.array([(image.start // BLOCK, image.size) for image in images], np.uint32)
-    arrays: dict[str, Any] = {"blocks": places[:, 0], "sizes": places[:, 1]}
-    arrays["names"] = Paths.of(image.name for image in images).text
-    facts = facts | {"count": len(images), "digest": digest(arrays["names"]) + digest(arrays["sizes"]), "values": {}}
-    for column, values in cells.items():
-        codes, facts["values"][column] = numbered(values)
+    arrays: dict[str, Any] = {"names": Paths.of(member.name for member in files[0]).text}
+    summary = digest(arrays["names"])
+    for number, own in enumerate(files):
+        places = np.array([(member.start // BLOCK, member.size) for member in own], np.uint32)
+        arrays |= {f"blocks{number or ''}": places[:, 0], f"sizes{number or ''}": places[:, 1]}
+        summary += digest(places[:, 1])
+    facts = facts | {"count": len(files[0]), "digest": summary, "values": {}}
+    for column, spelled in cells.items():
+        codes, facts["values"][column] = numbered(spelled)
         arrays[f"codes_{column}"] = codes.astype(np.uint32)
-    np.savez_compressed(folder / "index.npz", facts=np.frombuffer(json.dumps(facts).encode(), np.uint8), **arrays)
+    for name, content in ("facts", facts), ("values", values or {}):
+        arrays[name] = np.frombuffer(json.dumps(content).encode(), np.uint8)
+    np.savez_compressed(folder / "index.npz", **arrays)
 
 
-def _index(path: Path, wanted: Wanted, cache_root: Path, folder: Path) -> None:
-    fields = list(dict.fromkeys(field for own in wanted.columns.values() for field in own))
+def _index(path: Path, layout: Layout, cache_root: Path, folder: Path) -> None:
     plain = plain_tar(path, cache_root)
     with reading(path), streamed(plain.path) as file:
-        shard = _Samples(path, wanted.images, fields)
+        shard = _Samples(path, layout)
         for member in members(file):
             shard.add(member, file)
-    if not shard.images:
-        raise DataError(
-            f"{path} holds no image{''.join(f' that ends in .{ending}' for ending in wanted.images[:1])}. Its files "
-            f"end in: {', '.join(list(shard.endings)[:9]) or 'nothing'}. `image_column` names the images' ending."
-        )
-    imageless = [key for key in shard.values if key not in shard.images]
-    images = shard.images | {key: Member(key, 0, 0) for key in imageless}
+    for wanted, found in zip(layout.files, shard.files, strict=True):
+        if not found:
+            ends = f" that ends in .{wanted.endings[0]}" if wanted.endings else ""
+            raise DataError(
+                f"{path} holds no {wanted.kind.noun}{ends}. Its files end in: "
+                f"{', '.join(list(shard.endings)[:9]) or 'nothing'}. `{wanted.option}` names the {wanted.kind.noun}s' "
+                "ending."
+            )
+    keys = dict.fromkeys(chain(*shard.files, shard.values))
+    files = [[found.get(key) or Member(key, 0, 0) for key in keys] for found in shard.files]
     cells = {
-        column: [json.dumps([shard.values.get(key, {}).get(field) for field in own]) for key in images]
-        for column, own in wanted.columns.items()
+        column: [json.dumps([shard.values.get(key, {}).get(name) for name in names]) for key in keys]
+        for column, names in layout.columns.items()
     }
-    strays = [name for key, name in shard.first_names.items() if key not in images]
-    facts = {"imageless": [len(imageless), *imageless[:1]], "strays": [len(strays), *strays[:1]]}
-    save_index(folder, list(images.values()), cells, facts | {"fields": list(shard.endings)[:50]})
+    noted = {f"lacking{n}": [key for key in keys if key not in found] for n, found in enumerate(shard.files)}
+    noted["strays"] = [name for key, name in shard.first_names.items() if key not in keys]
+    facts: dict[str, Any] = {kind: [len(names), *names[:1]] for kind, names in noted.items()}
+    values = {name: [shard.values.get(key, {}).get(name) for key in keys] for name in layout.values}
+    save_index(folder, files, cells, facts | {"fields": list(shard.endings)[:50]}, values)
 
 
 class _Samples:
     """Gathers a shard's files by sample, in whatever order they come."""
 
-    def __init__(self, path: Path, image_endings: tuple[str, ...], fields: list[str]) -> None:
-        self._path, self._image_endings, self._fields = path, image_endings, fields
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self._path, self._wanted = path, layout.files
+        self._names = list(dict.fromkeys([*(n for names in layout.columns.values() for n in names), *layout.values]))
+        self._value_endings = set(map(ending_of, self._names))
+        self._by_ending = {ending: n for n, wanted in enumerate(layout.files) for ending in wanted.endings}
         self._seen: set[tuple[str, str]] = set()
-        self.images: dict[str, Member] = {}
+        self.files: list[dict[str, Member]] = [{} for _ in layout.files]
         self.values: dict[str, dict[str, Any]] = defaultdict(dict)
         self.first_names: dict[str, str] = {}
         self.endings: dict[str, None] = {}
@@ -116,49 +142,51 @@ class _Samples:
             raise DataError(f"{self._path} holds {member.name} twice. Give each sample a name of its own.")
         self._seen.add((key, ending))
         self.first_names.setdefault(key, member.name)
-        is_first, is_json = ending not in self.endings, f".{ending}".endswith(".json")
+        is_first = ending not in self.endings
         self.endings[ending] = None
-        if ending in self._image_endings or (not self._image_endings and name.lower().endswith(IMAGE_SUFFIXES)):
-            self._add_image(key, member)
-        elif own := [field for field in self._fields if field.lower() == ending]:
-            content = self._json(member, file) if is_json else self._text(member, file).strip()
-            self.values[key] |= dict.fromkeys(own, content)
-        if is_json and (own := [field for field in self._fields if field.lower().startswith(f"{ending}.")]):
-            content = self._json(member, file)
-            if not isinstance(content, dict):
-                raise DataError(f"{self._path}/{member.name} is not a JSON object, so it has no {own[0]!r}.")
-            self.values[key] |= {field: value_of(content, field[len(ending) + 1 :]) for field in own}
-        if is_json and is_first and ending == "json":
+        for number in self._fields_of(ending):
+            self._add_file(number, key, member)
+        if ending in self._value_endings:
+            read, place = partial(_content, member, file), f"{self._path}/{member.name}"
+            self.values[key] |= values_in(ending, self._names, member.size, read, place)
+        if is_first and ending == "json":
             self._note_fields(member, file)
 
-    def _add_image(self, key: str, member: Member) -> None:
-        if (first := self.images.setdefault(key, member)) is not member:
+    def _fields_of(self, ending: str) -> list[int]:
+        """Number the fields that name this ending, or else those that take any file of its suffix."""
+        if ending in self._by_ending:
+            return [number for number, wanted in enumerate(self._wanted) if ending in wanted.endings]
+        return [
+            number
+            for number, wanted in enumerate(self._wanted)
+            if not wanted.endings
+            and f".{ending}".endswith(wanted.kind.suffixes)
+            and not (wanted.kind.suffixes == ANY_SUFFIX and ending in self._value_endings)
+        ]
+
+    def _add_file(self, number: int, key: str, member: Member) -> None:
+        wanted = self._wanted[number]
+        if (first := self.files[number].setdefault(key, member)) is not member:
             raise OptionError(
-                f"{self._path} has two images for one sample, {first.name} and {member.name}. Set `image_column` to "
-                "the ending of the one to read. A sample's name ends at its first full stop."
+                f"{self._path} has two {wanted.kind.noun}s for one sample, {first.name} and {member.name}. Set "
+                f"`{wanted.option}` to the ending of the one to read. A sample's name ends at its first full stop."
             )
         if max(member.size, member.start // BLOCK) > _LARGEST_NUMBER:
-            raise DataError(f"{self._path}/{member.name} is over the limits of 4 GiB an image and 2 TiB a shard.")
+            raise DataError(
+                f"{self._path}/{member.name} is over the limits of 4 GiB {wanted.kind.one} and 2 TiB a shard."
+            )
 
     def _note_fields(self, member: Member, file: BinaryIO) -> None:
         try:
-            self.endings |= {f"json.{name}": None for name in self._json(member, file).keys()}  # noqa: SIM118
+            content = parsed("json", member.size, partial(_content, member, file), member.name)
         except StoreError:
             raise
-        except (DataError, AttributeError):  # It matters only if it is asked for.
+        except DataError:  # It matters only if it is asked for.
             return
+        if isinstance(content, dict):
+            self.endings |= {f"json.{name}": None for name in content}
 
-    def _text(self, member: Member, file: BinaryIO) -> str:
-        with reading(f"{self._path}/{member.name}"):
-            if member.size > _LARGEST_LABEL:
-                raise ValueError("it is over the limit of 16 MiB for a file of labels")
-            file.seek(member.start)
-            try:
-                return file.read(member.size).decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise ValueError("it is not UTF-8 text, and labels are read only from text and JSON") from None
 
-    def _json(self, member: Member, file: BinaryIO) -> Any:
-        text = self._text(member, file)
-        with reading(f"{self._path}/{member.name} as JSON"):
-            return json.loads(text)
+def _content(member: Member, file: BinaryIO) -> bytes:
+    file.seek(member.start)
+    return file.read(member.size)

@@ -1,4 +1,4 @@
-"""Read the images of many tar shards, through one index that a node's ranks share.
+"""Read the files of many tar shards, through one index that a node's ranks share.
 
 Its cache entry joins those of the shards. `places.bin` has two uint32 for each sample, as `blocks` and `sizes`, and
 `<column>.bin` an int64: the place of its value in `facts.json`.
@@ -16,6 +16,8 @@ import numpy as np
 from tqdm import tqdm
 
 from datamodules.index import Ints, run_starts
+from datamodules.rows.fields import FileKind, Files
+from datamodules.rows.shard_index import Layout, load_index, shard_index
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
@@ -25,10 +27,6 @@ from datamodules.storage.shares import own_first
 from datamodules.storage.snapshot import Snapshot, stamp
 from datamodules.storage.tars import BLOCK, COMPRESSED_TARS, plain_tar
 from datamodules.storage.virtual import is_remote
-from datamodules.columns.image.jpeg import open_picture
-from datamodules.columns.image.pictures import Picture
-from datamodules.rows.shard_index import VERSION, Wanted, load_index, shard_index
-from datamodules.vision.read.table_rows import Rows
 
 CLASS_FIELD = ("cls",)
 """By WebDataset's custom, it holds a class number, which is kept even if lower ones do not occur."""
@@ -38,22 +36,22 @@ CLASS_NUMBER = re.compile(r'\["\+?0*(\d{1,6})(\.0*)?"\]')
 """Only in a `.cls` file are `7`, `07` and `7.0` sure to be the same."""
 
 
-class Shards(Rows):
-    """The samples of each shard in turn, in the order in which their images are stored."""
+class Shards:
+    """The samples of each shard in turn, in the order in which their files are stored."""
 
-    def __init__(self, paths: Sequence[Path], wanted: Wanted, cache_root: Path) -> None:
-        self.paths, self._wanted, self._cache_root = [path.absolute() for path in paths], wanted, cache_root
-        self._seen = Snapshot(self.paths)
-        self._version = cache_key(VERSION, self._seen.key(), wanted.images, sorted(wanted.columns.items()))
-        entry = cache_root / "shards" / f"joined-{self._version}"
+    def __init__(self, paths: Sequence[Path], layout: Layout, cache_root: Path) -> None:
+        self.paths, self._layout, self._cache_root = [path.absolute() for path in paths], layout, cache_root
+        self.seen = Snapshot(self.paths)
+        self.version = cache_key(self.seen.key(), layout.key())
+        entry = cache_root / "shards" / f"joined-{self.version}"
         packed = [path for path in self.paths if path.name.lower().endswith(COMPRESSED_TARS)]
         advice = "A compressed tar cannot be read in place. Raise the limit, or store the shards as plain .tar."
         require_room(entry, sum(stamp(path)[0] for path in packed), f"Unpacking {len(packed):,} shards", advice)
         opener = partial(plain_tar, cache_root=cache_root)
-        with self._seen:
+        with self.seen:
             self._files = list(side_by_side(opener, self.paths, _SHARDS_AT_ONCE if packed else 1))
-        self.reads_remotely = any(file.is_remote for file in self._files)
-        self._folder, self._handle = cached_folder(entry, self._join, made_from=self._seen), ProcessHandle()
+        self.is_remote = any(file.is_remote for file in self._files)
+        self._folder = cached_folder(entry, self._join, made_from=self.seen)
         with reading(entry):
             self.facts: dict[str, Any] = json.loads((entry / "facts.json").read_bytes())
             """Each shard's `counts`, each column's distinct `values`, and what `shard_index` noted."""
@@ -68,47 +66,42 @@ class Shards(Rows):
         return self._mapped(f"{column}.bin", np.int64, len(self))
 
     def describe(self, index: int) -> str:
+        """Name a sample by its first file."""
         shard, last = self._shard_of(index), self._last_names
         if last[0] != shard:
             (text,) = load_index(self._index_of(shard), "names")
             last = self._last_names = shard, Paths(text, np.append(0, np.flatnonzero(text == 0) + 1))
         return f"{self.paths[shard]}/{last[1][index - self._starts[shard]]}"
 
-    def open(self, index: int) -> Picture:
-        block, size = self._places()[index].tolist()
-        if not size:
-            raise ValueError("its image is missing or empty")
-        picture = open_picture(self._files[self._shard_of(index)].read(block * BLOCK, block * BLOCK + size))
-        self.warn_of(index, picture.doubts)
-        return picture
+    def values(self) -> dict[str, list[Any]]:
+        """Return each sample's value under each name that a column reads."""
+        parts = [load_index(self._index_of(shard), "values")[0] for shard in range(len(self.paths))]
+        return {name: [value for part in parts for value in part[name]] for name in self._layout.values}
 
-    def image_reads(self, indices: Ints) -> Sequence[Read]:
+    def places(self, field: int) -> np.ndarray:
+        """Return the first block and the size of each sample's file in this field."""
+        return self._mapped(f"places{field or ''}.bin", np.uint32, (len(self), 2))
+
+    def read(self, index: int, block: int, size: int) -> bytes:
+        """Return some bytes of a sample's shard."""
+        return self._files[self._shard_of(index)].read(block * BLOCK, block * BLOCK + size)
+
+    def spans(self, indices: Ints, places: np.ndarray) -> Sequence[Read]:
+        """Return what reading those would ask a store for."""
         files = map(self._files.__getitem__, (self._starts.searchsorted(indices, "right") - 1).tolist())
-        places = zip(files, self._places()[indices].tolist(), strict=True)
-        return [file.span(block * BLOCK, block * BLOCK + size) for file, (block, size) in places if file.is_remote]
-
-    def snapshot(self, indices: Ints) -> Snapshot:
-        return self._seen
-
-    def version(self, indices: Ints, snapshot: Snapshot) -> str:
-        return cache_key(self._version, hashlib.sha256(indices.tobytes()).hexdigest())
-
-    def fingerprint(self) -> dict[str, str]:
-        return {"file names and sizes": self.facts["digest"]}
+        each = zip(files, places.tolist(), strict=True)
+        return [file.span(block * BLOCK, block * BLOCK + size) for file, (block, size) in each if file.is_remote]
 
     def _shard_of(self, index: int) -> int:
         return int(self._starts.searchsorted(index, "right")) - 1
-
-    def _places(self) -> np.ndarray:
-        return self._handle.get(lambda: self._mapped("places.bin", np.uint32, (len(self), 2)))
 
     def _mapped(self, name: str, dtype: Any, shape: Any) -> np.ndarray:
         with reading(self._folder / name):
             return np.asarray(np.memmap(self._folder / name, dtype, "r", shape=shape))
 
     def _index_of(self, shard: int) -> Path:
-        with self._seen.only(shard):
-            return shard_index(self.paths[shard], self._wanted, self._cache_root)
+        with self.seen.only(shard):
+            return shard_index(self.paths[shard], self._layout, self._cache_root)
 
     def _join(self, folder: Path) -> None:
         numbers = own_first(range(len(self.paths)))
@@ -117,27 +110,65 @@ class Shards(Rows):
             zip(numbers, tqdm(made, "Indexing", len(numbers), delay=2, mininterval=1, unit=" shards"), strict=True)
         )
         entries = [held[number] for number in sorted(held)]
-        noted, spelled = [], {column: set[str]() for column in self._wanted.columns}
+        noted, spelled = [], {column: set[str]() for column in self._layout.columns}
         for entry in entries:
             noted += load_index(entry, "facts")
             for column, values in noted[-1].pop("values").items():
                 spelled[column].update(values)
-        with (folder / "places.bin").open("wb") as file:
-            for entry in entries:
-                file.write(np.stack(load_index(entry, "blocks", "sizes"), 1).data)
+        fields = range(len(self._layout.files))
+        for mark in (field or "" for field in fields):
+            with (folder / f"places{mark}.bin").open("wb") as file:
+                for entry in entries:
+                    file.write(np.stack(load_index(entry, f"blocks{mark}", f"sizes{mark}"), 1).data)
         facts = {
             "counts": [own["count"] for own in noted],
             "digest": cache_key(*(own["digest"] for own in noted)),
             "fields": noted[0]["fields"],
             "values": {
-                name: _join_column(name, fields == CLASS_FIELD, entries, spelled[name], folder)
-                for name, fields in self._wanted.columns.items()
+                name: _join_column(name, names == CLASS_FIELD, entries, spelled[name], folder)
+                for name, names in self._layout.columns.items()
             },
         }
-        for kind in "imageless", "strays":
+        for kind in *(f"lacking{field}" for field in fields), "strays":
             named = [f"{path}/{name}" for path, own in zip(self.paths, noted, strict=True) for name in own[kind][1:]]
             facts[kind] = [sum(own[kind][0] for own in noted), *named[:1]]
         (folder / "facts.json").write_text(json.dumps(facts))
+
+
+class ShardFiles(Files):
+    """One field of files in the shards."""
+
+    def __init__(self, shards: Shards, field: int, kind: FileKind) -> None:
+        self._shards, self._field, self._handle = shards, field, ProcessHandle()
+        self.kind, self.is_remote = kind, shards.is_remote
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def content(self, index: int) -> bytes:
+        block, size = self._places()[index].tolist()
+        if not size:
+            raise ValueError(f"its {self.kind.noun} is missing or empty")
+        return self._shards.read(index, block, size)
+
+    def describe(self, index: int) -> str:
+        sample = self._shards.describe(index)
+        return f"the {self.kind.noun} beside {sample}" if self._field else sample
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"file names and sizes": self._shards.facts["digest"]}
+
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        return cache_key(self._shards.version, self._field, hashlib.sha256(indices.tobytes()).hexdigest())
+
+    def snapshot(self, indices: Ints) -> Snapshot:
+        return self._shards.seen
+
+    def reads(self, indices: Ints) -> Sequence[Read]:
+        return self._shards.spans(indices, self._places()[indices])
+
+    def _places(self) -> np.ndarray:
+        return self._handle.get(lambda: self._shards.places(self._field))
 
 
 def _join_column(column: str, is_cls: bool, entries: list[Path], spelled: set[str], folder: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from datamodules.errors import OptionError
+from datamodules.rows import PATH_OPTIONS
 from datamodules.science.options import are_names
 from datamodules.science.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
 from datamodules.science.read.arrays import is_in_file
@@ -13,7 +14,6 @@ from datamodules.science.read.cubes import CubeStore
 from datamodules.science.read.store import SampleStore
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import find_paths, is_paths
-from datamodules.rows.tables.sources import PATH_OPTIONS
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

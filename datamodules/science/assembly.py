@@ -12,6 +12,7 @@ import torch
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.loader import as_numpy
+from datamodules.rows.tables.store import Kind, listed
 from datamodules.science.classes import CLASS_IDS, GROUP_IDS, KEPT, classify, one_each
 from datamodules.science.encoding import Encoding
 from datamodules.science.forecasting import cut_windows
@@ -37,7 +38,6 @@ from datamodules.science.read.source import ArraySource
 from datamodules.science.read.store import SampleStore, Survey
 from datamodules.science.schema import Schema
 from datamodules.science.timeline import Timeline, arrange
-from datamodules.rows.tables.store import Kind, listed
 
 TIME = "t"
 # Arrays that are read beside those of the user's names, since a role as an input or a label changes their values.

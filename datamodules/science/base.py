@@ -11,7 +11,15 @@ from typing import Any, ClassVar
 import torch
 from torch.utils.data import DataLoader
 
-from datamodules.core import BaseDataModule, Columns, Predictions, Split, class_columns, default_columns, value_columns
+from datamodules.core import (
+    BaseDataModule,
+    Predictions,
+    PredictionTable,
+    Split,
+    class_columns,
+    default_columns,
+    value_columns,
+)
 from datamodules.index import fixed_ticket
 from datamodules.loader import default_floats, running
 from datamodules.science.batch import Batch
@@ -89,7 +97,7 @@ class ScienceDataModule(BaseDataModule):
         """The name of the label that holds class numbers, if one does."""
         return None
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Name the columns after the labels, if a prediction is as long as all of those together."""
         classes = self.predicted_classes if self.class_label else None
         sizes = {name: math.prod(shape) for name, shape in self.label_shapes.items()}
@@ -98,7 +106,7 @@ class ScienceDataModule(BaseDataModule):
             sizes[str(self.class_label)] = len(classes)
         if not isinstance(predictions, torch.Tensor) or predictions[0].numel() != sum(sizes.values()):
             return default_columns(predictions, classes)
-        columns: Columns = {}
+        columns: PredictionTable = {}
         parts = predictions.reshape(len(predictions), -1).split(list(sizes.values()), 1)
         for name, rows in zip(sizes, parts, strict=True):
             part = class_columns(classes, rows) if classes and name == self.class_label else value_columns(name, rows)

@@ -11,6 +11,7 @@ from datamodules.core import Split, as_list
 from datamodules.errors import MissingDataError, OptionError, StoreError
 from datamodules.index import fixed_ticket
 from datamodules.loader import DataState, running
+from datamodules.rows.tables.store import folded, listed
 from datamodules.science.assembly import assemble
 from datamodules.science.forecasting import NoWindowError, periods, warn_of_early_labels, windows_in
 from datamodules.science.options import StoredOptions
@@ -26,7 +27,6 @@ from datamodules.science.transforms import BuiltIn
 from datamodules.storage.locations import warn_if_unreachable
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.urls import without_secrets
-from datamodules.rows.tables.store import folded, listed
 
 
 class OpeningDataModule(PlanningDataModule):

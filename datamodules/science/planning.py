@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from datamodules.core import as_list
 from datamodules.errors import DataError, OptionError
+from datamodules.rows.tables.store import folded, listed
 from datamodules.science.assembly import TIME
 from datamodules.science.options import StoredOptions
 from datamodules.science.plan import Plan
@@ -13,7 +14,6 @@ from datamodules.science.read.arrays import Array
 from datamodules.science.read.store import SampleStore
 from datamodules.science.schema import Schema
 from datamodules.science.transforms import BuiltIn
-from datamodules.rows.tables.store import folded, listed
 
 
 class PlanningDataModule(StoredOptions):

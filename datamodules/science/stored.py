@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from torch.utils.data import DataLoader
 
-from datamodules.core import Columns, Predictions, Split, value_columns
+from datamodules.core import Predictions, PredictionTable, Split, value_columns
 from datamodules.errors import DataError
 from datamodules.index import Indices, Order, SequentialOrder, as_array, fixed_ticket
 from datamodules.loader import Fingerprint, Source, begins_run, running
+from datamodules.rows.tables.store import listed
 from datamodules.science.assembly import encoded
 from datamodules.science.batch import Batch, Tensors
 from datamodules.science.encoding import Encoding
@@ -23,7 +24,6 @@ from datamodules.science.recipe import ScienceRecipe
 from datamodules.science.schema import Schema
 from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.science.transforms import BuiltIn
-from datamodules.rows.tables.store import listed
 
 _FITTED_AT_ONCE = 1 << 22
 _READ_AT_MOST = 1 << 26  # Reading a file's chunk in several parts unpacks it once for each.
@@ -146,7 +146,7 @@ class StoredDataModule(OpeningDataModule):
         self._restore(state_dict, resumes=False)
         super().use_classes_of(state_dict)
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """A forecast's columns start with its series, and the time `after` which it begins."""
         columns = super().prediction_columns(split, predictions, output)
         known = split.source.window_columns(as_array(split.indices)) if isinstance(split.source, ArraySource) else {}

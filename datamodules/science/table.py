@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from datamodules.core import as_list, is_whole
+from datamodules.rows import PATH_OPTIONS
+from datamodules.rows.tables.sources import ALLOWED, is_table, open_table
+from datamodules.rows.tables.store import folded
+from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES
 from datamodules.science.read.store import SampleStore
 from datamodules.science.read.table_store import TableStore
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import is_paths
 from datamodules.storage.urls import without_secrets
-from datamodules.rows.tables.sources import ALLOWED, PATH_OPTIONS, is_table, open_rows
-from datamodules.rows.tables.store import folded
-from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -89,7 +90,7 @@ class TableDataModule(StoredDataModule):
 
     def _open_store(self, option: str, expected: Sequence[str]) -> SampleStore:
         expected = [*expected, *self._excluded(), *self._categorical()]
-        table = open_rows(
+        table = open_table(
             self.locations.of(getattr(self, option)), option, expected, sheet=self.sheet, root=self.data_root
         )
         return TableStore(table, self.missing)

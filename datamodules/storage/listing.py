@@ -1,4 +1,4 @@
-"""List the images under a folder in torchvision's order, and cache the listing until a folder changes."""
+"""List the files under a folder in torchvision's order, and cache the listing until a folder changes."""
 
 import logging
 import os
@@ -22,25 +22,25 @@ from datamodules.storage.virtual import VirtualPath
 
 log = logging.getLogger(__name__)
 
-_VERSION = 3
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
-_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm")
+Suffixes = tuple[str, ...]
+
+_VERSION = 4
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _NOT_CACHED = "The listing of %s is not cached: cannot write in %s (%s). Make room there, or set `cache_dir`."
 
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """The images under a folder: first those directly in it, then those under each subfolder, in sorted order."""
+    """The files under a folder: first those directly in it, then those under each subfolder, in sorted order."""
 
     paths: Paths
     subfolders: list[str]
     counts: NDArray[np.int64]
-    """The number of images directly in the folder, then the number under each subfolder."""
+    """The number of files directly in the folder, then the number under each subfolder."""
     unread: int
-    """How many images were skipped because their format is not supported."""
-    with_images: list[str]
-    """The folders at any depth below it that have images directly in them."""
+    """How many files were skipped for having one of the `unread_suffixes`."""
+    with_files: list[str]
+    """The folders at any depth below it that have files directly in them."""
 
 
 def subfolders(folder: Path) -> list[str]:
@@ -64,11 +64,12 @@ def child(folder: Path, *names: str) -> Path | None:
     return next((folder / found[name.lower()] for name in names if name.lower() in found), None)
 
 
-def list_images(folder: Path, cache_root: Path) -> Listing:
-    """Return the cached listing if no folder in it has changed, and else make and cache a new one."""
+def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cache_root: Path) -> Listing:
+    """List the files that have these suffixes, in any letter case. The listing is cached until a folder changes."""
+    kinds = suffixes, unread_suffixes
     if isinstance(folder, VirtualPath):  # Only a new listing could show that a bucket's has changed.
-        return _of_store(folder.store.below(folder.key))
-    held = hold(cache_root / "listings" / cache_key(_VERSION, str(folder.resolve())))
+        return _of_store(folder.store.below(folder.key), *kinds)
+    held = hold(cache_root / "listings" / cache_key(_VERSION, str(folder.resolve()), kinds))
     if listing := _load(entry := held / "listing.npz", folder):
         return listing
     try:
@@ -76,11 +77,11 @@ def list_images(folder: Path, cache_root: Path) -> Listing:
         lock = FileLock(f"{held}.lock").acquire()
     except OSError as error:
         log.warning(_NOT_CACHED, folder, held.parent, error.strerror or error)
-        return _Walk(folder).listing
+        return _Walk(folder, *kinds).listing
     with lock:
         if listing := _load(entry, folder):
             return listing
-        walk = _Walk(folder)
+        walk = _Walk(folder, *kinds)
         try:
             _save(entry, walk)
         except OSError as error:
@@ -90,32 +91,32 @@ def list_images(folder: Path, cache_root: Path) -> Listing:
         return walk.listing
 
 
-def _of_store(keys: Iterable[str]) -> Listing:
+def _of_store(keys: Iterable[str], suffixes: Suffixes, unread_suffixes: Suffixes) -> Listing:
     folders: dict[str, list[str]] = {"": []}
     unread = 0
     for key in keys:
         if not is_clutter(key):
             folder, _, name = key.rpartition("/")
             files = folders.setdefault(folder, [])
-            if name.lower().endswith(IMAGE_SUFFIXES):
+            if name.lower().endswith(suffixes):
                 files.append(name)
-            unread += name.lower().endswith(_UNREAD_SUFFIXES)
+            unread += name.lower().endswith(unread_suffixes)
     order = sorted(folders, key=lambda folder: (folder.partition("/")[0], folder))
     counts = Counter[str]()
     for folder in order:
         counts[folder.partition("/")[0]] += len(folders[folder])
     paths = Paths.of(f"{folder}/{name}".lstrip("/") for folder in order for name in sorted(folders[folder]))
-    with_images = [folder for folder in order[1:] if folders[folder]]
-    return Listing(paths, list(counts)[1:], np.array(list(counts.values())), unread, with_images)
+    with_files = [folder for folder in order[1:] if folders[folder]]
+    return Listing(paths, list(counts)[1:], np.array(list(counts.values())), unread, with_files)
 
 
 class _Walk:
-    """Scans a folder tree for images, and records each folder's size and times in `stamps`."""
+    """Scans a folder tree for files, and records each folder's size and times in `stamps`."""
 
-    def __init__(self, root: Path) -> None:
-        self._root, self._unread = root, 0
+    def __init__(self, root: Path, suffixes: Suffixes, unread_suffixes: Suffixes) -> None:
+        self._root, self._suffixes, self._unread_suffixes, self._unread = root, suffixes, unread_suffixes, 0
         self.stamps: dict[str, tuple[int, int, int]] = {}
-        self._with_images: list[str] = []
+        self._with_files: list[str] = []
         loose, names = self._scan("")
         counts = [len(loose)]
 
@@ -126,7 +127,7 @@ class _Walk:
                 counts.append(len(below))
                 yield from below
 
-        self.listing = Listing(Paths.of(paths()), names, np.array(counts), self._unread, self._with_images)
+        self.listing = Listing(Paths.of(paths()), names, np.array(counts), self._unread, self._with_files)
 
     def _below(self, folder: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
         real = (self._root / folder).resolve()
@@ -134,7 +135,7 @@ class _Walk:
             raise DataError(f"{self._root / folder} links back to a folder above it. Remove the link.")
         files, names = self._scan(folder)
         if files:
-            self._with_images.append(folder)
+            self._with_files.append(folder)
         yield folder, files
         for name in names:
             yield from self._below(f"{folder}/{name}", (*ancestors, real))
@@ -150,12 +151,12 @@ class _Walk:
                         continue
                     if entry.is_dir():
                         folders.append(entry.name)
-                    elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                    elif entry.name.lower().endswith(self._suffixes):
                         files.append(entry.name)
                     elif entry.is_symlink() and not os.path.exists(entry):  # It may yet lead to a folder.
                         self.stamps[os.path.join(folder, entry.name)] = ABSENT
                     else:
-                        self._unread += entry.name.lower().endswith(_UNREAD_SUFFIXES)
+                        self._unread += entry.name.lower().endswith(self._unread_suffixes)
         except OSError as error:
             raise DataError(f"Cannot list {path}: {error.strerror}.") from error
         return sorted(files), sorted(folders)
@@ -171,7 +172,7 @@ def _save(entry: Path, walk: _Walk) -> None:
             subfolders=np.array(listing.subfolders, str),
             counts=listing.counts,
             unread=listing.unread,
-            with_images=np.array(listing.with_images, str),
+            with_files=np.array(listing.with_files, str),
             folders=np.array(list(walk.stamps), str),
             stamps=np.array(list(walk.stamps.values()), np.int64),
         )
@@ -187,7 +188,7 @@ def _load(entry: Path, root: Path) -> Listing | None:
             paths, counts = Paths(saved["text"], saved["bounds"]), saved["counts"]
             if counts.sum() != len(paths) or paths.bounds[-1] != len(paths.text):
                 return None
-            names, with_images = saved["subfolders"].tolist(), saved["with_images"].tolist()
-            return Listing(paths, names, counts, int(saved["unread"]), with_images)
+            names, with_files = saved["subfolders"].tolist(), saved["with_files"].tolist()
+            return Listing(paths, names, counts, int(saved["unread"]), with_files)
     except Exception:  # A damaged zip file can raise nearly anything, and the listing is then made again.
         return None

@@ -9,6 +9,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from datamodules.errors import OptionError, StoreError
+from datamodules.storage.archives import as_folder
 from datamodules.storage.sealed import require_secrets, sealed_options, sealed_urls
 from datamodules.storage.urls import WEB, parse_url
 from datamodules.storage.virtual import Store, VirtualPath
@@ -20,6 +21,7 @@ class Locations:
     def __init__(self, options: Mapping[str, Any] | None, cache_root: Path) -> None:
         self._options, self._cache_root = sealed_options(options) or {}, cache_root
         self._stores: dict[str, Store] = {}
+        self._folders: dict[Path, Path] = {}
 
     def path(self, given: str | Path) -> Path:
         """Return a `Path`, or for a URL a `VirtualPath`, which stands in for one."""
@@ -41,6 +43,12 @@ class Locations:
             self._stores[root] = Bucket(root, self._options, self._cache_root)
         # A key is the file's own name, as a table would spell it. Only a web address is written with escapes.
         return cast(Path, VirtualPath(self._stores[root]) / (unquote(url.key) if url.scheme in WEB else url.key))
+
+    def folder(self, given: str | Path) -> Path:
+        """Do what `path` does, but take a zip or tar file, or a path into one, for the folder that it holds."""
+        if (path := self.path(given)) not in self._folders:
+            self._folders[path] = as_folder(path, self._cache_root)
+        return self._folders[path]
 
     def of(self, given: Any) -> Any:
         """Return an option with each URL in it as such a path, and all else as it is."""

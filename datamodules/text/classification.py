@@ -12,17 +12,24 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from datamodules.core import Columns, Predictions, Split, TokenCounts, as_list
-from datamodules.core.labelled_table import LabelledTable
-from datamodules.core.table_rows import TableRows
+from datamodules.core import (
+    LabelledRows,
+    LabelOptions,
+    Predictions,
+    PredictionTable,
+    Split,
+    TokenCounts,
+    as_list,
+    check_labels,
+    held,
+)
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, Ticket, as_array
 from datamodules.loader import Passages, Recipe, Source
+from datamodules.rows import Texts, WantedTexts, check_paths, table_rows
+from datamodules.rows.tables.sources import ALLOWED, is_table
 from datamodules.storage.cache import cache_key
 from datamodules.storage.snapshot import NO_FILES
-from datamodules.rows.tables.cells import Column, numbered
-from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.store import folded, listed
 from datamodules.text.examples import Examples, ExamplesDataModule
 from datamodules.text.read.token_rows import TokenRows, cached_rows
 from datamodules.text.read.tokenising import bundles, overlapped
@@ -34,29 +41,18 @@ _USUAL_COLUMNS = (
 )
 
 
-class Texts(Examples, TableRows):
-    """A text or a pair in each row. Texts that differ only in letter case or white space count as the same."""
+class TokenisedTexts(Examples):
+    """A text or a pair in each row."""
 
-    noun = "a text"
-
-    def __init__(
-        self, rows: TokenRows, limit: int, pad: int, texts: dict[str, list[str]], origin: str, types: bool
-    ) -> None:
+    def __init__(self, rows: TokenRows, limit: int, pad: int, texts: Texts, types: bool) -> None:
         super().__init__(rows, limit, pad)
-        self.texts, self._origin, self._types = texts, origin, types
-        self.inputs = numbered(self.identities())[0]
-
-    def identities(self) -> list[str]:
-        return list(map(self.compared_sample, range(len(self))))
+        self.texts, self._types = texts, types
 
     def compared_sample(self, index: int) -> str:
-        return "\n".join(" ".join(column[index].casefold().split()) for column in self.texts.values())
+        return self.texts.identity(index)
 
     def describe(self, index: int) -> str:
-        return f"{self._origin}, row {index + 1}"
-
-    def quoted(self, row: int) -> str:
-        return repr(next(iter(self.texts.values()))[row][:80])
+        return f"{self.texts.origin}, row {index + 1}"
 
     def read(self, indices: Ints) -> dict[str, np.ndarray]:
         out = self.padded(indices, as_labels=False)
@@ -71,15 +67,8 @@ class _LabelledRecipe(Recipe):
         return {name: torch.from_numpy(values) for name, values in batch.items()}
 
 
-class _Labelling(ExamplesDataModule):
-    """Comes after `LabelledTable` among the bases, which then finishes this recipe."""
-
-    def recipe(self, split: Split, training: bool) -> Recipe:
-        return _LabelledRecipe(split.source, split.source_labels)
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextClassificationDataModule(LabelledTable, _Labelling):
+class TextClassificationDataModule(LabelOptions, ExamplesDataModule):
     """Texts or pairs with a class, several tags or numbers to predict, from a table."""
 
     text_columns: list[str] | str | None = None
@@ -90,19 +79,32 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
     """The texts in each device's batch."""
 
     baseline: ClassVar[str | None] = "datamodules.models.TextClassifier"
-    prose_columns: ClassVar[tuple[str, ...]] = tuple(name for names in _USUAL_COLUMNS for name in names)
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "task", "num_outputs", "vocab_size", "seq_length")
 
     def check_options(self) -> None:
         super().check_options()
-        names = self.given_inputs()
+        check_paths(self, is_table, ALLOWED)
+        check_labels(self)
+        names = as_list(self.text_columns)
         sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
         holds = self.text_columns is None or (sound and 1 <= len(set(names)) == len(names) <= 2)
         self.require("text_columns", holds, "one column, or two for a pair")
-        self.require("text_columns", not set(names) & set(self.given_labels()), "other columns than `labels`")
+        self.require("text_columns", not set(names) & set(as_list(self.labels)), "other columns than `labels`")
+
+    @held
+    def labelled_rows(self) -> LabelledRows:
+        wanted = WantedTexts(as_list(self.text_columns), "text_columns", _USUAL_COLUMNS)
+        return LabelledRows(self, table_rows, {"text": wanted})
 
     def open_source(self, name: str) -> Source | None:
-        return self.open_table(name)
+        if (rows := self.labelled_rows.of(name)) is None:
+            return None
+        texts = rows.fields["text"]
+        assert isinstance(texts, Texts)
+        return rows.label(self._tokenised(texts))
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return _LabelledRecipe(split.source, split.source_labels)
 
     def missing_split_advice(self, name: str) -> str:
         other = "`test_path`" if name == "predict" else f"`{name}_path` to a table with labels"
@@ -120,41 +122,15 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
         source, indices = _texts(split), as_array(split.indices)
         return TokenCounts(_whole_lengths(source.rows)[indices], source.lengths[indices], None, source.limit)
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Put each row's text before its predictions."""
         columns, indices = super().prediction_columns(split, predictions, output), as_array(split.indices).tolist()
-        texts = _texts(split).texts.values()
+        texts = _texts(split).texts.cells.values()
         shown = {name: [column[n] for n in indices] for name, column in zip(("text", "text_pair"), texts, strict=False)}
         return columns if "index" in columns or shown.keys() & columns.keys() else shown | columns
 
-    def given_inputs(self) -> list[str]:
-        return as_list(self.text_columns)
-
-    def input_columns(self, table: Table, labels: list[str]) -> list[str]:
-        present, used = set(map(folded, table.names)), set(map(folded, labels))
-        usual = next((names for names in _USUAL_COLUMNS if (present - used).issuperset(names)), None)
-        others = [name for name in table.names if folded(name) not in (used or ("label", "labels"))]
-        # A lone column of another name could be a list with no header, whose first text would be lost.
-        if not (names := self.given_inputs() or usual or (len(table.names) > len(others) == 1 and others)):
-            hint = " If that is its first row, add a header, such as: text,label" * (len(others) == len(table.names))
-            raise OptionError(f"Set `text_columns` to the text in {table.origin}. It has: {listed(table.names)}.{hint}")
-        for name in filter(table.holds_files, found := [table.find(name, "text_columns") for name in names]):
-            raise DataError(f"{table.origin}, column {name!r}, holds bytes and not text.")
-        return found
-
-    def read_inputs(self, column: Column) -> list[str]:
-        if column.holds_lists or column.sql_type.startswith(("STRUCT", "MAP")):
-            raise DataError(f"{column.place(0)} has several values in the column {column.name!r}, and not one text.")
-        cells = column.untrimmed()
-        if empty := [row for row, text in enumerate(cells) if not text.strip()]:
-            warnings.warn(
-                f"{len(empty):,} rows have no text in the column {column.name!r}, such as {column.place(empty[0])}. "
-                "Each is a sample all the same.",
-                stacklevel=2,
-            )
-        return cells
-
-    def rows_of(self, table: Table, inputs: list[str], cells: list[list[str]], split: str) -> Texts:
+    def _tokenised(self, texts: Texts) -> TokenisedTexts:
+        cells = list(texts.cells.values())
         limit, summary, pair = int(self.seq_length), hashlib.sha256(), len(cells) == 2
         if limit < (least := self._auto_tokenizer.num_special_tokens_to_add(pair) + len(cells)):
             raise OptionError(f"`seq_length` must be {least} or more, to hold the tokenizer's special tokens and text.")
@@ -163,15 +139,15 @@ class TextClassificationDataModule(LabelledTable, _Labelling):
         key = cache_key(_VERSION, summary.hexdigest(), pair, self._encoder.digest, limit)
         rows = cached_rows(self.cache_root / "text" / f"texts-{key}", partial(self._tokenise, cells), NO_FILES)
         if not rows.lengths.all():
-            raise DataError(f"{table.place(int(rows.lengths.argmin()))} has no text that the `tokenizer` can read.")
+            raise DataError(f"{texts.place(int(rows.lengths.argmin()))} has no text that the `tokenizer` can read.")
         if cut := rows.facts["cut"]:
             warnings.warn(
-                f"{len(cut):,} of {len(rows):,} rows, such as {table.place(cut[0][0])}, have more than `seq_length`, "
+                f"{len(cut):,} of {len(rows):,} rows, such as {texts.place(cut[0][0])}, have more than `seq_length`, "
                 f"{limit:,} tokens, and are cut to that. The longest has {_whole_lengths(rows).max():,}.",
                 stacklevel=2,
             )
         types = pair and (self.tokenizer is None or "token_type_ids" in self._auto_tokenizer.model_input_names)
-        return Texts(rows, limit, self._pad, dict(zip(inputs, cells, strict=True)), table.origin, types)
+        return TokenisedTexts(rows, limit, self._pad, texts, types)
 
     def _tokenise(self, cells: list[list[str]], facts: dict[str, Any]) -> Iterator[np.ndarray]:
         """Yield each row's ids, and list under `cut` each row that was too long, with its whole length."""
@@ -203,6 +179,6 @@ def _whole_lengths(rows: TokenRows) -> Ints:
     return lengths
 
 
-def _texts(split: Split) -> Texts:
-    assert isinstance(split.source, Texts)
+def _texts(split: Split) -> TokenisedTexts:
+    assert isinstance(split.source, TokenisedTexts)
     return split.source

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import DataError, MissingDataError
+from datamodules.rows.tables.records import Records
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote, joined, real_name
-from datamodules.rows.tables.records import Records
 from datamodules.text.read.bare_file import open_bare
 from datamodules.text.read.corpora import Corpus, corpus_exists, find_corpus, largest_id
 from datamodules.text.read.token_file import IndexedFile, pair_of

@@ -1,24 +1,26 @@
 """Images with boxes around their objects."""
 
-import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
-from datamodules.core import Columns, Predictions, Split
+from datamodules.columns.image.annotated import AnnotatedColumn
+from datamodules.columns.image.augment.objects import BoxAnnotator
+from datamodules.columns.image.coco import CocoFiles
+from datamodules.columns.image.column import ImageColumn
+from datamodules.core import Predictions, PredictionTable, Split, held
 from datamodules.generators.own import is_albumentations
 from datamodules.loader import Source
+from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, check_paths
 from datamodules.storage.patterns import find_paths
-from datamodules.vision.annotated import AnnotatedDataModule
-from datamodules.columns.image.augment.objects import BoxAnnotator
+from datamodules.vision.images import ImageDataModule
+from datamodules.vision.photos import NOT_ONE_CLASS, NOTHING_TO_DOWNLOAD, OwnPhotoOptions, photos_in
 from datamodules.vision.predicted import box_columns
-from datamodules.columns.image.annotated_files import some
-from datamodules.columns.image.coco import CocoFiles
-
-_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DetectionDataModule(AnnotatedDataModule):
+class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
     """Boxes from COCO JSON, whose file names start from `data_dir`.
 
     Batches are images, and for each a dict of `boxes` (xyxy, in the batch's pixels) and `labels`. Class 0 is the
@@ -32,38 +34,49 @@ class DetectionDataModule(AnnotatedDataModule):
     test_path: str | Path | None = None
     """Such a file to test on."""
 
+    largest_crop = 16
+    inapplicable: ClassVar[Mapping[str, str]] = NOT_ONE_CLASS | NOTHING_TO_DOWNLOAD
     baseline = "datamodules.models.Detector"
 
     def check_options(self) -> None:
         super().check_options()
-        for name in _OPTIONS.values():
-            self.require(name, isinstance(getattr(self, name), str | Path | None), "a path")
-        given = self.path or self.val_path or self.test_path or self.predict_dir
-        self.require("path", bool(given), "a COCO JSON file")
+        self.require("sampler", self.sampler != "balanced", "another than `balanced`, as an image has several classes")
+        check_paths(self, lambda path: isinstance(path, str | Path), "a COCO JSON file", self.predict_dir is not None)
         for name in "train_transform", "eval_transform":
             holds = not is_albumentations(getattr(self, name))
             self.require(name, holds, "one of torchvision's v2 transforms, or a function of the image and its target")
 
-    def open_labelled(self, name: str) -> Source | None:
-        if name == "predict" or (file := getattr(self, _OPTIONS[name])) is None:
-            return None
-        first, *others = find_paths(self.locations.of(file), _OPTIONS[name], self.data_root)
-        self.require(_OPTIONS[name], not others, f"one COCO JSON file, and it matches {len(others) + 1}")
-        source = CocoFiles(self.folder_at(first), self.data_root, self.cache_root, self.on_bad_image != "error")
-        for train in self.opened_sources("train") if name != "train" else ():
-            own = set(map(source.describe, range(len(source))))
-            if shared := sorted(own.intersection(map(train.describe, range(len(train))))):
-                warnings.warn(f"{len(shared):,} images are in both train and {name}: {some(shared)}.", stacklevel=2)
-        return source
+    def open_source(self, name: str) -> Source | None:
+        if name == "predict" and self.predict_dir is not None:
+            return photos_in(self.predict_dir, self)
+        return None if name == "predict" else self._files.opened(name)
+
+    @held
+    def _files(self) -> GivenPaths[CocoFiles]:
+        return self.given_paths(self._read, predicts_elsewhere=self.predict_dir is not None)
+
+    def _read(self, given: Given, train: CocoFiles | None) -> CocoFiles:
+        first, *others = find_paths(given.value, given.option, self.data_root)
+        self.require(given.option, not others, f"one COCO JSON file, and it matches {len(others) + 1}")
+        return CocoFiles(self.locations.folder(first), self.data_root, self.cache_root, self.on_bad_image != "error")
+
+    def new_column(self) -> ImageColumn:
+        return AnnotatedColumn.taking(self, self.column_setting(), facts=self.image_facts(), annotator=self.annotator)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Channels, height and width."""
+        return self.held_column.shape
 
     def annotator(self, split: Split, training: bool) -> BoxAnnotator:
+        """Return what reads and moves the split's boxes."""
         names = self.class_names if isinstance(split.source, CocoFiles) else None
         return BoxAnnotator(split.source, names or [], with_crowds=not training)
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Give each box a row, in its image's own pixels."""
-        return box_columns(split, predictions, self._size_predicted_at(), self.predicted_classes or [])
+        return box_columns(split, predictions, self.held_column, self.predicted_classes or [])
 
     def missing_split_advice(self, name: str) -> str:
-        option = "predict_dir" if name == "predict" else _OPTIONS[name]
+        option = "predict_dir" if name == "predict" else PATH_OPTIONS[name]
         return f"{super().missing_split_advice(name)} For other images, set `{option}`."

@@ -1,35 +1,27 @@
-"""The base of the DataModules whose images have a class, tags or numbers, as a table's rows do."""
+"""What the DataModules of labelled photographs do alike: join rows of any container to an image column."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from pathlib import Path
 
-from datamodules.core.labelled_table import LabelledTable
-from datamodules.loader import Source
-from datamodules.vision.own_photos import OwnPhotosDataModule
+from datamodules.columns.image.photos import IMAGES, ImageFiles
+from datamodules.core import BaseDataModule
+from datamodules.rows import Files, WantedFiles
+from datamodules.vision.photos import photos_in
+
+IMAGE = "image"
+"""The key of the one field."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class LabelledPhotos(LabelledTable, OwnPhotosDataModule):
-    """A subclass says what `image_column` names."""
+def wanted_images(image_column: str | None, on_bad_image: str) -> dict[str, WantedFiles]:
+    """Return what to ask of the rows."""
+    return {IMAGE: WantedFiles(image_column, IMAGES, "image_column", on_bad_image != "error")}
 
-    image_column: str | None = None
 
-    linked_to_model: ClassVar[tuple[str, ...]] = (*OwnPhotosDataModule.linked_to_model, "task", "num_outputs")
-    needs_one_class: ClassVar[tuple[str, ...]] = (
-        *LabelledTable.needs_one_class,
-        *("mixup_alpha", "cutmix_alpha", "label_smoothing"),
-    )
-
-    def check_options(self) -> None:
-        super().check_options()
-        self.require("image_column", isinstance(self.image_column, str | None) and self.image_column != "", "some text")
-
-    def open_labelled(self, name: str) -> Source | None:
-        return self.open_table(name)
-
-    def missing_split_advice(self, name: str) -> str:
-        other = "`predict_dir` or `test_path`" if name == "predict" else f"`{name}_path` to data with labels"
-        return f"{super().missing_split_advice(name)} For other images, set {other}."
-
-    def predicts_elsewhere(self) -> bool:
-        return self.predict_dir is not None
+def open_photos(module: BaseDataModule, name: str, predict_dir: str | Path | None) -> ImageFiles | None:
+    """Do what `open_source` does."""
+    if name == "predict" and predict_dir is not None:
+        return photos_in(predict_dir, module)
+    if module.labelled_rows is None or (rows := module.labelled_rows.of(name)) is None:
+        return None
+    files = rows.fields[IMAGE]
+    assert isinstance(files, Files)
+    return rows.label(ImageFiles(files))

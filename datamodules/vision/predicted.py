@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,34 +12,41 @@ import numpy as np
 import torch
 from PIL import Image
 
-from datamodules.core import Columns, Predictions, Split
+from datamodules.columns.image.augment.crops import Size, fitted_window
+from datamodules.columns.image.column import ImageColumn
+from datamodules.columns.image.photos import ImageFiles
+from datamodules.core import Predictions, PredictionTable, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
+from datamodules.rows import FolderFiles
 from datamodules.storage.outputs import writing
-from datamodules.columns.image.augment.crops import Size, fitted_window
-from datamodules.columns.image.photos import ImageFiles
 
 
-def mask_columns(split: Split, predictions: Predictions, size: Size, values: Sequence[int], folder: Path) -> Columns:
+def mask_columns(
+    split: Split, predictions: Predictions, column: ImageColumn, values: Sequence[int], folder: Path
+) -> PredictionTable:
     """Save each mask as a PNG in `folder`, with the `values` of the training masks, and return the files' paths."""
     assert isinstance(split.source, ImageFiles)
+    assert isinstance(split.source.files, FolderFiles)
+    paths, size = split.source.files.paths, _size_predicted_at(column)
     lookup, files = np.array(values, np.uint8 if max(values) < 256 else np.uint16), []
-    stems = Counter(os.path.splitext(path)[0] for path in split.source.paths)
+    stems = Counter(os.path.splitext(path)[0] for path in paths)
     for index, predicted, (height, width), (rows, columns) in _each(split, predictions, size):
         down = (2 * np.arange(height) + 1) * rows // (2 * height)
         across = (2 * np.arange(width) + 1) * columns // (2 * width)
         mask, png = lookup[_classes(predicted, size, len(values))].take(down, 0).take(across, 1), io.BytesIO()
         Image.fromarray(mask).save(png, "PNG")
-        stem = os.path.splitext(path := split.source.paths[index])[0]
+        stem = os.path.splitext(path := paths[index])[0]
         files.append(folder.absolute() / f"{stem if stems[stem] == 1 else path}.png")
         with writing(files[-1], "--output") as unfinished:
             unfinished.write_bytes(png.getvalue())
     return {"mask": list(map(str, files))}
 
 
-def box_columns(split: Split, predictions: Predictions, size: Size, classes: Sequence[str]) -> Columns:
+def box_columns(split: Split, predictions: Predictions, column: ImageColumn, classes: Sequence[str]) -> PredictionTable:
     """Return a row for each box, and an empty one for an image that has none."""
     table: list[tuple[Any, ...]] = []
+    size = _size_predicted_at(column)
     for index, found, (height, width), (rows, columns) in _each(split, predictions, size):
         if not (isinstance(found, Mapping) and {"boxes", "labels", "scores"} <= found.keys()):
             raise DataError("A table needs `predict_step` to give each image a dict of `boxes`, `labels` and `scores`.")
@@ -53,6 +61,16 @@ def box_columns(split: Split, predictions: Predictions, size: Size, classes: Seq
         table += own or [(index, *[None] * 6)]
     headings = "index", "class", "score", "x1", "y1", "x2", "y2"
     return dict(zip(headings, map(list, zip(*table, strict=True)), strict=True))
+
+
+def _size_predicted_at(column: ImageColumn) -> Size:
+    if column.eval_transform is not None:
+        warnings.warn(
+            "`eval_transform` is not undone. If it crops, pads or stretches an image, the predictions that are "
+            "written for it do not fit the file.",
+            stacklevel=2,
+        )
+    return column.shape[1:]
 
 
 def _each(split: Split, predictions: Predictions, size: Size) -> Iterator[tuple[int, Any, Size, Size]]:

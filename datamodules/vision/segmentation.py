@@ -1,26 +1,30 @@
 """Images with a class for each pixel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
-from datamodules.core import Columns, Predictions, Split, is_whole
+from datamodules.columns.image.annotated import AnnotatedColumn
+from datamodules.columns.image.augment.masks import MaskAnnotator
+from datamodules.columns.image.column import ImageColumn
+from datamodules.columns.image.mask_files import MaskedFiles, read_pairs
+from datamodules.core import Predictions, PredictionTable, Split, is_whole
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.loader import Source
+from datamodules.rows.split_folders import split_folder
 from datamodules.storage.archives import as_folder
 from datamodules.storage.listing import child
 from datamodules.storage.virtual import joined
-from datamodules.vision.annotated import AnnotatedDataModule
-from datamodules.columns.image.augment.masks import MaskAnnotator
+from datamodules.vision.images import ImageDataModule
+from datamodules.vision.photos import NOT_ONE_CLASS, NOTHING_TO_DOWNLOAD, OwnPhotoOptions, photos_in
 from datamodules.vision.predicted import mask_columns
-from datamodules.rows.class_folders import read_unlabelled, split_folder
-from datamodules.columns.image.mask_files import MaskedFiles, read_pairs
 
 _SPLITS = "train", "val", "test"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SegmentationDataModule(AnnotatedDataModule):
+class SegmentationDataModule(OwnPhotoOptions, ImageDataModule):
     """A folder of images and a folder of masks, in `data_dir` or in its `train/`, `val/` and `test/`.
 
     Batches are images and int64 masks of shape (batch, height, width).
@@ -33,24 +37,29 @@ class SegmentationDataModule(AnnotatedDataModule):
     ignore_index: int = 255
     """The value of pixels that have no class, in the masks and in a batch's padding."""
 
+    largest_crop = 16
+    inapplicable: ClassVar[Mapping[str, str]] = NOT_ONE_CLASS | NOTHING_TO_DOWNLOAD
     baseline = "datamodules.models.Segmenter"
     linked_to_model = ("num_classes", "ignore_index")
 
     def check_options(self) -> None:
         super().check_options()
+        self.require("sampler", self.sampler != "balanced", "another than `balanced`, as an image has several classes")
         self.require("ignore_index", is_whole(self.ignore_index), "a whole number")
         for name in "image_dir", "mask_dir":
             self.require(name, isinstance(getattr(self, name), str | Path), "a path")
         self.require("mask_dir", Path(self.mask_dir) != Path(self.image_dir), "another folder than `image_dir`")
 
-    def open_labelled(self, name: str) -> Source | None:
+    def open_source(self, name: str) -> Source | None:
+        if name == "predict" and self.predict_dir is not None:
+            return photos_in(self.predict_dir, self)
         part = "test" if name == "predict" else name
         if (images := self._folder(self.image_dir, part)) is None:
             return None
         masks = self._folder(self.mask_dir, part)
         unlabelled = part == "test" and not (masks and masks.is_dir())
         if unlabelled or name == "predict":
-            return read_unlabelled(images, self.cache_root) if unlabelled and name == "predict" else None
+            return photos_in(images, self) if unlabelled and name == "predict" else None
         if masks is None:
             raise MissingDataError(f"{images} has no masks: `mask_dir` has no folder for {part}.")
         source = read_pairs(images, masks, self.cache_root)
@@ -59,16 +68,25 @@ class SegmentationDataModule(AnnotatedDataModule):
         source.name_classes(values, list(map(str, values)))
         return source
 
+    def new_column(self) -> ImageColumn:
+        return AnnotatedColumn.taking(self, self.column_setting(), facts=self.image_facts(), annotator=self.annotator)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Channels, height and width."""
+        return self.held_column.shape
+
     def annotator(self, split: Split, training: bool) -> MaskAnnotator:
+        """Return what reads and moves the split's masks."""
         values = self.mask_values(self.class_names) if isinstance(split.source, MaskedFiles) else []
         return MaskAnnotator(split.source, values, self.ignore_index)
 
-    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> Columns:
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Save each mask at its image's own size, in a folder beside the table."""
         values, folder = self.mask_values(self.predicted_classes), output.with_name(f"{output.stem}_predicted_masks")
         if not values:
             raise OptionError("Only the training masks, or a checkpoint's data state, can say what the classes are.")
-        return mask_columns(split, predictions, self._size_predicted_at(), values, folder)
+        return mask_columns(split, predictions, self.held_column, values, folder)
 
     def mask_values(self, names: Sequence[str] | None) -> list[int]:
         """Return the value that each of these classes has in the mask files."""

@@ -8,8 +8,8 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 
 from datamodules import CIFAR10DataModule, CUDAPrefetcher
-from datamodules.index.keys import hashes
 from datamodules.columns.image.augment.normalizing import CropAndNormalize, Draws
+from datamodules.index.keys import hashes
 from tests.loader.batches import all_tensors, modality
 from tests.support.files import write_cifar10
 from tests.support.training import fit

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from datamodules import DataError, TableDataModule
 from datamodules.rows.tables.dates import read_dates
 from datamodules.rows.tables.forms import find_form
-from datamodules.rows.tables.sources import open_rows
+from datamodules.rows.tables.sources import open_table
 from tests.science.support import lists_of, table_of
 
 DAYS = "%Y-%m-%d %Y/%m/%d %d.%m.%Y %d/%m/%Y %m/%d/%Y %d-%m-%Y %d-%b-%Y %d/%m/%y %m/%d/%y %d-%b-%y %d%b%Y".split()  # noqa: SIM905
@@ -16,7 +16,7 @@ DAYS += ["%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y", "%d. %m. %Y"]
 
 
 def read(cells):
-    with open_rows(pd.DataFrame({"when": cells}), "path").columns(["when"]) as columns:
+    with open_table(pd.DataFrame({"when": cells}), "path").columns(["when"]) as columns:
         assert find_form(columns["when"]) == "dates"
         return read_dates(columns["when"])[0].tolist()
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from datamodules.vision.photos import PhotoDataModule
+from datamodules.vision.photos import PhotoFacts
 from tests.vision.cases import CASES
 
 
@@ -13,7 +13,7 @@ def test_each_split_has_its_own_images(case, option, tmp_path):
     make = CASES[case](tmp_path)
     options = {"num_folds": 3, "augment": False, "policy": None, "normalize": False, "num_workers": 0, "cache": False}
     plain, passed_over = make(**options), make(**options | option)
-    assert isinstance(plain, PhotoDataModule)
+    assert isinstance(plain, PhotoFacts)
     for loader in "val_dataloader", "train_dataloader":
         for ours, theirs in zip(getattr(passed_over, loader)(), getattr(plain, loader)(), strict=True):
             distances = torch.cdist(ours[0].flatten(1), theirs[0].flatten(1))

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from torchvision.transforms import functional
 
+from datamodules.columns.image.augment.normalizing import CropAndNormalize, Draws
 from datamodules.index.keys import hashes
 from datamodules.loader.buffers import BufferPool
-from datamodules.columns.image.augment.normalizing import CropAndNormalize, Draws
 
 MEAN, STD = np.float32([0.4, 0.5, 0.6]), np.float32([0.2, 0.3, 0.25])
 

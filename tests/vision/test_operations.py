@@ -11,7 +11,6 @@ from torchvision import transforms
 from torchvision.transforms import autoaugment, functional
 
 from datamodules import OptionError
-from datamodules.index.keys import hashes, uniform
 from datamodules.columns.image.augment.boxes import erasing_boxes
 from datamodules.columns.image.augment.colour import jitter_steps, lighting_offsets
 from datamodules.columns.image.augment.crops import CROP_DRAWS, random_crop
@@ -19,6 +18,7 @@ from datamodules.columns.image.augment.mixing import MixDraws, Mixing
 from datamodules.columns.image.augment.normalizing import CropAndNormalize
 from datamodules.columns.image.augment.operations import Operation, apply_steps
 from datamodules.columns.image.augment.policy_tables import load_policy
+from datamodules.index.keys import hashes, uniform
 from tests.vision.layouts import noise
 
 KEYS = hashes(0, np.arange(3000))

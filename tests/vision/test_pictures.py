@@ -12,17 +12,18 @@ from torchvision import datasets, transforms
 from torchvision.transforms import functional
 
 from datamodules import DataError, ImageFolderDataModule
-from datamodules.storage.paths import Paths
 from datamodules.columns.image.augment.crops import CropBox
 from datamodules.columns.image.jpeg import open_picture
-from datamodules.columns.image.photos import ImageFiles
+from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.resizing import cut_crops
+from datamodules.rows import FolderFiles
+from datamodules.storage.paths import Paths
 from tests.vision.layouts import noise
 
 
 def read(path):
-    return ImageFiles(path.parent, Paths.of([path.name])).read(np.array([0]))[0]
+    return ImageFiles(FolderFiles(path.parent, Paths.of([path.name]), IMAGES)).read(np.array([0]))[0]
 
 
 def saved(image, kind="JPEG", **options):

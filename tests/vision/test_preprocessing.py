@@ -14,8 +14,8 @@ from transformers import AutoImageProcessor
 
 import datamodules as dm
 from datamodules.columns.image.augment.crops import CropBox
-from datamodules.columns.image.preprocessing import MATCHED_PROCESSORS
 from datamodules.columns.image.pictures import Picture
+from datamodules.columns.image.preprocessing import MATCHED_PROCESSORS
 from datamodules.columns.image.resizing import cut_crops
 from tests.support.cli import last_checkpoint, logged, run
 from tests.support.files import write_cifar10

@@ -210,7 +210,7 @@ def test_the_index_keeps_its_format(tmp_path):
         arrays = {name: saved[name].tolist() for name in ("blocks", "sizes", "codes_labels")}
         assert saved["names"].tobytes() == b"a.jpg\0b.jpg\0"
         assert json.loads(saved["facts"].tobytes())["values"] == {"labels": ['["2"]', '["7"]']}
-    assert (shard_index.VERSION, arrays) == (1, {"blocks": [1, 6], "sizes": [600, 1], "codes_labels": [0, 1]})
+    assert (shard_index.VERSION, arrays) == (2, {"blocks": [1, 6], "sizes": [600, 1], "codes_labels": [0, 1]})
     assert np.fromfile(joined / "places.bin", "<u4").tolist() == [1, 600, 6, 1]
     assert np.fromfile(joined / "labels.bin", "<i8").tolist() == [2, 7]
     assert json.loads((joined / "facts.json").read_text())["digest"] == "27aced4da410331eebbac2cd"

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from datamodules.errors import DataError, MissingDataError
 from datamodules.columns.image.augment.crops import Size
-from datamodules.columns.image.photos import ImageFiles
+from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.columns.image.pictures import UPRIGHT, Picture
+from datamodules.errors import DataError, MissingDataError
+from datamodules.rows import FolderFiles
+from datamodules.storage.paths import Paths
 
 _NAMED = 10
 _TURNED = (
@@ -17,6 +19,11 @@ _TURNED = (
 
 class AnnotatedFiles(ImageFiles):
     """Image files whose annotations were drawn on the stored pixels, or on the upright ones."""
+
+    files: FolderFiles
+
+    def __init__(self, root: Path, paths: Paths, class_names: Sequence[str] | None = None) -> None:
+        super().__init__(FolderFiles(root, paths, IMAGES), None, class_names)
 
     def turn_of(self, index: int, picture: Picture, drawn_on: Size | None, what: str) -> int:
         """Return the EXIF orientation by which to turn an annotation of this size, so that it fits the picture."""

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.image.annotated_files import AnnotatedFiles, require_none_missing, some
+from datamodules.columns.image.pictures import UPRIGHT, Picture
 from datamodules.errors import MissingDataError
 from datamodules.index import Floats, Ints, renumber
+from datamodules.rows import Contents, Identities
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
 from datamodules.storage.paths import Paths
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_file, look_up
-from datamodules.columns.image.annotated_files import AnnotatedFiles, require_none_missing, some
-from datamodules.columns.image.pictures import UPRIGHT, Picture
 
 _VERSION = 1
 BACKGROUND = "__background__"
@@ -50,7 +51,7 @@ class CocoFiles(AnnotatedFiles):
         if not skip or len(missing) == len(names):
             advice = "File names start from `data_dir`. To leave a few out, set `on_bad_image` to skip."
             require_none_missing(missing, f"of the images of {file}", root, advice)
-        super().__init__(root, Paths.of(names), None, [BACKGROUND, *listed["classes"]])
+        super().__init__(root, Paths.of(names), [BACKGROUND, *listed["classes"]])
         self._bounds = owners.searchsorted(np.arange(len(names) + 1))
         self.tags = np.zeros((len(names), len(listed["classes"]) + 1), bool)
         self.tags[owners, self._kinds[:, 0]] = True
@@ -78,6 +79,11 @@ class CocoFiles(AnnotatedFiles):
         if (clipped[:, 2:] <= clipped[:, :2]).any():
             self.warn_of(index, [f"has a box in {self._file} that lies wholly outside it, and is left out"])
         return clipped, self._kinds[rows]
+
+    def contents(self) -> Contents:
+        """Return what tells these images from those of another split."""
+        images = Identities("an image", self.files.identities, are_paths=True)
+        return Contents(str(self._file), self.describe, [images])
 
     def fingerprint(self) -> dict[str, str]:
         return super().fingerprint() | {"boxes": digest(self._boxes) + digest(self._kinds) + digest(self._bounds)}

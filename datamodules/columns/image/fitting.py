@@ -7,15 +7,15 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from datamodules.errors import OptionError
-from datamodules.index import Keys, Ticket, uniform
-from datamodules.loader import BufferPool, Transform, transform_each
 from datamodules.columns.image.augment.crops import Size, Window, fitted_window
 from datamodules.columns.image.augment.step import Annotations, Fields
 from datamodules.columns.image.framing import as_planes
 from datamodules.columns.image.photos import Photos
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.resizing import Interpolation, cut_window
+from datamodules.errors import OptionError
+from datamodules.index import Keys, Ticket, uniform
+from datamodules.loader import BufferPool, Transform, transform_each
 
 
 class AnnotationBatch(Annotations, Protocol):

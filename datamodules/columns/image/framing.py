@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision.transforms import functional
 
-from datamodules.errors import OptionError
-from datamodules.index import Ints, Ticket, uniform
-from datamodules.loader import BufferPool, Source, Transform, of_samples, transform_each
 from datamodules.columns.image.augment.crops import CROP_DRAWS, Centre, Size, as_size, random_crop, short_side
 from datamodules.columns.image.augment.step import Fields
 from datamodules.columns.image.photos import Photos
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.resizing import Interpolation, cut_crops, cut_window
+from datamodules.errors import OptionError
+from datamodules.index import Ints, Ticket, uniform
+from datamodules.loader import BufferPool, Source, Transform, of_samples, transform_each
 
 Framing = Callable[[Ticket], np.ndarray | tuple[np.ndarray, ...] | Fields]
 """Returns a new NCHW array, one for each of a transform's views, or one with its masks or boxes. It is uint8, or floats

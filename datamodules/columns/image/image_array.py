@@ -36,6 +36,10 @@ class ImageArray(Source):
     def read(self, indices: Ints) -> NDArray[np.uint8]:
         return self.pixels.take(indices, axis=0)
 
+    def stacked(self, indices: Ints) -> NDArray[np.uint8]:
+        """Return these images as one NCHW array."""
+        return self.read(indices)
+
     def fingerprint(self) -> dict[str, str]:
         return {"pixels": digest(self.pixels)}
 

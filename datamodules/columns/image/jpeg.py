@@ -7,7 +7,14 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from datamodules.columns.image.pictures import ORIENTATION, UPRIGHT, Picture, check_size, decode_with_pillow, turn_upright
+from datamodules.columns.image.pictures import (
+    ORIENTATION,
+    UPRIGHT,
+    Picture,
+    check_size,
+    decode_with_pillow,
+    turn_upright,
+)
 from datamodules.columns.image.png import decode_plain_png
 
 _FRAME_MARKERS = 0xC0, 0xC1, 0xC2

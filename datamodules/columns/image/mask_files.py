@@ -13,8 +13,12 @@ import numpy as np
 from PIL import ImageOps
 from tqdm import tqdm
 
+from datamodules.columns.image.annotated_files import AnnotatedFiles, require_none_missing, some
+from datamodules.columns.image.photos import IMAGES
+from datamodules.columns.image.pictures import Picture, open_image, orientation_of, turn_upright
 from datamodules.errors import DataError
 from datamodules.index import Ints
+from datamodules.rows.class_folders import read_unlabelled
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading, save_array
@@ -22,9 +26,6 @@ from datamodules.storage.paths import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, Read, side_by_side
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
-from datamodules.columns.image.annotated_files import AnnotatedFiles, require_none_missing, some
-from datamodules.rows.class_folders import read_unlabelled
-from datamodules.columns.image.pictures import Picture, open_image, orientation_of, turn_upright
 
 _VERSION = 2
 _LARGEST_CLASS = 65535
@@ -119,8 +120,8 @@ class MaskedFiles(AnnotatedFiles):
 
 def read_pairs(images: Path, masks: Path, cache_root: Path) -> MaskedFiles:
     """Pair each image with the mask of its name, which may have another suffix, and a word such as `mask` at an end."""
-    photos, exact, loose = read_unlabelled(images, cache_root).paths, defaultdict(list), defaultdict(list)
-    for mask in (listed := list(read_unlabelled(masks, cache_root).paths)):
+    photos, exact, loose = read_unlabelled(images, IMAGES, cache_root).paths, defaultdict(list), defaultdict(list)
+    for mask in (listed := list(read_unlabelled(masks, IMAGES, cache_root).paths)):
         exact[stem := os.path.splitext(mask)[0]].append(mask)
         for name in {stem.casefold(), *(_without(affix) for affix in _AFFIX.finditer(stem)), _bare(stem)}:
             loose[name].append(mask)

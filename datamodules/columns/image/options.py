@@ -1,37 +1,28 @@
-"""The options of every image DataModule."""
+"""The options of images, their checks, and what follows from them alone."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from datamodules.core import BaseDataModule, is_number, is_whole, numbers_in
-from datamodules.errors import OptionError
-from datamodules.index import Floats
-from datamodules.storage.urls import parse_url
+from datamodules.checks import Checked, is_number, is_whole, numbers_in
 from datamodules.columns.image.augment.crops import Centre, Size, as_size
 from datamodules.columns.image.augment.policy_tables import load_policy
 from datamodules.columns.image.preprocessing import Preprocessing, find_preprocessing
 from datamodules.columns.image.resizing import Interpolation
-
-NOTHING_TO_DOWNLOAD = {"mirror": "nothing is downloaded"}
-"""For `inapplicable`."""
+from datamodules.errors import OptionError
+from datamodules.index import Floats
+from datamodules.storage.urls import parse_url
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ImageOptions(BaseDataModule):
-    """Holds the image options as the user gave them, and refuses wrong ones."""
+class ImageOptions(Checked):
+    """The options that image DataModules and `ImageColumn` share."""
 
-    largest_crop: ClassVar[float] = 1
-    """The limit of `crop_scale`."""
-
-    download: bool = True
-    """Download the data set if `data_dir` lacks it and it has a host."""
-    mirror: str | None = None
-    """The URL of a folder that holds the data set's archives, to try before the official host."""
     preprocessing: str | None = None
     """A pretrained model of timm or Hugging Face, such as `timm/resnet18.a1_in1k`. Its `image_size`, `mean`, `std`,
     `interpolation` and `crop_pct` hold unless you give them. Grey images get three channels."""
@@ -93,100 +84,115 @@ class ImageOptions(BaseDataModule):
     """Stop with the name of an image that cannot be read, or with `skip` check all images once and leave those out.
     `drop` is the same, as other families spell it."""
 
-    def check_options(self) -> None:
-        super().check_options()
-        self.require_whole(0, "cutout")
-        self._check_framing()
-        self.require_callable("train_transform", "eval_transform", "mixup_fn")
-        for name in "mixup_alpha", "cutmix_alpha", "label_smoothing", "augment_on_device":
-            if self.mixup_fn is not None:
-                self.refuse(name, "`mixup_fn` mixes finished images and plain labels in the loader")
-        for name in ("mixup_alpha", "cutmix_alpha", "mixup_fn") * bool(self.views):
-            self.refuse(name, "`views` must each show one image")
-        self.require("on_bad_image", self.on_bad_image in ("error", "skip", "drop"), "error or skip (or drop)")
-        self.require_url("mirror")
-        for name in "lighting", "mixup_alpha", "cutmix_alpha":
-            self.require(name, is_number(getattr(self, name)) and getattr(self, name) >= 0, "a number from 0 up")
-        for name in "random_erasing", "label_smoothing":
-            self.require(name, is_number(getattr(self, name)) and 0 <= getattr(self, name) <= 1, "a number from 0 to 1")
-        jitter = self.jitter_strengths()
-        holds = jitter is not None and len(jitter) == 4 and jitter.min() >= 0 and jitter[3] <= 0.5
-        self.require("color_jitter", holds, "a number from 0 up, or four with the last, for hue, at most 0.5")
-        if self.policy is not None and not parse_url(self.policy):
-            load_policy(self.policy)
-        for name in ("mean", "std") * (not self.normalize):
-            self.refuse(name, "`normalize` is off")
-        if self.augment_on_device:
-            self.refuse("collate_fn", "with `augment_on_device`, samples are not finished until they are on the device")
 
-    def _check_framing(self) -> None:
-        self.require_whole(1, "views")
-        sides = self.image_size if isinstance(self.image_size, list | tuple) else [self.image_size] * 2
-        holds = self.image_size is None or (len(sides) == 2 and all(is_whole(side) and side > 0 for side in sides))  # type: ignore[operator]
-        self.require("image_size", holds, "a whole number from 1 up, or two for the height and the width")
-        names = get_args(Interpolation)
-        self.require("interpolation", self.interpolation in (None, *names), f"one of {', '.join(names)}")
-        share = self.crop_pct
-        self.require("crop_pct", share is None or (is_number(share) and 0 < share <= 1), "above 0 and at most 1")
-        if self.crop_scale is not None:
-            areas = numbers_in([self.crop_scale, 1] if is_number(self.crop_scale) else self.crop_scale)
-            holds = areas is not None and len(areas) == 2 and 0 < areas[0] <= areas[1] <= self.largest_crop
-            self.require("crop_scale", holds, f"the least and the most area, above 0 and up to {self.largest_crop:g}")
-        if not self.augment or self.train_transform is not None:
-            self.refuse(
-                "crop_scale", "`train_transform` takes the crop's place" if self.augment else "`augment` is off"
-            )
-        if self.eval_transform is not None:
-            self.refuse("crop_pct", "`eval_transform` takes the crop's place")
-        self.require("preprocessing", isinstance(self.preprocessing, str | None), "a model's name")
-        if (model := self.of_model) and any(getattr(self, name) is None for name in model.needs):
-            raise OptionError(
-                f"`preprocessing` is {self.preprocessing!r}, whose own steps ours are not known to match. Give "
-                f"{' and '.join(f'`{name}`' for name in model.needs)}: a function from a Pillow image to the model's "
-                "pixels, such as `processor(image, return_tensors='pt').pixel_values[0]`. On the command line, where "
-                "`--model.pretrained` sets `preprocessing`, name it as in `--data.eval_transform my_module.pixels`."
-            )
-
-    @property
-    def of_model(self) -> Preprocessing | None:
-        """The defaults that `preprocessing` gives."""
-        return None if self.preprocessing is None else find_preprocessing(self.preprocessing)
-
-    @property
-    def given_size(self) -> Size | None:
-        """The height and width that `image_size` or `preprocessing` asks for."""
-        return as_size(self.image_size) if self.image_size else self.of_model and self.of_model.image_size
-
-    @property
-    def resizing(self) -> Interpolation:
-        """The interpolation in use."""
-        return self.interpolation or (self.of_model.interpolation if self.of_model else "bilinear")
-
-    def crop_areas(self) -> tuple[float, float] | None:
-        """Return `crop_scale` as the least and the most area."""
-        scale = self.crop_scale
-        return None if scale is None else (float(scale[0]), float(scale[1])) if np.ndim(scale) else (scale, 1)  # type: ignore[index, return-value]
-
-    def given_centre(self, size: Size) -> Centre | None:
-        """Return evaluation's crop, if `crop_pct` or `preprocessing` asks for one."""
-        model = self.of_model
-        if (share := self.crop_pct or (model and model.crop_pct)) is None:
-            return None
-        resized = math.floor(size[0] / share), math.floor(size[1] / share)
-        return Centre(size, resized, model.squash, model.rounds_down) if model else Centre(size, resized)
-
-    def check_channels(self, channels: int) -> None:
-        """Check the options that depend on whether the images have colour."""
-        channels = 3 if self.preprocessing else channels
+def check_images(options: ImageOptions, channels: int = 3, largest_crop: float = 1) -> None:
+    """Refuse a wrong option. `largest_crop` is the limit of `crop_scale`."""
+    options.require_whole(0, "cutout")
+    _check_framing(options, largest_crop)
+    options.require_callable("train_transform", "eval_transform", "mixup_fn")
+    for name in "mixup_alpha", "cutmix_alpha", "label_smoothing", "augment_on_device":
+        if options.mixup_fn is not None:
+            options.refuse(name, "`mixup_fn` mixes finished images and plain labels in the loader")
+    if options.views:
+        for name in "mixup_alpha", "cutmix_alpha", "mixup_fn":
+            options.refuse(name, "`views` must each show one image")
+    options.require("on_bad_image", options.on_bad_image in ("error", "skip", "drop"), "error or skip (or drop)")
+    for name in "lighting", "mixup_alpha", "cutmix_alpha":
+        options.require(name, is_number(getattr(options, name)) and getattr(options, name) >= 0, "a number from 0 up")
+    for name in "random_erasing", "label_smoothing":
+        options.require(
+            name, is_number(getattr(options, name)) and 0 <= getattr(options, name) <= 1, "a number from 0 to 1"
+        )
+    jitter = jitter_strengths(options)
+    holds = jitter is not None and len(jitter) == 4 and jitter.min() >= 0 and jitter[3] <= 0.5
+    options.require("color_jitter", holds, "a number from 0 up, or four with the last, for hue, at most 0.5")
+    if options.policy is not None and not parse_url(options.policy):
+        load_policy(options.policy)
+    if not options.normalize:
         for name in "mean", "std":
-            if (value := getattr(self, name)) is not None:
-                numbers = numbers_in(np.atleast_1d(value))
-                self.require(name, numbers is not None and len(numbers) in (1, channels), f"1 or {channels} numbers")
-                self.require(name, name == "mean" or bool(np.all(np.asarray(numbers) > 0)), "above 0")
-        if channels != 3:
-            self.refuse("lighting", "its images are grey")
+            options.refuse(name, "`normalize` is off")
+    check_channels(options, channels)
+    if options.cache and options.train_transform is not None and options.eval_transform is not None:
+        warnings.warn(
+            "`cache` is ignored: it holds shrunk images, and `train_transform` and `eval_transform` get whole "
+            "ones. Turn it off, or use the built-in crops.",
+            stacklevel=2,
+        )
 
-    def jitter_strengths(self) -> Floats | None:
-        """Return the strengths for brightness, contrast, saturation and hue."""
-        jitter: Any = self.color_jitter
-        return numbers_in([jitter] * 3 + [min(jitter / 2, 0.5)] if is_number(jitter) else jitter)
+
+def _check_framing(options: ImageOptions, largest_crop: float) -> None:
+    options.require_whole(1, "views")
+    sides = options.image_size if isinstance(options.image_size, list | tuple) else [options.image_size] * 2
+    holds = options.image_size is None or (len(sides) == 2 and all(is_whole(side) and side > 0 for side in sides))  # type: ignore[operator]
+    options.require("image_size", holds, "a whole number from 1 up, or two for the height and the width")
+    names = get_args(Interpolation)
+    options.require("interpolation", options.interpolation in (None, *names), f"one of {', '.join(names)}")
+    share = options.crop_pct
+    options.require("crop_pct", share is None or (is_number(share) and 0 < share <= 1), "above 0 and at most 1")
+    if options.crop_scale is not None:
+        areas = numbers_in([options.crop_scale, 1] if is_number(options.crop_scale) else options.crop_scale)
+        holds = areas is not None and len(areas) == 2 and 0 < areas[0] <= areas[1] <= largest_crop
+        options.require("crop_scale", holds, f"the least and the most area, above 0 and up to {largest_crop:g}")
+    if not options.augment or options.train_transform is not None:
+        options.refuse(
+            "crop_scale", "`train_transform` takes the crop's place" if options.augment else "`augment` is off"
+        )
+    if options.eval_transform is not None:
+        options.refuse("crop_pct", "`eval_transform` takes the crop's place")
+    options.require("preprocessing", isinstance(options.preprocessing, str | None), "a model's name")
+    if (model := of_model(options)) and any(getattr(options, name) is None for name in model.needs):
+        raise OptionError(
+            f"`preprocessing` is {options.preprocessing!r}, whose own steps ours are not known to match. Give "
+            f"{' and '.join(f'`{name}`' for name in model.needs)}: a function from a Pillow image to the model's "
+            "pixels, such as `processor(image, return_tensors='pt').pixel_values[0]`. On the command line, where "
+            "`--model.pretrained` sets `preprocessing`, name it as in `--data.eval_transform my_module.pixels`."
+        )
+
+
+def of_model(options: ImageOptions) -> Preprocessing | None:
+    """Return the defaults that `preprocessing` gives."""
+    return None if options.preprocessing is None else find_preprocessing(options.preprocessing)
+
+
+def given_size(options: ImageOptions) -> Size | None:
+    """Return the height and width that `image_size` or `preprocessing` asks for."""
+    model = of_model(options)
+    return as_size(options.image_size) if options.image_size else model and model.image_size
+
+
+def resizing(options: ImageOptions) -> Interpolation:
+    """Return the interpolation in use."""
+    return options.interpolation or (model.interpolation if (model := of_model(options)) else "bilinear")
+
+
+def crop_areas(options: ImageOptions) -> tuple[float, float] | None:
+    """Return `crop_scale` as the least and the most area."""
+    scale = options.crop_scale
+    return None if scale is None else (float(scale[0]), float(scale[1])) if np.ndim(scale) else (scale, 1)  # type: ignore[index, return-value]
+
+
+def given_centre(options: ImageOptions, size: Size) -> Centre | None:
+    """Return evaluation's crop, if `crop_pct` or `preprocessing` asks for one."""
+    model = of_model(options)
+    if (share := options.crop_pct or (model and model.crop_pct)) is None:
+        return None
+    resized = math.floor(size[0] / share), math.floor(size[1] / share)
+    return Centre(size, resized, model.squash, model.rounds_down) if model else Centre(size, resized)
+
+
+def check_channels(options: ImageOptions, channels: int) -> None:
+    """Check the options that depend on whether the images have colour."""
+    channels = 3 if options.preprocessing else channels
+    for name in "mean", "std":
+        if (value := getattr(options, name)) is not None:
+            numbers = numbers_in(np.atleast_1d(value))
+            options.require(name, numbers is not None and len(numbers) in (1, channels), f"1 or {channels} numbers")
+            options.require(name, name == "mean" or bool(np.all(np.asarray(numbers) > 0)), "above 0")
+    if channels != 3:
+        options.refuse("lighting", "its images are grey")
+
+
+def jitter_strengths(options: ImageOptions) -> Floats | None:
+    """Return the strengths for brightness, contrast, saturation and hue."""
+    jitter: Any = options.color_jitter
+    return numbers_in([jitter] * 3 + [min(jitter / 2, 0.5)] if is_number(jitter) else jitter)

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from datamodules.columns.image.photos import Photos, UnreadableImage
+from datamodules.columns.image.pictures import Picture
+from datamodules.columns.image.resizing import pillow_resize
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, run_starts
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import make_room
 from datamodules.storage.files import ProcessHandle, save_array
 from datamodules.storage.reads import fetching
-from datamodules.columns.image.photos import Photos, UnreadableImage
-from datamodules.columns.image.pictures import Picture
-from datamodules.columns.image.resizing import pillow_resize
 
 _VERSION = 4
 _PROBED = 64
@@ -69,6 +69,10 @@ class PhotoCache:
         if self._mended is None:
             return skipped
         return np.union1d(np.setdiff1d(skipped, self._mended._indices), self._mended.unreadable)
+
+    def holds(self, indices: Ints) -> bool:
+        """Whether it was made of all these images."""
+        return bool(np.isin(indices, self._indices).all())
 
     def open(self, index: int) -> Picture:
         """Return a cached image, without copying it."""

@@ -1,30 +1,33 @@
 """Sources of images that differ in size."""
 
+import copy
 import struct
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from datamodules.columns.image.jpeg import open_picture
+from datamodules.columns.image.pictures import Picture
 from datamodules.errors import DataError, DataModuleError
 from datamodules.index import Ints
 from datamodules.loader import Source
-from datamodules.storage.digest import digest
-from datamodules.storage.paths import FilesIn, Paths
+from datamodules.rows import FileKind, Files
 from datamodules.storage.reads import Read
-from datamodules.storage.snapshot import NO_FILES, Snapshot, stamp_or_absent
-from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
-from datamodules.columns.image.jpeg import open_picture
-from datamodules.columns.image.pictures import Picture
+from datamodules.storage.snapshot import NO_FILES, Snapshot
 
-_SIZES_COMPARED = 256
+IMAGES = FileKind(
+    "image",
+    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
+    unread_suffixes=(".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm"),
+    usual_columns=("image_id", "image_name", "image_path", "img"),
+    skip_option="on_bad_image",
+)
 
 
 class Photos(Source):
@@ -47,6 +50,10 @@ class Photos(Source):
     def image_reads(self, indices: Ints) -> Sequence[Read]:
         """Return what `open` will ask a store for."""
         return ()
+
+    def in_order(self, indices: Ints) -> "Photos":
+        """Return what to open these images from, if every pass takes them in order."""
+        return self
 
     def annotation_reads(self, indices: Ints) -> Sequence[Read]:
         """Return what else a batch will ask a store for, such as masks."""
@@ -103,41 +110,39 @@ class UnreadableImage(DataError):
 
 
 class ImageFiles(Photos):
-    """Image files under one folder."""
+    """The images in a field of files, from any container."""
 
-    def __init__(
-        self, root: Path, paths: Paths, labels: ArrayLike | None = None, class_names: Sequence[str] | None = None
-    ) -> None:
-        self.root, self.paths, self.class_names = root.absolute(), paths, class_names
+    def __init__(self, files: Files, labels: ArrayLike | None = None, class_names: Sequence[str] | None = None) -> None:
+        self.files, self.class_names = files, class_names
         self.labels = None if labels is None else np.asarray(labels, np.int64)
-        self.reads_remotely = is_remote(root)
-        look_up(root, paths)
+        self.reads_remotely, self.block_starts = files.is_remote, files.block_starts
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.files)
 
     def describe(self, index: int) -> str:
-        return str(self._file_of(index))
-
-    def _file_of(self, index: int) -> Any:
-        return inside(self.root, self.paths[index])
+        return self.files.describe(index)
 
     def image_reads(self, indices: Ints) -> Sequence[Read]:
-        return spans_of(map(self._file_of, indices.tolist()))
+        return self.files.reads(indices)
 
     def open(self, index: int) -> Picture:
-        picture = open_picture(whole_file(self._file_of(index)))
+        picture = open_picture(self.files.content(index))
         self.warn_of(index, picture.doubts)
         return picture
 
+    def in_order(self, indices: Ints) -> Photos:
+        if (files := self.files.in_order(indices)) is self.files:
+            return self
+        photos = copy.copy(self)
+        photos.files = files
+        return photos
+
     def snapshot(self, indices: Ints) -> Snapshot:
-        return Snapshot(FilesIn(self.root, self.paths, indices))
+        return self.files.snapshot(indices)
 
     def version(self, indices: Ints, snapshot: Snapshot) -> str:
-        return snapshot.version()
+        return self.files.version(indices, snapshot)
 
     def fingerprint(self) -> dict[str, str]:
-        # Neither times nor the root, which change when the folder is copied to another machine.
-        probed = range(0, len(self), -(-len(self) // _SIZES_COMPARED))
-        sizes = np.array([stamp_or_absent(self._file_of(index))[0] for index in probed], np.int64)
-        return {"file names": digest(self.paths.text), "file sizes": digest(sizes)}
+        return self.files.fingerprint()

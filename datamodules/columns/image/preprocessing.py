@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from PIL import Image
 
-from datamodules.errors import DataModuleError, OptionError
-from datamodules.extras import optional
 from datamodules.columns.image.augment.crops import Size, as_size
 from datamodules.columns.image.resizing import Interpolation
+from datamodules.errors import DataModuleError, OptionError
+from datamodules.extras import optional
 
 MATCHED_PROCESSORS = (
     *("Beit", "Bit", "Blip", "ChineseCLIP", "CLIP", "ConvNext", "DeiT", "DINOv3ViT", "EfficientNet", "MobileNetV1"),

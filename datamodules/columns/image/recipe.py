@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.index import Ints, Keys, Ticket, derive, hashes
-from datamodules.loader import Recipe, Source
-from datamodules.storage.reads import Read
 from datamodules.columns.image.augment.step import Fields, ImageStep
 from datamodules.columns.image.framing import Framing
 from datamodules.columns.image.photos import Photos
+from datamodules.index import Ints, Keys, Ticket, derive, hashes
+from datamodules.loader import Recipe, Source
+from datamodules.storage.reads import Read
 
 
 @dataclass(eq=False)
@@ -61,8 +61,7 @@ class ImageRecipe(Recipe):
         draws = [step.draw(keys, *size) for step in steps]
         if annotations := fields.pop("annotations", None):
             for step, drawn in zip(steps, draws, strict=True):
-                if hasattr(step, "move"):
-                    step.move(annotations, drawn)
+                step.move(annotations, drawn)
             fields["targets"] = annotations.targets()
         for step, drawn in zip(self.steps, draws, strict=False):
             step.apply(fields, drawn)

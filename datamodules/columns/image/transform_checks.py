@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from datamodules.columns.image.framing import Transformed
+from datamodules.columns.image.options import ImageOptions, given_size
 from datamodules.errors import OptionError
 from datamodules.generators.own import trial_runs
-from datamodules.columns.image.framing import Transformed
-from datamodules.columns.image.options import ImageOptions
 
 Normalisation = tuple[np.ndarray, np.ndarray]
 _TRIALS = 8
@@ -86,7 +86,7 @@ def complaints(outputs: list[Output], options: ImageOptions, normalisation: Norm
 def _about_floats(output: Output, options: ImageOptions, normalisation: Normalisation) -> Iterator[str]:
     start = f"`{output.option}` returns floats, which are used as they are"
     way_out = "or have it return a Pillow image or uint8"
-    if (size := options.image_size) and all(shape[1:] != options.given_size for shape in output.shapes):
+    if (size := options.image_size) and all(shape[1:] != given_size(options) for shape in output.shapes):
         yield f"{start}, so `image_size` of {size} is ignored: they are {output.shapes[0]}. Resize in it, {way_out}."
     given = [f"`{name}`" for name in ("mean", "std") if getattr(options, name) is not None]
     if given and not _same(output.levels, _own_levels(normalisation), 0.01):

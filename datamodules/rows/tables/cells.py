@@ -39,7 +39,7 @@ def numbered(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
 
 
 @dataclass(frozen=True)
-class Column:
+class Cells:
     """A column of a DuckDB table.
 
     `name` is the user's name for it. SQL uses the generated `key` instead, so that no user's text is in any query.
@@ -55,6 +55,13 @@ class Column:
     semicolons: bool = False
     """Whether those part the cells, as they do where a point marks thousands."""
     table: str = "cells"
+    repeats: np.ndarray | None = None
+    """How many samples each cell stands for, if the table lists each value once."""
+
+    def count(self, rows: np.ndarray | None = None) -> int:
+        """Count the samples that these cells stand for, or that all do."""
+        rows = np.ones(len(self.plain_numbers), bool) if rows is None else rows
+        return int(rows.sum() if self.repeats is None else self.repeats[rows].sum())
 
     @property
     def stored_as_numbers(self) -> bool:
@@ -71,7 +78,7 @@ class Column:
         """Each cell as a double, or NaN if it is not a number with at most a decimal point."""
         return self._numbers(self.key if self.stored_as_numbers else f"replace({trimmed(self.key)}, '_', '?')")
 
-    def only(self, rows: np.ndarray) -> "Column":
+    def only(self, rows: np.ndarray) -> "Cells":
         """Return the cells that a mask marks. Messages still name their places in the whole table."""
         if rows.all():
             return self
@@ -104,7 +111,9 @@ class Column:
         if not large and self.stored_as_numbers and not self.sql_type.startswith("DECIMAL"):
             return values
         exact = self._integers() if large else None
-        if kind is Kind.IDENTIFIERS or (stratifies and repeat_as_classes(values if exact is None else exact)):
+        if kind is Kind.IDENTIFIERS or (
+            stratifies and repeat_as_classes(values if exact is None else exact, self.count())
+        ):
             self.check_rounded()
             merged = self._spellings() > len(np.unique(values if exact is None else exact))
             if merged or (large and exact is None and kind is Kind.EITHER and self._misnamed()):
@@ -168,11 +177,11 @@ class Column:
         self.refuse(self.where(f"{cell} = ''"), "is empty. Fill it in, or remove the row")
         parsed = np.isfinite(numbers) | self.matches(COMMA_NUMBER)
         truths, missing = self.where(f"lower({cell}) IN ('true', 'false')"), self.matches(MISSING)
-        if 2 * (parsed | truths).sum() >= (~missing).sum() and (parsed | truths).any():
+        if 2 * self.count(parsed | truths) >= self.count(~missing) and (parsed | truths).any():
             self.refuse(missing, f"{NOT_A_NUMBER}. Fill it in, or remove the row")
         if kind is Kind.NUMBERS and truths.all():
             return self.where(f"lower({cell}) = 'true'").astype(np.float64)
-        mostly_text = 2 * parsed.sum() < len(parsed)
+        mostly_text = 2 * self.count(parsed) < self.count()
         if not self.stored_as_numbers and (
             kind is Kind.IDENTIFIERS or (kind is Kind.EITHER and mostly_text and not self.looks_numeric())
         ):
@@ -223,7 +232,7 @@ class Column:
 
     def looks_numeric(self) -> bool:
         """Whether most cells are amounts such as 1,234.50, $3 or 5%, which must not be mistaken for class names."""
-        return bool(2 * self.matches(_AMOUNT).mean() > 1)
+        return 2 * self.count(self.matches(_AMOUNT)) > self.count()
 
     def _refuse_grouped(self, mark: str) -> None:
         marked = self.where(f"contains({self.key}, '{mark}')")

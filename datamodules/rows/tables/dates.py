@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from datamodules.rows.tables.cells import Column, trimmed
+from datamodules.rows.tables.cells import Cells, trimmed
 
 Order = Literal["day first", "month first"]
 
@@ -35,12 +35,12 @@ _AS_ISO = "Write the dates as 2024-01-31, with four digits for the year"
 _A_DAY = 86_400_000_000
 
 
-def holds_dates(column: Column) -> bool:
+def holds_dates(column: Cells) -> bool:
     """Whether the column has a type of date, or at least half of its cells look like dates."""
     return _is_typed(column) or bool(2 * column.matches(_DATE).mean() >= 1)
 
 
-def read_dates(column: Column, known: Order | None = None) -> tuple[np.ndarray, Order | None]:
+def read_dates(column: Cells, known: Order | None = None) -> tuple[np.ndarray, Order | None]:
     """Return the cells in microseconds, and whether the day or the month comes first, if they show that.
 
     `known` is what the training table showed. Times with an offset are converted to UTC, and a duration counts
@@ -76,11 +76,11 @@ def read_compact_dates(numbers: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _is_typed(column: Column) -> bool:
+def _is_typed(column: Cells) -> bool:
     return column.sql_type.startswith(("DATE", "TIMESTAMP", "INTERVAL")) and not column.holds_lists
 
 
-def _order(column: Column, days: np.ndarray, known: Order | None) -> Order | None:
+def _order(column: Cells, days: np.ndarray, known: Order | None) -> Order | None:
     not_day_first, not_month_first = np.isnan(days).T
     if not_month_first.any():
         other = column.place(int(not_month_first.argmax()))

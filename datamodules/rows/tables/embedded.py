@@ -9,27 +9,43 @@ from typing import Any
 import numpy as np
 
 from datamodules.extras import optional
-from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import require_room
-from datamodules.storage.files import ProcessHandle, reading
+from datamodules.index import Ints
+from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.sources import parquet_parts
+from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.digest import digest
+from datamodules.storage.eviction import require_room
+from datamodules.storage.files import ProcessHandle, reading
+from datamodules.storage.snapshot import Snapshot
 
 _VERSION = 1
 
 
-class Embedded:
-    """Reads any row's file."""
+class Embedded(Files):
+    """Files that a table holds, a row each."""
 
+    origin: str
     digests: np.ndarray
     """A 64-bit hash of each row's content, or 0 if it has none."""
 
     def __len__(self) -> int:
         return len(self.digests)
 
-    def content(self, row: int) -> bytes:
-        """Return a row's file."""
-        raise NotImplementedError
+    def describe(self, index: int) -> str:
+        return self.name(index) or f"{self.origin}, row {index + 1}"
+
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        return digest(np.append(self.digests[indices], indices.astype(np.uint64)))
+
+    def fingerprint(self) -> dict[str, str]:
+        return {f"{self.kind.noun}s": digest(self.digests)}
+
+    def numbers(self) -> Ints:
+        return np.unique(self.digests, return_inverse=True)[1]
+
+    def identities(self) -> list[int]:
+        return self.digests.tolist()
 
     def name(self, row: int) -> str:
         """Return the name that is stored with a row's file, which may be empty."""
@@ -39,21 +55,22 @@ class Embedded:
 class EmbeddedFiles(Embedded):
     """Parquet can only be read in large blocks, so it is first copied to a mapped Arrow file."""
 
-    def __init__(self, table: Table, column: str, cache_root: Path) -> None:
+    def __init__(self, table: Table, column: str, kind: FileKind, cache_root: Path) -> None:
+        self.kind, self.origin = kind, table.origin
         self._handle, self._held, self._folder = ProcessHandle(), None, Path()
         if table.files:
             entry = cache_root / "tables" / cache_key(_VERSION, table.snapshot.version(), column)
             size = sum(sum(part.group_bytes([column])) for part in parquet_parts(table) or ())
             advice = "Raise it, or set `shuffle_window` to read the files in place."
-            require_room(entry, size, f"A copy of the images of {table.origin}, for a full shuffle,", advice)
+            require_room(entry, size, f"A copy of the {kind.noun}s of {table.origin}, for a full shuffle,", advice)
             copy = partial(save_files, file_batches(table.pieces(column)))
             self._folder = cached_folder(entry, copy, (size, table.origin), made_from=table.snapshot)
         else:
             self._held = optional("pyarrow", "tables").Table.from_batches(file_batches(table.pieces(column)), _schema())
         self.digests = self._table()["digest"].to_numpy()
 
-    def content(self, row: int) -> bytes:
-        return self._columns()[0][row].as_py() or b""
+    def content(self, index: int) -> bytes:
+        return self._columns()[0][index].as_py() or b""
 
     def name(self, row: int) -> str:
         return self._columns()[1][row].as_py() or ""

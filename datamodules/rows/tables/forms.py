@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.rows.tables.cells import Column, trimmed
+from datamodules.rows.tables.cells import Cells, trimmed
 from datamodules.rows.tables.dates import holds_dates
 from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, NO_VALUE
 
@@ -24,7 +24,7 @@ class Categories(NamedTuple):
     spellings: list[str]
 
 
-def find_form(column: Column) -> Form:
+def find_form(column: Cells) -> Form:
     """Numbers and dates with some stray words among them are still numbers and dates, so that reading them fails."""
     if column.holds_lists or column.stored_as_numbers or np.isfinite(column.plain_numbers).all():
         return "numbers"
@@ -42,7 +42,7 @@ def find_form(column: Column) -> Form:
     return "numbers" if 2 * numbers.sum() > len(numbers) or filled.looks_numeric() else "categories"
 
 
-def missing_cells(column: Column, text: bool) -> np.ndarray:
+def missing_cells(column: Cells, text: bool) -> np.ndarray:
     """Mark the cells that have no value. Among `text`, a mark such as NA is a name like any other."""
     if column.holds_lists:
         return column.where(f"{column.key} IS NULL")
@@ -51,7 +51,7 @@ def missing_cells(column: Column, text: bool) -> np.ndarray:
     return column.matches(f"|{EXCEL_ERROR if text and not column.stored_as_numbers else NO_VALUE}")
 
 
-def read_categories(column: Column) -> Categories:
+def read_categories(column: Cells) -> Categories:
     """Read a column that has no missing cell. The codes do not depend on the order of the rows."""
     column.check_rounded()
     rows, spellings = column.distinct(f"nfc_normalize({trimmed(column.key)})")
@@ -65,7 +65,7 @@ def read_categories(column: Column) -> Categories:
     return Categories(np.array([places[text] for text in spellings], np.int64)[rows], list(places))
 
 
-def refuse_nested(column: Column, origin: str) -> None:
+def refuse_nested(column: Cells, origin: str) -> None:
     """Stop at a column whose cells hold several values, unless those are lists of numbers."""
     if _NESTED.fullmatch(column.sql_type) and not _NUMBER_LIST.fullmatch(column.sql_type):
         raise DataError(
@@ -74,7 +74,7 @@ def refuse_nested(column: Column, origin: str) -> None:
         )
 
 
-def read_lists(column: Column) -> np.ndarray:
+def read_lists(column: Cells) -> np.ndarray:
     """Return lists of numbers, or lists of those, as one array of doubles. A missing item is NaN."""
 
     def fetched(expression: str) -> np.ndarray:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.extras import optional
+from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import VirtualPath
-from datamodules.rows.tables.arrow import ArrowTable
 
 _VERSION = 1
 _ROWS_AT_ONCE = 256

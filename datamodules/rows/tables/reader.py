@@ -11,9 +11,9 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.storage.snapshot import Snapshot
-from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.store import Store
+from datamodules.storage.snapshot import Snapshot
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
 
@@ -33,7 +33,7 @@ class Table(Store, ABC):
         self.snapshot = Snapshot.of(path)
 
     @contextmanager
-    def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:
+    def columns(self, names: list[str]) -> Iterator[dict[str, Cells]]:
         """Load these columns in one pass. They can be read until the block ends."""
         with self._database() as (database, scratch):
             keys = self._fill(database, scratch, names)
@@ -41,7 +41,7 @@ class Table(Store, ABC):
                 raise DataError(f"{self.origin} has a header but no rows.")
             types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
             yield {
-                name: Column(database, key, name, self.place, self._decimal_commas, types[key], self._semicolons)
+                name: Cells(database, key, name, self.place, self._decimal_commas, types[key], self._semicolons)
                 for name, key in keys.items()
             }
 
@@ -61,7 +61,7 @@ class Table(Store, ABC):
         """Whether a data frame gives the column a type of categories."""
         return False
 
-    def unquoted_nas(self, column: Column) -> np.ndarray:
+    def unquoted_nas(self, column: Cells) -> np.ndarray:
         """Mark the missing values in a column of text from R. It quotes all text, so only its bare NA is one."""
         return column.where("false")
 

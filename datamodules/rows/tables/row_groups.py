@@ -10,6 +10,9 @@ import numpy as np
 
 from datamodules.extras import optional
 from datamodules.index import Ints, run_starts
+from datamodules.rows.fields import FileKind, Files
+from datamodules.rows.tables.embedded import Embedded, fields_of, file_batches, mapped_files, save_files
+from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import could_fit
@@ -18,8 +21,6 @@ from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.shares import own_first
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import is_remote
-from datamodules.rows.tables.embedded import Embedded, fields_of, file_batches, mapped_files, save_files
-from datamodules.rows.tables.parquet import ParquetFile
 
 _VERSION = 1
 
@@ -27,7 +28,14 @@ _VERSION = 1
 class RowGroups(Embedded):
     """Each file is read through once, for an index of its rows' digests and names."""
 
-    def __init__(self, parts: Sequence[ParquetFile], column: str, cache_root: Path) -> None:
+    is_remote = True  # Local row groups are worth reading ahead too.
+    block_starts: Ints
+
+    def __init__(
+        self, parts: Sequence[ParquetFile], column: str, kind: FileKind, origin: str, cache_root: Path
+    ) -> None:
+        self.kind, self.origin = kind, origin
+        self._copies: dict[str, Files] = {}
         self._parts, self._columns = parts, [part.find(column, "path") for part in parts]
         self._cache_root = cache_root
         self._token = os.urandom(8).hex()
@@ -41,8 +49,7 @@ class RowGroups(Embedded):
             if rows
         ]
         self._groups = np.array(groups, np.int64).reshape(-1, 4)
-        self.starts: Ints = run_starts(self._groups[:, 2])
-        """The first row of each row group."""
+        self.block_starts = run_starts(self._groups[:, 2])
         self._file_starts = run_starts(np.array([part.metadata.num_rows for part in parts]))
         self._last_names: tuple[int, Any] = -1, None
         self._last_group: tuple[int, Any] = -1, None
@@ -50,16 +57,16 @@ class RowGroups(Embedded):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | dict.fromkeys(("_last_names", "_last_group"), (-1, None))
 
-    def reads(self, rows: Ints) -> list[Read]:
+    def reads(self, indices: Ints) -> list[Read]:
         """Return a read for each row group that has some of these rows."""
-        groups = self.starts.searchsorted(rows, "right") - 1
+        groups = self.block_starts.searchsorted(indices, "right") - 1
         return [
-            _Rows(self, (self._token, group), int(self._groups[group, 3]), rows[groups == group].tolist())
+            _GroupRead(self, (self._token, group), int(self._groups[group, 3]), indices[groups == group].tolist())
             for group in np.unique(groups).tolist()
         ]
 
-    def content(self, row: int) -> bytes:
-        return self.reads(np.array([row]))[0].result()[row]
+    def content(self, index: int) -> bytes:
+        return self.reads(np.array([index]))[0].result()[index]
 
     def name(self, row: int) -> str:
         number, last = int(self._file_starts.searchsorted(row, "right")) - 1, self._last_names
@@ -76,7 +83,12 @@ class RowGroups(Embedded):
             last = self._last_group = group, pyarrow.chunked_array([fields_of(piece)[0] for piece in pieces])
         return last[1]
 
-    def copied(self, rows: Ints) -> Embedded:
+    def in_order(self, indices: Ints) -> Files:
+        if (key := digest(indices)) not in self._copies:
+            self._copies[key] = self._copied(indices)
+        return self._copies[key]
+
+    def _copied(self, rows: Ints) -> Files:
         """Return a copy of some remote rows in the cache, if it fits. Every rank would else fetch all their groups."""
         key = cache_key(_VERSION, digest(rows), digest(self.digests[rows]))
         entry, size = self._cache_root / "tables" / f"rows-{key}", self._groups[:, 3].sum() / len(self) * len(rows)
@@ -103,7 +115,7 @@ class RowGroups(Embedded):
         )
 
 
-class _Rows(Read):
+class _GroupRead(Read):
     """Some rows of one row group."""
 
     def __init__(self, files: RowGroups, name: tuple[str, int], size: int, rows: list[int]) -> None:
@@ -113,7 +125,7 @@ class _Rows(Read):
         return self._files.group(self._group)
 
     def part(self, content: Any) -> dict[int, bytes]:
-        first = int(self._files.starts[self._group])
+        first = int(self._files.block_starts[self._group])
         return {row: content[row - first].as_py() or b"" for row in self._rows}
 
 
@@ -122,11 +134,11 @@ class _Copy(Embedded):
 
     def __init__(self, files: RowGroups, rows: Ints, folder: Path) -> None:
         self._files, self._rows, self._folder, self._handle = files, rows, folder, ProcessHandle()
-        self.digests = files.digests
+        self.digests, self.kind, self.origin = files.digests, files.kind, files.origin
 
-    def content(self, row: int) -> bytes:
+    def content(self, index: int) -> bytes:
         contents = self._handle.get(lambda: mapped_files(self._folder)["bytes"])
-        return contents[int(self._rows.searchsorted(row))].as_py()
+        return contents[int(self._rows.searchsorted(index))].as_py()
 
     def name(self, row: int) -> str:
         return self._files.name(row)

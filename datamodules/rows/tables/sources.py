@@ -10,30 +10,29 @@ import numpy as np
 
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
-from datamodules.storage.patterns import find_paths, is_paths
-from datamodules.storage.reads import side_by_side
-from datamodules.storage.snapshot import NO_FILES, Snapshot
-from datamodules.storage.virtual import is_remote
 from datamodules.rows.tables.arrow import ArrowTable
-from datamodules.rows.tables.cells import Column
+from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.rows.tables.reader import PARQUET_SUFFIXES, Table
 from datamodules.rows.tables.records import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.store import folded, listed
 from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
+from datamodules.storage.patterns import find_paths, is_paths
+from datamodules.storage.reads import side_by_side
+from datamodules.storage.snapshot import NO_FILES, Snapshot
+from datamodules.storage.virtual import is_remote
 
 ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
-PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
 _FILES_AT_ONCE = 16
 
 
 def is_table(given: Any) -> bool:
-    """Whether `open_rows` takes this."""
+    """Whether `open_table` takes this."""
     return is_paths(given) or library_of(given) is not None
 
 
-def open_rows(
+def open_table(
     given: Any,
     option: str,
     expected: Collection[str] = (),
@@ -188,7 +187,7 @@ class Joined(Table):
         for part in self.parts:
             yield from part.pieces(part.find(name, "path"))
 
-    def unquoted_nas(self, column: Column) -> np.ndarray:
+    def unquoted_nas(self, column: Cells) -> np.ndarray:
         marked = column.matches("NA")
         if not marked.any():
             return marked

@@ -58,8 +58,8 @@ def listed(names: Sequence[str]) -> str:
     return (", ".join(map(repr, names[:_NAMES_LISTED])) or "none") + more
 
 
-def repeat_as_classes(values: np.ndarray) -> bool:
-    """Whether numbers repeat, and either are few or count from 0 or 1 without a gap."""
+def repeat_as_classes(values: np.ndarray, samples: int | None = None) -> bool:
+    """Whether numbers repeat among so many samples, and either are few or count from 0 or 1 without a gap."""
     distinct = np.unique(values)
     counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
-    return 2 * len(distinct) <= len(values) and (len(distinct) <= _FEW_VALUES or bool(counted))
+    return 2 * len(distinct) <= (samples or len(values)) and (len(distinct) <= _FEW_VALUES or bool(counted))

@@ -11,10 +11,10 @@ import numpy as np
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
-from datamodules.rows.tables.cells import Column, numbered
+from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.store import Kind, folded, listed
+from datamodules.rows.tables.store import Kind, folded, listed, repeat_as_classes
 
 Task = Literal["multiclass", "multilabel", "regression"]
 _WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
@@ -35,23 +35,23 @@ class Targets:
     """For each row: a class number, a boolean for each class, or a float32 for each column."""
 
 
-def label_columns(table: Table, used: Sequence[str]) -> list[str]:
-    """Return the only column that could hold the labels, or none if all are `used` for something else."""
+def label_columns(table: Table, used: Sequence[str], guesses: bool) -> list[str]:
+    """Find the labels among the columns that are not `used`: by type or name, or if it `guesses`, the only one."""
     others = [name for name in table.names if name not in used]
     declared = [name for name in others if table.class_names(name)]
-    found = declared or [name for name in others if folded(name) in _LABEL_COLUMNS] or others
+    found = declared or [name for name in others if folded(name) in _LABEL_COLUMNS] or (others if guesses else [])
     if len(found) > 1:
         raise OptionError(f"Set `labels` to the columns to learn from {table.origin}. It has: {listed(others)}.")
     return found
 
 
-def are_blank(column: Column, declared: Sequence[str] | None) -> bool:
+def are_blank(column: Cells, declared: Sequence[str] | None) -> bool:
     """Whether a label column is empty, or is all -1, by which Hugging Face hides a test set's classes."""
     return set(column.spellings()) <= ({"", "-1"} if declared else {""})
 
 
 def read_targets(
-    columns: Sequence[Column], task: Task | None, separator: str | None, declared: Sequence[str] | None
+    columns: Sequence[Cells], task: Task | None, separator: str | None, declared: Sequence[str] | None
 ) -> Targets:
     """Read the label columns. Without a `task`, their content decides. `declared` are a ClassLabel's names."""
     first, names = columns[0], [column.name for column in columns]
@@ -67,7 +67,7 @@ def read_targets(
             if declared:
                 return _declared_classes(first, declared)
             values = first.read(Kind.IDENTIFIERS if task else Kind.EITHER, task is None)  # Refuses a missing value.
-            if task or _are_classes(values, first.name):
+            if task or _are_classes(values, first):
                 targets = _classes(first, values)
                 if task is None:
                     _warn_of_joined_tags(targets.names, first.name)
@@ -117,7 +117,7 @@ def numbered_like(own: Targets, known: Targets, place: Callable[[int], str], adv
     return Targets(own.task, known.names, by_name(own.values[:, used], [own.names[n] for n in used], known.names))
 
 
-def read_strata(column: Column, rows: Ints | slice = slice(None)) -> Ints:
+def read_strata(column: Cells, rows: Ints | slice = slice(None)) -> Ints:
     """Number the classes of these rows of a column, or if it holds measurements their quantiles."""
     values = column.read(Kind.EITHER, True)[rows]
     return np.unique(values, return_inverse=True)[1] if are_classes(values, frozenset()) else quantiles(values)
@@ -142,7 +142,7 @@ def by_name(values: np.ndarray, own: Sequence[str], wanted: Sequence[str]) -> np
     return arranged
 
 
-def _vectors(column: Column) -> np.ndarray | None:
+def _vectors(column: Cells) -> np.ndarray | None:
     """Return lists of numbers as rows, unless they could be sets of class numbers, in which none comes twice."""
     kind = column.sql_type.partition("[")[0]
     if not column.holds_lists or not _NUMBERS.fullmatch(kind):
@@ -187,30 +187,34 @@ def _warn_of_unlabelled_rows(names: list[str], column: str) -> None:
         )
 
 
-def _is_truth(column: Column) -> bool:
+def _is_truth(column: Cells) -> bool:
     return {cell.lower() for cell in column.spellings()} <= {"true", "false"}
 
 
-def _are_classes(values: np.ndarray, name: str) -> bool:
+def _are_classes(values: np.ndarray, column: Cells) -> bool:
     if values.dtype.kind == "f" and (values != np.round(values)).any():
         return False
-    if values.dtype.kind != "U" and not are_classes(values, frozenset()) and len(np.unique(values)) > _MANY_CLASSES:
+    if (
+        values.dtype.kind != "U"
+        and not repeat_as_classes(values, column.count())
+        and len(np.unique(values)) > _MANY_CLASSES
+    ):
         warnings.warn(
-            f"The column {name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
+            f"The column {column.name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
             "class. Set `task` to regression if they are amounts, or to multiclass if not.",
             stacklevel=2,
         )
     return True
 
 
-def _declared_classes(column: Column, declared: Sequence[str]) -> Targets:
+def _declared_classes(column: Cells, declared: Sequence[str]) -> Targets:
     numbers = column.read(Kind.NUMBERS, False)
     outside = (numbers < 0) | (numbers >= len(declared))
     column.refuse(outside, f"is not the number of one of its {len(declared)} classes. Label the row, or remove it")
     return Targets("multiclass", list(declared), numbers.astype(np.int64))
 
 
-def _classes(column: Column, values: np.ndarray) -> Targets:
+def _classes(column: Cells, values: np.ndarray) -> Targets:
     rows, spellings = numbered((values if values.dtype.kind == "U" else column.text()).tolist())
     numbers, names = _sorted(spellings, f"The column {column.name!r}")
     return Targets("multiclass", names, numbers[rows])
@@ -223,7 +227,7 @@ def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
     return number_classes(np.array(spellings), None, what)
 
 
-def _tags(column: Column, separator: str | None, declared: Sequence[str] | None) -> Targets:
+def _tags(column: Cells, separator: str | None, declared: Sequence[str] | None) -> Targets:
     rows, cells = numbered(column.lists() if column.holds_lists else column.spelled())
     if not column.holds_lists:
         listy = np.array([bool(_PRINTED_LIST.fullmatch(cell)) for cell in cells])

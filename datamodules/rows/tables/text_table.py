@@ -16,12 +16,12 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.rows.tables.cells import Cells, trimmed
+from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
+from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
+from datamodules.rows.tables.reader import Table
 from datamodules.storage.files import reading
 from datamodules.storage.text_files import decompressed, format_of
-from datamodules.rows.tables.cells import Column, trimmed
-from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
-from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
 
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
 _SUMMARY = r"(grand )?totals?:?|sum:?"
@@ -63,7 +63,7 @@ class TextTable(Table):
             return misquoted_line(file, "\t") is not None
 
     @contextmanager
-    def columns(self, names: list[str]) -> Iterator[dict[str, Column]]:
+    def columns(self, names: list[str]) -> Iterator[dict[str, Cells]]:
         try:
             with super().columns(names) as columns:
                 yield columns
@@ -72,7 +72,7 @@ class TextTable(Table):
                 self._refuse_misquoted()
             raise
 
-    def unquoted_nas(self, column: Column) -> np.ndarray:
+    def unquoted_nas(self, column: Cells) -> np.ndarray:
         marked = column.matches("NA") & self._head.quoted_names
         if marked.any():
             rows = zip(self._rows(), column.spelled(), strict=False)

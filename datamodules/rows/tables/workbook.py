@@ -11,12 +11,12 @@ from typing import Any, TextIO
 
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
-from datamodules.storage.files import reading
-from datamodules.storage.snapshot import Snapshot
 from datamodules.rows.tables.head import HEAD_LINES
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.store import folded, listed
 from datamodules.rows.tables.text_table import TextTable, long_cells
+from datamodules.storage.files import reading
+from datamodules.storage.snapshot import Snapshot
 
 WORKBOOK_SUFFIXES = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 

@@ -11,6 +11,7 @@ import torch
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.rows.tables.store import Kind
 from datamodules.science.layout import common_length
 from datamodules.science.read.arrays import Array, Arrays, as_samples, stacked
 from datamodules.science.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
@@ -19,7 +20,6 @@ from datamodules.science.read.store import SampleStore
 from datamodules.storage.files import reading
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.snapshot import NO_FILES, Snapshot
-from datamodules.rows.tables.store import Kind
 
 Readers = dict[str, Callable[[], Any]]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.rows.tables.store import Kind, folded, listed
 from datamodules.science.plan import Plan
 from datamodules.science.read import lazy
 from datamodules.science.read.arrays import Array, Arrays, Rows, as_samples, stacked
@@ -22,7 +23,6 @@ from datamodules.science.timeline import spelled as spelled_times
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote
-from datamodules.rows.tables.store import Kind, folded, listed
 
 _TIME_NAMES = "time", "valid_time", "t", "date"
 

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.science.plan import Plan
-from datamodules.science.read.arrays import Arrays, spread
-from datamodules.science.read.store import SampleStore, Survey
-from datamodules.rows.tables.cells import NOT_A_NUMBER, Column
+from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.dates import read_compact_dates, read_dates
 from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.store import Kind
+from datamodules.science.plan import Plan
+from datamodules.science.read.arrays import Arrays, spread
+from datamodules.science.read.store import SampleStore, Survey
 
 _DISTINCT_SHARE = 0.8
 _FEWEST_TO_JUDGE = 10
@@ -86,10 +86,10 @@ class TableStore(SampleStore):
             roles["labels"] = ()
         return all(set(names).isdisjoint(others) for others in roles.values())
 
-    def _absent_in(self, column: Column, text: bool) -> np.ndarray:
+    def _absent_in(self, column: Cells, text: bool) -> np.ndarray:
         return missing_cells(column, text) | (text and self._table.unquoted_nas(column))
 
-    def _examine(self, own: str, column: Column) -> None:
+    def _examine(self, own: str, column: Cells) -> None:
         """Find the column's form and its missing cells. What the training table showed comes first."""
         plan, names = self._plan, self._names_of(own)
         refuse_nested(column, self.origin)
@@ -165,7 +165,7 @@ class TableStore(SampleStore):
                 stacklevel=2,
             )
 
-    def _dates(self, own: str, column: Column) -> np.ndarray:
+    def _dates(self, own: str, column: Cells) -> np.ndarray:
         names, known = self._names_of(own), self._plan.known
         dates, order = read_dates(column, known.date_orders.get(names[0]) if known else None)
         if order:
@@ -179,7 +179,7 @@ class TableStore(SampleStore):
         values = self._read(own, self._columns[own].only(usable), kind) if usable.any() else np.empty(0)
         return self._whole(own, values, np.nan)
 
-    def _read(self, own: str, column: Column, kind: Kind) -> np.ndarray:
+    def _read(self, own: str, column: Cells, kind: Kind) -> np.ndarray:
         plan, names = self._plan, self._names_of(own)
         if kind is Kind.TIMES:
             values = column.read(Kind.EITHER, False) if find_form(column) == "numbers" else self._dates(own, column)
@@ -204,13 +204,13 @@ class TableStore(SampleStore):
         return values
 
 
-def _warn_of_codes(column: Column) -> None:
+def _warn_of_codes(column: Cells) -> None:
     if (padded := column.where(f"{column.key} GLOB '0[0-9]??*'")).any():
         fault = "starts with a zero, as codes do, but is read as a number. If it is a code, name it in `categorical`"
         warnings.warn(column.about(padded, fault), stacklevel=2)
 
 
-def _missing_fault(column: Column, absent: np.ndarray, fillable: bool) -> str:
+def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool) -> str:
     first = int(absent.argmax())
     if column.holds_lists:
         fault = "lacks a value"

@@ -15,11 +15,11 @@ import numpy as np
 from tqdm import tqdm
 
 from datamodules.errors import DataError, DataModuleError
+from datamodules.rows.tables.records import Records, holds_records, library_of
+from datamodules.rows.tables.sources import find_files, open_table
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
-from datamodules.rows.tables.records import Records, holds_records, library_of
-from datamodules.rows.tables.sources import find_files, open_rows
 from datamodules.text.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
 from datamodules.text.chat.template import Span, Template, lacks_reasoning, lacks_text
 from datamodules.text.read.entries import content_key
@@ -47,7 +47,7 @@ class _Cells(Records):
         self._expected = expected
 
     def read(self, field: str | None = None) -> Iterator[tuple[int, Any]]:
-        table = open_rows(self.path, "path", self._expected, prose=True)
+        table = open_table(self.path, "path", self._expected, prose=True)
         with table.columns([table.find(name, "path") for name in table.names]) as columns:
             cells = [column.untrimmed() for column in columns.values()]
         return enumerate((dict(zip(table.names, row, strict=True)) for row in zip(*cells, strict=True)), 1)

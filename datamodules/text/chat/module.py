@@ -16,10 +16,11 @@ from datamodules.core.fingerprint import fingerprint
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import as_array
 from datamodules.loader import Fingerprint, Passages, Recipe, Source, running
+from datamodules.rows import PATH_OPTIONS
+from datamodules.rows.tables.sources import ALLOWED, is_table
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
 from datamodules.storage.outputs import writing_into
-from datamodules.rows.tables.sources import ALLOWED, PATH_OPTIONS, is_table
 from datamodules.text.chat.encoding import Encoding
 from datamodules.text.chat.rows import ChatRecipe, Conversations, PackedRows
 from datamodules.text.chat.template import Template

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TextIO
 
 from datamodules.errors import DataError
-from datamodules.storage.text_files import check_encoding, format_of, open_text
 from datamodules.rows.tables.records import Records, holds_records, value_of
 from datamodules.rows.tables.store import listed
+from datamodules.storage.text_files import check_encoding, format_of, open_text
 
 Shard = Path | Records
 """A file of raw text, or a table in memory."""

@@ -16,12 +16,12 @@ import numpy as np
 from tqdm import tqdm
 
 from datamodules.errors import DataError
+from datamodules.rows.tables.records import Records
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import hold
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import format_of
-from datamodules.rows.tables.records import Records
 from datamodules.text.read.corpora import Corpus
 from datamodules.text.read.entries import VERSION, content_key, opened_entry, remembered
 from datamodules.text.read.raw_text import Shard, read_documents, split_sentences

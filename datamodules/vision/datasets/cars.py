@@ -9,9 +9,8 @@ from datamodules.loader import Source
 from datamodules.storage.files import parsing
 from datamodules.storage.listing import child
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
+from datamodules.vision.photos import NOTHING_TO_DOWNLOAD, photos_in
 from datamodules.vision.read.annotations import listed_files, read_mat
-from datamodules.rows.class_folders import read_unlabelled
 
 
 class StanfordCarsDataModule(NamedPhotoDataModule):
@@ -33,7 +32,7 @@ class StanfordCarsDataModule(NamedPhotoDataModule):
         images = child(images, images.name) or images  # Kaggle's copy nests it.
         labels = _found(root, "cars_train_annos.mat" if name == "train" else "cars_test_annos_withlabels.mat")
         if name != "train" and not labels:
-            return read_unlabelled(images, self.cache_root) if name == "predict" and images.is_dir() else None
+            return photos_in(images, self) if name == "predict" and images.is_dir() else None
         if name == "predict":
             return None
         if not (images.is_dir() and labels and (meta := _found(root, "cars_meta.mat"))):

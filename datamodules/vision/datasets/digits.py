@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from datamodules.columns.image.image_array import ImageArray
 from datamodules.loader import Source
 from datamodules.vision.images import ImageDataModule
-from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
-from datamodules.columns.image.image_array import ImageArray
+from datamodules.vision.photos import NOTHING_TO_DOWNLOAD
 
 
 class DigitsDataModule(ImageDataModule):

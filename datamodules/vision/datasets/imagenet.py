@@ -4,10 +4,11 @@ from pathlib import Path
 
 from datamodules.errors import MissingDataError
 from datamodules.loader import Source
+from datamodules.rows.split_folders import split_folder
 from datamodules.storage.listing import subfolders
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
-from datamodules.rows.class_folders import read_classes, read_split, split_folder
+from datamodules.vision.photos import NOTHING_TO_DOWNLOAD
+from datamodules.vision.read.class_folders import photos_by_class, read_split
 from datamodules.vision.read.imagenet_val import read_flat_val
 
 
@@ -37,7 +38,7 @@ class ImageNetDataModule(NamedPhotoDataModule):
             return None if name == "predict" and val_is_free else read_split(images, name, self.cache_root)
         classes = subfolders(train) if train else None
         return (
-            read_classes(val, self.cache_root, classes)
+            photos_by_class(val, self.cache_root, classes)
             if subfolders(val)
             else read_flat_val(val, root, classes, self.cache_root)
         )

@@ -6,7 +6,7 @@ from datamodules.errors import MissingDataError
 from datamodules.loader import Source
 from datamodules.storage.listing import child
 from datamodules.vision.images import ImageDataModule
-from datamodules.columns.image.options import NOTHING_TO_DOWNLOAD
+from datamodules.vision.photos import NOTHING_TO_DOWNLOAD
 from datamodules.vision.read.cifar import read_batches
 
 

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 from torchvision.datasets import MNIST, FashionMNIST
 
+from datamodules.columns.image.image_array import ImageArray
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.storage.listing import subfolders
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.read.idx import read_idx
-from datamodules.columns.image.image_array import ImageArray
 
 # The two data sets give their files the same names. The first labels of train and of test tell them apart.
 _FIRST_LABELS = {

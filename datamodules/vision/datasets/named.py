@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from datamodules.loader import Source
+from datamodules.rows.split_folders import split_folder
 from datamodules.storage.download import Archive
 from datamodules.storage.listing import child, subfolders
-from datamodules.vision.photos import PhotoDataModule
-from datamodules.rows.class_folders import read_split, split_folder
+from datamodules.vision.images import ImageDataModule
+from datamodules.vision.photos import PhotoFacts
+from datamodules.vision.read.class_folders import read_split
 
 
-class NamedPhotoDataModule(PhotoDataModule):
+class NamedPhotoDataModule(PhotoFacts, ImageDataModule):
     """Reads a data set's official layout, or else `train/` and `test/` with class folders."""
 
     folders: ClassVar[tuple[str, ...]]

@@ -5,7 +5,7 @@ from pathlib import Path
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.rows.class_folders import read_classes
+from datamodules.vision.read.class_folders import photos_by_class
 
 
 class Sport8DataModule(NamedPhotoDataModule):
@@ -22,4 +22,6 @@ class Sport8DataModule(NamedPhotoDataModule):
     def open_official(self, root: Path, name: str) -> Source | None:
         if name != "train":
             return None
-        return read_classes(self.locate(Archive(self.url, None, {"event_img": None}), folder=root)[0], self.cache_root)
+        return photos_by_class(
+            self.locate(Archive(self.url, None, {"event_img": None}), folder=root)[0], self.cache_root
+        )

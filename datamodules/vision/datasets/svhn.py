@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from torchvision.datasets import SVHN
 
+from datamodules.columns.image.image_array import ImageArray, join_images
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.read.annotations import read_mat
-from datamodules.columns.image.image_array import ImageArray, join_images
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

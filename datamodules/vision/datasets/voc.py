@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from datamodules.columns.image.mask_files import MaskedFiles
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.storage.paths import Paths
-from datamodules.vision.annotated import NOT_ONE_CLASS
-from datamodules.vision.read.annotations import listed_files, read_lines
-from datamodules.columns.image.mask_files import MaskedFiles
+from datamodules.vision.photos import NOT_ONE_CLASS, photos_in
+from datamodules.vision.read.annotations import listed_paths, read_lines
 from datamodules.vision.segmentation import SegmentationDataModule
 
 _CLASSES = (
@@ -28,7 +28,9 @@ class VOCSegmentationDataModule(SegmentationDataModule):
     inapplicable = NOT_ONE_CLASS | dict.fromkeys(("image_dir", "mask_dir", "ignore_index"), "the data set fixes it")
     url = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar"
 
-    def open_labelled(self, name: str) -> Source | None:
+    def open_source(self, name: str) -> Source | None:
+        if name == "predict" and self.predict_dir is not None:
+            return photos_in(self.predict_dir, self)
         if name not in ("train", "val"):
             return None
         parts = "JPEGImages", "SegmentationClass", f"ImageSets/Segmentation/{name}.txt"
@@ -36,7 +38,7 @@ class VOCSegmentationDataModule(SegmentationDataModule):
         images, masks, listing = self.locate(Archive(self.url, "6cd6e144f989b92b3379bac3b3de84fd", members))
         with parsing(listing):
             names = read_lines(listing)
-            photos = listed_files(images, [f"{stem}.jpg" for stem in names], [0] * len(names), [""]).paths
+            photos = listed_paths(images, [f"{stem}.jpg" for stem in names])
         source = MaskedFiles(images, photos, masks, Paths.of(f"{stem}.png" for stem in names), self.cache_root)
         source.name_classes(self.mask_values(None), list(self.declared_classes))
         return source

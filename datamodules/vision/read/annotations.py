@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
+from datamodules.columns.image.photos import IMAGES, ImageFiles
+from datamodules.rows import FolderFiles
 from datamodules.storage.paths import Paths
-from datamodules.columns.image.photos import ImageFiles
 
 
 def read_mat(path: Path | BinaryIO) -> dict[str, Any]:
@@ -28,13 +29,21 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
 
 
-def listed_files(folder: Path, names: Sequence[str], labels: ArrayLike, classes: Sequence[str]) -> ImageFiles:
-    """Make a source of the files that a label file lists. Call it inside `parsing`."""
-    names, numbers = [name.replace("\\", "/") for name in names], np.atleast_1d(labels).astype(np.int64)
+def listed_paths(folder: Path, names: Sequence[str]) -> Paths:
+    """Return the paths that a label file lists, which must lie in the folder. Call it inside `parsing`."""
+    names = [name.replace("\\", "/") for name in names]
     if outside := [
         name for name in names if name.startswith("/") or (".." in name and ".." in PurePosixPath(name).parts)
     ]:
         raise ValueError(f"it lists {outside[0]}, which lies outside {folder}")
-    if len(numbers) != len(names) or not len(names) or numbers.min() < 0 or numbers.max() >= len(classes):
+    if not names:
+        raise ValueError("it lists no images")
+    return Paths.of(names)
+
+
+def listed_files(folder: Path, names: Sequence[str], labels: ArrayLike, classes: Sequence[str]) -> ImageFiles:
+    """Make a source of those files."""
+    paths, numbers = listed_paths(folder, names), np.atleast_1d(labels).astype(np.int64)
+    if len(numbers) != len(names) or numbers.min() < 0 or numbers.max() >= len(classes):
         raise ValueError(f"it does not give each of its {len(names)} images one of the {len(classes)} classes")
-    return ImageFiles(folder, Paths.of(names), numbers, list(classes))
+    return ImageFiles(FolderFiles(folder, paths, IMAGES), numbers, list(classes))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.image.image_array import ImageArray, join_images
 from datamodules.errors import DataError
 from datamodules.storage.snapshot import Snapshot
-from datamodules.columns.image.image_array import ImageArray, join_images
 
 _ALLOWED = {
     ("_codecs", "encode"),

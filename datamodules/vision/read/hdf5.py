@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.columns.image.photos import Photos, UnreadableImage
+from datamodules.columns.image.pictures import EXTRA_CHANNEL, Picture, check_size
 from datamodules.index import Ints
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.snapshot import Snapshot
-from datamodules.vision.read.packing import check_pixels, refuse_missing, unpacked_labels
-from datamodules.columns.image.photos import Photos, UnreadableImage
-from datamodules.columns.image.pictures import EXTRA_CHANNEL, Picture, check_size
+from datamodules.vision.read.hdf5_pixels import check_pixels, refuse_missing, unpacked_labels
 
 _VERSION = 2
 _PROBED = 16

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.errors import DataError
+from datamodules.rows.class_folders import read_unlabelled
 from datamodules.storage.files import parsing
 from datamodules.vision.read.annotations import listed_files, read_lines, read_mat
-from datamodules.rows.class_folders import read_unlabelled
-from datamodules.columns.image.photos import ImageFiles
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _META, _TRUTH = f"{_DEVKIT}/data/meta.mat", f"{_DEVKIT}/data/ILSVRC2012_validation_ground_truth.txt"
@@ -29,7 +29,7 @@ def read_flat_val(folder: Path, root: Path, classes: list[str] | None, cache_roo
             f"{folder} is one flat folder, so its images have no labels. Put {_DEVKIT}.tar.gz, from "
             f"https://image-net.org/download-images, or Kaggle's {_KAGGLE} in {root}."
         )
-    files = list(read_unlabelled(folder, cache_root).paths)
+    files = list(read_unlabelled(folder, IMAGES, cache_root).paths)
     with parsing(key):
         truth = _from_kaggle(key) if key.name == _KAGGLE else _from_devkit(key)
         wnids = [truth[Path(file).stem] for file in files]

@@ -9,7 +9,6 @@ from datamodules import BaseDataModule, ImageArray, ImageDataModule, LoaderWrapp
 from datamodules.index.keys import uniform
 from datamodules.index.orders import ShuffledOrder
 from datamodules.storage.download import Archive
-from datamodules.columns.image.framing import Resized
 
 
 class Ramps(Source):
@@ -111,7 +110,10 @@ class RampsDataModule(BaseDataModule):
         return batch[0] + 1000, batch[1]
 
 
+@dataclass(kw_only=True, eq=False)
 class StripesDataModule(ImageDataModule):
+    image_size: int = 8
+
     declared_classes = ("dark", "light")
     image_shape = (3, 6, 6)
     pixel_mean = (0.5, 0.4, 0.3)
@@ -125,18 +127,6 @@ class StripesDataModule(ImageDataModule):
         (file,) = self.locate(Archive.single("http://127.0.0.1/stripes.npy", None))
         return ImageArray(np.load(file), np.arange(40) % 2)
 
-    def stored_shape(self):
-        return 3, 8, 8
-
-    def padding(self):
-        return 2 * super().padding()
-
-    def statistics(self):
-        return tuple(values[::-1] for values in super().statistics())
-
-    def normalisation(self):
-        mean, std = super().normalisation()
-        return mean, 2 * std
-
-    def framing(self, split, training):
-        return Resized(super().framing(split, training).read, 8)
+    def image_facts(self):
+        facts = super().image_facts()
+        return facts._replace(padding=2 * facts.padding, mean=facts.mean[::-1], std=[2 * s for s in facts.std[::-1]])

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from datamodules.index import Floats, Keys, uniform
 from datamodules.columns.image.augment.operations import Operation
+from datamodules.index import Floats, Keys, uniform
 
 _JITTERED = Operation.BRIGHTNESS, Operation.CONTRAST, Operation.COLOR, Operation.HUE
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.errors import DataError
-from datamodules.index import Ints
-from datamodules.loader import BufferPool, Source, as_numpy
 from datamodules.columns.image.augment.crops import Size, Window
 from datamodules.columns.image.mask_files import MaskedFiles
 from datamodules.columns.image.pictures import Picture
+from datamodules.errors import DataError
+from datamodules.index import Ints
+from datamodules.loader import BufferPool, Source, as_numpy
 
 
 @dataclass(eq=False)

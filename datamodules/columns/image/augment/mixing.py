@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from datamodules.columns.image.augment.boxes import square_boxes, within
+from datamodules.columns.image.augment.step import Fields, ImageStep
 from datamodules.errors import OptionError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
 from datamodules.index import Keys, derive, uniform
 from datamodules.loader import BufferPool
-from datamodules.columns.image.augment.boxes import square_boxes, within
-from datamodules.columns.image.augment.step import Fields
 
 
 class MixDraws(NamedTuple):
@@ -27,7 +27,7 @@ class MixDraws(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mixing:
+class Mixing(ImageStep):
     """Each sample draws its own weight, and is paired with the batch reversed.
 
     With both alphas set, each gets mixup or CutMix at even odds.
@@ -78,7 +78,7 @@ class Mixing:
 
 
 @dataclass(frozen=True)
-class OwnMixing:
+class OwnMixing(ImageStep):
     """Calls `mixup_fn` with the random generators seeded for this batch."""
 
     function: Callable[..., Any]

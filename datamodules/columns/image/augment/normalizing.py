@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from datamodules.index import Ints, Keys, salts, uniform
-from datamodules.loader import BufferPool
 from datamodules.columns.image.augment.boxes import erasing_boxes, square_boxes, within
 from datamodules.columns.image.augment.colour import lighting_offsets
 from datamodules.columns.image.augment.step import Annotations, Fields
+from datamodules.index import Ints, Keys, salts, uniform
+from datamodules.loader import BufferPool
 
 
 @cache

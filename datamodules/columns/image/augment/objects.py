@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.errors import DataError
-from datamodules.index import Floats, Ints
-from datamodules.loader import Source, as_numpy
 from datamodules.columns.image.augment.crops import Size, Window
 from datamodules.columns.image.coco import CocoFiles
 from datamodules.columns.image.pictures import Picture
+from datamodules.errors import DataError
+from datamodules.index import Floats, Ints
+from datamodules.loader import Source, as_numpy
 
 Objects = tuple[Floats, Ints]
 """An image's xyxy boxes, and for each its label and whether it is a crowd."""

@@ -6,9 +6,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.columns.image.augment.operations import Operation
 from datamodules.index import Floats
 from datamodules.loader.compiling import kernel
-from datamodules.columns.image.augment.operations import Operation
 
 Image = NDArray[np.uint8]
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index import Floats, Keys, uniform
 from datamodules.columns.image.augment.operations import Operation
+from datamodules.index import Floats, Keys, uniform
 
 NAMES = "autoaugment_cifar10, autoaugment_imagenet, autoaugment_svhn, randaugment, trivialaugment"
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from datamodules.errors import OptionError
 from datamodules.columns.image.augment.operations import Operation
 from datamodules.columns.image.augment.policy import NAMES, Policy, Step, named_policy
+from datamodules.errors import OptionError
 
 _LARGEST_FILE = 10_000_000
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from datamodules.index import Floats, Ints, Keys
 from datamodules.columns.image.augment.operations import Operation, apply_steps
+from datamodules.index import Floats, Ints, Keys
 
 Fields = dict[str, Any]
 """A batch while it is being made: its `image` and its `targets`. If `rows` is there, `image` is the whole data set
@@ -28,16 +28,17 @@ class Annotations(Protocol):
 
 
 class ImageStep(Protocol):
-    """Drawing is apart from applying, so that a worker can draw what the model's device then applies.
-
-    A step that moves pixels also has `move(annotations, draws)`.
-    """
+    """Drawing is apart from applying, so that a worker can draw what the model's device then applies."""
 
     def draw(self, keys: Keys, height: int, width: int) -> Any:
         """Return each sample's random parameters, from its key alone."""
 
     def apply(self, fields: Fields, draws: Any) -> None:
         """Change or replace the fields that this step affects."""
+
+    def move(self, annotations: Annotations, draws: Any) -> None:
+        """Make masks or boxes follow the pixels. By default, a step moves none."""
+        return
 
 
 @dataclass(frozen=True)

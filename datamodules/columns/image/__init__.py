@@ -1,0 +1,1 @@
+"""Images, with their masks or boxes: decoding, framing, augmentation and the fused kernel."""

@@ -1,0 +1,207 @@
+"""The options that say what is learned from rows, and the rows of all splits as those options open them."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
+
+from datamodules.checks import Checked, Found, as_list
+from datamodules.errors import OptionError
+from datamodules.index import Floats, as_array
+from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, Request, Rows, Wanted
+from datamodules.rows.labels import group_by_pattern
+from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.targets import Task
+
+if TYPE_CHECKING:
+    from datamodules.core.base import BaseDataModule
+
+NEEDS_ONE_CLASS = "classes", "class_weights", "samples_per_class"
+"""The options of every DataModule that tags and numbers rule out."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LabelOptions(PathOptions):
+    """The options that name the labels, the groups and the strata."""
+
+    labels: list[str] | str | None = None
+    """The columns to learn. By default a `ClassLabel` column, the one named `label`, or the only other one."""
+
+    task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
+    """By default `multiclass` for one column of text or whole numbers, `multilabel` for tags or several columns of 0
+    and 1, and `regression` for other numbers."""
+
+    label_separator: str | None = None
+    """What parts the tags in a cell of `labels`, such as a space."""
+
+    group_by: str | None = None
+    """A column, such as a patient's id. Rows with the same value are never parted between the splits that are cut."""
+
+    stratify_by: str | None = None
+    """A column whose classes or quantiles the splits keep in proportion, in place of the labels'."""
+
+    # What those options lead to. The DataModule's `labelled_rows` finds it.
+
+    @property
+    def label_names(self: Any) -> list[str] | None:
+        """The names of a regression's targets, which are its columns. Other tasks have `class_names`."""
+        return self.labelled_rows.label_names
+
+    @property
+    def num_outputs(self: Any) -> int | None:
+        """The number of classes, or of a regression's targets."""
+        return self.num_classes if (names := self.label_names) is None else len(names)
+
+    def found_task(self: Any) -> Task | None:
+        """Return what `task` reads as when it is not given."""
+        return self.labelled_rows.task
+
+    def target_statistics(self: Any) -> tuple[Floats, Floats]:
+        """Return the mean and standard deviation of each target of a regression, on the train split."""
+        train = self.split_to_fit_on()
+        values = train.source.targets[as_array(train.indices)].astype(np.float64)
+        return values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
+
+
+def check_labels(options: Checked, needs_one_class: Sequence[str] = NEEDS_ONE_CLASS) -> None:
+    """Refuse wrong `LabelOptions`, and for tags or numbers the options that need one class for each row."""
+    given = options.as_given
+    for name in "group_by", "stratify_by", "label_separator":
+        options.require(name, isinstance(given(name), str | None) and given(name) != "", "some text")
+    names, task = as_list(given("labels")), given("task")
+    are_distinct = all(isinstance(name, str) for name in names) and 0 < len(set(names)) == len(names)
+    options.require("labels", given("labels") is None or are_distinct, "different columns")
+    options.require("task", task in (None, *get_args(Task)), "multiclass, multilabel or regression")
+    if task not in (None, "multilabel") or len(names) > 1:
+        options.refuse("label_separator", "it parts the tags of one column, for the `task` multilabel")
+    if not given("stratify"):
+        options.refuse("stratify_by", "`stratify` is off")
+    if task in ("multilabel", "regression") or given("label_separator"):
+        for name in needs_one_class:
+            options.refuse(name, "it needs one class for each row")
+
+
+def check_groups(options: Checked) -> None:
+    """Refuse a `groups` that is no regular expression."""
+    pattern = options.as_given("groups")
+    options.require("groups", isinstance(pattern, str | None), "a regular expression")
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise OptionError(f"`groups` is {pattern!r}, which is not a regular expression: {error}.") from None
+
+
+class LabelledRows:
+    """The rows of each split, with labels that are numbered as train's.
+
+    Args:
+        module: Whose options these are.
+        container: Opens what an option gives, such as `table_rows`.
+        fields: What the columns ask for, each under a key.
+        labels_are: See `Request`.
+        given: Finds a split's data, if that is not in `path`, `val_path` and `test_path`.
+        groups: A regular expression that finds the group in a file's path.
+        predicts_elsewhere: Whether there is other data to predict on.
+    """
+
+    def __init__(
+        self,
+        module: "BaseDataModule",
+        container: Callable[[Given, Request, Rows | None], Rows],
+        fields: Mapping[str, Wanted],
+        *,
+        labels_are: Literal["needed", "spared", "optional"] = "needed",
+        given: Callable[[str], Given | None] | None = None,
+        groups: str | None = None,
+        predicts_elsewhere: bool = False,
+    ) -> None:
+        self._container, self._fixed, self._groups = container, module.fixed_values, groups
+        self._paths: GivenPaths[Rows] = module.given_paths(self._read, given, predicts_elsewhere)
+        self._request = Request(
+            fields=fields,
+            root=module.data_root,
+            cache_root=module.cache_root,
+            labels_are=labels_are,
+            keeps_some_classes=module.classes is not None,
+            in_blocks=bool(module.shuffle_window),
+            **_label_options(module),
+        )
+
+    def of(self, name: str) -> Rows | None:
+        """Return the rows of "train", "val", "test" or "predict". Test data without labels is that to predict on."""
+        rows = self._paths.opened("test" if name == "predict" else name)
+        return rows if rows and rows.only_predicted == (name == "predict") else None
+
+    def jobs(self, jobs_of: Callable[[Given, Request], list[Callable[[], object]]]) -> list[Callable[[], object]]:
+        """Return the jobs that index the files of all splits."""
+        given = filter(None, map(self._paths.given, PATH_OPTIONS))
+        return [job for each in given for job in jobs_of(each, self._request)]
+
+    @property
+    def task(self) -> Task | None:
+        """What is learned from the labels. None if they are optional, and there are none."""
+        return self._request.task or self._learned()[0]
+
+    @property
+    def label_names(self) -> list[str] | None:
+        """The columns of a regression."""
+        return self._learned()[1] if self.task == "regression" else None
+
+    @property
+    def tag_separator(self) -> str:
+        """What parts several tags where they are written in one cell."""
+        return self._request.label_separator or ";"
+
+    def fixed(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps of the rows."""
+        inputs = {"input_columns": train.input_columns} if (train := self._paths.if_open("train")) else {}
+        return {"task": self.task, "label_names": self.label_names} | inputs
+
+    def warn_of_other_targets(self) -> None:
+        """Warn if a regression's columns are not those of the checkpoint's model."""
+        for rows in filter(None, map(self._paths.if_open, PATH_OPTIONS)):
+            self._warn_of_other_targets(rows)
+
+    def _learned(self) -> tuple[Task | None, list[str] | None]:
+        """Return the task, and its classes or columns. A checkpoint's serve until train is open, so predicting opens
+        no labels."""
+        trained = self._fixed.trained
+        if trained.get("task", on_resume=False) and not self._paths.if_open("train"):
+            return trained.get("task"), trained.get("label_names")
+        opened = filter(None, map(self._paths.opened, PATH_OPTIONS))
+        if targets := next((rows.targets for rows in opened if rows.targets), None):
+            return targets.task, targets.names
+        return None if self._request.labels_are == "optional" else "multiclass", None
+
+    def _read(self, given: Given, train: Rows | None) -> Rows:
+        known, request = partial(self._fixed.known, on_resume=False), self._request
+        if train is None:
+            task = None if given.split == "train" else known("task")
+            request = replace(request, trained_task=task, trained_columns=known("input_columns") or ())
+        rows = self._container(given, request, train)
+        has_none = request.labels_are == "optional" and not (train.targets if train else request.trained_task)
+        rows.only_predicted = given.split == "test" and rows.targets is None and not has_none
+        if self._groups is not None and not rows.only_predicted:
+            group_by_pattern(rows, self._groups)
+        rows.join_repeats()
+        self._warn_of_other_targets(rows)
+        return rows
+
+    def _warn_of_other_targets(self, rows: Rows) -> None:
+        saved, targets = self._fixed.trained.get("label_names", on_resume=False), rows.targets
+        if targets and saved and targets.task == "regression" and targets.names != saved:
+            warnings.warn(
+                f"The checkpoint's model predicts {listed(saved)}, but `labels` gives {listed(targets.names)}.",
+                stacklevel=2,
+            )
+
+
+def _label_options(module: "BaseDataModule") -> dict[str, Any]:
+    if not isinstance(module, LabelOptions):
+        return {}
+    names = "task", "label_separator", "group_by", "stratify_by"
+    return {"labels": as_list(module.labels)} | {name: module.as_given(name) for name in names}

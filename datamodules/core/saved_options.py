@@ -1,0 +1,97 @@
+"""Save, copy and compare a DataModule's options, and keep their secrets out of all that is made from it."""
+
+import copy
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+
+from datamodules.checks import LONGEST_LIST, Checked, is_plain
+from datamodules.core.standalone import admit_pytorch_lightning
+from datamodules.storage.sealed import sealed_options, sealed_urls
+from datamodules.storage.urls import without_secrets
+
+SECRET_OPTION = "storage_options"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SavedOptions(Checked, LightningDataModule):
+    """A DataModule whose fields are options, checked in the constructor."""
+
+    def __post_init__(self) -> None:
+        LightningDataModule.__init__(self)
+        own = vars(type(self))
+        if "__dataclass_fields__" not in own and (ignored := [f.name for f in fields(self) if f.name in own]):
+            warnings.warn(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.", stacklevel=2)
+        self.check_options()
+        # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        unsaved = [name for name, value in values.items() if not is_plain(value) or without_secrets(value) != value]
+        self.save_hyperparameters(logger=False, ignore=[*unsaved, SECRET_OPTION])
+        self.hparams.update(self.plain_options())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Seal an option's secrets, so that nothing which is made from the DataModule can show them."""
+        if option := self.__dataclass_fields__.get(name):
+            omegaconf = sys.modules.get("omegaconf")
+            if omegaconf and omegaconf.OmegaConf.is_config(value):  # Hydra's own containers for lists and dicts.
+                value = omegaconf.OmegaConf.to_container(value, resolve=True)
+            if name == SECRET_OPTION:
+                value = sealed_options(value)
+            elif isinstance(value, str) or "Dataset" not in str(option.type):  # A list of samples stays as it is.
+                value = sealed_urls(value)
+        super().__setattr__(name, value)
+
+    @property
+    def trainer(self) -> Any:
+        """The Trainer that last used this DataModule, or None."""
+        return vars(self).get("trainer")
+
+    @trainer.setter
+    def trainer(self, trainer: Any) -> None:
+        admit_pytorch_lightning(SavedOptions, trainer)
+        vars(self)["trainer"] = trainer
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the Trainer. It leads to the command line and its secrets, and cannot be pickled while it runs."""
+        return vars(self) | {"trainer": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SavedOptions":
+        """Make an ordinary deep copy, unless it is one of those that Fabric's `save` and `load` make of any dataclass.
+
+        Fabric would load the checkpoint into its copy, and the user's DataModule would start from the beginning. Such a
+        copy is known by its memo, which lists the value of every field, None included.
+        """
+        new = memo[id(self)] = copy.copy(self)
+        own_state = {"state_dict": self.state_dict, "load_state_dict": self.load_state_dict}
+        vars(new).update(own_state if id(None) in memo else copy.deepcopy(vars(self), memo))
+        return new
+
+    def with_options(self, **changes: Any) -> Any:
+        """Return a new DataModule with these options changed."""
+        return replace(self, **{f.name: self.as_given(f.name) for f in fields(self) if f.init} | changes)
+
+    def option_snapshot(self) -> dict[str, Any]:
+        """Return something that compares unequal once an option has been changed."""
+        given, plain = {f.name: self.as_given(f.name) for f in fields(self)}, self.plain_options()
+        # With their secrets, which stay sealed, so that a new signature or login is a change.
+        whole = {name: _simplified(given[name]) for name in plain} | {SECRET_OPTION: given.get(SECRET_OPTION)}
+        return {name: id(value) for name, value in given.items()} | whole
+
+    def plain_options(self) -> dict[str, Any]:
+        """Return the options that are numbers, text, paths, or short lists or dicts of those, less any secrets."""
+        values = {f.name: _simplified(self.as_given(f.name)) for f in fields(self) if f.name != SECRET_OPTION}
+        return {name: without_secrets(value) for name, value in values.items() if is_plain(value)}
+
+
+def _simplified(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple) and len(value) <= LONGEST_LIST:
+        return [_simplified(item) for item in value]
+    return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value

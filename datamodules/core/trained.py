@@ -1,0 +1,125 @@
+"""All that training fixed, and the record of what the opened data took from it."""
+
+import copy
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from datamodules.loader import Split
+
+Value = TypeVar("Value")
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a checkpoint's run fixed, as plain values by name: classes, task, schema, fills, statistics and tokens."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    resumes: bool = False
+    """Whether a Trainer goes on training from it."""
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], resumes: bool) -> "Trained":
+        """Take the values from a checkpoint's data state, in which they stand beside the place in training."""
+        return cls({**state, "version": VERSION}, resumes)
+
+    def without(self, name: str) -> "Trained":
+        """Return the same, less one value."""
+        return replace(self, values={key: value for key, value in self.values.items() if key != name})
+
+    def get(self, name: str, on_resume: bool = True) -> Any:
+        """Return a value, or None. Unless `on_resume`, a resumed run finds it anew, so that a change is noticed."""
+        return self.values.get(name) if on_resume or not self.resumes else None
+
+
+class _Taken(NamedTuple):
+    value: Any
+    is_borrowed: bool
+    """Whether it is the checkpoint's, so that the data might show another."""
+    on_resume: bool
+
+
+class _Fitted(NamedTuple):
+    value: Any
+    indices: object
+    """Those of the train split that it was fitted on, or None if it is the checkpoint's."""
+    differs: Callable[[Any, Any], bool]
+
+
+class FixedValues:
+    """Answers from `Trained` if there is one, and else from the data. It notes each answer, so that the base can tell
+    whether a checkpoint that arrives later changes anything.
+
+    Args:
+        trained: That of the loaded checkpoint, or an empty one.
+        train_split: Returns the split to fit on.
+    """
+
+    def __init__(self, trained: Trained, train_split: Callable[[], Split]) -> None:
+        self._trained, self._train_split, self._prefix = [trained], train_split, ""
+        self._taken: dict[str, _Taken] = {}
+        self._fitted: dict[str, _Fitted] = {}
+
+    @property
+    def trained(self) -> Trained:
+        """That of the loaded checkpoint. Whatever opens data asks `known` or `settle` instead."""
+        return self._trained[0]
+
+    def has_checkpoint(self) -> bool:
+        """Whether a checkpoint is loaded. Data that relies on the answer is opened again when a new run begins."""
+        return self._known("version", False) is not None
+
+    def known(self, name: str, on_resume: bool = True) -> Any:
+        """Return the checkpoint's value for something that decides how data is opened, or None."""
+        return self._known(self._prefix + name, on_resume)
+
+    def settle(self, name: str, find: Callable[[], Value], on_resume: bool = True) -> Value:
+        """Return the same, or else what `find` gives. A later checkpoint with another has the data opened again."""
+        if (value := self.known(name, on_resume)) is not None:
+            return value
+        if (name := self._prefix + name) not in self._taken:
+            self._taken[name] = _Taken(find(), False, on_resume)
+        return self._taken[name].value
+
+    def fitted(
+        self, name: str, fit: Callable[[Split], Value], differs: Callable[[Any, Any], bool] = operator.ne
+    ) -> Value:
+        """Return the checkpoint's value for something that only shapes batches, or else fit it on the train split."""
+        if (value := self.trained.get(name := self._prefix + name)) is not None:
+            self._fitted[name] = _Fitted(value, None, differs)
+            return value
+        train = self._train_split()
+        if name not in self._fitted or self._fitted[name].indices is not train.indices:
+            self._fitted[name] = _Fitted(fit(train), train.indices, differs)
+        return self._fitted[name].value
+
+    def under(self, prefix: str, train_split: Callable[[], Split]) -> "FixedValues":
+        """Return a view for one of several columns, whose names start with `prefix`."""
+        view = copy.copy(self)
+        view._prefix, view._train_split = prefix, train_split
+        return view
+
+    def changed_by(self, trained: Trained) -> list[str]:
+        """Name what the opened data took, and would take otherwise from this checkpoint."""
+        return [
+            name
+            for name, taken in self._taken.items()
+            if (taken.is_borrowed if (value := trained.get(name, taken.on_resume)) is None else value != taken.value)
+        ]
+
+    def refitted_by(self, trained: Trained) -> list[str]:
+        """Name what was fitted, and has another value in this checkpoint."""
+        known = {name: value for name in self._fitted if (value := trained.get(name)) is not None}
+        return [name for name, value in known.items() if self._fitted[name].differs(self._fitted[name].value, value)]
+
+    def follow(self, trained: Trained) -> None:
+        """Answer from another checkpoint from now on."""
+        self._trained[0] = trained  # In place, since the views share it.
+
+    def _known(self, name: str, on_resume: bool) -> Any:
+        if (value := self.trained.get(name, on_resume)) is not None:
+            self._taken.setdefault(name, _Taken(value, True, on_resume))
+        return value

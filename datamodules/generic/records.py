@@ -1,0 +1,162 @@
+"""The general form of a DataModule: any columns from any rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch.utils.data import DataLoader
+
+from datamodules.columns import Column
+from datamodules.columns.joined import LABELS, JoinedRecipe, JoinedSource, part_of
+from datamodules.core import BaseDataModule, LabelledRows, LabelOptions, Split, check_groups, check_labels, held
+from datamodules.loader import Recipe, Source
+from datamodules.rows import WantedFiles, check_paths
+from datamodules.rows.any_container import any_jobs, any_rows, given_anywhere
+from datamodules.rows.fields import ANY_SUFFIX
+from datamodules.rows.tables.sources import is_table
+
+_RESERVED = LABELS, "sample_index"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RecordsDataModule(LabelOptions, BaseDataModule):
+    """Any mix of images, texts, table columns and other files, from a table, class folders or tar shards.
+
+    A batch is a dict with the keys of `columns`, and `labels` if there are any.
+    """
+
+    path: str | Path | list[str | Path] | Any = None
+    """The training rows: a table as `ImageTableDataModule` takes it, a folder or zip of class folders, or tar shards.
+    By default, the class folders in `data_dir`."""
+
+    val_path: str | Path | list[str | Path] | Any = None
+    """Rows to validate on, in place of a part of `path`."""
+
+    test_path: str | Path | list[str | Path] | Any = None
+    """Rows to test on. If they lack train's labels, they are only predicted on."""
+
+    columns: dict[str, Column] | None = None
+    """For each key of a batch, what makes it: an `ImageColumn`, `TextColumn`, `TableColumns` or `FileColumn`."""
+
+    labels: list[str] | str | None = None
+    """The columns to learn, or in folders and shards names such as `json.age`. By default a `ClassLabel` column or the
+    one named `label`, the class folders, or `cls`, if there is such."""
+
+    groups: str | None = None
+    """In place of `group_by`, a regular expression that finds a group in each file's path. The first parenthesis, or
+    else the match, names the group."""
+
+    baseline = None
+    linked_to_model = ("num_classes", "task", "num_outputs")
+    may_have_blocks = True
+    reads_archives: ClassVar[bool] = True
+
+    def check_options(self) -> None:
+        super().check_options()
+        allowed = "a table, a folder of class folders, or tar shards"
+        check_paths(self, is_table, allowed, has_other_data=self.is_given("data_dir"))
+        check_labels(self)
+        check_groups(self)
+        columns = self.columns if isinstance(self.columns, Mapping) else {}
+        are_columns = all(isinstance(key, str) and isinstance(column, Column) for key, column in columns.items())
+        self.require("columns", bool(columns) and are_columns, "a dict of columns, such as {'image': ImageColumn()}")
+        self.require("columns", columns.keys().isdisjoint(_RESERVED), f"without the keys {' and '.join(_RESERVED)}")
+        for column in columns.values():
+            column.check_options()
+            if len(columns) > 1:
+                column.check_beside_others()
+        if self.group_by or not any(isinstance(column.wanted(), WantedFiles) for column in columns.values()):
+            self.refuse("groups", "`group_by` is given" if self.group_by else "no column has files")
+
+    def option_snapshot(self) -> dict[str, Any]:
+        columns = self.columns.items() if isinstance(self.columns, Mapping) else ()
+        own = {key: [id(getattr(column, option.name)) for option in fields(column)] for key, column in columns}
+        return super().option_snapshot() | {"columns' options": own}
+
+    @held
+    def placed_columns(self) -> dict[str, Column]:
+        """This DataModule's own copies of `columns`, which hold what each has found in the data."""
+        setting = self.column_setting()
+        return {
+            key: column.placed(
+                setting._replace(
+                    owner=f"the column {key!r}",
+                    fixed=self.fixed_values.under(f"{key}.", partial(self._train_part, key)),
+                )
+            )
+            for key, column in (self.columns or {}).items()
+        }
+
+    @held
+    def labelled_rows(self) -> LabelledRows:
+        wanted = {key: column.wanted() for key, column in self.placed_columns.items()}
+        suffixes = next((own.kind.suffixes for own in wanted.values() if isinstance(own, WantedFiles)), ANY_SUFFIX)
+        given = partial(given_anywhere, self, self.locations, self.data_root, suffixes)
+        return LabelledRows(self, any_rows, wanted, labels_are="optional", given=given, groups=self.groups)
+
+    @property
+    def most_useful_workers(self) -> int:  # type: ignore[override]
+        return max(column.most_useful_workers for column in self.placed_columns.values())
+
+    @property
+    def input_shape(self) -> None:
+        """None, as each column has its own."""
+
+    def open_source(self, name: str) -> Source | None:
+        if (rows := self.labelled_rows.of(name)) is None:
+            return None
+        trains = self.opened_sources("train") if name != "train" else []
+        known = trains[0].parts if trains and isinstance(trains[0], JoinedSource) else {}
+        parts = {
+            key: rows.label(column.open(rows.fields[key], known.get(key)))
+            for key, column in self.placed_columns.items()
+        }
+        return rows.label(JoinedSource(parts, list(rows.identifying())))
+
+    def splits_named(self, name: str) -> list[Split]:
+        splits = super().splits_named(name)
+        for split in splits:
+            if split not in self._readable:
+                self._readable[split] = self._without_skipped(split, name)
+        return [self._readable[split] for split in splits]
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return JoinedRecipe(split, self.placed_columns, training)
+
+    def loaders(self, name: str) -> list[DataLoader]:
+        if loaders := super().loaders(name):
+            for key, column in self.placed_columns.items():
+                column.check_split(part_of(self.splits_named(name)[0], key), name, self.val_split != 0)
+        return loaders
+
+    def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
+        columns = self.placed_columns.items() if has_begun else ()
+        own = {f"{key}.{name}": value for key, column in columns for name, value in column.fixed().items()}
+        return super().fixed_in_training(has_begun) | own
+
+    def runs_user_code(self) -> bool:
+        return super().runs_user_code() or any(column.runs_user_code() for column in self.placed_columns.values())
+
+    def shard_jobs(self) -> Sequence[Callable[[], object]]:
+        return self.labelled_rows.jobs(any_jobs)
+
+    def shown_sample(self, split: Split, sample: Any) -> Any:
+        return dict(sample) | {key: column.shown(sample[key]) for key, column in self.placed_columns.items()}
+
+    def missing_split_advice(self, name: str) -> str:
+        return f"{super().missing_split_advice(name)} For other rows, set `{'val' if name == 'val' else 'test'}_path`."
+
+    @held
+    def _readable(self) -> dict[Split, Split]:
+        return {}
+
+    def _without_skipped(self, split: Split, name: str) -> Split:
+        for key, column in self.placed_columns.items():
+            if len(kept := column.readable(part_of(split, key), name)) < len(split):
+                split = replace(split, indices=kept.indices)
+        return split
+
+    def _train_part(self, key: str) -> Split:
+        return part_of(self.split_to_fit_on(), key)

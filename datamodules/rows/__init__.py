@@ -1,0 +1,21 @@
+"""Where samples lie: in a table, class folders or tar shards. Rows know no medium."""
+
+# What the layers above use.
+from datamodules.rows.class_folders import folder_rows
+from datamodules.rows.fields import (
+    Field,
+    FileKind,
+    Files,
+    Texts,
+    Values,
+    Wanted,
+    WantedFiles,
+    WantedTexts,
+    WantedValues,
+)
+from datamodules.rows.folder_files import FolderFiles
+from datamodules.rows.overlap import Contents, Identities
+from datamodules.rows.paths import PATH_OPTIONS, Given, GivenPaths, PathOptions, check_paths, given_path
+from datamodules.rows.rows import Request, Rows
+from datamodules.rows.shard_rows import shard_rows
+from datamodules.rows.table_rows import table_rows

@@ -1,0 +1,67 @@
+"""Tell from a path whether it is a table, class folders or tar shards, for a DataModule that takes all three."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from datamodules.rows.class_folders import folder_rows
+from datamodules.rows.paths import Given, PathOptions, given_path
+from datamodules.rows.rows import Request, Rows
+from datamodules.rows.shard_rows import shard_jobs, shard_rows
+from datamodules.rows.split_folders import given_folder, unwrapped
+from datamodules.rows.table_rows import table_jobs, table_rows
+from datamodules.storage.listing import Suffixes
+from datamodules.storage.locations import Locations
+from datamodules.storage.patterns import find_paths, is_paths, is_pattern
+from datamodules.storage.tars import COMPRESSED_TARS
+from datamodules.storage.virtual import joined
+
+_TARS = ".tar", *COMPRESSED_TARS
+
+
+def given_anywhere(
+    options: PathOptions, locations: Locations, root: Path, suffixes: Suffixes, split: str
+) -> Given | None:
+    """Return a split's data: what its own option gives, or else its subfolder of `path`.
+
+    With no path at all, `root` holds the class folders.
+    """
+    own = given_path(options, locations, split)
+    if own and split != "train":
+        folder = _folder(own.value, locations, root)
+        return own if folder is None else own._replace(value=unwrapped(folder, suffixes), is_folder=True)
+    if options.path is None:
+        has_others = options.val_path is not None or options.test_path is not None
+        return None if has_others else given_folder(root, "data_dir", suffixes, split)
+    folder = _folder(locations.of(options.path), locations, root)
+    return own if folder is None else given_folder(folder, "path", suffixes, split)
+
+
+def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:
+    """Open what `given_anywhere` found."""
+    if given.is_folder:
+        return folder_rows(given, request, train)
+    return (shard_rows if _are_shards(given, request) else table_rows)(given, request, train)
+
+
+def any_jobs(given: Given, request: Request) -> list[Callable[[], object]]:
+    """Return the jobs that index it."""
+    return [] if given.is_folder else (shard_jobs if _are_shards(given, request) else table_jobs)(given, request)
+
+
+def _folder(value: object, locations: Locations, root: Path) -> Path | None:
+    """Return the folder or the zip file that a value names, in the working folder or in `root`."""
+    if not isinstance(value, str | os.PathLike):
+        return None
+    path = locations.path(value)  # type: ignore[arg-type]
+    if path.name.lower().endswith(_TARS) or (is_pattern(path) and not path.exists()):
+        return None
+    places = (locations.folder(place) for place in (path, joined(root, path)))
+    found = next((place for place in places if place.exists()), None)
+    return found if found and found.is_dir() else None
+
+
+def _are_shards(given: Given, request: Request) -> bool:
+    if not is_paths(given.value):
+        return False
+    return find_paths(given.value, given.option, request.root)[0].name.lower().endswith(_TARS)

@@ -1,0 +1,166 @@
+"""What a column can ask of the rows, and the fields that it gets: files, texts or values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from datamodules.index import Ints
+from datamodules.rows.tables.cells import numbered
+from datamodules.rows.tables.reader import Table
+from datamodules.storage.listing import Suffixes
+from datamodules.storage.reads import Read
+from datamodules.storage.snapshot import NO_FILES, Snapshot
+
+ANY_SUFFIX = ("",)
+
+
+class FileKind(NamedTuple):
+    """The facts by which rows find a medium's files, and name them in messages."""
+
+    noun: str = "file"
+    suffixes: Suffixes = ANY_SUFFIX
+    """In lower case, such as `.wav`."""
+    unread_suffixes: Suffixes = ()
+    """Formats of this medium that cannot be read. Such files are counted in a warning."""
+    usual_columns: tuple[str, ...] = ()
+    """What tables call a column of these, besides `file` and the like."""
+    skip_option: str | None = None
+    """The option that leaves out bad files, if there is one."""
+
+    @property
+    def one(self) -> str:
+        """The noun with its article."""
+        return f"{'an' if self.noun[0] in 'aeiou' else 'a'} {self.noun}"
+
+    def or_skip(self) -> str:
+        """Return the sentence that offers `skip_option`."""
+        return f" Or set `{self.skip_option}` to skip." if self.skip_option else ""
+
+
+class WantedFiles(NamedTuple):
+    """Asks for one file of each row."""
+
+    name: str | None
+    """A table's column, or in folders and shards the files' ending. By default, the only one of this kind."""
+    kind: FileKind
+    option: str
+    """What gave the name, for messages."""
+    skips: bool = False
+    """Whether a missing file is left for the column to find."""
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        """What may follow a sample's name and a full stop. None means any of the kind's suffixes."""
+        name = "" if self.name in (None, self.kind.noun) else str(self.name)
+        return tuple(ending.strip(" .") for ending in name.lower().split(";") if ending)
+
+
+class WantedTexts(NamedTuple):
+    """Asks for a text of each row, or a pair."""
+
+    names: Sequence[str]
+    option: str
+    usual: Sequence[Sequence[str]] = ()
+    """Without `names`, the first of these that a table has is taken."""
+
+
+class WantedValues(NamedTuple):
+    """Asks for cells that the column parses itself, such as numbers, dates and categories."""
+
+    names: Sequence[str]
+    option: str
+
+
+Wanted = WantedFiles | WantedTexts | WantedValues
+
+
+class Files(ABC):
+    """The bytes of one file for each row. Threads may read at once, and workers get a pickled copy."""
+
+    kind: FileKind
+    is_remote = False
+    """Whether `reads` has anything to say."""
+    block_starts: Ints | None = None
+    """If the files can only be read in blocks, the first row of each."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
+    def content(self, index: int) -> bytes:
+        """Return a row's file. An `OSError` or a `ValueError` says why it cannot be read."""
+
+    @abstractmethod
+    def describe(self, index: int) -> str:
+        """Name a row's file in a message."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, str]:
+        """Return digests that stay the same wherever the files are copied to."""
+
+    @abstractmethod
+    def version(self, indices: Ints, snapshot: Snapshot) -> str:
+        """Return a cache key that changes when any of these files does. `snapshot` is theirs."""
+
+    def snapshot(self, indices: Ints) -> Snapshot:
+        """Return a snapshot of what holds these files."""
+        return NO_FILES
+
+    def reads(self, indices: Ints) -> Sequence[Read]:
+        """Return what `content` will ask a store for."""
+        return ()
+
+    def in_order(self, indices: Ints) -> "Files":
+        """Return what to read these rows from, if every pass takes them in order. It may be a copy in the cache."""
+        return self
+
+    def numbers(self) -> Ints | None:
+        """Number the files so that rows with the same one share a number, or return None if no two can."""
+        return None
+
+    def identities(self) -> Sequence[Hashable]:
+        """Return what tells each row's file from those of another split."""
+        return ()
+
+
+@dataclass(eq=False)
+class Texts:
+    """A text or a pair for each row. Texts that differ only in letter case or white space count as the same."""
+
+    cells: dict[str, list[str]]
+    """By column."""
+    origin: str
+    place: Callable[[int], str]
+    """Names a row in a message."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.cells.values())))
+
+    def identity(self, index: int) -> str:
+        """Return a row's text as it is compared."""
+        return "\n".join(" ".join(column[index].casefold().split()) for column in self.cells.values())
+
+    def identities(self) -> list[str]:
+        """Return the same for every row."""
+        return list(map(self.identity, range(len(self))))
+
+    def numbers(self) -> Ints:
+        """Number the texts so that equal ones share a number."""
+        return numbered(self.identities())[0]
+
+    def quoted(self, index: int) -> str:
+        """Show the start of a row's text in a message."""
+        return repr(next(iter(self.cells.values()))[index][:80])
+
+
+class Values(NamedTuple):
+    """Columns of a table that has a row for each sample. They are not read yet."""
+
+    table: Table
+    names: list[str]
+    """As the table spells them."""
+
+
+Field = Files | Texts | Values

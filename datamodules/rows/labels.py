@@ -1,0 +1,52 @@
+"""Read a split's labels, groups and strata from cells, and number its classes as train does."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from datamodules.errors import DataError, OptionError
+from datamodules.rows.fields import Files
+from datamodules.rows.folder_files import FolderFiles
+from datamodules.rows.rows import Request, Rows
+from datamodules.rows.tables.cells import Cells, numbered
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.targets import Targets, are_blank, numbered_like, read_targets
+
+
+def targets_of(
+    table: Table, columns: Sequence[Cells], request: Request, split: str, train: Rows | None
+) -> Targets | None:
+    """Read the label columns. Test data may have none."""
+    declared = table.class_names(columns[0].name) if len(columns) == 1 else None
+    if not columns or (split == "test" and all(are_blank(column, declared) for column in columns)):
+        return None
+    known = train.targets if train else None
+    own = read_targets(columns, request.task_of(split, train), request.label_separator, declared)
+    if own.task == "multilabel" and not own.names and not known:
+        raise DataError(f"{table.origin} has no tag in the column {columns[0].name!r}.")
+    if known and (len(columns) > 1 or own.names == [columns[0].name]):
+        return Targets(own.task, known.names, own.values)  # Columns were matched by name, in any letter case.
+    return like_train(own, request, split, train, table.place)
+
+
+def like_train(own: Targets, request: Request, split: str, train: Rows | None, place: Callable[[int], str]) -> Targets:
+    """Number classes or tags as train does. With `classes`, a split may have others, which are left out later."""
+    if not (train and train.targets) or (own.task == "multiclass" and request.keeps_some_classes):
+        return own
+    return numbered_like(own, train.targets, place, " To only predict, remove the labels." if split == "test" else "")
+
+
+def group_by_pattern(rows: Rows, pattern: str) -> None:
+    """Group the rows by the pattern's first capture group in each file's path, or else by its whole match."""
+    files = next(own for own in rows.fields.values() if isinstance(own, Files))
+    in_folder = isinstance(files, FolderFiles)
+    paths = files.paths if isinstance(files, FolderFiles) else map(files.describe, range(len(files)))
+    search, names = re.compile(pattern).search, []
+    for path in paths:
+        if not (match := search(path)):
+            where = f" in {rows.origin}" if in_folder else ""
+            raise OptionError(f"`groups` is {pattern!r}, which does not match {path}{where}.")
+        names.append(match[1] if match.re.groups else match[0])
+    rows.groups, distinct = numbered(names)
+    rows.group_names = np.array(distinct, object)

@@ -1,0 +1,140 @@
+"""Open `path`, `val_path` and `test_path`, for every DataModule that has them."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from datamodules.checks import Checked
+from datamodules.errors import MissingDataError, StoreError
+from datamodules.rows.overlap import Contents, check_apart
+from datamodules.storage.locations import Locations, warn_if_unreachable
+
+PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PathOptions:
+    """The options that name the data of each split."""
+
+    path: str | Path | list[str | Path] | Any = None
+    """The training table: a CSV, TSV, JSON or Parquet file, a pattern or list of them, a pandas or Polars frame, an
+    Arrow table, or a `datasets.Dataset`."""
+    val_path: str | Path | list[str | Path] | Any = None
+    """A table to validate on, in place of a part of `path`."""
+    test_path: str | Path | list[str | Path] | Any = None
+    """A table to test on. If it has no labels, it is only predicted on."""
+
+
+def check_paths(
+    options: Checked, is_allowed: Callable[[Any], bool], allowed: str, has_other_data: bool = False
+) -> None:
+    """Refuse a path of the wrong type, no data at all, and a split that is both given and cut."""
+    given = {option: options.as_given(option) for option in PATH_OPTIONS.values()}
+    for option, value in given.items():
+        options.require(option, value is None or is_allowed(value), allowed)
+    options.require("path", has_other_data or any(value is not None for value in given.values()), allowed)
+    if options.as_given("val_split"):
+        options.refuse("val_path", "`val_split` cuts the validation data from `path`")
+    if options.as_given("test_split"):
+        options.refuse("test_path", "`test_split` cuts the test data from `path`")
+
+
+class Given(NamedTuple):
+    """The data that the user gave for one split."""
+
+    split: str
+    option: str
+    value: Any
+    """Paths, with each URL as a `VirtualPath`, or data in memory."""
+    is_folder: bool = False
+    """Whether it is known to be a folder of class folders."""
+    is_subfolder: bool = False
+    """Whether it is the split's own folder in a layout such as `train/`, `val/` and `test/`."""
+
+    @property
+    def shown(self) -> str:
+        """How a message names it."""
+        return self.split if self.is_subfolder else f"`{self.option}`"
+
+
+def given_path(options: PathOptions, locations: Locations, split: str) -> Given | None:
+    """Return what the split's option holds."""
+    value = getattr(options, option := PATH_OPTIONS[split])
+    return None if value is None else Given(split, option, locations.of(value))
+
+
+class Comparable(Protocol):
+    """What opening a split's data gives."""
+
+    def contents(self) -> Contents | None:
+        """Return what it is compared by, or None for data that is only predicted on."""
+
+
+Opened = TypeVar("Opened", bound=Comparable)
+
+
+@dataclass(kw_only=True, eq=False)
+class GivenPaths(Generic[Opened]):
+    """Opens each split's data once, reads val and test as train was read, and checks that they share nothing."""
+
+    given: Callable[[str], Given | None]
+    read: Callable[[Given, Opened | None], Opened]
+    """Opens one split's data. The second argument is the training data, if that is at hand."""
+    opening: Callable[[], AbstractContextManager[None]]
+    """Surrounds each `read`, to keep all splits to one version of the files."""
+    has_checkpoint: Callable[[], bool]
+    """Whether a checkpoint says how to read other data, so that the training data need not be at hand."""
+    predicts_elsewhere: bool = False
+    """Whether there is data to predict on besides these splits."""
+    cuts_folds: bool = False
+    """Whether a fold takes the place of the given val data."""
+
+    def __post_init__(self) -> None:
+        self._opened: dict[str, Opened | None] = {}
+        self._shown: dict[str, str] = {}
+
+    def opened(self, split: str) -> Opened | None:
+        """Return the data of "train", "val" or "test", or None if there is none."""
+        if split not in self._opened:
+            train = None if split == "train" else self.opened("train")
+            try:
+                self._opened[split] = self._read(split, train)
+            except (MissingDataError, StoreError) as error:
+                # With train at hand, going on without the given data would cut other samples in its place.
+                if train is not None or not (self._has_later_data(split) and self.has_checkpoint()):
+                    raise
+                warn_if_unreachable(error)
+                self._opened[split] = None
+        return self._opened[split]
+
+    def if_open(self, split: str) -> Opened | None:
+        """Return the same, but only if it has been opened."""
+        return self._opened.get(split)
+
+    def _has_later_data(self, split: str) -> bool:
+        later = list(PATH_OPTIONS)[list(PATH_OPTIONS).index(split) + 1 :]
+        return self.predicts_elsewhere or any(map(self.given, later))
+
+    def _read(self, split: str, train: Opened | None) -> Opened | None:
+        if (given := self.given(split)) is None:
+            return None
+        with self.opening():
+            opened = self.read(given, train)
+        self._shown[split] = given.shown
+        earlier = {} if split == "train" else {"train": train}
+        if (contents := opened.contents() if earlier else None) is None:
+            return opened
+        if split == "test" and not self.cuts_folds:
+            earlier["val"] = self._val_to_compare()
+        for name, data in earlier.items():
+            if data is not None and (known := data.contents()):
+                check_apart(known, self._shown[name], contents, given.shown)
+        return opened
+
+    def _val_to_compare(self) -> Opened | None:
+        try:
+            return self.opened("val")
+        except MissingDataError:  # Testing does not need it, and validating raises this again.
+            return None

@@ -1,0 +1,146 @@
+"""What a DataModule asks of a container, and the rows that it gets."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from datamodules.index import Ints
+from datamodules.loader import Source
+from datamodules.rows.fields import Field, Files, Texts, Wanted
+from datamodules.rows.folder_files import FolderFiles
+from datamodules.rows.overlap import Contents, Identities
+from datamodules.rows.tables.cells import numbered
+from datamodules.rows.tables.targets import Targets, Task, regression_strata
+
+AnySource = TypeVar("AnySource", bound=Source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The fields to find, and the options that say what is learned and what stays together."""
+
+    fields: Mapping[str, Wanted]
+    root: Path
+    """Where relative names start from."""
+    cache_root: Path
+    labels: Sequence[str] = ()
+    labels_are: Literal["needed", "spared", "optional"] = "needed"
+    """`spared` labels may be absent from train and val. `optional` ones may be absent from test too, and only a column
+    with a usual name is taken for them."""
+    task: Task | None = None
+    label_separator: str | None = None
+    group_by: str | None = None
+    stratify_by: str | None = None
+    keeps_some_classes: bool = False
+    """Whether `classes` is given, so that val and test may have classes that train lacks."""
+    in_blocks: bool = False
+    """Whether Parquet is read in place, for `shuffle_window`."""
+    trained_task: Task | None = None
+    trained_columns: Sequence[str] = ()
+    """With `trained_task`, what a checkpoint says of the training data."""
+
+    def task_of(self, split: str, train: "Rows | None") -> Task | None:
+        """Return the task that a split's labels must be read for, or None if they are to show it."""
+        if train and train.targets:
+            return train.targets.task
+        return self.task or (None if split == "train" else self.trained_task)
+
+    def may_lack_labels(self, split: str, train: "Rows | None") -> bool:
+        """Whether a split may have no labels."""
+        return split == "test" or (self.labels_are != "needed" and not self.labels and not (train and train.targets))
+
+
+@dataclass(kw_only=True, eq=False)
+class Rows:
+    """One split's data: each field that was asked for, and what splitting needs."""
+
+    fields: dict[str, Field]
+    origin: str
+    place: Callable[[int], str]
+    """Names a row in a message."""
+    input_columns: list[str] = field(default_factory=list)
+    label_columns: list[str] = field(default_factory=list)
+    targets: Targets | None = None
+    group_names: np.ndarray | None = None
+    """Those that occur, to compare with another split's."""
+    groups: Ints | None = None
+    strata: Ints | None = None
+    quick_groups: bool = True
+    shards: Sequence[str] = ()
+    lies_apart: bool = False
+    """Whether its files cannot be another split's, so that they need no comparing."""
+    only_predicted: bool = False
+
+    def identifying(self) -> dict[str, Files | Texts]:
+        """Return the fields that say which sample a row is: its files, or else its texts. Captions may well repeat."""
+        files: dict[str, Files | Texts] = {key: own for key, own in self.fields.items() if isinstance(own, Files)}
+        return files or {key: own for key, own in self.fields.items() if isinstance(own, Texts)}
+
+    def join_repeats(self) -> None:
+        """Make a group of the rows that have the same input, and warn if their labels differ."""
+        inputs = self.identifying().values()
+        for own in inputs:
+            if (numbers := own.numbers()) is not None and numbers.max() + 1 < len(numbers):
+                self.groups = numbers if self.groups is None else _joined(numbers, self.groups)
+                if self.targets and len(self.fields) == 1:
+                    self._warn_of_conflicts(numbers, self.targets, _noun(own))
+
+    def label(self, source: AnySource) -> AnySource:
+        """Give a source of these rows their labels, groups and strata."""
+        source.groups, source.strata, source.quick_groups = self.groups, self.strata, self.quick_groups
+        if (targets := self.targets) is None:
+            return source
+        if targets.task == "multiclass":
+            source.labels, source.class_names = targets.values, targets.names
+        elif targets.task == "multilabel":
+            source.tags, source.class_names = targets.values, targets.names
+            source.targets = targets.values.astype(np.float32)
+        else:
+            source.targets = targets.values
+            source.strata = regression_strata(targets.values) if self.strata is None else self.strata
+        return source
+
+    def contents(self) -> Contents | None:
+        """Return what the rows are compared with another split's by."""
+        if self.only_predicted:
+            return None
+        identities = [
+            Identities(
+                _noun(own),
+                own.identities,
+                own.describe if isinstance(own, Files) else own.quoted,
+                isinstance(own, FolderFiles),
+            )
+            for own in self.identifying().values()
+            if not self.lies_apart
+        ]
+        return Contents(self.origin, self.place, identities, self.group_names, self.shards)
+
+    def _warn_of_conflicts(self, numbers: Ints, targets: Targets, noun: str) -> None:
+        firsts = np.unique(numbers, return_index=True)[1][numbers]
+        differ = np.flatnonzero((targets.values != targets.values[firsts]).reshape(len(numbers), -1).any(axis=1))
+        if differ.size:
+            warnings.warn(
+                f"{len(differ)} rows give {noun} other labels than an earlier row does, such as "
+                f"{self.place(int(differ[0]))}. Each row is a sample of its own. To give {noun} several tags, put "
+                "them in one cell, and set `label_separator`.",
+                stacklevel=2,
+            )
+
+
+def _noun(own: Files | Texts) -> str:
+    return own.kind.one if isinstance(own, Files) else "a text"
+
+
+def _joined(inputs: Ints, groups: Ints) -> Ints:
+    """Number the sets of rows that must stay together, since they share an input or a group."""
+    from scipy.sparse import coo_array, csgraph
+
+    count = int(inputs.max()) + 1
+    ends = np.array([inputs, groups + count], np.int32)  # With int64, SciPy 1.11.1 joins everything.
+    links = coo_array((np.ones(len(inputs), bool), tuple(ends)), (count + groups.max() + 1,) * 2)
+    return numbered(csgraph.connected_components(links, directed=False)[1][inputs].tolist())[0]

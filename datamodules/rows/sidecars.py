@@ -1,0 +1,62 @@
+"""Read values from a sample's small files, in shards and folders: `cls` or `txt` whole, and `json.age` from JSON."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from datamodules.errors import DataError
+from datamodules.rows.fields import WantedFiles
+from datamodules.rows.rows import Request
+from datamodules.rows.tables.records import value_of
+from datamodules.rows.tables.sources import Frame
+from datamodules.storage.files import reading
+
+_LARGEST = 1 << 24
+
+
+class SidecarTable(Frame):
+    """Such values as a table, whose messages name the samples."""
+
+    def __init__(self, columns: Mapping[str, list[Any]], origin: str, describe: Callable[[int], str]) -> None:
+        super().__init__(dict(columns), origin)
+        self._sample = describe
+
+    def place(self, row: int, line: bool = True) -> str:
+        return self._sample(row)
+
+
+def value_names(request: Request) -> list[str]:
+    """Name the values that the columns ask for."""
+    wanted = (own for own in request.fields.values() if not isinstance(own, WantedFiles))
+    return list(dict.fromkeys(name for own in wanted for name in own.names))
+
+
+def ending_of(name: str) -> str:
+    """Return the ending of the files that hold a value: `json` for `json.age`."""
+    before, found, _ = f".{name.lower()}".partition(".json.")
+    return f"{before}.json"[1:] if found else name.lower()
+
+
+def values_in(ending: str, names: Sequence[str], size: int, read: Callable[[], bytes], place: str) -> dict[str, Any]:
+    """Return those of the named values that a file with this ending holds. It is read only if there are any."""
+    if not (own := [name for name in names if ending_of(name) == ending]):
+        return {}
+    content = parsed(ending, size, read, place)
+    if (nested := [name for name in own if name.lower() != ending]) and not isinstance(content, dict):
+        raise DataError(f"{place} is not a JSON object, so it has no {nested[0]!r}.")
+    return {name: value_of(content, name[len(ending) + 1 :]) if name in nested else content for name in own}
+
+
+def parsed(ending: str, size: int, read: Callable[[], bytes], place: str) -> Any:
+    """Return a small file's JSON, or else its text."""
+    with reading(place):
+        if size > _LARGEST:
+            raise ValueError("it is over the limit of 16 MiB for a file of labels or text")
+        try:
+            text = read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError("it is not UTF-8 text, and labels are read only from text and JSON") from None
+    if not f".{ending}".endswith(".json"):
+        return text.strip()
+    with reading(f"{place} as JSON"):
+        return json.loads(text)

@@ -1,0 +1,207 @@
+"""Open a table as rows. Its cells hold values and texts, and they name files or hold them."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.errors import DataError, OptionError
+from datamodules.rows.fields import ANY_SUFFIX, Files, Texts, Values, Wanted, WantedFiles, WantedTexts
+from datamodules.rows.labels import targets_of
+from datamodules.rows.named_files import named_files
+from datamodules.rows.paths import Given
+from datamodules.rows.rows import Request, Rows
+from datamodules.rows.tables.cells import Cells
+from datamodules.rows.tables.embedded import Embedded, EmbeddedFiles
+from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.row_groups import RowGroups
+from datamodules.rows.tables.sources import find_files, open_table, parquet_parts
+from datamodules.rows.tables.store import Kind, folded, listed
+from datamodules.rows.tables.targets import label_columns, read_strata
+from datamodules.storage.patterns import is_paths
+
+_FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
+
+
+def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
+    """Read a split's table, with the columns and the classes of the training table."""
+    labels = train.label_columns if train else list(request.labels)
+    learned = (train.input_columns if train else request.trained_columns) if len(request.fields) == 1 else ()
+    expected = [name for wanted in request.fields.values() for name in _names(wanted) or [*learned, *_usual(wanted)]]
+    expected += filter(None, [*labels, request.group_by, request.stratify_by])
+    is_prose = any(isinstance(wanted, WantedTexts) for wanted in request.fields.values())
+    table = open_table(given.value, given.option, expected, is_prose, root=request.root)
+    rows = Rows(fields={}, origin=table.origin, place=table.place)
+    read_table(rows, table, request.fields, request, given.split, train, learned)
+    return rows
+
+
+def read_table(
+    rows: Rows,
+    table: Table,
+    fields: Mapping[str, Wanted],
+    request: Request,
+    split: str,
+    train: Rows | None,
+    learned: Sequence[str] = (),
+) -> None:
+    """Add to the rows these fields, and the labels, groups and strata that the table has. It is read in one pass."""
+    labels = train.label_columns if train else list(request.labels)
+    inputs = {key: _input_columns(table, wanted, labels, learned) for key, wanted in fields.items()}
+    rows.input_columns = [name for names in inputs.values() for name in names]
+    present = set(map(folded, table.names))
+    roles = {
+        option: table.find(name, option)
+        for option, name in (("group_by", request.group_by), ("stratify_by", request.stratify_by))
+        if name and (split == "train" or folded(name) in present)
+    }
+    if not (split == "test" and labels and present.isdisjoint(map(folded, labels))) and rows.targets is None:
+        rows.label_columns = [table.find(label, "labels") for label in labels] or label_columns(
+            table, [*rows.input_columns, *roles.values()], guesses=request.labels_are != "optional"
+        )
+        if not rows.label_columns and not request.may_lack_labels(split, train):
+            raise DataError(f"{table.origin} has no column of labels. To predict on it, give it as `test_path`.")
+    readers = {name: _reader(fields[key]) for key, names in inputs.items() for name in names}
+    spelled = {name: read for name, read in readers.items() if read and not table.holds_files(name)}
+    cells: dict[str, list[str]] = {}
+    if needed := list(dict.fromkeys([*spelled, *rows.label_columns, *roles.values()])):
+        with table.columns(needed) as columns:
+            if rows.label_columns:
+                rows.targets = targets_of(table, [columns[name] for name in rows.label_columns], request, split, train)
+            if "group_by" in roles:
+                ids = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
+                rows.group_names, rows.groups = np.unique(ids, return_inverse=True)
+            if "stratify_by" in roles:
+                rows.strata = read_strata(columns[roles["stratify_by"]])
+            cells = {name: read(columns[name]) for name, read in spelled.items()}
+    for key, wanted in fields.items():
+        names = inputs[key]
+        if isinstance(wanted, WantedFiles):
+            rows.fields[key] = _files(table, names[0], cells.get(names[0]), wanted, request, split)
+        elif isinstance(wanted, WantedTexts):
+            rows.fields[key] = Texts({name: cells[name] for name in names}, table.origin, table.place)
+        else:
+            rows.fields[key] = Values(table, names)
+
+
+def table_jobs(given: Given, request: Request) -> list[Callable[[], object]]:
+    """Return a job for each Parquet file that is read in place, since each has an index of its own."""
+    if not (request.in_blocks and is_paths(given.value)):
+        return []
+    return [partial(_index, path, request) for path in find_files(given.value, given.option, request.root)]
+
+
+def _index(path: Path, request: Request) -> None:
+    parts = parquet_parts(table := open_table(path, "path"))
+    for wanted in request.fields.values():
+        if parts and isinstance(wanted, WantedFiles) and table.holds_files(column := _file_column(table, wanted)):
+            RowGroups(parts, column, wanted.kind, table.origin, request.cache_root)
+
+
+def _names(wanted: Wanted) -> Sequence[str]:
+    if isinstance(wanted, WantedFiles):
+        return [wanted.name] if wanted.name else []
+    return wanted.names
+
+
+def _usual(wanted: Wanted) -> list[str]:
+    return [name for names in wanted.usual for name in names] if isinstance(wanted, WantedTexts) else []
+
+
+def _input_columns(table: Table, wanted: Wanted, labels: Sequence[str], learned: Sequence[str]) -> list[str]:
+    """Find a field's columns: those that the user names, else those of the training table, else the usual ones."""
+    if learned and not _names(wanted) and set(map(folded, table.names)).issuperset(map(folded, learned)):
+        return [table.find(name, "path") for name in learned]
+    if isinstance(wanted, WantedFiles):
+        return [_file_column(table, wanted)]
+    names = wanted.names or (_text_columns(table, wanted, labels) if isinstance(wanted, WantedTexts) else ())
+    found = [table.find(name, wanted.option) for name in names]
+    if held := list(filter(table.holds_files, found)):
+        raise DataError(f"{table.origin}, column {held[0]!r}, holds bytes and not text.")
+    return found
+
+
+def _file_column(table: Table, wanted: WantedFiles) -> str:
+    kind = wanted.kind
+    if kind.suffixes != ANY_SUFFIX and (files := [n for n in table.names if n.lower().endswith(kind.suffixes)]):
+        raise DataError(
+            f"{table.origin} starts with the file {files[0]!r}, and not with a header. Add one: {kind.noun},label"
+        )
+    if wanted.name is not None:
+        return table.find(wanted.name, wanted.option)
+    usual = (kind.noun, *kind.usual_columns, *_FILE_COLUMNS)
+    found = (
+        [name for name in table.names if table.holds_files(name)]
+        or [name for name in table.names if folded(name) in usual]
+        or [name for name in table.names if folded(name) == "id"]
+    )
+    if len(found) != 1:
+        raise OptionError(
+            f"Set `{wanted.option}` to the column of {kind.noun}s in {table.origin}. It has: {listed(table.names)}."
+        )
+    return found[0]
+
+
+def _text_columns(table: Table, wanted: WantedTexts, labels: Sequence[str]) -> Sequence[str]:
+    present, used = set(map(folded, table.names)), set(map(folded, labels))
+    if usual := next((names for names in wanted.usual if (present - used).issuperset(names)), None):
+        return usual
+    others = [name for name in table.names if folded(name) not in (used or ("label", "labels"))]
+    # A lone column of another name could be a list with no header, whose first text would be lost.
+    if len(table.names) > len(others) == 1:
+        return others
+    hint = " If that is its first row, add a header, such as: text,label" if len(others) == len(table.names) else ""
+    raise OptionError(f"Set `{wanted.option}` to the text in {table.origin}. It has: {listed(table.names)}.{hint}")
+
+
+def _reader(wanted: Wanted) -> Callable[[Cells], list[str]] | None:
+    return _file_names if isinstance(wanted, WantedFiles) else _texts if isinstance(wanted, WantedTexts) else None
+
+
+def _file_names(column: Cells) -> list[str]:
+    column.refuse_empty()
+    return column.spelled()
+
+
+def _texts(column: Cells) -> list[str]:
+    if column.holds_lists or column.sql_type.startswith(("STRUCT", "MAP")):
+        raise DataError(f"{column.place(0)} has several values in the column {column.name!r}, and not one text.")
+    cells = column.untrimmed()
+    if empty := [row for row, text in enumerate(cells) if not text.strip()]:
+        warnings.warn(
+            f"{len(empty):,} rows have no text in the column {column.name!r}, such as {column.place(empty[0])}. "
+            "Each is a sample all the same.",
+            stacklevel=2,
+        )
+    return cells
+
+
+def _files(
+    table: Table, column: str, names: list[str] | None, wanted: WantedFiles, request: Request, split: str
+) -> Files:
+    """Return the files that a column names, or without `names` those that it holds."""
+    if names is None:
+        held = _embedded(table, column, wanted, request)
+        if held.digests.any():
+            return held
+        names = list(map(held.name, range(len(held))))  # Hugging Face keeps only the path of a local file.
+    return named_files(names, request.root, split, table, wanted)
+
+
+def _embedded(table: Table, column: str, wanted: WantedFiles, request: Request) -> Embedded:
+    files: Embedded
+    if request.in_blocks and (parts := parquet_parts(table)):
+        files = RowGroups(parts, column, wanted.kind, table.origin, request.cache_root)
+    else:
+        files = EmbeddedFiles(table, column, wanted.kind, request.cache_root)
+    if not len(files):
+        raise DataError(f"{table.origin} has no rows.")
+    if files.digests.any() and not files.digests.all() and not wanted.skips:
+        empty = np.flatnonzero(files.digests == 0)
+        raise DataError(
+            f"{len(empty)} rows hold no bytes in the column {column!r}, unlike the others. Fill them in."
+            f"{wanted.kind.or_skip()} They are: " + "; ".join(table.place(row) for row in empty[:20].tolist())
+        )
+    return files
