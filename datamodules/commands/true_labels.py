@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.core import BaseDataModule, PredictionTable, Split, named_columns, value_columns
 from datamodules.graphs.family import GraphFamily
 from datamodules.index import Ints
 from datamodules.loader import own_targets
-from datamodules.science.read.source import ArraySource
 
 
 def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> PredictionTable:

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from datamodules.columns.arrays.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
+from datamodules.columns.arrays.read.arrays import is_in_file
+from datamodules.columns.arrays.read.cube_file import is_cube
+from datamodules.columns.arrays.read.cubes import CubeStore
+from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import OptionError
 from datamodules.rows import PATH_OPTIONS
 from datamodules.science.options import are_names
-from datamodules.science.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
-from datamodules.science.read.arrays import is_in_file
-from datamodules.science.read.cube_file import is_cube
-from datamodules.science.read.cubes import CubeStore
-from datamodules.science.read.store import SampleStore
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import find_paths, is_paths
 

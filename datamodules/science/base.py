@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 import torch
 from torch.utils.data import DataLoader
 
+from datamodules.columns.arrays.batch import Batch
+from datamodules.columns.arrays.precision import HALVES, Precision, warn_of_halving
 from datamodules.core import (
     BaseDataModule,
     Predictions,
@@ -22,8 +24,6 @@ from datamodules.core import (
 )
 from datamodules.index import fixed_ticket
 from datamodules.loader import default_floats, running
-from datamodules.science.batch import Batch
-from datamodules.science.precision import HALVES, Precision, warn_of_halving
 from datamodules.science.transforms import BuiltIn
 
 

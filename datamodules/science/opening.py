@@ -7,22 +7,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from datamodules.columns.arrays.assembly import assemble
+from datamodules.columns.arrays.forecasting import NoWindowError, periods, warn_of_early_labels, windows_in
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.precision import loss_in, probed_rows, warn_of_loss
+from datamodules.columns.arrays.read.arrays import row_bytes
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.recipe import ScienceRecipe
+from datamodules.columns.arrays.schema import Schema
 from datamodules.core import Split, as_list
 from datamodules.errors import MissingDataError, OptionError, StoreError
 from datamodules.index import fixed_ticket
 from datamodules.loader import DataState, running
 from datamodules.rows.tables.store import folded, listed
-from datamodules.science.assembly import assemble
-from datamodules.science.forecasting import NoWindowError, periods, warn_of_early_labels, windows_in
 from datamodules.science.options import StoredOptions
-from datamodules.science.plan import Plan
 from datamodules.science.planning import PlanningDataModule
-from datamodules.science.precision import loss_in, probed_rows, warn_of_loss
-from datamodules.science.read.arrays import row_bytes
-from datamodules.science.read.source import ArraySource
-from datamodules.science.read.store import SampleStore
-from datamodules.science.recipe import ScienceRecipe
-from datamodules.science.schema import Schema
 from datamodules.science.transforms import BuiltIn
 from datamodules.storage.locations import warn_if_unreachable
 from datamodules.storage.patterns import find_paths, is_paths

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import ClassVar
 
+from datamodules.columns.arrays.assembly import TIME
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Array
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.schema import Schema
 from datamodules.core import as_list
 from datamodules.errors import DataError, OptionError
 from datamodules.rows.tables.store import folded, listed
-from datamodules.science.assembly import TIME
 from datamodules.science.options import StoredOptions
-from datamodules.science.plan import Plan
-from datamodules.science.read.arrays import Array
-from datamodules.science.read.store import SampleStore
-from datamodules.science.schema import Schema
 from datamodules.science.transforms import BuiltIn
 
 

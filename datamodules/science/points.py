@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.batch import Batch
+from datamodules.columns.arrays.layout import fitted_weights
+from datamodules.columns.arrays.read.arrays import batch_dtype
+from datamodules.columns.arrays.recipe import ScienceRecipe
 from datamodules.errors import OptionError
 from datamodules.generators import seeded
 from datamodules.index import Ints, Ticket, derive, epoch_key, salts, sobol_tables
 from datamodules.loader import Source, as_numpy
-from datamodules.science.batch import Batch
-from datamodules.science.layout import fitted_weights
-from datamodules.science.read.arrays import batch_dtype
-from datamodules.science.recipe import ScienceRecipe
 
 _FEWEST_VALUES = 1000
 

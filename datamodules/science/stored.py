@@ -8,21 +8,21 @@ from typing import Any, ClassVar
 import numpy as np
 from torch.utils.data import DataLoader
 
+from datamodules.columns.arrays.assembly import encoded
+from datamodules.columns.arrays.batch import Batch, Tensors
+from datamodules.columns.arrays.encoding import Encoding
+from datamodules.columns.arrays.forecasting import has_few_steps, standardized
+from datamodules.columns.arrays.read.arrays import chunk_rows, row_bytes, steps_of
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.recipe import ScienceRecipe
+from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.core import Predictions, PredictionTable, Split, value_columns
 from datamodules.errors import DataError
 from datamodules.index import Indices, Order, SequentialOrder, as_array, fixed_ticket
 from datamodules.loader import Fingerprint, Source, begins_run, running
 from datamodules.rows.tables.store import listed
-from datamodules.science.assembly import encoded
-from datamodules.science.batch import Batch, Tensors
-from datamodules.science.encoding import Encoding
-from datamodules.science.forecasting import has_few_steps, standardized
 from datamodules.science.opening import OpeningDataModule
-from datamodules.science.read.arrays import chunk_rows, row_bytes, steps_of
-from datamodules.science.read.source import ArraySource
-from datamodules.science.recipe import ScienceRecipe
-from datamodules.science.schema import Schema
-from datamodules.science.standardizer import Standardizer, fit_standardizer, from_state, to_state
 from datamodules.science.transforms import BuiltIn
 
 _FITTED_AT_ONCE = 1 << 22

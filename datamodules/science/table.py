@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.core import as_list, is_whole
 from datamodules.rows import PATH_OPTIONS
 from datamodules.rows.tables.sources import ALLOWED, is_table, open_table
 from datamodules.rows.tables.store import folded
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES
-from datamodules.science.read.store import SampleStore
-from datamodules.science.read.table_store import TableStore
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import is_paths
 from datamodules.storage.urls import without_secrets

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import torch
 
+from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.core import is_whole
 from datamodules.errors import DataError, OptionError
-from datamodules.science.batch import Batch, Tensors
 
 __all__ = ["Crop", "Log1p", "Normalize", "Scale", "Squeeze", "Translate"]
 

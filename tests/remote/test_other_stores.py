@@ -162,7 +162,7 @@ def zarr_encodings():
 
 @pytest.mark.parametrize("how", zarr_encodings(), ids=str)
 def test_zarr_of_each_format_with_unwritten_chunks(how, s3, web, monkeypatch):
-    monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+    monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     cube, how = weather(48, missing=False).drop_encoding(), dict(how)
     name = next(name for name, values in cube.data_vars.items() if values.ndim == 3)
     cube = cube[[name]].transpose("time", ...)

@@ -15,7 +15,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from datamodules import ArrayDataModule, DataError
-from datamodules.science.read.cube_file import CubeFile
+from datamodules.columns.arrays.read.cube_file import CubeFile
 from tests.science.cubes import save, weather
 from tests.science.support import whole
 from tests.support.processes import finish, start_python
@@ -44,8 +44,8 @@ if not zarr.__version__.startswith("2."):
 @pytest.fixture(params=["remembered", "read each time"])
 def either_size(request, monkeypatch):
     if request.param == "read each time":
-        monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
-        monkeypatch.setattr("datamodules.science.read.cube_file._READ_AT_ONCE", 2000)
+        monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
+        monkeypatch.setattr("datamodules.columns.arrays.read.cube_file._READ_AT_ONCE", 2000)
 
 
 def assert_holds(module, cube):
@@ -212,8 +212,8 @@ def test_a_zarr_store_cannot_run_code():
 
 @pytest.mark.parametrize("windows", [{"lookback": 3, "horizon": 2}, {"horizon": 2}])
 def test_a_batch_reads_each_chunk_once_and_setup_reads_none(windows, monkeypatch):
-    monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
-    monkeypatch.setattr("datamodules.science.read.cube_file._READ_AT_ONCE", 1000)
+    monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
+    monkeypatch.setattr("datamodules.columns.arrays.read.cube_file._READ_AT_ONCE", 1000)
     chunks, read = Counter(), CubeFile.read
 
     def counted(self, name, dims, rows=None):
@@ -249,7 +249,7 @@ def test_statistics_by_name_pass_over_missing_cells_and_fit_another_resolution(m
 
 
 def test_several_files_of_arrays_follow_each_other(monkeypatch):
-    monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+    monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     for year, values in (2020, [[1.0], [2]]), (2021, [[3.0]]), (2022, [[4.0, 5]]):
         with h5py.File(f"{year}.h5", "w") as file:
             file["u"] = values

@@ -63,7 +63,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_keeps_shapes_complex_values_and_integers(tmp_path, monkeypatch, name, lazy):
     if lazy:
-        monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+        monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     WRITERS[name](tmp_path / name)
     inputs, _, _ = whole(ArrayDataModule(path=tmp_path / name, val_split=0, batch_size=5))
     assert inputs.keys() == DATA.keys()
@@ -73,7 +73,7 @@ def test_every_format_keeps_shapes_complex_values_and_integers(tmp_path, monkeyp
 
 @pytest.mark.parametrize("name", ["folder", "a.h5", "gzip.hdf5"])
 def test_lazy_files_serve_processes_and_pickle_once_open(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+    monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     WRITERS[name](tmp_path / name)
     options = {"inputs": ["field"], "horizon": 2, "val_split": 0, "batch_size": 4, "standardize": True}
     expected = epoch_of(ArrayDataModule(arrays=DATA, **options).train_dataloader())

@@ -40,7 +40,7 @@ def in_a_table(data, **options):
 @pytest.fixture(params=[in_memory, in_files, in_a_table])
 def make(request, monkeypatch):
     if request.param is in_files:
-        monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+        monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     return request.param
 
 

@@ -37,7 +37,7 @@ def read(request, monkeypatch):
         return whole(arrays(path=path))[0]["u"]
 
     if request.param in ("mapped", "chunked"):
-        monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+        monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     return read
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import datamodules as dm
-from datamodules.science.read import lazy
+from datamodules.columns.arrays.read import lazy
 from datamodules.storage.mapping import mapped
 from datamodules.text.read.samples import TokenWindows
 

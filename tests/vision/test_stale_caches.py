@@ -196,7 +196,7 @@ def write_shade(path, shade, count):
 @pytest.mark.parametrize("count", [4, 6])
 @pytest.mark.parametrize("family", ["images", "arrays"])
 def test_an_hdf5_file_is_read_anew_while_an_earlier_module_holds_it_open(family, count, monkeypatch):
-    monkeypatch.setattr("datamodules.science.read.lazy.LAZY_FROM", 0)
+    monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
 
     def make():
         if family == "images":

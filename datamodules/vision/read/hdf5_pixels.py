@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.storage.packing import Packing
+from datamodules.storage.scaled import Packing
 
 
 def unpacked_labels(stored: Any, path: Path) -> np.ndarray:

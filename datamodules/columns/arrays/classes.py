@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.precision import warn_of_rounded_ids
+from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory, spread
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.schema import Schema
 from datamodules.errors import DataError, OptionError
 from datamodules.index import renumber
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
-from datamodules.science.plan import Plan
-from datamodules.science.precision import warn_of_rounded_ids
-from datamodules.science.read.arrays import Array, Arrays, in_memory, spread
-from datamodules.science.read.source import ArraySource
-from datamodules.science.schema import Schema
 
 GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
 """The keys of a column that is read a second time, since its role as an input or a label made floats of it."""

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read import lazy
+from datamodules.columns.arrays.read.arrays import Array, Arrays, Rows, as_samples, stacked
+from datamodules.columns.arrays.read.cube_checks import Part, check_aligned, check_alike, layout_of, refuse_overlap
+from datamodules.columns.arrays.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
+from datamodules.columns.arrays.read.store import SampleStore, Survey
+from datamodules.columns.arrays.timeline import arrange
+from datamodules.columns.arrays.timeline import spelled as spelled_times
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.store import Kind, folded, listed
-from datamodules.science.plan import Plan
-from datamodules.science.read import lazy
-from datamodules.science.read.arrays import Array, Arrays, Rows, as_samples, stacked
-from datamodules.science.read.cube_checks import Part, check_aligned, check_alike, layout_of, refuse_overlap
-from datamodules.science.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
-from datamodules.science.read.store import SampleStore, Survey
-from datamodules.science.timeline import arrange
-from datamodules.science.timeline import spelled as spelled_times
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote

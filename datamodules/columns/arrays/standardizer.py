@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from datamodules.columns.arrays.batch import Tensors
+from datamodules.columns.arrays.precision import NOISE, TOLERANCE
 from datamodules.errors import DataError
 from datamodules.loader import require_version
-from datamodules.science.batch import Tensors
-from datamodules.science.precision import NOISE, TOLERANCE
 
 VERSION = 1
 _Cast = tuple[torch.Tensor, torch.Tensor, torch.dtype]

@@ -9,23 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.errors import DataError, OptionError
-from datamodules.generators import seeded
-from datamodules.loader import as_numpy
-from datamodules.rows.tables.store import Kind, listed
-from datamodules.science.classes import CLASS_IDS, GROUP_IDS, KEPT, classify, one_each
-from datamodules.science.encoding import Encoding
-from datamodules.science.forecasting import cut_windows
-from datamodules.science.layout import Grid, chosen, common_length, fitted_weights, rows_at
-from datamodules.science.plan import Plan
-from datamodules.science.precision import (
+from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, classify, one_each
+from datamodules.columns.arrays.encoding import Encoding
+from datamodules.columns.arrays.forecasting import cut_windows
+from datamodules.columns.arrays.layout import Grid, chosen, common_length, fitted_weights, rows_at
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.precision import (
     are_rounded,
     has_more_digits,
     is_blurred,
     loss_in,
     warn_of_loss,
 )
-from datamodules.science.read.arrays import (
+from datamodules.columns.arrays.read.arrays import (
     Array,
     Arrays,
     as_samples,
@@ -34,10 +30,14 @@ from datamodules.science.read.arrays import (
     in_memory,
     refuse_missing,
 )
-from datamodules.science.read.source import ArraySource
-from datamodules.science.read.store import SampleStore, Survey
-from datamodules.science.schema import Schema
-from datamodules.science.timeline import Timeline, arrange
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.read.store import SampleStore, Survey
+from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.timeline import Timeline, arrange
+from datamodules.errors import DataError, OptionError
+from datamodules.generators import seeded
+from datamodules.loader import as_numpy
+from datamodules.rows.tables.store import Kind, listed
 
 TIME = "t"
 # Arrays that are read beside those of the user's names, since a role as an input or a label changes their values.

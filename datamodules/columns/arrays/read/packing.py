@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.read.arrays import Array, LazyArray
 from datamodules.index import Ints
-from datamodules.science.read.arrays import Array, LazyArray
-from datamodules.storage.packing import Packing
+from datamodules.storage.scaled import Packing
 
 
 class _Unpacked(LazyArray):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.read.zarr_store import StoredFile, zarr_store
 from datamodules.extras import optional
 from datamodules.index import Ints
-from datamodules.science.read.zarr_store import StoredFile, zarr_store
 from datamodules.storage.reads import Read, fetching
 from datamodules.storage.virtual import is_remote
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from zarr import storage
 
-from datamodules.science.read.zarr_store import StoredFile
+from datamodules.columns.arrays.read.zarr_store import StoredFile
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import VirtualPath
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.read.arrays import Array, Arrays, Rows, batch_dtype, converted, in_memory
 from datamodules.errors import DataError
 from datamodules.index import Ints
-from datamodules.science.read.arrays import Array, Arrays, Rows, batch_dtype, converted, in_memory
 
 _TIMES_LISTED = 5
 _MOST_POINTS = 1 << 28

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.index import Ints, derive
-from datamodules.loader import Source
-from datamodules.science.precision import Precision
-from datamodules.science.read.arrays import (
+from datamodules.columns.arrays.precision import Precision
+from datamodules.columns.arrays.read.arrays import (
     Array,
     Arrays,
     TimeWindows,
@@ -23,8 +21,10 @@ from datamodules.science.read.arrays import (
     steps_of,
     take_together,
 )
-from datamodules.science.schema import Schema
-from datamodules.science.timeline import Timeline, spelled
+from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.timeline import Timeline, spelled
+from datamodules.index import Ints, derive
+from datamodules.loader import Source
 from datamodules.storage.digest import digest
 from datamodules.storage.reads import Read
 

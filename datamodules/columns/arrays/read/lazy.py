@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from datamodules.columns.arrays.read.arrays import LazyArray
 from datamodules.index import Ints
-from datamodules.science.read.arrays import LazyArray
 from datamodules.storage.bus_errors import catch_bus_errors
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.hdf5 import open_hdf5

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.read.arrays import Arrays, batch_dtype, in_memory, steps_of, with_steps
+from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.errors import DataError
 from datamodules.index import Indices, as_array
 from datamodules.loader import require_version
 from datamodules.rows.tables.store import listed
-from datamodules.science.read.arrays import Arrays, batch_dtype, in_memory, steps_of, with_steps
-from datamodules.science.read.source import ArraySource
 
 VERSION = 1
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?")

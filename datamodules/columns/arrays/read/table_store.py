@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Arrays, spread
+from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.errors import DataError
 from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
@@ -13,9 +16,6 @@ from datamodules.rows.tables.dates import read_compact_dates, read_dates
 from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.store import Kind
-from datamodules.science.plan import Plan
-from datamodules.science.read.arrays import Arrays, spread
-from datamodules.science.read.store import SampleStore, Survey
 
 _DISTINCT_SHARE = 0.8
 _FEWEST_TO_JUDGE = 10

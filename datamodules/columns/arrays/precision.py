@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.read.arrays import Array, row_bytes
 from datamodules.index import Ints
-from datamodules.science.read.arrays import Array, row_bytes
 
 TOLERANCE = 2.0**-12
 """The largest rounding error that does not matter, in standard deviations."""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datamodules.columns.arrays.read.cube_file import CubeFile
+from datamodules.columns.arrays.timeline import spelled
 from datamodules.errors import DataError
-from datamodules.science.read.cube_file import CubeFile
-from datamodules.science.timeline import spelled
 
 
 class Part(NamedTuple):

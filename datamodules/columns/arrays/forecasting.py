@@ -7,15 +7,15 @@ import warnings
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Arrays, TimeWindows, steps_of, with_steps
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.standardizer import Standardizer
+from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.core import Options
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Indices, as_array, count_of
 from datamodules.loader import Source
-from datamodules.science.plan import Plan
-from datamodules.science.read.arrays import Arrays, TimeWindows, steps_of, with_steps
-from datamodules.science.read.source import ArraySource
-from datamodules.science.standardizer import Standardizer
-from datamodules.science.timeline import Timeline, spelled
 
 _DEFAULT_VAL = 0.1
 _COPIED_AT_MOST = 1 << 28

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.batch import Batch, Tensors
+from datamodules.columns.arrays.read.arrays import batch_dtype
+from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators, seeded
 from datamodules.generators.own import own_seeding
 from datamodules.index import Ints, Ticket, derive, hashes
 from datamodules.loader import Recipe, Source, as_numpy
-from datamodules.science.batch import Batch, Tensors
-from datamodules.science.read.arrays import batch_dtype
-from datamodules.science.standardizer import Standardizer
 from datamodules.science.transforms import BuiltIn
 
 Transform = Callable[..., Any]

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.read.arrays import LazyArray, row_bytes
+from datamodules.columns.arrays.read.zarr_changes import local_arrays
+from datamodules.columns.arrays.read.zarr_chunks import Chunks
+from datamodules.columns.arrays.read.zarr_store import zarr_store
 from datamodules.extras import optional
 from datamodules.index import Ints
-from datamodules.science.read.arrays import LazyArray, row_bytes
-from datamodules.science.read.zarr_changes import local_arrays
-from datamodules.science.read.zarr_chunks import Chunks
-from datamodules.science.read.zarr_store import zarr_store
 from datamodules.storage.files import ProcessHandle, reading
-from datamodules.storage.packing import NETCDF_FILL_OF_FLOATS
 from datamodules.storage.reads import Read
+from datamodules.storage.scaled import NETCDF_FILL_OF_FLOATS
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.virtual import can_list, is_remote
 

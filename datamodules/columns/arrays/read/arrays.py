@@ -12,8 +12,8 @@ from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import as_numpy
 from datamodules.rows.tables.store import Kind
-from datamodules.storage.packing import FILL_IN
 from datamodules.storage.reads import Read
+from datamodules.storage.scaled import FILL_IN
 
 _LOADED_AT_MOST = 1 << 31
 

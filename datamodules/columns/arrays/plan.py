@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from datamodules.science.precision import Precision
-from datamodules.science.read.arrays import Array
-from datamodules.science.schema import Schema
+from datamodules.columns.arrays.precision import Precision
+from datamodules.columns.arrays.read.arrays import Array
+from datamodules.columns.arrays.schema import Schema
 
 
 @dataclass(frozen=True, kw_only=True)

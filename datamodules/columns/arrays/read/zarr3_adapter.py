@@ -6,7 +6,7 @@ from typing import Any
 
 from zarr.abc.store import Store
 
-from datamodules.science.read.zarr_store import StoredFile
+from datamodules.columns.arrays.read.zarr_store import StoredFile
 from datamodules.storage.virtual import VirtualPath
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Arrays
 from datamodules.rows.tables.dates import Order
 from datamodules.rows.tables.forms import Form
 from datamodules.rows.tables.store import Kind, Store
-from datamodules.science.plan import Plan
-from datamodules.science.read.arrays import Arrays
 
 
 @dataclass
