@@ -1,7 +1,7 @@
 """Text: corpora to pretrain on, conversations, and texts with labels."""
 
 from datamodules.text.bert import BERTDataModule, RoBERTaDataModule
-from datamodules.text.chat.module import ChatDataModule
+from datamodules.text.chat import ChatDataModule
 from datamodules.text.classification import TextClassificationDataModule
 from datamodules.text.gpt import GPTDataModule
 from datamodules.text.read.token_file import TokenFile

@@ -7,13 +7,13 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from datamodules.columns.tokens.tokenizers import MASKING_TOKENS
 from datamodules.core import is_number, is_whole
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, SentenceRuns
 from datamodules.text.read.sentence_table import Part
 from datamodules.text.read.stream import TokenStream
-from datamodules.text.read.tokenizers import MASKING_TOKENS
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 

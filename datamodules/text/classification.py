@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from datamodules.columns.tokens.token_rows import TokenRows, cached_rows
 from datamodules.core import (
     LabelledRows,
     LabelOptions,
@@ -31,7 +32,6 @@ from datamodules.rows.tables.sources import ALLOWED, is_table
 from datamodules.storage.cache import cache_key
 from datamodules.storage.snapshot import NO_FILES
 from datamodules.text.examples import Examples, ExamplesDataModule
-from datamodules.text.read.token_rows import TokenRows, cached_rows
 from datamodules.text.read.tokenising import bundles, overlapped
 
 _VERSION = 1

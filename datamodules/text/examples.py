@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from datamodules.columns.tokens.auto_tokenizer import auto_tokenizer
+from datamodules.columns.tokens.token_rows import TokenRows
+from datamodules.columns.tokens.tokenizers import TOKENIZERS, TrainedTokenizer, is_tokenizer
 from datamodules.core import BaseDataModule, is_whole
 from datamodules.index import Ints
 from datamodules.loader import BufferPool, Source
 from datamodules.storage.outputs import writing_into
-from datamodules.text.read.auto_tokenizer import auto_tokenizer
-from datamodules.text.read.token_rows import TokenRows
-from datamodules.text.read.tokenizers import TOKENIZERS, TrainedTokenizer, is_tokenizer
 
 
 class Examples(Source):
@@ -35,7 +35,7 @@ class Examples(Source):
 
     def padded(self, indices: Ints, as_labels: bool) -> np.ndarray:
         """Return the ids, the attention mask, and the labels or else the marks."""
-        from datamodules.text.read.row_kernels import fill_padded
+        from datamodules.columns.tokens.kernels import fill_padded
 
         lengths = self.lengths[indices]
         out = self._buffers.take((3, len(indices), int(lengths.max())))

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer, TrainedTokenizer, name_of
 from datamodules.errors import DataError, MissingDataError
 from datamodules.rows.tables.records import Records
 from datamodules.storage.reads import side_by_side
@@ -16,7 +17,6 @@ from datamodules.text.read.bare_file import open_bare
 from datamodules.text.read.corpora import Corpus, corpus_exists, find_corpus, largest_id
 from datamodules.text.read.token_file import IndexedFile, pair_of
 from datamodules.text.read.tokenising import Tokenising
-from datamodules.text.read.tokenizers import MASKING_TOKENS, Tokenizer, TrainedTokenizer, name_of
 from datamodules.text.vocabulary import Role, Vocabulary, first_known
 
 _LARGEST_FOUND_VOCABULARY = 2**24

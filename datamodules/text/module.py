@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader
 
+from datamodules.columns.tokens.tokenizers import TrainedTokenizer
 from datamodules.errors import DataError
 from datamodules.index import Course, Place, split_documents
 from datamodules.loader import DataState, Fingerprint, running
 from datamodules.storage.cache import cache_key
 from datamodules.text.blend_history import BlendHistory, Identity
-from datamodules.text.read.tokenizers import TrainedTokenizer
 from datamodules.text.splits import TextSplits
 
 log = logging.getLogger(__name__)

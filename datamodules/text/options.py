@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from datamodules.columns.tokens.tokenizers import TOKENIZERS, is_tokenizer
 from datamodules.core import BaseDataModule, as_list, is_number, is_whole, numbers_in
 from datamodules.errors import OptionError
 from datamodules.rows.tables.records import library_of
 from datamodules.text.read.bare_file import TOKEN_DTYPES
-from datamodules.text.read.tokenizers import TOKENIZERS, is_tokenizer
 
 CUT = ("train", "val", "test")
 

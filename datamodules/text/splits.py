@@ -9,16 +9,16 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
+from datamodules.columns.tokens.auto_tokenizer import auto_tokenizer
+from datamodules.columns.tokens.display import passages
 from datamodules.core import Split
 from datamodules.core.sampling import warn_of_unused_window
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Blend, Order, SequentialOrder, ShuffledOrder, derive, split_documents
 from datamodules.loader import Passages, Recipe, running
 from datamodules.storage.outputs import writing_into
-from datamodules.text.display import passages
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
-from datamodules.text.read.auto_tokenizer import auto_tokenizer
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import Part
 from datamodules.text.read.stream import TokenStream

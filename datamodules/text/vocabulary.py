@@ -6,9 +6,9 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.columns.tokens.tokenizers import Tokenizer
 from datamodules.errors import OptionError
 from datamodules.index import Ints
-from datamodules.text.read.tokenizers import Tokenizer
 
 Role = tuple[str, ...]
 """A special token that an objective needs, such as the mask token, given as its usual spellings."""

@@ -13,9 +13,9 @@ from lightning.pytorch import seed_everything
 from torch.utils.data import DataLoader, DistributedSampler
 
 import datamodules
+from datamodules.columns.tokens.chat.rows import PackedRows
 from datamodules.commands.classes import public_modules
 from datamodules.science.points import Points
-from datamodules.text.chat.rows import PackedRows
 from tests.contract.cases import CASES
 from tests.support.training import (
     Recorder,

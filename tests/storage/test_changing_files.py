@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture(autouse=True)
 def all_files_count_as_large(monkeypatch):
     monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
-    monkeypatch.setattr("datamodules.text.read.entries.ALWAYS_READ", 0)
+    monkeypatch.setattr("datamodules.columns.tokens.entries.ALWAYS_READ", 0)
 
 
 class Versions:

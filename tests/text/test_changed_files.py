@@ -120,7 +120,7 @@ def test_no_digest_is_taken_of_ids_that_were_overwritten():
 
 
 def test_the_largest_id_of_a_replaced_file_is_not_remembered_for_the_new_one(monkeypatch):
-    monkeypatch.setattr("datamodules.text.read.entries.ALWAYS_READ", 0)
+    monkeypatch.setattr("datamodules.columns.tokens.entries.ALWAYS_READ", 0)
     counting("a", LARGE)
     old = IndexedFile("a")
     replace("a", [[1, 20_000]])

@@ -130,7 +130,7 @@ def word_tokenizer(*words):
 
 @pytest.mark.parametrize("always_read", [0, 1 << 25], ids=["large", "small"])
 def test_the_cache_follows_the_text_and_the_tokenizer(always_read, monkeypatch, capsys):
-    monkeypatch.setattr("datamodules.text.read.entries.ALWAYS_READ", always_read)
+    monkeypatch.setattr("datamodules.columns.tokens.entries.ALWAYS_READ", always_read)
     write_txt("a.txt", ["x y y"])
     assert ids_of("a.txt", tokenizer=word_tokenizer("x", "y")) == [1, 2, 2]
     assert "Tokenising a.txt" in capsys.readouterr().err

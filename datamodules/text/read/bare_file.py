@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.columns.tokens.entries import VERSION, opened_entry
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
-from datamodules.text.read.entries import VERSION, opened_entry
 from datamodules.text.read.remote_ids import blocks_of, stored_bytes
 from datamodules.text.read.token_file import IndexedFile, pair_of
 from datamodules.text.read.token_writer import write_index

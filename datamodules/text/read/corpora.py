@@ -4,10 +4,10 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from datamodules.columns.tokens.entries import remembered
 from datamodules.errors import DataError
 from datamodules.storage.patterns import is_pattern, matches
 from datamodules.storage.virtual import can_list, is_remote
-from datamodules.text.read.entries import remembered
 from datamodules.text.read.folders import PAIR_ENDINGS, READABLE, corpus_files
 from datamodules.text.read.raw_text import Shard, is_raw_text
 from datamodules.text.read.remote_ids import RemoteIds, blocks_of

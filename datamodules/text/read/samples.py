@@ -23,7 +23,7 @@ Shuffle = tuple[int, int] | None
 """A seed and the number of a run, or None for file order."""
 
 
-class TokenRows(NamedTuple):
+class SampleIds(NamedTuple):
     """A batch of rows of consecutive sentences, before special tokens and masking are added."""
 
     ids: Ints
@@ -140,11 +140,11 @@ class SentenceRuns(Samples):
     def __len__(self) -> int:
         return self._count
 
-    def blank(self, size: int) -> TokenRows:
+    def blank(self, size: int) -> SampleIds:
         shape = size, self.width
-        return TokenRows(np.zeros(shape, np.int64), np.zeros(size, np.int64), np.zeros(shape, bool))
+        return SampleIds(np.zeros(shape, np.int64), np.zeros(size, np.int64), np.zeros(shape, bool))
 
-    def fill(self, out: TokenRows, run: int, runs: Ints, samples: Ints, which: Shuffle) -> tuple[int, int]:
+    def fill(self, out: SampleIds, run: int, runs: Ints, samples: Ints, which: Shuffle) -> tuple[int, int]:
         from datamodules.text.read.sentence_kernel import copy_sentences
 
         table, tokens, shifts = self._table.rows[self._number], self.file.tokens, _NO_SHIFTS

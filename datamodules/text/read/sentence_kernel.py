@@ -20,7 +20,7 @@ def copy_sentences(
     lengths: Ints,
     breaks: NDArray[np.bool_],
 ) -> tuple[int, int]:
-    """The kernel of `SentenceRuns.fill`. `table` is from `pack_sentences`; the outputs are those of `TokenRows`.
+    """The kernel of `SentenceRuns.fill`. `table` is from `pack_sentences`; the outputs are those of `SampleIds`.
 
     If `tokens` has only the rows' own, `shifts` says how far each row's have moved. Else it is empty.
     """

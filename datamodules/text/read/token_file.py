@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datamodules.columns.tokens.entries import remembered
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import LOST, catch_bus_errors
@@ -25,7 +26,6 @@ from datamodules.storage.mapping import COPIED_UP_TO, mapped
 from datamodules.storage.snapshot import ALWAYS_READ, Snapshot, stamp_or_absent
 from datamodules.storage.urls import parse_url
 from datamodules.storage.virtual import VirtualPath
-from datamodules.text.read.entries import remembered
 from datamodules.text.read.remote_ids import RemoteIds, blocks_of, stored_bytes
 
 MAGIC, VERSION = b"MMIDIDX\0\0", 1

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from datamodules.columns.tokens.entries import VERSION, content_key, opened_entry, remembered
+from datamodules.columns.tokens.tokenizers import Tokenizer
 from datamodules.errors import DataError
 from datamodules.rows.tables.records import Records
 from datamodules.storage.cache import cache_key
@@ -23,11 +25,9 @@ from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import format_of
 from datamodules.text.read.corpora import Corpus
-from datamodules.text.read.entries import VERSION, content_key, opened_entry, remembered
 from datamodules.text.read.raw_text import Shard, read_documents, split_sentences
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.token_writer import Block, join_pairs, write_pair
-from datamodules.text.read.tokenizers import Tokenizer
 
 _CHARACTERS_A_CORE = 1 << 17
 _SMALL_VOCABULARY = 65_500

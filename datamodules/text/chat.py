@@ -11,6 +11,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from datamodules.columns.tokens.chat.encoding import Encoding
+from datamodules.columns.tokens.chat.rows import ChatRecipe, Conversations, PackedRows
+from datamodules.columns.tokens.chat.template import Template
+from datamodules.columns.tokens.display import conversation
 from datamodules.core import Split, TokenCounts
 from datamodules.core.fingerprint import fingerprint
 from datamodules.errors import DataError, MissingDataError
@@ -21,10 +25,6 @@ from datamodules.rows.tables.sources import ALLOWED, is_table
 from datamodules.storage.digest import digest
 from datamodules.storage.files import reading
 from datamodules.storage.outputs import writing_into
-from datamodules.text.chat.encoding import Encoding
-from datamodules.text.chat.rows import ChatRecipe, Conversations, PackedRows
-from datamodules.text.chat.template import Template
-from datamodules.text.display import conversation
 from datamodules.text.examples import ExamplesDataModule
 
 

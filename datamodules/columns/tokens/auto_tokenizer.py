@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from datamodules.columns.tokens.loading import local_tokenizer
 from datamodules.errors import MissingDataError
 from datamodules.extras import optional
-from datamodules.text.read.remote_tokenizer import local_tokenizer
 
 END_OF_TEXT = "<|endoftext|>"
 _BYTES_TEMPLATE = "{% for m in messages %}{{ m.role + ': ' + m.content + eos_token }}{% endfor %}"

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.tokens.entries import opened_entry
 from datamodules.index import Ints, run_starts
 from datamodules.storage.files import reading, save_array
 from datamodules.storage.mapping import mapped
 from datamodules.storage.snapshot import Snapshot, content_digest
-from datamodules.text.read.entries import opened_entry
 
 
 class TokenRows:

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from datamodules.columns.tokens.chat.encoding import name_of
+from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.index import Ints, Ticket, best_fit
 from datamodules.loader import BufferPool, Recipe, Source
-from datamodules.text.chat.encoding import name_of
 from datamodules.text.examples import Examples
 from datamodules.text.gpt import Switch
-from datamodules.text.read.token_rows import TokenRows
 
 _COUNTED_AT_ONCE = 4096
 
@@ -68,7 +68,7 @@ class PackedRows(Source):
         return " + ".join(map(self._conversations.describe, self.members(index)))
 
     def read(self, indices: Ints) -> dict[str, np.ndarray]:
-        from datamodules.text.read.row_kernels import fill_packed
+        from datamodules.columns.tokens.kernels import fill_packed
 
         stored = self._conversations
         out = self._buffers.take((3, len(indices), stored.limit))

@@ -14,8 +14,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from datamodules.columns.tokens.chat.formats import Conversation, Message, function_of
 from datamodules.errors import OptionError
-from datamodules.text.chat.formats import Conversation, Message, function_of
 
 Span = tuple[int, int]
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules.columns.tokens.loading import local_tokenizer
 from datamodules.errors import DataError, MissingDataError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
-from datamodules.text.read.remote_tokenizer import local_tokenizer
 
 _CONFIG = "tokenizer_config.json"
 TOKENIZERS = "a Hugging Face name or a path, or from Python a fast tokenizer"

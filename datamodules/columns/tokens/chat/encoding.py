@@ -14,18 +14,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from datamodules.columns.tokens.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
+from datamodules.columns.tokens.chat.template import Span, Template, lacks_reasoning, lacks_text
+from datamodules.columns.tokens.entries import content_key
+from datamodules.columns.tokens.token_rows import TokenRows, cached_rows
+from datamodules.columns.tokens.tokenizers import TrainedTokenizer
 from datamodules.errors import DataError, DataModuleError
 from datamodules.rows.tables.records import Records, holds_records, library_of
 from datamodules.rows.tables.sources import find_files, open_table
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
-from datamodules.text.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
-from datamodules.text.chat.template import Span, Template, lacks_reasoning, lacks_text
-from datamodules.text.read.entries import content_key
-from datamodules.text.read.token_rows import TokenRows, cached_rows
 from datamodules.text.read.tokenising import bundles, overlapped
-from datamodules.text.read.tokenizers import TrainedTokenizer
 
 _VERSION = 2
 """Of the cache's entries. It changes with the rules that read conversations and find their turns."""
