@@ -3,7 +3,7 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, fields
 from functools import cached_property
 from pathlib import Path
@@ -114,6 +114,9 @@ class Column(Checked, ABC):
     def fixed(self) -> dict[str, Any]:
         """Return what a checkpoint keeps for this column, under the names by which it asks `setting.fixed`."""
         return {}
+
+    def check_trained(self, saved: Mapping[str, Any]) -> None:
+        """Refuse a checkpoint whose model cannot take this column. `saved` has what `fixed` returned in its run."""
 
     def runs_user_code(self) -> bool:
         """Whether a user's Python makes part of each batch, which calls for processes."""

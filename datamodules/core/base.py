@@ -122,6 +122,9 @@ class BaseDataModule(Options):
         has_task = has_begun and isinstance(self, LabelOptions)
         return self.labelled_rows.fixed() if has_task and self.labelled_rows else {}
 
+    def check_trained(self, trained: Trained) -> None:
+        """Refuse a checkpoint whose model cannot take this data, such as one that has another vocabulary."""
+
     def cut_splits(self, name: str) -> list[Split]:
         """Return the "train", "val", "test" or "predict" samples: no split, one, or several for evaluation.
 
@@ -452,6 +455,7 @@ class BaseDataModule(Options):
         trainer, was_cut = running(self.trainer), self._splitter.has_cut_train
         evaluates = trainer is not None and trainer.state.fn != "fit"
         trained = self._trained_in(state_dict, resumes=trainer is not None and not evaluates)
+        self.check_trained(trained)
         if self._has_loaders and not trainer:
             self._check_loaders(trained)
         self._follow(trained.without("class_names"))  # The fingerprint is of the data's own numbering.

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 from datamodules.columns import Column
 from datamodules.columns.joined import LABELS, JoinedRecipe, JoinedSource, part_of
 from datamodules.core import BaseDataModule, LabelledRows, LabelOptions, Split, check_groups, check_labels, held
+from datamodules.core.trained import Trained
 from datamodules.loader import Recipe, Source
 from datamodules.rows import WantedFiles, check_paths
 from datamodules.rows.any_container import any_jobs, any_rows, given_anywhere
@@ -135,6 +136,11 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         columns = self.placed_columns.items() if has_begun else ()
         own = {f"{key}.{name}": value for key, column in columns for name, value in column.fixed().items()}
         return super().fixed_in_training(has_begun) | own
+
+    def check_trained(self, trained: Trained) -> None:
+        for key, column in self.placed_columns.items():
+            own = (name for name in trained.values if name.startswith(f"{key}."))
+            column.check_trained({name.removeprefix(f"{key}."): trained.get(name) for name in own})
 
     def runs_user_code(self) -> bool:
         return super().runs_user_code() or any(column.runs_user_code() for column in self.placed_columns.values())
