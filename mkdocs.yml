@@ -67,6 +67,7 @@ nav:
       - NetCDF and Zarr: docs/cubes.md
       - Graphs: docs/graphs.md
   - Any data:
+      - Any columns: docs/records.md
       - Your own Dataset: docs/your-dataset.md
       - Adding a data set: docs/adding.md
       - Combining: docs/combined.md

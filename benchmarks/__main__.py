@@ -17,7 +17,7 @@ from benchmarks.results import Race
 
 SUITES = (
     *("fit", "cifar", "dataset", "images", "annotated", "remote", "text", "prepare", "chat", "science", "forecasting"),
-    *("cubes", "graphs", "start", "index", "many_files", "image_table", "shard_index"),
+    *("cubes", "graphs", "start", "index", "many_files", "image_table", "records", "shard_index"),
 )
 GPU_SUITES = ("resnet",)
 PACKAGES = (

@@ -5,6 +5,7 @@ Run `python -m benchmarks.compare OTHER_CHECKOUT`. The work is that of the suite
 
 import argparse
 import gc
+import json
 import os
 import shutil
 import statistics
@@ -44,6 +45,7 @@ def _modules(folders: Folders) -> dict[str, Callable[[], Any]]:
     arrays = {name: random.random((10**6, 1), np.float32) for name in "xytu"}
     rows = partial(dm.ArrayDataModule, arrays=arrays, labels=["u"], batch_size=1024, val_split=0)
     points = partial(dm.CollocationDataModule, bounds=dict.fromkeys("xyt", (0.0, 1.0)), batch_size=1024)
+    texts = partial(dm.TextClassificationDataModule, path=scratch / "texts.csv", cache_dir=scratch)
     labels: Any = random.integers(0, 21_000, 1_400_000)
     return {
         "CIFAR-10": images,
@@ -56,6 +58,9 @@ def _modules(folders: Folders) -> dict[str, Callable[[], Any]]:
         "JPEGs": photos,
         "JPEGs, cache": partial(photos, cache=True),
         "GPT": gpt,
+        "chats": partial(dm.ChatDataModule, path=scratch / "chats.jsonl", cache_dir=scratch, batch_size=32),
+        "labelled texts": texts,
+        "forecasting": partial(rows, labels=None, lookback=96, horizon=24, standardize=True, batch_size=256),
         "BERT": partial(dm.BERTDataModule, **tokens),
         "RoBERTa": partial(dm.RoBERTaDataModule, **tokens),
         "T5": partial(dm.T5DataModule, **tokens),
@@ -67,6 +72,7 @@ def _modules(folders: Folders) -> dict[str, Callable[[], Any]]:
         "start: CIFAR-10": images,
         "start: JPEGs": partial(photos, image_size=8, batch_size=1, num_workers=0),
         "start: GPT": gpt,
+        "start: labelled texts": texts,
         "start: rows": rows,
         "start: CSV": partial(dm.TableDataModule, path=scratch / "rows.csv", labels=["u"]),
         "start: 1.4 million labels": partial(
@@ -114,6 +120,11 @@ def _write(folders: Folders) -> None:
         shutil.copytree(folders.samples / "photos", folders.scratch / f"photos/{copy}")
     rows = np.random.default_rng(0).random((200_000, 4))
     np.savetxt(folders.scratch / "rows.csv", rows, "%.6f", ",", header="x,y,t,u", comments="")
+    pairs = [(f"question {n} " * (n % 9 + 1), f"answer {n} " * (n % 31 + 1)) for n in range(20_000)]
+    lines = (f"{answer},c{len(answer) % 3}\n" for _, answer in pairs)
+    (folders.scratch / "texts.csv").write_text("text,label\n" + "".join(lines))
+    turns = ([{"role": "user", "content": ask}, {"role": "assistant", "content": answer}] for ask, answer in pairs)
+    (folders.scratch / "chats.jsonl").write_text("".join(json.dumps({"messages": own}) + "\n" for own in turns))
 
 
 def main() -> None:

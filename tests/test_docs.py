@@ -66,7 +66,7 @@ def test_the_yaml_examples_train(page, named_files, capsys):
 
 def test_a_users_subclass_works_by_class_path_with_every_command(capsys, monkeypatch):
     page = ROOT / "docs/adding.md"
-    Path("waves.py").write_text(blocks(page, "python")[0])
+    Path("waves.py").write_text(next(block for block in blocks(page, "python") if "class Waves(" in block))
     monkeypatch.setattr(sys, "path", list(sys.path))
     for line in blocks(page, "sh")[0].splitlines():
         run(*shlex.split(line)[1:])

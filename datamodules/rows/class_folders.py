@@ -48,7 +48,7 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     if taken or kind.suffixes == ANY_SUFFIX:
         found, targets = _without(found, targets, taken, wanted)
     rows = Rows(fields={first: found}, origin=str(found.root), place=found.describe, targets=targets)
-    rows.quick_groups, rows.lies_apart = bool(request.group_by), given.is_subfolder
+    rows.quick_groups = bool(request.group_by)
     for key, own in others:
         rows.fields[key] = FolderFiles(folder, Paths.of(_companions(found, own, request.cache_root)), own.kind)
     if names:

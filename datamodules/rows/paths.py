@@ -93,7 +93,7 @@ class GivenPaths(Generic[Opened]):
 
     def __post_init__(self) -> None:
         self._opened: dict[str, Opened | None] = {}
-        self._shown: dict[str, str] = {}
+        self._given: dict[str, Given] = {}
 
     def opened(self, split: str) -> Opened | None:
         """Return the data of "train", "val" or "test", or None if there is none."""
@@ -122,7 +122,7 @@ class GivenPaths(Generic[Opened]):
             return None
         with self.opening():
             opened = self.read(given, train)
-        self._shown[split] = given.shown
+        self._given[split] = given
         earlier = {} if split == "train" else {"train": train}
         if (contents := opened.contents() if earlier else None) is None:
             return opened
@@ -130,7 +130,9 @@ class GivenPaths(Generic[Opened]):
             earlier["val"] = self._val_to_compare()
         for name, data in earlier.items():
             if data is not None and (known := data.contents()):
-                check_apart(known, self._shown[name], contents, given.shown)
+                if given.is_subfolder and self._given[name].is_subfolder:  # No file can lie in both.
+                    known = known._replace(identities=())
+                check_apart(known, self._given[name].shown, contents, given.shown)
         return opened
 
     def _val_to_compare(self) -> Opened | None:

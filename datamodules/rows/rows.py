@@ -71,8 +71,6 @@ class Rows:
     strata: Ints | None = None
     quick_groups: bool = True
     shards: Sequence[str] = ()
-    lies_apart: bool = False
-    """Whether its files cannot be another split's, so that they need no comparing."""
     only_predicted: bool = False
 
     def identifying(self) -> dict[str, Files | Texts]:
@@ -116,7 +114,6 @@ class Rows:
                 isinstance(own, FolderFiles),
             )
             for own in self.identifying().values()
-            if not self.lies_apart
         ]
         return Contents(self.origin, self.place, identities, self.group_names, self.shards)
 

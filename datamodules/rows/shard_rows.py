@@ -34,7 +34,7 @@ def shard_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     shards = Shards(_paths(given, request), layout, request.cache_root)
     _check_files(shards, layout)
     keys = [key for key, wanted in request.fields.items() if isinstance(wanted, WantedFiles)]
-    rows = Rows(fields={}, origin=str(shards.paths[0]), place=shards.describe, lies_apart=True)
+    rows = Rows(fields={}, origin=str(shards.paths[0]), place=shards.describe)
     rows.fields = {key: ShardFiles(shards, number, layout.files[number].kind) for number, key in enumerate(keys)}
     rows.shards = list(map(real_name, shards.paths))
     if layout.values:
