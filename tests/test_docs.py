@@ -59,7 +59,7 @@ def test_the_python_examples_run(page, named_files):
 def test_the_yaml_examples_train(page, named_files, capsys):
     for config in blocks(page, "yaml"):
         Path("example.yaml").write_text(config)
-        model = ["--model=tests.support.training.Recorder"] * ("FakeData" in config)
+        model = ["--model=tests.support.training.Recorder"] * bool(re.search("FakeData|Records", config))
         run("fit", "--config=example.yaml", "--trainer.fast_dev_run=1", *model)
         assert "train " in capsys.readouterr().out
 

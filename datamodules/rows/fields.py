@@ -93,6 +93,10 @@ class Files(ABC):
         """Return a row's file. An `OSError` or a `ValueError` says why it cannot be read."""
 
     @abstractmethod
+    def name(self, row: int) -> str:
+        """Return a row's path inside its folder or shard, or the name that a table stores with it, if any."""
+
+    @abstractmethod
     def describe(self, index: int) -> str:
         """Name a row's file in a message."""
 

@@ -31,6 +31,9 @@ class FolderFiles(Files):
     def content(self, index: int) -> bytes:
         return whole_file(self._file_of(index))
 
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
     def describe(self, index: int) -> str:
         return str(self._file_of(index))
 

@@ -40,13 +40,11 @@ def like_train(own: Targets, request: Request, split: str, train: Rows | None, p
 def group_by_pattern(rows: Rows, pattern: str) -> None:
     """Group the rows by the pattern's first capture group in each file's path, or else by its whole match."""
     files = next(own for own in rows.fields.values() if isinstance(own, Files))
-    in_folder = isinstance(files, FolderFiles)
-    paths = files.paths if isinstance(files, FolderFiles) else map(files.describe, range(len(files)))
     search, names = re.compile(pattern).search, []
-    for path in paths:
+    for row, path in enumerate(files.paths if isinstance(files, FolderFiles) else map(files.name, range(len(files)))):
         if not (match := search(path)):
-            where = f" in {rows.origin}" if in_folder else ""
-            raise OptionError(f"`groups` is {pattern!r}, which does not match {path}{where}.")
+            shown = f"{path} in {rows.origin}" if path else f"the nameless file of {rows.place(row)}"
+            raise OptionError(f"`groups` is {pattern!r}, which does not match {shown}.")
         names.append(match[1] if match.re.groups else match[0])
     rows.groups, distinct = numbered(names)
     rows.group_names = np.array(distinct, object)

@@ -66,12 +66,16 @@ class Shards:
         return self._mapped(f"{column}.bin", np.int64, len(self))
 
     def describe(self, index: int) -> str:
-        """Name a sample by its first file."""
+        """Name a sample in a message."""
+        return f"{self.paths[self._shard_of(index)]}/{self.name(index)}"
+
+    def name(self, index: int) -> str:
+        """Return the path of a sample's first file inside its shard."""
         shard, last = self._shard_of(index), self._last_names
         if last[0] != shard:
             (text,) = load_index(self._index_of(shard), "names")
             last = self._last_names = shard, Paths(text, np.append(0, np.flatnonzero(text == 0) + 1))
-        return f"{self.paths[shard]}/{last[1][index - self._starts[shard]]}"
+        return last[1][index - self._starts[shard]]
 
     def values(self) -> dict[str, list[Any]]:
         """Return each sample's value under each name that a column reads."""
@@ -150,6 +154,9 @@ class ShardFiles(Files):
         if not size:
             raise ValueError(f"its {self.kind.noun} is missing or empty")
         return self._shards.read(index, block, size)
+
+    def name(self, row: int) -> str:
+        return self._shards.name(row)
 
     def describe(self, index: int) -> str:
         sample = self._shards.describe(index)

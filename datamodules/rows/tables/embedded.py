@@ -47,10 +47,6 @@ class Embedded(Files):
     def identities(self) -> list[int]:
         return self.digests.tolist()
 
-    def name(self, row: int) -> str:
-        """Return the name that is stored with a row's file, which may be empty."""
-        raise NotImplementedError
-
 
 class EmbeddedFiles(Embedded):
     """Parquet can only be read in large blocks, so it is first copied to a mapped Arrow file."""
