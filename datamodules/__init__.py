@@ -5,6 +5,7 @@ from datamodules.columns import Column
 from datamodules.columns.files import FileColumn
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.image_array import ImageArray
+from datamodules.columns.tokens.column import TextColumn
 from datamodules.core import BaseDataModule, Split
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError, StoreError
 from datamodules.generic.combined import CombinedDataModule
@@ -50,6 +51,7 @@ __all__ = [
     "Split",
     "StoreError",
     "StratifiedSampler",
+    "TextColumn",
     "Ticket",
     "TimedLoader",
     "holdout_split",

@@ -11,6 +11,8 @@ from datamodules.rows.tables.records import value_of
 from datamodules.rows.tables.sources import Frame
 from datamodules.storage.files import reading
 
+TEXT_ENDING = "txt"
+"""That of a sample's text, unless the column names another."""
 _LARGEST = 1 << 24
 
 
@@ -28,7 +30,7 @@ class SidecarTable(Frame):
 def value_names(request: Request) -> list[str]:
     """Name the values that the columns ask for."""
     wanted = (own for own in request.fields.values() if not isinstance(own, WantedFiles))
-    return list(dict.fromkeys(name for own in wanted for name in own.names))
+    return list(dict.fromkeys(name for own in wanted for name in own.names or [TEXT_ENDING]))
 
 
 def ending_of(name: str) -> str:

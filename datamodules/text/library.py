@@ -8,7 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer, TrainedTokenizer, name_of
+from datamodules.columns.tokens.loading import load_tokenizer
+from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer
 from datamodules.errors import DataError, MissingDataError
 from datamodules.rows.tables.records import Records
 from datamodules.storage.reads import side_by_side
@@ -98,7 +99,7 @@ class Library:
     def tokenizer(self) -> Tokenizer | None:
         """The one that was named; else bytes if there is raw text; else None."""
         if self.tokenizer_name is not None:
-            return TrainedTokenizer(self.tokenizer_name)
+            return load_tokenizer(self.tokenizer_name)
         if not any(self.corpus(path).texts for path in self.paths):
             return None
         if self.unexplained:
@@ -152,7 +153,7 @@ class Library:
 
     def vocabulary(self, roles: Sequence[Role]) -> Vocabulary:
         """Return the vocabulary. If neither the user nor a tokenizer gives its size, that takes reading every id."""
-        sizes = {f"The `tokenizer` {name_of(self.tokenizer_name)}": self.tokenizer.size if self.tokenizer else 0}
+        sizes = {f"The `tokenizer` {self.tokenizer.name}": self.tokenizer.size} if self.tokenizer else {}
         if self.given_size is None:
             for prefix in self.unexplained:
                 sizes[f"{prefix}.bin"] = largest_id(self._pair(prefix), self.cache) + 1
@@ -165,7 +166,7 @@ class Library:
         # A checkpoint that found its tokens by spelling has an id for each that it missed, and its model must fit.
         spellings = [MASKING_TOKENS[name] for name in self.declared_tokens if name in MASKING_TOKENS]
         spare = sum(first_known(self.tokenizer, role) is None for role in spellings)
-        return Vocabulary(self.tokenizer, max(sizes.values()), self.given_size, self.eod_token, roles, spare)
+        return Vocabulary(self.tokenizer, max(sizes.values(), default=0), self.given_size, self.eod_token, roles, spare)
 
     def corpus(self, path: Path) -> Corpus:
         """Return the files at a path, which is looked for in the working folder and then in `data_dir`."""

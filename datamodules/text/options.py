@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from datamodules.columns.tokens.tokenizers import TOKENIZERS, is_tokenizer
+from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 from datamodules.core import BaseDataModule, as_list, is_number, is_whole, numbers_in
 from datamodules.errors import OptionError
 from datamodules.rows.tables.records import library_of

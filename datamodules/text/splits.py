@@ -9,14 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.columns.tokens.auto_tokenizer import auto_tokenizer
 from datamodules.columns.tokens.display import passages
+from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.core import Split
 from datamodules.core.sampling import warn_of_unused_window
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Blend, Order, SequentialOrder, ShuffledOrder, derive, split_documents
 from datamodules.loader import Passages, Recipe, running
-from datamodules.storage.outputs import writing_into
 from datamodules.text.library import Library
 from datamodules.text.options import CUT, TextOptions
 from datamodules.text.read.samples import Samples
@@ -62,8 +61,7 @@ class TextSplits(TextOptions):
     def save_tokenizer(self, folder: str | Path) -> None:
         """Write the tokenizer as transformers does."""
         self.require("tokenizer", self.tokenizer is not None, "given, or there is none to save")
-        with writing_into(folder, "folder") as unfinished:
-            auto_tokenizer(self.locations.of(self.tokenizer)).save_pretrained(unfinished)
+        load_model_tokenizer(self.locations.of(self.tokenizer)).save(folder)
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
         """Return a split's documents: for each token file, its corpus and its range of them."""

@@ -13,7 +13,7 @@ from lightning.pytorch import seed_everything
 from torch.utils.data import DataLoader, DistributedSampler
 
 import datamodules
-from datamodules.columns.tokens.chat.rows import PackedRows
+from datamodules.columns.tokens.chat.sources import PackedRows
 from datamodules.commands.classes import public_modules
 from datamodules.science.points import Points
 from tests.contract.cases import CASES

@@ -214,7 +214,9 @@ def test_a_restart_on_another_day_keeps_the_date_that_the_template_wrote(tmp_pat
     saver = SaveEverywhere(tmp_path, ["train_batch_end"])
     whole = fit(make(), max_epochs=1, callbacks=[saver]).trained
     today = make().sample_batch(2)["input_ids"]
-    monkeypatch.setattr("datamodules.text.chat.date", type("Later", (), {"today": lambda: date(2099, 1, 2)}))
+    monkeypatch.setattr(
+        "datamodules.columns.tokens.chat.column.date", type("Later", (date,), {"today": lambda: date(2099, 1, 2)})
+    )
     assert "02 Jan 2099" in make().decode(later := make().sample_batch(2)["input_ids"])
     assert not torch.equal(today, later)
     assert fit(make(cache_dir="elsewhere"), saver.saved[0][0], max_epochs=1).trained == whole[1:]

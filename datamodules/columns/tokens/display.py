@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import groupby, islice
-from typing import Any
 
 import torch
 
@@ -13,7 +12,7 @@ _IGNORED = -100
 _LETTERS_SHOWN, _TURNS_SHOWN = 640, 6
 
 
-def passages(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -> Passages:
+def passages(sample: Mapping[str, torch.Tensor], decode: Callable[[torch.Tensor], str]) -> Passages:
     """Return the input, and the target or the original where the objective has one."""
     ids, labels = sample["input_ids"], sample["labels"]
     if len(labels) != len(ids):
@@ -23,12 +22,12 @@ def passages(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -
     if "shift_labels" in sample:
         return Passages({"input (red is left out of the loss)": _runs(ids, ~scored, decode)})
     real = sample["attention_mask"].bool()
-    swapped = ", segments swapped" * bool(sample.get("next_sentence_label", 0))
+    swapped = ", segments swapped" if sample.get("next_sentence_label", 0) else ""
     masked, original = (_runs(row[real], scored[real], decode) for row in (ids, torch.where(scored, labels, ids)))
     return Passages({f"input (red is to be predicted{swapped})": masked, "original": original})
 
 
-def conversation(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str]) -> Passages:
+def conversation(sample: Mapping[str, torch.Tensor], decode: Callable[[torch.Tensor], str]) -> Passages:
     """Return a conversation with its loss marked. Long turns lose their middle, since the ends are what goes wrong."""
     real = sample["attention_mask"].bool() if "attention_mask" in sample else slice(None)
     runs = _runs(sample["input_ids"][real], sample["labels"][real] != _IGNORED, decode, _TURNS_SHOWN, math.inf)
@@ -40,11 +39,11 @@ def conversation(sample: Mapping[str, torch.Tensor], decode: Callable[[Any], str
 def _runs(
     ids: torch.Tensor,
     marks: torch.Tensor,
-    decode: Callable[[Any], str],
+    decode: Callable[[torch.Tensor], str],
     count: int | None = None,
     letters: float = _LETTERS_SHOWN,
 ) -> list[tuple[str, bool]]:
-    """Decode ever longer starts of the row, since a token's spacing depends on the one before it."""
+    """Return the text of each run of equal marks. Each is decoded from the row's start, which gets its spacing right."""
     pieces, stop, written = [], 0, 0
     for marked, run in islice(groupby(marks.tolist()), count):
         stop += len(list(run))

@@ -2,24 +2,26 @@
 
 import hashlib
 import json
-import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from numpy.typing import ArrayLike, NDArray
 
-from datamodules.columns.tokens.loading import local_tokenizer
-from datamodules.errors import DataError, MissingDataError
-from datamodules.extras import optional
-from datamodules.storage.files import reading
+from datamodules.errors import DataError
+from datamodules.storage.outputs import writing_into
 
-_CONFIG = "tokenizer_config.json"
-TOKENIZERS = "a Hugging Face name or a path, or from Python a fast tokenizer"
-_END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
+if TYPE_CHECKING:
+    import tokenizers
+    import transformers
+
+END_OF_TEXT = "<|endoftext|>"
+_END_OF_DOCUMENT = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
 MASKING_TOKENS = {
     "mask_token": ("[MASK]", "<mask>"),
     "cls_token": ("[CLS]", "<s>"),
@@ -35,12 +37,14 @@ _SPELLED_WORD_STARTS = (*(chr(0x100 + byte) for byte in b" \t\n\r"), *_CJK_LEAD_
 class Tokenizer:
     """The byte tokenizer, and the base class. Each UTF-8 byte is its own id, and the id 256 ends a document."""
 
+    name = "of bytes"
+    """What messages call it."""
     digest = "bytes"
     """A hash of everything that affects the ids."""
 
     def __init__(self) -> None:
         self.size = 257
-        self.special = {_END_OF_DOCUMENT[0]: 256}
+        self.special = {END_OF_TEXT: 256}
         """The ids of the special tokens, by name."""
 
     @property
@@ -56,13 +60,13 @@ class Tokenizer:
         """Return the id of the token with this exact spelling, or None."""
         return self.special.get(token)
 
-    def encode(self, texts: list[str]) -> Sequence[Any]:
+    def encode(self, texts: list[str]) -> list[np.ndarray]:
         """Return each text's ids, without adding special tokens."""
         return [np.frombuffer(text.encode(), np.uint8) for text in texts]
 
     def decode(self, ids: list[int]) -> str:
         """Return the text, special tokens included."""
-        end = _END_OF_DOCUMENT[0].encode()
+        end = END_OF_TEXT.encode()
         return b"".join(end if token == 256 else bytes([token]) for token in ids).decode(errors="replace")
 
     def word_starts(self) -> NDArray[np.bool_]:
@@ -71,16 +75,18 @@ class Tokenizer:
 
 
 class TrainedTokenizer(Tokenizer):
-    """A `tokenizer.json` from a path or from the Hugging Face Hub, or a copy of a tokenizer object."""
+    """A tokenizer of the `tokenizers` library, with its truncation, padding and dropout turned off.
 
-    def __init__(self, name: Any) -> None:
-        if isinstance(name, str | os.PathLike):
-            self._inner, self._file = _load(local_tokenizer(name))
-        else:
-            original = getattr(name, "backend_tokenizer", name)
-            self._inner, self._file = type(original).from_str(original.to_str()), None
-            self._inner.encode_special_tokens = original.encode_special_tokens
-            vars(self)["_settings"] = dict(getattr(name, "special_tokens_map", {}))
+    Args:
+        backend: The library's object, which this takes over.
+        name: What messages call it.
+        read_settings: Returns the content of its tokenizer_config.json. It runs only if that is needed.
+    """
+
+    def __init__(
+        self, backend: "tokenizers.Tokenizer", name: str, read_settings: Callable[[], Mapping[str, Any]] = dict
+    ) -> None:
+        self._inner, self.name, self._read_settings = backend, name, read_settings
         self._inner.no_truncation()
         self._inner.no_padding()
         if getattr(self._inner.model, "dropout", None):
@@ -88,11 +94,10 @@ class TrainedTokenizer(Tokenizer):
         self.size = max(self._inner.get_vocab().values(), default=-1) + 1
         added = self._inner.get_added_tokens_decoder()
         self.special = {token.content: number for number, token in added.items() if token.special}
-        self._name = name_of(name)
 
     @cached_property
     def digest(self) -> str:  # type: ignore[override]
-        settings = self._inner.to_str() + "split" * self._inner.encode_special_tokens
+        settings = self._inner.to_str() + ("split" if self._inner.encode_special_tokens else "")
         return hashlib.sha256(settings.encode()).hexdigest()
 
     @cached_property
@@ -102,10 +107,10 @@ class TrainedTokenizer(Tokenizer):
         return hashlib.sha256(vocabulary.encode()).hexdigest()[:16]
 
     def require_meaning(self, saved: str | None) -> None:
-        """Refuse a checkpoint's `meaning`, if it has one, unless it is the same."""
+        """Raise if a checkpoint has saved another `meaning`."""
         if saved is not None and saved != self.meaning:
             raise DataError(
-                f"The `tokenizer` {self._name} has other ids than the checkpoint's. Give the one it was trained with."
+                f"The `tokenizer` {self.name} has other ids than the checkpoint's. Give the one it was trained with."
             )
 
     def declared(self, name: str) -> str | None:
@@ -115,7 +120,7 @@ class TrainedTokenizer(Tokenizer):
             return None
         if self.find(token) is None:
             warnings.warn(
-                f"The `tokenizer` {self._name} declares the {name} {token}, which its tokenizer.json lacks, so that is "
+                f"The `tokenizer` {self.name} declares the {name} {token}, which its tokenizer.json lacks, so that is "
                 "ignored. Save the tokenizer again with transformers.",
                 stacklevel=2,
             )
@@ -123,38 +128,28 @@ class TrainedTokenizer(Tokenizer):
         return token
 
     @cached_property
-    def _settings(self) -> dict[str, Any]:
-        """What transformers would read: the older of its two files counts only beside an old form of the newer."""
-        config = self._read_settings(_CONFIG)
-        return config if "added_tokens_decoder" in config else config | self._read_settings("special_tokens_map.json")
-
-    def _read_settings(self, file_name: str) -> dict[str, Any]:
-        if self._file is None:
-            path = _fetched(str(self._name), file_name)
-        else:  # The settings in a folder describe its tokenizer.json, and no other file.
-            path = self._file.with_name(file_name) if self._file.name == "tokenizer.json" else None
-        if path is None or not path.exists():
-            return {}
-        with reading(path):
-            return {**json.loads(path.read_bytes())}
+    def _settings(self) -> Mapping[str, Any]:
+        return self._read_settings()
 
     def find(self, token: str) -> int | None:
         return self._inner.token_to_id(token)
 
-    def encode(self, texts: list[str]) -> Sequence[Any]:
+    def encode(self, texts: list[str]) -> list[np.ndarray]:
         return [np.array(encoding.ids, np.uint32) for encoding in self.encodings(texts)]
 
-    def encodings(self, texts: Sequence[Any], framed: bool = False, offsets: bool = False) -> list[Any]:
+    def encodings(
+        self, texts: Sequence[str | tuple[str, ...]], framed: bool = False, offsets: bool = False
+    ) -> list["tokenizers.Encoding"]:
         """Return the library's result for each text or pair. If `framed`, it adds the special tokens of an input."""
         try:
             encode = self._inner.encode_batch if offsets else self._inner.encode_batch_fast
             return encode(texts, add_special_tokens=framed)
         except Exception as error:  # The library raises nothing narrower.
-            raise DataError(f"The `tokenizer` {self._name} cannot encode the text: {error}") from error
+            raise DataError(f"The `tokenizer` {self.name} cannot encode the text: {error}") from error
 
     def cut_to(self, length: int) -> "TrainedTokenizer":
         """Return a copy that shortens what it encodes, the longer text of a pair first."""
-        cutting = TrainedTokenizer(self._inner)
+        cutting = TrainedTokenizer(copy_of(self._inner), self.name)
         cutting._inner.enable_truncation(length)
         return cutting
 
@@ -173,54 +168,36 @@ class TrainedTokenizer(Tokenizer):
         return np.ones(self.size, bool)
 
 
-def is_tokenizer(given: Any) -> bool:
-    """Whether this is a name, a path, or a tokenizer of `tokenizers` or of transformers that is built on one."""
-    if isinstance(given, str | Path):
-        return bool(given)
-    return hasattr(getattr(given, "backend_tokenizer", given), "encode_batch_fast")
+class ModelTokenizer(TrainedTokenizer):
+    """A tokenizer as transformers loads it for a model, so that it knows the pad token and the chat template."""
+
+    def __init__(self, wrapper: "transformers.PreTrainedTokenizerFast", name: str) -> None:
+        super().__init__(copy_of(wrapper.backend_tokenizer), name, dict(wrapper.special_tokens_map).copy)
+        self.wrapper = wrapper
+        """transformers' own object, which is never changed."""
+
+    @property
+    def pad(self) -> int:
+        """The id to pad with. Padding is known by its place and never by its id, so the end token can serve."""
+        return next(token for token in (self.wrapper.pad_token_id, self.wrapper.eos_token_id, 0) if token is not None)
+
+    def text_of(self, ids: ArrayLike) -> str:
+        """Decode one row of a batch, special tokens included. Ignored labels are left out."""
+        row = np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist()
+        return self.decode([token for token in row if token >= 0])
+
+    def save(self, folder: str | Path, chat_template: str | None = None) -> None:
+        """Write the tokenizer as transformers does, with this chat template in place of its own."""
+        wrapper = self.wrapper
+        if chat_template:
+            wrapper = deepcopy(wrapper)
+            wrapper.chat_template = chat_template
+        with writing_into(folder, "folder") as unfinished:
+            wrapper.save_pretrained(unfinished)
 
 
-def name_of(given: Any) -> str:
-    """Name a tokenizer in a message."""
-    return str(
-        given if isinstance(given, str | os.PathLike) else getattr(given, "name_or_path", "") or "that was given"
-    )
-
-
-def _fetched(name: str, file_name: str) -> Path | None:
-    """Return a file of the revision that tokenizer.json just came from, or None if the Hub has none."""
-    hub, errors = optional("huggingface_hub", "text"), optional("huggingface_hub.utils", "text")
-    if (cached := hub.try_to_load_from_cache(name, file_name)) is not None:
-        return Path(cached) if isinstance(cached, str) else None
-    try:
-        return Path(hub.hf_hub_download(name, file_name))
-    except (OSError, errors.EntryNotFoundError) as error:
-        absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError)
-        if file_name == _CONFIG and not absent:
-            warnings.warn(
-                f"Cannot fetch the {_CONFIG} of {name} ({type(error).__name__}), so its special tokens are guessed "
-                "by their spelling. Check the connection, or give the tokenizer's folder.",
-                stacklevel=2,
-            )
-        return None
-
-
-def _load(name: str | Path) -> tuple[Any, Path | None]:
-    """Return the tokenizer, and its file unless it is from the Hub."""
-    library, path = optional("tokenizers", "text").Tokenizer, Path(name).expanduser()
-    if (path / "tokenizer.json").is_file():
-        path /= "tokenizer.json"
-    if path.is_file():
-        try:
-            return library.from_file(str(path)), path.absolute()
-        except Exception as error:
-            raise DataError(f"`tokenizer` is {path}, which is not a tokenizer.json: {error}.") from error
-    if isinstance(name, Path) or path.is_absolute() or name.startswith(".") or name.endswith(".json"):
-        raise MissingDataError(f"`tokenizer` is {path}, and there is no tokenizer.json there.")
-    try:
-        return library.from_pretrained(name), None
-    except Exception as error:
-        raise MissingDataError(
-            f"`tokenizer` is {name}, which is not a file and could not be fetched from the Hugging Face Hub "
-            f"({type(error).__name__}). Check the name and the connection, or give the path of a tokenizer.json."
-        ) from error
+def copy_of(backend: "tokenizers.Tokenizer") -> "tokenizers.Tokenizer":
+    """Return a copy whose settings can be changed."""
+    copy = type(backend).from_str(backend.to_str())
+    copy.encode_special_tokens = backend.encode_special_tokens
+    return copy

@@ -121,4 +121,4 @@ def _checked(documents: Iterable[Any], dtype: np.dtype, path: Path) -> Iterator[
             fits = ids.dtype.kind == "u" and np.can_cast(ids.dtype, dtype)
             if ids.size and not fits and (ids.min() < 0 or ids.max() > largest):
                 raise DataError(f"Cannot write {path}: document {number} has an id outside 0 to {largest} ({dtype}).")
-            yield Block(ids, [len(ids)], [count] * (count == len(sequences)))
+            yield Block(ids, [len(ids)], [count] if count == len(sequences) else [])

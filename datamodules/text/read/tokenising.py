@@ -4,18 +4,17 @@ import hashlib
 import os
 import warnings
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from datamodules.columns.tokens.entries import VERSION, content_key, opened_entry, remembered
+from datamodules.columns.tokens.loop import encode_in_bundles
 from datamodules.columns.tokens.tokenizers import Tokenizer
 from datamodules.errors import DataError
 from datamodules.rows.tables.records import Records
@@ -29,12 +28,8 @@ from datamodules.text.read.raw_text import Shard, read_documents, split_sentence
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.token_writer import Block, join_pairs, write_pair
 
-_CHARACTERS_A_CORE = 1 << 17
 _SMALL_VOCABULARY = 65_500
 _MANY_FILES, _SMALL_FILE, _FILES_A_GROUP = 1000, 1 << 20, 256
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -81,9 +76,9 @@ class Tokenising:
 
     def _content_of(self, shard: Shard) -> tuple[str, str]:
         if not isinstance(shard, Records):
-            ending = format_of(shard) + shard.suffix.lower() * (format_of(shard) != shard.suffix.lower())
+            kind, suffix = format_of(shard), shard.suffix.lower()
             with reading(shard):
-                return ending, content_key(shard, self.cache)
+                return kind if kind == suffix else kind + suffix, content_key(shard, self.cache)
         summary = hashlib.sha256()
         for text in map(str.encode, read_documents(shard, self.field, float)):
             summary.update(len(text).to_bytes(8, "little") + text)
@@ -119,7 +114,7 @@ class Tokenising:
                 start += size
 
         def blocks() -> Iterator[Block]:
-            for block, empty in overlapped(self._encoded, bundles(texts(), len)):
+            for block, empty in encode_in_bundles(texts(), len, self._encoded):
                 lost[0] += empty
                 yield block
 
@@ -138,32 +133,6 @@ class Tokenising:
             ids = np.insert(ids, np.cumsum(lengths)[lasts], self.eod_token)
             lengths[lasts] += 1
         return Block(ids, lengths.tolist(), sizes.tolist()), len(texts) - len(sizes)
-
-
-def bundles(items: Iterable[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Gather enough text at a time to keep the tokenizer busy on every core."""
-    from joblib import cpu_count
-
-    bundle: list[Item] = []
-    size, enough = 0, _CHARACTERS_A_CORE * cpu_count()
-    for item in items:
-        bundle.append(item)
-        if (size := size + length(item)) >= enough:
-            yield bundle
-            bundle, size = [], 0
-    if bundle:
-        yield bundle
-
-
-def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, but two items are worked on while the next is read and the last result is used."""
-    with ThreadPoolExecutor(2) as pool:
-        running: deque[Any] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > 2:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 def _size(shard: Shard) -> int:

@@ -52,8 +52,8 @@ def conversation_of(record: Any, columns: tuple[str, str] | None) -> Conversatio
         elif system.strip() not in messages[0]["content"]:
             raise ValueError("has a `system`, and starts with another system message. Keep one")
     wanted = [message.pop("weight", 1) for message in messages]
-    for weight in (weight for weight in wanted if weight not in (0, 1, None)):
-        raise ValueError(f"has a message with the `weight` {weight!r}, which must be 0 or 1")
+    if wrong := [weight for weight in wanted if weight not in (0, 1, None)]:
+        raise ValueError(f"has a message with the `weight` {wrong[0]!r}, which must be 0 or 1")
     learned = [n for n in range(context, len(messages)) if messages[n]["role"] == "assistant" and wanted[n] != 0]
     tools = _nested(value_of(record, "tools"), list, "tools")
     if not tools and (functions := _nested(value_of(record, "functions"), list, "functions")):

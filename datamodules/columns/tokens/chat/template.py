@@ -7,17 +7,22 @@ ends with the token that the template puts after the assistant's words. A trial 
 import json
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from datetime import date
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from datamodules.columns.tokens.chat.formats import Conversation, Message, function_of
 from datamodules.errors import OptionError
 
-Span = tuple[int, int]
+if TYPE_CHECKING:
+    import transformers
+
+Stretch = tuple[int, int]
+"""Where a part of a text starts and ends."""
 
 _BLOCK = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 _MARK = "\ufdd0\ufdd1\ufdd0"  # Unicode sets these aside for a program's own use.
@@ -42,13 +47,17 @@ class _Frame(NamedTuple):
 
 
 class Template:
-    """A tokenizer's chat template, or `text` in its place. transformers runs it in a sandbox."""
+    """A tokenizer's chat template, or `text` in its place. transformers runs it in a sandbox.
 
-    def __init__(self, tokenizer: Any, text: str | None, day: str) -> None:
+    `day` gives the date for a template that writes today's. It is not called for any other.
+    """
+
+    def __init__(
+        self, tokenizer: "transformers.PreTrainedTokenizerFast", text: str | None, day: Callable[[], date]
+    ) -> None:
         self._tokenizer, self._text, own = tokenizer, text, tokenizer.chat_template
-        given = [text] if text else list(own.values()) if isinstance(own, dict) else [own] * bool(own)
-        today = date.fromisoformat(day)
-        self.texts = {one: _TODAY.sub(lambda call: repr(today.strftime(call[2])), one) for one in given}
+        given = own.values() if isinstance(own, dict) and not text else [text or own]
+        self.texts = {one: _TODAY.sub(lambda call: repr(day().strftime(call[2])), one) for one in given if one}
         """Each template that may be used, such as one more for tools, and the same with `day` as today's date."""
         if not self.texts:
             raise OptionError(
@@ -105,7 +114,7 @@ class Template:
         """Whether the conversation has tools that the template takes no notice of."""
         return bool(conversation.tools) and "tools" not in self._chosen(conversation)
 
-    def generated(self, conversation: Conversation) -> tuple[str, list[Span]]:
+    def generated(self, conversation: Conversation) -> tuple[str, list[Stretch]]:
         """Return the text, and where the turns to learn lie in it."""
         template = self._chosen(conversation)
         if "generation" in template and _BLOCK.search(template):
@@ -122,7 +131,7 @@ class Template:
     def _chosen(self, conversation: Conversation) -> str:
         return self.texts[self._tokenizer.get_chat_template(self._text, conversation.tools)]
 
-    def _marked(self, conversation: Conversation, template: str) -> tuple[str, list[Span]]:
+    def _marked(self, conversation: Conversation, template: str) -> tuple[str, list[Stretch]]:
         """Make each block write a mark at both its ends. The tags keep their signs, which govern white space."""
         marking = _BLOCK.sub(rf"{{%\1 \2with %}}{{{{ '{_MARK}' }}}}{{% \2with \3%}}", template)
         pieces = self.render(conversation, text=marking).split(_MARK)
@@ -132,7 +141,7 @@ class Template:
             # A model that does not learn the end token never stops, so it is added to a block that leaves it out.
             closing = self._closing_of_blocks
             missed = closing and not learned.rstrip().endswith(closing.strip()) and text.startswith(closing, end)
-            spans.append((start, end + len(closing) * bool(missed)))
+            spans.append((start, end + len(closing) if missed else end))
         return text, spans
 
     @cached_property
@@ -141,7 +150,7 @@ class Template:
             return self._ending(_between(self.render(Conversation(_TRIAL, [])), 1, 2))
         return ""
 
-    def _find(self, conversation: Conversation, turn: int, text: str) -> Span:
+    def _find(self, conversation: Conversation, turn: int, text: str) -> Stretch:
         frame, message = self._frame, conversation.messages[turn]
         before = self.render(conversation, turn, prompt=True) if turn else ""
         last = turn == len(conversation.messages) - 1

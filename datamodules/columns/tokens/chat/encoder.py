@@ -9,25 +9,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from datamodules.columns.tokens.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
-from datamodules.columns.tokens.chat.template import Span, Template, lacks_reasoning, lacks_text
+from datamodules.columns.tokens.chat.template import Stretch, Template, lacks_reasoning, lacks_text
 from datamodules.columns.tokens.entries import content_key
-from datamodules.columns.tokens.token_rows import TokenRows, cached_rows
-from datamodules.columns.tokens.tokenizers import TrainedTokenizer
+from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
+from datamodules.columns.tokens.token_rows import TokenRows
+from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import DataError, DataModuleError
+from datamodules.rows import Given
 from datamodules.rows.tables.records import Records, holds_records, library_of
 from datamodules.rows.tables.sources import find_files, open_table
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
-from datamodules.text.read.tokenising import bundles, overlapped
 
-_VERSION = 2
+_VERSION = 3
 """Of the cache's entries. It changes with the rules that read conversations and find their turns."""
 
 _DOUBTS = {
@@ -53,36 +53,45 @@ class _Cells(Records):
         return enumerate((dict(zip(table.names, row, strict=True)) for row in zip(*cells, strict=True)), 1)
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """How conversations become tokens."""
+class _Written(NamedTuple):
+    """A conversation as the template writes it."""
 
-    tokenizer: TrainedTokenizer
+    text: str
+    learned: list[Stretch]
+    identity: bytes
+
+
+@dataclass(frozen=True)
+class ChatEncoder:
+    """Turns conversations into token rows. Each token has a flag `ignored`, and each row a hash, its `identity`."""
+
+    tokenizer: ModelTokenizer
     template: Template
-    template_key: object
-    """All that the template's output depends on, besides a conversation."""
     columns: tuple[str, str] | None
     scores_all: bool
     cache: Path
 
-    def cached(self, given: Any, option: str, root: Path) -> tuple[TokenRows, list[str]]:
-        """Return the conversations that an option gives, and how messages name each file or table of it.
-
-        Their fact `copies` pairs each repeated conversation with its first occurrence. Files may also lie in `root`.
-        """
-        if library_of(given):
-            files = [Records(given, f"`{option}`")]
+    def cached(self, given: Given, root: Path) -> tuple[TokenRows, list[str]]:
+        """Return a split's conversations, and how messages name each of its files. Those may also lie in `root`."""
+        if library_of(given.value):
+            files = [Records(given.value, given.shown)]
         else:
-            paths, expected = find_files(given, option, root), self.columns or EXPECTED_COLUMNS
+            paths, expected = find_files(given.value, given.option, root), self.columns or EXPECTED_COLUMNS
             files = [Records(path) if holds_records(path) else _Cells(path, expected) for path in paths]
-        settings = self.tokenizer.digest, self.template_key, self.columns, self.scores_all
-        folder = self.cache / f"chat-{cache_key(_VERSION, [*map(self._content_of, files)], settings)}"
-        seen, origins = Snapshot.joined([file.snapshot for file in files]), [file.origin for file in files]
-        rows = cached_rows(folder, partial(self._tokenise, files), seen)
+        template = self.template.texts, self.tokenizer.wrapper.special_tokens_map
+        settings, origins = (self.tokenizer.digest, template, self.columns, self.scores_all), [f.origin for f in files]
+        rows = cached_rows(
+            self.cache / f"chat-{cache_key(_VERSION, [*map(self._content_of, files)], settings)}",
+            Snapshot.joined([file.snapshot for file in files]),
+            read=partial(self._written, files),
+            characters=lambda written: len(written.text),
+            encode=self._encoded,
+            progress=Bar(origins[0], "conversations"),
+        )
         if not len(rows):
-            raise DataError(f"`{option}` holds no conversation: {origins[0]}.")
+            raise DataError(f"{given.shown} holds no conversation: {origins[0]}.")
         for doubt, (count, first) in rows.facts["doubts"].items():
-            example = name_of(rows, origins, first)
+            example = place_of_conversation(rows, origins, first)
             warnings.warn(f"{count:,} conversations, such as {example}, {_DOUBTS[doubt]}.", stacklevel=2)
         return rows, origins
 
@@ -96,14 +105,9 @@ class Encoding:
             summary.update(repr(record).encode())
         return summary.hexdigest()
 
-    def _tokenise(self, files: list[Records], facts: dict[str, Any]) -> Iterator[np.ndarray]:
-        written = tqdm(self._written(files, facts), f"Tokenising {Path(files[0].origin).name}", unit=" conversations")
-        for encoded in overlapped(self._encoded, bundles(written, lambda item: len(item[0]))):
-            yield from encoded
-
-    def _written(self, files: list[Records], facts: dict[str, Any]) -> Iterator[tuple[str, list[Span]]]:
-        facts |= {"files": [], "doubts": {}, "copies": []}
-        seen: dict[bytes, int] = {}
+    def _written(self, files: list[Records], facts: dict[str, Any]) -> Iterator[_Written]:
+        """Yield each conversation. The facts get what was doubtful, and where each file's records start."""
+        facts |= {"files": [], "doubts": {}}
         index = 0
         for file in files:
             skips: list[tuple[int, int]] = []  # Where the records' numbers jump, as they do after a blank line.
@@ -114,7 +118,7 @@ class Encoding:
                     text, spans = self._write(self.template.with_arguments_parsed(conversation))
                     self.template.require_tool_calls(conversation)
                     doubts = self._doubts(conversation, text)
-                    digest = hashlib.sha256(text.encode()).digest()[:16]
+                    identity = hashlib.sha256(text.encode()).digest()[:8]
                 except DataModuleError:
                     raise
                 except UnicodeEncodeError:
@@ -123,15 +127,13 @@ class Encoding:
                     raise DataError(f"{file.place(number)}, {error}.") from error
                 for doubt in doubts:
                     facts["doubts"].setdefault(doubt, [0, index])[0] += 1
-                if seen.setdefault(digest, index) != index:
-                    facts["copies"].append((index, seen[digest]))
                 if number != expected:
                     skips.append((index, number))
                 index, expected = index + 1, number + 1
-                yield text, spans
+                yield _Written(text, spans, identity)
             facts["files"].append({"first": first, "noun": file.noun, "numbers": skips})
 
-    def _write(self, conversation: Conversation) -> tuple[str, list[Span]]:
+    def _write(self, conversation: Conversation) -> tuple[str, list[Stretch]]:
         if not self.scores_all:
             return self.template.generated(conversation)
         text = self.template.render(conversation)
@@ -154,24 +156,23 @@ class Encoding:
     def _special(self) -> re.Pattern[str]:
         return re.compile("|".join([*map(re.escape, self.tokenizer.special), r"(?!)"]))
 
-    def _encoded(self, written: list[tuple[str, list[Span]]]) -> list[np.ndarray]:
-        """The template has written any start token, so the tokenizer must add none."""
-        encodings, rows = self.tokenizer.encodings([text for text, _ in written], offsets=not self.scores_all), []
-        for encoding, (_, spans) in zip(encodings, written, strict=True):
-            ids = np.array(encoding.ids, np.int32)
-            row, offsets = ids.copy() if self.scores_all else ~ids, [] if self.scores_all else encoding.offsets
-            for start, end in spans if offsets else ():
-                first, stop = (
-                    bisect_right(offsets, start, key=itemgetter(1)),
-                    bisect_left(offsets, end, key=itemgetter(0)),
-                )
-                row[first:stop] = ids[first:stop]
-            row[:1] = ~ids[:1]  # Nothing of its own conversation comes before it, so it cannot be predicted.
-            rows.append(row)
-        return rows
+    def _encoded(self, bundle: list[_Written]) -> EncodedRows:
+        """Tokenise the texts. The template has written any start token, so the tokenizer adds none."""
+        encodings = self.tokenizer.encodings([written.text for written in bundle], offsets=not self.scores_all)
+        ids = [np.array(encoding.ids, np.int32) for encoding in encodings]
+        ignored = [np.full(len(row), not self.scores_all) for row in ids]
+        for encoding, written, flags in zip(encodings, bundle, ignored, strict=True):
+            if not self.scores_all:
+                offsets = encoding.offsets
+                for start, end in written.learned:
+                    first = bisect_right(offsets, start, key=itemgetter(1))
+                    flags[first : bisect_left(offsets, end, key=itemgetter(0))] = False
+            flags[:1] = True  # Nothing of its own conversation comes before it, so it cannot be predicted.
+        identities = np.frombuffer(b"".join(written.identity for written in bundle), np.int64)
+        return EncodedRows(ids, {"ignored": ignored}, {"identity": identities})
 
 
-def name_of(rows: TokenRows, origins: list[str], index: int) -> str:
+def place_of_conversation(rows: TokenRows, origins: list[str], index: int) -> str:
     """Name a conversation in a message."""
     files = rows.facts["files"]
     number = bisect_right(files, index, key=itemgetter("first")) - 1

@@ -5,43 +5,50 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from datamodules.columns.tokens.chat.encoding import name_of
+from datamodules.columns.tokens.chat.encoder import place_of_conversation
+from datamodules.columns.tokens.padding import ModelInputs, PaddedRows
+from datamodules.columns.tokens.switch import Switch
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.index import Ints, Ticket, best_fit
-from datamodules.loader import BufferPool, Recipe, Source
-from datamodules.text.examples import Examples
-from datamodules.text.gpt import Switch
+from datamodules.loader import BufferPool, Source
+from datamodules.rows import Contents, Identities
 
 _COUNTED_AT_ONCE = 4096
 
 
-class Conversations(Examples):
+class Conversations(PaddedRows):
     """A conversation in each row. Those that are identical are one group, so that no two splits share one."""
 
     def __init__(self, rows: TokenRows, origins: list[str], limit: int, pad: int) -> None:
         super().__init__(rows, limit, pad)
         self._origins = origins
-        if copies := rows.facts["copies"]:
-            self.groups = np.arange(len(rows))
-            self.groups[[copy for copy, _ in copies]] = [first for _, first in copies]
+        _, firsts, numbers = np.unique(rows.arrays["identity"], return_index=True, return_inverse=True)
+        if len(firsts) < len(rows):
+            self.groups = firsts[numbers]
+
+    def contents(self) -> Contents:
+        """Return what they are compared with another split's by."""
+        identities = Identities("a conversation", self.rows.arrays["identity"].tolist)
+        return Contents(self._origins[0], self.describe, [identities])
 
     def describe(self, index: int) -> str:
-        return name_of(self.rows, self._origins, index)
+        return place_of_conversation(self.rows, self._origins, index)
 
     def read(self, indices: Ints) -> dict[str, np.ndarray]:
-        out = self.padded(indices, as_labels=True)
+        out = self.padded(indices, "ignored", as_labels=True)
         return {"input_ids": out[0], "labels": out[2], "attention_mask": out[1]}
 
     def compared_sample(self, index: int) -> np.ndarray:
-        return self.rows[index]
+        tokens, arrays = slice(*self.rows.bounds[index : index + 2]), self.rows.arrays
+        return np.stack([arrays["ids"][tokens], arrays["ignored"][tokens]])
 
     @cached_property
     def targets_kept(self) -> Ints:
         """How many tokens of each conversation carry loss, once it is cut to the limit."""
-        found = []
+        found, ignored = [], self.rows.arrays["ignored"]
         for first in range(0, len(self), _COUNTED_AT_ONCE):
             bounds = self.rows.bounds[first : first + _COUNTED_AT_ONCE + 1]
-            scored, starts = np.flatnonzero(self.rows.ids[bounds[0] : bounds[-1]] >= 0), bounds[:-1] - bounds[0]
+            scored, starts = np.flatnonzero(~ignored[bounds[0] : bounds[-1]]), bounds[:-1] - bounds[0]
             ends = starts + self.lengths[first : first + _COUNTED_AT_ONCE]
             found.append(scored.searchsorted(ends) - scored.searchsorted(starts))
         return np.concatenate(found)
@@ -70,17 +77,18 @@ class PackedRows(Source):
     def read(self, indices: Ints) -> dict[str, np.ndarray]:
         from datamodules.columns.tokens.kernels import fill_packed
 
-        stored = self._conversations
+        stored, arrays = self._conversations, self._conversations.rows.arrays
         out = self._buffers.take((3, len(indices), stored.limit))
-        fill_packed(stored.rows.ids, self._starts, self._lengths, self._firsts, indices, stored.pad, out)
+        fill_packed(
+            arrays["ids"], arrays["ignored"], self._starts, self._lengths, self._firsts, indices, stored.pad, out
+        )
         return {"input_ids": out[0], "labels": out[2], "position_ids": out[1]}
 
 
-class ChatRecipe(Recipe):
-    """Adds to packed rows the switch that transformers needs to keep their conversations apart."""
+class PackedInputs(ModelInputs):
+    """Adds the switch that transformers needs to keep a row's conversations apart."""
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        batch = {name: torch.from_numpy(values) for name, values in self.source.read(ticket.indices).items()}
-        if "position_ids" in batch:
-            batch["use_cache"] = Switch.off(len(ticket.indices))
+        batch = super().batch(ticket)
+        batch["use_cache"] = Switch.off(len(ticket.indices))
         return batch

@@ -1,0 +1,136 @@
+"""The column of conversations."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datamodules.columns.column import Setting
+from datamodules.columns.tokens.chat.encoder import ChatEncoder
+from datamodules.columns.tokens.chat.sources import Conversations, PackedRows
+from datamodules.columns.tokens.chat.template import Template
+from datamodules.columns.tokens.tokenizers import ModelTokenizer
+from datamodules.errors import DataError, MissingDataError
+from datamodules.index import as_array
+from datamodules.loader import Split
+from datamodules.rows import Given
+from datamodules.storage.files import reading
+
+
+@dataclass(kw_only=True, eq=False)
+class ConversationColumn:
+    """Tokenises a split's conversations, and chooses those that fit. `ChatDataModule` explains the options.
+
+    Unlike a `Column`, it streams whole records itself: they are nested, and their fields differ from one to the next.
+    """
+
+    setting: Setting
+    tokenizer: ModelTokenizer
+    chat_template: str | Path | None
+    prompt_column: str | None
+    response_column: str | None
+    seq_length: int
+    loss_on: Literal["assistant", "all"]
+    on_too_long: Literal["error", "truncate", "drop"]
+
+    def open(self, given: Given, root: Path) -> Conversations:
+        """Return all of a split's conversations, and report those that will not be served whole."""
+        template = Template(self.tokenizer.wrapper, self._given_template, self._day_to_write)
+        columns = (self.prompt_column, self.response_column) if self.prompt_column and self.response_column else None
+        cache = self.setting.cache_root / "text"
+        encoder = ChatEncoder(self.tokenizer, template, columns, self.loss_on == "all", cache)
+        source = Conversations(*encoder.cached(given, root), self.seq_length, self.tokenizer.pad)
+        self._check_lengths(source, given.shown)
+        return source
+
+    def kept(self, source: Conversations) -> NDArray[np.bool_]:
+        """Return which conversations are served: those that fit or may be cut, and then have something to learn."""
+        fits = source.rows.lengths <= source.limit
+        return (source.targets_kept > 0) & (fits | (self.on_too_long == "truncate"))
+
+    def readable(self, split: Split, name: str) -> Split:
+        """Leave the others out of a split. It runs after the cut, so that the cut does not depend on `seq_length`."""
+        if not len(split := split.where(self.kept(conversations_of(split))[as_array(split.indices)])):
+            raise DataError(
+                f"No conversation of the {name} split has anything to learn within `seq_length`, {self.seq_length} "
+                "tokens. Each needs a turn of the assistant's."
+            )
+        return split
+
+    def fixed(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps. It has a `day` even if the template writes none."""
+        day = self.setting.fixed.fitted("day", lambda train: self._today, differs=_never)
+        return {"day": day, "vocabulary": self.tokenizer.meaning}
+
+    def check_trained(self, saved: Mapping[str, Any]) -> None:
+        """Refuse a checkpoint with another vocabulary."""
+        self.tokenizer.require_meaning(saved.get("vocabulary"))
+
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer with the chat template in use."""
+        self.tokenizer.save(folder, self._given_template)
+
+    @cached_property
+    def _today(self) -> str:
+        """It is read once, so that all splits and the checkpoint agree past midnight."""
+        return date.today().isoformat()
+
+    def _day_to_write(self) -> date:
+        """Return the checkpoint's day if there is one, or a restart would find other tokens."""
+        return date.fromisoformat(self.setting.fixed.settle("day", lambda: self._today))
+
+    @cached_property
+    def _given_template(self) -> str | None:
+        """A file is read once, so that all splits and the saved tokenizer have the same template."""
+        text = self.chat_template
+        if isinstance(text, Path) or (text and "{" not in text):
+            if not (path := self.setting.locations.path(text)).is_file():
+                raise MissingDataError(f"`chat_template` is {path}, which is neither a file nor a Jinja template.")
+            with reading(path):
+                text = path.read_text("utf-8-sig")
+        return text
+
+    def _check_lengths(self, source: Conversations, option: str) -> None:
+        lengths, kept = source.rows.lengths, self.kept(source)
+        long = lengths > source.limit
+
+        def these(marked: np.ndarray) -> str:
+            first = source.describe(int(marked.argmax()))
+            return f"{marked.sum():,} of the {len(source):,} conversations in {option}, such as {first},"
+
+        over = f"more than `seq_length`, {source.limit:,} tokens"
+        if long.any() and self.on_too_long == "error":
+            raise DataError(
+                f"{these(long)} have {over}. The longest has {lengths.max():,}. Raise `seq_length`, or set "
+                "`on_too_long` to truncate or drop."
+            )
+        too_late = ", and nothing to learn within those" if self.on_too_long == "truncate" else ""
+        for marked, fate in (
+            (long & kept, f"have {over}, and are cut to that"),
+            (long & ~kept, f"have {over}{too_late}, so they are left out"),
+            (~long & ~kept, "have no turn of the assistant's to learn, so they are left out"),
+        ):
+            if marked.any():
+                warnings.warn(f"{these(marked)} {fate}.", stacklevel=2)
+
+
+def conversations_of(split: Split) -> Conversations:
+    """Return the source of a split that is not packed."""
+    assert isinstance(split.source, Conversations)
+    return split.source
+
+
+def packed(split: Split) -> Split:
+    """Return a split of full rows that hold this one's conversations."""
+    rows = PackedRows(conversations_of(split), as_array(split.indices))
+    return Split(rows, range(len(rows)), None)
+
+
+def _never(own: str, saved: str) -> bool:
+    return False

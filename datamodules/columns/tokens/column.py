@@ -1,0 +1,176 @@
+"""The column of texts, or of pairs of texts."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from datamodules.checks import Checked, as_list
+from datamodules.columns.column import Column
+from datamodules.columns.tokens.loading import load_model_tokenizer
+from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
+from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
+from datamodules.columns.tokens.padding import ModelInputs, PaddedRows
+from datamodules.columns.tokens.token_rows import TokenRows
+from datamodules.columns.tokens.tokenizers import ModelTokenizer
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Ints
+from datamodules.loader import Passages, Recipe, Source, Split
+from datamodules.rows import Texts, WantedTexts
+from datamodules.rows.sidecars import TEXT_ENDING
+from datamodules.storage.cache import cache_key, default_cache
+from datamodules.storage.locations import Locations
+from datamodules.storage.snapshot import NO_FILES
+
+_VERSION = 2
+"""Of the cache's entries."""
+
+_USUAL_COLUMNS = (
+    *(["sentence1", "sentence2"], ["premise", "hypothesis"], ["question1", "question2"], ["text1", "text2"]),
+    *(["question", "sentence"], ["text", "text_pair"], ["text"], ["sentence"], [TEXT_ENDING]),
+)
+
+
+class TokenisedTexts(PaddedRows):
+    """A text or a pair in each row."""
+
+    def __init__(self, rows: TokenRows, limit: int, pad: int, texts: Texts, has_types: bool) -> None:
+        super().__init__(rows, limit, pad)
+        self.texts, self._has_types = texts, has_types
+
+    @property
+    def whole_lengths(self) -> Ints:
+        """The number of tokens in each row, before it was cut."""
+        return self.rows.arrays["whole_length"]
+
+    def compared_sample(self, index: int) -> str:
+        return self.texts.identity(index)
+
+    def describe(self, index: int) -> str:
+        return f"{self.texts.origin}, row {index + 1}"
+
+    def read(self, indices: Ints) -> dict[str, np.ndarray]:
+        out = self.padded(indices, "type_ids")
+        batch = {"input_ids": out[0], "attention_mask": out[1]}
+        if self._has_types:
+            batch["token_type_ids"] = out[2]
+        return batch
+
+
+@dataclass(eq=False)
+class TextColumn(TokenizerOptions, Column):
+    """A text or a pair, as a dict of `input_ids` and `attention_mask`, padded on the right to the batch's longest row.
+
+    A pair also has `token_type_ids`, if the tokenizer uses them.
+    """
+
+    name: list[str] | str | None = field(default=None, kw_only=False)
+    """A table's column, or the two of a pair. In folders and shards, a name such as `txt` or `json.caption`. By
+    default, those with a usual name, such as `text`, `sentence1` or `txt`."""
+
+    most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "tokenizer":
+            vars(self).pop("_loaded", None)
+        super().__setattr__(name, value)
+
+    def check_options(self) -> None:
+        super().check_options()
+        check_tokenizer(self)
+        check_text_names(self, "name")
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of ids that the tokenizer has."""
+        return self._loaded.size
+
+    def decode(self, ids: ArrayLike) -> str:
+        """Return the text of one row of ids, special tokens included."""
+        return self._loaded.text_of(ids)
+
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does."""
+        self._loaded.save(folder)
+
+    def wanted(self) -> WantedTexts:
+        return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS)
+
+    def open(self, field: Texts, train: Source | None) -> TokenisedTexts:
+        wrapper, limit, is_pair = self._loaded.wrapper, int(self.seq_length), len(field.cells) == 2
+        if limit < (least := wrapper.num_special_tokens_to_add(is_pair) + len(field.cells)):
+            raise OptionError(f"`seq_length` must be {least} or more, to hold the tokenizer's special tokens and text.")
+        has_types = is_pair and (self.tokenizer is None or "token_type_ids" in wrapper.model_input_names)
+        source = TokenisedTexts(self._cached(field, limit), limit, self._loaded.pad, field, has_types)
+        if not source.lengths.all():
+            raise DataError(f"{field.place(int(source.lengths.argmin()))} has no text that the `tokenizer` can read.")
+        if (cut := np.flatnonzero(source.whole_lengths > limit)).size:
+            warnings.warn(
+                f"{len(cut):,} of {len(source):,} rows, such as {field.place(int(cut[0]))}, have more than "
+                f"`seq_length`, {limit:,} tokens, and are cut to that. The longest has {source.whole_lengths.max():,}.",
+                stacklevel=2,
+            )
+        return source
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return ModelInputs(split.source, split.source_labels)
+
+    def entries(self, key: str, batch: dict[str, torch.Tensor]) -> dict[str, Any]:
+        return {key: {name: values for name, values in batch.items() if name != "labels"}}
+
+    def fixed(self) -> dict[str, Any]:
+        return {"vocabulary": self._loaded.meaning}
+
+    def check_trained(self, saved: Mapping[str, Any]) -> None:
+        self._loaded.require_meaning(saved.get("vocabulary"))
+
+    def shown(self, sample: Mapping[str, torch.Tensor]) -> Passages:
+        return Passages(input=[(self.decode(sample["input_ids"][sample["attention_mask"].bool()]), False)])
+
+    @cached_property
+    def _loaded(self) -> ModelTokenizer:
+        """The column that the user made has no setting, and is asked for `vocab_size` all the same."""
+        locations = self.setting.locations if "setting" in vars(self) else Locations(None, default_cache())
+        return load_model_tokenizer(locations.of(self.tokenizer))
+
+    def _cached(self, texts: Texts, limit: int) -> TokenRows:
+        cells, tokenizer, summary = list(texts.cells.values()), self._loaded, hashlib.sha256()
+        for text in (text.encode() for column in cells for text in column):
+            summary.update(len(text).to_bytes(8, "little") + text)
+        cutting = cache(tokenizer.cut_to)  # Copying a tokenizer is slow, and only long texts need it.
+
+        def encode(rows: list[tuple[str, ...]]) -> EncodedRows:
+            inputs = [row if len(row) == 2 else row[0] for row in rows]
+            encodings = tokenizer.encodings(inputs, framed=True)
+            lengths = np.array(list(map(len, encodings)), np.int64)
+            if long := np.flatnonzero(lengths > limit).tolist():
+                shortened = cutting(limit).encodings([inputs[number] for number in long], framed=True)
+                for number, encoding in zip(long, shortened, strict=True):
+                    encodings[number] = encoding
+            ids = [np.array(encoding.ids, np.int32) for encoding in encodings]
+            types = [np.array(encoding.type_ids, bool) for encoding in encodings]
+            return EncodedRows(ids, {"type_ids": types}, {"whole_length": lengths})
+
+        key = cache_key(_VERSION, summary.hexdigest(), len(cells), tokenizer.digest, limit)
+        return cached_rows(
+            self.setting.cache_root / "text" / f"texts-{key}",
+            NO_FILES,
+            read=lambda facts: zip(*cells, strict=True),
+            characters=lambda row: sum(map(len, row)),
+            encode=encode,
+            progress=Bar(texts.origin, "texts", len(texts)),
+        )
+
+
+def check_text_names(options: Checked, option: str) -> None:
+    """Require an option to name one column of text or a pair, or to be None."""
+    names = as_list(given := options.as_given(option))
+    are_sound = all(isinstance(name, str) for name in names) and 1 <= len(set(names)) == len(names) <= 2
+    options.require(option, given is None or are_sound, "one column, or two for a pair")
