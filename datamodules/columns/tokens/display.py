@@ -43,7 +43,7 @@ def _runs(
     count: int | None = None,
     letters: float = _LETTERS_SHOWN,
 ) -> list[tuple[str, bool]]:
-    """Return the text of each run of equal marks. Each is decoded from the row's start, which gets its spacing right."""
+    """Return the text of each run of equal marks. Decoding from the row's start gets the spacing right."""
     pieces, stop, written = [], 0, 0
     for marked, run in islice(groupby(marks.tolist()), count):
         stop += len(list(run))

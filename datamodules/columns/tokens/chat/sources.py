@@ -77,11 +77,10 @@ class PackedRows(Source):
     def read(self, indices: Ints) -> dict[str, np.ndarray]:
         from datamodules.columns.tokens.kernels import fill_packed
 
-        stored, arrays = self._conversations, self._conversations.rows.arrays
+        stored = self._conversations
+        ids, ignored = stored.rows.arrays["ids"], stored.rows.arrays["ignored"]
         out = self._buffers.take((3, len(indices), stored.limit))
-        fill_packed(
-            arrays["ids"], arrays["ignored"], self._starts, self._lengths, self._firsts, indices, stored.pad, out
-        )
+        fill_packed(ids, ignored, self._starts, self._lengths, self._firsts, indices, stored.pad, out)
         return {"input_ids": out[0], "labels": out[2], "position_ids": out[1]}
 
 
