@@ -60,3 +60,10 @@ __all__ = [
     "unwrap",
 ]
 __all__ += graphs.__all__ + science.__all__ + text.__all__ + vision.__all__
+
+DATAMODULE_NAMES = [
+    name
+    for name in dict.fromkeys([*vision.__all__, *__all__])
+    if name.endswith("DataModule") and name not in ("BaseDataModule", "ImageDataModule")
+]
+"""Those that the command line takes by name. The two that are left out are only for subclassing."""

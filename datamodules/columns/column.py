@@ -52,6 +52,9 @@ class Column(Checked, ABC):
     most_useful_workers: ClassVar[int] = 8
     """A cap on the automatic number of workers."""
 
+    inspected_with: ClassVar[Mapping[str, Any]] = {}
+    """Options that the `inspect` command overrules."""
+
     setting: Setting
     """Only the copy that a DataModule holds has one."""
 
@@ -73,6 +76,12 @@ class Column(Checked, ABC):
         """Return a copy for one DataModule, so that several can be given the same column."""
         column = copy.copy(self)
         column.setting = setting
+        return column
+
+    def for_inspection(self: Self) -> Self:
+        """Return a copy with the options of `inspected_with`."""
+        column = copy.copy(self)
+        vars(column).update(self.inspected_with)
         return column
 
     def for_workers(self: Self) -> Self:

@@ -105,6 +105,7 @@ class DecodedFiles(Source):
     def __init__(self, files: Files, decode: Callable[[bytes], Any]) -> None:
         self.files, self._decode = files, decode
         self.reads_remotely, self.block_starts = files.is_remote, files.block_starts
+        self.file_suffixes = files.kind.suffixes
 
     def __len__(self) -> int:
         return len(self.files)
@@ -127,8 +128,14 @@ class DecodedFiles(Source):
     def describe(self, index: int) -> str:
         return self.files.describe(index)
 
+    def files_of(self, index: int) -> list[str]:
+        return [self.describe(index)]
+
     def compared_sample(self, index: int) -> np.ndarray:
         return self._one(index)
+
+    def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return rows[None]
 
     def _one(self, index: int) -> np.ndarray:
         try:

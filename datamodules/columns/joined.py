@@ -24,7 +24,6 @@ class JoinedSource(Source):
     def __init__(self, parts: Mapping[str, Source], identifying: Sequence[str]) -> None:
         self.parts, self._identifying = dict(parts), list(identifying or parts)
         self.reads_remotely = any(part.reads_remotely for part in parts.values())
-        self.compared_in_threads = all(parts[key].compared_in_threads for key in self._identifying)
         self.block_starts = next((part.block_starts for part in parts.values() if part.block_starts is not None), None)
         if usable := [as_array(part.usable_indices) for part in parts.values() if part.usable_indices is not None]:
             self.usable_indices = reduce(np.intersect1d, usable)
@@ -46,8 +45,11 @@ class JoinedSource(Source):
     def describe(self, index: int) -> str:
         return self.parts[self._identifying[0]].describe(index)
 
-    def compared_sample(self, index: int) -> dict[str, Any]:
-        return {key: self.parts[key].compared_sample(index) for key in self._identifying}
+    def column_sources(self) -> Mapping[str, Source]:
+        return self.parts
+
+    def identifying_columns(self) -> Sequence[str]:
+        return self._identifying
 
 
 def part_of(split: Split, key: str) -> Split:

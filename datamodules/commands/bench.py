@@ -4,15 +4,15 @@ import contextlib
 import gc
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from datamodules.commands.data_parser import DataParser
 from datamodules.core import BaseDataModule
 from datamodules.errors import OptionError
-from datamodules.generic.combined import CombinedDataModule
 
 _AS_GOOD = 0.93  # Timings wander by about this much, so fewer workers win within it.
+_PLURALS = {"thread": "threads", "process": "processes"}
 _ROW = "{:<12}{:>14}{:>14}{:>11}"
 
 
@@ -33,7 +33,7 @@ def bench(args: list[str]) -> None:
     module, config = parser.parse_ours(args)
     if not config.seconds > 0:
         raise OptionError(f"`--seconds` must be above 0, not {config.seconds}.")
-    warnings.filterwarnings("ignore", "This DataLoader will create|Each rank reads")
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     began = time.perf_counter()
     module.setup("fit")
     _trial(module, 0, "process", 0)  # Loads the compiled kernels, which no setting should pay for.
@@ -42,11 +42,11 @@ def bench(args: list[str]) -> None:
     trials = []
     for workers, mode in _settings(module):
         trials.append(trial := _trial(module, workers, mode, config.seconds))
-        name = f"{workers} {mode}{('es' if mode == 'process' else 's') * (workers > 1)}" if workers else "none"
+        name = f"{workers} {mode if workers == 1 else _PLURALS[mode]}" if workers else "none"
         cells = f"{trial.rate:,.0f}", f"{1000 * trial.first_batch:,.0f} ms", f"{trial.megabytes:,.0f} MB"
         print(_ROW.format(name, *cells), flush=True)
     best = recommended(trials)
-    mode = f" --data.worker_mode {best.mode}" * bool(best.workers)
+    mode = f" --data.worker_mode {best.mode}" if best.workers else ""
     print("\nMemory is that of this process and its workers. With several devices, share the workers among them.")
     print(f"On this machine, use: --data.num_workers {best.workers}{mode}")
 
@@ -60,10 +60,9 @@ def recommended(trials: list[Trial]) -> Trial:
 def _settings(module: BaseDataModule) -> Iterator[tuple[int, str]]:
     from joblib import cpu_count
 
-    cores = cpu_count()
-    counts = sorted({count for count in (1, 2, 4, 8, 16, 32, cores) if count <= cores})
-    if module.streams() and not getattr(module, "sharded_streams", False):
-        counts = [1]
+    limits = [part.worker_limit() for part in (module, *module.combined_parts().values())]
+    most = min(filter(None, [cpu_count(), *limits]))
+    counts = sorted({count for count in (1, 2, 4, 8, 16, 32, most) if count <= most})
     yield 0, "process"
     # Threads cannot seed a user's Python, so they would give up exactness there.
     for mode in ("process",) if module.runs_user_code() else ("thread", "process"):
@@ -71,10 +70,8 @@ def _settings(module: BaseDataModule) -> Iterator[tuple[int, str]]:
 
 
 def _trial(module: BaseDataModule, workers: int, mode: Any, seconds: float) -> Trial:
-    module.num_workers, module.worker_mode = workers, mode
-    if isinstance(module, CombinedDataModule):
-        for part in module.parts.values():
-            part.num_workers, part.worker_mode = workers, mode
+    for part in module, *module.combined_parts().values():
+        part.num_workers, part.worker_mode = workers, mode
     gc.collect()  # Ends the last trial's workers.
     began = time.perf_counter()
     with contextlib.closing(_endless(module.train_dataloader())) as batches:
@@ -91,14 +88,14 @@ def _trial(module: BaseDataModule, workers: int, mode: Any, seconds: float) -> T
         return Trial(workers, mode, steps_a_second * _samples_a_step(module), first - began, _megabytes())
 
 
-def _endless(loader: Any) -> Any:
+def _endless(loader: Iterable[object]) -> Generator[object, None, None]:
     while True:
         yield from loader
 
 
 def _samples_a_step(module: BaseDataModule) -> float:
-    if isinstance(module, CombinedDataModule):
-        return sum(map(_samples_a_step, module.parts.values()))
+    if parts := module.combined_parts():
+        return sum(map(_samples_a_step, parts.values()))
     if "train" in module.streams():
         return module.global_batch("train")
     sampler: Any = module.loaders("train")[0].sampler

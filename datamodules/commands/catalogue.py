@@ -1,9 +1,8 @@
 """The `list` command."""
 
 import tempfile
-from typing import Any
 
-from datamodules.commands.classes import public_modules
+from datamodules.commands.classes import public_modules, takes_option
 from datamodules.commands.data_parser import DataParser
 from datamodules.core import BaseDataModule
 from datamodules.inspection.printing import table
@@ -20,12 +19,12 @@ def list_modules(args: list[str]) -> None:
     print(table([HEADER, *rows]))
 
 
-def published(kind: Any) -> tuple[str, ...]:
+def published(kind: type[BaseDataModule]) -> tuple[str, ...]:
     """Return a row from what a class states, reading no file."""
     if not kind.published_sizes:
         return kind.__name__, "by name" if _downloads(kind) == "yes" else "your data", "", "", "", _downloads(kind)
     with tempfile.TemporaryDirectory() as empty:
-        classes = kind(data_dir=empty, download=False).num_classes
+        classes = kind(data_dir=empty, download=False).num_classes  # type: ignore[call-arg]
     sizes = [f"{size:,}" if size else "-" for size in kind.published_sizes]
     return kind.__name__, *sizes, f"{classes:,}", _downloads(kind)
 
@@ -39,5 +38,5 @@ def _measured(module: BaseDataModule) -> tuple[str, ...]:
     return type(module).__name__, *sizes, classes, _downloads(type(module))
 
 
-def _downloads(kind: Any) -> str:
-    return "yes" if hasattr(kind, "mirror") and "mirror" not in kind.inapplicable else "no"
+def _downloads(kind: type[BaseDataModule]) -> str:
+    return "yes" if takes_option(kind, "mirror") else "no"

@@ -8,18 +8,19 @@ from lightning.pytorch import LightningModule
 
 import datamodules
 from datamodules.core import BaseDataModule
-from datamodules.vision.images import ImageDataModule
 
 
 def public_modules() -> list[type[BaseDataModule]]:
-    """Return the DataModules that `--data` takes by name: images first, then the other families."""
+    """Return the DataModules that `--data` takes by name, with the published data sets first."""
+    kinds = [getattr(datamodules, name) for name in datamodules.DATAMODULE_NAMES]
+    return sorted(kinds, key=lambda kind: not kind.published_sizes)
 
-    def order(kind: type[BaseDataModule]) -> tuple[bool, bool, str, str]:
-        family = kind.__module__.split(".")[1]
-        return not issubclass(kind, ImageDataModule), not kind.published_sizes, family, kind.__name__
 
-    kinds = {getattr(datamodules, name) for name in datamodules.__all__ if name.endswith("DataModule")}
-    return sorted(kinds - {BaseDataModule, ImageDataModule}, key=order)
+def takes_option(kind: type | None, name: str) -> bool:
+    """Whether this is a BaseDataModule that has the option, and does not refuse it."""
+    if kind is None or not issubclass(kind, BaseDataModule):
+        return False
+    return name in kind.__dataclass_fields__ and name not in kind.inapplicable
 
 
 def baselines() -> list[type]:

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 from datamodules.commands.checkpoint import Checkpoint
-from datamodules.commands.classes import class_path, find_class, is_baseline, parameters
+from datamodules.commands.classes import class_path, find_class, is_baseline, parameters, takes_option
 from datamodules.commands.closing import Closing
 from datamodules.commands.config_file import ConfigSaver
 from datamodules.commands.csv_file import check_output
@@ -21,14 +21,12 @@ from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
 from datamodules.commands.untrained import TrainedWeights
 from datamodules.core import BaseDataModule
-from datamodules.errors import MissingDataError, OptionError
+from datamodules.errors import Float32Warning, MissingDataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.urls import parse_url, written_path
 
 DEFAULT_EPOCHS = 10
-_COUNTS = "num_classes", "num_outputs"
-_AS_TRAINED = *_COUNTS, "task", "class_label", "category_counts", "input_shape", "input_shapes", "label_shapes"
-"""What a model is told that depends on the checkpoint that is evaluated."""
+_SPLITS_READ = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
 class DataModulesCLI(LightningCLI):
@@ -53,7 +51,7 @@ class DataModulesCLI(LightningCLI):
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """Add the trainer, the data and the model. The defaults are the checkpoint's, or else the data's baseline."""
         data, model = self._chosen_classes()
-        self._linked = getattr(data, "linked_to_model", BaseDataModule.linked_to_model)
+        self._linked = (data if data and issubclass(data, BaseDataModule) else BaseDataModule).linked_to_model
         parser.add_lightning_class_args(Trainer, "trainer")
         saved = data and self._checkpoint.has_data_of(data)
         parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True, required=not saved)
@@ -85,7 +83,7 @@ class DataModulesCLI(LightningCLI):
         return data, (restores and self._checkpoint.model_class()) or baseline
 
     def _baseline_of(self, data: type) -> str | None:
-        """A subclass that names its own `baseline` keeps it, whatever the options."""
+        """Return the class path of the data's default model. A subclass's `baseline` overrules `baseline_with`."""
         for kind in data.__mro__:
             for option, model in vars(kind).get("baseline_with", {}).items():
                 if self._given["data"].get(option, self._checkpoint.data_option(option)) not in (None, "null"):
@@ -102,33 +100,33 @@ class DataModulesCLI(LightningCLI):
             # A link would silently overrule the user's own value, and is saved among the model's hyperparameters.
             known = self._given["model"].get(name) is not None or (trained and self._checkpoint.has_model_option(name))
             if name in takes and not known:
-                learned = name in _AS_TRAINED and issubclass(data, BaseDataModule)
-                source, compute = ("data", self._reader_of(name)) if learned else (f"data.{name}", None)
+                is_ours = issubclass(data, BaseDataModule)
+                source, compute = ("data", self._reader_of(name)) if is_ours else (f"data.{name}", None)
                 parser.link_arguments(source, f"model.init_args.{name}", compute, apply_on="instantiate")
 
     def _is_trained_baseline(self, model: type | None) -> bool:
-        """Such a model has its sizes from the checkpoint, so that it needs no training data."""
+        """Whether a baseline is evaluated. It takes its sizes from the checkpoint, and needs no training data."""
         return bool(self._command != "fit" and self._checkpoint.content and model and is_baseline(model))
 
     def _model_options(self, model: Any) -> dict[str, Any]:
         return self._checkpoint.model_options(model, self._given["model"], self._linked)
 
-    def _reader_of(self, name: str) -> Callable[[BaseDataModule], Any]:
-        """A model that is evaluated has its checkpoint's classes, of which the data may have only some."""
+    def _reader_of(self, name: str) -> Callable[[LightningDataModule], Any]:
+        """Return what reads a linked value from the data, as the checkpoint that is evaluated has fixed it."""
 
-        def read(data: BaseDataModule) -> Any:
-            saved = self._follow_checkpoint(data).get("class_names")
-            return len(saved) if saved and self.subcommand == "predict" and name in _COUNTS else getattr(data, name)
+        def read(data: LightningDataModule) -> Any:
+            if not isinstance(data, BaseDataModule):  # A config in a pipe may have named any class.
+                return getattr(data, name)
+            self._follow_checkpoint(data)
+            return data.linked_value(name, predicts=self.subcommand == "predict")
 
         return read
 
-    def _follow_checkpoint(self, data: Any) -> dict[str, Any]:
-        """For evaluation, give the data the checkpoint's classes, and return its data state."""
+    def _follow_checkpoint(self, data: LightningDataModule) -> None:
+        """For evaluation, give the data what the checkpoint's run fixed."""
         state = self._checkpoint.content.get(type(data).__qualname__, {})
-        if self.subcommand == "fit" or not isinstance(data, BaseDataModule) or "fingerprint" not in state:
-            return {}
-        data.use_classes_of(state)
-        return state
+        if self.subcommand != "fit" and isinstance(data, BaseDataModule) and "fingerprint" in state:
+            data.use_classes_of(state)
 
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
@@ -161,8 +159,8 @@ class DataModulesCLI(LightningCLI):
         """Give a pretrained model its own preprocessing or tokenizer, unless the checkpoint was trained without it."""
         name, data = config.get("model.init_args.pretrained"), config.get("data.init_args") or {}
         kind = find_class(config.data.class_path, LightningDataModule)
-        option = getattr(kind, "set_by_pretrained", None)
-        unset = option and option in data and data[option] is None and option not in getattr(kind, "inapplicable", ())
+        option = kind.set_by_pretrained if kind and issubclass(kind, BaseDataModule) else None
+        unset = option and takes_option(kind, option) and option in data and data[option] is None
         if name and isinstance(name, str) and unset and not self._checkpoint.lacked(str(option)):
             data[option] = name
             if option == "tokenizer":  # Or the tokenizer would ask for its own extra, which is not enough.
@@ -179,12 +177,12 @@ class DataModulesCLI(LightningCLI):
             trainer.max_epochs = DEFAULT_EPOCHS
         if str(trainer.precision) in ("64", "64-true"):
             # The model's sizes come from a first reading in float32. The Trainer has the data read again in float64.
-            warnings.filterwarnings("ignore", ".* is cast to float32, in which |float32 has few values", UserWarning)
+            warnings.filterwarnings("ignore", category=Float32Warning)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = self.config[str(self.subcommand)]
-        splits = ("predict",) if self.subcommand == "predict" else ("train", "val")
-        self.inputs = self.save_config_kwargs["inputs"] = Inputs(self._args, config, self.datamodule, splits)
+        splits = _SPLITS_READ[str(self.subcommand)]
+        self.inputs = self.save_config_kwargs["inputs"] = Inputs(self._args, config, [self.datamodule], splits)
         check_loggers(config.trainer.logger, self.inputs)
         try:
             trainer = super().instantiate_trainer(**kwargs)
@@ -224,7 +222,7 @@ def _require_checkpoint(path: Any) -> None:
 
 
 def _checkpoint_last(args: list[str]) -> list[str]:
-    """The last value wins, and a saved config has a `ckpt_path` of its own, which must not undo the user's."""
+    """Move `--ckpt_path` to the end, so that it overrules the `ckpt_path` in a saved config."""
     for place, arg in reversed(list(enumerate(args))):
         end = place + 1 + (arg == "--ckpt_path")
         if arg.partition("=")[0] == "--ckpt_path" and end <= len(args):

@@ -3,41 +3,43 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
 
 from datamodules.checks import as_list
-from datamodules.columns.image.mask_files import MaskedFiles
-from datamodules.columns.image.photos import ImageFiles
 from datamodules.commands.defaults import settings_in, words_of
 from datamodules.core import BaseDataModule
 from datamodules.errors import DataModuleError, OptionError
+from datamodules.loader.inspected import columns_of
+from datamodules.loader.reported import ReadsFiles
 from datamodules.storage.patterns import matches
 
 
 class Inputs:
-    """The files that the arguments and their configs name, by a path or a pattern, and the images of some splits.
+    """The files that the arguments and their configs name, by a path or a pattern, and the samples of some splits.
 
     Nothing is looked for until there is a file to replace.
     """
 
-    def __init__(self, args: list[str], config: Namespace, module: Any = None, splits: Sequence[str] = ()) -> None:
+    def __init__(self, args: list[str], config: Namespace, modules: Iterable[object], splits: Sequence[str]) -> None:
         # The parsed config no longer has the names of the files that it was read from.
         given = [(flag, value) for flag, value in pairwise(words_of(args)) if flag.startswith("-")]
         settings = [(flag, value) for flag, value in given if not "--output".startswith(flag)]
         settings += [(name, value) for name, value in settings_in(config) if name != "output"]
         self._names = {value.removeprefix("file://") for _, value in settings}
         self._roots = {os.path.expanduser(value) for name, value in settings if name == "data_dir"}
-        self._module, self._splits = module, splits if isinstance(module, BaseDataModule) else ()
+        self._modules = [module for module in modules if isinstance(module, BaseDataModule)]
+        self._splits = splits
+        self._files: dict[int, set[Path]] = {}
 
     def __contains__(self, path: object) -> bool:
-        return path in self._named or (str(path).endswith(".png") and path in self._images)
+        return path in self._named or self._is_a_sample(Path(str(path)))
 
     @cached_property
     def _named(self) -> set[Path]:
@@ -50,10 +52,24 @@ class Inputs:
         return _resolved(filter(os.path.isfile, found))
 
     @cached_property
-    def _images(self) -> set[Path]:
-        names = [name for name in self._splits if name not in self._module.streams()]
-        sources = {id(split.source): split.source for name in names for split in self._module.splits_named(name)}
-        return _resolved(file for source in sources.values() for file in _image_files(source))
+    def _sources(self) -> dict[int, ReadsFiles]:
+        found = {}
+        for module, name in product(self._modules, self._splits):
+            with suppress(DataModuleError):  # The command reports data that it cannot open, when it needs that.
+                for split in [] if name in module.streams() else module.splits_named(name):
+                    found |= {id(own): own for own in columns_of(split.source).values() if isinstance(own, ReadsFiles)}
+        return found
+
+    def _is_a_sample(self, path: Path) -> bool:
+        for key, source in self._sources.items():
+            if path.name.lower().endswith(tuple(source.file_suffixes)):  # Resolving millions of paths is slow.
+                if key not in self._files:
+                    self._files[key] = _resolved(
+                        file for index in range(len(source)) for file in source.files_of(index)
+                    )
+                if path in self._files[key]:
+                    return True
+        return False
 
 
 def check_loggers(loggers: Any, inputs: Inputs) -> None:
@@ -64,15 +80,8 @@ def check_loggers(loggers: Any, inputs: Inputs) -> None:
             version = version if isinstance(version, str) else f"version_{version}"
             folder = Path(options["save_dir"], options.get("name") or "", version)
             for path in _resolved([folder / "metrics.csv", folder / "hparams.yaml"]):
-                if path in inputs:
+                if path.exists() and path in inputs:
                     raise OptionError(f"`--trainer.logger` would write over the input {path}. Change its `version`.")
-
-
-def _image_files(source: Any) -> Iterator[str]:
-    if isinstance(source, ImageFiles):
-        yield from map(source.describe, range(len(source)))
-    if isinstance(source, MaskedFiles):
-        yield from (str(source.mask_file(index)) for index in range(len(source)))
 
 
 def _resolved(paths: Iterable[Any]) -> set[Path]:

@@ -11,9 +11,8 @@ from datamodules.commands.inputs import Inputs
 from datamodules.core import BaseDataModule
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.extras import optional
-from datamodules.generic.combined import CombinedDataModule
 from datamodules.inspection.audit import Report, audit
-from datamodules.inspection.pictures import PICTURES, save_pictures
+from datamodules.inspection.pictures import picture_names, save_pictures
 from datamodules.inspection.printing import as_text
 from datamodules.storage.bus_errors import LOST
 from datamodules.storage.outputs import protecting, require_writable, writing
@@ -33,17 +32,16 @@ def inspect(args: list[str]) -> None:
     module, config = parser.parse_ours(args)
     optional("matplotlib", "plots")
     folder = written_path(config.output, "--output")
-    combined = isinstance(module, CombinedDataModule)
-    parts = module.parts if isinstance(module, CombinedDataModule) else {"": module}
+    combined = module.combined_parts()
+    parts = {name: _as_inspected(part) for name, part in (combined or {"": module}).items()}
     folders = {name: folder / re.sub(r"[^\w-]", "_", name) for name in parts}
-    with protecting(Inputs(args, config)):
-        for path in folder / "report.json", *(own / picture for own in folders.values() for picture in PICTURES):
-            require_writable(path, "--output")
-    reports, lost_before = {}, set(LOST)
-    for name, part in parts.items():
-        part = part.with_options(**part.inspected_with) if part.inspected_with else part
-        with protecting(Inputs(args, config, part, ("train", "val", "test"))):
-            reports[name] = _inspect(part, folders[name])
+    lost_before = set(LOST)
+    with protecting(Inputs(args, config, parts.values(), ("train", "val", "test"))):
+        require_writable(folder / "report.json", "--output")
+        for name, part in parts.items():
+            for picture in picture_names(part):
+                require_writable(folders[name] / picture, "--output")
+        reports = {name: _inspect(part, folders[name]) for name, part in parts.items()}
     if lost := LOST - lost_before:  # The audit compares a token file's documents in its map.
         raise changed(min(lost)[0])
     content = {"parts": {name: asdict(report) for name, report in reports.items()}} if combined else asdict(reports[""])
@@ -55,6 +53,10 @@ def inspect(args: list[str]) -> None:
     print(text if config.json else "\n\n".join(titled), flush=True)
     if not passed:
         sys.exit("error: the data has unreadable samples, or identical samples in different splits.")
+
+
+def _as_inspected(module: BaseDataModule) -> BaseDataModule:
+    return module.with_options(**module.inspected_with) if module.inspected_with else module
 
 
 def _inspect(module: BaseDataModule, folder: Path) -> Report:

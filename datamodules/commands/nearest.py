@@ -14,6 +14,7 @@ from lightning.pytorch.profilers import Profiler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from datamodules.checks import Checked
 from datamodules.commands.classes import baselines, class_path, find_class, parameters, subclasses
 from datamodules.commands.defaults import given_options, words_of
 
@@ -103,7 +104,7 @@ def _option_advice(wrong: str, parser: ArgumentParser, args: list[str]) -> str |
         return f"Name its class first, with `--{section}`."
     options = [flag for action in _actions(parser) for flag in action.option_strings if flag[-1].isalnum()]
     for own, kind in classes.items():
-        usable = parameters(kind) - set(getattr(kind, "inapplicable", ()))
+        usable = parameters(kind) - set(kind.inapplicable if issubclass(kind, Checked) else ())
         options += [f"--{own}.{name}" for name in sorted(usable)]
     if wrong in options:
         return f"Put `--{section}` before it."

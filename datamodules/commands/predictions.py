@@ -15,12 +15,13 @@ import torch.distributed as dist
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.columns.image.photos import Photos
 from datamodules.commands.csv_file import as_text, stacked, write_csv
 from datamodules.core import BaseDataModule, Predictions, PredictionTable, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.loader import find_ranks, in_process_group
+from datamodules.loader.inspected import columns_of
+from datamodules.loader.reported import ReadsFiles
 from datamodules.storage.outputs import protecting, require_writable, writing
 
 _LOG_FOLDER = "--trainer.default_root_dir"
@@ -83,8 +84,9 @@ class PredictionSaver(Callback):
                 indices = torch.from_numpy(module.split_indices("predict", loader))
                 joined = isinstance(saved["predictions"], torch.Tensor)
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
-                if isinstance(source := module.splits_named("predict")[loader].source, Photos):
-                    saved["files"] = list(map(source.describe, saved["indices"].tolist()))
+                sources = columns_of(module.splits_named("predict")[loader].source).values()
+                if with_files := [source for source in sources if isinstance(source, ReadsFiles)]:
+                    saved["files"] = [with_files[0].files_of(index)[0] for index in saved["indices"].tolist()]
             with writing(path := folder / _file_name(trainer, loader), _LOG_FOLDER) as unfinished:
                 torch.save(saved, unfinished)
             if names := _class_names(module):
@@ -132,7 +134,7 @@ def _by_sample(batches: list[Any]) -> Predictions:
 
 
 def _entries(batch: Any) -> list[Any]:
-    """A list has an entry for each sample, and a dict or a tuple has several things for each."""
+    """Take a batch of predictions apart. A list has an entry for each sample; a dict or a tuple has several parts."""
     if isinstance(batch, tuple):
         batch = dict(zip(getattr(batch, "_fields", (f"output{n}" for n in range(len(batch)))), batch, strict=True))
     if isinstance(batch, Mapping):

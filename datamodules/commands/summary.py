@@ -37,6 +37,6 @@ class Summary(Callback):
     """Prints the splits before training."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module = getattr(trainer, "datamodule", None)
+        module = trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(module, BaseDataModule):
             trainer.print(describe_loaders(module, ("train", "val")))

@@ -7,7 +7,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.commands.classes import is_baseline
 from datamodules.errors import MissingDataError, OptionError
-from datamodules.models import TextClassifier
+from datamodules.models.baseline import Baseline
 
 
 class TrainedWeights(Callback):
@@ -19,13 +19,13 @@ class TrainedWeights(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._asked:
             return
-        if not is_baseline(type(pl_module)):
+        if not (isinstance(pl_module, Baseline) and is_baseline(type(pl_module))):
             warnings.warn(
                 f"There is no `--ckpt_path`, so `{self._command}` runs an untrained model, unless that loads its "
                 "weights by itself.",
                 stacklevel=2,
             )
-        elif part := _untrained_part(pl_module):
+        elif part := pl_module.untrained_part():
             raise OptionError(
                 f"`{self._command}` needs `--ckpt_path`: without it, {part} is untrained. Run `fit` first, which "
                 "prints the checkpoint's path."
@@ -36,16 +36,3 @@ class TrainedWeights(Callback):
             raise MissingDataError(f"`--ckpt_path` is {self._asked}, but no such checkpoint was found. Give its path.")
 
     on_validation_start = on_predict_start = on_test_start
-
-
-def _untrained_part(model: Any) -> str | None:
-    """A pretrained language model is whole, and so is a text classifier that was published with a head of this size."""
-    if not (name := model.hparams.get("pretrained")):
-        return "the default model"
-    config = getattr(getattr(model, "net", None), "config", None)  # An image model has none, and always a new head.
-    if config is not None and isinstance(model, TextClassifier):
-        published = type(config).from_pretrained(name)
-        whole = type(model.net).__name__ in (published.architectures or ()) and published.num_labels == model.outputs
-    else:
-        whole = config is not None
-    return None if whole else f"the new head on {name}"

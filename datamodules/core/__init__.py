@@ -17,5 +17,4 @@ from datamodules.core.prediction_table import (
 )
 from datamodules.core.sampling import make_order
 from datamodules.core.splitting import SPLITS
-from datamodules.core.token_counts import TokenCounts
 from datamodules.loader import Split

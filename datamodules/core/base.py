@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,7 +24,6 @@ from datamodules.core.prediction_table import Predictions, PredictionTable, defa
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
 from datamodules.core.saved_config import hide_secrets
 from datamodules.core.splitting import SPLITS, Splitter, check_own_split
-from datamodules.core.token_counts import TokenCounts
 from datamodules.core.trained import FixedValues, Trained
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import (
@@ -45,6 +45,7 @@ from datamodules.loader import (
     Recipe,
     Source,
     Split,
+    TokenCounts,
     begins_run,
     checkpoint_option,
     find_ranks,
@@ -54,6 +55,7 @@ from datamodules.loader import (
     settle_trainer,
     wrap,
 )
+from datamodules.loader.inspected import ShowsSamples
 from datamodules.rows import Given, GivenPaths, PathOptions, given_path
 from datamodules.rows.paths import Opened
 from datamodules.storage.cache import default_cache
@@ -151,10 +153,10 @@ class BaseDataModule(Options):
 
     def shown_sample(self, split: Split, sample: Any) -> Any:
         """Return what `inspect` draws for a sample. By default the source says; override it if that needs options."""
-        return split.source.shown_sample(sample)
+        return split.source.shown_sample(sample) if isinstance(split.source, ShowsSamples) else sample
 
     def token_counts(self, name: str) -> TokenCounts | None:
-        """Return the lengths of a split's samples for `inspect`, if they are texts that are padded or cut."""
+        """Return the lengths of a split's samples for `inspect`, if the source's `counted_tokens` cannot."""
         return None
 
     def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
@@ -175,6 +177,14 @@ class BaseDataModule(Options):
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
         """Return the parts of `prepare_data` that only fill the cache, for `prepare` to divide among processes."""
         return ()
+
+    def combined_parts(self) -> Mapping[str, "BaseDataModule"]:
+        """Return the DataModules that this one joins, by name. `inspect` and `bench` go through each."""
+        return {}
+
+    def worker_limit(self) -> int | None:
+        """Return the most workers that a loader can use, if there is a limit. `bench` tries no more."""
+        return None
 
     def beside(self, earlier: Sequence["BaseDataModule"]) -> "BaseDataModule":
         """Return what runs as a part of a CombinedDataModule after these parts: this one, or a changed copy."""
@@ -271,6 +281,13 @@ class BaseDataModule(Options):
     def num_classes(self) -> int | None:
         """The number of classes, or None without labels."""
         return None if self.class_names is None else len(self.class_names)
+
+    def linked_value(self, name: str, predicts: bool) -> Any:
+        """Return one of `linked_to_model`. A model that `predicts` has all its checkpoint's classes, of which the data
+        may have only some."""
+        if predicts and self._trained_classes and name in ("num_classes", "num_outputs"):
+            return len(self._trained_classes)
+        return attrgetter(name)(self)
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:

@@ -97,6 +97,9 @@ class CombinedDataModule(BaseDataModule):
     def input_shape(self) -> None:
         """None, as each part has its own."""
 
+    def combined_parts(self) -> dict[str, BaseDataModule]:
+        return self.parts
+
     def runs_user_code(self) -> bool:
         return any(part.runs_user_code() for part in self.parts.values())
 

@@ -131,6 +131,9 @@ class DatasetDataModule(BaseDataModule):
         has_epochs = any(hasattr(dataset, "set_epoch") for dataset in self._sets_to_read(name))
         return options | {"persistent_workers": False} if has_epochs else options
 
+    def worker_limit(self) -> int | None:
+        return 1 if self.streams() and not self.sharded_streams else None
+
     def streams(self) -> set[str]:
         return {name for name in SPLITS if any(isinstance(d, IterableDataset) for d in self._sets_to_read(name))}
 

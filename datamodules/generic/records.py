@@ -102,6 +102,10 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         return max(column.most_useful_workers for column in self.placed_columns.values())
 
     @property
+    def inspected_with(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return {"columns": {key: column.for_inspection() for key, column in (self.columns or {}).items()}}
+
+    @property
     def input_shape(self) -> None:
         """None, as each column has its own."""
 

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from datamodules.core import BaseDataModule, Split
-from datamodules.inspection.scans import Scan, scan_documents, scan_split
+from datamodules.index import as_array
+from datamodules.inspection.scans import Scan, scan_split
+from datamodules.loader import TokenCounts
+from datamodules.loader.inspected import CountsTokens, columns_of
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
 
@@ -32,7 +35,8 @@ class Report:
     module: str
     class_names: list[str] | None
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each split, its `samples`, `class_counts` and `statistics`, and for texts that are padded `tokens`."""
+    """For each split, its `samples`, `class_counts` and `statistics`, and for texts that are padded `tokens`. Columns
+    of text have theirs in `column_tokens`, by key."""
     unreadable: Findings = field(default_factory=Findings)
     leaks: Findings = field(default_factory=Findings)
     """Sets of identical samples that span splits."""
@@ -61,6 +65,14 @@ def named_splits(module: BaseDataModule) -> dict[str, tuple[str, Split]]:
     return found
 
 
+def tokens_by_column(module: BaseDataModule, name: str, split: Split) -> dict[str, TokenCounts]:
+    """Return the lengths of a split's texts. The key is empty unless the source joins columns."""
+    if (counts := module.token_counts(name)) is not None:
+        return {"": counts}
+    columns = columns_of(split.source).items()
+    return {key: own.counted_tokens(as_array(split.indices)) for key, own in columns if isinstance(own, CountsTokens)}
+
+
 def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     """Read all the data once."""
     report, scans = Report(type(module).__name__, module.class_names), {}
@@ -68,21 +80,26 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
         report.splits[name] = {"samples": None, "class_counts": None, "statistics": {}}
         report.notes.append(f"The {name} data is a stream, and is not audited.")
     for label, (name, split) in named_splits(module).items():
-        documents = split.source.compared_documents()
-        scan = scans[label] = scan_split(split, label) if documents is None else scan_documents(documents, label)
+        scan = scans[label] = scan_split(split, label)
         classes = report.class_names or []
         counts = None if not classes or (found := split.class_counts(classes)) is None else found.tolist()
         statistics = {part: {"mean": m.mean.tolist(), "std": m.std.tolist()} for part, m in scan.moments.items()}
         report.splits[label] = {"samples": len(split), "class_counts": counts, "statistics": statistics}
-        if (tokens := module.token_counts(name)) is not None:
-            report.splits[label]["tokens"] = tokens.figures(module.global_batch(name))
+        for key, tokens in tokens_by_column(module, name, split).items():
+            figures = tokens.figures(module.global_batch(name))
+            if key:
+                report.splits[label].setdefault("column_tokens", {})[key] = figures
+            else:
+                report.splits[label]["tokens"] = figures
         for class_name, count in zip(classes, counts or (), strict=False):
             if not count:
                 report.missing_classes.add({"split": label, "class": class_name})
-        for place, reason in sorted(scan.unreadable.items()):
-            report.unreadable.add({"split": label, "sample": scan.describe(place), "reason": reason})
-        for place, part in sorted(scan.non_finite.items()):
-            report.non_finite.add({"split": label, "sample": scan.describe(place), "in": part})
+        for place in sorted(scan.unreadable):
+            for sample, reason in scan.unreadable[place]:
+                report.unreadable.add({"split": label, "sample": sample, "reason": reason})
+        for place in sorted(scan.non_finite):
+            for sample, part in scan.non_finite[place]:
+                report.non_finite.add({"split": label, "sample": sample, "in": part})
     if scans:
         _find_equals(report, scans)
     return report, scans

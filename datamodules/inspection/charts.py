@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datamodules.core import TokenCounts
 from datamodules.extras import optional
 from datamodules.inspection.audit import Report
 from datamodules.inspection.printing import printable
-from datamodules.loader import Passages
+from datamodules.loader import Passages, TokenCounts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _NAMED_CLASSES = 40
 _PANELS = 24
@@ -19,7 +21,7 @@ _LINE, _LINES_A_FIELD = 128, 5
 _MARK = "#c62828"
 
 
-def new_figure(width: float, height: float) -> Any:
+def new_figure(width: float, height: float) -> "Figure":
     """Return a figure that needs no display."""
     return optional("matplotlib.figure", "plots").Figure((width, height), dpi=110, layout="constrained")
 
@@ -30,7 +32,7 @@ def shortened(text: str, length: int = 28) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def class_balance(report: Report) -> Any:
+def class_balance(report: Report) -> "Figure":
     """Draw each class's share of each split."""
     classes = report.class_names or []
     counts = {
@@ -54,7 +56,7 @@ def class_balance(report: Report) -> Any:
     return figure
 
 
-def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> Any:
+def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> "Figure":
     """Draw a panel for each name, with an outline for each split. `values` is by split, then by name."""
     all_names = list(dict.fromkeys(name for split in values.values() for name in split))
     names = all_names[:_PANELS]
@@ -70,17 +72,17 @@ def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> An
                 shares = 100 * np.histogram(finite[label], edges)[0] / len(finite[label])
                 legend[label] = axes.stairs(shares, edges, color=f"C{colour}", linewidth=1.4)
         axes.set_title(shortened(name, 34), fontsize=10)
-        axes.set_ylabel("% of values" * (panel % columns == 1 % columns))
+        axes.set_ylabel("% of values" if (panel - 1) % columns == 0 else "")
         axes.locator_params(axis="x", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(title + f" (the first {_PANELS} of {len(all_names)})" * (len(all_names) > _PANELS))
+    figure.suptitle(f"{title} (the first {_PANELS} of {len(all_names)})" if len(all_names) > _PANELS else title)
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend) or 1, frameon=False)
     return figure
 
 
-def lengths(counts: Mapping[str, TokenCounts], module: str) -> Any:
+def lengths(counts: Mapping[str, TokenCounts], title: str) -> "Figure":
     """Draw the samples' lengths in each split, and `seq_length` if any comes near it."""
-    figure = histograms({label: {"tokens": own.whole} for label, own in counts.items()}, f"{module}: lengths")
+    figure = histograms({label: {"tokens": own.whole} for label, own in counts.items()}, f"{title}: lengths")
     (axes,), limit = figure.axes, next(iter(counts.values())).limit
     axes.set(title="", xlabel="tokens in a sample", ylabel="% of the split")
     if limit <= 1.5 * max(own.whole.max() for own in counts.values()):
@@ -101,7 +103,7 @@ Piece = tuple[str, bool]
 """Some text, and whether it is marked."""
 
 
-def text_sheet(samples: Mapping[str, Sequence[Passages]]) -> Any:
+def text_sheet(samples: Mapping[str, Sequence[Passages]]) -> "Figure":
     """Write out the start of each sample."""
     lines: list[tuple[str, list[Piece]]] = []
     for label, shown in samples.items():

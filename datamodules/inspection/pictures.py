@@ -3,29 +3,52 @@
 import io
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 import torch
 
+from datamodules.columns.joined import LABELS
 from datamodules.core import BaseDataModule, Split
 from datamodules.extras import optional
 from datamodules.index import Place, Schedule, ShuffledOrder, pick
 from datamodules.inspection import charts
-from datamodules.inspection.audit import Report, named_splits
-from datamodules.inspection.contact_sheet import MOST_TILES, contact_sheet
+from datamodules.inspection.audit import Report, named_splits, tokens_by_column
+from datamodules.inspection.contact_sheet import MOST_TILES, Tile, contact_sheet, label_text
 from datamodules.inspection.scans import Scan
-from datamodules.loader import Passages, Sizes, samples_of
+from datamodules.loader import Passages, Sizes, TokenCounts, samples_of
+from datamodules.loader.inspected import JoinsColumns, columns_of
 from datamodules.storage.outputs import writing
 
-PICTURES = "classes.png", "lengths.png", "samples.png", "sizes.png", "histograms.png"
-"""All that `save_pictures` may write."""
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_OF_EACH_COLUMN = "lengths", "samples", "sizes", "histograms"
 _AT_ONCE = 32
 _SAMPLES_COUNTED = 5000
 _VALUES_COUNTED = 2_000_000
+
+
+class _Shown(NamedTuple):
+    """What to draw for a sample, or for one of its columns."""
+
+    name: str
+    value: Any
+    label: Any = None
+    text: str = ""
+    """With `label`, what the sample's other columns hold."""
+
+
+def picture_names(module: BaseDataModule) -> list[str]:
+    """Name all the files that `save_pictures` may write."""
+    keys = {key for _, split in named_splits(module).values() for key in columns_of(split.source)}
+    if any(keys):
+        keys.add(LABELS)
+    return ["classes.png", *(_file_name(kind, key) for key in sorted(keys) for kind in _OF_EACH_COLUMN)]
 
 
 def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan], folder: Path) -> None:
@@ -38,46 +61,76 @@ def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Sc
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, figure in _figures(module, report, scans):
             figure.savefig(png := io.BytesIO(), format="png")
-            with writing(path := folder / f"{name}.png", "--output") as unfinished:
+            with writing(path := folder / name, "--output") as unfinished:
                 unfinished.write_bytes(png.getvalue())
             report.pictures.append(str(path))
 
 
-def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) -> Iterator[tuple[str, Any]]:
-    splits = named_splits(module)
+def _file_name(kind: str, column: str) -> str:
+    return f"{kind}_{quote(column, safe='')}.png" if column else f"{kind}.png"
 
-    def first(count: int, of: Iterable[str] = tuple(splits)) -> dict[str, Iterator[tuple[str, Any]]]:
-        return {label: islice(_model_samples(module, *splits[label], scans[label]), count) for label in of}
 
-    def named(count: int) -> dict[str, list[tuple[str, Any]]]:
-        return {label: list(samples) for label, samples in first(count, list(splits)[:2]).items()}
+def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) -> Iterator[tuple[str, "Figure"]]:
+    splits, classes = named_splits(module), report.class_names or []
 
-    def listed(count: int) -> dict[str, list[Any]]:
-        return {label: [sample for _, sample in samples] for label, samples in named(count).items()}
+    def first(count: int, label: str) -> Iterator[dict[str, _Shown]]:
+        return islice(_model_samples(module, *splits[label], scans[label]), count)
+
+    def title(column: str) -> str:
+        return f"{report.module}, {column}" if column else report.module
 
     if any(split["class_counts"] for split in report.splits.values()):
-        yield "classes", charts.class_balance(report)
-    if tokens := {label: counts for label, (name, _) in splits.items() if (counts := module.token_counts(name))}:
-        yield "lengths", charts.lengths(tokens, report.module)
-    if not (examples := [sample for samples in listed(1).values() for sample in samples]):
-        return
-    if isinstance(examples[0], Passages):
-        yield "samples", charts.text_sheet(listed(charts.TEXT_SAMPLES))
-    elif all(map(_is_image, examples)):
-        yield "samples", contact_sheet(named(MOST_TILES), report.class_names or [])
-    else:
-        sizes = isinstance(examples[0], Sizes)
-        values = {label: _gathered(_values(s) for _, s in each) for label, each in first(_SAMPLES_COUNTED).items()}
-        if any(values.values()):
-            title = "sizes" if sizes else "values as the model sees them"
-            yield "sizes" if sizes else "histograms", charts.histograms(values, f"{report.module}: {title}")
+        yield "classes.png", charts.class_balance(report)
+    tokens: dict[str, dict[str, TokenCounts]] = defaultdict(dict)
+    for label, (name, split) in splits.items():
+        for key, counts in tokens_by_column(module, name, split).items():
+            tokens[key][label] = counts
+    for key in tokens:
+        yield _file_name("lengths", key), charts.lengths(tokens[key], title(key))
+
+    sheets = {label: list(first(MOST_TILES, label)) for label in list(splits)[:2]}
+    examples = [samples[0] for samples in sheets.values() if samples]
+    counted = []
+    for key in examples[0] if examples else ():
+        own = {label: [sample[key] for sample in samples if key in sample] for label, samples in sheets.items()}
+        if isinstance(examples[0][key].value, Passages):
+            texts = {label: [_passages(one, classes) for one in own[label][: charts.TEXT_SAMPLES]] for label in own}
+            yield _file_name("samples", key), charts.text_sheet(texts)
+        elif all(_is_image(example[key].value) for example in examples if key in example):
+            yield _file_name("samples", key), contact_sheet({s: list(map(_tile, own[s])) for s in own}, classes)
+        elif key != LABELS or not classes:
+            counted.append(key)
+
+    values = {label: _gathered(first(_SAMPLES_COUNTED, label), counted) for label in splits if counted}
+    for key in counted:
+        arrays = {label: columns[key] for label, columns in values.items()}
+        if not any(arrays.values()):
+            report.notes.append(
+                f"{f'The column {key!r} holds' if key else 'The samples hold'} no tensors or arrays to draw."
+            )
+        elif isinstance(examples[0][key].value, Sizes):
+            yield _file_name("sizes", key), charts.histograms(arrays, f"{title(key)}: sizes")
         else:
-            report.notes.append("The samples hold no tensors or arrays to draw.")
+            yield (
+                _file_name("histograms", key),
+                charts.histograms(arrays, f"{title(key)}: values as the model sees them"),
+            )
 
 
 def _is_image(sample: Any) -> bool:
     image = sample[0] if isinstance(sample, tuple | list) else sample
     return isinstance(image, torch.Tensor) and image.ndim == 3 and len(image) in (1, 3)
+
+
+def _tile(shown: _Shown) -> Tile:
+    image, *rest = shown.value if isinstance(shown.value, tuple | list) else [shown.value]
+    return Tile(shown.name, image, rest[0] if rest else shown.label, shown.text)
+
+
+def _passages(shown: _Shown, classes: Sequence[str]) -> Passages:
+    return (
+        shown.value if shown.label is None else Passages(shown.value, label=[(label_text(shown.label, classes), True)])
+    )
 
 
 def _values(sample: Any, name: str = "") -> dict[str, np.ndarray]:
@@ -91,31 +144,46 @@ def _values(sample: Any, name: str = "") -> dict[str, np.ndarray]:
         return _values(dict(zip(names, sample, strict=False)), name)
     is_array = isinstance(sample, torch.Tensor | np.ndarray | np.number | int | float)
     if is_array and (array := np.asarray(sample)).dtype.kind in "biufc":
-        return {name or "input": np.abs(array) if np.iscomplexobj(array) else array}
+        return {name: np.abs(array) if np.iscomplexobj(array) else array}
     return {}
 
 
-def _gathered(samples: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    gathered, count = defaultdict(list), 0
+def _gathered(samples: Iterable[Mapping[str, _Shown]], keys: Sequence[str]) -> dict[str, dict[str, np.ndarray]]:
+    """Concatenate the values of these columns by name. A column takes no more samples once it has enough values."""
+    gathered: dict[str, dict[str, list[np.ndarray]]] = {key: defaultdict(list) for key in keys}
+    room = dict.fromkeys(keys, _VALUES_COUNTED)
     for sample in samples:
-        for name, value in sample.items():
-            gathered[name].append(value.astype(np.float64).ravel())
-            count += gathered[name][-1].size
-        if count > _VALUES_COUNTED:
+        for key in keys:
+            if key in sample and room[key] >= 0:
+                for name, value in _values(sample[key].value).items():
+                    gathered[key][name or key or "input"].append(value.astype(np.float64).ravel())
+                    room[key] -= value.size
+        if max(room.values()) < 0:
             break
-    return {name: np.concatenate(parts) for name, parts in gathered.items()}
+    return {key: {name: np.concatenate(parts) for name, parts in gathered[key].items()} for key in keys}
 
 
-def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) -> Iterator[tuple[str, Any]]:
-    """Yield the name of, and what to draw for, training's first readable samples, or evaluation's in a random order."""
+def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) -> Iterator[dict[str, _Shown]]:
+    """Yield readable samples by column: training's first ones, or evaluation's in a random order."""
     training = name == "train"
     order = module.train_order(split) if training else ShuffledOrder(split.indices)
     unreadable = pick(split.indices, np.array(list(scan.unreadable), np.int64))
     recipe = module.recipe(split, training)
     for ticket in Schedule(order, _AT_ONCE * order.run, module.seed_of(name)).tickets(Place()):
         if (kept := ~np.isin(ticket.indices, unreadable)).any():
-            own = {field: getattr(ticket, field)[kept] for field in ("indices", "keys", "positions")}
-            ticket = ticket._replace(**own)
+            ticket = ticket._replace(
+                indices=ticket.indices[kept], keys=ticket.keys[kept], positions=ticket.positions[kept]
+            )
             finished = recipe.uses_device and samples_of(recipe.on_device(recipe.batch(ticket)), len(ticket.indices))
-            shown = (module.shown_sample(split, sample) for sample in finished or recipe.samples(ticket))
-            yield from zip(map(split.source.describe, ticket.indices.tolist()), shown, strict=False)
+            for index, sample in zip(ticket.indices.tolist(), finished or recipe.samples(ticket), strict=False):
+                yield _by_column(split, index, module.shown_sample(split, sample))
+
+
+def _by_column(split: Split, index: int, shown: Any) -> dict[str, _Shown]:
+    if not isinstance(split.source, JoinsColumns):
+        return {"": _Shown(split.source.describe(index), shown)}
+    sources, label = split.source.column_sources(), shown.get(LABELS)
+    texts = [pieces for key in sources if isinstance(shown[key], Passages) for pieces in shown[key].values()]
+    text = " | ".join("".join(piece for piece, _ in pieces) for pieces in texts)
+    columns = {key: _Shown(source.describe(index), shown[key], label, text) for key, source in sources.items()}
+    return columns if label is None else columns | {LABELS: _Shown("", label)}

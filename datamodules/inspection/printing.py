@@ -1,6 +1,6 @@
 """Format the report of `inspect` as text for the terminal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from datamodules.inspection.audit import Findings, Report
@@ -41,11 +41,13 @@ def as_text(report: Report, title: str) -> str:
         title,
         _counts(report),
         _statistics(report),
-        _tokens(report),
+        *_tokens(report),
         "\n".join(_findings(report)),
         "\n".join(report.notes),
     ]
-    return "\n\n".join([*filter(None, blocks), *["Pictures: " + ", ".join(report.pictures)] * bool(report.pictures)])
+    if report.pictures:
+        blocks.append("Pictures: " + ", ".join(report.pictures))
+    return "\n\n".join(filter(None, blocks))
 
 
 def _counts(report: Report) -> str:
@@ -57,7 +59,7 @@ def _counts(report: Report) -> str:
     for number, name in enumerate(classes[:_CLASSES_SHOWN]):
         rows.append([f"  {name}", *(f"{s['class_counts'][number]:,}" if s["class_counts"] else "" for s in splits)])
     more = len(classes) - _CLASSES_SHOWN
-    return table(rows) + f"\n  and {more:,} more classes, in report.json" * (more > 0)
+    return table(rows) + (f"\n  and {more:,} more classes, in report.json" if more > 0 else "")
 
 
 def _statistics(report: Report) -> str:
@@ -71,15 +73,20 @@ def _statistics(report: Report) -> str:
     return table([[f"{label}, as stored", "mean", "std"], *rows])
 
 
-def _tokens(report: Report) -> str:
-    if not (found := {label: split["tokens"] for label, split in report.splits.items() if "tokens" in split}):
-        return ""
-    rows = [
-        [f"  {_TOKENS[key]}", *(format(own[key], ".1%" if "share" in key else ",.0f") for own in found.values())]
-        for key in _TOKENS
-        if all(key in own for own in found.values())
-    ]
-    return table([["tokens", *found], *rows])
+def _tokens(report: Report) -> Iterator[str]:
+    by_title: dict[str, dict[str, dict[str, float]]] = {}
+    for label, split in report.splits.items():
+        if "tokens" in split:
+            by_title.setdefault("tokens", {})[label] = split["tokens"]
+        for column, figures in split.get("column_tokens", {}).items():
+            by_title.setdefault(f"{column}: tokens", {})[label] = figures
+    for title, found in by_title.items():
+        rows = [
+            [f"  {_TOKENS[key]}", *(format(own[key], ".1%" if "share" in key else ",.0f") for own in found.values())]
+            for key in _TOKENS
+            if all(key in own for own in found.values())
+        ]
+        yield table([[title, *found], *rows])
 
 
 def _findings(report: Report) -> list[str]:
@@ -87,7 +94,7 @@ def _findings(report: Report) -> list[str]:
         firsts = list({member["split"]: member for member in reversed(members)}.values())[::-1]
         shown = firsts if len(firsts) > 1 else members[:3]
         more = len(members) - len(shown)
-        return " = ".join(f"{m['sample']} ({m['split']})" for m in shown) + f", and {more:,} more" * bool(more)
+        return " = ".join(f"{m['sample']} ({m['split']})" for m in shown) + (f", and {more:,} more" if more else "")
 
     lines = [
         *_kind("Unreadable samples", report.unreadable, "{sample} ({split}): {reason}".format_map),
@@ -96,10 +103,14 @@ def _findings(report: Report) -> list[str]:
         *_kind("Samples with non-finite values", report.non_finite, "{sample} ({split}), in {in}".format_map),
         *_kind("Classes missing from a split", report.missing_classes, "{class} is not in {split}".format_map),
     ]
-    return lines + [f"In all, {report.surplus_samples:,} samples repeat an earlier one."] * bool(report.surplus_samples)
+    if report.surplus_samples:
+        lines.append(f"In all, {report.surplus_samples:,} samples repeat an earlier one.")
+    return lines
 
 
 def _kind(heading: str, findings: Findings, describe: Callable[[Any], str]) -> list[str]:
     lines = [f"{heading}: {f'{findings.count:,}' if findings.count else 'none'}"]
     lines += [f"  {printable(describe(finding))}" for finding in findings.listed[:_SHOWN]]
-    return lines + [f"  and {findings.count - _SHOWN:,} more; see report.json"] * (findings.count > _SHOWN)
+    if findings.count > _SHOWN:
+        lines.append(f"  and {findings.count - _SHOWN:,} more; see report.json")
+    return lines

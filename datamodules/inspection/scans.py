@@ -5,20 +5,27 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import accumulate, count, pairwise
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from PIL import Image
 from tqdm import tqdm
 
-from datamodules.core import Split
 from datamodules.generators import seeded
 from datamodules.index import Floats, Keys, derive, hashes, pick
-from datamodules.loader import Documents, Source, as_numpy
+from datamodules.loader import Documents, Source, Split, as_numpy
+from datamodules.loader.inspected import (
+    ComparesDocuments,
+    ComparesInThreads,
+    ComparesRows,
+    ComparesSamples,
+    JoinsColumns,
+    MeasuresRows,
+)
 from datamodules.storage.reads import IN_FLIGHT, fetching
 
 SHORT_DOCUMENT = 128
@@ -68,42 +75,88 @@ class Moments:
         return np.sqrt(self.spread / np.maximum(self.count, 1))
 
 
+class Fault(NamedTuple):
+    """What is wrong with a sample, or with one of its columns."""
+
+    sample: str
+    detail: str
+    """Why it cannot be read, or which of its arrays has values that are not finite."""
+
+
 @dataclass
 class Scan:
     """What reading a split found. A sample is known here by its position in the split."""
 
     hashes: Keys
     describe: Callable[[int], str]
+    column: str = ""
+    """The key of the column that was read, if the source joins several."""
     moments: dict[str, Moments] = field(default_factory=dict)
-    unreadable: dict[int, str] = field(default_factory=dict)
-    non_finite: dict[int, str] = field(default_factory=dict)
+    unreadable: dict[int, list[Fault]] = field(default_factory=dict)
+    non_finite: dict[int, list[Fault]] = field(default_factory=dict)
     too_short: np.ndarray | None = None
     """Marks samples so short that being equal to another says nothing about a leak."""
 
     def measure(self, name: str, moments: Moments) -> None:
         """Add to the moments of this name."""
-        known = self.moments.get(name)
+        known = self.moments.get(name := self._in_full(name))
         if known is None or len(known.count) == len(moments.count):
             self.moments[name] = moments if known is None else known + moments
+
+    def note_non_finite(self, place: int, name: str) -> None:
+        """Note that a sample's array has NaN or infinity, unless an earlier one of its arrays has."""
+        if place not in self.non_finite:
+            self.non_finite[place] = [Fault(self.describe(place), self._in_full(name))]
+
+    def _in_full(self, name: str) -> str:
+        return ": ".join(filter(None, (self.column, name))) or "input"
 
 
 def scan_split(split: Split, label: str) -> Scan:
     """Go through a split, with a progress bar."""
+    source = split.source
+    if isinstance(source, JoinsColumns):
+        columns = source.column_sources().items()
+        scans = {key: _scan_source(replace(split, source=own), f"{label}: {key}", key) for key, own in columns}
+        return _joined(scans, source.identifying_columns())
+    if isinstance(source, ComparesDocuments):
+        return _scan_documents(source.compared_documents(), label)
+    return _scan_source(split, label, "")
+
+
+def _joined(scans: Mapping[str, Scan], identifying: Sequence[str]) -> Scan:
+    """Join the columns' scans. Two samples are equal if all their identifying columns are."""
+    first = scans[identifying[0]]
+    joined = Scan(np.zeros_like(first.hashes), first.describe)
+    for key, scan in scans.items():
+        if key in identifying:
+            joined.hashes += hashes(derive(key), scan.hashes.view(np.int64))
+        joined.moments |= scan.moments
+        for all_faults, own in (joined.unreadable, scan.unreadable), (joined.non_finite, scan.non_finite):
+            for place, faults in own.items():
+                all_faults.setdefault(place, []).extend(faults)
+    return joined
+
+
+def _scan_source(split: Split, label: str, column: str) -> Scan:
     from joblib import cpu_count
 
     source = split.source
-    scan = Scan(np.zeros(len(split), np.uint64), lambda place: source.describe(int(split.indices[place])))
+    scan = Scan(np.zeros(len(split), np.uint64), lambda place: source.describe(int(split.indices[place])), column)
+    in_threads = isinstance(source, ComparesInThreads) and source.compared_in_threads
     start, size = 0, 1
     with tqdm(desc=label, total=len(split), unit=" samples") as progress, ThreadPoolExecutor(cpu_count()) as pool:
         while start < len(split):
             indices = pick(split.indices, np.arange(start, min(start + size, len(split))))
-            if (arrays := source.compared_rows(indices)) is not None:
+            if isinstance(source, ComparesRows):
+                arrays = source.compared_rows(indices)
                 size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, source, arrays), 1)
             else:
-                each = pool.map if source.compared_in_threads else map
-                # Added up here, in order, so that the rounding does not depend on the threads.
+                each = pool.map if in_threads else map
                 reads = source.remote_reads(indices) if source.reads_remotely else ()
-                for found in each(fetching(partial(_scan_sample, scan, source), reads), count(start), indices.tolist()):
+                scan_one = fetching(partial(_scan_sample, scan, source, in_threads), reads)
+                # Added up here, in order, so that the rounding does not depend on the threads.
+                for found in each(scan_one, count(start), indices.tolist()):
                     for name, moments in found.items():
                         scan.measure(name, moments)
                 size = IN_FLIGHT if reads else _SEPARATE_SAMPLES_AT_ONCE
@@ -120,23 +173,28 @@ def _scan_rows(scan: Scan, start: int, source: Source, arrays: Mapping[str, np.n
         words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
         salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
         scan.hashes[start : start + len(rows)] += hashes(0, salted.view(np.int64)).sum(axis=1)
-        if (channels := source.measured_rows(name, rows)) is not None:
+        channels = source.measured_rows(name, rows) if isinstance(source, MeasuresRows) else rows[None]
+        if channels is not None:
             scan.measure(name, Moments.of(channels))
         if flat.dtype.kind in "fc":
             for row in np.flatnonzero(~np.isfinite(flat).all(axis=1)).tolist():
-                scan.non_finite.setdefault(start + row, name)
+                scan.note_non_finite(start + row, name)
     return max(sum(rows.nbytes for rows in arrays.values()), 1)
 
 
-def _scan_sample(scan: Scan, source: Source, place: int, index: int) -> dict[str, Moments]:
+def _scan_sample(scan: Scan, source: Source, in_threads: bool, place: int, index: int) -> dict[str, Moments]:
     """Note one sample's hash and faults at its place in the scan, and return its moments."""
     try:
-        with nullcontext() if source.compared_in_threads else seeded(derive(source.describe(index))):
-            sample = source.compared_sample(index)
+        with nullcontext() if in_threads else seeded(derive(source.describe(index))):
+            compares = _answers(type(source), ComparesSamples)
+            sample = (
+                cast(ComparesSamples, source).compared_sample(index) if compares else source.read(np.array([index]))
+            )
         parts = dict(_leaves("", sample))
     except Exception as error:  # Whatever a user's Dataset raises is a finding.
         cause = error.__cause__ or error
-        scan.unreadable[place] = str(getattr(cause, "strerror", None) or cause) or type(cause).__name__
+        reason = cause.strerror if isinstance(cause, OSError) and cause.strerror else str(cause)
+        scan.unreadable[place] = [Fault(scan.describe(place), reason or type(cause).__name__)]
         return {}
     summary, moments = hashlib.sha256(), {}
     for name, part in parts.items():
@@ -144,17 +202,30 @@ def _scan_sample(scan: Scan, source: Source, place: int, index: int) -> dict[str
         summary.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
         if isinstance(part, Image.Image) and part.mode in ("L", "RGB"):
             moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
-        elif array.dtype.kind in "fc" and array.size:
-            is_image = not name and array.ndim == 3 and len(array) <= 4
-            moments[name or "input"] = Moments.of(array if is_image else array[None])
-            if not np.isfinite(array).all():
-                scan.non_finite.setdefault(place, name or "input")
+        elif array.size and (channels := _channels(source, name, array)) is not None:
+            moments[name] = Moments.of(channels)
+        if array.dtype.kind in "fc" and not np.isfinite(array).all():
+            scan.note_non_finite(place, name)
     scan.hashes[place] = int.from_bytes(summary.digest()[:8], "little")
     return moments
 
 
+def _channels(source: Source, name: str, array: np.ndarray) -> np.ndarray | None:
+    """Arrange one sample's array as (channels, ...). By default only floats are measured, as integers may be ids."""
+    if _answers(type(source), MeasuresRows):
+        return cast(MeasuresRows, source).measured_rows(name, array[None])
+    if array.dtype.kind not in "fc":
+        return None
+    is_image = not name and array.ndim == 3 and len(array) <= 4
+    return array if is_image else array[None]
+
+
+_answers = cache(issubclass)
+"""Whether a class answers a protocol. `isinstance` takes too long to ask for each sample."""
+
+
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    value = value.to_dict() if hasattr(value, "to_dict") else value  # A graph.
+    value = value.to_dict() if hasattr(value, "to_dict") else value  # A graph, or a row of pandas.
     if isinstance(value, Mapping | tuple | list):
         for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{name}.{key}" if name else str(key), inner)
@@ -166,7 +237,7 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, repr(value)
 
 
-def scan_documents(parts: Sequence[Documents], label: str) -> Scan:
+def _scan_documents(parts: Sequence[Documents], label: str) -> Scan:
     """Go through a text split by documents. Its samples are cut at arbitrary places, and would hide a repeat."""
     firsts = [0, *accumulate(len(part.numbers) for part in parts)]
 

@@ -10,6 +10,7 @@ from datamodules.loader.cuda import CUDAPrefetcher
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress, require_version
 from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.graphs import is_graph, join_graphs
+from datamodules.loader.inspected import Documents, Passages, Sizes
 from datamodules.loader.loader import BatchLoader
 from datamodules.loader.passes import Pass
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
@@ -18,10 +19,11 @@ from datamodules.loader.progress import Progress, begins_run, settle_trainer
 from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, running
 from datamodules.loader.recipe import Recipe, samples_of
 from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
-from datamodules.loader.source import Documents, Passages, Sizes, Source, checked, own_targets
+from datamodules.loader.source import Source, checked, own_targets
 from datamodules.loader.split import Split
 from datamodules.loader.tensors import as_numpy, default_floats
 from datamodules.loader.timer import TimedLoader
+from datamodules.loader.token_counts import TokenCounts
 from datamodules.loader.transfer import to_device
 from datamodules.loader.transforms import Transform, is_record, of_samples, replaced, transform_each
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap, wrap

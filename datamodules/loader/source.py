@@ -1,8 +1,8 @@
 """The Source, which is what a DataModule reads its samples from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +12,11 @@ from datamodules.loader.tensors import as_numpy
 from datamodules.storage.reads import Read
 
 
-class Documents(NamedTuple):
-    """Consecutive documents of one token file, for `inspect` to compare."""
-
-    tokens: np.ndarray
-    bounds: Ints
-    """Where each document starts in `tokens`, and where the last one ends."""
-    numbers: range
-    origin: str
-    """With `numbers`, how messages name the documents."""
-
-
-class Sizes(dict[str, int]):
-    """Counts that stand for a sample in `inspect`'s pictures, such as a graph's nodes and edges."""
-
-
-class Passages(dict[str, list[tuple[str, bool]]]):
-    """Text that stands for a sample in `inspect`'s pictures: under each title, pieces that are marked or not."""
-
-
 class Source(ABC):
     """Samples numbered from 0, read a whole batch at a time. Only `__len__` and `read` must be defined.
 
     It must not change once it is made. Threads may call `read` at once, and spawned workers get a pickled copy, so
-    open files on first use.
+    open files on first use. It may also answer the protocols in `loader/inspected.py` and `loader/reported.py`.
     """
 
     labels: Ints | None = None
@@ -58,8 +39,6 @@ class Source(ABC):
     """For windows in time: how many later windows share a step with each. Splits are then cut by time."""
     usable_indices: Indices | None = None
     """The only samples that splits may hold, ascending, if others are left out but keep their numbers."""
-    compared_in_threads = False
-    """Whether `inspect` may call `compared_sample` in several threads. Global generators are then not seeded."""
     block_starts: Ints | None = None
     """If samples can only be read in blocks, the first of each. `shuffle_window` goes by these."""
     reads_remotely = False
@@ -87,26 +66,6 @@ class Source(ABC):
     def describe(self, index: int) -> str:
         """Name a sample in a message."""
         return f"sample {index}"
-
-    def compared_sample(self, index: int) -> Any:
-        """Return what `inspect` compares to find repeats and leaks: tensors, arrays or Pillow images, nested or not."""
-        return self.read(np.array([index]))
-
-    def compared_rows(self, indices: Ints) -> Mapping[str, np.ndarray] | None:
-        """Return the same for many samples, as named arrays with a row for each. It is faster, where it can be done."""
-        return None
-
-    def compared_documents(self) -> Sequence[Documents] | None:
-        """Return the documents for `inspect` to compare, if samples are cut from them at arbitrary places."""
-        return None
-
-    def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray | None:
-        """Arrange one of `compared_rows` as (channels, ...) for a mean and deviation, or return None for neither."""
-        return rows[None]
-
-    def shown_sample(self, sample: Any) -> Any:
-        """Return what `inspect` draws for a sample: an image and a label, `Sizes`, `Passages`, or arrays to count."""
-        return sample
 
 
 def checked(source: Any, name: str) -> Source:

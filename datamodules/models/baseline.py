@@ -9,6 +9,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torchmetrics import Metric
 
+from datamodules.models.data import NamesLoaders, data_of
+
 Measures = dict[str, tuple[Any, Any]]
 """For each metric, what a batch adds to it. For a mean, that is its values and the number of items that each value
 averages. `loss` is required."""
@@ -67,6 +69,11 @@ class Baseline(LightningModule):
     def new_metric(self, name: str) -> Metric:
         """Return what gathers the measure of this name. By default, a mean."""
         return _Mean(self.device)
+
+    def untrained_part(self) -> str | None:
+        """Name what has random weights when the model is new, or return None if it can be evaluated as it is."""
+        name = self.hparams.get("pretrained")
+        return f"the new head on {name}" if name else "the default model"
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         loss, count = self.measure(batch)["loss"]
@@ -147,8 +154,8 @@ class Baseline(LightningModule):
         )
 
     def _loader_names(self, stage: str) -> list[str] | None:
-        names = getattr(getattr(self.trainer, "datamodule", None), "loader_names", None)
-        return names(stage) if names else None
+        data = data_of(self)
+        return data.loader_names(stage) if isinstance(data, NamesLoaders) else None
 
 
 def _one_cycle(step: int, total_steps: float) -> float:

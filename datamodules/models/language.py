@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from datamodules.errors import OptionError
 from datamodules.models.baseline import Baseline, Measures, widened
+from datamodules.models.data import SavesTokenizer
 from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.transformer import Transformer, check_width
 
@@ -93,7 +94,10 @@ class _LanguageModel(Baseline):
         losses, counts = self(batch)
         return losses / counts.clamp(min=1)
 
-    def save_pretrained(self, folder: str | Path, data: Any) -> None:
+    def untrained_part(self) -> str | None:
+        return super().untrained_part() if self.net is None else None
+
+    def save_pretrained(self, folder: str | Path, data: SavesTokenizer) -> None:
         """Write a `pretrained` model for transformers, with the tokenizer of its DataModule."""
         save_text_model(self.net, folder, data)
 

@@ -8,6 +8,7 @@ from torch import nn
 
 from datamodules.errors import OptionError
 from datamodules.models.baseline import Baseline, widened
+from datamodules.models.data import Standardizes, data_of
 
 _WIDEST_EMBEDDING = 16
 
@@ -47,7 +48,7 @@ class NamedBaseline(Baseline):
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return class probabilities, or values with `standardize` undone. Several labels are concatenated."""
         outputs = self(batch[0])
-        if standardizer := getattr(getattr(self.trainer, "datamodule", None), "standardizer", None):
+        if isinstance(data := data_of(self), Standardizes) and (standardizer := data.standardizer):
             outputs = standardizer.invert(outputs)
         parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
         return parts[0] if len(parts) == 1 else torch.cat([rows.reshape(len(rows), -1) for rows in parts], 1)

@@ -15,6 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from datamodules.errors import OptionError
 from datamodules.extras import optional
+from datamodules.models.data import SavesTokenizer
 from datamodules.storage.outputs import writing_into
 
 
@@ -118,7 +119,7 @@ def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **setting
     return model.train()
 
 
-def save_text_model(model: Any, folder: str | Path, data: Any) -> None:
+def save_text_model(model: Any, folder: str | Path, data: SavesTokenizer) -> None:
     """Write a model of transformers, and beside it the tokenizer of a text DataModule."""
     if not hasattr(model, "save_pretrained"):
         raise OptionError("Only a model that was made with `pretrained` can be saved for transformers.")

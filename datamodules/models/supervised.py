@@ -7,6 +7,7 @@ from torch import nn
 
 from datamodules.errors import DataError, OptionError
 from datamodules.models.baseline import Baseline, Measures, widened
+from datamodules.models.data import MeasuresTargets, data_of
 
 NO_LABELS = "The default model needs class labels and tensor inputs. Give your own with `--model`."
 UNFIT = "The default model needs one input and a class for it. Give your own with `--model`."
@@ -31,9 +32,8 @@ class Supervised(Baseline):
 
     def setup(self, stage: str) -> None:
         """Scale a regression's outputs to the train split's targets, so that their units do not matter."""
-        statistics = getattr(getattr(self.trainer, "datamodule", None), "target_statistics", None)
-        if stage == "fit" and self.task == "regression" and statistics:
-            for buffer, values in zip((self.target_mean, self.target_std), statistics(), strict=True):
+        if stage == "fit" and self.task == "regression" and isinstance(data := data_of(self), MeasuresTargets):
+            for buffer, values in zip((self.target_mean, self.target_std), data.target_statistics(), strict=True):
                 buffer.copy_(torch.as_tensor(values))
 
     def in_units(self, outputs: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from datamodules.models.baseline import Measures, widened
+from datamodules.models.data import NamesOutputs
 from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.supervised import Supervised
 from datamodules.models.transformer import Transformer
@@ -87,11 +88,19 @@ class TextClassifier(Supervised):
         """Return the probability of each class, or a regression's values."""
         return self.predicted(batch)
 
-    def save_pretrained(self, folder: str | Path, data: Any) -> None:
+    def untrained_part(self) -> str | None:
+        """A model that was published with a head of this size is whole."""
+        if not isinstance(self.net, _Small):
+            published = type(self.net.config).from_pretrained(self.hparams["pretrained"])
+            if type(self.net).__name__ in (published.architectures or ()) and published.num_labels == self.outputs:
+                return None
+        return super().untrained_part()
+
+    def save_pretrained(self, folder: str | Path, data: NamesOutputs) -> None:
         """Write a `pretrained` model for transformers, with the tokenizer and the names of its DataModule."""
         net = deepcopy(self.net)
         if not isinstance(net, _Small):
-            names = data.label_names if self.task == "regression" else data.predicted_classes
+            names = (data.label_names if self.task == "regression" else data.predicted_classes) or []
             net.config.id2label, net.config.label2id = dict(enumerate(names)), {name: n for n, name in enumerate(names)}
             net.config.problem_type = _PROBLEMS[self.task]
             if self.task == "regression":

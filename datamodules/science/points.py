@@ -14,7 +14,7 @@ from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.layout import fitted_weights
 from datamodules.columns.arrays.read.arrays import batch_dtype
 from datamodules.columns.arrays.recipe import ScienceRecipe
-from datamodules.errors import OptionError
+from datamodules.errors import Float32Warning, OptionError
 from datamodules.generators import seeded
 from datamodules.index import Ints, Ticket, derive, epoch_key, salts, sobol_tables
 from datamodules.loader import Source, as_numpy
@@ -63,6 +63,7 @@ class BoxPoints(Points):
                 warnings.warn(
                     f"{self._dtype} has few values between the `bounds` of {name!r}, {low} and {high}, so points will "
                     "repeat. Shift the range to start near 0.",
+                    Float32Warning if self._dtype == np.float32 else UserWarning,
                     stacklevel=2,
                 )
         # Part of every key, so that two boxes under one seed do not draw the same numbers.

@@ -13,11 +13,11 @@ from datamodules.columns.tokens.display import conversation
 from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
 from datamodules.columns.tokens.padding import ModelInputs
-from datamodules.core import BaseDataModule, Split, TokenCounts, held
+from datamodules.core import BaseDataModule, Split, held
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.trained import Trained
 from datamodules.index import as_array
-from datamodules.loader import Fingerprint, Passages, Recipe, Source
+from datamodules.loader import Fingerprint, Passages, Recipe, Source, TokenCounts
 from datamodules.rows import Given, GivenPaths, PathOptions, check_paths
 from datamodules.rows.tables.sources import ALLOWED, is_table
 from datamodules.storage.digest import digest

@@ -15,7 +15,6 @@ from datamodules.core import (
     Predictions,
     PredictionTable,
     Split,
-    TokenCounts,
     as_list,
     check_labels,
     held,
@@ -103,11 +102,6 @@ class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModul
         if names:
             label = ", ".join(names[n] for n in (label.nonzero()[:, 0] if label.ndim else label[None]).tolist())
         return Passages(shown, label=[(label if names else ", ".join(f"{v:g}" for v in label.tolist()), True)])
-
-    def token_counts(self, name: str) -> TokenCounts:
-        (split,) = self.splits_named(name)
-        source, indices = _texts(split), as_array(split.indices)
-        return TokenCounts(source.whole_lengths[indices], source.lengths[indices], None, source.limit)
 
     def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
         """Put each row's text before its predictions."""

@@ -52,8 +52,7 @@ class ImageDataModule(ImageOptions, BaseDataModule):
     inapplicable: ClassVar[Mapping[str, str]] = dict.fromkeys(("cache", "on_bad_image"), "its images are in memory")
     most_useful_workers = 2
     set_by_pretrained = "preprocessing"
-    # The audit is of the files themselves, and the pictures are of finished batches.
-    inspected_with: ClassVar[Mapping[str, Any]] = {"cache": False, "on_bad_image": "error", "augment_on_device": False}
+    inspected_with = ImageColumn.inspected_with
 
     def check_options(self) -> None:
         super().check_options()

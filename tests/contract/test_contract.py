@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 import datamodules
 from datamodules.columns.tokens.chat.sources import PackedRows
 from datamodules.commands.classes import public_modules
+from datamodules.loader.inspected import ComparesDocuments
 from datamodules.science.points import Points
 from tests.contract.cases import CASES
 from tests.support.training import (
@@ -90,7 +91,8 @@ def test_clean_input_raises_no_warning(make):
 
 def members(split):
     """Identify a split's samples in a way that holds across sources: text by document, and drawn points by value."""
-    if (documents := split.source.compared_documents()) is not None:
+    if isinstance(split.source, ComparesDocuments):
+        documents = split.source.compared_documents()
         return [
             (None, tokens[start:stop].tobytes()) for tokens, bounds, *_ in documents for start, stop in pairwise(bounds)
         ]

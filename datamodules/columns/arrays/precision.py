@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from datamodules.columns.arrays.read.arrays import Array, row_bytes
+from datamodules.errors import Float32Warning
 from datamodules.index import Ints
 
 TOLERANCE = 2.0**-12
@@ -99,7 +100,8 @@ def warn_of_loss(what: str, loss: str, dtype: type[np.floating]) -> None:
             "Name it in `standardize`, subtract an offset with the transform Translate, or train with "
             "precision='64-true' (without a Trainer, call torch.set_default_dtype(torch.float64))."
         )
-    warnings.warn(f"{what} is cast to {dtype.__name__}, in which {loss}. {advice}", stacklevel=2)
+    category = Float32Warning if dtype is np.float32 else UserWarning
+    warnings.warn(f"{what} is cast to {dtype.__name__}, in which {loss}. {advice}", category, stacklevel=2)
 
 
 def warn_of_halving(tensors: Mapping[str, torch.Tensor], precision: str) -> None:

@@ -1,7 +1,7 @@
 """The column of images: it chooses the steps that its options and its data set's facts call for."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Protocol, cast
@@ -72,6 +72,8 @@ class ImageColumn(ImageOptions, Column):
     default, the only one that has images."""
 
     most_useful_workers: ClassVar[int] = 12
+    # The audit is of the files themselves, and the pictures are of finished batches.
+    inspected_with: ClassVar[Mapping[str, Any]] = {"cache": False, "on_bad_image": "error", "augment_on_device": False}
 
     facts = ImageFacts()
 

@@ -63,6 +63,9 @@ class MaskedFiles(AnnotatedFiles):
     def annotation_reads(self, indices: Ints) -> Sequence[Read]:
         return spans_of(map(self.mask_file, indices.tolist()))
 
+    def files_of(self, index: int) -> list[str]:
+        return [self.describe(index), str(self.mask_file(index))]
+
     def mask_file(self, index: int) -> Any:
         """Return the path of a sample's mask."""
         return inside(self._mask_root, self._masks[index])

@@ -34,6 +34,7 @@ class Photos(Source):
     """Images that are opened one at a time. Without labels, they can only be predicted on."""
 
     compared_in_threads = True
+    file_suffixes = IMAGES.suffixes
 
     @abstractmethod
     def open(self, index: int) -> Picture:
@@ -100,6 +101,9 @@ class Photos(Source):
             with self.reading(index):
                 images.append(read_one(index))
         return images
+
+    def files_of(self, index: int) -> list[str]:
+        return [self.describe(index)]
 
     def compared_sample(self, index: int) -> Image.Image:
         return Image.fromarray(self.read(np.array([index]))[0])

@@ -22,7 +22,7 @@ from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
-from datamodules.loader import Passages, Recipe, Source, Split
+from datamodules.loader import Passages, Recipe, Source, Split, TokenCounts
 from datamodules.rows import Texts, WantedTexts
 from datamodules.rows.sidecars import TEXT_ENDING
 from datamodules.storage.cache import cache_key, default_cache
@@ -52,6 +52,9 @@ class TokenisedTexts(PaddedRows):
 
     def compared_sample(self, index: int) -> str:
         return self.texts.identity(index)
+
+    def counted_tokens(self, indices: Ints) -> TokenCounts:
+        return TokenCounts(self.whole_lengths[indices], self.lengths[indices], None, self.limit)
 
     def describe(self, index: int) -> str:
         return f"{self.texts.origin}, row {index + 1}"

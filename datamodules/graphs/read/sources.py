@@ -46,6 +46,12 @@ def warn_of_rounding(values: np.ndarray, what: str) -> None:
 
 
 class _Graphs(Source):
+    def true_values(self, indices: Ints) -> dict[str, np.ndarray | None]:
+        if self.labels is not None:
+            return {"": None}
+        y = getattr(self.read(np.unique(indices)), "y", None)  # A user's graphs may have none.
+        return {"": as_numpy(y)} if y is not None and len(y) == len(indices) else {}
+
     def shown_sample(self, sample: Any) -> Sizes:
         edges = {str(key): len(value) for key, value in sample.to_dict().items() if str(key).endswith("_src_index")}
         if not edges:

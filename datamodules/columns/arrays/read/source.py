@@ -161,6 +161,9 @@ class ArraySource(Source):
             return None
         return rows.view(self.inputs[name].dtype)[None] if self.is_raw and name in self.inputs else rows[None]
 
+    def true_values(self, indices: Ints) -> dict[str, np.ndarray | None]:
+        return {name: None if name == self.class_label else a.take(indices, 0) for name, a in self.outputs.items()}
+
     def describe(self, index: int) -> str:
         known = self.window_columns(np.array([index]))
         about = f" ({', '.join(f'{name} {cells[0]}' for name, cells in known.items())})" if known else ""

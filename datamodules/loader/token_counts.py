@@ -1,4 +1,4 @@
-"""What a DataModule tells `inspect` about the lengths of its samples."""
+"""The lengths of a split's texts, which `inspect` reports."""
 
 from typing import NamedTuple
 

@@ -1,0 +1,103 @@
+"""What a source can tell `inspect`. Each protocol is optional: a source defines the methods, and inherits nothing.
+
+A source that answers none is compared by what `read` gives, and its samples are drawn as they are.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from datamodules.index import Ints
+from datamodules.loader.source import Source
+from datamodules.loader.token_counts import TokenCounts
+
+
+class Documents(NamedTuple):
+    """Consecutive documents of one token file."""
+
+    tokens: np.ndarray
+    bounds: Ints
+    """Where each document starts in `tokens`, and where the last one ends."""
+    numbers: range
+    origin: str
+    """With `numbers`, how messages name the documents."""
+
+
+class Sizes(dict[str, int]):
+    """Counts that stand for a sample in the pictures, such as a graph's nodes and edges."""
+
+
+class Passages(dict[str, list[tuple[str, bool]]]):
+    """Text that stands for a sample in the pictures: under each title, pieces that are marked or not."""
+
+
+@runtime_checkable
+class ComparesSamples(Protocol):
+    """Chooses what is compared to find repeats and leaks."""
+
+    def compared_sample(self, index: int) -> Any:
+        """Return a stored sample as text, tensors, arrays or Pillow images, which may be nested."""
+
+
+@runtime_checkable
+class ComparesInThreads(Protocol):
+    """Lets several threads call `compared_sample` at once. The global generators are then not seeded."""
+
+    compared_in_threads: bool
+
+
+@runtime_checkable
+class ComparesRows(Protocol):
+    """Gives many samples of one shape at once, which is faster than `compared_sample`."""
+
+    def compared_rows(self, indices: Ints) -> Mapping[str, np.ndarray]:
+        """Return named arrays with a row for each sample."""
+
+
+@runtime_checkable
+class ComparesDocuments(Protocol):
+    """Cuts its samples from documents at arbitrary places, so the documents are compared instead."""
+
+    def compared_documents(self) -> Sequence[Documents]:
+        """Return all of them."""
+
+
+@runtime_checkable
+class MeasuresRows(Protocol):
+    """Chooses which of the compared arrays get a mean and a standard deviation, and their channels."""
+
+    def measured_rows(self, name: str, rows: np.ndarray) -> np.ndarray | None:
+        """Rearrange an array that has a row for each sample as (channels, ...), or return None to skip it."""
+
+
+@runtime_checkable
+class CountsTokens(Protocol):
+    """Holds texts that are padded or cut."""
+
+    def counted_tokens(self, indices: Ints) -> TokenCounts:
+        """Return the lengths of these samples."""
+
+
+@runtime_checkable
+class ShowsSamples(Protocol):
+    """Chooses what is drawn."""
+
+    def shown_sample(self, sample: Any) -> Any:
+        """Turn a sample of a batch into an image and a label, `Sizes`, `Passages`, or arrays for histograms."""
+
+
+@runtime_checkable
+class JoinsColumns(Protocol):
+    """Joins other sources. Each is read, measured and drawn by itself, and a batch is a dict with their keys."""
+
+    def column_sources(self) -> Mapping[str, Source]:
+        """Return each column's source."""
+
+    def identifying_columns(self) -> Sequence[str]:
+        """Return the keys of those that are compared to find repeats and leaks."""
+
+
+def columns_of(source: Source) -> Mapping[str, Source]:
+    """Return the sources that this one joins, or else itself under an empty key."""
+    return source.column_sources() if isinstance(source, JoinsColumns) else {"": source}

@@ -1,0 +1,31 @@
+"""What a source can tell `predict` and `crossval`. Each protocol is optional, as those of `inspected` are."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from datamodules.index import Ints
+
+
+@runtime_checkable
+class ReadsFiles(Protocol):
+    """Has a file for each sample. Predictions name these files, and no command writes over one."""
+
+    @property
+    def file_suffixes(self) -> Sequence[str]:
+        """How their names may end, in lower case. An empty one stands for any."""
+
+    def __len__(self) -> int:
+        """The number of samples."""
+
+    def files_of(self, index: int) -> Sequence[str]:
+        """Return the path of a sample's file, and then those of any others that it needs, such as its mask."""
+
+
+@runtime_checkable
+class HoldsTargets(Protocol):
+    """Returns what the model learns from `read`, so that `Source.targets` does not have it."""
+
+    def true_values(self, indices: Ints) -> Mapping[str, np.ndarray | None]:
+        """Return each target by name, with a row for each sample. None stands for the classes."""
