@@ -7,7 +7,7 @@ from datamodules.commands.parser import Parser
 from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
 from datamodules.storage.cache import default_cache
-from datamodules.storage.eviction import KINDS, Entry, entries, spelled_size
+from datamodules.storage.eviction import HOLDINGS, Entry, entries, spelled_size
 
 
 def cache(args: list[str]) -> None:
@@ -27,7 +27,8 @@ def cache(args: list[str]) -> None:
         if kept:
             print(f"Kept {_amount(len(kept), _size(kept))}, in use or not yours to remove.")
         return
-    rows = [_row(kind, own) for kind in KINDS if (own := [entry for entry in found if entry.kind == kind])]
+    kinds = sorted({entry.kind for entry in found})
+    rows = [_row(kind, [entry for entry in found if entry.kind == kind]) for kind in kinds]
     if rows:
         print(table([("folder", "holds", "entries", "in use", "size", "last used"), *rows]))
     print(f"{root} holds {_amount(len(found), _size(found))}.")
@@ -37,7 +38,7 @@ def _row(kind: str, own: list[Entry]) -> tuple[str, ...]:
     used = datetime.fromtimestamp(own[-1].used).strftime("%Y-%m-%d %H:%M")
     return (
         kind,
-        KINDS[kind],
+        HOLDINGS.get(kind, ""),
         f"{len(own):,}",
         f"{sum(entry.is_in_use() for entry in own):,}",
         spelled_size(_size(own)),

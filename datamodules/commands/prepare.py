@@ -8,8 +8,10 @@ from datamodules.commands.data_parser import DataParser
 from datamodules.commands.summary import describe_loaders
 from datamodules.core import BaseDataModule
 from datamodules.storage.cache import cache_key
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.shares import is_last_to_finish, launched_as, others_do_their_shares
 
+_FOLDER = cache_folder("shares", "progress of `prepare`")
 _RUN_NAMES = "TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID"
 
 
@@ -31,4 +33,4 @@ def _finishes_last(module: BaseDataModule) -> bool:
         job()
     print(f"Process {number} of {count} has prepared {len(share):,} of the {len(jobs):,} shards.", flush=True)
     run = cache_key(module.plain_options(), count, [os.environ.get(name) for name in _RUN_NAMES])
-    return is_last_to_finish(module.cache_root / "shares" / run)
+    return is_last_to_finish(module.cache_root / _FOLDER / run)

@@ -105,9 +105,8 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
     for key in counted:
         arrays = {label: columns[key] for label, columns in values.items()}
         if not any(arrays.values()):
-            report.notes.append(
-                f"{f'The column {key!r} holds' if key else 'The samples hold'} no tensors or arrays to draw."
-            )
+            holder = f"The column {key!r} holds" if key else "The samples hold"
+            report.notes.append(f"{holder} no tensors or arrays to draw.")
         elif isinstance(examples[0][key].value, Sizes):
             yield _file_name("sizes", key), charts.histograms(arrays, f"{title(key)}: sizes")
         else:

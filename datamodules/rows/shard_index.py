@@ -26,6 +26,7 @@ from datamodules.rows.sidecars import ending_of, parsed, values_in
 from datamodules.rows.tables.cells import numbered
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
 from datamodules.storage.listing import is_clutter
 from datamodules.storage.paths import Paths
@@ -33,6 +34,7 @@ from datamodules.storage.ranged import streamed
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import BLOCK, Member, members, plain_tar
 
+SHARDS_FOLDER = cache_folder("shards", "indexes of shards")
 VERSION = 2
 _LARGEST_NUMBER = 2**32 - 1
 
@@ -56,7 +58,7 @@ class Layout(NamedTuple):
 def shard_index(path: Path, layout: Layout, cache_root: Path) -> Path:
     """Return the cache entry of a shard's index, which takes one pass over the shard to make."""
     seen = Snapshot.of(path)
-    entry = cache_root / "shards" / f"tar-{cache_key(seen.key(), layout.key())}"
+    entry = cache_root / SHARDS_FOLDER / f"tar-{cache_key(seen.key(), layout.key())}"
     return cached_folder(entry, partial(_index, path, layout, cache_root), made_from=seen)
 
 

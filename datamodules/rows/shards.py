@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from datamodules.index import Ints, run_starts
 from datamodules.rows.fields import FileKind, Files
-from datamodules.rows.shard_index import Layout, load_index, shard_index
+from datamodules.rows.shard_index import SHARDS_FOLDER, Layout, load_index, shard_index
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
@@ -43,7 +43,7 @@ class Shards:
         self.paths, self._layout, self._cache_root = [path.absolute() for path in paths], layout, cache_root
         self.seen = Snapshot(self.paths)
         self.version = cache_key(self.seen.key(), layout.key())
-        entry = cache_root / "shards" / f"joined-{self.version}"
+        entry = cache_root / SHARDS_FOLDER / f"joined-{self.version}"
         packed = [path for path in self.paths if path.name.lower().endswith(COMPRESSED_TARS)]
         advice = "A compressed tar cannot be read in place. Raise the limit, or store the shards as plain .tar."
         require_room(entry, sum(stamp(path)[0] for path in packed), f"Unpacking {len(packed):,} shards", advice)

@@ -16,7 +16,7 @@ from datamodules.storage.catalogue import Catalogue
 from datamodules.storage.files import ProcessHandle, reading, save_array
 from datamodules.storage.ranged import streamed
 from datamodules.storage.snapshot import Snapshot
-from datamodules.storage.tars import COMPRESSED_TARS, member_name, members, plain_tar
+from datamodules.storage.tars import ARCHIVES_FOLDER, COMPRESSED_TARS, member_name, members, plain_tar
 from datamodules.storage.virtual import Status, Store, VirtualPath
 
 _VERSION = 1
@@ -53,7 +53,7 @@ class Archive(Store):
         with seen:
             self._file = plain_tar(path, cache_root)
         self.is_remote = self._file.is_remote
-        self._folder = cached_folder(cache_root / "archives" / f"index-{key}", self._index, made_from=seen)
+        self._folder = cached_folder(cache_root / ARCHIVES_FOLDER / f"index-{key}", self._index, made_from=seen)
 
     def status(self, key: str) -> Status | None:
         return Status(row[0], self._version) if (row := self._catalogue.find(key)) else None

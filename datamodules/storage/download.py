@@ -16,13 +16,14 @@ from filelock import FileLock
 
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError, StoreError
 from datamodules.storage.cache import NO_ROOM, cache_key
-from datamodules.storage.eviction import hold
+from datamodules.storage.eviction import cache_folder, hold
 from datamodules.storage.ownership import in_the_way, is_lock, make_own_folder
 from datamodules.storage.snapshot import Snapshot, content_digest
 from datamodules.storage.unpack import unpack
 from datamodules.storage.urls import redacted, without_secrets
 from datamodules.storage.virtual import VirtualPath, is_file
 
+_FOLDER = cache_folder("unpacked", "downloads for a read-only `data_dir`")
 log = logging.getLogger(__name__)
 
 _VERSION = 1
@@ -67,7 +68,7 @@ def locate(
     root, by_hand = data_dir, data_dir / archive.name
     if not _writable(data_dir):
         version = [Snapshot.of(by_hand).version()] if is_file(by_hand) else []
-        root = cache_dir / "unpacked" / cache_key(_VERSION, str(data_dir.absolute()), *version)
+        root = cache_dir / _FOLDER / cache_key(_VERSION, str(data_dir.absolute()), *version)
         _unpacked[root] = hold(root)
     if not _lacking(root, needed):
         return root

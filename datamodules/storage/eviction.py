@@ -22,25 +22,17 @@ if os.name == "posix":
 
 log = logging.getLogger(__name__)
 
-KINDS = {
-    "archives": "indexes of archives, and tars that were compressed",
-    "boxes": "parsed COCO files",
-    "coco": "PersonCOCO's labels",
-    "copies": "copies of remote files",
-    "hdf5": "indexes of HDF5 images",
-    "images": "shrunk or checked images",
-    "listings": "listings of image folders",
-    "masks": "the classes in masks",
-    "shards": "indexes of shards",
-    "shares": "progress of `prepare`",
-    "tables": "columns and images of Parquet",
-    "text": "tokens and their indexes",
-    "unpacked": "downloads for a read-only `data_dir`",
-}
-"""The cache's folders. `cache_dir` may hold a user's files too, even in these."""
+HOLDINGS: dict[str, str] = {}
+"""What each of the cache's folders holds, as `cache_folder` was told."""
 _ENTRY = re.compile(r"((?:[a-z]+-)?[0-9a-f]{24}|[0-9a-f]{64})(\.(lock|record(\.\d+)?|unfinished))?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?))?b?", re.IGNORECASE)
 _MARKS = ".in-use"
+
+
+def cache_folder(name: str, holds: str) -> str:
+    """Describe a folder of the cache for the `cache` command, and return its name. Eviction finds any folder."""
+    HOLDINGS[name] = holds
+    return name
 
 
 def parse_size(given: Any) -> int | None:
@@ -187,9 +179,9 @@ class Entry:
 def entries(root: Path) -> list[Entry]:
     """Return what this package has written in a cache, with what was used longest ago first."""
     named: dict[tuple[Path, str], list[Path]] = {}
-    for kind in KINDS:
+    for kind in _names_in(root):
         folder = Path(os.path.realpath(root / kind))
-        for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        for name in _names_in(folder):
             if match := _ENTRY.fullmatch(name):
                 named.setdefault((folder / match[1], kind), []).append(folder / name)
     found = []
@@ -199,6 +191,14 @@ def entries(root: Path) -> list[Entry]:
                 used = max(other.lstat().st_mtime for other in alike)
                 found.append(Entry(path, kind, parts, sum(map(_size_of, parts)), used))
     return sorted(found, key=lambda entry: entry.used)
+
+
+def _names_in(folder: Path) -> list[str]:
+    """List a folder. `cache_dir` may also hold a user's files, and folders that we may not read."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
 
 
 def _own_parts(entry: Path, alike: list[Path]) -> list[Path]:

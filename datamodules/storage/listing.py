@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
-from datamodules.storage.eviction import hold
+from datamodules.storage.eviction import cache_folder, hold
 from datamodules.storage.ownership import make_own_folder
 from datamodules.storage.paths import Paths
 from datamodules.storage.snapshot import ABSENT, stamp, stamp_or_absent, wait_out_tick
 from datamodules.storage.virtual import VirtualPath
 
+_FOLDER = cache_folder("listings", "listings of folders")
 log = logging.getLogger(__name__)
 
 Suffixes = tuple[str, ...]
@@ -69,7 +70,7 @@ def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cach
     kinds = suffixes, unread_suffixes
     if isinstance(folder, VirtualPath):  # Only a new listing could show that a bucket's has changed.
         return _of_store(folder.store.below(folder.key), *kinds)
-    held = hold(cache_root / "listings" / cache_key(_VERSION, str(folder.resolve()), kinds))
+    held = hold(cache_root / _FOLDER / cache_key(_VERSION, str(folder.resolve()), kinds))
     if listing := _load(entry := held / "listing.npz", folder):
         return listing
     try:

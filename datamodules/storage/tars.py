@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import keep_with, require_room
+from datamodules.storage.eviction import cache_folder, keep_with, require_room
 from datamodules.storage.files import reading
 from datamodules.storage.ranged import RangedFile, streamed
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import decompressed
 
+ARCHIVES_FOLDER = cache_folder("archives", "indexes of archives, and tars that were compressed")
 BLOCK = tarfile.BLOCKSIZE
 COMPRESSED_TARS = ".tgz", *(f".tar.{ending}" for ending in ("gz", "bz2", "xz", "zst", "zstd"))
 _COPIED_AT_ONCE = 1 << 24
@@ -31,7 +32,7 @@ def plain_tar(path: Path, cache_root: Path) -> RangedFile:
     if not path.name.lower().endswith(COMPRESSED_TARS):
         return RangedFile(path)
     seen = Snapshot.of(path)
-    entry = cache_root / "archives" / f"plain-{cache_key(seen.key())}"
+    entry = cache_root / ARCHIVES_FOLDER / f"plain-{cache_key(seen.key())}"
 
     def build(folder: Path) -> None:
         with streamed(path) as stored, (folder / "plain.tar").open("wb") as plain:

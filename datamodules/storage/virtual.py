@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from datamodules.errors import DataError, StoreError
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.snapshot import NO_FILES
 
+COPIES_FOLDER = cache_folder("copies", "copies of remote files")
 SMALL = 1 << 24
 """Bytes. A file up to this size is copied to the cache when it is opened, and a larger one is read by range."""
 PIECE = 1 << 23
@@ -239,7 +241,7 @@ class VirtualPath:
                     file.seek(0)
                     file.write(self.span().fetch())
 
-        entry = self.store.cache_root / "copies" / cache_key(str(self), self.stat())
+        entry = self.store.cache_root / COPIES_FOLDER / cache_key(str(self), self.stat())
         return cached_folder(entry, copy, (size, f"A copy of {self}"), made_from=NO_FILES)
 
 

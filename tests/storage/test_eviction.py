@@ -11,7 +11,7 @@ import pytest
 
 import datamodules as dm
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import KINDS, Limit, entries, parse_size
+from datamodules.storage.eviction import HOLDINGS, Limit, entries, parse_size
 from datamodules.storage.snapshot import NO_FILES
 from tests.contract.cases import CASES
 from tests.support.cli import run
@@ -129,8 +129,16 @@ def test_clearing_spares_a_running_module_and_later_leaves_nothing(case, tmp_pat
     del loader
     gc.collect()
     run("cache", "clear", "--cache_dir", cache)
-    assert {path.name for path in cache.rglob("*")} <= {*KINDS, ".in-use"}
+    assert {path.name for path in cache.rglob("*")} <= {*os.listdir(cache), ".in-use"}
     assert epoch_of(make().train_dataloader()) == expected
+
+
+def test_a_folder_that_was_never_described_is_listed_and_cleared(tmp_path, capsys):
+    entry = Path(from_memory(tmp_path / "sounds" / cache_key(1), lambda folder: (folder / "a").write_text("a")))
+    run("cache", "--cache_dir", tmp_path)
+    assert re.search(r"sounds +1 +0 ", capsys.readouterr().out)
+    run("cache", "clear", "--cache_dir", tmp_path)
+    assert not entry.exists()
 
 
 def test_a_module_evicts_what_earlier_ones_left(tmp_path):
@@ -156,8 +164,8 @@ def test_the_command_lists_and_clears_only_our_own(tmp_path, capsys):
 @pytest.mark.parametrize("by", ["command", "limit"])
 def test_nothing_of_a_users_is_removed_whatever_its_name(tmp_path, by):
     names = ["{}/front.jpg", "{}.npz", "{}.lock", "{}.record", "{}.record.1", "{}.unfinished/a", "{}.mended/a"]
-    own = [tmp_path / kind / name.format("507f1f77bcf86cd799439011") for kind in KINDS for name in names]
-    own += [tmp_path / kind / ("0" * 64) / "a" for kind in KINDS]
+    own = [tmp_path / kind / name.format("507f1f77bcf86cd799439011") for kind in HOLDINGS for name in names]
+    own += [tmp_path / kind / ("0" * 64) / "a" for kind in HOLDINGS]
     ours, linked = (tmp_path / "copies" / put(tmp_path, name).name for name in "ab")
     shutil.rmtree(linked)
     linked.symlink_to(tmp_path / "elsewhere")

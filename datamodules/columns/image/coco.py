@@ -17,11 +17,13 @@ from datamodules.index import Floats, Ints, renumber
 from datamodules.rows import Contents, Identities
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
 from datamodules.storage.paths import Paths
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_file, look_up
 
+_FOLDER = cache_folder("boxes", "parsed COCO files")
 _VERSION = 1
 BACKGROUND = "__background__"
 """The name of class 0, as in torchvision."""
@@ -38,7 +40,7 @@ class CocoFiles(AnnotatedFiles):
             raise MissingDataError(f"There is no file {file.absolute()}. It should hold annotations in COCO's format.")
         # A large file takes many seconds and gigabytes to parse, on every rank.
         seen = Snapshot.of(file)
-        entry = cache_root / "boxes" / cache_key(_VERSION, seen.version())
+        entry = cache_root / _FOLDER / cache_key(_VERSION, seen.version())
         folder = cached_folder(entry, partial(_parse, file), made_from=seen)
         listed, self._file = json.loads((folder / "names.json").read_bytes()), file
         with np.load(folder / "arrays.npz") as arrays:

@@ -21,12 +21,14 @@ from datamodules.index import Ints
 from datamodules.rows.class_folders import read_unlabelled
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading, save_array
 from datamodules.storage.paths import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, Read, side_by_side
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
 
+_FOLDER = cache_folder("masks", "the classes in masks")
 _VERSION = 2
 _LARGEST_CLASS = 65535
 _ROLE = "(masks?|labels?|seg|segmentation|gt|anno|annotation|img|image)"
@@ -43,7 +45,7 @@ class MaskedFiles(AnnotatedFiles):
         look_up(mask_root, masks)
         files = FilesIn(self._mask_root, masks, range(len(self)))
         self._seen = Snapshot(files)
-        entry = cache_root / "masks" / cache_key(_VERSION, self._seen.version())
+        entry = cache_root / _FOLDER / cache_key(_VERSION, self._seen.version())
         folder = cached_folder(entry, partial(_scan, files), made_from=self._seen)
         scanned = np.load(folder / "census.npy")
         self.census: Ints = np.ascontiguousarray(scanned[:, :3])

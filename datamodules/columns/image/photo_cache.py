@@ -17,10 +17,11 @@ from datamodules.columns.image.resizing import pillow_resize
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, run_starts
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import make_room
+from datamodules.storage.eviction import cache_folder, make_room
 from datamodules.storage.files import ProcessHandle, save_array
 from datamodules.storage.reads import fetching
 
+_FOLDER = cache_folder("images", "shrunk or checked images")
 _VERSION = 4
 _PROBED = 64
 _AT_ONCE = 256
@@ -49,7 +50,7 @@ class PhotoCache:
         seen = source.snapshot(indices)
         key = cache_key(_VERSION, source.version(indices, seen), short, skip, short and interpolation, mends)
         build = partial(_build, source, indices, short, skip, interpolation)
-        self._folder = cached_folder(cache_root / "images" / key, build, made_from=seen)
+        self._folder = cached_folder(cache_root / _FOLDER / key, build, made_from=seen)
         self._indices, (self._shapes, self._origins) = indices, np.hsplit(np.load(self._folder / "shapes.npy"), [2])
         self._starts, self._handle = run_starts(3 * self._shapes.prod(axis=1)), ProcessHandle()
         for doubt, slot in json.loads((self._folder / "doubts.json").read_bytes()).items():

@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.rows.fields import FileKind, Files
+from datamodules.rows.tables.parquet import TABLES_FOLDER
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.sources import parquet_parts
 from datamodules.storage.cache import cache_key, cached_folder
@@ -55,7 +56,7 @@ class EmbeddedFiles(Embedded):
         self.kind, self.origin = kind, table.origin
         self._handle, self._held, self._folder = ProcessHandle(), None, Path()
         if table.files:
-            entry = cache_root / "tables" / cache_key(_VERSION, table.snapshot.version(), column)
+            entry = cache_root / TABLES_FOLDER / cache_key(_VERSION, table.snapshot.version(), column)
             size = sum(sum(part.group_bytes([column])) for part in parquet_parts(table) or ())
             advice = "Raise it, or set `shuffle_window` to read the files in place."
             require_room(entry, size, f"A copy of the {kind.noun}s of {table.origin}, for a full shuffle,", advice)

@@ -9,10 +9,12 @@ from typing import Any
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import VirtualPath
 
+TABLES_FOLDER = cache_folder("tables", "columns and files of Parquet")
 _VERSION = 1
 _ROWS_AT_ONCE = 256
 _BYTES_IN_FLIGHT = 1 << 28
@@ -85,7 +87,7 @@ class ParquetFile(ArrowTable):
 
     def _entry(self, kind: str, *parts: object) -> Path:
         path: Any = self._path
-        return path.store.cache_root / "tables" / f"{kind}-{cache_key(_VERSION, self.snapshot.key(), *parts)}"
+        return path.store.cache_root / TABLES_FOLDER / f"{kind}-{cache_key(_VERSION, self.snapshot.key(), *parts)}"
 
     def _save_footer(self, folder: Path) -> None:
         """A file ends with its metadata, their length and four letters. Those alone pass for a Parquet file."""

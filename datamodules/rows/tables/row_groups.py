@@ -12,7 +12,7 @@ from datamodules.extras import optional
 from datamodules.index import Ints, run_starts
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.tables.embedded import Embedded, fields_of, file_batches, mapped_files, save_files
-from datamodules.rows.tables.parquet import ParquetFile
+from datamodules.rows.tables.parquet import TABLES_FOLDER, ParquetFile
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import could_fit
@@ -91,7 +91,7 @@ class RowGroups(Embedded):
     def _copied(self, rows: Ints) -> Files:
         """Return a copy of some remote rows in the cache, if it fits. Every rank would else fetch all their groups."""
         key = cache_key(_VERSION, digest(rows), digest(self.digests[rows]))
-        entry, size = self._cache_root / "tables" / f"rows-{key}", self._groups[:, 3].sum() / len(self) * len(rows)
+        entry, size = self._cache_root / TABLES_FOLDER / f"rows-{key}", self._groups[:, 3].sum() / len(self) * len(rows)
         if not any(is_remote(part.files[0]) for part in self._parts) or not could_fit(entry, 2 * size):
             return self
 

@@ -8,11 +8,13 @@ from typing import Any
 from datamodules.loader import Source
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.download import Archive
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import parsing
 from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.datasets.named import NamedPhotoDataModule
 from datamodules.vision.read.annotations import listed_files
 
+_FOLDER = cache_folder("coco", "PersonCOCO's labels")
 _VERSION = 2
 _PERSON = 1
 _LEAST_AREA = 0.005
@@ -45,7 +47,7 @@ class PersonCOCODataModule(NamedPhotoDataModule):
         # The annotations take seconds and gigabytes to parse, on every rank.
         seen = Snapshot.of(file)
         key = cache_key(_VERSION, seen.version())
-        folder = cached_folder(self.cache_root / "coco" / key, partial(_save_labels, file), made_from=seen)
+        folder = cached_folder(self.cache_root / _FOLDER / key, partial(_save_labels, file), made_from=seen)
         labels = json.loads((folder / "labels.json").read_bytes())
         with parsing(file):
             return listed_files(images, list(labels), list(labels.values()), ("no_person", "person"))

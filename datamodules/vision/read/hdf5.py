@@ -12,11 +12,13 @@ from datamodules.columns.image.pictures import EXTRA_CHANNEL, Picture, check_siz
 from datamodules.index import Ints
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.read.hdf5_pixels import check_pixels, refuse_missing, unpacked_labels
 
+_FOLDER = cache_folder("hdf5", "indexes of HDF5 images")
 _VERSION = 2
 _PROBED = 16
 
@@ -42,7 +44,7 @@ class HDF5Images(Photos):
                 if len(labels) != len(file["images"]):
                     raise ValueError(f"it has {len(file['images'])} `images` and {len(labels)} `labels`")
         if self._grouped:  # Visiting a million groups takes minutes, so it is done once.
-            entry = cache_root / "hdf5" / self.version(np.arange(0), self._seen)
+            entry = cache_root / _FOLDER / self.version(np.arange(0), self._seen)
             folder = cached_folder(entry, self._index_groups, made_from=self._seen)
             with np.load(folder / "index.npz") as index:
                 labels, shapes, self._marks_missing = index["labels"], index["shapes"], bool(index["marks_missing"])
