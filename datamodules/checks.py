@@ -1,10 +1,13 @@
-"""Check options, which are declared as dataclass fields: those of a DataModule, and those of a column."""
+"""Declare and check options, which are dataclass fields: those of a DataModule, and those of a column."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import MISSING, Field, fields
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import MISSING, Field, field, fields
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin
 
 import numpy as np
 
@@ -15,6 +18,28 @@ from datamodules.storage.urls import redacted
 LONGEST_LIST = 1024  # Longer lists are data, such as a label for each sample.
 
 
+class OptionFacts(NamedTuple):
+    """What the code that handles all options alike must know of one. `declared` states it."""
+
+    own_check: bool = False
+    """Whether it takes more than its annotation, which is for the command line, so that its class must check it."""
+    missed: Literal["always", "in training", "never"] = "always"
+    """When to warn if a checkpoint was trained with a value that it cannot hold, and none is given now."""
+    replaces: tuple[str, ...] = ()
+    """A checkpoint's options that the command line drops if this one is given, as they would clash or overrule it."""
+    replaced_by: tuple[str, ...] = ()
+    """The options that do that to this one, and do not say so themselves."""
+    changes_results: bool = True
+    """If not, a cross-validation may go on with another value."""
+    mixes_sources: bool = False
+    """Whether it gives each source its share of the training order, so that a restart must compare it."""
+
+
+def declared(default: Any, **facts: Any) -> Any:
+    """Return the field of an option with these `OptionFacts`. They still hold if a subclass gives another default."""
+    return field(default=default, metadata={"facts": OptionFacts(**facts)})
+
+
 class Checked:
     """The base of a dataclass whose fields are options. It has the ways to refuse a wrong one."""
 
@@ -22,6 +47,15 @@ class Checked:
 
     inapplicable: ClassVar[Mapping[str, str]] = {}
     """Options that this class cannot honour, each with the reason."""
+
+    @classmethod
+    def option_facts(cls) -> dict[str, OptionFacts]:
+        """Return what was `declared` of each option."""
+        facts = dict.fromkeys((option.name for option in fields(cls)), OptionFacts())
+        for base in reversed(cls.__mro__):
+            declared_here = vars(base).get("__dataclass_fields__", {}).items()
+            facts |= {name: option.metadata["facts"] for name, option in declared_here if "facts" in option.metadata}
+        return facts
 
     def owner_name(self) -> str:
         """Name what the options were given to, for messages."""
@@ -32,12 +66,15 @@ class Checked:
         return vars(self)[name] if name in vars(self) else getattr(self, name)
 
     def check_options(self) -> None:
-        """Raise `OptionError` for a wrong option. A subclass extends this for its own."""
+        """Raise `OptionError` for an option that cannot apply or does not fit its annotation. Subclasses add more."""
         for name, reason in self.inapplicable.items():
             self.refuse(name, reason)
-        for option in fields(self):
-            if option.type is bool or (option.type == bool | None and getattr(self, option.name) is not None):
-                self.require(option.name, isinstance(getattr(self, option.name), bool), "true or false")
+        for name, annotation in _annotations(type(self)).items():
+            value = self.as_given(name)
+            if value is not self.__dataclass_fields__[name].default:
+                is_blank = annotation in (str, str | None) and isinstance(value, str) and not value
+                if is_blank or not _fits(value, annotation):
+                    self.require(name, False, _described(annotation))
 
     def require(self, name: str, holds: bool, allowed: str) -> None:
         """Raise unless `holds`, saying what is allowed."""
@@ -58,9 +95,8 @@ class Checked:
 
     def require_url(self, name: str) -> None:
         """Require the option to be a URL, or None."""
-        value = getattr(self, name)
-        is_url = isinstance(value, str) and value.startswith(("http://", "https://"))
-        self.require(name, value is None or is_url, "an http:// or https:// URL")
+        value = self.as_given(name)
+        self.require(name, value is None or value.startswith(("http://", "https://")), "an http:// or https:// URL")
 
     def require_weights(self, *names: str) -> None:
         """Require each option to be a list of weights, or None."""
@@ -134,3 +170,67 @@ def is_plain(value: Any) -> bool:
     if type(value) in (list, tuple):
         return len(value) <= LONGEST_LIST and all(map(is_plain, value))
     return value is None or type(value) in (bool, int, float, str, SealedUrl)
+
+
+def _annotations(kind: type[Checked]) -> dict[str, Any]:
+    """Return the annotation to check each option against. Of a user's own options, only the switches are checked."""
+    found = {option.name: option.type for option in fields(kind) if option.type in (bool, bool | None)}
+    for base in reversed(kind.__mro__):
+        if base.__module__.startswith("datamodules.") and "__dataclass_fields__" in vars(base):
+            found |= {option.name: option.type for option in fields(base)}
+    return {name: found[name] for name, facts in kind.option_facts().items() if name in found and not facts.own_check}
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if kind is Literal:
+        return any(isinstance(value, type(choice)) and value == choice for choice in parts)
+    if kind in (dict, Mapping):
+        return isinstance(value, Mapping) and _all_fit(value.keys(), parts[0]) and _all_fit(value.values(), parts[1])
+    if kind in (list, tuple) and parts[0] is float:  # Whatever NumPy can convert. `numbers_in` checks the entries.
+        return hasattr(value, "__array__") or (isinstance(value, Sequence) and not isinstance(value, str))
+    if kind is tuple:
+        return isinstance(value, list | tuple) and len(value) == len(parts) and all(map(_fits, value, parts))
+    if kind is list:
+        holds_numbers = _fits(0, parts[0]) and isinstance(value, Sequence | np.ndarray) and np.iterable(value)
+        is_list = isinstance(value, list | tuple) or (holds_numbers and not isinstance(value, str))
+        return is_list and _all_fit(value, parts[0])
+    if kind in (int, float):
+        return is_whole(value) if kind is int else is_number(value)
+    return kind is Any or isinstance(value, os.PathLike if kind is Path else kind)
+
+
+def _all_fit(values: Iterable[Any], annotation: Any) -> bool:
+    # With `Any`, nothing is read: a mapping may load its arrays from a file.
+    return annotation is Any or all(_fits(value, annotation) for value in values)
+
+
+_NOUNS = {
+    bool: ("true or false", "truth values"),
+    int: ("a whole number", "whole numbers"),
+    float: ("a number", "numbers"),
+    str: ("some text", "names"),
+    Path: ("a path", "paths"),
+    Callable: ("a function", "functions"),
+    Any: ("anything", "values"),
+}
+
+
+def _described(annotation: Any, several: bool = False) -> str:
+    """Say in words what an annotation allows."""
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, UnionType):
+        implied = NoneType, str if Path in parts else None, int if float in parts else None
+        return " or ".join(_described(part, several) for part in parts if part not in implied)
+    if kind is Literal:
+        *first, last = map(str, parts)
+        return f"one of {', '.join(first)}, {last}" if len(first) > 2 else f"{', '.join(first)} or {last}"
+    if kind in (dict, Mapping):
+        return f"{'dicts' if several else 'a dict'} from names to {_described(parts[1], True)}"
+    if kind in (list, tuple):
+        count = f"{len(parts)} " if kind is tuple else ""
+        return f"{'lists' if several else 'a list'} of {count}{_described(parts[0], True)}"
+    one, many = _NOUNS.get(kind) or (f"a {kind.__name__}", f"{kind.__name__}s")
+    return many if several else one

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from datamodules.checks import is_plain
+from datamodules.checks import declared, is_plain
 from datamodules.columns.column import Column
 from datamodules.errors import DataError, DataModuleError, OptionError
 from datamodules.index import Ints, Keys, Ticket, as_array
@@ -33,7 +33,7 @@ class FileColumn(Column):
     decode: Callable[[bytes], Any] | None = None
     """A function from a file's bytes to an array or a tensor."""
 
-    train_transform: Callable[..., Any] | None = None
+    train_transform: Callable[..., Any] | None = declared(None, missed="in training")
     """A function of each training sample's array. The global generators are seeded for each sample."""
 
     eval_transform: Callable[..., Any] | None = None
@@ -67,8 +67,6 @@ class FileColumn(Column):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("name", isinstance(self.name, str | None) and self.name != "", "some text")
-        self.require_callable("decode", "train_transform", "eval_transform")
         if type(self).read is FileColumn.read:
             self.require("decode", self.decode is not None, "a function from a file's bytes to an array")
         else:

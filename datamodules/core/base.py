@@ -19,10 +19,11 @@ from datamodules.core.fingerprint import fingerprint
 from datamodules.core.held import drop_held, held
 from datamodules.core.labelled import LabelledRows, LabelOptions
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
-from datamodules.core.options import Options
+from datamodules.core.options import Options, check_shared, check_tuner
 from datamodules.core.prediction_table import Predictions, PredictionTable, default_columns, task_columns
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
 from datamodules.core.saved_config import hide_secrets
+from datamodules.core.saved_options import SavedOptions
 from datamodules.core.splitting import SPLITS, Splitter, check_own_split
 from datamodules.core.trained import FixedValues, Trained
 from datamodules.errors import DataError, MissingDataError, OptionError
@@ -67,7 +68,7 @@ _STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "pr
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseDataModule(Options):
+class BaseDataModule(Options, SavedOptions):
     """Splits, orders and loads whatever `open_source` returns. Subclass it to add a data set."""
 
     declared_classes: ClassVar[Sequence[str] | None] = None
@@ -109,6 +110,11 @@ class BaseDataModule(Options):
             _ = self.class_names  # Refuses unknown `classes` now, not at setup.
 
     # What a data set overrides
+
+    def check_options(self) -> None:
+        """Raise `OptionError` for a wrong option. A subclass extends this for its own, and calls `super()`."""
+        super().check_options()
+        check_shared(self)
 
     def open_source(self, name: str) -> Source | list[Source] | None:
         """Return the data set's own "train", "val", "test" or "predict" data, or None if it has no such part."""
@@ -424,7 +430,7 @@ class BaseDataModule(Options):
             self.check_options()
             self.apply_options()
             self.hparams.update(self.plain_options())
-        self.check_tuner()
+        check_tuner(self, self.trainer)
         if begins_run(self.trainer, stage):
             self.train_progress = type(self.train_progress)()
             self._follow(Trained())
@@ -548,7 +554,7 @@ class BaseDataModule(Options):
     def worker_options(self, name: str) -> dict[str, Any]:
         """Return DataLoader arguments that agree with each other, with 0 workers too."""
         most_workers = BaseDataModule.most_useful_workers if self.runs_user_code() else self.most_useful_workers
-        return worker_arguments(self, name, most_workers)
+        return worker_arguments(self, self.trainer, name, most_workers)
 
     def seed_of(self, name: str) -> int:
         """Return the seed of a split's draws. That of evaluation comes from `split_seed`, and not from `seed`."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.core.options import Options
+from datamodules.core.saved_options import plain_options
 from datamodules.errors import DataError
 from datamodules.index import Indices
 from datamodules.loader import Fingerprint, Split, own_targets
@@ -37,7 +38,7 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     for name in _ORDER_OPTIONS:
         weights = getattr(options, name, None)
         order[name] = None if weights is None else digest(np.asarray(weights, np.float64))
-    plain = options.plain_options()
+    plain = plain_options(options)
     return {
         "data": data,
         "split": {

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from datamodules.checks import Checked, Found, as_list
+from datamodules.checks import Checked, Found, as_list, declared
 from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, Request, Rows, Wanted
@@ -28,7 +28,7 @@ NEEDS_ONE_CLASS = "classes", "class_weights", "samples_per_class"
 class LabelOptions(PathOptions):
     """The options that name the labels, the groups and the strata."""
 
-    labels: list[str] | str | None = None
+    labels: list[str] | str | None = declared(None, missed="in training")
     """The columns to learn. By default a `ClassLabel` column, the one named `label`, or the only other one."""
 
     task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
@@ -70,12 +70,8 @@ class LabelOptions(PathOptions):
 def check_labels(options: Checked, needs_one_class: Sequence[str] = NEEDS_ONE_CLASS) -> None:
     """Refuse wrong `LabelOptions`, and for tags or numbers the options that need one class for each row."""
     given = options.as_given
-    for name in "group_by", "stratify_by", "label_separator":
-        options.require(name, isinstance(given(name), str | None) and given(name) != "", "some text")
     names, task = as_list(given("labels")), given("task")
-    are_distinct = all(isinstance(name, str) for name in names) and 0 < len(set(names)) == len(names)
-    options.require("labels", given("labels") is None or are_distinct, "different columns")
-    options.require("task", task in (None, *get_args(Task)), "multiclass, multilabel or regression")
+    options.require("labels", given("labels") is None or 0 < len(set(names)) == len(names), "different columns")
     if task not in (None, "multilabel") or len(names) > 1:
         options.refuse("label_separator", "it parts the tags of one column, for the `task` multilabel")
     if not given("stratify"):
@@ -88,7 +84,6 @@ def check_labels(options: Checked, needs_one_class: Sequence[str] = NEEDS_ONE_CL
 def check_groups(options: Checked) -> None:
     """Refuse a `groups` that is no regular expression."""
     pattern = options.as_given("groups")
-    options.require("groups", isinstance(pattern, str | None), "a regular expression")
     try:
         re.compile(pattern or "")
     except re.error as error:

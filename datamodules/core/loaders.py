@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
+from lightning.pytorch import Trainer
 
 from datamodules.core.options import Options
 from datamodules.errors import DataError, OptionError
@@ -44,12 +45,12 @@ def batches_of(module: "BaseDataModule", split: Split, name: str) -> Batches:
     return Batches(recipe, split.indices, module.collate_fn, module.return_indices, seed)
 
 
-def worker_arguments(options: Options, name: str, most_workers: int) -> dict[str, Any]:
+def worker_arguments(options: Options, trainer: Trainer | None, name: str, most_workers: int) -> dict[str, Any]:
     """Return the DataLoader's arguments about workers. Those that torch refuses without workers are then left out."""
     workers = options.num_workers if name == "train" or options.eval_num_workers is None else options.eval_num_workers
     if workers is None:
-        workers = automatic_workers(options.trainer, most_workers)
-    trainer = running(options.trainer)
+        workers = automatic_workers(trainer, most_workers)
+    trainer = running(trainer)
     on_gpu = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_initialized()
     arguments = {"num_workers": workers, "pin_memory": on_gpu if options.pin_memory is None else options.pin_memory}
     of_workers = "prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context", "worker_init_fn"

@@ -3,7 +3,7 @@
 import copy
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,12 @@ from datamodules.storage.sealed import sealed_options, sealed_urls
 from datamodules.storage.urls import without_secrets
 
 SECRET_OPTION = "storage_options"
+_NEVER_MISSED = {
+    *("train", "val", "test", "predict", "arrays", "graphs"),  # Other data may well take their place.
+    *("path", "val_path", "test_path"),
+    *("multiprocessing_context", "worker_init_fn", "loader_wrappers", "storage_options"),
+}
+_FOR_TRAINING = "train_transform", "sampler", "sample_weights", "class_weights", "mix_weights", "labels", "groups"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -85,8 +91,28 @@ class SavedOptions(Checked, LightningDataModule):
 
     def plain_options(self) -> dict[str, Any]:
         """Return the options that are numbers, text, paths, or short lists or dicts of those, less any secrets."""
-        values = {f.name: _simplified(self.as_given(f.name)) for f in fields(self) if f.name != SECRET_OPTION}
-        return {name: without_secrets(value) for name, value in values.items() if is_plain(value)}
+        return plain_options(self)
+
+    def unsaved_options(self) -> list[str]:
+        """Name the given options that shape the batches but that a checkpoint cannot hold, such as transforms."""
+        saved = self.plain_options().keys() | _NEVER_MISSED
+        return [option.name for option in fields(self) if option.name not in saved and self.is_given(option.name)]
+
+    def warn_of_absent_options(self, names: Sequence[str], evaluates: bool) -> None:
+        """Warn if a checkpoint was trained with some of these options, and they are not given now."""
+        needed = [option.name for option in fields(self) if not (evaluates and option.name in _FOR_TRAINING)]
+        if absent := [f"`{name}`" for name in names if name in needed and not self.is_given(name)]:
+            warnings.warn(
+                f"The checkpoint was trained with {', '.join(absent)}, which it cannot hold, so the batches now "
+                "differ. Give the same again, to `load_from_checkpoint` too, or pass the run's config.yaml.",
+                stacklevel=2,
+            )
+
+
+def plain_options(options: Checked) -> dict[str, Any]:
+    """Return the options that a checkpoint can hold."""
+    values = {f.name: _simplified(options.as_given(f.name)) for f in fields(options) if f.name != SECRET_OPTION}
+    return {name: without_secrets(value) for name, value in values.items() if is_plain(value)}
 
 
 def _simplified(value: Any) -> Any:

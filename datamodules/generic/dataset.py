@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
 
+from datamodules.checks import declared
 from datamodules.core import SPLITS, BaseDataModule, Split, make_order
 from datamodules.errors import DataError, OptionError
 from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_column_labels, find_labels
@@ -27,27 +28,29 @@ _NEED_TRAIN_INDICES = "num_folds", "sampler", "samples_per_class", "labels", "gr
 class DatasetDataModule(BaseDataModule):
     """Splits, samples and restarts any map-style Dataset. An IterableDataset is shared among ranks as it comes."""
 
-    train: Dataset | list[Dataset] | None = None
+    train: Dataset | list[Dataset] | None = declared(None, own_check=True, missed="never")
     """The training data. Several sets are concatenated, or mixed by `mix_weights`."""
-    val: Dataset | list[Dataset] | None = None
+    val: Dataset | list[Dataset] | None = declared(
+        None, own_check=True, missed="never", replaces=("val_split", "num_folds", "fold")
+    )
     """The validation data, a loader for each set. By default, it is cut from `train`."""
-    test: Dataset | list[Dataset] | None = None
+    test: Dataset | list[Dataset] | None = declared(None, own_check=True, missed="never", replaces=("test_split",))
     """The test data, a loader for each set."""
-    predict: Dataset | list[Dataset] | None = None
+    predict: Dataset | list[Dataset] | None = declared(None, own_check=True, missed="never", replaces=("predict_on",))
     """The data to predict on, a loader for each set. By default, the test split."""
-    labels: list[int] | list[str] | Literal[False] | str | None = None
+    labels: list[int] | list[str] | Literal[False] | str | None = declared(None, own_check=True, missed="in training")
     """A class for each sample of `train`, the name of a Hugging Face Dataset's `ClassLabel` column, or false for no
     labels. By default, its `targets` or `labels`, if those are integers or text, or its one `ClassLabel` column."""
-    groups: list[int] | list[str] | None = None
+    groups: list[int] | list[str] | None = declared(None, own_check=True, missed="in training")
     """A group for each sample of `train`, such as a patient. No group is parted between splits."""
-    mix_weights: list[float] | None = None
+    mix_weights: list[float] | None = declared(None, missed="in training", mixes_sources=True)
     """Each `train` set's share of every batch, in any scale. An epoch still has as many samples as all sets hold."""
-    train_transform: Callable[..., Any] | None = None
+    train_transform: Callable[..., Any] | None = declared(None, missed="in training")
     """A function, or a transform of torchvision or albumentations, for each training sample. It acts on the first item
     of a tuple with the masks and boxes that it can move, or else on the whole sample."""
     eval_transform: Callable[..., Any] | None = None
     """The same for validation, test and prediction, including a split cut from `train`."""
-    sharded_streams: bool | None = None
+    sharded_streams: bool | None = declared(None, changes_results=False)
     """Whether the IterableDatasets already give each rank and worker its own samples, and are passed through as they
     are. If false, every rank reads all samples and keeps its share. On several ranks it must be given."""
 

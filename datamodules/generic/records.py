@@ -60,9 +60,8 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         check_paths(self, is_table, allowed, has_other_data=self.is_given("data_dir"))
         check_labels(self)
         check_groups(self)
-        columns = self.columns if isinstance(self.columns, Mapping) else {}
-        are_columns = all(isinstance(key, str) and isinstance(column, Column) for key, column in columns.items())
-        self.require("columns", bool(columns) and are_columns, "a dict of columns, such as {'image': ImageColumn()}")
+        columns = self.columns or {}
+        self.require("columns", bool(columns), "a dict of columns, such as {'image': ImageColumn()}")
         self.require("columns", columns.keys().isdisjoint(_RESERVED), f"without the keys {' and '.join(_RESERVED)}")
         for column in columns.values():
             column.check_options()

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset
 
+from datamodules.checks import declared
 from datamodules.graphs.family import GraphFamily
 from datamodules.graphs.read.sources import geometric
 from datamodules.graphs.read.user_graphs import as_graph, held_in_memory, open_graphs
@@ -16,7 +17,7 @@ from datamodules.loader import Source
 class GraphDataModule(GraphFamily):
     """A user's graphs. They have classes if each one's `y` is a single whole number from 0 up."""
 
-    graphs: Dataset | list[Any] | None = None
+    graphs: Dataset | list[Any] | None = declared(None, own_check=True, missed="never")
     """A PyTorch Geometric data set, or a list or Dataset of `Data`, `HeteroData` or dicts of their attributes."""
 
     def check_options(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from datamodules.checks import Checked
+from datamodules.checks import Checked, declared
 from datamodules.errors import MissingDataError, StoreError
 from datamodules.rows.overlap import Contents, check_apart
 from datamodules.storage.locations import Locations, warn_if_unreachable
@@ -18,12 +18,16 @@ PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
 class PathOptions:
     """The options that name the data of each split."""
 
-    path: str | Path | list[str | Path] | Any = None
+    path: str | Path | list[str | Path] | Any = declared(None, own_check=True, missed="never")
     """The training table: a CSV, TSV, JSON or Parquet file, a pattern or list of them, a pandas or Polars frame, an
     Arrow table, or a `datasets.Dataset`."""
-    val_path: str | Path | list[str | Path] | Any = None
+    val_path: str | Path | list[str | Path] | Any = declared(
+        None, own_check=True, missed="never", replaces=("val_split", "num_folds", "fold"), replaced_by=("val_split",)
+    )
     """A table to validate on, in place of a part of `path`."""
-    test_path: str | Path | list[str | Path] | Any = None
+    test_path: str | Path | list[str | Path] | Any = declared(
+        None, own_check=True, missed="never", replaces=("test_split",), replaced_by=("test_split",)
+    )
     """A table to test on. If it has no labels, it is only predicted on."""
 
 

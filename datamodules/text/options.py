@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from datamodules.checks import declared
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 from datamodules.core import BaseDataModule, as_list, is_number, is_whole, numbers_in
 from datamodules.errors import OptionError
@@ -42,12 +43,16 @@ class _Found:
 class TextOptions(BaseDataModule):
     """Holds the text options as the user gave them, and refuses wrong ones."""
 
-    corpora: list[str | Path] | str | Path | None = None
+    corpora: list[str | Path] | str | Path | None = declared(None, own_check=True)
     """The text: files of text or records, token files, and folders or patterns of those; from Python also a
     `datasets.Dataset`. A relative path that is not in the working folder is looked for in `data_dir`."""
-    val_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | str | Path | None = None
+    val_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | str | Path | None = declared(
+        None, own_check=True
+    )
     """Text to validate on, in place of a share of `corpora`. A dict gives a loader for each of its names."""
-    test_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | str | Path | None = None
+    test_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | str | Path | None = declared(
+        None, own_check=True
+    )
     """The same to test on."""
     text_field: str = "text"
     """The field or column that holds the text in JSON, Parquet or a Dataset. It may be nested, as in `meta.body`."""
@@ -55,7 +60,7 @@ class TextOptions(BaseDataModule):
     """How a `.bin` file with no `.idx` stores its ids. nanoGPT's are uint16."""
     on_blend_change: Literal["error", "continue"] = "error"
     """With `continue`, a restart may have other `corpora` or `mix_weights`, and each corpus keeps its own place."""
-    mix_weights: list[float] | None = None
+    mix_weights: list[float] | None = declared(None, missed="in training", mixes_sources=True)
     """Each of `corpora`'s share of the samples, in any scale; 0 leaves one out. By default, they are concatenated.
     Evaluation repeats no sample to meet a share, unless `num_samples` gives it a count."""
     splits: list[float] | list[list[float]] | None = None
@@ -66,7 +71,7 @@ class TextOptions(BaseDataModule):
     null, one pass."""
     seq_length: int = 512
     """The tokens in each row of `input_ids`."""
-    tokenizer: str | Path | None = None
+    tokenizer: str | Path | None = declared(None, own_check=True)
     """A Hugging Face name, or the path of a `tokenizer.json`; from Python also a tokenizer. By default, raw text is
     read as bytes."""
     vocab_size: int | None = _Found()  # type: ignore[assignment]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from datamodules.checks import declared
 from datamodules.columns.image.column import ImageColumn, ImageFacts
 from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.core import BaseDataModule
@@ -38,7 +39,7 @@ class PhotoFacts:
 class OwnPhotoOptions(PhotoFacts):
     """What a user's own photographs add."""
 
-    predict_dir: str | Path | None = None
+    predict_dir: str | Path | None = declared(None, replaces=("predict_on",))
     """A folder, zip or tar of unlabelled images to predict on, in place of the test split."""
 
     inapplicable: ClassVar[Mapping[str, str]] = NOTHING_TO_DOWNLOAD

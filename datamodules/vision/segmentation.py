@@ -9,7 +9,7 @@ from datamodules.columns.image.annotated import AnnotatedColumn
 from datamodules.columns.image.augment.masks import MaskAnnotator
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.mask_files import MaskedFiles, read_pairs
-from datamodules.core import Predictions, PredictionTable, Split, is_whole
+from datamodules.core import Predictions, PredictionTable, Split
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.loader import Source
 from datamodules.rows.split_folders import split_folder
@@ -45,9 +45,6 @@ class SegmentationDataModule(OwnPhotoOptions, ImageDataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require("sampler", self.sampler != "balanced", "another than `balanced`, as an image has several classes")
-        self.require("ignore_index", is_whole(self.ignore_index), "a whole number")
-        for name in "image_dir", "mask_dir":
-            self.require(name, isinstance(getattr(self, name), str | Path), "a path")
         self.require("mask_dir", Path(self.mask_dir) != Path(self.image_dir), "another folder than `image_dir`")
 
     def open_source(self, name: str) -> Source | None:

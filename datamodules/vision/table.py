@@ -29,7 +29,6 @@ class ImageTableDataModule(LabelOptions, OwnPhotoOptions, ImageDataModule):
         super().check_options()
         check_paths(self, is_table, ALLOWED, has_other_data=self.predict_dir is not None)
         check_labels(self, (*NEEDS_ONE_CLASS, *SOFT_LABELS))
-        self.require("image_column", isinstance(self.image_column, str | None) and self.image_column != "", "some text")
 
     @held
     def labelled_rows(self) -> LabelledRows:

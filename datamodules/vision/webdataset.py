@@ -40,7 +40,6 @@ class WebDatasetDataModule(LabelOptions, OwnPhotoOptions, ImageDataModule):
         for option in PATH_OPTIONS.values():
             refuse_pipes(option, getattr(self, option))
         check_labels(self, (*NEEDS_ONE_CLASS, *SOFT_LABELS))
-        self.require("image_column", isinstance(self.image_column, str | None) and self.image_column != "", "some text")
 
     @held
     def labelled_rows(self) -> LabelledRows:

@@ -1,9 +1,12 @@
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 
-from datamodules import DatasetDataModule, DigitsDataModule, OptionError
+from datamodules import DatasetDataModule, DigitsDataModule, FileColumn, ImageTableDataModule, OptionError
 from tests.support.datasets import Numbers
 from tests.support.training import epoch_of
 
@@ -88,3 +91,71 @@ def test_the_seed_defaults_to_lightnings(monkeypatch):
     monkeypatch.setenv("PL_GLOBAL_SEED", "7")
     assert epoch_of(DigitsDataModule().train_dataloader()) == epoch_of(DigitsDataModule(seed=7).train_dataloader())
     assert epoch_of(DigitsDataModule(seed=0).train_dataloader()) == unseeded
+
+
+class Folder:
+    def __fspath__(self):
+        return "data"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"data_dir": Folder(), "cache_dir": Folder()},
+        {"batch_size": np.int32(4), "val_split": np.float32(0.25), "timeout": 3, "cache_limit": 5e9},
+        {"classes": np.array([1, 2]), "image_size": [8, np.int64(8)], "crop_scale": np.array([0.5, 1])},
+        {"classes": range(3), "mean": torch.tensor(0.5), "std": (torch.tensor(0.25),)},
+        {"sampler": np.str_("weighted"), "class_weights": torch.ones(10), "loader_wrappers": ()},
+        {"sampler": "weighted", "sample_weights": pd.Series([True] * 1797)},
+    ],
+    ids=lambda options: " ".join(options),
+)
+def test_what_stands_for_an_annotated_type_is_taken(options):
+    assert len(next(iter(DigitsDataModule(**options).train_dataloader()))) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "allowed"),
+    [
+        ("data_dir", 3, "a path"),
+        ("predict_dir", ["a"], "a path"),
+        ("predict_on", "train", "test or val"),
+        ("sampler", "random", "one of stratified, shuffle, balanced, weighted, sequential or a function"),
+        ("task", "ranking", "multiclass, multilabel or regression"),
+        ("group_by", "", "some text"),
+        ("labels", ["a", 1], "a list of names or some text"),
+        ("labels", np.array(["a"]), "a list of names or some text"),
+        ("classes", np.array(1), "a list of whole numbers or names"),
+        ("image_size", (8.0, 8), "a whole number or a list of 2 whole numbers"),
+        ("lighting", float("inf"), "a number"),
+        ("drop_last", 0, "true or false"),
+        ("collate_fn", "stack", "a function"),
+    ],
+)
+def test_a_wrong_type_is_told_what_the_annotation_allows(name, value, allowed):
+    with pytest.raises(OptionError, match=f"`{name}` must be {allowed}, not "):
+        ImageTableDataModule(path="rows.csv", **{name: value})
+
+
+def test_a_column_is_checked_against_its_annotations_too():
+    with pytest.raises(OptionError, match="`decode` must be a function, not 'read'"):
+        FileColumn(decode="read")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Loose(DigitsDataModule):
+    size: int = None
+    name: str = "a"
+    switch: bool = True
+    batch_size: int = 16
+
+
+def test_of_a_users_own_options_only_switches_are_checked():
+    assert Loose(size="large", name=3).batch_size == 16
+    for name in "switch", "batch_size":
+        with pytest.raises(OptionError, match=f"`{name}` must be"):
+            Loose(**{name: "8"})
+
+
+def test_the_facts_of_an_option_outlast_another_default():
+    assert Loose.option_facts()["batch_size"].replaces == ("global_batch_size",)

@@ -79,7 +79,6 @@ class ImageColumn(ImageOptions, Column):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("name", isinstance(self.name, str | None) and self.name != "", "some text")
         check_images(self)
 
     def check_beside_others(self) -> None:

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.checks import Checked, is_number, is_whole, numbers_in
+from datamodules.checks import Checked, as_list, declared, is_number, numbers_in
 from datamodules.columns.image.augment.crops import Centre, Size, as_size
 from datamodules.columns.image.augment.policy_tables import load_policy
 from datamodules.columns.image.preprocessing import Preprocessing, find_preprocessing
@@ -47,7 +47,7 @@ class ImageOptions(Checked):
     set's. Small images then get such a crop in place of their padded one."""
     views: int | None = None
     """Augment each training image this many times, independently. Its batches are then (batch, views, C, H, W)."""
-    policy: str | Path | list[Any] | None = None
+    policy: str | Path | list[Any] | None = declared(None, own_check=True)
     """An augmentation policy: `autoaugment_cifar10`, `autoaugment_imagenet`, `autoaugment_svhn`, `randaugment`,
     `trivialaugment`, or a list or JSON file of sub-policies, each a list of [operation, probability, level]."""
     color_jitter: list[float] | float = 0
@@ -67,7 +67,7 @@ class ImageOptions(Checked):
     mixup_fn: Callable[..., Any] | None = None
     """Your own mixing, such as torchvision's `MixUp`: a function from a training batch's finished images and labels
     to new ones. The global generators are seeded for each batch, which holds unless `worker_mode` is thread."""
-    train_transform: Callable[..., Any] | None = None
+    train_transform: Callable[..., Any] | None = declared(None, missed="in training")
     """A function of each whole Pillow image, in place of the standard crop and flip. A float tensor that it returns
     is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views.
     A transform of albumentations can be given as it is."""
@@ -89,20 +89,16 @@ def check_images(options: ImageOptions, channels: int = 3, largest_crop: float =
     """Refuse a wrong option. `largest_crop` is the limit of `crop_scale`."""
     options.require_whole(0, "cutout")
     _check_framing(options, largest_crop)
-    options.require_callable("train_transform", "eval_transform", "mixup_fn")
     for name in "mixup_alpha", "cutmix_alpha", "label_smoothing", "augment_on_device":
         if options.mixup_fn is not None:
             options.refuse(name, "`mixup_fn` mixes finished images and plain labels in the loader")
     if options.views:
         for name in "mixup_alpha", "cutmix_alpha", "mixup_fn":
             options.refuse(name, "`views` must each show one image")
-    options.require("on_bad_image", options.on_bad_image in ("error", "skip", "drop"), "error or skip (or drop)")
     for name in "lighting", "mixup_alpha", "cutmix_alpha":
-        options.require(name, is_number(getattr(options, name)) and getattr(options, name) >= 0, "a number from 0 up")
+        options.require(name, getattr(options, name) >= 0, "a number from 0 up")
     for name in "random_erasing", "label_smoothing":
-        options.require(
-            name, is_number(getattr(options, name)) and 0 <= getattr(options, name) <= 1, "a number from 0 to 1"
-        )
+        options.require(name, 0 <= getattr(options, name) <= 1, "a number from 0 to 1")
     jitter = jitter_strengths(options)
     holds = jitter is not None and len(jitter) == 4 and jitter.min() >= 0 and jitter[3] <= 0.5
     options.require("color_jitter", holds, "a number from 0 up, or four with the last, for hue, at most 0.5")
@@ -122,13 +118,10 @@ def check_images(options: ImageOptions, channels: int = 3, largest_crop: float =
 
 def _check_framing(options: ImageOptions, largest_crop: float) -> None:
     options.require_whole(1, "views")
-    sides = options.image_size if isinstance(options.image_size, list | tuple) else [options.image_size] * 2
-    holds = options.image_size is None or (len(sides) == 2 and all(is_whole(side) and side > 0 for side in sides))  # type: ignore[operator]
+    holds = all(side > 0 for side in as_list(options.image_size))
     options.require("image_size", holds, "a whole number from 1 up, or two for the height and the width")
-    names = get_args(Interpolation)
-    options.require("interpolation", options.interpolation in (None, *names), f"one of {', '.join(names)}")
     share = options.crop_pct
-    options.require("crop_pct", share is None or (is_number(share) and 0 < share <= 1), "above 0 and at most 1")
+    options.require("crop_pct", share is None or 0 < share <= 1, "above 0 and at most 1")
     if options.crop_scale is not None:
         areas = numbers_in([options.crop_scale, 1] if is_number(options.crop_scale) else options.crop_scale)
         holds = areas is not None and len(areas) == 2 and 0 < areas[0] <= areas[1] <= largest_crop
@@ -139,7 +132,6 @@ def _check_framing(options: ImageOptions, largest_crop: float) -> None:
         )
     if options.eval_transform is not None:
         options.refuse("crop_pct", "`eval_transform` takes the crop's place")
-    options.require("preprocessing", isinstance(options.preprocessing, str | None), "a model's name")
     if (model := of_model(options)) and any(getattr(options, name) is None for name in model.needs):
         raise OptionError(
             f"`preprocessing` is {options.preprocessing!r}, whose own steps ours are not known to match. Give "

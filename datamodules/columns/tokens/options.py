@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from datamodules.checks import Checked, is_whole
+from datamodules.checks import Checked, declared, is_whole
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 
 
@@ -11,7 +11,7 @@ from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 class TokenizerOptions:
     """The tokenizer, and the length of a row."""
 
-    tokenizer: str | Path | None = None
+    tokenizer: str | Path | None = declared(None, own_check=True)
     """A Hugging Face name, or the folder of a saved tokenizer; from Python also a tokenizer. By default, text is read
     as bytes."""
 
