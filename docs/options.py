@@ -1,23 +1,40 @@
-"""Write options.md from the DataModules' fields. Run `python -m docs.options`."""
+"""Write options.md from the fields of the DataModules and the columns. Run `python -m docs.options`."""
 
 import ast
 import inspect
 from collections import defaultdict
-from dataclasses import MISSING, Field, fields
+from collections.abc import Iterable
+from dataclasses import MISSING, Field, fields, is_dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import datamodules
+from datamodules.columns import Column
+from datamodules.columns.image.options import ImageOptions
 from datamodules.commands.classes import public_modules
+from datamodules.core import LabelOptions, Options
+from datamodules.rows import PathOptions
 from datamodules.vision.images import ImageDataModule
+from datamodules.vision.photos import OwnPhotoOptions
 
 PAGE = Path(__file__).with_suffix(".md")
+
+_TOPICS = {
+    Options: "Every DataModule",
+    PathOptions: "Paths",
+    LabelOptions: "Labels and groups",
+    ImageOptions: "Images",
+    ImageDataModule: "Downloads of images",
+    OwnPhotoOptions: "Your own photographs",
+}
+"""The headings of the options that many classes share. Any other table is headed by the classes that have it."""
 
 _INTRODUCTION = """# Options
 
 Each option is a keyword of the constructor, `--data.<option>` on the command line, and a key under `init_args` in YAML.
-A wrong value, or an option that cannot apply, fails in the constructor. `python -m docs.options` writes this page from
-the fields.
+A wrong value, or an option that cannot apply, fails in the constructor. A class has the options of every table that
+names it; where two tables have the same option, the later one holds. `python -m docs.options` writes this page.
 
 One idea has one name, wherever the data allows:
 
@@ -56,28 +73,47 @@ def default_of(option: Field[Any]) -> str:
     return "" if value is None or value is MISSING else f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
+def owners() -> list[type]:
+    """Return the public DataModules, and then the public columns."""
+    public = (getattr(datamodules, name) for name in datamodules.__all__)
+    columns = [kind for kind in public if isinstance(kind, type) and issubclass(kind, Column) and is_dataclass(kind)]
+    return [*sorted(public_modules(), key=lambda kind: kind.__name__), *columns]
+
+
+def declarers(kind: type) -> list[type]:
+    """Return the classes whose options this one has, the most general first."""
+    return [base for base in reversed(kind.__mro__) if "__dataclass_fields__" in vars(base)]
+
+
+def rows_of(declarer: type) -> list[str]:
+    """Return a row for each option that the class itself declares."""
+    texts = help_texts(declarer)
+    return [f"| `{o.name}` | {default_of(o)} | {texts[o.name]} |" for o in fields(declarer) if o.name in texts]
+
+
+def short_names(kinds: Iterable[type]) -> str:
+    """List classes as the headings do."""
+    return ", ".join(kind.__name__.removesuffix("DataModule") for kind in kinds)
+
+
 def page() -> str:
-    """Return a table for each set of DataModules that share options."""
-    modules, users = public_modules(), defaultdict(list)
-    for module in modules:
-        for declarer in reversed(module.__mro__):
-            if declarer.__module__.startswith("datamodules."):
-                users[declarer].append(module)
-    sections: dict[str, list[str]] = defaultdict(list)
-    for declarer, sharing in users.items():
-        title = ", ".join(module.__name__.removesuffix("DataModule") for module in sharing)
-        if sharing == modules:
-            title = "Every DataModule"
-        elif sharing == [module for module in modules if issubclass(module, ImageDataModule)]:
-            title = "Images"
-        texts = help_texts(declarer)
-        for option in fields(declarer):
-            if option.name in texts:
-                sections[title].append(f"| `{option.name}` | {default_of(option)} | {texts[option.name]} |")
-    header = ["", "| Option | Default | Meaning |", "| --- | --- | --- |"]
-    return "\n".join(
-        [_INTRODUCTION, *("\n".join([f"## {title}", *header, *rows, ""]) for title, rows in sections.items())]
-    )
+    """Return a table for each topic, then for each set of classes that share options, and then for each class."""
+    users: dict[type, list[type]] = defaultdict(list)
+    for kind in owners():
+        for declarer in declarers(kind):
+            users[declarer].append(kind)
+    rows: dict[str, list[str]] = {title: [] for title in _TOPICS.values()}
+    notes: dict[str, str] = {}
+    for declarer in sorted(users, key=lambda declarer: len(users[declarer]) == 1):
+        if not (own := rows_of(declarer)):
+            continue
+        title = _TOPICS.get(declarer) or short_names(users[declarer])
+        rows.setdefault(title, []).extend(own)
+        if declarer in _TOPICS and declarer is not Options:
+            notes[title] = f"For {short_names(users[declarer])}.\n\n"
+    header = "| Option | Default | Meaning |\n| --- | --- | --- |"
+    tables = ("\n".join([f"## {title}\n\n{notes.get(title, '')}{header}", *own, ""]) for title, own in rows.items())
+    return "\n".join([_INTRODUCTION, *tables])
 
 
 if __name__ == "__main__":
