@@ -174,6 +174,33 @@ def test_splits_keep_copies_together_and_depend_on_neither_length_nor_packing():
     assert sorted(n for row in packed.indices for n in packed.source.members(row)) == val.tolist()
 
 
+def test_a_conversation_in_two_given_splits_is_reported_in_any_format():
+    train = write_records("a.jsonl", [talk(*pair) for pair in PAIRS])
+    val = pd.DataFrame([FORMATS["alpaca"](*pair) for pair in [("NA", "008"), PAIRS[2]]])
+    with pytest.warns(UserWarning, match="1 rows have a conversation that `path` has too, such as `val_path`, row 2"):
+        ChatDataModule(path=train, val_path=val).setup()
+    with pytest.raises(OptionError, match=r"`val_path` cannot apply .* `val_split` cuts"):
+        ChatDataModule(path=train, val_path=val, val_split=0.1)
+
+
+def test_a_checkpoints_day_matters_only_to_a_template_that_writes_it():
+    def started(**options):
+        data = ChatDataModule(path=write_records("a.jsonl", talks(9)), loss_on="all", batch_size=2, **options)
+        next(iter(data.train_dataloader()))
+        return data, data.state_dict() | {"day": "1999-01-02"}
+
+    data, state = started()
+    data.load_state_dict(state)
+    assert data.state_dict()["day"] == "1999-01-02"
+    data, state = started(chat_template=(dated := "{{ strftime_now('%d %b %Y') }}{{ messages }}"))
+    with pytest.raises(DataError, match="another day than the loaders that are already made"):
+        data.load_state_dict(state)
+    data = ChatDataModule(test_path="a.jsonl", loss_on="all", chat_template=dated)
+    data.setup()
+    data.load_state_dict(state)
+    assert data.decode(data.sample_batch(1, "test")["input_ids"]).startswith("02 Jan 1999")
+
+
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=60))
 def test_best_fit_is_as_tight_as_the_plain_way_to_do_it(lengths):
     rows = []
