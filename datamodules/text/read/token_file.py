@@ -260,7 +260,7 @@ class IndexedFile(TokenFile):
     """Whether its documents are only pieces by which to split it, and must stay in order."""
 
     def check_for_batch(self) -> None:
-        """Do `require_unchanged`, at most once a millisecond. For a blend, it takes as long as making the batch."""
+        """Raise if the files have changed. It looks at most once a millisecond, since that takes as long as a batch."""
         if (now := time.monotonic()) >= self._next_check:
             self.require_unchanged()
             self._next_check = now + _SECONDS_BETWEEN_CHECKS

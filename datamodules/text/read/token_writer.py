@@ -61,7 +61,7 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
 
 
 def write_pair(prefix: str | Path, blocks: Iterable[Block], kind: np.dtype) -> None:
-    """Do `write_token_file` for ids that fit `kind`, and leave it to the caller to explain a write that fails."""
+    """Write the `.bin` and `.idx` files, from ids that are known to fit `kind`. The caller explains any `OSError`."""
     data, index = pair_of(prefix)
     new_data, new_index = pair_of(f"{prefix}.{uuid.uuid4().hex}.unfinished")
     data.parent.mkdir(parents=True, exist_ok=True)

@@ -140,7 +140,10 @@ def _size(shard: Shard) -> int:
 
 
 def _grouped(shards: Sequence[Shard]) -> list[list[Shard]]:
-    """Very many small files share entries. Their names decide where a group ends, so a new file changes only one."""
+    """Group the shards that share a cache entry. Each is alone, unless there are very many small files.
+
+    Their names decide where a group ends, so a new file changes only one.
+    """
     groups: list[list[Shard]] = [[]]
     for shard in shards:
         groups[-1].append(shard)

@@ -33,7 +33,7 @@ class Conversation(NamedTuple):
     """Further variables for the template."""
 
 
-def conversation_of(record: Any, columns: tuple[str, str] | None) -> Conversation:
+def conversation_of(record: object, columns: tuple[str, str] | None) -> Conversation:
     """Read a record, from these `columns` if given.
 
     Raises:
@@ -92,7 +92,7 @@ def _messages_in(record: dict[str, Any], columns: tuple[str, str] | None) -> tup
     )
 
 
-def _turns(value: Any, role: str, name: str) -> list[Message]:
+def _turns(value: object, role: str, name: str) -> list[Message]:
     """Read one side of a pair, which is a text or a list of messages."""
     if isinstance(value, str) and value.startswith("[{") and "role" in value:  # As a CSV file holds such a list.
         with suppress(ValueError):
@@ -102,7 +102,7 @@ def _turns(value: Any, role: str, name: str) -> list[Message]:
     return [{"role": role, "content": _text(value, name)}]
 
 
-def _message(given: Any) -> Message:
+def _message(given: object) -> Message:
     if not isinstance(given, dict):
         raise ValueError(f"has a message that is not an object: {given!s:.80}")
     message = {key: value for key, value in given.items() if value is not None}
@@ -122,13 +122,13 @@ def _message(given: Any) -> Message:
     return {"role": role, "content": content, **message} | ({"tool_calls": calls} if calls else {})
 
 
-def function_of(call: Any) -> dict[str, Any]:
+def function_of(call: object) -> dict[str, Any]:
     """Return the part of a tool call that has its `name` and `arguments`."""
     function = call.get("function", call) if isinstance(call, dict) else None
     return function if isinstance(function, dict) else {}
 
 
-def _text(value: Any, name: str) -> str:
+def _text(value: object, name: str) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, int | float) and value == value:

@@ -13,7 +13,7 @@ from copy import deepcopy
 from datetime import date
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from datamodules.columns.tokens.chat.formats import Conversation, Message, function_of
 from datamodules.errors import OptionError
@@ -67,13 +67,13 @@ class Template:
         self._added = "|".join([*added, r"(?!)"])
 
     def render(self, conversation: Conversation, count: int | None = None, prompt: bool = False, text: str = "") -> str:
-        """Write the first `count` messages, and if `prompt` what asks for the next.
+        """Write the first `count` messages. With `prompt`, add the header that asks for the assistant's turn.
 
         Raises:
             ValueError: Here and below, with what is wrong, worded to follow the conversation's name.
         """
         try:
-            return self._tokenizer.apply_chat_template(
+            written = self._tokenizer.apply_chat_template(
                 conversation.messages[:count],
                 tools=conversation.tools,
                 chat_template=text or self._chosen(conversation),
@@ -83,6 +83,7 @@ class Template:
             )
         except Exception as error:  # A template can raise anything.
             raise ValueError(f"is refused by the chat template: {str(error).rstrip('.')}") from error
+        return cast(str, written)
 
     def with_arguments_parsed(self, conversation: Conversation) -> Conversation:
         """Parse tool arguments that are given as JSON text, unless the template writes that text as it is."""
@@ -209,7 +210,7 @@ class Template:
 
     def _shared(self, one: str, other: str) -> str:
         """Return the start that two texts share, in which no token or tag is cut."""
-        pieces: Any = [re.findall(rf"{self._added}|<[^<>\s]*>|.", text, re.DOTALL) for text in (one, other)]
+        pieces = [re.findall(rf"{self._added}|<[^<>\s]*>|.", text, re.DOTALL) for text in (one, other)]
         return "".join(same for same, _ in takewhile(lambda pair: pair[0] == pair[1], zip(*pieces, strict=False)))
 
 
@@ -246,7 +247,7 @@ def _between(text: str, first: int, second: int | None) -> str:
 
 
 def _after(text: str, piece: str, counted_in: str, start: int, more: int) -> int:
-    """Pass as many of `piece` in the text as `counted_in` has, and `more`. Return the place after them, or -1."""
+    """Return the place after the nth `piece` from `start`, or -1. n is `more` plus those in `counted_in`."""
     count = counted_in.count(piece) + more
     for _ in range(count):
         if not piece or start < 0 or (start := text.find(piece, start)) < 0:
