@@ -58,7 +58,7 @@ class DataModulesCLI(LightningCLI):
         if data and saved:
             options = self._checkpoint.data_options(data, self._given["data"])
             parser.set_defaults({"data": {"class_path": class_path(data), "init_args": options}})
-        parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not model)
+        parser.add_lightning_class_args(LightningModule, "model", subclass_mode=True, required=not (model or data))
         if model:
             sizes = self._model_options(model) if self._is_trained_baseline(model) else {}
             parser.set_defaults({"model": {"class_path": class_path(model), "init_args": sizes}})
@@ -140,8 +140,13 @@ class DataModulesCLI(LightningCLI):
         command = self.config.subcommand
         if str(path := self.config[command].get("ckpt_path")) != str(self._checkpoint.path):
             self._checkpoint = Checkpoint(path)
-        model = self.config[command].get("model")
-        kind = model and self._checkpoint.content and find_class(model.class_path, LightningModule)
+        if not (model := self.config[command].get("model")):
+            name = self.config[command].data.class_path.rpartition(".")[2]
+            raise OptionError(
+                f"{name} has no default model. Name your LightningModule with `--model`, or give a `--config` that "
+                "does, such as the config.yaml that `fit` saved."
+            )
+        kind = self._checkpoint.content and find_class(model.class_path, LightningModule)
         if kind and (options := self._model_options(kind)):
             saved, asked = {"class_path": model.class_path, "dict_kwargs": options}, model.clone()
             self.config = parser.parse_object({command: {"model": saved}}, self.config)
