@@ -21,7 +21,7 @@ class _DataConfig(ActionConfigFile):
         except (ArgumentError, UnicodeError) as error:
             raise OptionError(f"`--config` is {config}, which cannot be read: {error}") from error
         if "data" in settings:
-            super().__call__(parser, namespace, yaml.safe_dump({"data": settings["data"]}))
+            super().__call__(parser, namespace, yaml.safe_dump({"data": settings["data"]}, sort_keys=False))
 
 
 class DataParser:

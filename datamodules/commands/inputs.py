@@ -53,7 +53,7 @@ class Inputs:
 
     @cached_property
     def _sources(self) -> dict[int, ReadsFiles]:
-        found = {}
+        found: dict[int, ReadsFiles] = {}
         for module, name in product(self._modules, self._splits):
             with suppress(DataModuleError):  # The command reports data that it cannot open, when it needs that.
                 for split in [] if name in module.streams() else module.splits_named(name):

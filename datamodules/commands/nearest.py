@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from datamodules.checks import Checked
+from datamodules.columns import Column
 from datamodules.commands.classes import baselines, class_path, find_class, parameters, subclasses
 from datamodules.commands.defaults import given_options, words_of
 
@@ -33,6 +34,7 @@ _RELATED = (
 """Names for much the same thing, which their spelling would not match."""
 _BASES: dict[str, type] = {
     "data": LightningDataModule,
+    "data.columns": Column,
     "model": LightningModule,
     "optimizer": Optimizer,
     "lr_scheduler": LRScheduler,
@@ -71,9 +73,15 @@ def _likeness(wrong: str, name: str) -> float:
 def advice_on(message: str, parser: ArgumentParser, args: list[str]) -> str | None:
     """Return a sentence that mends the mistake in one of the parser's messages, or None."""
     section = found[1] if (found := re.match(r'(?:Parser key "|--)([\w.]+?)(?:"|\.help):', message)) else ""
+    if re.search(r'Parser key "columns[".]', message):
+        section = "data.columns"
     if found := re.search(r"(?:unrecognized arguments:|ambiguous option:) (--[\w.-]+)", message):
         return _option_advice(found[1], parser, args)
     if found := re.search(r"Option '(.+?)' is not accepted|does not accept option '(.+?)'", message):
+        if section == "data.columns":
+            name = nearest(found[1] or found[2], sorted(set().union(*map(parameters, subclasses(Column)))))
+            hint = f"Did you mean `{name}`? " if name and name != (found[1] or found[2]) else ""
+            return f"{hint}`--data.columns.help CLASS` lists a column's options."
         return _option_advice("--" + f"{section}.{found[1] or found[2]}".lstrip("."), parser, args)
     name = None
     if found := re.search(r"module '([\w.]+)' has no attribute '(\w+)'", message):

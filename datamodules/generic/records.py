@@ -19,6 +19,7 @@ from datamodules.rows.fields import ANY_SUFFIX
 from datamodules.rows.tables.sources import is_table
 
 _RESERVED = LABELS, "sample_index"
+_COLUMNS = "a dict of columns such as {'image': ImageColumn()}, which on the command line a `--config` gives"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -61,7 +62,7 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         check_labels(self)
         check_groups(self)
         columns = self.columns or {}
-        self.require("columns", bool(columns), "a dict of columns, such as {'image': ImageColumn()}")
+        self.require("columns", bool(columns), _COLUMNS)
         self.require("columns", columns.keys().isdisjoint(_RESERVED), f"without the keys {' and '.join(_RESERVED)}")
         for column in columns.values():
             column.check_options()

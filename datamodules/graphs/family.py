@@ -1,11 +1,13 @@
 """What all graph DataModules share."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from datamodules.core import BaseDataModule, Predictions, PredictionTable, Split
 from datamodules.generators import seeded
@@ -13,9 +15,13 @@ from datamodules.graphs.read.sources import SeparateGraphs
 from datamodules.index import Ticket, as_array, derive
 from datamodules.loader import Batches, Recipe
 
+if TYPE_CHECKING:
+    from torch_geometric.data import Batch
+    from torch_geometric.data.data import BaseData
+
 
 class GraphFamily(BaseDataModule):
-    """Batches are PyTorch Geometric's `Batch`."""
+    """The base of the DataModules whose batches are PyTorch Geometric's `Batch`."""
 
     baseline: ClassVar[str | None] = "datamodules.models.graph_network.GraphNetwork"
     linked_to_model = ("num_classes", "input_shape", "target_shape")
@@ -53,28 +59,31 @@ class GraphFamily(BaseDataModule):
 
 
 class _GraphRecipe(Recipe):
-    """Replaces `y` with the labels, if there are any."""
+    """Yields a `Batch`. If `classes` has renumbered the labels, they replace its `y`."""
 
-    def batch(self, ticket: Ticket) -> Any:
-        if isinstance(self.source, SeparateGraphs):
-            with seeded(derive(int(ticket.keys[0]), "dataset")):
-                batch = self.source.read(ticket.indices)
-        else:
+    def batch(self, ticket: Ticket) -> "Batch":
+        with self._seeded(ticket):
             batch = self.source.read(ticket.indices)
         if self.labels is not None:
-            batch.y = _like(batch.y, self.labels.take(ticket.indices))
+            batch.y = _shaped_like(batch.y, self.labels.take(ticket.indices))
         return batch
 
-    def samples(self, ticket: Ticket) -> list[Any]:
+    def samples(self, ticket: Ticket) -> list["BaseData"]:
         if not isinstance(self.source, SeparateGraphs):
             return self.batch(ticket).to_data_list()
-        with seeded(derive(int(ticket.keys[0]), "dataset")):
+        with self._seeded(ticket):
             graphs = list(map(copy.copy, self.source.graphs(ticket.indices)))
         if self.labels is not None:
             for graph, label in zip(graphs, self.labels.take(ticket.indices), strict=True):
-                graph.y = _like(graph.y, label)
+                graph.y = _shaped_like(graph.y, label)
         return graphs
 
+    def _seeded(self, ticket: Ticket) -> AbstractContextManager[object]:
+        """Seed the global generators for a user's data set, whose transform may draw from them."""
+        if isinstance(self.source, SeparateGraphs):
+            return seeded(derive(int(ticket.keys[0]), "dataset"))
+        return nullcontext()
 
-def _like(y: Any, labels: Any) -> torch.Tensor:
+
+def _shaped_like(y: torch.Tensor | int, labels: ArrayLike) -> torch.Tensor:
     return torch.as_tensor(labels).reshape(torch.as_tensor(y).shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.graphs.family import GraphFamily
-from datamodules.graphs.read.tu import REQUIRED, read_tu
+from datamodules.graphs.read.tu_files import REQUIRED, read_tu
 from datamodules.loader import Source
 from datamodules.storage.download import Archive, locate
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -48,7 +48,9 @@ def class_balance(report: Report) -> "Figure":
         else:
             axes.step(places, shares, where="mid", label=legend, alpha=0.8, linewidth=1)
     if len(classes) <= _NAMED_CLASSES:
-        tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, classes)) > 3 else {}
+        tilt: dict[str, Any] = (
+            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, classes)) > 3 else {}
+        )
         axes.set_xticks(places, list(map(shortened, classes)), **tilt)
     axes.set(xlabel="class", ylabel="% of the split", ylim=(0, None), title=f"{report.module}: class balance")
     axes.spines[["top", "right"]].set_visible(False)

@@ -39,7 +39,7 @@ def contact_sheet(samples: Mapping[str, Sequence[Tile]], classes: Sequence[str])
     rows, columns, side = (4, 3, 2.3) if is_large else (4, 6, 1.15)
     height = side * min(max(image.shape[1] / image.shape[2], 0.5), 2) + (0.7 if text else 0.4)
     figure = new_figure(side * columns * len(samples) + 0.3, height * rows + 0.4)
-    blocks, seen = np.atleast_1d(figure.subfigures(1, len(samples), wspace=0.05)), set()
+    blocks, seen = figure.subfigures(1, len(samples), squeeze=False, wspace=0.05)[0], set[int]()
     for block, (label, tiles) in zip(blocks, samples.items(), strict=True):
         block.suptitle(f"{label}, as the model sees it")
         for slot, axes in enumerate(block.subplots(rows, columns).flat):

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.storage.eviction import hold, make_room, note_written
-from datamodules.storage.ownership import Record, make_own_folder, marked_files, record_of, write_record
+from datamodules.storage.ownership import EntryRecord, make_own_folder, marked_files, record_of, write_record
 from datamodules.storage.snapshot import Snapshot, content_digest, stamp
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def _is_whole(folder: Path) -> bool:
     if not (record := record_of(folder)):
         return False
     try:
-        now: Record = {name: [*stamp(folder / name)[:2], digest] for name, (*_, digest) in record.items()}
+        now: EntryRecord = {name: [*stamp(folder / name)[:2], digest] for name, (*_, digest) in record.items()}
         if any(now[name] != was and content_digest(folder / name) != was[2] for name, was in record.items()):
             return False
     except OSError:

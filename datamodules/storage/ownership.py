@@ -11,11 +11,11 @@ from datamodules.errors import OptionError
 _MARK = ".written-by-datamodules"
 _LARGEST_RECORD = 1 << 16
 
-Record = dict[str, list[int | str]]
+EntryRecord = dict[str, list[int | str]]
 """The size, mtime and SHA-256 of each file of a cache entry, by its name."""
 
 
-def record_of(entry: Path) -> Record:
+def record_of(entry: Path) -> EntryRecord:
     """Return the record that lies beside a cache entry. It is empty if there is none, or if that file is not one."""
     try:
         if not os.path.isfile(path := f"{entry}.record"):
@@ -31,7 +31,7 @@ def record_of(entry: Path) -> Record:
     return record
 
 
-def write_record(entry: Path, record: Record) -> None:
+def write_record(entry: Path, record: EntryRecord) -> None:
     """Put a record beside a cache entry."""
     unfinished = Path(f"{entry}.record.{os.getpid()}")
     unfinished.write_text(json.dumps(record))

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from PIL import Image
 
+from datamodules import BaseDataModule, Source
 from datamodules.commands.bench import Trial, recommended
 from datamodules.commands.classes import public_modules
 from datamodules.commands.inspect import _inspect
@@ -94,6 +95,33 @@ def test_a_datasets_exception_is_a_finding():
     train = '{"class_path": "tests.support.datasets.Faulty", "init_args": {"fault": "raise"}}'
     (finding,) = inspected("--data=DatasetDataModule", f"--data.train={train}", fails=True)["unreadable"]["listed"]
     assert (finding["sample"], finding["reason"]) == ("sample 17 of `train`", "'bad row'")
+
+
+class Stamped(Source):
+    """Each sample has a number of its own, which hides that the last one repeats the first."""
+
+    def __len__(self):
+        return 6
+
+    def read(self, indices):
+        return np.stack([indices % 5, indices], 1).astype(np.float32)
+
+    def compared_sample(self, index):
+        return np.array(index % 5)
+
+    def shown_sample(self, sample):
+        return sample[0].expand(1, 4, 4), 0
+
+
+class StampedDataModule(BaseDataModule):
+    def open_source(self, name):
+        return Stamped() if name == "train" else None
+
+
+def test_a_users_source_chooses_what_is_compared_and_drawn():
+    report = inspected(f"--data={__name__}.StampedDataModule", "--data.val_split=0")
+    assert list(map(names, report["repeats"]["listed"])) == [[("train", "sample 0"), ("train", "sample 5")]]
+    assert report["pictures"] == ["inspection/samples.png"]
 
 
 DRAWN = {

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from lightning.pytorch import LightningModule
 from PIL import Image
 
 from datamodules import FileColumn
+from datamodules.commands.data_parser import DataParser
 from datamodules.storage.outputs import writing
 from tests.support.cli import csv_rows, last_checkpoint, last_run, run
 
@@ -119,7 +121,7 @@ def test_a_run_is_tested_and_predicted_on_from_its_config_and_checkpoint(capsys)
 
 
 def test_fit_says_that_it_needs_a_model():
-    with pytest.raises(SystemExit, match="RecordsDataModule has no default model.*`--model`"):
+    with pytest.raises(SystemExit, match=r"RecordsDataModule has no default model.*`--model`"):
         run("fit", FIT[0])
 
 
@@ -182,3 +184,41 @@ def test_inspect_names_each_bad_file_and_finds_a_leak_under_another_caption():
     assert named(report()["non_finite"]["listed"]) == ["7.npy"]
     assert list(map(named, report()["leaks"]["listed"])) == [["3.png", "19.png"]]
     assert not report()["notes"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice"),
+    [("{class_path: ImageColum}", "`ImageColumn`"), (column("ImageColumn", "a", size=3), "`image_size`")],
+)
+def test_a_mistyped_column_or_option_gets_advice(wrong, advice, capsys):
+    with pytest.raises(SystemExit):
+        run("list", "--data=RecordsDataModule", f"--data.columns={{a: {wrong}}}")
+    assert f"Did you mean {advice}" in capsys.readouterr().err
+
+
+def test_a_command_keeps_the_order_of_the_columns_and_changes_one_option():
+    module, _ = DataParser("list", "").parse([FIT[0], "--data.columns.image.image_size=8"])
+    assert list(module.columns)[:4] == ["caption", "image", "volume", "notes"]
+    assert (module.columns["image"].name, module.columns["image"].image_size) == ("file", 8)
+
+
+@pytest.mark.parametrize("container", ["folders", "shards"])
+def test_inspect_takes_any_container_and_a_shared_caption_is_no_leak(container):
+    with tarfile.open("rows.tar", "w") as shard:
+        for row in range(8):
+            (folder := Path("folders", "ab"[row % 2])).mkdir(parents=True, exist_ok=True)
+            shutil.copy(f"data/{row}.png", folder)
+            (folder / f"{row}.txt").write_text("A square.")
+            for suffix in "png", "txt":
+                shard.add(folder / f"{row}.{suffix}", f"{row}.{suffix}")
+    columns = {"image": column("ImageColumn", None, image_size=16), "a/b": column("TextColumn", "txt")}
+    path = "folders" if container == "folders" else "rows.tar"
+    run(
+        "inspect",
+        "--data=RecordsDataModule",
+        f"--data.path={path}",
+        f"--data.columns={json.dumps(columns)}",
+        "--data.val_split=2",
+    )
+    assert (report()["surplus_samples"], report()["notes"]) == (0, [])
+    assert {"samples_image.png", "samples_a%2Fb.png"} <= {Path(path).name for path in report()["pictures"]}

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.data import BaseData
 
 from datamodules.errors import DataError
 from datamodules.graphs.read.indices import require_indices
@@ -22,13 +23,13 @@ _REQUIRED = [*(f"{nodes}_node_feat" for nodes in _NODE_SETS), *_NODE_SET_OF]
 
 
 class GridMeshData(Data):
-    """A graph in whose batches each end of an edge is offset by its own node set."""
+    """A graph with two sets of nodes. In a batch, each end of an edge is offset by the size of the set it points to."""
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> int:
         return len(self[f"{_NODE_SET_OF[key]}_node_feat"]) if key in _NODE_SET_OF else 0
 
 
-def as_grid_mesh(sample: Any, name: str, floats: torch.dtype) -> Any:
+def as_grid_mesh(sample: object, name: str, floats: torch.dtype) -> BaseData:
     """Take a mapping or an object with the fields, check them, and fill in the counts."""
     if isinstance(sample, HeteroData):  # It names its node sets itself.
         return as_graph(sample, name, floats)

@@ -4,11 +4,15 @@ import copy
 import re
 import warnings
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from datamodules.errors import DataError
+
+if TYPE_CHECKING:
+    from torch_geometric.data.data import BaseData
+    from torch_geometric.data.storage import BaseStorage
 
 UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
 """The types that torch can store, but neither compare nor add."""
@@ -16,15 +20,15 @@ _NARROW = UNSIGNED | {torch.uint8, torch.int8, torch.int16}
 _MOST_BARE_NODES = 10_000_000
 
 
-def with_checked_indices(graph: Any, name: str) -> Any:
-    """Return the graph, once its edges and faces are known to name its own nodes."""
+def with_checked_indices(graph: "BaseData", name: str) -> "BaseData":
+    """Raise if an edge or a face names a node that the graph lacks. Return the graph, with no unsigned indices."""
     for store in graph.stores:
         for key, value in store._mapping.items():
             if key == "num_nodes" and value is not None:
                 _require_few(graph, int(value), name)
             elif _names_nodes(key) and isinstance(value, torch.Tensor) and value.layout == torch.strided:
                 if value.dtype in UNSIGNED:
-                    return with_checked_indices(widened(graph), name)
+                    return with_checked_indices(with_wide_indices(graph), name)
                 if value.numel():
                     _require_own_nodes(graph, store, key, name)
     return graph
@@ -35,7 +39,7 @@ def _names_nodes(key: str) -> bool:
     return re.fullmatch(r"face|(.+_)?edge_(label_)?index", key) is not None
 
 
-def _require_own_nodes(graph: Any, store: Any, key: str, name: str) -> None:
+def _require_own_nodes(graph: "BaseData", store: "BaseStorage", key: str, name: str) -> None:
     indices, what = store[key], f"The `{key}` of {name}"
     if key == "edge_index" and (indices.ndim != 2 or len(indices) != 2):
         raise DataError(f"{what} must have shape (2, edges), not {tuple(indices.shape)}.")
@@ -61,8 +65,8 @@ def require_indices(indices: torch.Tensor, nodes: torch.Tensor | int, what: str)
         raise DataError(f"{what} has node {int(indices[outside][0])}, but its {int(count)} nodes are numbered from 0.")
 
 
-def _require_few(graph: Any, nodes: int, name: str) -> None:
-    """Refuse a count that no data backs, as when one id is huge: a batch has an entry for every node."""
+def _require_few(graph: "BaseData", nodes: int, name: str) -> None:
+    """Refuse millions of nodes that have no data, which one stray id can cause. A batch has an entry for each node."""
     if nodes <= _MOST_BARE_NODES:
         return
     held = sum(value.numel() for store in graph.stores for value in store.values() if isinstance(value, torch.Tensor))
@@ -73,37 +77,37 @@ def _require_few(graph: Any, nodes: int, name: str) -> None:
         )
 
 
-def widened(graph: Any) -> Any:
+def with_wide_indices(graph: "BaseData") -> "BaseData":
     """Return the graph, or a copy with int64 in place of indices whose type would wrap around in a batch."""
     result = graph
     for place, store in enumerate(graph.stores):
         for key, value in store._mapping.items():
-            if (wide := _widened(graph, store, key, value)) is not value:
+            if (wide := _as_int64(graph, store, key, value)) is not value:
                 result = copy.copy(graph) if result is graph else result
                 result.stores[place][key] = wide
     return result
 
 
-def _widened(graph: Any, store: Any, key: str, value: Any) -> Any:
+def _as_int64(graph: "BaseData", store: "BaseStorage", key: str, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         narrow = value.dtype in _NARROW and value.layout == torch.strided
         return value.long() if narrow and (_names_nodes(key) or _is_offset(graph, store, key, value)) else value
     # PyTorch Geometric joins the tensors in a dict or a list as it joins attributes.
     if isinstance(value, dict):
-        entries = {inner: _widened(graph, store, str(inner), item) for inner, item in value.items()}
+        entries = {inner: _as_int64(graph, store, str(inner), item) for inner, item in value.items()}
         return value if all(entries[inner] is item for inner, item in value.items()) else entries
     if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
-        items = [_widened(graph, store, key, item) for item in value]
+        items = [_as_int64(graph, store, key, item) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
     return value
 
 
-def _is_offset(graph: Any, store: Any, key: str, value: torch.Tensor) -> bool:
+def _is_offset(graph: "BaseData", store: "BaseStorage", key: str, value: torch.Tensor) -> bool:
     step = graph.__inc__(key, value, store)
     return bool(step.any() if isinstance(step, torch.Tensor) else step)
 
 
-def warn_of_offset_values(graph: Any) -> None:
+def warn_of_offset_values(graph: "BaseData") -> None:
     """Warn of floats and masks that PyTorch Geometric takes for indices by their name, such as `refractive_index`."""
     for store in graph.stores:
         for key, value in store.items():

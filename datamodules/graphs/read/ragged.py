@@ -8,7 +8,7 @@ import numpy as np
 from datamodules.index import Ints, run_starts
 
 
-class Field(NamedTuple):
+class RaggedField(NamedTuple):
     """One attribute of all samples, concatenated along `axis`. `lengths` has each sample's size on that axis."""
 
     values: np.ndarray
@@ -21,7 +21,7 @@ class Field(NamedTuple):
 class Ragged:
     """Named ragged fields of the same samples, from which batches are gathered."""
 
-    def __init__(self, fields: Mapping[str, Field]) -> None:
+    def __init__(self, fields: Mapping[str, RaggedField]) -> None:
         self.fields = dict(fields)
         # Fields with the same lengths, such as all node attributes, share the positions computed for the first of them.
         self._first_alike = {

@@ -4,27 +4,35 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch.utils.data import Dataset
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.generators import seeded
-from datamodules.graphs.read.indices import widened
-from datamodules.graphs.read.ragged import Field, Ragged
+from datamodules.graphs.read.indices import with_wide_indices
+from datamodules.graphs.read.ragged import Ragged, RaggedField
 from datamodules.index import Ints, run_starts
 from datamodules.loader import DatasetSource, Sizes, Source, as_numpy, join_graphs
 from datamodules.storage.digest import digest
 
-Convert = Callable[[Any, str, torch.dtype], Any]
+if TYPE_CHECKING:
+    from torch_geometric.data import Batch
+    from torch_geometric.data.data import BaseData
+
+Convert = Callable[[object, str, torch.dtype], "BaseData"]
 """Turns a user's sample into a checked graph, given its name for messages and the dtype for NumPy's floats."""
+Graphs = Dataset | Sequence[object]
+"""What a user gives."""
 
 _FINGERPRINTED = 8
 
 
-def geometric() -> Any:
+def geometric() -> ModuleType:
     """Return `torch_geometric.data`."""
     return optional("torch_geometric.data", "graphs")
 
@@ -45,14 +53,16 @@ def warn_of_rounding(values: np.ndarray, what: str) -> None:
         )
 
 
-class _Graphs(Source):
+class GraphSource(Source):
+    """Reads a `Batch`, and tells `crossval` and `inspect` about its graphs."""
+
     def true_values(self, indices: Ints) -> dict[str, np.ndarray | None]:
         if self.labels is not None:
             return {"": None}
         y = getattr(self.read(np.unique(indices)), "y", None)  # A user's graphs may have none.
         return {"": as_numpy(y)} if y is not None and len(y) == len(indices) else {}
 
-    def shown_sample(self, sample: Any) -> Sizes:
+    def shown_sample(self, sample: "BaseData") -> Sizes:
         edges = {str(key): len(value) for key, value in sample.to_dict().items() if str(key).endswith("_src_index")}
         if not edges:
             return Sizes(nodes=sample.num_nodes or 0, edges=sample.num_edges)
@@ -60,7 +70,7 @@ class _Graphs(Source):
         return Sizes(nodes | {key.replace("_src_index", " edges"): count for key, count in edges.items()})
 
 
-class PackedGraphs(_Graphs):
+class PackedGraphs(GraphSource):
     """Graphs stored end to end, in one array for each attribute. A batch equals that of `Batch.from_data_list`.
 
     Args:
@@ -72,7 +82,7 @@ class PackedGraphs(_Graphs):
 
     def __init__(
         self,
-        fields: Mapping[str, Field],
+        fields: Mapping[str, RaggedField],
         node_counts: Ints | None,
         states_num_nodes: bool,
         graph_class: type | None = None,
@@ -86,7 +96,7 @@ class PackedGraphs(_Graphs):
     def __len__(self) -> int:
         return self._length
 
-    def read(self, indices: Ints) -> Any:
+    def read(self, indices: Ints) -> "Batch":
         from datamodules.graphs.read.ragged_kernels import join_runs
 
         batch = copy.copy(self._empty)
@@ -122,31 +132,31 @@ class PackedGraphs(_Graphs):
         return f"graph {index}"
 
 
-class SeparateGraphs(_Graphs):
+class SeparateGraphs(GraphSource):
     """Graphs that are fetched one by one and joined by PyTorch Geometric, which takes every kind."""
 
-    def __init__(self, graphs: Any, floats: torch.dtype, convert: Convert | None = None) -> None:
+    def __init__(self, graphs: Graphs, floats: torch.dtype, convert: Convert | None = None) -> None:
         self._samples, self._floats, self._convert = DatasetSource(graphs, "graphs"), floats, convert
 
     def __len__(self) -> int:
         return len(self._samples)
 
-    def graphs(self, indices: Ints) -> list[Any]:
-        """Return the graphs themselves, with indices of a type that can count the nodes of a batch."""
-        return list(map(widened, self._as_given(indices)))
+    def graphs(self, indices: Ints) -> list["BaseData"]:
+        """Return these graphs unjoined, with narrow indices made int64 so that they cannot overflow in a batch."""
+        return list(map(with_wide_indices, self._as_given(indices)))
 
-    def _as_given(self, indices: Ints) -> list[Any]:
+    def _as_given(self, indices: Ints) -> list["BaseData"]:
         samples = self._samples.read(indices)
         if self._convert is None:
             return samples
         return list(map(self._convert, samples, map(describe_graph, indices), repeat(self._floats)))
 
-    def settled(self, index: int) -> Any:
-        """Return a graph that is the same at every call, even from a data set with a random transform."""
+    def settled(self, index: int) -> "BaseData":
+        """Read a graph under a fixed seed, so that a data set's random transform gives the same at every call."""
         with seeded(index):
             return self._as_given(np.array([index]))[0]
 
-    def read(self, indices: Ints) -> Any:
+    def read(self, indices: Ints) -> "Batch":
         graphs = self.graphs(indices)
         require_same_attributes(graphs, indices.tolist())
         try:
@@ -162,7 +172,7 @@ class SeparateGraphs(_Graphs):
         return describe_graph(index)
 
 
-def require_same_attributes(graphs: Sequence[Any], numbers: Sequence[int]) -> None:
+def require_same_attributes(graphs: Sequence["BaseData"], numbers: Sequence[int]) -> None:
     """Refuse graphs that differ, since PyTorch Geometric would drop whatever a batch's first graph lacks."""
     expected = set(graphs[0].keys())
     for number, graph in zip(numbers, graphs, strict=True):
@@ -174,7 +184,7 @@ def require_same_attributes(graphs: Sequence[Any], numbers: Sequence[int]) -> No
             )
 
 
-def _digest_graph(graph: Any) -> str:
+def _digest_graph(graph: "BaseData") -> str:
     values = [store[key] for store in graph.stores for key in sorted(store.keys())]
     dense = [value for value in values if type(value) is torch.Tensor and value.layout == torch.strided]
     return digest(np.array([digest(np.atleast_1d(as_numpy(value))) for value in dense], str))

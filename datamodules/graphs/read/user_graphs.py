@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from datamodules.errors import DataError
 from datamodules.graphs.read.indices import UNSIGNED, warn_of_offset_values, with_checked_indices
-from datamodules.graphs.read.ragged import Field
+from datamodules.graphs.read.ragged import RaggedField
 from datamodules.graphs.read.sources import (
     Convert,
+    GraphSource,
     PackedGraphs,
     SeparateGraphs,
     describe_graph,
@@ -21,22 +22,25 @@ from datamodules.graphs.read.sources import (
     warn_of_rounding,
 )
 from datamodules.index import Ints
-from datamodules.loader import Source, default_floats
+from datamodules.loader import default_floats
+
+if TYPE_CHECKING:
+    from torch_geometric.data.data import BaseData
 
 _FIRST_GRAPH = describe_graph(0)
 _LARGEST_CLASS = 1_000_000
 _LARGE_GRAPH = 1 << 18  # Bytes. Above this, copying dominates a batch's cost, and packing only doubles the memory.
 
 
-def held_in_memory(graphs: Any) -> bool:
+def held_in_memory(graphs: object) -> bool:
     """Whether the graphs are already in memory, and the same at every read."""
     plain_set = isinstance(graphs, geometric().InMemoryDataset) and graphs.transform is None
     return isinstance(graphs, list | tuple) or plain_set
 
 
-def open_graphs(given: Any, convert: Convert) -> Source:
+def open_graphs(given: Any, convert: Convert) -> GraphSource:
     """Return the fastest source that gives PyTorch Geometric's batches of these graphs."""
-    source: Source
+    source: GraphSource
     floats = default_floats()
     if not held_in_memory(given):
         source = SeparateGraphs(given, floats, convert)
@@ -51,7 +55,7 @@ def open_graphs(given: Any, convert: Convert) -> Source:
     return source
 
 
-def as_graph(sample: Any, name: str, floats: torch.dtype) -> Any:
+def as_graph(sample: object, name: str, floats: torch.dtype) -> "BaseData":
     """Take a `Data`, a `HeteroData` or a mapping of attributes, and check that its edges join its own nodes."""
     data = geometric()
     graph = data.Data(**as_tensors(sample, name, floats)) if isinstance(sample, Mapping) else sample
@@ -77,8 +81,8 @@ def as_tensors(attributes: Mapping[str, Any], name: str, floats: torch.dtype) ->
     return {key: converted(key, value) for key, value in attributes.items() if value is not None}
 
 
-def _classes(graphs: Iterable[Any]) -> Ints | None:
-    """Return each graph's `y` if all are class numbers. It stops at the first that is not."""
+def _classes(graphs: Iterable["BaseData"]) -> Ints | None:
+    """Return each graph's `y` as its class, or None as soon as one is not a class number."""
     labels = []
     for graph in graphs:
         y = getattr(graph, "y", None)
@@ -99,7 +103,8 @@ def _classes(graphs: Iterable[Any]) -> Ints | None:
     return None
 
 
-def _packed(graphs: Sequence[Any], floats: torch.dtype) -> PackedGraphs | None:
+def _packed(graphs: Sequence["BaseData"], floats: torch.dtype) -> PackedGraphs | None:
+    """Concatenate each attribute of all graphs, or return None if they cannot be packed, or are too large to gain."""
     first = graphs[0]
     if not isinstance(first, geometric().Data) or any(type(graph) is not type(first) for graph in graphs):
         return None
@@ -117,18 +122,18 @@ def _packed(graphs: Sequence[Any], floats: torch.dtype) -> PackedGraphs | None:
     return PackedGraphs(fields, counts, "num_nodes" in first._store, type(first))
 
 
-def _is_packable(value: Any) -> bool:
+def _is_packable(value: object) -> bool:
     if type(value) is torch.Tensor:
         dense = value.layout == torch.strided and not value.is_nested
         return dense and value.is_cpu and not value.requires_grad and value.dtype != torch.bfloat16
     return isinstance(value, int | float | str)
 
 
-def _field(key: str, values: list[Any], graphs: Sequence[Any], floats: torch.dtype) -> Field | None:
+def _field(key: str, values: list[Any], graphs: Sequence["BaseData"], floats: torch.dtype) -> RaggedField | None:
     """Concatenate one attribute by the graphs' `__cat_dim__` and `__inc__`, or return None if it cannot be packed."""
     ones = np.ones(len(values), np.int64)
     if all(isinstance(value, str) for value in values):
-        return Field(np.array(values, object), ones)
+        return RaggedField(np.array(values, object), ones)
     if all(isinstance(value, int | float) for value in values):
         dtype = floats if any(isinstance(value, float) for value in values) else None
         joined, lengths, axis = torch.tensor(values, dtype=dtype), ones, 0
@@ -141,7 +146,7 @@ def _field(key: str, values: list[Any], graphs: Sequence[Any], floats: torch.dty
     steps = [graph.__inc__(key, value, graph._store) for graph, value in zip(graphs, values, strict=True)]
     if not all(isinstance(step, Integral) for step in steps) or (any(steps) and not joined.dtype.is_signed):
         return None
-    return Field(joined.contiguous().numpy(), lengths, axis, np.array(steps, np.int64) if any(steps) else None)
+    return RaggedField(joined.contiguous().numpy(), lengths, axis, np.array(steps, np.int64) if any(steps) else None)
 
 
 def _joined(key: str, tensors: list[torch.Tensor], axis: int | None) -> tuple[torch.Tensor, Ints, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.graphs.read.ragged import Field
+from datamodules.graphs.read.ragged import RaggedField
 from datamodules.graphs.read.sources import PackedGraphs, warn_of_rounding
 from datamodules.index import Ints, run_starts
 from datamodules.storage.snapshot import Snapshot
@@ -20,12 +20,12 @@ _UNUSED_GIB = 1
 
 def read_tu(folder: Path, name: str) -> PackedGraphs:
     """Read `folder/<name>_*.txt`."""
-    files = _Files(folder, name)
+    files = _TUFiles(folder, name)
     with Snapshot.of(*map(files.path, (*REQUIRED, *_OPTIONAL))):
         return _read(files)
 
 
-def _read(files: "_Files") -> PackedGraphs:
+def _read(files: "_TUFiles") -> PackedGraphs:
     graph_of = _graph_of_each_node(files)
     node_counts = np.bincount(graph_of)
     edges = _edges(files, graph_of)
@@ -36,10 +36,10 @@ def _read(files: "_Files") -> PackedGraphs:
     edge_index = np.ascontiguousarray(edges.T - run_starts(node_counts)[owners])
     y, class_names = _targets(files, len(node_counts))
     fields = {
-        "x": None if x is None else Field(x, node_counts),
-        "edge_index": Field(edge_index, edge_counts, axis=1, increments=node_counts),
-        "edge_attr": None if edge_attr is None else Field(edge_attr, edge_counts),
-        "y": None if y is None else Field(y, np.ones_like(node_counts)),
+        "x": None if x is None else RaggedField(x, node_counts),
+        "edge_index": RaggedField(edge_index, edge_counts, axis=1, increments=node_counts),
+        "edge_attr": None if edge_attr is None else RaggedField(edge_attr, edge_counts),
+        "y": None if y is None else RaggedField(y, np.ones_like(node_counts)),
     }
     present = {key: field for key, field in fields.items() if field}
     source = PackedGraphs(present, node_counts, states_num_nodes=x is None)
@@ -48,7 +48,7 @@ def _read(files: "_Files") -> PackedGraphs:
     return source
 
 
-class _Files(NamedTuple):
+class _TUFiles(NamedTuple):
     folder: Path
     name: str
 
@@ -110,7 +110,7 @@ def _first_fault(lines: list[str]) -> str:
     raise AssertionError("Lines that parse alone to one width parse together.")
 
 
-def _graph_of_each_node(files: _Files) -> Ints:
+def _graph_of_each_node(files: _TUFiles) -> Ints:
     ids = files.integers("graph_indicator", columns=1)
     if not len(ids):
         raise DataError(f"{files.path('graph_indicator')} is empty.")
@@ -120,8 +120,8 @@ def _graph_of_each_node(files: _Files) -> Ints:
     return _across_gaps(files, ids[:, 0], steps) if steps.max() > 1 else ids[:, 0] - 1
 
 
-def _across_gaps(files: _Files, ids: Ints, steps: Ints) -> Ints:
-    """Number the graphs where some ids have no node. The rows of the targets say whether those ids are graphs."""
+def _across_gaps(files: _TUFiles, ids: Ints, steps: Ints) -> Ints:
+    """Number the graphs when some ids have no node. Such an id is an empty graph, unless the targets skip it too."""
     path, last, used = files.path("graph_indicator"), int(ids[-1]), np.count_nonzero(steps)
     row = int((steps > 1).argmax())
     gaps = f"{path} gives no node to {last - used:,} of the graph ids up to {last}, first before row {row + 1}"
@@ -138,7 +138,7 @@ def _across_gaps(files: _Files, ids: Ints, steps: Ints) -> Ints:
     return ids - 1
 
 
-def _edges(files: _Files, graph_of: Ints) -> Ints:
+def _edges(files: _TUFiles, graph_of: Ints) -> Ints:
     ids = files.integers("A", columns=2)
     known = ((ids >= 1) & (ids <= len(graph_of))).all(1)
     files.require("A", ids, known, f"the nodes in {files.path('graph_indicator').name} run from 1 to {len(graph_of)}")
@@ -147,7 +147,7 @@ def _edges(files: _Files, graph_of: Ints) -> Ints:
     return edges
 
 
-def _features(files: _Files, kind: str, rows: int) -> np.ndarray | None:
+def _features(files: _TUFiles, kind: str, rows: int) -> np.ndarray | None:
     """Return the attributes, followed by each label column one-hot encoded, starting from its smallest value."""
     blocks = []
     if files.path(f"{kind}_attributes").exists():
@@ -182,7 +182,7 @@ def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[I
     return edges[kept[firsts]], None if features is None else np.add.reduceat(features[kept], firsts)
 
 
-def _targets(files: _Files, graphs: int) -> tuple[np.ndarray | None, list[str] | None]:
+def _targets(files: _TUFiles, graphs: int) -> tuple[np.ndarray | None, list[str] | None]:
     """Return `y` and, if it holds class numbers, the file's distinct labels in ascending order."""
     if files.path("graph_attributes").exists():
         y = files.floats("graph_attributes", graphs)
