@@ -2,6 +2,7 @@
 
 from datamodules import graphs, science, text, vision
 from datamodules.columns import Column
+from datamodules.columns.arrays.column import TableColumns
 from datamodules.columns.files import FileColumn
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.image_array import ImageArray
@@ -51,6 +52,7 @@ __all__ = [
     "Split",
     "StoreError",
     "StratifiedSampler",
+    "TableColumns",
     "TextColumn",
     "Ticket",
     "TimedLoader",

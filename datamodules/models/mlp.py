@@ -11,12 +11,14 @@ from torch import nn
 from datamodules.errors import OptionError
 from datamodules.models.baseline import Measures, widened
 from datamodules.models.named import NamedBaseline
+from datamodules.models.supervised import tag_measures
 
 
 class MLP(NamedBaseline):
     """An MLP on the flattened, concatenated inputs. Categories are embedded.
 
     The loss is a sum over the labels: weighted cross-entropy for `class_label`, weighted mean squared error for others.
+    With the `task` multilabel, it is weighted binary cross-entropy for all.
 
     Args:
         input_shape: The shape of one sample's inputs. The command line takes it from the data.
@@ -29,6 +31,7 @@ class MLP(NamedBaseline):
         weight_decay: AdamW's weight decay.
         category_counts: How many numbers each input of categories can have. The command line takes them from the data.
         input_shapes: The shape of each input, if one of categories is not (1,). The command line takes them too.
+        task: `multilabel` if the labels are tags. The command line takes it from the data.
     """
 
     def __init__(
@@ -43,12 +46,14 @@ class MLP(NamedBaseline):
         weight_decay: float = 0.05,
         category_counts: dict[str, int] | None = None,
         input_shapes: dict[str, tuple[int, ...]] | None = None,
+        task: str | None = None,
     ) -> None:
         super().__init__(label_shapes, category_counts, lr, weight_decay)
         if width < 1 or depth < 0:
             raise OptionError(f"`width` must be from 1 up and `depth` from 0 up, not {width} and {depth}.")
         self.save_hyperparameters()
         self._class_label, self._shapes = class_label, dict(label_shapes)
+        self._learns_tags = task == "multilabel"
         if class_label is not None and num_classes is not None:
             self._shapes[class_label] = (num_classes,)
         self._sizes = [math.prod(shape) for shape in self._shapes.values()]
@@ -66,14 +71,21 @@ class MLP(NamedBaseline):
     def measure(self, batch: Any) -> Measures:
         inputs, labels, weights = batch[:3]
         measures: Measures = {}
-        terms = []
+        terms, found, true = [], [], []
         for name, output in self(inputs).items():
             label, weight = labels[name], weights.get(name)
             if name == self._class_label:
                 errors = nn.functional.cross_entropy(output, label.flatten(), reduction="none").view(label.shape)
                 measures["acc"], share = (output.argmax(1) == label.flatten(), 1), torch.ones(())
+            elif self._learns_tags:
+                errors = nn.functional.binary_cross_entropy_with_logits(output, label.to(output), reduction="none")
+                share = torch.ones(())
+                found.append(output.flatten() > 0)
+                true.append(label.flatten() > 0.5)
             else:
                 errors, count = self.errors(name, output, label)
                 errors, share = errors.square(), count.clamp(min=1).to(errors.dtype) / label.numel()
             terms.append((errors if weight is None else errors * weight).mean() / share)
+        if found:
+            measures |= tag_measures(torch.cat(found), torch.cat(true))
         return {"loss": (torch.stack(terms).sum(), len(output)), **measures}

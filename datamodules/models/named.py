@@ -17,6 +17,7 @@ class NamedBaseline(Baseline):
     """Its `forward` takes a dict of inputs, and returns a dict of predictions."""
 
     _class_label: str | None = None
+    _learns_tags = False
 
     def __init__(
         self, label_shapes: Mapping[str, Any], category_counts: Mapping[str, int] | None, lr: float, weight_decay: float
@@ -46,11 +47,13 @@ class NamedBaseline(Baseline):
         return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
-        """Return class probabilities, or values with `standardize` undone. Several labels are concatenated."""
+        """Return probabilities, or values with `standardize` undone. Several labels are concatenated."""
         outputs = self(batch[0])
         if isinstance(data := data_of(self), Standardizes) and (standardizer := data.standardizer):
             outputs = standardizer.invert(outputs)
         parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
+        if self._learns_tags:
+            parts = [rows.sigmoid() for rows in parts]
         return parts[0] if len(parts) == 1 else torch.cat([rows.reshape(len(rows), -1) for rows in parts], 1)
 
     def _real(self, name: str, rows: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,11 @@ NO_LABELS = "The default model needs class labels and tensor inputs. Give your o
 UNFIT = "The default model needs one input and a class for it. Give your own with `--model`."
 
 
+def tag_measures(found: torch.Tensor, true: torch.Tensor) -> Measures:
+    """Return the accuracy and the micro F1, which is the share that is right among the found and the true tags."""
+    return {"acc": (found == true, 1), "f1": (torch.cat([true[found], found[true]]), 1)}
+
+
 class Supervised(Baseline):
     """A subclass's `forward` gives `outputs` values for each sample, and passes them through `in_units`."""
 
@@ -62,10 +67,7 @@ class Supervised(Baseline):
             loss = (errors / self.target_std).square().mean()
             return {"loss": (loss, len(labels)), "mae": (errors.abs(), 1), "mse": (errors.square(), 1)}
         loss = nn.functional.binary_cross_entropy_with_logits(outputs, targets)
-        found, true = outputs > 0, targets > 0.5
-        # Micro F1 is the share that is right among the tags found and the true tags together.
-        f1 = torch.cat([true[found], found[true]])
-        return {"loss": (loss, len(labels)), "acc": (found == true, 1), "f1": (f1, 1)}
+        return {"loss": (loss, len(labels)), **tag_measures(outputs > 0, targets > 0.5)}
 
     def _measure_classes(self, inputs: Any, labels: torch.Tensor) -> Measures:
         soft = labels.ndim == 2 and labels.is_floating_point()

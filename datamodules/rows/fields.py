@@ -165,6 +165,7 @@ class Values(NamedTuple):
     table: Table
     names: list[str]
     """As the table spells them."""
+    is_train: bool
 
 
 Field = Files | Texts | Values

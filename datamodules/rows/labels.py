@@ -34,7 +34,9 @@ def like_train(own: Targets, request: Request, split: str, train: Rows | None, p
     """Number classes or tags as train does. With `classes`, a split may have others, which are left out later."""
     if not (train and train.targets) or (own.task == "multiclass" and request.keeps_some_classes):
         return own
-    return numbered_like(own, train.targets, place, " To only predict, remove the labels." if split == "test" else "")
+    return numbered_like(
+        own, train.targets.names, place, " To only predict, remove the labels." if split == "test" else ""
+    )
 
 
 def group_by_pattern(rows: Rows, pattern: str) -> None:

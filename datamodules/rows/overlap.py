@@ -21,6 +21,8 @@ class Identities(NamedTuple):
     are_paths: bool = False
     """Whether they name files. One file in two splits is an error. Equal content is a warning, since published data
     sets have some."""
+    rough: Callable[[], np.ndarray] | None = None
+    """Returns digests that are quicker to get, and equal wherever `values` are. If none is shared, that settles it."""
 
 
 class Contents(NamedTuple):
@@ -40,6 +42,8 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
     if shards := set(earlier.shards).intersection(later.shards):
         raise DataError(f"{earlier_option} and {later_option} share {len(shards):,} shards, such as {min(shards)}.")
     for known, own in zip(earlier.identities, later.identities, strict=False):
+        if known.rough and own.rough and not np.isin(own.rough(), known.rough()).any():
+            continue
         seen = set(known.values())
         if shared := [row for row, identity in enumerate(own.values()) if identity in seen]:
             shown = f": {own.quoted(shared[0])}" if own.quoted else ""

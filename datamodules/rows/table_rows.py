@@ -83,7 +83,7 @@ def read_table(
         elif isinstance(wanted, WantedTexts):
             rows.fields[key] = Texts({name: cells[name] for name in names}, table.origin, table.place)
         else:
-            rows.fields[key] = Values(table, names)
+            rows.fields[key] = Values(table, names, split == "train")
 
 
 def table_jobs(given: Given, request: Request) -> list[Callable[[], object]]:

@@ -1,17 +1,19 @@
 """A DataModule for named arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from datamodules.columns.arrays.options import are_names
+from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
 from datamodules.columns.arrays.read.arrays import is_in_file
 from datamodules.columns.arrays.read.cube_file import is_cube
 from datamodules.columns.arrays.read.cubes import CubeStore
+from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import OptionError
-from datamodules.rows import PATH_OPTIONS
-from datamodules.science.options import are_names
+from datamodules.rows import Given, check_paths
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import find_paths, is_paths
 
@@ -28,12 +30,10 @@ class ArrayDataModule(StoredDataModule):
 
     def check_options(self) -> None:
         super().check_options()
-        for name in PATH_OPTIONS.values():
-            given = getattr(self, name)
-            self.require(name, given is None or is_paths(given), "a path, a pattern or a list of those")
         only_evaluates = self.val_path is not None or self.test_path is not None
         if (self.arrays is None) == (self.path is None) and not (self.path is None and only_evaluates):
             raise OptionError("ArrayDataModule needs either `arrays` or `path`.")
+        check_paths(self, is_paths, "a path, a pattern or a list of those", has_other_data=self.arrays is not None)
         if self.arrays is not None:
             self.require("arrays", isinstance(self.arrays, Mapping) and are_names(list(self.arrays)), "a dict by name")
         self.require("grid", isinstance(self.grid, bool) or are_names(self.grid), "true, false or a list of names")
@@ -43,18 +43,22 @@ class ArrayDataModule(StoredDataModule):
     @property
     def most_useful_workers(self) -> int:  # type: ignore[override]
         """Threads pay only while a batch waits for a file."""
-        source: Any = next(
-            source for name in ("train", "predict", "test", "val") for source in self.opened_sources(name)
-        )
-        return 2 * any(map(is_in_file, [*source.inputs.values(), *source.outputs.values()]))
+        source = next(source for name in ("train", "predict", "test", "val") for source in self.opened_sources(name))
+        assert isinstance(source, ArraySource)
+        return 2 if any(map(is_in_file, [*source.inputs.values(), *source.outputs.values()])) else 0
 
-    def _training_data(self) -> Any:
-        return self.path if self.arrays is None else self.arrays
+    def _given(self, split: str) -> Given | None:
+        in_memory = split == "train" and self.arrays is not None
+        return Given(split, "arrays", self.arrays) if in_memory else super()._given(split)
 
-    def _open_store(self, option: str, expected: Sequence[str]) -> SampleStore:
-        if getattr(self, option) is None:
-            return ArrayStore(readers_of(self.arrays or {}), "`arrays`")
-        paths = find_paths(self.locations.of(getattr(self, option)), option, self.data_root)
+    def _plan(self) -> Plan:
+        coordinates = () if isinstance(self.grid, bool) else self.grid
+        return replace(super()._plan(), grid=coordinates, inputs_are_grid=self.grid is True)
+
+    def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
+        if given.option == "arrays":
+            return ArrayStore(readers_of(given.value), "`arrays`")
+        paths = find_paths(given.value, given.option, self.data_root)
         if any(map(is_cube, paths)):
             self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
             time_by = self.time_by and (self.aliases or {}).get(self.time_by, self.time_by)
@@ -64,6 +68,3 @@ class ArrayDataModule(StoredDataModule):
             return store
         parts = list(map(open_arrays, paths))
         return parts[0] if len(parts) == 1 else JoinedStore(parts)
-
-    def _coordinates(self, inputs: Sequence[str]) -> Sequence[str]:
-        return inputs if self.grid is True else self.grid or ()

@@ -2,9 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +10,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from datamodules.columns.arrays.batch import Batch
+from datamodules.columns.arrays.built_in import BuiltIn
+from datamodules.columns.arrays.options import TransformOptions, check_transforms
 from datamodules.columns.arrays.precision import HALVES, Precision, warn_of_halving
+from datamodules.columns.arrays.processing import are_built_in
 from datamodules.core import (
     BaseDataModule,
     Predictions,
@@ -20,44 +21,31 @@ from datamodules.core import (
     Split,
     class_columns,
     default_columns,
+    held,
     value_columns,
 )
 from datamodules.index import fixed_ticket
 from datamodules.loader import default_floats, running
-from datamodules.science.transforms import BuiltIn
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ScienceDataModule(BaseDataModule):
+class ScienceDataModule(TransformOptions, BaseDataModule):
     """Yields batches of three dicts of tensors, and applies transforms to them."""
 
     baseline: ClassVar[str | None] = "datamodules.models.mlp.MLP"
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "input_shape", "label_shapes", "class_label")
     most_useful_workers: ClassVar[int] = 0  # Handing a batch to another thread costs more than making it.
 
-    transforms: list[Callable[..., Any]] | None = None
-    """Functions from one sample's `(inputs, labels, weights)` to the same three, such as those in
-    `datamodules.science.transforms`. They run in order, on every split."""
-    batch_transforms: list[Callable[..., Any]] | None = None
-    """The same for a whole batch. They run last."""
-
     def check_options(self) -> None:
         super().check_options()
-        for name in "transforms", "batch_transforms":
-            given = getattr(self, name)
-            listed = isinstance(given, list | tuple) and all(callable(t) and not isinstance(t, type) for t in given)
-            self.require(name, given is None or listed, "a list of functions or of transform objects")
+        check_transforms(self)
 
-    def apply_options(self) -> None:
-        super().apply_options()
-        vars(self).pop("_precision", None)
+    def option_snapshot(self) -> dict[str, Any]:
+        """The precision counts as an option, since the data may have been opened before there was a Trainer."""
+        is_outdated = "_precision" in vars(self) and self._precision != self._wanted_precision()
+        return super().option_snapshot() | {"precision is outdated": is_outdated}
 
-    def begin_setup(self, stage: str | None) -> None:
-        super().begin_setup(stage)
-        if self._precision != self._wanted_precision():  # The data may have been opened before there was a Trainer.
-            self.apply_options()
-
-    @cached_property
+    @held
     def _precision(self) -> Precision:
         return self._wanted_precision()
 
@@ -74,7 +62,7 @@ class ScienceDataModule(BaseDataModule):
 
     def runs_user_code(self) -> bool:
         transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]
-        return super().runs_user_code() or not all(isinstance(transform, BuiltIn) for transform in transforms)
+        return super().runs_user_code() or not are_built_in(transforms)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -110,7 +98,7 @@ class ScienceDataModule(BaseDataModule):
         parts = predictions.reshape(len(predictions), -1).split(list(sizes.values()), 1)
         for name, rows in zip(sizes, parts, strict=True):
             part = class_columns(classes, rows) if classes and name == self.class_label else value_columns(name, rows)
-            columns |= {heading + "_" * (heading in columns): cells for heading, cells in part.items()}
+            columns |= {f"{heading}_" if heading in columns else heading: cells for heading, cells in part.items()}
         return columns
 
     def _warn_of_transformed(self, labels: list[str]) -> None:

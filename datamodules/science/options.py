@@ -1,22 +1,25 @@
 """The options of arrays and tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 
-from datamodules.core import as_list, is_number, numbers_in
+from datamodules.checks import Checked, Found, as_list, is_number, numbers_in
+from datamodules.columns.arrays.options import ValueOptions, check_values, require_names
+from datamodules.core import NEEDS_ONE_CLASS
 from datamodules.errors import OptionError
-from datamodules.science.base import ScienceDataModule
-from datamodules.science.transforms import BuiltIn, Squeeze
+from datamodules.rows import PathOptions
+from datamodules.rows.tables.targets import Task
+from datamodules.science.transforms import Squeeze
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class StoredOptions(ScienceDataModule):
-    """Holds what picks and shapes the samples, and refuses wrong values."""
+class SampleOptions(PathOptions, ValueOptions):
+    """The options that choose and shape the samples."""
 
     path: str | Path | list[str | Path] | None = None
     """The file of the data, or a pattern or list of files that follow each other. A relative path that is not in the
@@ -29,23 +32,15 @@ class StoredOptions(ScienceDataModule):
     """The names of the inputs. By default, all that are not labels, weights, `group_by`, `time_by` or `series_by`."""
     labels: list[str] | str | None = None
     """The names of the targets. One whose values are text, or the classes of `stratify_by`, becomes class numbers."""
+    task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
+    """`multiclass` makes classes of one label, `multilabel` takes labels of 0 and 1 as tags, and `regression` keeps
+    numbers. Each stratifies by the labels. By default, only text and the classes of `stratify_by` are classes."""
     weights: dict[str, float | str | list[float] | Callable[..., Any] | np.ndarray] | None = None
     """For a label, the weight of its loss: a number, an array, a name in the data, or a function that is called once
     on the dict of all inputs."""
-    aliases: dict[str, str] | None = None
-    """For a name in the batch, the name that it has in the data."""
     timestamps: list[float] | None = None
     """If `t` is an input or a label, keep the samples at these times. Otherwise repeat all samples at each of them,
     with `t` as the first input."""
-    standardize: bool | list[str] = False
-    """Bring inputs and labels to mean 0 and deviation 1, by the train split's statistics: all that are floats, or
-    those named. `standardizer.invert` undoes it."""
-    standardize_over: Literal["entry", "name"] = "entry"
-    """Keep a mean and a deviation for each `entry` of a sample, or one for each `name`. The second passes over NaN,
-    and fits data of another resolution too."""
-    train_transform: list[Callable[..., Any]] | Callable[..., Any] | None = None
-    """A function like those in `transforms`, or a list of them, to augment the train split alone. It runs after
-    `transforms` and before `standardize`, whose statistics it does not change."""
     stratify_by: str | None = None
     """A name whose classes, or else whose quantiles, keep their shares in every split."""
     group_by: str | None = None
@@ -65,96 +60,70 @@ class StoredOptions(ScienceDataModule):
     series_by: list[str] | str | None = None
     """With `lookback`, the name or names whose values tell several series apart. No window spans two series."""
 
-    @property
-    def _train_transforms(self) -> Sequence[Callable[..., Any]]:
-        """`train_transform` as a list."""
-        return as_list(self.train_transform)
 
-    @property
-    def _series_names(self) -> Sequence[str]:
-        """`series_by` as a list."""
-        return as_list(self.series_by)
-
-    def runs_user_code(self) -> bool:
-        return super().runs_user_code() or not all(isinstance(each, BuiltIn) for each in self._train_transforms)
-
-    def check_options(self) -> None:
-        super().check_options()
-        for name in "stratify_by", "group_by", "time_by":
-            self.require(name, isinstance(getattr(self, name), str | None), "a name")
-        self._require_names("inputs", "series_by")
-        self._require_names("labels", may_be_empty=True)
-        switch = isinstance(self.standardize, bool)
-        self.require("standardize", switch or are_names(self.standardize), "true, false or a list of distinct names")
-        if self.aliases is not None:
-            paired = isinstance(self.aliases, Mapping) and all(
-                isinstance(n, str) for p in self.aliases.items() for n in p
-            )
-            self.require("aliases", paired, "a dict from names in the batch to names in the data")
-        if self.timestamps is not None:
-            times = numbers_in(self.timestamps)
-            # Counted as given, since long integers merge as floats.
-            distinct = times is not None and 0 < len(times) == len(set(np.asarray(self.timestamps).tolist()))
-            self.require("timestamps", distinct, "distinct numbers")
-        self.require("standardize_over", self.standardize_over in ("entry", "name"), "entry or name")
-        if not self.standardize:
-            self.refuse("standardize_over", "`standardize` is off")
-        functions = all(callable(each) and not isinstance(each, type) for each in self._train_transforms)
-        self.require("train_transform", functions, "a function or a transform object, or a list of them")
-        self._check_forecast()
-        self._check_weights()
-        self._check_clashes()
-
-    def _require_names(self, *options: str, may_be_empty: bool = False) -> None:
-        for option in options:
-            names = as_list(given := getattr(self, option))
-            holds = given is None or are_names(names) or (may_be_empty and not names)
-            self.require(option, holds, "a list of distinct names, or one name")
-
-    def _check_forecast(self) -> None:
-        self.require_whole(1, "horizon", "lookback", "stride")
-        if not self.lookback:
-            for name in "stride", "time_by", "series_by":
-                self.refuse(name, "it shapes the windows of `lookback`, which is not set")
-            return
-        self.require("horizon", self.horizon is not None, "the number of steps to forecast, since `lookback` is set")
-        merges_steps = any(isinstance(transform, Squeeze) for transform in self.transforms or ())
-        if merges_steps and self.standardize and self.standardize_over == "entry":
-            raise OptionError(
-                "With `lookback`, `standardize` needs the steps apart. Put Squeeze in `batch_transforms`."
-            )
-
-    def _check_weights(self) -> None:
-        if self.weights is None:
-            return
-        self.require("weights", isinstance(self.weights, Mapping), "a dict from labels to weights")
-        for label, rule in self.weights.items():
-            if self.labels is not None or not self.horizon:
-                self.require("weights", label in as_list(self.labels), f"for the `labels`, which are {self.labels}")
-            usable = is_number(rule) if isinstance(rule, Real) else callable(rule) or hasattr(rule, "__len__")
-            self.require("weights", usable, "finite numbers, arrays, names or functions")
-            if not callable(rule) and not isinstance(rule, str | Real):
-                for name in "val_path", "test_path":
-                    self.refuse(name, f"the array in `weights` for {label!r} has no rows for it; store it by name")
-
-    def _check_clashes(self) -> None:
-        if self.test_split:
-            self.refuse("test_path", "`test_split` cuts the test data from `path`")
-        if self.val_split:
-            self.refuse("val_path", "`val_split` cuts the validation data from `path`")
-        if not self.stratify:
-            self.refuse("stratify_by", "`stratify` is false")
-        if self.full_batch:
-            for name in "batch_size", "global_batch_size", "max_batches", "samples_per_class":
-                self.refuse(name, "with `full_batch`, a step holds the whole split")
-        if self.horizon:
-            for name in "stratify_by", "group_by", "timestamps", "classes", "samples_per_class":
-                self.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
-        if self.horizon and not self.lookback:
-            self.refuse("num_folds", "with `horizon`, splits are cut by time. For rolling origins, set `lookback`")
+def check_samples(options: Checked) -> None:
+    """Refuse wrong `SampleOptions`, but for the paths, whose types differ between arrays and tables."""
+    given = options.as_given
+    for name in "stratify_by", "group_by", "time_by":
+        options.require(name, isinstance(given(name), str | None), "a name")
+    require_names(options, "inputs", "series_by")
+    require_names(options, "labels", may_be_empty=True)
+    check_values(options)
+    if (timestamps := given("timestamps")) is not None:
+        times = numbers_in(timestamps)
+        # Counted as given, since long integers merge as floats.
+        distinct = times is not None and 0 < len(times) == len(set(np.asarray(timestamps).tolist()))
+        options.require("timestamps", distinct, "distinct numbers")
+    if not given("stratify"):
+        options.refuse("stratify_by", "`stratify` is false")
+    if given("full_batch"):
+        for name in "batch_size", "global_batch_size", "max_batches", "samples_per_class":
+            options.refuse(name, "with `full_batch`, a step holds the whole split")
+    _check_forecast(options)
+    _check_task(options)
+    _check_weights(options)
 
 
-def are_names(names: Any) -> bool:
-    """Whether this is a list of one or more distinct strings."""
-    strings = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-    return strings and 0 < len(names) == len(set(names))
+def _check_forecast(options: Checked) -> None:
+    given = options.as_given
+    options.require_whole(1, "horizon", "lookback", "stride")
+    if given("horizon"):
+        for name in "stratify_by", "group_by", "timestamps", "classes", "samples_per_class":
+            options.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
+    if not given("lookback"):
+        for name in "stride", "time_by", "series_by":
+            options.refuse(name, "it shapes the windows of `lookback`, which is not set")
+        if given("horizon"):
+            options.refuse("num_folds", "with `horizon`, splits are cut by time. For rolling origins, set `lookback`")
+        return
+    options.require("horizon", given("horizon") is not None, "the number of steps to forecast, since `lookback` is set")
+    merges_steps = any(isinstance(transform, Squeeze) for transform in given("transforms") or ())
+    if merges_steps and given("standardize") and given("standardize_over") == "entry":
+        raise OptionError("With `lookback`, `standardize` needs the steps apart. Put Squeeze in `batch_transforms`.")
+
+
+def _check_task(options: Checked) -> None:
+    task, labels = options.as_given("task"), as_list(options.as_given("labels"))
+    options.require("task", task in (None, *get_args(Task)), "multiclass, multilabel or regression")
+    if options.as_given("horizon"):
+        options.require("task", task in (None, "regression"), "regression with `horizon`, which forecasts numbers")
+    elif not labels:
+        options.refuse("task", "there are no `labels`")
+    if task == "multiclass":
+        options.require("labels", len(labels) == 1, "one name with `task` multiclass (for tags, use multilabel)")
+    elif task is not None:
+        for name in NEEDS_ONE_CLASS:
+            options.refuse(name, "it needs one class for each row")
+
+
+def _check_weights(options: Checked) -> None:
+    weights, labels = options.as_given("weights"), options.as_given("labels")
+    options.require("weights", isinstance(weights, Mapping | None), "a dict from labels to weights")
+    for label, rule in (weights or {}).items():
+        if labels is not None or not options.as_given("horizon"):
+            options.require("weights", label in as_list(labels), f"for the `labels`, which are {labels}")
+        usable = is_number(rule) if isinstance(rule, Real) else callable(rule) or isinstance(rule, Sized)
+        options.require("weights", usable, "finite numbers, arrays, names or functions")
+        if not callable(rule) and not isinstance(rule, str | Real):
+            for name in "val_path", "test_path":
+                options.refuse(name, f"the array in `weights` for {label!r} has no rows for it; store it by name")

@@ -13,7 +13,7 @@ import torch
 from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.layout import fitted_weights
 from datamodules.columns.arrays.read.arrays import batch_dtype
-from datamodules.columns.arrays.recipe import ScienceRecipe
+from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.errors import Float32Warning, OptionError
 from datamodules.generators import seeded
 from datamodules.index import Ints, Ticket, derive, epoch_key, salts, sobol_tables
@@ -126,7 +126,7 @@ class UserPoints(Points):
 
 
 @dataclass(eq=False)
-class PointRecipe(ScienceRecipe):
+class PointRecipe(ArrayRecipe):
     """Draws new points for each epoch of training, then works out the labels and weights."""
 
     source: Points

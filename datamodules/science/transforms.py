@@ -3,13 +3,14 @@
 Called directly, they take one sample. A DataModule runs them on a whole batch, with the same result for each sample.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 
 from datamodules.columns.arrays.batch import Batch, Tensors
+from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.core import is_whole
 from datamodules.errors import DataError, OptionError
 
@@ -17,45 +18,6 @@ __all__ = ["Crop", "Log1p", "Normalize", "Scale", "Squeeze", "Translate"]
 
 Part = Literal["inputs", "labels"]
 _BOTH: tuple[Part, ...] = ("inputs", "labels")
-
-
-class BuiltIn(ABC):
-    """The base of the built-in transforms, which run on a whole batch with no loop over samples."""
-
-    def __call__(self, inputs: Mapping[str, Any], labels: Mapping[str, Any], weights: Any = None) -> Batch:
-        parts = ({name: torch.as_tensor(v)[None] for name, v in (p or {}).items()} for p in (inputs, labels, weights))
-        return Batch(*({name: rows[0] for name, rows in part.items()} for part in self.on_batch(Batch(*parts))))
-
-    @abstractmethod
-    def on_batch(self, batch: Batch) -> Batch:
-        """Transform every sample of a batch."""
-
-    def computes_on(self, part: str, name: str) -> bool:
-        """Whether the transform does arithmetic on this input or label, which makes floats of it."""
-        return False
-
-    def _numbers(self, name: str, value: Any, nonzero: bool = False) -> torch.Tensor:
-        try:
-            numbers = torch.as_tensor(value, dtype=torch.float64).clone()
-        except (TypeError, ValueError, RuntimeError):
-            numbers = torch.tensor(torch.nan)
-        if not numbers.isfinite().all() or (nonzero and not numbers.all()):
-            allowed = "finite numbers" + (" other than 0" if nonzero else "")
-            raise OptionError(f"{type(self).__name__}'s `{name}` must be {allowed}, not {value!r}.")
-        return numbers
-
-    def _combine(
-        self, operation: Callable[..., torch.Tensor], name: str, rows: torch.Tensor, numbers: torch.Tensor
-    ) -> torch.Tensor:
-        sample = rows.shape[1:]
-        sizes = zip(reversed(numbers.shape), reversed(sample), strict=False)
-        if numbers.ndim > len(sample) or any(own not in (1, size) for own, size in sizes):
-            raise DataError(
-                f"{type(self).__name__}'s numbers have the shape {tuple(numbers.shape)}, which does not fit a sample "
-                f"of {name!r}, of shape {tuple(sample)}."
-            )
-        dtype = torch.result_type(rows, 1.0)
-        return operation(rows.to(dtype), numbers.to(rows.device, dtype))
 
 
 class _OnNamedInputs(BuiltIn):

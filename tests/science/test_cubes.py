@@ -234,7 +234,7 @@ def test_a_batch_reads_each_chunk_once_and_setup_reads_none(windows, monkeypatch
 
 
 def test_statistics_by_name_pass_over_missing_cells_and_fit_another_resolution(monkeypatch):
-    monkeypatch.setattr("datamodules.science.stored._FITTED_AT_ONCE", 1500)
+    monkeypatch.setattr("datamodules.columns.arrays.fitting._FITTED_AT_ONCE", 1500)
     coarse, fine = weather(), weather(rows=9)
     options = {"lookback": 2, "horizon": 1, "standardize": True}
     trained = cubes(path=save(coarse, "coarse.zarr"), standardize_over="name", **options | {"val_split": 4})

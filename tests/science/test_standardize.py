@@ -22,7 +22,7 @@ def make(arrays=DATA, **options):
 
 
 def test_it_is_scikit_learns_scaler_fitted_on_train(monkeypatch):
-    monkeypatch.setattr("datamodules.science.stored._FITTED_AT_ONCE", 200)
+    monkeypatch.setattr("datamodules.columns.arrays.fitting._FITTED_AT_ONCE", 200)
     module = make()
     train, val = module.split_indices("train"), module.split_indices("val")
     inputs, labels, _ = whole(module, "val")

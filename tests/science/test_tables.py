@@ -116,7 +116,7 @@ def test_the_test_file_takes_its_classes_and_names_from_train():
     inputs, labels, _ = whole(read(CLEAN, labels=["kind"], test_path="test.csv"), "test")
     assert [(name, v.item()) for name, v in (inputs | labels).items()] == [("size", 2), ("mass", 1), ("kind", 1)]
     Path("test.csv").write_text("kind,mass,size\nblue,1,2\n")
-    with pytest.raises(DataError, match=r"test\.csv has the class 'blue'"):
+    with pytest.raises(DataError, match=r"test\.csv, row 1 .* has the class 'blue'"):
         read(CLEAN, labels=["kind"], test_path="test.csv").setup()
 
 

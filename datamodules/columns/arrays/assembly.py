@@ -2,18 +2,18 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
-from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, classify, one_each
+from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, check_tags, classify, one_each
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.layout import Grid, chosen, common_length, fitted_weights, rows_at
-from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.plan import Plan, WeightRule
 from datamodules.columns.arrays.precision import (
     are_rounded,
     has_more_digits,
@@ -32,11 +32,14 @@ from datamodules.columns.arrays.read.arrays import (
 )
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore, Survey
+from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.timeline import Timeline, arrange
+from datamodules.columns.arrays.whole_rows import WholeRows
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.loader import as_numpy
+from datamodules.rows import Contents
 from datamodules.rows.tables.store import Kind, listed
 
 TIME = "t"
@@ -44,27 +47,52 @@ TIME = "t"
 _TIMES, _SERIES, _CODED = "`time_by`", "`series_by` ", "`inputs` "
 
 
-def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> ArraySource:
+@dataclass(frozen=True)
+class OpenedArrays:
+    """One split's data."""
+
+    source: ArraySource | None
+    """None for test data that can only be predicted on. `why_untested` then says why."""
+    compared: Contents | None = None
+    why_untested: str = ""
+
+    def contents(self) -> Contents | None:
+        """Return what it is compared with another split's data by."""
+        return self.compared
+
+
+def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArrays:
     """Return the store's samples. Data to evaluate on takes its classes and its time step from `train`."""
-    spelled = {n: store.find(plan.aliases.get(n, n), option) for option, names in plan.roles().items() for n in names}
+    spelled = {n: store.find(plan.stored(n), option) for option, names in plan.roles().items() for n in names}
     with store.surveyed(plan, spelled) as survey:
         if plan.forecasts_inputs:
             given = {*survey.unchanging, *plan.series_by, plan.time_by}
             numbers = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
             plan = replace(plan, labels=[name for name in numbers if name not in given])
         arrays, weights = _load(store, plan, spelled, survey)
+        groups = store.group_names(by) if (by := store.compared_groups(plan)) else None
     if plan.forecasts_inputs and not plan.labels:
         raise DataError(f"No input of {store.origin} holds numbers to forecast. Name some in `labels`.")
     if strays := [name for name in plan.weights if name not in plan.labels]:
         raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(plan.labels)}.")
-    inputs = [TIME] * (plan.timestamps is not None and TIME not in spelled) + list(plan.inputs)
+    if plan.task == "multilabel":
+        arrays |= {name: check_tags(arrays[name], name, store.place) for name in plan.labels}
+    inputs = [TIME, *plan.inputs] if plan.timestamps is not None and TIME not in spelled else list(plan.inputs)
     arrays, weights, timeline = _arranged(store, plan, arrays, weights, train)
 
     is_raw = bool(survey.coded) or survey.needs_fills
     source = ArraySource(
         {}, {}, {}, store.origin, plan.precision, None, frozenset(), survey.spellings, is_raw, timeline
     )
-    classify(source, arrays, spelled, plan, train)
+    has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon
+    classify(source, arrays, spelled, plan, train, store.place if has_stored_rows else source.describe)
+    contents = Contents(store.origin, source.describe, groups=groups)
+    if plan.is_compared and has_stored_rows and isinstance(store, TableStore):
+        values = {name: arrays[_CODED + name if name in survey.coded else name] for name in (*inputs, *plan.labels)}
+        if source.class_label in values and source.labels is not None:
+            values[source.class_label] = source.labels
+        rows = WholeRows(store.table, values, survey.spellings, map(spelled.__getitem__, values), survey.kept)
+        contents = rows.contents(groups)
     numbers = [name for name in inputs if name not in survey.coded]
     ready = {}
     for name in dict.fromkeys([*numbers, *(name for name in plan.labels if name != source.class_label)]):
@@ -83,17 +111,20 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> ArraySourc
         for name, rule in plan.weights.items()
         if not callable(rule)
     }
-    return source if is_raw else _finished(source, plan.weights)
+    if not is_raw:
+        _finished(source, plan.weights)
+    plan.processing.warn_of_merged_values(source)
+    return OpenedArrays(source, contents)
 
 
-def encoded(source: ArraySource, encoding: Encoding, weights: Mapping[str, Any], warn: bool) -> ArraySource:
+def encoded(source: ArraySource, encoding: Encoding, weights: Mapping[str, WeightRule], warn: bool) -> ArraySource:
     """Return a raw source as batches are read from it."""
     ready = copy.copy(source)
     ready.inputs, ready.outputs, ready.is_raw = encoding.apply(source, warn), dict(source.outputs), False
     return _finished(ready, weights)
 
 
-def _finished(source: ArraySource, weights: Mapping[str, Any]) -> ArraySource:
+def _finished(source: ArraySource, weights: Mapping[str, WeightRule]) -> ArraySource:
     """Add the weights that functions give, which must see the inputs as a batch has them."""
     source.weights = {
         name: _weight(_called(rule, source), name, source) if callable(rule) else source.weights[name]
@@ -130,8 +161,8 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
     """Return the arrays by the user's names, and the weights that are arrays."""
     asked = {option: names for option, names in plan.roles().items() if option not in ("time_by", "series_by")}
     asked["inputs"] = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
-    either = Kind.NUMBERS if plan.horizon else Kind.EITHER
-    allowed = {"labels": either, "stratify_by": either, "group_by": Kind.IDENTIFIERS}
+    labels = Kind.NUMBERS if plan.horizon or plan.task in ("multilabel", "regression") else Kind.EITHER
+    allowed = {"labels": labels, "stratify_by": Kind.EITHER, "group_by": Kind.IDENTIFIERS}
     kinds: dict[str, Kind] = {}
     for option, names in asked.items():
         for own in map(spelled.__getitem__, names):
@@ -187,7 +218,7 @@ def _arranged(
 def _ready(name: str, array: Array, source: ArraySource, plan: Plan, train: Schema | None) -> Array:
     """Cast an array for batches, unless arithmetic on it needs more digits: then note it in `source.precise`."""
     dtype = np.dtype(float) if plan.all_floats else array.dtype
-    computed, what = plan.computes_on(name, array), f"{name!r} in {source.origin}"
+    computed, what = plan.computes_on(name, array.dtype), f"{name!r} in {source.origin}"
     single, precise = not plan.precision.batches, False
     if has_more_digits(array.dtype) and (computed or dtype.kind == "f"):
         loss = loss_in(array, np.float32) if single else None

@@ -1,6 +1,7 @@
 """Give samples their classes, strata and groups."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from datamodules.columns.arrays.schema import Schema
 from datamodules.errors import DataError, OptionError
 from datamodules.index import renumber
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
+from datamodules.rows.tables.targets import Targets, numbered_like, regression_strata
 
 GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
 """The keys of a column that is read a second time, since its role as an input or a label made floats of it."""
@@ -29,8 +31,27 @@ def one_each(array: Array, what: str) -> np.ndarray:
     return values
 
 
-def classify(source: ArraySource, arrays: Arrays, spelled: Mapping[str, str], plan: Plan, train: Schema | None) -> None:
-    """Give the source its classes, strata and groups. Rows that are dropped have no say in them."""
+def check_tags(array: Array, name: str, place: Callable[[int], str]) -> np.ndarray:
+    """Return a label of the task multilabel as floats. Raise unless it holds only 0 and 1."""
+    values = in_memory(array, f"The label {name!r}")
+    if (other := ((values != 0) & (values != 1)).reshape(len(values), -1)).any():
+        row = int(other.any(axis=1).argmax())
+        raise DataError(
+            f"{place(row)} has {np.ravel(values[row])[other[row]][0]:g} for {name!r}, which is neither 0 nor 1, as "
+            "`task` multilabel needs. For other numbers, set `task` to regression."
+        )
+    return (values == 1).astype(np.float32)
+
+
+def classify(
+    source: ArraySource,
+    arrays: Arrays,
+    spelled: Mapping[str, str],
+    plan: Plan,
+    train: Schema | None,
+    place: Callable[[int], str],
+) -> None:
+    """Give the source its classes or tags, strata and groups. Rows that are dropped have no say in them."""
     kept = one_each(arrays[KEPT], KEPT) if KEPT in arrays else None
 
     def values_of(name: str) -> np.ndarray:
@@ -54,26 +75,51 @@ def classify(source: ArraySource, arrays: Arrays, spelled: Mapping[str, str], pl
             classes = plan.stratify_by
     else:
         classes = source.class_label = next(iter(texts), None)
+        if classes and plan.task == "multiclass":
+            check_exact(classes, arrays[classes])
         if by := plan.stratify_by:
             discrete = are_classes(values := values_of(by), plan.known_classes)
             if discrete:
                 check_exact(by, values)
-            if discrete and not classes:
+            if discrete and not classes and plan.task is None:
                 classes = by
                 source.class_label = next((name for name in plan.labels if spelled[name] == spelled[by]), None)
             else:
                 source.strata = renumber(values) if discrete else quantiles(values)
+        elif plan.task == "regression" and not plan.horizon and plan.labels:
+            source.strata = _strata_of(arrays[plan.labels[0]], kept)
         if plan.group_by:
             source.groups = _groups(values_of(plan.group_by), values_of(GROUP_IDS) if GROUP_IDS in arrays else None)
             check_exact(plan.group_by, arrays.get(GROUP_IDS, arrays[plan.group_by]))
     if classes is not None and classes in (*plan.labels, plan.stratify_by):
-        known = None if train is None else train.class_names
-        source.labels, source.class_names = number_classes(values_of(classes), known, f"{classes!r} in {source.origin}")
+        what = f"{classes!r} in {source.origin}"
+        source.labels, source.class_names = number_classes(values_of(classes), what)
+        if train is not None and train.class_names is not None:
+            own, rows = Targets("multiclass", source.class_names, source.labels), np.arange(len(arrays[classes]))
+            rows = rows if kept is None else rows[kept]
+            known = numbered_like(own, train.class_names, lambda number: place(int(rows[number])))
+            source.labels, source.class_names = known.values, known.names
+    if plan.task == "multilabel" and plan.labels:
+        columns = {name: np.asarray(arrays[name]).reshape(len(arrays[name]), -1) for name in plan.labels}
+        source.tags = np.hstack(list(columns.values())) == 1
+        source.class_names = [tag for name, own in columns.items() for tag in _tag_names(name, own.shape[1])]
     if kept is not None:
         source.usable_indices = np.flatnonzero(kept)
-        for name in "labels", "strata", "groups":
-            if (values := getattr(source, name)) is not None:
-                setattr(source, name, spread(values, kept))
+        source.labels, source.strata, source.groups = (
+            None if values is None else spread(values, kept) for values in (source.labels, source.strata, source.groups)
+        )
+
+
+def _tag_names(label: str, count: int) -> list[str]:
+    return [label] if count == 1 else [f"{label}_{number}" for number in range(count)]
+
+
+def _strata_of(label: Array, kept: np.ndarray | None) -> np.ndarray | None:
+    """Stratify a regression by its first label, unless that is a field or a complex number."""
+    if math.prod(label.shape[1:]) > 1 or label.dtype.kind == "c":
+        return None
+    values = in_memory(label, "`task`").reshape(-1, 1)
+    return regression_strata(values if kept is None else values[kept])
 
 
 def _groups(values: np.ndarray, read_as_ids: np.ndarray | None) -> np.ndarray:

@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,6 @@ from datamodules.columns.arrays.read.arrays import Arrays, TimeWindows, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.columns.arrays.timeline import Timeline, spelled
-from datamodules.core import Options
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Indices, as_array, count_of
 from datamodules.loader import Source
@@ -33,7 +33,7 @@ def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
         if count < 1:
             raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
     else:
-        lookback, horizon = plan.lookback or 0, (plan.horizon or 0) * bool(source.outputs)
+        lookback, horizon = plan.lookback or 0, (plan.horizon or 0) if source.outputs else 0
         inputs, labels, count = np.arange(lookback), lookback + np.arange(horizon), len(source) - lookback - horizon + 1
         lengths = np.diff(timeline.bounds)
         if plan.serves_predict and ((lengths >= lookback) & (lengths < lookback + horizon)).any():
@@ -45,22 +45,38 @@ def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
     return {name: TimeWindows(array, count, labels) for name, array in weights.items()}
 
 
-def periods(options: Options, steps: int, has_val_data: bool) -> dict[str, range]:
-    """Return each split's time steps, for those that are cut from the training data."""
-    end = steps - count_of(options.test_split or 0, steps)
-    cut = {"test": range(end, steps)} if options.test_split else {}
-    if options.num_folds:  # Rolling origins: each fold trains on all that came before it.
-        size = end // (options.num_folds + 1)
-        start = end - (options.num_folds - options.fold) * size
-        return {"train": range(start), "val": range(start, start + size)} | cut
-    val_split = _DEFAULT_VAL * (not has_val_data) if options.val_split is None else options.val_split
-    start = end - count_of(val_split, steps)
-    return {"train": range(max(start, 0))} | ({"val": range(start, end)} if val_split else {}) | cut
+class TimeCut(NamedTuple):
+    """The options that cut the training data's time into periods."""
+
+    val_split: int | float | None
+    test_split: int | float | None
+    num_folds: int | None
+    fold: int
+    has_val_data: bool
+
+    def periods(self, steps: int) -> dict[str, range]:
+        """Return the time steps of each split that is cut from so many."""
+        end = steps - count_of(self.test_split or 0, steps)
+        cut = {"test": range(end, steps)} if self.test_split else {}
+        if self.num_folds:  # Rolling origins: each fold trains on all that came before it.
+            size = end // (self.num_folds + 1)
+            start = end - (self.num_folds - self.fold) * size
+            return {"train": range(start), "val": range(start, start + size)} | cut
+        default = 0 if self.has_val_data else _DEFAULT_VAL
+        val_split = default if self.val_split is None else self.val_split
+        start = end - count_of(val_split, steps)
+        return {"train": range(max(start, 0))} | ({"val": range(start, end)} if val_split else {}) | cut
+
+    def option_of(self, name: str) -> str:
+        """Name the options that decide a split's length."""
+        val = "`num_folds`" if self.num_folds else "`val_split`"
+        return {"train": f"{val} or `test_split`", "val": val, "test": "`test_split`"}[name]
 
 
-def windows_in(source: ArraySource, plan: Plan, name: str, period: range, option: str) -> Indices:
-    """Return a split's windows, or say what is wrong with the `option` that leaves it none."""
+def windows_in(source: ArraySource, plan: Plan, cut: TimeCut, name: str) -> Indices:
+    """Return the windows of a split's period. Raise if none fits."""
     assert source.timeline
+    period, option = cut.periods(source.timeline.length)[name], cut.option_of(name)
     period = range(max(period.start, 0), max(period.stop, 0))
     if len(windows := source.timeline.windows(plan.lookback or 0, plan.horizon or 0, plan.stride, period)):
         return windows
@@ -71,10 +87,12 @@ def windows_in(source: ArraySource, plan: Plan, name: str, period: range, option
     )
 
 
-def warn_of_early_labels(source: ArraySource, train: ArraySource, period: range, lookback: int) -> None:
+def warn_of_early_labels(source: ArraySource, train: ArraySource, cut: TimeCut, lookback: int) -> None:
     """Warn if a file to evaluate on asks for times that training has reached, in the same series."""
     own, trained = source.timeline, train.timeline
-    if not (own and trained and source.outputs) or own.times is None or trained.times is None or not len(period):
+    if not (own and trained and source.outputs) or own.times is None or trained.times is None:
+        return
+    if not (period := range(max(used.stop for name, used in cut.periods(trained.length).items() if name != "test"))):
         return
     if (own.times.dtype.kind == "M") != (trained.times.dtype.kind == "M") or source.usable_indices is None:
         return
@@ -97,7 +115,7 @@ def has_few_steps(source: Source) -> bool:
 
 
 def standardized(source: ArraySource, standardizer: Standardizer) -> ArraySource:
-    """Return such windows, cut from standardised steps."""
+    """Return the same windows, cut from standardised steps."""
     windows, done = source.outputs | source.inputs, copy.copy(source)
     floats = torch.float64 if source.precision.batches else torch.float32
     steps = standardizer.apply({name: torch.tensor(steps_of(array)) for name, array in windows.items()}, floats)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.columns.arrays.read.arrays import Array, Arrays, Rows, batch_dtype, converted, in_memory
+from datamodules.columns.arrays.read.arrays import Array, Arrays, ChosenRows, batch_dtype, converted, in_memory
 from datamodules.errors import DataError
 from datamodules.index import Ints
 
@@ -110,7 +110,7 @@ def _jitter(distinct: np.ndarray, times: np.ndarray, stored: np.dtype) -> np.nda
 def chosen(array: Array, rows: Ints) -> Array:
     """Return these rows, without reading a file or copying wide samples."""
     narrow = isinstance(array, np.ndarray) and math.prod(array.shape[1:]) == 1
-    return array.take(rows, 0) if narrow else Rows(array, rows)
+    return array.take(rows, 0) if narrow else ChosenRows(array, rows)
 
 
 def fitted_weights(weights: Array, label: str, label_shape: tuple[int, ...], double: bool) -> Any:

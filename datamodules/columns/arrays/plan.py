@@ -1,49 +1,75 @@
-"""The options that shape samples, as the readers get them."""
+"""What to read from a store, and how to make samples of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from datamodules.columns.arrays.precision import Precision
-from datamodules.columns.arrays.read.arrays import Array
+from datamodules.columns.arrays.processing import Processing
 from datamodules.columns.arrays.schema import Schema
+from datamodules.rows.tables.targets import Task
+
+WeightRule = float | str | Sequence[float] | np.ndarray | Callable[..., object]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The names of the inputs are settled in it."""
+    """Most fields are the options of the same name. `choosing.py` fills in what depends on the data."""
 
-    inputs: Sequence[str]
-    labels: Sequence[str]
-    forecasts_inputs: bool
-    """Whether the labels are left to be those inputs that hold numbers."""
-    weights: Mapping[str, Any]
-    aliases: Mapping[str, str]
-    categorical: Sequence[str]
-    timestamps: Sequence[float] | None
-    stratify_by: str | None
-    group_by: str | None
-    grid: Sequence[str]
-    horizon: int | None
-    lookback: int | None
-    stride: int
-    time_by: str | None
-    series_by: Sequence[str]
-    all_floats: bool
-    """Whether whole numbers are quantities like any other, as in a table."""
-    computes_on: Callable[[str, Array], bool]
-    """Whether `standardize` or a built-in transform does arithmetic on this array before it is cast."""
-    known_classes: frozenset[str]
-    """The classes of the checkpoint that is being evaluated."""
-    known: Schema | None
-    """How the training data, or a checkpoint's, was read."""
+    processing: Processing
     precision: Precision
+    inputs: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    forecasts_inputs: bool = False
+    """Whether the labels are left to be those inputs that hold numbers."""
+    task: Task | None = None
+    weights: Mapping[str, WeightRule] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    categorical: Sequence[str] = ()
+    timestamps: Sequence[float] | None = None
+    stratify_by: str | None = None
+    group_by: str | None = None
+    grid: Sequence[str] = ()
+    inputs_are_grid: bool = False
+    horizon: int | None = None
+    lookback: int | None = None
+    stride: int = 1
+    time_by: str | None = None
+    series_by: Sequence[str] = ()
+    all_floats: bool = False
+    """Whether whole numbers are quantities like any other, as in a table."""
+    keeps_some_classes: bool = False
+    """Whether `classes` is given."""
+
+    is_compared: bool = False
+    """Whether another split has data of its own, which must share nothing with this."""
+    compared_groups: str | None = None
+    """`group_by`, if so. Data to evaluate on need not have it."""
+
+    known: Schema | None = None
+    """How the training data, or a checkpoint's, was read."""
+    known_classes: frozenset[str] = frozenset()
+    """The classes that `stratify_by` had for the checkpoint that is being evaluated."""
     serves_predict: bool = False
-    """Whether labelled windows will do only if they leave out no series that could be forecast."""
+    """Raise `NoWindowError` if a series is long enough to forecast but not to score."""
+
+    def stored(self, name: str) -> str:
+        """Return the name in the data of a name in the batch."""
+        return self.aliases.get(name, name)
 
     def roles(self) -> dict[str, Sequence[str]]:
         """Return the names that each option reads from the data."""
         named = [rule for rule in self.weights.values() if isinstance(rule, str)]
         roles = {"inputs": self.inputs, "labels": self.labels, "grid": self.grid, "weights": named}
-        roles |= {by: [name] for by in ("stratify_by", "group_by", "time_by") if (name := getattr(self, by))}
-        return roles | {"series_by": self.series_by}
+        single = {"stratify_by": self.stratify_by, "group_by": self.group_by, "time_by": self.time_by}
+        return roles | {option: [name] for option, name in single.items() if name} | {"series_by": self.series_by}
+
+    def computes_on(self, name: str, dtype: np.dtype) -> bool:
+        """Whether `standardize` or a built-in transform does arithmetic on an array before it is cast."""
+        parts = ["labels"] if name in self.labels or self.forecasts_inputs else []
+        if name in self.inputs or name not in self.labels:
+            parts.append("inputs")
+        transformed = any(each.computes_on(part, name) for each in self.processing.before_cast() for part in parts)
+        return transformed or self.processing.standardizes(name, self.all_floats or dtype.kind in "fc")

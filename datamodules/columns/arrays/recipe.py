@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from datamodules.columns.arrays.batch import Batch, Tensors
+from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.read.arrays import batch_dtype
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.errors import DataError, OptionError
@@ -16,7 +17,6 @@ from datamodules.generators import borrowed_generators, seeded
 from datamodules.generators.own import own_seeding
 from datamodules.index import Ints, Ticket, derive, hashes
 from datamodules.loader import Recipe, Source, as_numpy
-from datamodules.science.transforms import BuiltIn
 
 Transform = Callable[..., Any]
 _LARGE_INTEGERS = torch.int32, torch.int64, torch.uint32, torch.uint64
@@ -24,7 +24,7 @@ _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 @dataclass(eq=False)
-class ScienceRecipe(Recipe):
+class ArrayRecipe(Recipe):
     """For a source that reads `(inputs, labels, weights)`."""
 
     source: Source
@@ -39,6 +39,8 @@ class ScienceRecipe(Recipe):
     """Whether batches are in double precision throughout."""
     categorical: frozenset[str] = frozenset()
     """The inputs that hold category numbers."""
+    tag_labels: frozenset[str] = frozenset()
+    """The labels that hold tags."""
     train_transforms: Sequence[Transform] = ()
 
     @property
@@ -85,8 +87,8 @@ class ScienceRecipe(Recipe):
         return batch
 
     def _built_in(self, transform: BuiltIn, batch: Batch) -> Batch:
-        """Class and category numbers are not quantities, so built-in transforms do no arithmetic on them."""
-        others = {name: rows for name, rows in batch.labels.items() if name != self.class_label}
+        """Classes, tags and categories are not quantities, so built-in transforms do no arithmetic on them."""
+        others = {n: rows for n, rows in batch.labels.items() if n != self.class_label and n not in self.tag_labels}
         hidden = {name for name in self.categorical if transform.computes_on("inputs", name)}
         seen = batch._replace(inputs={n: rows for n, rows in batch.inputs.items() if n not in hidden}, labels=others)
         for part, tensors in ("inputs", seen.inputs), ("labels", seen.labels):
@@ -96,7 +98,7 @@ class ScienceRecipe(Recipe):
                     tensors[name] = rows.to(torch.float64 if wide else self._floats)
         done = transform.on_batch(seen)
         done = done._replace(inputs=batch.inputs | done.inputs) if hidden else done
-        return done._replace(labels=batch.labels | done.labels) if self.class_label in batch.labels else done
+        return done._replace(labels=batch.labels | done.labels) if len(others) < len(batch.labels) else done
 
     def _on_each_sample(self, transform: Transform, batch: Batch, ticket: Ticket, option: str, number: int) -> Batch:
         seeding = own_seeding(transform) or nullcontext

@@ -52,6 +52,16 @@ class Standardizer:
         pairs = [(a.get(name), b[name]) for a, b in ((self.mean, other.mean), (self.std, other.std)) for name in b]
         return not all(a is not None and a.shape == b.shape and torch.allclose(a, b) for a, b in pairs)
 
+    def to_state(self) -> dict[str, Any]:
+        """Write the current format, which loads with `weights_only=True`."""
+        return {"version": VERSION, "mean": dict(self.mean), "std": dict(self.std)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Standardizer":
+        """Read any format up to the current one."""
+        require_version(state, VERSION, "`standardize` state")
+        return cls(*({name: values.cpu() for name, values in state[part].items()} for part in ("mean", "std")))
+
     def _like(self, name: str, values: torch.Tensor, floats: torch.dtype | None = None) -> _Cast:
         """Return the statistics in the type to compute in, and the type of standardised values."""
         shape = self.mean[name].shape
@@ -109,7 +119,7 @@ def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False) -> Stand
     for name, count in counts.items():
         if not count or not squares[name].isfinite().all():
             fault = ("infinite values" if count else "only NaN") if by_name else "NaN or infinite values"
-            advice = " To pass over NaN, set `standardize_over` to name." * (not by_name)
+            advice = "" if by_name else " To pass over NaN, set `standardize_over` to name."
             raise DataError(f"`standardize` cannot be fitted: {name!r} has {fault} in the train split.{advice}")
         origin = origins[name]
         variance = squares[name] / count - (sums[name] / count).abs().square()
@@ -118,14 +128,3 @@ def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False) -> Stand
         noise = torch.where(origin.abs() < 2**48, NOISE * origin.abs(), 0)
         std[name] = torch.where(variance > noise.square(), variance.sqrt(), 1)
     return Standardizer(mean, std)
-
-
-def to_state(standardizer: Standardizer) -> dict[str, Any]:
-    """Write the current format, which loads with `weights_only=True`."""
-    return {"version": VERSION, "mean": dict(standardizer.mean), "std": dict(standardizer.std)}
-
-
-def from_state(state: Mapping[str, Any]) -> Standardizer:
-    """Read any format up to the current one."""
-    require_version(state, VERSION, "`standardize` state")
-    return Standardizer(*({name: values.cpu() for name, values in state[part].items()} for part in ("mean", "std")))

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datamodules.errors import DataError
 from datamodules.index import Ints
-from datamodules.rows.tables.store import folded, listed, repeat_as_classes
+from datamodules.rows.tables.store import folded, repeat_as_classes
 
 _QUANTILES = 10
 _LEAST_IN_A_QUANTILE = 10
@@ -26,17 +25,11 @@ def _names(distinct: np.ndarray) -> list[str]:
     return [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct.tolist()]
 
 
-def number_classes(values: np.ndarray, known: Sequence[str] | None, what: str) -> tuple[Ints, list[str]]:
-    """Return each sample's class and the classes' names: the `known` ones, or else the sorted values."""
+def number_classes(values: np.ndarray, what: str) -> tuple[Ints, list[str]]:
+    """Return each sample's class, and the classes' names, which are the sorted values."""
     distinct, numbers = np.unique(values, return_inverse=True)
-    names = _names(distinct)
-    if known is None:
-        warn_of_lookalikes(names, what, "classes")
-        return numbers.astype(np.int64), names
-    places = {name: place for place, name in enumerate(known)}
-    if unknown := [name for name in names if name not in places]:
-        raise DataError(f"{what} has the class {unknown[0]!r}, which the training data lacks. It has: {listed(known)}.")
-    return np.array([places[name] for name in names], np.int64)[numbers], list(known)
+    warn_of_lookalikes(names := _names(distinct), what, "classes")
+    return numbers.astype(np.int64), names
 
 
 def warn_of_lookalikes(names: Sequence[str], what: str, noun: str) -> None:

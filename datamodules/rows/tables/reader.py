@@ -12,13 +12,13 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.cells import Cells
-from datamodules.rows.tables.store import Store
+from datamodules.rows.tables.store import NamedData
 from datamodules.storage.snapshot import Snapshot
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
 
 
-class Table(Store, ABC):
+class Table(NamedData, ABC):
     """A file of rows and columns."""
 
     noun = "column"

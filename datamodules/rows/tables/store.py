@@ -24,16 +24,20 @@ class Kind(IntEnum):
     """Numbers or dates. They are read by themselves, and never stand in for another kind."""
 
 
-class Store:
+class NamedData:
     """Named arrays or columns. `names` is known once it is opened."""
 
     origin: str
-    """How error messages refer to the store, such as its path."""
+    """How error messages refer to it, such as its path."""
     names: list[str]
     noun = "array"
 
+    def has(self, name: str) -> bool:
+        """Whether `find` would find something."""
+        return folded(name) in map(folded, self.names)
+
     def find(self, name: str, option: str) -> str:
-        """Return the store's spelling of `name`: an exact match, else one by `folded`. Errors mention `option`."""
+        """Return the data's spelling of `name`: an exact match, else one by `folded`. Errors mention `option`."""
         found = [own for own in self.names if own == name] or [own for own in self.names if folded(own) == folded(name)]
         if len(found) == 1:
             return found[0]

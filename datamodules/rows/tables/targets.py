@@ -102,19 +102,19 @@ def read_targets(
     return Targets("multiclass", names, numbers.argmax(axis=1))
 
 
-def numbered_like(own: Targets, known: Targets, place: Callable[[int], str], advice: str) -> Targets:
-    """Number another table's classes or tags as the training table does. `place` names a row."""
+def numbered_like(own: Targets, known: list[str], place: Callable[[int], str], advice: str = "") -> Targets:
+    """Number another split's classes or tags as the training data, whose names are `known`. `place` names a row."""
     has = own.values.any(axis=0) if own.task == "multilabel" else np.bincount(own.values, minlength=len(own.names))
-    used, places = np.flatnonzero(has).tolist(), {label: number for number, label in enumerate(known.names)}
+    used, places = np.flatnonzero(has).tolist(), {label: number for number, label in enumerate(known)}
     for number in (number for number in used if own.names[number] not in places):
         rows = own.values[:, number] if own.task == "multilabel" else own.values == number
         raise DataError(
-            f"{place(int(rows.argmax()))} has the class {own.names[number]!r}, which the training table "
-            f"lacks. It has: {listed(known.names)}." + advice
+            f"{place(int(rows.argmax()))} has the class {own.names[number]!r}, which the training data "
+            f"lacks. It has: {listed(known)}." + advice
         )
     if own.task == "multiclass":
-        return Targets(own.task, known.names, np.array([places.get(label, -1) for label in own.names])[own.values])
-    return Targets(own.task, known.names, by_name(own.values[:, used], [own.names[n] for n in used], known.names))
+        return Targets(own.task, known, np.array([places.get(label, -1) for label in own.names])[own.values])
+    return Targets(own.task, known, by_name(own.values[:, used], [own.names[n] for n in used], known))
 
 
 def read_strata(column: Cells, rows: Ints | slice = slice(None)) -> Ints:
@@ -223,8 +223,8 @@ def _classes(column: Cells, values: np.ndarray) -> Targets:
 def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
     """Sort class names: by value if all are plain whole numbers, which 007 is not."""
     if all(_WHOLE.fullmatch(name) for name in spellings):
-        return number_classes(np.array([int(name.partition(".")[0]) for name in spellings]), None, what)
-    return number_classes(np.array(spellings), None, what)
+        return number_classes(np.array([int(name.partition(".")[0]) for name in spellings]), what)
+    return number_classes(np.array(spellings), what)
 
 
 def _tags(column: Cells, separator: str | None, declared: Sequence[str] | None) -> Targets:

@@ -47,7 +47,7 @@ Array = np.ndarray | LazyArray
 Arrays = dict[str, Array]
 
 
-class Rows(LazyArray):
+class ChosenRows(LazyArray):
     """Chosen rows of another array."""
 
     def __init__(self, array: Array, rows: Ints) -> None:
@@ -176,7 +176,7 @@ def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
 def is_in_file(array: Array) -> bool:
     """Whether the rows come from a file, through any views."""
     array = steps_of(array)
-    return is_in_file(array._array) if isinstance(array, Rows | _Converted) else isinstance(array, LazyArray)
+    return is_in_file(array._array) if isinstance(array, ChosenRows | _Converted) else isinstance(array, LazyArray)
 
 
 def chunk_rows(array: Array) -> int:

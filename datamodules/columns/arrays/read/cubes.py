@@ -11,7 +11,7 @@ import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read import lazy
-from datamodules.columns.arrays.read.arrays import Array, Arrays, Rows, as_samples, stacked
+from datamodules.columns.arrays.read.arrays import Array, Arrays, ChosenRows, as_samples, stacked
 from datamodules.columns.arrays.read.cube_checks import Part, check_aligned, check_alike, layout_of, refuse_overlap
 from datamodules.columns.arrays.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
 from datamodules.columns.arrays.read.store import SampleStore, Survey
@@ -198,7 +198,7 @@ class CubeStore(SampleStore):
             if not np.array_equal(values, part.file.read(name, dims), equal_nan=values.dtype.kind == "f"):
                 raise DataError(f"{name!r} has no axis of time, but differs in {parts[0].origin} and {part.origin}.")
         values = values.take(0, dims.index(self._dim)) if self._dim in dims else values
-        return Rows(np.array(values[None], order="C"), np.zeros(count, np.int64))
+        return ChosenRows(np.array(values[None], order="C"), np.zeros(count, np.int64))
 
 
 def _is_time(name: Any, variable: Any) -> bool:

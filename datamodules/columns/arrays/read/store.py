@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import Arrays
+from datamodules.columns.arrays.read.arrays import Arrays, in_memory
 from datamodules.rows.tables.dates import Order
 from datamodules.rows.tables.forms import Form
-from datamodules.rows.tables.store import Kind, Store
+from datamodules.rows.tables.store import Kind, NamedData
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Survey:
     layouts: dict[str, str] = field(default_factory=dict)
 
 
-class SampleStore(Store, ABC):
+class SampleStore(NamedData, ABC):
     """Named arrays, whose first axis counts the samples. `load` reads only those that are asked for."""
 
     time_name: str | None = None
@@ -50,6 +50,15 @@ class SampleStore(Store, ABC):
     @abstractmethod
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         """Return the named arrays in their own precision."""
+
+    def compared_groups(self, plan: Plan) -> str | None:
+        """Return our name for the groups that are compared with another split's, if we have them."""
+        name = plan.compared_groups and plan.stored(plan.compared_groups)
+        return self.find(name, "group_by") if name and self.has(name) else None
+
+    def group_names(self, name: str) -> np.ndarray:
+        """Return the distinct values of the array that `compared_groups` names."""
+        return np.unique(in_memory(self.load({name: Kind.IDENTIFIERS})[name], "`group_by`"))
 
     def filled_share(self, names: list[str], texts: list[str]) -> float:
         """Return the share of the cells in these columns that hold a value. Those in `texts` hold names."""

@@ -28,13 +28,13 @@ class TableStore(SampleStore):
     noun = "column"
 
     def __init__(self, table: Table, missing: str) -> None:
-        self._table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
+        self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
 
     def place(self, row: int) -> str:
-        return self._table.place(row)
+        return self.table.place(row)
 
     def filled_share(self, names: list[str], texts: list[str]) -> float:
-        with self._table.columns(names) as columns:
+        with self.table.columns(names) as columns:
             return 1 - float(np.mean([self._absent_in(columns[name], name in texts) for name in names]))
 
     @contextmanager
@@ -43,10 +43,12 @@ class TableStore(SampleStore):
         self._faults: list[str] = []
         self._absent: dict[str, np.ndarray] = {}
         self._lists: dict[str, np.ndarray] = {}
-        with self._table.columns(list(dict.fromkeys(spelled.values()))) as self._columns:
-            for own, column in self._columns.items():
+        names = list(dict.fromkeys(spelled.values()))
+        loaded = dict.fromkeys([*names, *filter(None, [self.compared_groups(plan)])])
+        with self.table.columns(list(loaded)) as self._columns:
+            for own in names:
                 with self._noting_faults(own, ""):
-                    self._examine(own, column)
+                    self._examine(own, self._columns[own])
             self._settle_missing()
             for name in plan.inputs:
                 if self._survey.forms.get(name, "numbers") != "numbers" and spelled[name] in self._absent:
@@ -65,13 +67,18 @@ class TableStore(SampleStore):
             raise DataError(self._faults[0])
         return arrays
 
+    def group_names(self, name: str) -> np.ndarray:
+        column = self._columns[name]
+        present = ~self._absent_in(column, find_form(column) == "categories")
+        return np.unique(column.only(present).read(Kind.IDENTIFIERS, False)) if present.any() else np.empty(0)
+
     @contextmanager
     def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
         if advice is None:
             stand_alone = self._is_only_input(own) or (
                 self._plan.forecasts_inputs and self._names_of(own)[0] in self._plan.inputs
             )
-            advice = _OTHER_WAYS * (stand_alone and self._plan.known is None)
+            advice = _OTHER_WAYS if stand_alone and self._plan.known is None else ""
         try:
             yield
         except DataError as error:
@@ -87,7 +94,7 @@ class TableStore(SampleStore):
         return all(set(names).isdisjoint(others) for others in roles.values())
 
     def _absent_in(self, column: Cells, text: bool) -> np.ndarray:
-        return missing_cells(column, text) | (text and self._table.unquoted_nas(column))
+        return missing_cells(column, text) | (text and self.table.unquoted_nas(column))
 
     def _examine(self, own: str, column: Cells) -> None:
         """Find the column's form and its missing cells. What the training table showed comes first."""
@@ -98,12 +105,13 @@ class TableStore(SampleStore):
         form: Form = known or find_form(column)
         text = text or (not known and form == "categories")
         inputs = [name for name in names if name in plan.inputs]
-        if not known and (set(names) & set(plan.categorical) or self._table.declares_categories(own)):
+        if not known and (set(names) & set(plan.categorical) or self.table.declares_categories(own)):
             form = "categories"
         if inputs and form != "numbers" and column.holds_lists:
             raise DataError(f"{self.origin}, column {own!r}: each cell holds a list, which cannot be read as {form}.")
         self._survey.forms |= dict.fromkeys(inputs, form)
-        self._survey.texts.update(inputs * text)
+        if text:
+            self._survey.texts.update(inputs)
         if inputs and form == "numbers" and not plan.known and column.sql_type == "VARCHAR":
             _warn_of_codes(column)
         absent = self._absent_in(column, text)
@@ -200,7 +208,8 @@ class TableStore(SampleStore):
         if stratifies and are_text and not column.stored_as_numbers:
             cells = column.text()
             values = cells if plan.known_classes.issuperset(np.unique(cells).tolist()) else values
-        self._survey.texts.update(names * (values.dtype.kind == "U"))
+        if values.dtype.kind == "U":
+            self._survey.texts.update(names)
         return values
 
 

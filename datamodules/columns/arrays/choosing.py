@@ -1,0 +1,72 @@
+"""Choose the inputs and the labels among a store's names."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from datamodules.columns.arrays.assembly import TIME
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.errors import DataError, OptionError
+from datamodules.rows.tables.store import folded, listed
+
+_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1")
+
+
+def expected_names(plan: Plan, inputs: Sequence[str]) -> list[str]:
+    """Return the names that the data should have. A table's header is found by them."""
+    singles = filter(None, (plan.stratify_by, plan.group_by, plan.time_by))
+    names = map(plan.stored, [*inputs, *plan.labels, *singles, *plan.series_by])
+    return [*names, *plan.aliases.values(), *plan.exclude, *plan.categorical]
+
+
+def chosen_inputs(plan: Plan, store: SampleStore) -> list[str]:
+    """Return the inputs that the options name, or else all names that have no other role."""
+
+    def found(option: str, names: Sequence[str]) -> set[str]:
+        return {store.find(plan.stored(name), option) for name in names if name}
+
+    excluded = found("exclude", plan.exclude)
+    inputs = plan.inputs or _unused_names(plan, store, excluded)
+    if not (inputs := [name for name in inputs if excluded.isdisjoint(found("inputs", [name]))]):
+        raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
+    if strays := found("categorical", plan.categorical) - found("labels", [*inputs, *plan.labels]) - excluded:
+        raise OptionError(f"`categorical` names {min(strays)!r}, which is neither an input nor a label.")
+    return inputs
+
+
+def with_inputs(plan: Plan, store: SampleStore, inputs: Sequence[str]) -> Plan:
+    """Return the plan with these inputs, and with all that follows from them."""
+    labels = inputs if plan.forecasts_inputs else plan.labels
+    declared = [*plan.categorical, *plan.series_by, *(labels if plan.task == "multiclass" else ())]
+    categorical = {folded(plan.stored(name)) for name in declared}
+    return replace(
+        plan,
+        inputs=inputs,
+        labels=labels,
+        categorical=[name for name in (*inputs, *labels) if folded(plan.stored(name)) in categorical],
+        grid=inputs if plan.inputs_are_grid else plan.grid,
+        time_by=plan.time_by or (store.time_name if plan.lookback else None),
+    )
+
+
+def _unused_names(plan: Plan, store: SampleStore, excluded: set[str]) -> list[str]:
+    options = ["weights", "group_by", "time_by", "series_by"]
+    if not plan.horizon:  # A forecast's labels are among its inputs.
+        options.insert(0, "labels")
+    roles = plan.roles()
+    used = excluded | {store.find(plan.stored(name), option) for option in options for name in roles.get(option, ())}
+    renamed = {store.find(own, "aliases"): name for name, own in plan.aliases.items()}
+    inputs = [renamed.get(own, own) for own in store.default_names if own not in used]
+    if plan.timestamps is not None and TIME not in inputs and TIME.upper() in inputs:
+        raise OptionError(f"`timestamps` cannot tell whether 'T' in {store.origin} is the time. Give `inputs`.")
+    if twice := [name for name in renamed.values() if inputs.count(name) > 1]:
+        raise OptionError(f"`aliases` gives the name {twice[0]!r}, which {store.origin} has too. Give `inputs`.")
+    if plan.all_floats and (index := list(filter(_SAVED_INDEX.fullmatch, inputs))):
+        warnings.warn(
+            f"{store.origin} has the column {index[0]!r}, which is an input, but is how pandas or R name row "
+            "numbers that were saved with a table. Name it in `exclude`.",
+            stacklevel=2,
+        )
+    return inputs

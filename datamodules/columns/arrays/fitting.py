@@ -1,0 +1,192 @@
+"""Fit the encoding and the statistics on the train split, and make the recipes that apply them."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from datamodules.columns.arrays.assembly import encoded
+from datamodules.columns.arrays.batch import Batch, Tensors
+from datamodules.columns.arrays.encoding import Encoding
+from datamodules.columns.arrays.forecasting import TimeCut, has_few_steps, standardized
+from datamodules.columns.arrays.processing import are_built_in
+from datamodules.columns.arrays.read.arrays import chunk_rows, row_bytes, steps_of
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.reader import ArrayReader
+from datamodules.columns.arrays.recipe import ArrayRecipe
+from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.standardizer import Standardizer, fit_standardizer
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Indices, as_array, fixed_ticket
+from datamodules.loader import Source, Split
+from datamodules.rows.tables.store import listed
+
+State = dict[str, Any]
+"""Plain values, as a checkpoint holds them."""
+
+_FITTED_AT_ONCE = 1 << 22
+_READ_AT_MOST = 1 << 26  # Reading a file's chunk in several parts unpacks it once for each.
+
+
+class ArrayFitting:
+    """What is fitted on the sources of one reader. A loaded checkpoint's values take the place of the train split's.
+
+    Args:
+        reader: What opened the sources.
+        time_cut: With `lookback`, how time is cut. Without it, the train split's windows show which steps it has.
+    """
+
+    def __init__(self, reader: ArrayReader, time_cut: TimeCut | None = None) -> None:
+        self._reader, self._time_cut = reader, time_cut
+        self._plan, self._processing, self._fixed = reader.plan, reader.plan.processing, reader.fixed
+        self._standardizer: tuple[State, Standardizer] | None = None
+        self._encoded: dict[ArraySource, tuple[Encoding, ArraySource]] = {}
+        self._standardized: dict[ArraySource, tuple[Standardizer, ArraySource]] = {}
+
+    @property
+    def encoding(self) -> Encoding:
+        """A table's categories, fills and first dates."""
+        return Encoding.from_state(self._fixed.fitted("encoding", self._fit_encoding))
+
+    @property
+    def standardizer(self) -> Standardizer | None:
+        """The statistics of `standardize`, if that is set."""
+        if not self._processing.standardize:
+            return None
+        state = self._fixed.fitted("standardize", self._fit_statistics, _statistics_differ)
+        if self._standardizer is None or self._standardizer[0] is not state:
+            self._standardizer = state, Standardizer.from_state(state)
+        return self._standardizer[1]
+
+    def categories(self) -> dict[str, list[Any]]:
+        """Return the values of each input of categories, in the order of their numbers."""
+        return {name: list(values) for name, values in self.encoding.categories.items()}
+
+    def category_counts(self) -> dict[str, int]:
+        """Return how many numbers each input of categories can have, 0 included."""
+        return {name: len(values) + 1 for name, values in self.encoding.categories.items()}
+
+    def fixed(self, has_begun: bool) -> State:
+        """Return what a checkpoint keeps. Before training has begun, that is nothing unless something is fitted."""
+        standardizer, train, is_table = self.standardizer, self._reader.train, self._plan.all_floats
+        if not (has_begun or standardizer or (train and train.is_raw)):
+            return {}
+        state: State = {"standardize": standardizer.to_state()} if standardizer else {}
+        state["schema"] = (self._reader.saved_schema() or self._reader.schema).to_state()
+        if is_table:  # Even with nothing to fill, as a file to predict on may have.
+            state["encoding"] = self.encoding.to_state()
+        return state | ({"task": task} if (task := self._reader.task) else {})
+
+    def check_trained(self, saved: Mapping[str, Any]) -> None:
+        """Refuse a checkpoint's values if they are in a later format, and warn if its model expects another scale."""
+        for name, kind in ("schema", Schema), ("encoding", Encoding), ("standardize", Standardizer):
+            if name in saved:
+                kind.from_state(saved[name])
+        if saved and ("standardize" in saved) != bool(standardize := self._processing.standardize):
+            warnings.warn(
+                f"The checkpoint was trained {'without' if standardize else 'with'} `standardize`, which is now "
+                f"{standardize}, so the model gets values on another scale. Pass the run's options.",
+                stacklevel=2,
+            )
+
+    def recipe(self, split: Split, training: bool, standardizes: bool = True) -> ArrayRecipe:
+        """Return what makes a split's batches."""
+        recipe = self._transforming(source := self._ready(split.source), split)
+        recipe.train_transforms = self._processing.train_transforms if training else ()
+        recipe.batch_transforms = self._processing.batch_transforms
+        standardizer = recipe.standardizer = self.standardizer if standardizes else None
+        if standardizer and not (recipe.transforms or recipe.train_transforms) and has_few_steps(source):
+            assert isinstance(source, ArraySource)
+            # Each step is in many windows, so it is standardised once, and not in each of them.
+            if source not in self._standardized or self._standardized[source][0] is not standardizer:
+                self._standardized[source] = standardizer, standardized(source, standardizer)
+            recipe.source, recipe.standardizer = self._standardized[source][1], None
+        return recipe
+
+    @property
+    def _train(self) -> ArraySource:
+        assert self._reader.train
+        return self._reader.train
+
+    def _ready(self, source: Source) -> Source:
+        """Return the source that batches are read from. Splits hold the raw one, which is the same for every fold."""
+        if not (isinstance(source, ArraySource) and source.is_raw):
+            return source
+        encoding = self.encoding
+        if source not in self._encoded or self._encoded[source][0] != encoding:
+            is_train = self._reader.train is not None and source.schema is self._train.schema
+            self._encoded[source] = encoding, encoded(source, encoding, self._plan.weights, warn=not is_train)
+        return self._encoded[source][1]
+
+    def _transforming(self, source: Source, split: Split) -> ArrayRecipe:
+        """Return a recipe that stops after `transforms`."""
+        schema = self._reader.schema
+        return ArrayRecipe(
+            source,
+            split.source_labels,
+            self._processing.transforms,
+            class_label=schema.class_label,
+            tag_labels=self._reader.tag_labels,
+            precise=source.precise if isinstance(source, ArraySource) else frozenset(),
+            double=self._plan.precision.batches,
+            categorical=frozenset(schema.named("categories")),
+        )
+
+    def _train_rows(self, train: Split) -> Indices:
+        """Return the rows to fit on. With `lookback`, those are the steps of the train period, each once."""
+        if (timeline := self._train.timeline) is None:
+            return train.indices
+        if self._time_cut:
+            return timeline.rows_in(self._time_cut.periods(timeline.length)["train"])
+        marks, starts = np.zeros(timeline.bounds[-1] + 1, np.int64), as_array(train.indices)
+        marks[starts] += 1
+        marks[starts + (self._plan.lookback or 0) + (self._plan.horizon or 0)] -= 1
+        return np.flatnonzero(marks.cumsum())
+
+    def _fit_encoding(self, train: Split) -> State:
+        return Encoding.fit(self._train, self._train_rows(train)).to_state()
+
+    def _fit_statistics(self, train: Split) -> State:
+        return fit_standardizer(self._train_values(train), self._processing.pools_entries).to_state()
+
+    def _train_values(self, train: Split) -> Iterator[Tensors]:
+        """Yield what is to be standardised, a few megabytes at a time."""
+        source, indices = self._ready(train.source), train.indices
+        sized = source if isinstance(source, ArraySource) else self._train
+        # A user's function is written for whole windows, so only without one can each step be counted once.
+        if sized.timeline and are_built_in(self._processing.transforms):
+            source = sized = sized.steps()
+            indices = self._train_rows(train)
+        recipe, arrays = self._transforming(source, train), [*sized.inputs.values(), *sized.outputs.values()]
+        each, chunk = sum(map(row_bytes, arrays)), max(chunk_rows(steps_of(array)) for array in arrays)
+        size, time_axis = max(_FITTED_AT_ONCE // each, 1), 1 if self._plan.lookback else 0
+        read = max(size, min(chunk, _READ_AT_MOST // each))
+        unscaled = {recipe.class_label, *recipe.tag_labels, *recipe.categorical}
+        for start in range(0, len(indices), read):
+            values = self._to_standardize(recipe.transformed(fixed_ticket(indices, start, start + read)), unscaled)
+            for first in range(0, read, size):
+                yield {name: rows[first : first + size].flatten(0, time_axis) for name, rows in values.items()}
+
+    def _to_standardize(self, batch: Batch, unscaled: set[str | None]) -> Tensors:
+        plan, wanted = self._plan, self._processing.standardize
+        # A name in both has the inputs' statistics, so that a forecast can be fed back in.
+        values = {name: rows for name, rows in (batch.labels | batch.inputs).items() if name not in unscaled}
+        if isinstance(wanted, bool):
+            values = {name: rows for name, rows in values.items() if rows.is_floating_point() or rows.is_complex()}
+        elif values.keys() >= set(wanted):
+            values = {name: values[name] for name in wanted}
+        else:
+            raise OptionError(f"`standardize` must be among {listed(list(values))}, not {wanted!r}.")
+        lengths = 1, plan.lookback, plan.horizon
+        for name, rows in values.items():
+            if plan.lookback and (rows.ndim < 2 or not (self._processing.pools_entries or rows.shape[1] in lengths)):
+                raise DataError(
+                    f"With `lookback`, `standardize` needs a sample's first axis to be time, but `transforms` give "
+                    f"{name!r} the shape {tuple(rows.shape[1:])}. Reshape it in `batch_transforms`."
+                )
+        return values
+
+
+def _statistics_differ(own: State, saved: State) -> bool:
+    return Standardizer.from_state(saved).differs(Standardizer.from_state(own))

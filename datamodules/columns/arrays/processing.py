@@ -1,0 +1,76 @@
+"""The steps that run on a batch once it is read: the transforms and `standardize`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
+
+from datamodules.checks import as_list
+from datamodules.columns.arrays.built_in import BuiltIn
+from datamodules.columns.arrays.options import ValueOptions
+from datamodules.columns.arrays.precision import loss_in, probed_rows, warn_of_loss
+from datamodules.columns.arrays.read.arrays import row_bytes
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.recipe import ArrayRecipe, Transform
+from datamodules.index import fixed_ticket
+
+
+@dataclass(frozen=True)
+class Processing:
+    """The fields are in the order in which the steps run."""
+
+    transforms: Sequence[Transform]
+    train_transforms: Sequence[Transform]
+    standardize: bool | Sequence[str]
+    pools_entries: bool
+    """Whether all the entries of a name share one mean and one deviation."""
+    batch_transforms: Sequence[Transform]
+
+    @classmethod
+    def of(cls, options: ValueOptions) -> "Processing":
+        """Take the steps from the options."""
+        return cls(
+            as_list(options.transforms),
+            as_list(options.train_transform),
+            options.standardize,
+            options.standardize_over == "name",
+            as_list(options.batch_transforms),
+        )
+
+    def standardizes(self, name: str, is_float: bool) -> bool:
+        """Whether `standardize` applies to an array."""
+        return (self.standardize and is_float) if isinstance(self.standardize, bool) else name in self.standardize
+
+    def before_cast(self) -> list[BuiltIn]:
+        """Return the built-in transforms that run before the cast to float32. A user's batch transform comes after."""
+        leading = takewhile(lambda transform: isinstance(transform, BuiltIn), self.batch_transforms)
+        return [transform for transform in (*self.transforms, *leading) if isinstance(transform, BuiltIn)]
+
+    def warn_of_merged_values(self, source: ArraySource) -> None:
+        """Warn if the built-in transforms leave values that the cast to float32 still merges."""
+        arrays = source.outputs | source.inputs
+        names = [name for name in sorted(source.precise) if not self.standardizes(name, True)]
+        names = [name for name in names if loss_in(arrays[name], np.float32)]
+        if not names or not are_built_in(self.transforms):
+            return
+        indices = probed_rows(len(source), sum(map(row_bytes, arrays.values())))
+        recipe = ArrayRecipe(
+            source,
+            None,
+            self.before_cast(),
+            class_label=source.class_label,
+            precise=source.precise,
+            categorical=frozenset(source.spellings),
+        )
+        batch = recipe.transformed(fixed_ticket(indices, 0, len(indices)))
+        for name in names:
+            floats = [part[name] for part in batch[:2] if name in part and part[name].is_floating_point()]
+            if any(len(rows.float().unique()) < len(rows.unique()) for rows in floats):
+                loss = "different values become one number, even after the transforms"
+                warn_of_loss(f"{name!r} in {source.origin}", loss, np.float32)
+
+
+def are_built_in(transforms: Sequence[Transform]) -> bool:
+    """Whether none of these is a user's function."""
+    return all(isinstance(transform, BuiltIn) for transform in transforms)
