@@ -11,6 +11,7 @@ import torch
 from datamodules.commands.classes import baselines, class_path, parameters, public_modules
 from datamodules.commands.plain_values import is_plain, option_types
 from datamodules.core import BaseDataModule
+from datamodules.core.upgrade import checkpoint_option_changes
 from datamodules.errors import DataError, OptionError
 
 _DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError
@@ -72,6 +73,7 @@ class Checkpoint:
         replaced = {*given, *(other for name in chosen for other in _REPLACES.get(name, ()))}
         defaults = {option.name: option.default for option in fields(kind) if option.init}
         saved = {name: self._data[name] for name in defaults if name in self._data and name not in replaced}
+        saved |= checkpoint_option_changes(kind, self.content, replaced, f"The checkpoint {self.path}")
         options = self._plain("data", kind, saved, ())
         return {name: value for name, value in options.items() if value != defaults[name]}
 

@@ -59,6 +59,7 @@ class _CrossValidation(DataModulesCLI):
         config = self.config.fit.clone()
         root = written_path(config.trainer.default_root_dir or ".", _ROOT).absolute() / "crossval"
         output, record = self.output or root / "predictions.csv", Record(root)
+        record.upgrade(config.data.init_args)
         options = yaml.safe_load(self._parser("fit").dump(config, skip_none=False))
         record.require("options", options, self._defaults())
         folds = [Fold(root, number) for number in range(config.data.init_args.num_folds)]

@@ -14,12 +14,29 @@ from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from lightning.pytorch import LightningDataModule
+
+from datamodules.commands.classes import find_class
+from datamodules.core.upgrade import upgraded_config
 
 _SECTIONS = ("data", "model", "trainer", "optimizer", "lr_scheduler")
 """The sections of a config. jsonargparse would read keys inside an undeclared one as options, and fail on `{0: 1}`."""
 
 
-class LenientParser(ArgumentParser):
+class UpgradingParser(ArgumentParser):
+    """Reads a config that an earlier release saved as that release meant it."""
+
+    def parse_string(self, *args: Any, **kwargs: Any) -> Namespace:
+        text, *rest = args or [kwargs.pop("content", None) or kwargs.pop("cfg_str", "")]  # By jsonargparse's version.
+        return super().parse_string(upgraded_config(text, find_data_class, "The saved config"), *rest, **kwargs)
+
+
+def find_data_class(path: str) -> type | None:
+    """Return the DataModule that has this class path."""
+    return find_class(path, LightningDataModule)
+
+
+class LenientParser(UpgradingParser):
     """Reads configs and their sections without importing or checking anything."""
 
     def __init__(self) -> None:

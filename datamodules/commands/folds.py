@@ -13,9 +13,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.csv_file import as_text
+from datamodules.commands.defaults import find_data_class
 from datamodules.commands.inputs import Inputs
 from datamodules.commands.predictions import PredictionSaver, prediction_table
 from datamodules.commands.true_labels import true_columns
+from datamodules.core.upgrade import VERSION, VERSION_KEY, record_option_changes
 from datamodules.errors import DataError, OptionError
 from datamodules.storage.files import replacing
 from datamodules.storage.outputs import mark_written
@@ -65,14 +67,24 @@ class Record:
             raise _not_ours(taken[0])
         # A command that failed before it saved anything does not hold the folder.
         used = any(root.glob("fold_*/result.json")) or any(root.glob("fold_*/**/*.ckpt"))
-        self._parts = saved if saved and used else {}
-        self.predates_code = bool(self._parts) and "code" not in self._parts
+        self._parts: dict[str, Any] = saved if saved and used else {VERSION_KEY: VERSION}
+        # The record stays as it was written, since the command that goes on with it does too.
+        self._upgrades = record_option_changes(self._parts, find_data_class, str(self._path))
+        self.predates_code = "options" in self._parts and "code" not in self._parts
         """Whether the folds are from a release that kept no record of the user's code."""
+
+    def upgrade(self, options: Any) -> None:
+        """Change the data's options as the folder's own are upgraded, where the command still gives those."""
+        for name, value in self._upgrades.items():
+            if _flat({name: options[name]}).get(name) == self._parts["options"].get(f"data.{name}"):
+                options[name] = value
 
     def require(self, part: str, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         """Keep these values, or refuse them if the folder has others. An option that it lacks had its default."""
         now = _flat(values)
         was = _flat(self._parts.setdefault(part, now))
+        if part == "options":
+            was |= _flat({"data": self._upgrades})
         was = {name: value for name, value in _flat(defaults or {}).items() if name in now} | was
         for name in was | now:
             if str(was.get(name)) != str(now.get(name)):

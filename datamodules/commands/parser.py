@@ -9,9 +9,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from datamodules.commands.classes import find_class, public_modules
 from datamodules.commands.data_help import put_own_options_first
-from datamodules.commands.defaults import given_options
+from datamodules.commands.defaults import UpgradingParser, given_options
 from datamodules.commands.nearest import advice_on, nearest
-from datamodules.core.saved_config import cleaned
+from datamodules.core.saved_config import cleaned, stamp
 from datamodules.core.saved_options import SECRET_OPTION
 from datamodules.storage.urls import redacted
 
@@ -43,11 +43,12 @@ def _explain(message: str, error: Exception | None, parser: LightningArgumentPar
     return f"{message.rstrip('.')}. {advice}" if advice else message
 
 
-class Parser(LightningArgumentParser):
+class Parser(UpgradingParser, LightningArgumentParser):
     """The parser of every command."""
 
     def dump(self, cfg: Any, *args: Any, **kwargs: Any) -> str:  # type: ignore[override]
-        """Write a config without its credentials, for `--print_config` too."""
+        """Write a config with its version and without its credentials, for `--print_config` too."""
+        stamp(self)
         return super().dump(cleaned(cfg), *args, **kwargs)
 
     def format_help(self, *args: Any, **kwargs: Any) -> str:

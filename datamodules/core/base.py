@@ -1,8 +1,7 @@
 """The one base DataModule: it joins the options, the splits and the loaders to Lightning's hooks."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from datamodules.columns import Setting
-from datamodules.core.classes import Classes
+from datamodules.core.checkpoints import CheckpointKeeper
 from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.held import drop_held, held
@@ -22,10 +21,10 @@ from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options, check_shared, check_tuner
 from datamodules.core.prediction_table import Predictions, PredictionTable, default_columns, task_columns
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
-from datamodules.core.saved_config import hide_secrets
+from datamodules.core.saved_config import prepare_saved_config
 from datamodules.core.saved_options import SavedOptions
-from datamodules.core.splitting import SPLITS, Splitter, check_own_split
-from datamodules.core.trained import FixedValues, Trained
+from datamodules.core.splitting import SPLITS, STAGES, Splitter, check_own_split
+from datamodules.core.trained import Trained
 from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.index import (
     ClassShareOrder,
@@ -47,13 +46,10 @@ from datamodules.loader import (
     Source,
     Split,
     TokenCounts,
-    begins_run,
-    checkpoint_option,
     find_ranks,
     in_process_group,
     own_targets,
     running,
-    settle_trainer,
     wrap,
 )
 from datamodules.loader.inspected import ShowsSamples
@@ -63,8 +59,6 @@ from datamodules.storage.cache import default_cache
 from datamodules.storage.eviction import Limit, parse_size
 from datamodules.storage.locations import Locations
 from datamodules.storage.one_version import OneVersion
-
-_STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -92,6 +86,7 @@ class BaseDataModule(Options, SavedOptions):
 
     reads_archives: ClassVar[bool] = False
     """Whether a zip or tar file in `data_dir` stands for the folder that it holds."""
+    keeper_class: ClassVar[type[CheckpointKeeper]] = CheckpointKeeper
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,9 +94,9 @@ class BaseDataModule(Options, SavedOptions):
         """What `set_ranks` was told."""
         self.train_progress = Progress()
         self.device_hook = DeviceHook(self)
-        self.fixed_values = FixedValues(Trained(), self.split_to_fit_on)
-        """Gives what a checkpoint's run fixed, or else what the data shows."""
+        self.checkpoint_keeper = self.keeper_class(self)
         self.apply_options()
+        self._options_seen = self.option_snapshot()
         if callable(self.sampler):
             sampler_parameters(self.sampler)
         if self.declared_classes is not None and self.class_weights is not None:
@@ -132,6 +127,10 @@ class BaseDataModule(Options, SavedOptions):
 
     def check_trained(self, trained: Trained) -> None:
         """Refuse a checkpoint whose model cannot take this data, such as one that has another vocabulary."""
+
+    def restore_progress(self, state: DataState) -> None:
+        """Go on training from a checkpoint's place. Override it if that place must be converted."""
+        self.train_progress.restore(state.progress, state)
 
     def cut_splits(self, name: str) -> list[Split]:
         """Return the "train", "val", "test" or "predict" samples: no split, one, or several for evaluation.
@@ -204,17 +203,14 @@ class BaseDataModule(Options, SavedOptions):
         """Drop all that was derived from the options. It runs in the constructor, in `setup` after a change, and when a
         checkpoint changes how the data is opened."""
         drop_held(self)
-        self.fixed_values = FixedValues(self.fixed_values.trained, self.split_to_fit_on)
-        self._has_loaders = False
-        self._options_seen = self.option_snapshot()
         self.locations = Locations(self.storage_options, self.cache_root)
         """Turns the paths and URLs of options into paths to read."""
         self.one_version = OneVersion(self.cache_root)
         """Whatever opens a split's files does so inside its `opening`, as `open_source` and `cut_splits` are run."""
         self._cache_limit = Limit(self.cache_root, parse_size(self.cache_limit))
         self._splitter = Splitter(self, self._open_source, self.declared_classes, self.streams())
-        self._splitter.follow_classes(self._trained_classes)
-        self._splits: dict[tuple[str, int | None], list[Split]] = {}
+        self.fixed_values = self.checkpoint_keeper.reset(self._splitter)
+        """Gives what a checkpoint's run fixed, or else what the data shows."""
         self._fingerprinted: tuple[Split, Fingerprint] | None = None
 
     def _open_source(self, name: str) -> Source | list[Source] | None:
@@ -276,10 +272,11 @@ class BaseDataModule(Options, SavedOptions):
     @property
     def predicted_classes(self) -> list[str] | None:
         """The class that each of the model's outputs stands for: as a loaded checkpoint says, else `class_names`."""
+        saved = self.fixed_values.trained.class_names
         try:
-            return self._trained_classes or self.class_names
+            return saved or self.class_names
         except MissingDataError:
-            if self._trained_classes is None:
+            if saved is None:
                 raise
             return None  # The checkpoint would hold the names, if its classes had any.
 
@@ -291,8 +288,8 @@ class BaseDataModule(Options, SavedOptions):
     def linked_value(self, name: str, predicts: bool) -> Any:
         """Return one of `linked_to_model`. A model that `predicts` has all its checkpoint's classes, of which the data
         may have only some."""
-        if predicts and self._trained_classes and name in ("num_classes", "num_outputs"):
-            return len(self._trained_classes)
+        if predicts and (saved := self.fixed_values.trained.class_names) and name in ("num_classes", "num_outputs"):
+            return len(saved)
         return attrgetter(name)(self)
 
     @property
@@ -324,15 +321,15 @@ class BaseDataModule(Options, SavedOptions):
             raise OptionError(f"A split's name must be one of {', '.join(SPLITS)}, not {name!r}.")
         if name == "predict" and self.predict_on == "val":
             name = "val"
-        if (key := (name, self.sample_cap(name))) not in self._splits:
+        if (key := (name, self.sample_cap(name))) not in self._splitter.served:
             splits = self._checked_splits(name)
             if not (splits and name == "predict"):  # Every sample that was given to predict on gets a prediction.
                 splits = self._checked_splits("test") if name == "predict" else splits
                 in_runs = name == "train" and self.samples_per_class and self.max_batches
                 splits = [self._splitter.cap(split, name, self.max_samples if in_runs else key[1]) for split in splits]
                 splits = [cap_to_runs(self, split, self.global_batch(name)) if in_runs else split for split in splits]
-            self._splits[key] = list(map(self._splitter.numbered_as_saved, splits))
-        return self._splits[key]
+            self._splitter.served[key] = list(map(self._splitter.numbered_as_saved, splits))
+        return self._splitter.served[key]
 
     def _checked_splits(self, name: str) -> list[Split]:
         with self.one_version.opening():
@@ -402,9 +399,9 @@ class BaseDataModule(Options, SavedOptions):
     def prepare_data(self) -> None:
         """Download and cache what the Trainer's stage reads, or everything. `setup` does so too if this was skipped."""
         trainer = running(self.trainer)
-        if trainer and trainer.state.fn == "fit":
-            self._follow(replace(self.fixed_values.trained, resumes=True))
-        for name in _STAGES[trainer.state.fn.value] if trainer and trainer.state.fn else SPLITS:
+        stage = trainer.state.fn.value if trainer and trainer.state.fn else None
+        self.checkpoint_keeper.begin_stage(stage)
+        for name in STAGES[stage] if stage else SPLITS:
             self.has_split(name)
         self._cache_limit.enforce()
 
@@ -413,7 +410,7 @@ class BaseDataModule(Options, SavedOptions):
         self.begin_setup(stage)
         if trainer := running(self.trainer):
             self.train_progress.seed(self.seed, type(self).__name__, trainer)
-        for name in _STAGES[stage] if stage else SPLITS:
+        for name in STAGES[stage] if stage else SPLITS:
             if name == "train" and stage == "fit" and not self.has_split(name):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
@@ -423,19 +420,16 @@ class BaseDataModule(Options, SavedOptions):
 
     def begin_setup(self, stage: str | None) -> None:
         """Do the part of `setup` that opens no data: take up changed options, and start a new run from the start."""
-        if stage is not None and stage not in _STAGES:
-            raise OptionError(f"`stage` must be one of {', '.join(_STAGES)} or None, not {stage!r}.")
-        hide_secrets(running(self.trainer))
+        if stage is not None and stage not in STAGES:
+            raise OptionError(f"`stage` must be one of {', '.join(STAGES)} or None, not {stage!r}.")
+        prepare_saved_config(running(self.trainer))
         if self._options_seen != self.option_snapshot():
             self.check_options()
             self.apply_options()
+            self._options_seen = self.option_snapshot()
             self.hparams.update(self.plain_options())
         check_tuner(self, self.trainer)
-        if begins_run(self.trainer, stage):
-            self.train_progress = type(self.train_progress)()
-            self._follow(Trained())
-        elif stage == "fit":
-            self._follow(replace(self.fixed_values.trained, resumes=True))
+        self.checkpoint_keeper.begin_stage(stage)
         self.train_progress.update_seed(self.seed)
         choose_transfer(self)
 
@@ -457,98 +451,27 @@ class BaseDataModule(Options, SavedOptions):
 
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, and what it has fixed."""
-        state = self._progress_state()
-        return state | self.fixed_in_training(bool(state))
-
-    def _progress_state(self) -> dict[str, Any]:
-        saved, loaded = self.train_progress.saved(self.trainer), self.train_progress.unchecked
-        if saved is None:
-            return {}
-        if loaded:
-            return replace(loaded, progress=saved).to_dict()
-        classes = self._splitter.classes
-        needs_names = self.class_names and (classes.are_named or self.classes is not None)
-        names = list(map(str, classes.kept or ())) if needs_names else []
-        return DataState(saved, self.fingerprint(), names, self.unsaved_options(), self.consumed_samples).to_dict()
+        return self.checkpoint_keeper.state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take what a checkpoint's run fixed. Train loaders go on from its place, those already made too."""
-        if not state_dict:
-            return
-        trainer, was_cut = running(self.trainer), self._splitter.has_cut_train
-        evaluates = trainer is not None and trainer.state.fn != "fit"
-        trained = self._trained_in(state_dict, resumes=trainer is not None and not evaluates)
-        self.check_trained(trained)
-        if self._has_loaders and not trainer:
-            self._check_loaders(trained)
-        self._follow(trained.without("class_names"))  # The fingerprint is of the data's own numbering.
-        if "epoch" in state_dict:
-            self._load_progress(DataState.from_dict(state_dict), evaluates, was_cut)
-        self._follow(trained)
-        if self.labelled_rows:
-            self.labelled_rows.warn_of_other_targets()
-
-    def _load_progress(self, state: DataState, evaluates: bool, was_cut: bool) -> None:
-        trainer = running(self.trainer)
-        self.warn_of_absent_options(state.unsaved_options, evaluates)
-        if not evaluates:
-            began = state.consumed_samples or checkpoint_option(trainer, "consumed_samples") or 0
-            state = replace(state, consumed_samples=began, advice=self.restart_advice)
-            self.train_progress.restore(state.progress, state)
-            settle_trainer(self, state.progress)
-        elif was_cut and self.opened_sources("train"):
-            evaluated = self.splits_named(_STAGES[trainer.state.fn.value][0])  # type: ignore[union-attr]
-            cut = any(split.source is train for split in evaluated for train in self.opened_sources("train"))
-            state.check_evaluation(self.fingerprint(), cut)
+        if state_dict:
+            self.checkpoint_keeper.load(state_dict)
 
     def use_classes_of(self, state_dict: dict[str, Any]) -> None:
         """Read the data as a checkpoint's model needs it, until training begins. `load_state_dict` does this too."""
-        self._follow(self._trained_in(state_dict, resumes=False))
-
-    def _trained_in(self, state_dict: dict[str, Any], resumes: bool) -> Trained:
-        if "epoch" not in state_dict:
-            return Trained.from_state(state_dict, resumes)
-        state = DataState.from_dict(state_dict)
-        classes: list[str] | None = list(state.class_names)
-        if not classes and self.declared_classes is not None:
-            option = state.fingerprint["split_options"].get("classes")
-            classes = Classes(option, self.declared_classes, self.opened_sources).kept
-        return Trained.from_state(state_dict | {"class_names": classes}, resumes)
-
-    def _check_loaders(self, trained: Trained) -> None:
-        """Loaders that are already made cannot follow a checkpoint that changes their batches."""
-        if changed := self.fixed_values.changed_by(trained):
-            raise DataError(
-                f"The checkpoint was trained with another {' and '.join(changed)} than the loaders that are already "
-                "made. Load it before making them."
-            )
-        if self.fixed_values.refitted_by(trained):
-            warnings.warn("Make the loaders again: they hold other statistics than the checkpoint's.", stacklevel=2)
-
-    def _follow(self, trained: Trained) -> None:
-        """Make the opened data a function of this `Trained`. It is opened again only if that changes something."""
-        changed = self.fixed_values.changed_by(trained)
-        self.fixed_values.follow(trained)
-        if changed:
-            self.apply_options()
-        elif self._trained_classes != self._splitter.classes.saved:
-            self._splitter.follow_classes(self._trained_classes)
-            self._splits.clear()
-
-    @property
-    def _trained_classes(self) -> list[str] | None:
-        return self.fixed_values.trained.get("class_names", on_resume=False)
+        self.checkpoint_keeper.load_for_evaluation(state_dict)
 
     # The loaders
 
     def loaders(self, name: str) -> list[DataLoader]:
         """Return a new loader for each split of this name, without wrappers."""
         if name == "train":
-            self._follow(self.fixed_values.trained.without("class_names"))
+            self.checkpoint_keeper.follow(self.fixed_values.trained.without("class_names"))
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])
-        self._has_loaders = True
+        self.checkpoint_keeper.has_loaders = True
         return [*loaders]
 
     def worker_options(self, name: str) -> dict[str, Any]:

@@ -178,6 +178,10 @@ class LabelledRows:
             task = None if given.split == "train" else known("task")
             request = replace(request, trained_task=task, trained_columns=known("input_columns") or ())
         rows = self._container(given, request, train)
+        if train is None:  # So that a checkpoint which arrives later has the rows read as one that came first.
+            self._fixed.settle("input_columns", lambda: rows.input_columns, on_resume=False)
+            if given.split != "train" and (targets := rows.targets):
+                self._fixed.settle("task", lambda: targets.task, on_resume=False)
         has_none = request.labels_are == "optional" and not (train.targets if train else request.trained_task)
         rows.only_predicted = given.split == "test" and rows.targets is None and not has_none
         if self._groups is not None and not rows.only_predicted:

@@ -1,18 +1,26 @@
-"""Keep credentials out of the config.yaml that LightningCLI saves, in a user's own CLI too."""
+"""Stamp the config.yaml that LightningCLI saves, and keep credentials out of it, in a user's own CLI too."""
 
 import sys
 from typing import Any
 
 from datamodules.core.saved_options import SECRET_OPTION
+from datamodules.core.upgrade import CONFIG_HEADER
 from datamodules.storage.urls import without_secrets
 
 
-def hide_secrets(trainer: Any) -> None:
-    """Clean the config that the Trainer is about to save. A DataModule is set up before the callbacks are."""
+def prepare_saved_config(trainer: Any) -> None:
+    """Clean and stamp the config that the Trainer is about to save. A DataModule is set up before the callbacks are."""
     if trainer and (cli := sys.modules.get("lightning.pytorch.cli")):
         for callback in trainer.callbacks:
             if isinstance(callback, cli.SaveConfigCallback):
                 callback.config = cleaned(callback.config)
+                stamp(callback.parser)
+
+
+def stamp(parser: Any) -> None:
+    """Have a jsonargparse parser write our version at the top of its configs."""
+    if CONFIG_HEADER not in (header := parser.dump_header or []):
+        parser.dump_header = [*header, CONFIG_HEADER]
 
 
 def cleaned(config: Any, in_data: bool = False) -> Any:

@@ -5,14 +5,18 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from lightning.fabric.utilities.cloud_io import _load as read_checkpoint
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 
 from datamodules.checks import LONGEST_LIST, Checked, is_plain
 from datamodules.core.standalone import admit_pytorch_lightning
+from datamodules.core.upgrade import checkpoint_option_changes
 from datamodules.storage.sealed import sealed_options, sealed_urls
 from datamodules.storage.urls import without_secrets
 
@@ -77,6 +81,17 @@ class SavedOptions(Checked, LightningDataModule):
         own_state = {"state_dict": self.state_dict, "load_state_dict": self.load_state_dict}
         vars(new).update(own_state if id(None) in memo else copy.deepcopy(vars(self), memo))
         return new
+
+    @_restricted_classmethod
+    def load_from_checkpoint(cls: Any, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Make the DataModule that a checkpoint was trained with. Keywords replace its options, as in Lightning."""
+        how = {name: kwargs[name] for name in kwargs.keys() & {"weights_only"}}
+        start = checkpoint_path.tell() if isinstance(checkpoint_path, IOBase) else None
+        checkpoint = read_checkpoint(checkpoint_path, map_location="meta", **how)
+        if start is not None:
+            checkpoint_path.seek(start)
+        changes = checkpoint_option_changes(cls, checkpoint, kwargs, "The checkpoint")
+        return super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
 
     def with_options(self, **changes: Any) -> Any:
         """Return a new DataModule with these options changed."""

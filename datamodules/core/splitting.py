@@ -24,6 +24,8 @@ from datamodules.index import (
 from datamodules.loader import Source, Split, checked
 
 SPLITS = ("train", "val", "test", "predict")
+STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
+"""The splits that each of Lightning's stages reads."""
 _DEFAULT_VAL = 0.1
 
 
@@ -66,6 +68,8 @@ class Splitter:
         self.classes = Classes(options.classes, declared_classes, self.sources)
         self._official: dict[str, list[Source]] = {}
         self._wholes: dict[str, list[Split]] = {}
+        self.served: dict[tuple[str, int | None], list[Split]] = {}
+        """The finished splits, by name and cap."""
 
     def splits(self, name: str) -> list[Split]:
         """Return the splits of this name: none, one, or several for evaluation."""
@@ -107,6 +111,7 @@ class Splitter:
     def follow_classes(self, saved: list[str] | None) -> None:
         """Number the classes as a checkpoint does. What is cut from train stays as it is."""
         self.classes.follow(saved)
+        self.served.clear()
         if not self._wholes.get("train"):
             self._wholes.clear()
 

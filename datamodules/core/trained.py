@@ -6,25 +6,29 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from datamodules.core.upgrade import VERSION_KEY
 from datamodules.loader import Split
 
 Value = TypeVar("Value")
 
-VERSION = 1
-
 
 @dataclass(frozen=True)
 class Trained:
-    """What a checkpoint's run fixed, as plain values by name: classes, task, schema, fills, statistics and tokens."""
+    """What a checkpoint's run fixed, as plain values by name: classes, task, schema, fills, statistics and tokens.
+
+    They are the entries of its data state, which `upgrade` has put in today's form.
+    """
 
     values: Mapping[str, Any] = field(default_factory=dict)
     resumes: bool = False
     """Whether a Trainer goes on training from it."""
+    only_evaluates: bool = False
+    """Whether it was loaded only to evaluate or predict. Outside a Trainer, neither this nor `resumes` is known."""
 
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any], resumes: bool) -> "Trained":
-        """Take the values from a checkpoint's data state, in which they stand beside the place in training."""
-        return cls({**state, "version": VERSION}, resumes)
+    @property
+    def class_names(self) -> list[str] | None:
+        """The classes to number as its model does. They are empty if it does not name them."""
+        return self.get("class_names", on_resume=False)
 
     def without(self, name: str) -> "Trained":
         """Return the same, less one value."""
@@ -40,6 +44,12 @@ class _Taken(NamedTuple):
     is_borrowed: bool
     """Whether it is the checkpoint's, so that the data might show another."""
     on_resume: bool
+
+
+class _Derived(NamedTuple):
+    value: Any
+    derive: Callable[[Trained], Any]
+    option_for: Callable[[Any], str | None]
 
 
 class _Fitted(NamedTuple):
@@ -61,6 +71,7 @@ class FixedValues:
     def __init__(self, trained: Trained, train_split: Callable[[], Split]) -> None:
         self._trained, self._train_split, self._prefix = [trained], train_split, ""
         self._taken: dict[str, _Taken] = {}
+        self._derived: dict[str, _Derived] = {}
         self._fitted: dict[str, _Fitted] = {}
 
     @property
@@ -70,10 +81,13 @@ class FixedValues:
 
     def has_checkpoint(self) -> bool:
         """Whether a checkpoint is loaded. Data that relies on the answer is opened again when a new run begins."""
-        return self._known("version", False) is not None
+        return self._known(VERSION_KEY, False) is not None
 
     def known(self, name: str, on_resume: bool = True) -> Any:
-        """Return the checkpoint's value for something that decides how data is opened, or None."""
+        """Return the checkpoint's value for something that decides how data is opened, or None.
+
+        None is not noted, so follow it with `settle`, or a checkpoint that arrives later changes nothing.
+        """
         return self._known(self._prefix + name, on_resume)
 
     def settle(self, name: str, find: Callable[[], Value], on_resume: bool = True) -> Value:
@@ -83,6 +97,18 @@ class FixedValues:
         if (name := self._prefix + name) not in self._taken:
             self._taken[name] = _Taken(find(), False, on_resume)
         return self._taken[name].value
+
+    def derived(
+        self, name: str, derive: Callable[[Trained], Value], option_for: Callable[[Value], str | None]
+    ) -> Value:
+        """Return something that decides how data is opened, and that depends on the checkpoint and the data together.
+
+        `derive` is asked again for each later checkpoint. `option_for` names the option, such as `labels=False`, that
+        gives a result without the checkpoint.
+        """
+        value = derive(self.trained)
+        self._derived[self._prefix + name] = _Derived(value, derive, option_for)
+        return value
 
     def fitted(
         self, name: str, fit: Callable[[Split], Value], differs: Callable[[Any, Any], bool] = operator.ne
@@ -108,7 +134,12 @@ class FixedValues:
             name
             for name, taken in self._taken.items()
             if (taken.is_borrowed if (value := trained.get(name, taken.on_resume)) is None else value != taken.value)
-        ]
+        ] + [name for name, known in self._derived.items() if known.derive(trained) != known.value]
+
+    def options_to_match(self, trained: Trained) -> list[str]:
+        """Name the options that would undo those changes, as far as there are any."""
+        values = [(known, known.derive(trained)) for known in self._derived.values()]
+        return [option for known, value in values if value != known.value and (option := known.option_for(value))]
 
     def refitted_by(self, trained: Trained) -> list[str]:
         """Name what was fitted, and has another value in this checkpoint."""

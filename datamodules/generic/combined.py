@@ -1,7 +1,6 @@
 """Train on several DataModules at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -11,14 +10,13 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
 from datamodules.core import BaseDataModule, DeviceStep, Options, Predictions, PredictionTable, Split
-from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.errors import OptionError
 from datamodules.generic.combined_loader import CombinedLoader, CombinedProgress, CombinedSampler
-from datamodules.index import Place
-from datamodules.loader import Fingerprint, SavedProgress, require_version, running, settle_trainer, wrap
+from datamodules.generic.combined_state import CombinedKeeper, naming_part
+from datamodules.loader import Fingerprint, running, wrap
 
 Result = TypeVar("Result")
 
-_STATE_VERSION = 1
 _HANDED_DOWN = (
     *("data_dir", "cache_dir", "seed", "return_indices", "num_workers", "eval_num_workers", "worker_mode"),
     *("prefetch_factor", "persistent_workers", "pin_memory", "timeout", "multiprocessing_context", "worker_init_fn"),
@@ -43,6 +41,7 @@ class CombinedDataModule(BaseDataModule):
         for option in fields(Options)
         if option.name not in (*_HANDED_DOWN, "loader_wrappers")
     }
+    keeper_class = CombinedKeeper
 
     def __post_init__(self) -> None:
         self._parts: dict[str, BaseDataModule] = {}
@@ -58,11 +57,12 @@ class CombinedDataModule(BaseDataModule):
         given = [option for option in _HANDED_DOWN if self.is_given(option)]
         for name, part in (self.modules or {}).items():
             taken = {o: getattr(self, o) for o in given if not part.is_given(o) and o not in part.inapplicable}
-            with _naming(name):
+            with naming_part(name):
                 self._parts[name] = (part.with_options(**taken) if taken else part).beside([*self._parts.values()])
             if self._parts[name] is not part and name in before:
                 # Or a checkpoint that was loaded would be lost with the old copy.
                 self._parts[name].train_progress = before[name].train_progress
+                self._parts[name].checkpoint_keeper.follow(before[name].checkpoint_keeper.trained)
         super().apply_options()
         self._finish_on_device("train", [])
 
@@ -161,49 +161,6 @@ class CombinedDataModule(BaseDataModule):
                 joined.setdefault(section, {}).update({f"{name}: {key}": value for key, value in entries.items()})
         return joined
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return this module's own place, counted in steps, and the parts' states, which have the seeds."""
-        if (saved := self.train_progress.saved(self.trainer)) is None:
-            return {}
-        alignment, states = self.train_progress.alignment, {}
-        places = alignment.at(saved.place) if alignment else {}
-        for name, part in self.parts.items():
-            if alignment and name in places:
-                part.train_progress.imposed = SavedProgress.at(places[name], alignment.schedules[name])
-            try:
-                states[name] = part.state_dict()
-                states[name].pop("unsaved_options", None)  # A part is always given whole.
-            finally:
-                part.train_progress.imposed = None
-        return {
-            "version": _STATE_VERSION,
-            "epoch": int(saved.place.epoch),
-            "step": int(saved.place.position),
-            **saved.trainer_state(),
-            "modules": states,
-        }
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if not state_dict:
-            return
-        require_version(state_dict, _STATE_VERSION, "combined state")
-        if "modules" not in state_dict:
-            raise DataError("This is the state of a single DataModule. Load it into that part.")
-        states, trainer = state_dict["modules"], running(self.trainer)
-        restarts = not trainer or trainer.state.fn == "fit"
-        if restarts and set(states) != set(self.parts):
-            raise DataError(
-                f"Cannot resume: `modules` had {', '.join(states)} and now has {', '.join(self.parts)}. To fine-tune "
-                "on these instead, load only the model's weights, with `load_from_checkpoint`."
-            )
-        for name, part in self.parts.items():
-            with _naming(name):
-                part.load_state_dict(states.get(name, {}))
-        if restarts:
-            saved = SavedProgress.from_state(state_dict, 0, Place(state_dict["epoch"], state_dict["step"]), 1)
-            self.train_progress.restore(saved)
-            settle_trainer(self, saved)
-
     def wrapped_loaders(self, name: str) -> Iterable[Any]:
         loaders, steps = [], []
         for part, own in self._each(lambda part: (part, part.loaders(name))).values():
@@ -223,7 +180,7 @@ class CombinedDataModule(BaseDataModule):
         """Ask each part, or each that has this split."""
         answers = {}
         for name, part in self.parts.items():
-            with _naming(name):
+            with naming_part(name):
                 if having is None or part.has_split(having):
                     answers[name] = ask(part)
         return answers
@@ -235,11 +192,3 @@ def _on_device(part: BaseDataModule, dataloader_idx: int, batch: Any) -> Any:
 
 def _each_on_device(parts: Mapping[str, BaseDataModule], batch: Mapping[str, Any]) -> dict[str, Any]:
     return {name: part.on_after_batch_transfer(batch[name], 0) for name, part in parts.items()}
-
-
-@contextmanager
-def _naming(part: str) -> Iterator[None]:
-    try:
-        yield
-    except (OptionError, DataError, MissingDataError) as error:
-        raise type(error)(f"Part `{part}`: {error}") from error

@@ -13,12 +13,13 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 
 from datamodules.checks import declared
 from datamodules.core import SPLITS, BaseDataModule, Split, make_order
-from datamodules.errors import DataError, OptionError
+from datamodules.core.trained import Trained
+from datamodules.errors import OptionError
 from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_column_labels, find_labels
 from datamodules.generic.recipe import DatasetRecipe
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
 from datamodules.index import MixedOrder, Order, Place, as_array, renumber
-from datamodules.loader import DataState, Recipe, Source, begins_run, is_graph, running, unchanged
+from datamodules.loader import Recipe, Source, is_graph, running, unchanged
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "samples_per_class", "labels", "groups", "mix_weights", "consumed_samples"
@@ -54,10 +55,6 @@ class DatasetDataModule(BaseDataModule):
     """Whether the IterableDatasets already give each rank and worker its own samples, and are passed through as they
     are. If false, every rank reads all samples and keeps its share. On several ranks it must be given."""
 
-    def __post_init__(self) -> None:
-        self._ignores_columns = self._made_loaders = False
-        super().__post_init__()
-
     def check_options(self) -> None:
         super().check_options()
         self.require_callable("train_transform", "eval_transform")
@@ -77,8 +74,9 @@ class DatasetDataModule(BaseDataModule):
                     self.refuse(option, f"`{name}` is given, and would go unused")
                 if getattr(self, option) and ("train" in self.streams() or not self._sets("train")):
                     self.refuse(option, "there is no map-style `train` set to cut")
-        for option in _NEED_INDICES * bool(self.streams()) + _NEED_TRAIN_INDICES * ("train" in self.streams()):
-            self.refuse(option, "an IterableDataset has no indices")
+        if streams := self.streams():
+            for option in _NEED_INDICES + _NEED_TRAIN_INDICES if "train" in streams else _NEED_INDICES:
+                self.refuse(option, "an IterableDataset has no indices")
         if self.sharded_streams and not self.streams():
             self.refuse("sharded_streams", "none of the data is an IterableDataset")
         if self.streams() and self.worker_mode == "thread":
@@ -101,29 +99,11 @@ class DatasetDataModule(BaseDataModule):
                 if len(values) != size:
                     raise OptionError(f"`{name}` has {len(values)} entries for the {size} samples of `train`.")
 
-    def setup(self, stage: str | None = None) -> None:
-        if self._ignores_columns and begins_run(self.trainer, stage):
-            self._ignores_columns = False
-            self.apply_options()
-        super().setup(stage)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Also keep the split and order of a checkpoint that was trained without a `ClassLabel` column's labels."""
-        trains = self.opened_sources("train") if state_dict and self.labels is None else []
-        if trains and (columns := getattr(trains[0], "label_columns", ())):
-            data = DataState.from_dict(state_dict).fingerprint["data"]
-            if data.get("labels") is None and data.get("length") == len(trains[0]):
-                cause = f"The checkpoint was trained without the labels in the column {columns[0]!r}"
-                if self._made_loaders and not running(self.trainer):
-                    raise DataError(f"{cause}, which these loaders are split by. Make them with `labels=False`.")
-                warnings.warn(
-                    f"{cause}, so they are not used now either, and its split and order hold. Set `labels=False` to "
-                    "have that split without the checkpoint.",
-                    stacklevel=2,
-                )
-                self._ignores_columns = True
-                self.apply_options()
-        super().load_state_dict(state_dict)
+    def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
+        """Keep the size of training data that was split without the labels that it may have."""
+        trains = self.opened_sources("train") if has_begun else []
+        unlabelled = [train for train in trains if isinstance(train, LabelledDataset) and train.ignores_labels]
+        return {"unlabelled_rows": len(unlabelled[0])} if unlabelled else {}
 
     def runs_user_code(self) -> bool:
         return True
@@ -178,7 +158,6 @@ class DatasetDataModule(BaseDataModule):
         return MixedOrder([make_order(self, parts[number], self.num_classes) for number in used], shares[used])
 
     def loaders(self, name: str) -> list[DataLoader]:
-        self._made_loaders = True
         if name not in self.streams():
             return super().loaders(name)
         sets = self._sets_to_read(name)
@@ -203,7 +182,9 @@ class DatasetDataModule(BaseDataModule):
 
     def _source(self, dataset: Any, name: str) -> LabelledDataset:
         source = LabelledDataset(dataset, name)
-        if (found := self._find_labels(dataset, name)) is None:
+        found = self._find_labels(dataset, name)
+        source.ignores_labels = self.labels is False or (name == "train" and self._was_trained_without(found))
+        if found is None or source.ignores_labels:
             return source
         train = None if name == "train" else next(iter(self.opened_sources("train")), None)
         if not isinstance(train, LabelledDataset) or train.labels is None:
@@ -212,10 +193,25 @@ class DatasetDataModule(BaseDataModule):
             source.label_like(train, found)
         return source
 
+    def _was_trained_without(self, found: Labelling | None) -> bool:
+        """Whether a checkpoint's run split this data without the `ClassLabel` column that was found in it."""
+        if self.labels is not None or found is None or not found.columns:
+            return False
+        if ignored := self.fixed_values.derived(
+            "choice of labels", partial(_had_no_labels, len(found.own)), _option_for
+        ):
+            warnings.warn(
+                f"The checkpoint was trained without the labels in the column {found.columns[0]!r}, so they are not "
+                "used now either, and its split and order hold. Set `labels=False` to have that split without the "
+                "checkpoint.",
+                stacklevel=2,
+            )
+        return ignored
+
     def _find_labels(self, dataset: Any, name: str) -> Labelling | None:
         if self.labels is False:
             return None
-        column = self.labels if isinstance(self.labels, str) else self.labels is None and not self._ignores_columns
+        column = self.labels if isinstance(self.labels, str) else self.labels is None
         if name == "train" and (given := as_labels(self.labels)) is not None:
             return Labelling(given, given, None)
         if not isinstance(column, str) and (found := find_labels(dataset)):
@@ -262,6 +258,14 @@ class DatasetDataModule(BaseDataModule):
             progress = self.train_progress
             options |= {"first_epoch": (progress.after_passes or Place()).epoch, "progress": progress}
         return StreamLoader(shared, batch_size=None, collate_fn=unchanged, **options)
+
+
+def _had_no_labels(rows: int, trained: Trained) -> bool:
+    return trained.get("unlabelled_rows") == rows
+
+
+def _option_for(had_no_labels: bool) -> str | None:
+    return "`labels=False`" if had_no_labels else None
 
 
 def _refuse_container(dataset: Any, name: str) -> None:

@@ -130,6 +130,8 @@ class LabelledDataset(DatasetSource):
     """The class numbers that its samples hold, if its classes have names by which they could be numbered again."""
     label_columns: tuple[str, ...] = ()
     """The `ClassLabel` columns that its labels come from, if any."""
+    ignores_labels = False
+    """Whether it goes without the labels that it may have, as `labels=False` or a checkpoint asks."""
     _labelled_by_name = False
 
     def fingerprint(self) -> dict[str, str]:

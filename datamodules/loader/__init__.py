@@ -5,7 +5,7 @@ from datamodules.loader.accelerated import Loader
 from datamodules.loader.batches import Batches, Collate
 from datamodules.loader.buffers import BufferPool
 from datamodules.loader.cores import automatic_workers
-from datamodules.loader.counters import batches_done, checkpoint_option
+from datamodules.loader.counters import batches_done, loaded_options
 from datamodules.loader.cuda import CUDAPrefetcher
 from datamodules.loader.data_state import DataState, Fingerprint, SavedProgress, require_version
 from datamodules.loader.dataset import DatasetSource

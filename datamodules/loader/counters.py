@@ -111,10 +111,10 @@ def uncount(trainer: Trainer, batches: int) -> None:
     counters.total.increment_by(-batches)
 
 
-def checkpoint_option(trainer: Trainer | None, name: str) -> Any:
-    """Return a data option that the checkpoint being loaded was saved with, or None."""
+def loaded_options(trainer: Trainer | None) -> dict[str, Any]:
+    """Return the data options of the checkpoint that a Trainer is loading, if it is."""
     checkpoint = trainer._checkpoint_connector._loaded_checkpoint if trainer else {}
-    return checkpoint.get("datamodule_hyper_parameters", {}).get(name)
+    return checkpoint.get("datamodule_hyper_parameters", {})
 
 
 def restored_step(trainer: Trainer) -> int:

@@ -32,7 +32,9 @@ class SavedProgress(NamedTuple):
     earlier_batches: EarlierBatches = ()
     accumulated: int | None = None
     """How many batches Lightning had counted past `place`, whose gradients no optimizer had used. None if the run
-    does not accumulate, or the checkpoint does not say."""
+    does not accumulate."""
+    maybe_accumulating: bool = False
+    """Whether `place` may count such batches, so that a Trainer must work out how many."""
 
     @classmethod
     def at(cls, place: Place, schedule: Schedule) -> "SavedProgress":
@@ -45,13 +47,16 @@ class SavedProgress(NamedTuple):
         """Add what `trainer_state` wrote."""
         in_trainer = state["trainer_epoch"], state["trainer_epoch_finished"], state.get("trainer_behind", False)
         earlier = tuple(map(tuple, state.get("earlier_batches", ())))
-        return cls(seed, place, global_batch, *in_trainer, earlier, state.get("trainer_ahead"))
+        accumulation = state.get("trainer_ahead"), state.get("maybe_accumulating", False)
+        return cls(seed, place, global_batch, *in_trainer, earlier, *accumulation)
 
     def trainer_state(self) -> dict[str, Any]:
         """Return the entries of a checkpoint that tie the place to Lightning's counters."""
         state = {"trainer_epoch": self.trainer_epoch, "trainer_epoch_finished": self.finished}
         if self.accumulated is not None:
             state["trainer_ahead"] = self.accumulated
+        if self.maybe_accumulating:
+            state["maybe_accumulating"] = True
         return state | {"trainer_behind": True} if self.stepped else state
 
 
@@ -80,7 +85,7 @@ class DataState:
     """Ends the error about other data or another order. It is not saved."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Write the current format."""
+        """Write it, less the entries that have their defaults."""
         seed, place, global_batch, *_ = self.progress
         return {
             "version": VERSION,
@@ -96,9 +101,8 @@ class DataState:
         }
 
     @classmethod
-    def from_dict(cls, state: dict[str, Any]) -> "DataState":
-        """Read any format up to the current one."""
-        require_version(state, VERSION, "data state")
+    def from_dict(cls, state: Mapping[str, Any]) -> "DataState":
+        """Read what `to_dict` wrote."""
         place = Place(state["epoch"], state["position"])
         progress = SavedProgress.from_state(state, state["seed"], place, state["global_batch_size"])
         optional = {name: state[name] for name in (*_OPTIONAL, "consumed_samples") if name in state}
@@ -171,7 +175,7 @@ class DataState:
         """Return the checkpoint's values that differ from those now.
 
         An entry that one side lacks cannot be compared. If each side has such entries, they are other things or
-        were renamed, and count as changed. A fingerprint lacks the two named here only if they are None.
+        were renamed, and count as changed. `fingerprint` leaves out the two named here when they are None.
         """
         old, new = ({"samples_per_class": None, "strata": None} | side[part] for side in (self.fingerprint, now))
         renamed = bool(new.keys() - old.keys())

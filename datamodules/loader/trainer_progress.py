@@ -38,7 +38,7 @@ class TrainerProgress:
             counters.finish_step(trainer, ends_epoch=saved.finished)
         elif saved.accumulated:
             counters.uncount(trainer, saved.accumulated)
-        elif saved.accumulated is None and not saved.finished and saved.trainer_epoch == epoch:
+        elif saved.maybe_accumulating and not saved.finished and saved.trainer_epoch == epoch:
             saved = _before_accumulation(trainer, schedule, saved)
         new = cls.fresh(trainer, schedule, epoch if saved.trainer_epoch is None else saved.trainer_epoch, saved.place)
         if saved.finished:
@@ -90,7 +90,7 @@ class TrainerProgress:
 
 
 def _before_accumulation(trainer: Trainer, schedule: Schedule, saved: SavedProgress) -> SavedProgress:
-    """Move back a place that was saved inside an accumulation, as it can be in checkpoints up to 0.2.0."""
+    """Move back a place that lies inside an accumulation, whose gradients are lost."""
     if not saved.global_batch or not (accumulated := counters.reopen_accumulation(trainer)):
         return saved
     as_saved = replace(schedule, global_batch=saved.global_batch, rank=0, ranks=1)

@@ -1,0 +1,132 @@
+"""Turn what an earlier release stored into today's form: data states, saved options, configs and `crossval` records.
+
+Nothing else knows an older format. Everything is stamped with `VERSION`, and what has no stamp is of version 1, which
+releases 0.1.0 and 0.2.0 wrote. To change a format or a default, raise `VERSION`, and add a step for the earlier ones
+to `upgraded_state` and `option_changes`.
+"""
+
+import re
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import yaml
+
+from datamodules.errors import DataError
+from datamodules.loader import require_version
+from datamodules.rows import PathOptions
+
+VERSION = 2
+VERSION_KEY = "trained_version"
+"""The stamp's name in a data state and in the record of a `crossval` folder."""
+CONFIG_HEADER = f"datamodules config version {VERSION}"
+"""The stamp of a saved config. It is a comment, so that any LightningCLI can read the file."""
+
+FindClass = Callable[[str], type | None]
+
+_IN_EVERY_SAVED_CONFIG = {"split_seed", "prefetch_factor", "worker_init_fn"}
+"""A saved config lists every option, which one that is written by hand does not."""
+
+
+def version_of(stored: Mapping[str, Any], origin: str = "The checkpoint's data state") -> int:
+    """Return the version of a data state or a `crossval` record."""
+    return _readable(stored.get(VERSION_KEY, 1), origin)
+
+
+def _readable(version: Any, origin: str) -> int:
+    if version not in range(1, VERSION + 1):
+        raise DataError(
+            f"{origin} has version {version}, and this release reads up to version {VERSION}. Upgrade datamodules."
+        )
+    return version
+
+
+# Data states
+
+
+def upgraded_state(state: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint's data state in today's form. `options` are those that it saved, if they are at hand."""
+    if "version" in state:
+        require_version(state, 1, "data state")
+    if version_of(state) < 2 and "epoch" in state:
+        state = _implied_by_version_1(state, options) | dict(state)
+    return {**state, VERSION_KEY: VERSION}
+
+
+def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries that such a state lacks."""
+    # The place was saved as it stood, also inside an accumulation of gradients.
+    implied: dict[str, Any] = {"maybe_accumulating": True} if state["trainer_epoch"] is not None else {}
+    if "fingerprint" not in state:  # That of a CombinedDataModule, whose parts are upgraded as they are loaded.
+        return implied
+    data, split, order = (state["fingerprint"][part] for part in ("data", "split", "order"))
+    if began := options.get("consumed_samples"):
+        implied["consumed_samples"] = began
+    if "labels" in data and data["labels"] is None:  # 0.1.0 read no labels from a `ClassLabel` column.
+        implied["unlabelled_rows"] = data["length"]
+    if "corpora" in data and "blend" not in state:  # 0.1.0 did not list the corpora, and kept only their digests.
+        implied["blend_digests"] = [data["corpora"], split["documents"], order["mix_weights"]]
+    return implied
+
+
+# Options
+
+
+def option_changes(kind: type | None, options: Mapping[str, Any], version: int, origin: str) -> dict[str, Any]:
+    """Return what to change in a DataModule's stored options, so that they mean today what they meant then."""
+    changes: dict[str, Any] = {}
+    if version < 2 and kind and issubclass(kind, PathOptions):
+        for split in "val", "test":
+            if options.get(f"{split}_split") and options.get(f"{split}_path") is not None:
+                changes[f"{split}_path"] = None
+                warnings.warn(
+                    f"{origin} has both `{split}_path` and `{split}_split`, which cannot be given together any more. "
+                    f"As in its run, the {split} split is cut from `path`. `{split}_path` is left out, for `predict` "
+                    f"too; to use it, give it without `{split}_split`.",
+                    stacklevel=2,
+                )
+    return changes
+
+
+def checkpoint_option_changes(
+    kind: type, checkpoint: Mapping[str, Any], replaced: Collection[str], origin: str
+) -> dict[str, Any]:
+    """Return the same for the options in a whole checkpoint, less those that the user has `replaced`."""
+    saved = checkpoint.get("datamodule_hyper_parameters", {})
+    options = {name: value for name, value in saved.items() if name not in replaced}
+    changes = option_changes(kind, options, version_of(checkpoint.get(kind.__qualname__, {})), origin)
+    return {name: value for name, value in changes.items() if name not in replaced}
+
+
+def record_option_changes(record: Mapping[str, Any], find_class: FindClass, origin: str) -> dict[str, Any]:
+    """Return the same for the record of a `crossval` folder."""
+    saved = record.get("options", {})
+    options = {name.removeprefix("data."): value for name, value in saved.items() if name.startswith("data.")}
+    return option_changes(find_class(options.get("class_path", "")), options, version_of(record, origin), origin)
+
+
+def upgraded_config(text: str, find_class: FindClass, origin: str) -> str:
+    """Return the text of a config in today's form. One that was written by hand stays as it is."""
+    header = "".join(re.findall(r"\A(?:#.*\n)*", text))
+    if stamp := re.search(r"datamodules config version (\S+)", header):
+        version = _readable(int(stamp[1]) if stamp[1].isdecimal() else stamp[1], origin)
+    else:
+        version = 1 if "lightning.pytorch==" in header else VERSION
+    if version == VERSION:
+        return text
+    try:
+        config = yaml.safe_load(text)
+    except yaml.YAMLError:  # The parser reports it.
+        return text
+    upgraded = _upgraded_section(config, find_class, version, origin)
+    return text if upgraded == config else yaml.safe_dump(upgraded, sort_keys=False)
+
+
+def _upgraded_section(section: Any, find_class: FindClass, version: int, origin: str) -> Any:
+    """Upgrade each DataModule in a config, at any depth: it may be a part of another, or belong to the model."""
+    if not isinstance(section, dict):
+        return section
+    section = {name: _upgraded_section(value, find_class, version, origin) for name, value in section.items()}
+    if isinstance(options := section.get("init_args"), dict) and options.keys() >= _IN_EVERY_SAVED_CONFIG:
+        options |= option_changes(find_class(section.get("class_path", "")), options, version, origin)
+    return section

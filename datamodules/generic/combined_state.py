@@ -1,0 +1,81 @@
+"""Save and load a CombinedDataModule's state: its own place, counted in steps, and the states of its parts."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from datamodules.core.checkpoints import CheckpointKeeper
+from datamodules.core.upgrade import VERSION, VERSION_KEY, upgraded_state
+from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.index import Place
+from datamodules.loader import SavedProgress, running, settle_trainer
+
+if TYPE_CHECKING:
+    from datamodules.generic.combined import CombinedDataModule
+
+
+class CombinedKeeper(CheckpointKeeper):
+    """Hands each part its own state, which has its seed and all that its training fixed."""
+
+    _module: "CombinedDataModule"
+
+    def state(self) -> dict[str, Any]:
+        module = self._module
+        if (saved := module.train_progress.saved(module.trainer)) is None:
+            return {}
+        alignment, states = module.train_progress.alignment, {}
+        places = alignment.at(saved.place) if alignment else {}
+        for name, part in module.parts.items():
+            if alignment and name in places:
+                part.train_progress.imposed = SavedProgress.at(places[name], alignment.schedules[name])
+            try:
+                states[name] = part.state_dict()
+                states[name].pop("unsaved_options", None)  # A part is always given whole.
+            finally:
+                part.train_progress.imposed = None
+        return {
+            "version": 1,
+            "epoch": int(saved.place.epoch),
+            "step": int(saved.place.position),
+            **saved.trainer_state(),
+            "modules": states,
+            VERSION_KEY: VERSION,
+        }
+
+    def load(self, stored: Mapping[str, Any]) -> None:
+        module, trainer, state = self._module, running(self._module.trainer), upgraded_state(stored, {})
+        states, restarts = _part_states(state), not trainer or trainer.state.fn == "fit"
+        if restarts and set(states) != set(module.parts):
+            raise DataError(
+                f"Cannot resume: `modules` had {', '.join(states)} and now has {', '.join(module.parts)}. To fine-tune "
+                "on these instead, load only the model's weights, with `load_from_checkpoint`."
+            )
+        for name, part in module.parts.items():
+            with naming_part(name):
+                part.load_state_dict(states.get(name, {}))
+        if restarts:
+            saved = SavedProgress.from_state(state, 0, Place(state["epoch"], state["step"]), 1)
+            module.train_progress.restore(saved)
+            settle_trainer(module, saved)
+
+    def load_for_evaluation(self, stored: Mapping[str, Any]) -> None:
+        states = _part_states(upgraded_state(stored, {}))
+        for name, part in self._module.parts.items():
+            if states.get(name):
+                with naming_part(name):
+                    part.checkpoint_keeper.load_for_evaluation(states[name])
+
+
+def _part_states(state: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    if "modules" not in state:
+        raise DataError("This is the state of a single DataModule. Load it into that part.")
+    return state["modules"]
+
+
+@contextmanager
+def naming_part(part: str) -> Iterator[None]:
+    """Put a part's name before the message of its errors."""
+    try:
+        yield
+    except (OptionError, DataError, MissingDataError) as error:
+        raise type(error)(f"Part `{part}`: {error}") from error
