@@ -197,9 +197,8 @@ class DatasetDataModule(BaseDataModule):
         """Whether a checkpoint's run split this data without the `ClassLabel` column that was found in it."""
         if self.labels is not None or found is None or not found.columns:
             return False
-        if ignored := self.fixed_values.derived(
-            "choice of labels", partial(_had_no_labels, len(found.own)), _option_for
-        ):
+        had_no_labels = partial(_had_no_labels, len(found.own))
+        if ignored := self.fixed_values.derived("choice of labels", had_no_labels, _option_for):
             warnings.warn(
                 f"The checkpoint was trained without the labels in the column {found.columns[0]!r}, so they are not "
                 "used now either, and its split and order hold. Set `labels=False` to have that split without the "

@@ -47,7 +47,7 @@ class MaskedDataModule(TextDataModule):
         return [(declared[name],) if name in declared else usual for name, usual in MASKING_TOKENS.items()]
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:
-        return MaskedRecipe(stream, self._vocabulary(), self.pairs, self.mask_prob, self.max_ngram)
+        return MaskedRecipe(stream, self._vocabulary, self.pairs, self.mask_prob, self.max_ngram)
 
 
 class BERTDataModule(MaskedDataModule):

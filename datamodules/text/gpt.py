@@ -41,7 +41,7 @@ class GPTDataModule(TextDataModule):
             _warn_if_unmarked(stream, self.eod_token)
         # A size that comes from the largest id would take reading the whole corpus, and could refuse nothing.
         unknown = self._library.given_size is None and self._library.unexplained
-        limit = ANY_ID if unknown else self._vocabulary().id_limit
+        limit = ANY_ID if unknown else self._vocabulary.id_limit
         return NextTokenRecipe(
             stream, limit, self.seq_length, self.eod_token or 0, self.eod_mask_loss, self.reset_position_ids
         )

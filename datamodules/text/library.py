@@ -12,6 +12,7 @@ from datamodules.columns.tokens.loading import load_tokenizer
 from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer
 from datamodules.errors import DataError, MissingDataError
 from datamodules.rows.tables.records import Records
+from datamodules.storage.cache import cache_key
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote, joined, real_name
 from datamodules.text.read.bare_file import open_bare
@@ -42,9 +43,9 @@ class Library:
     """The corpora that are in memory, each under a path that only names it."""
     kept_tokens: dict[str, str] | None = None
     """A checkpoint's `declared_tokens`, which take the place of the tokenizer's."""
-    _corpora: dict[Path, Corpus] = field(default_factory=dict)
-    _pairs: dict[Path, IndexedFile] = field(default_factory=dict)
-    _files: dict[Path, list[IndexedFile]] = field(default_factory=dict)
+    _corpora: dict[Path, Corpus] = field(default_factory=dict, init=False)
+    _pairs: dict[Path, IndexedFile] = field(default_factory=dict, init=False)
+    _files: dict[Path, list[IndexedFile]] = field(default_factory=dict, init=False)
 
     def files(self, path: Path) -> list[IndexedFile]:
         """Return a corpus's token files: its Megatron pairs, then its raw text as one more."""
@@ -90,6 +91,10 @@ class Library:
             ]
             return list(map(real_name, files))
         return []
+
+    def digest(self, paths: Sequence[Path]) -> str:
+        """Return a digest of these corpora's tokens."""
+        return cache_key(*(file.digest for path in paths for file in self.files(path)))
 
     def is_open(self, path: Path) -> bool:
         """Whether `files` has the corpus at hand."""

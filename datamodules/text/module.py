@@ -1,50 +1,153 @@
-"""The base of the pretraining DataModules. It adds to their splits what a restart needs."""
+"""The base of the pretraining DataModules."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from torch.utils.data import DataLoader
+import torch
 
+from datamodules.columns.tokens.display import passages
+from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.tokenizers import TrainedTokenizer
-from datamodules.errors import DataError
-from datamodules.index import Course, Place, split_documents
-from datamodules.loader import DataState, Fingerprint, running
-from datamodules.storage.cache import cache_key
-from datamodules.text.blend_history import BlendHistory, Identity
-from datamodules.text.splits import TextSplits
+from datamodules.core import BaseDataModule, Split, as_list, held
+from datamodules.core.sampling import warn_of_unused_window
+from datamodules.core.trained import Trained
+from datamodules.index import Order, Place, SequentialOrder, ShuffledOrder
+from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
+from datamodules.rows.tables.records import library_of
+from datamodules.text.blending import Blender, saved_blend, with_blend_of
+from datamodules.text.cutting import CorpusCutter, SharedCorpus
+from datamodules.text.kept_tokens import KeptTokens
+from datamodules.text.library import Library
+from datamodules.text.options import CORPORA_OPTIONS, TextOptions, check_text_options, split_shares
+from datamodules.text.read.samples import Samples
+from datamodules.text.read.sentence_table import Part
+from datamodules.text.read.stream import TokenStream
+from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.vocabulary import Role, Vocabulary
 
 log = logging.getLogger(__name__)
 
-_BLEND = {"data": "corpora", "split": "documents", "split_options": "splits", "order": "mix_weights"}
-"""What a new blend may change in each part of the fingerprint."""
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextDataModule(TextOptions, BaseDataModule):
+    """A subclass says how documents become samples, which special tokens it needs, and how batches are made."""
 
-class TextDataModule(TextSplits):
-    """Keeps the place in the stream, each corpus's place in the blend, and the special tokens in a checkpoint."""
+    inapplicable: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("val_split", "test_split", "num_folds"), "text is cut by `splits`"),
+        **dict.fromkeys(("classes", "class_weights", "samples_per_class", "stratify"), "text has no classes"),
+        "sample_weights": "text is weighted by corpus, with `mix_weights`",
+    }
+    set_by_pretrained: ClassVar[str | None] = "tokenizer"
+    restart_advice: ClassVar[str] = "To go on with other `corpora` or `mix_weights`, set `on_blend_change` to continue."
+    may_have_blocks: ClassVar[bool] = True
+    linked_to_model: ClassVar[tuple[str, ...]] = ("vocab_size", "seq_length")
+    most_useful_workers: ClassVar[int] = 2
+    shortest_sequence: ClassVar[int] = 1
+    by_sentence: ClassVar[bool] = False
+    """Whether raw text is stored as sentences, or as documents that end with `eod_token`."""
 
-    def apply_options(self) -> None:
-        super().apply_options()
-        self._new_blend: BlendHistory | None = None
-        self._has_loaders = False
+    # What an objective overrides
 
-    def loaders(self, name: str) -> list[DataLoader]:
-        self._has_loaders = True
-        return super().loaders(name)
+    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+        raise NotImplementedError
+
+    def _sample_shape(self) -> dict[str, Any]:
+        """Return what decides where samples begin and end."""
+        return {"seq_length": int(self.seq_length)}
+
+    def _roles(self) -> list[Role]:
+        return []
+
+    def _recipe(self, stream: TokenStream) -> Recipe:
+        raise NotImplementedError
+
+    # What a user can ask
+
+    def decode(self, ids: Any) -> str:
+        """Return the text of one row of ids, special tokens included. Ignored labels are left out."""
+        return self._vocabulary.decode(np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist())
+
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does."""
+        self.require("tokenizer", self.tokenizer is not None, "given, or there is none to save")
+        load_model_tokenizer(self.locations.of(self.tokenizer)).save(folder)
+
+    def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
+        """Return a split's documents: for each token file, its corpus and its range of them."""
+        return self._cutter.documents(name)
+
+    @property
+    def class_names(self) -> None:
+        return None
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.seq_length,)
+
+    def found_vocab_size(self) -> int:
+        """Return what `vocab_size` reads as when it is not given."""
+        return self._vocabulary.size
+
+    def found_eod_token(self) -> int | None:
+        """Return what `eod_token` reads as when it is not given."""
+        return self._library.eod_token
+
+    # The base's hooks
+
+    def check_options(self) -> None:
+        known = self.sampler is None or (isinstance(self.sampler, str) and self.sampler in ("shuffle", "sequential"))
+        self.require("sampler", known, "shuffle or sequential for text")
+        super().check_options()
+        self.require_whole(self.shortest_sequence, "seq_length")
+        check_text_options(self)
+
+    def prepare_data(self) -> None:
+        """Tokenise what the Trainer's stage reads, or everything. `setup` does so too if this was skipped."""
+        if running(self.trainer):
+            super().prepare_data()
+        else:
+            for path in self._library.paths:
+                self._library.files(path)
+
+    def shard_jobs(self) -> Sequence[Callable[[], object]]:
+        return self._library.jobs()
+
+    def cut_splits(self, name: str) -> list[Split]:
+        return [Split(stream, range(len(stream)), None) for stream in self._cutter.streams(name, self.sample_cap(name))]
+
+    def loader_names(self, name: str) -> list[str] | None:
+        given = {"val": self.val_corpora, "test": self.test_corpora}.get(name)
+        return list(given) if isinstance(given, Mapping) else None
+
+    def missing_split_advice(self, name: str) -> str:
+        return f"Give `{'val' if name == 'val' else 'test'}_corpora`, or a share in `splits`."
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return self._recipe(_stream_of(split))
+
+    def shown_sample(self, split: Split, sample: Any) -> Passages:
+        return passages(sample, self.decode)
+
+    def train_order(self, split: Split) -> Order:
+        warn_of_unused_window(self)
+        # A stream that advances shuffles itself, and shuffling a blend would break its proportions.
+        as_it_is = _stream_of(split).advances or self.mix_weights is not None or self.sampler == "sequential"
+        return SequentialOrder(split.indices) if as_it_is else ShuffledOrder(split.indices)
+
+    # Checkpoints
 
     def fingerprint(self) -> Fingerprint:
-        portions = self._portions("train")
+        content, documents = self._cutter.digests(self._cutter.corpora)
         weights = None if self.mix_weights is None else np.asarray(self.mix_weights, np.float64)
         plain = self.plain_options()
         return {
             # The length is no part of the data: `num_samples` may change.
-            "data": {"length": None, "corpora": self._content_of(self._paths("corpora")), **self._sample_shape()},
-            "split": {
-                "documents": cache_key(*(documents for portion in portions for _, documents in portion.documents)),
-                "cap": (cap := self.sample_cap("train")) and [cap, self.split_seed],
-            },
+            "data": {"length": None, "corpora": content, **self._sample_shape()},
+            "split": {"documents": documents, "cap": (cap := self.sample_cap("train")) and [cap, self.split_seed]},
             "split_options": {name: plain.get(name) for name in ("splits", "split_seed", "max_samples", "max_batches")},
             "order": {
                 "sampler": self.sampler or "shuffle",
@@ -52,120 +155,112 @@ class TextDataModule(TextSplits):
             },
         }
 
-    def _content_of(self, paths: Sequence[Path]) -> str:
-        return cache_key(*(file.digest for path in paths for file in self._library.files(path)))
+    def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
+        """Keep the epoch's length, each corpus's place in the blend, and the tokens."""
+        if not has_begun:
+            return {}
+        blend = self.train_progress.history or self._blender.new_blend
+        fixed = {"epoch_length": len(self.splits_named("train")[0]), "blend": blend.to_dict()}
+        if declared := self._library.declared_tokens:
+            fixed["declared_tokens"] = dict(declared)
+        if isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
+            fixed["vocabulary"] = tokenizer.meaning
+        return fixed
 
-    def _sample_shape(self) -> dict[str, Any]:
-        """Return what decides where samples begin and end."""
-        return {"seq_length": int(self.seq_length)}
-
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
-        if state:
-            state["epoch_length"] = len(self.splits_named("train")[0])
-            self._new_blend = self._new_blend or self._blend()
-            state["blend"] = (self.train_progress.history or self._new_blend).to_dict()
-            if declared := self._library.declared_tokens:
-                state["declared_tokens"] = dict(declared)
-            if isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
-                state["vocabulary"] = tokenizer.meaning
-        return state
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if not state_dict:
-            return
-        state, trainer = DataState.from_dict(state_dict), running(self.trainer)
+    def check_trained(self, trained: Trained) -> None:
         if self.tokenizer is not None and isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
-            tokenizer.require_meaning(state_dict.get("vocabulary"))
-        self._keep_tokens(state_dict.get("declared_tokens", {}), state.fingerprint)
-        if trainer and trainer.state.fn != "fit":
-            super().load_state_dict(state_dict)
-            if self.corpora is not None and all(map(self._library.is_open, self._paths("corpora"))):
-                state.check_evaluation(self.fingerprint())
-            return
-        history = BlendHistory.from_dict(state_dict["blend"]) if "blend" in state_dict else None
-        (epoch, position), saved_length = state.progress.place, state_dict["epoch_length"]
+            tokenizer.require_meaning(trained.get("vocabulary"))
+        if trained.only_evaluates and (paths := self._paths("train")) and all(map(self._library.is_open, paths)):
+            DataState.from_dict(trained.values).check_evaluation(self.fingerprint())
+
+    def restore_progress(self, state: DataState) -> None:
+        """Go on after as many samples of the stream, though an epoch may now have another length, or another blend."""
+        trained, trains = self.fixed_values.trained, self.splits_named("train")
+        history, (epoch, position), saved_length = (
+            saved_blend(trained),
+            state.progress.place,
+            trained.get("epoch_length"),
+        )
+        length = len(trains[0]) if trains else saved_length
         place = reached = epoch * saved_length + position
         same_windows = self._sample_shape().items() <= state.fingerprint["data"].items()  # Or the restart is refused.
-        if self.on_blend_change == "continue" and self.corpora is not None and same_windows:
-            history, place = self._blend_after(history or self._earlier_blend(state.fingerprint), state, reached)
-            now = self.fingerprint()
-            kept = {part: state.fingerprint[part] | {name: now[part][name]} for part, name in _BLEND.items()}
-            state_dict = state_dict | {"fingerprint": kept}
-        moved = None
-        if (splits := self.splits_named("train")) and (len(splits[0]), place) != (saved_length, reached):
-            moved = Place(*divmod(place, len(splits[0])))
-            state_dict = state_dict | moved._asdict()
-        super().load_state_dict(state_dict)
+        if self.on_blend_change == "continue" and trains and same_windows:
+            history, place = self._blender.changed_from(trained, reached, length, self.ranks.total)
+            state = with_blend_of(state, self.fingerprint())
+        if has_moved := (length, place) != (saved_length, reached):
+            state = replace(state, progress=state.progress._replace(place=Place(*divmod(place, length))))
+        super().restore_progress(state)
         self.train_progress.history = history
-        if moved:
+        if has_moved:
             # No global batch, so that Lightning's count within the epoch is set anew, as for another batch size.
-            self.train_progress.restored = state.progress._replace(place=moved, global_batch=0, finished=False)
+            self.train_progress.restored = state.progress._replace(global_batch=0, finished=False)
 
-    def _blend_after(self, history: BlendHistory, state: DataState, reached: int) -> tuple[BlendHistory, int]:
-        """Change to today's blend after so many samples, and return the place in the stream at which it goes on."""
-        new, rest = self._blend(), -reached % len(self.splits_named("train")[0])
-        # A rest of the epoch that the ranks cannot share would be skipped, so its samples begin the next epoch.
-        place = reached + rest * (rest < self.ranks.total)
-        if not history.is_like(new):
-            log.warning("The blend has changed. Each corpus goes on from its own place.")
-        elif place == reached:
-            return history, place
-        seed = None if self.sampler == "sequential" else state.progress.seed
-        return history.changed_to(new, reached, seed, place), place
+    # The parts
 
-    def _blend(self, count: int | None = None, weights: Any = ...) -> BlendHistory:
-        """Describe today's blend as that of a new run, or its first `count` corpora at other weights."""
-        weights = self.mix_weights if weights is ... else weights
-        corpora, groups, shares = [], [], []
-        for number, (path, own) in enumerate(list(zip(self._paths("corpora"), self._shares(), strict=True))[:count]):
-            if own[0] and (weights is None or weights[number]):
-                parts = [(file, split_documents(len(file), own)[0]) for file in self._library.files(path)]
-                corpora.append(Identity(str(path), self._content_of([path]), cache_key(*(part[1] for part in parts))))
-                groups.append([len(samples) for samples in self._samples(parts) if len(samples)])
-                shares.append(float(sum(groups[-1]) if weights is None else weights[number]))
-        course = Course.first(list(map(sum, groups)), list(map(len, groups)), shares)
-        return BlendHistory(tuple(corpora), course.lanes, weights is not None)
+    @held
+    def _library(self) -> Library:
+        entries = [entry for split in CORPORA_OPTIONS for entries in self._sets(split) for entry in entries]
+        library = Library(
+            paths=[path for path, _ in entries],
+            data_dir=self.data_root,
+            data_dir_given=self.is_given("data_dir"),
+            cache=self.cache_root / "text",
+            by_sentence=self.by_sentence,
+            tokenizer_name=self.locations.of(self.tokenizer),
+            given_size=self.as_given("vocab_size"),
+            given_eod=self.as_given("eod_token"),
+            text_field=self.text_field,
+            token_dtype=self.token_dtype,
+            tables={path: table for path, table in entries if table is not None},
+        )
+        tokens = KeptTokens(library, self._paths("train"))
+        if (kept := self.fixed_values.derived("set of special tokens", tokens.of, tokens.option_for)) is None:
+            return library
+        log.warning("Going on with the checkpoint's %s, and not the tokenizer's.", " and ".join(tokens.changed(kept)))
+        return replace(library, kept_tokens=kept)
 
-    def _earlier_blend(self, saved: Fingerprint) -> BlendHistory:
-        """Work out the blend of a checkpoint that does not list it, whose corpora must be the first ones now."""
-        paths = self._paths("corpora")
-        for count in range(1, len(paths) + 1):
-            cut = [part[1] for portion in self._portions("train", count) for part in portion.documents]
-            if (saved["data"]["corpora"], saved["split"]["documents"]) == (
-                self._content_of(paths[:count]),
-                cache_key(*cut),
-            ):
-                return self._blend(count, saved["order"]["mix_weights"])
-        raise DataError(
-            "Cannot resume: the checkpoint is from a release that did not list its corpora. Put those first in "
-            "`corpora`, in their order and with their `splits`. To drop one, give it a weight of 0."
+    @held
+    def _vocabulary(self) -> Vocabulary:
+        return self._library.vocabulary(self._roles())
+
+    @held
+    def _cutter(self) -> CorpusCutter:
+        paths = self._paths("train")
+        weights = [None] * len(paths) if self.mix_weights is None else self.mix_weights
+        return CorpusCutter(
+            library=self._library,
+            corpora=list(map(SharedCorpus, paths, weights, split_shares(self))),
+            held_out={name: [[path for path, _ in own] for own in self._sets(name)] for name in ("val", "test")},
+            counts=dict(zip(CORPORA_OPTIONS, self.num_samples or [None] * 3, strict=True)),
+            samples=self._samples,
+            shuffles=self.sampler != "sequential",
+            split_seed=self.split_seed,
+            seq_length=self.seq_length,
         )
 
-    def _keep_tokens(self, declared: dict[str, str], saved: Fingerprint) -> None:
-        """Go on with a checkpoint's special tokens. Where it lists none, its run found them by their spelling."""
-        library, trainer = self._library, running(self.trainer)
-        if self.tokenizer is None or not (tokenizer := library.tokenizer):
-            return
-        changed = {name for name, _ in declared.items() ^ library.declared_tokens.items()}
-        if library.given_eod is not None or self.by_sentence:
-            changed.discard("eos_token")
-        if not changed or any(tokenizer.find(token) is None for token in declared.values()):
-            return
-        paths, restarts = self._paths("corpora"), not trainer or trainer.state.fn == "fit"
-        if not self.by_sentence and paths and (restarts or all(map(library.is_open, paths))):
-            # Tokenised text has the end token in it, so the same digest shows that the run was given this one.
-            has_text = any(library.corpus(path).texts for path in paths)
-            if has_text and saved["data"].get("corpora") == self.fingerprint()["data"]["corpora"]:
-                return
-        was = declared.get("eos_token")
-        end = tokenizer.eod_token if was is None else tokenizer.find(was)
-        if self._has_loaders and not trainer:
-            give = f", or give `eod_token={end}`" if changed == {"eos_token"} and end is not None else ""
-            raise DataError(
-                f"The checkpoint was trained with another {' and '.join(sorted(changed))} than the loaders that are "
-                f"already made. Load it before making them{give}."
-            )
-        log.warning("Going on with the checkpoint's %s, and not the tokenizer's.", " and ".join(sorted(changed)))
-        self._kept_tokens = self.tokenizer, dict(declared)
-        self.apply_options()
+    @held
+    def _blender(self) -> Blender:
+        return Blender(self._cutter)
+
+    def _sets(self, split: str) -> list[list[tuple[Path, Any]]]:
+        """Return each set of corpora that a split's option names: their paths, with the tables that are in memory."""
+        given = self.as_given(option := CORPORA_OPTIONS[split])
+        named = (
+            {f"{option} {name}": own for name, own in given.items()} if isinstance(given, Mapping) else {option: given}
+        )
+        return [
+            [
+                (Path(f"<{name} {number}>"), entry) if library_of(entry) else (self.locations.path(entry), None)
+                for number, entry in enumerate(as_list(entries))
+            ]
+            for name, entries in named.items()
+            if entries is not None
+        ]
+
+    def _paths(self, split: str) -> list[Path]:
+        return [path for entries in self._sets(split) for path, _ in entries]
+
+
+def _stream_of(split: Split) -> TokenStream:
+    assert isinstance(split.source, TokenStream)
+    return split.source

@@ -85,7 +85,7 @@ class T5DataModule(TextDataModule):
         return [(name,) for name in names + ["</s>"] * (self.eod_token is None)]
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:
-        vocabulary, end = self._vocabulary(), self.eod_token
+        vocabulary, end = self._vocabulary, self.eod_token
         return SpanRecipe(stream, vocabulary, self._corruption(), vocabulary.roles[-1] if end is None else int(end))
 
 

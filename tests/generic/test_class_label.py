@@ -90,3 +90,10 @@ def test_a_checkpoint_from_before_the_column_was_read_keeps_its_split_and_order(
     late.train_dataloader()
     with pytest.raises(dm.DataError, match="`labels=False`"):
         late.load_state_dict(before.state_dict())
+
+    released, module = before.state_dict(), make()
+    del released["trained_version"], released["unlabelled_rows"]
+    with pytest.warns(UserWarning, match="trained without the labels"):  # noqa: PT031
+        module.load_state_dict(released)
+        assert module.split_indices("val").tolist() == RELEASED_VAL
+    assert module.state_dict()["unlabelled_rows"] == before.state_dict()["unlabelled_rows"]

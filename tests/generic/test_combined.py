@@ -201,7 +201,9 @@ GOLDEN = {
 def test_version_one_of_the_state_is_written_and_read(tmp_path):
     saver = SaveEverywhere(tmp_path, ["train_batch_end"])
     fit(combined({"a": part(6, 2), "b": part(4, 2)}, seed=5), max_steps=5, callbacks=[saver])
-    assert torch.load(saver.saved[-1][0], weights_only=True)["CombinedDataModule"] == GOLDEN
+    written = torch.load(saver.saved[-1][0], weights_only=True)["CombinedDataModule"]
+    assert [state.pop("trained_version") for state in (written, *written["modules"].values())] == [2, 2, 2]
+    assert written == GOLDEN
     module = combined({"a": part(6, 2), "b": part(4, 2)}, return_indices=True)
     module.load_state_dict(GOLDEN)
     steps = epoch_of(module.train_dataloader(), indices_of)

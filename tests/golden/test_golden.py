@@ -64,10 +64,11 @@ def test_a_version_1_checkpoint_goes_on_with_its_next_batch():
     assert [digest(indices_of(batch)), rows_of(batch)[0]] == VALUES["batch 13"]
 
 
-def test_the_data_state_is_still_written_as_version_1():
+def test_the_data_state_is_that_of_version_1_with_a_stamp():
     module = DigitsDataModule(test_split=0.2, seed=5)
     fit(module, max_steps=13)
-    assert module.state_dict() == torch.load(HERE / "version1.pt", weights_only=True)["DigitsDataModule"]
+    stored = torch.load(HERE / "version1.pt", weights_only=True)["DigitsDataModule"]
+    assert module.state_dict() == stored | {"trained_version": 2}
 
 
 def for_this_lightning(config):

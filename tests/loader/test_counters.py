@@ -101,6 +101,7 @@ def without_the_count(path):
     checkpoint = torch.load(path)
     state = checkpoint["DigitsDataModule"]
     state["position"] += 8 * state.pop("trainer_ahead", 0)
+    del state["trained_version"]
     torch.save(checkpoint, path)
 
 

@@ -297,7 +297,8 @@ def test_consumed_samples_beside_a_checkpoint_must_be_where_its_run_began_or_sta
     saver = SaveEverywhere(tmp_path, ["train_batch_end"])
     whole, path = fit(digits(consumed_samples=8), max_epochs=2, callbacks=[saver]).trained, saver.saved[1][0]
     if not stored:
-        del (content := torch.load(path))["DigitsDataModule"]["consumed_samples"]
+        state = (content := torch.load(path))["DigitsDataModule"]
+        del state["consumed_samples"], state["trained_version"]
         torch.save(content, path)
     for given in 0, 8, 24:
         assert fit(digits(consumed_samples=given), path, max_epochs=2).trained == whole[2:]

@@ -122,7 +122,7 @@ def test_a_trainer_anneals_on_two_ranks_and_restarts_exactly_afterwards(tmp_path
 def test_a_state_that_lists_no_corpora_can_change_its_blend_too(tmp_path):
     corpora = corpora_in(tmp_path)
     before, state = run(partial(gpt, corpora=corpora[:2], mix_weights=[2, 1]), {}, 1, 3)
-    released = {name: value for name, value in state.items() if name != "blend"}
+    released = {name: value for name, value in state.items() if name not in ("blend", "trained_version")}
     make = partial(gpt, corpora=corpora[:3], mix_weights=[0, 1, 1])
     assert run(make, released, 1, 9)[0] == run(make, state, 1, 9)[0] != before
     with pytest.raises(DataError, match="Put those first in `corpora`"):
