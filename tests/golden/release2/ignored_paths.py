@@ -33,7 +33,9 @@ CROSSVAL = (
 
 
 def write_run(name, folder):
-    options = [f"--data.{split}_{option}" for split in ("val", "test") for option in ("split=0.2", f"path={PATHS[name]}")]
+    options = [
+        f"--data.{split}_{option}" for split in ("val", "test") for option in ("split=0.2", f"path={PATHS[name]}")
+    ]
     data = [argument for argument in arguments(name) if not argument.startswith("--model")]
     small = ["--data.image_size=16"] if name == "shards" else []
     expected = fit(*data, *options, *small, "--model=tests.golden.release2.cases.Idle", "--seed_everything=5")
@@ -41,6 +43,10 @@ def write_run(name, folder):
     shutil.copy(last_run() / "config.yaml", folder)
     shutil.move("run.ckpt", folder)
     torch.save(expected, folder / "expected.pt")
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 if __name__ == "__main__":
@@ -53,4 +59,4 @@ if __name__ == "__main__":
         run("crossval", *CROSSVAL)
         shutil.move("crossval", "ignored")
         with tarfile.open(ARCHIVE, "w:xz") as archive:
-            archive.add("ignored", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", mtime=0))
+            archive.add("ignored", filter=anonymous)
