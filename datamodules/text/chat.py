@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import torch
 from numpy.typing import ArrayLike
 
 from datamodules.columns.tokens.chat.column import ConversationColumn, conversations_of, packed
-from datamodules.columns.tokens.chat.sources import Conversations, PackedInputs
+from datamodules.columns.tokens.chat.sources import Conversations
 from datamodules.columns.tokens.display import conversation
 from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
@@ -16,11 +17,12 @@ from datamodules.columns.tokens.padding import ModelInputs
 from datamodules.core import BaseDataModule, Split, held
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.trained import Trained
-from datamodules.index import as_array
+from datamodules.index import Ticket, as_array
 from datamodules.loader import Fingerprint, Passages, Recipe, Source, TokenCounts
 from datamodules.rows import Given, GivenPaths, PathOptions, check_paths
 from datamodules.rows.tables.sources import ALLOWED, is_table
 from datamodules.storage.digest import digest
+from datamodules.text.gpt import Switch
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -129,7 +131,7 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
         return self._packed[name]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        return (PackedInputs if self.packing else ModelInputs)(split.source, None)
+        return (_PackedInputs if self.packing else ModelInputs)(split.source, None)
 
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
         return self.conversation_column.fixed() if has_begun else {}
@@ -177,3 +179,12 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
 
     def _unpacked(self, name: str) -> list[Split]:
         return [self.conversation_column.readable(split, name) for split in super().cut_splits(name)]
+
+
+class _PackedInputs(ModelInputs):
+    """Adds the switch that transformers needs to keep a row's conversations apart."""
+
+    def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
+        batch = super().batch(ticket)
+        batch["use_cache"] = Switch.off(len(ticket.indices))
+        return batch

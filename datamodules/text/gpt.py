@@ -7,7 +7,6 @@ from typing import ClassVar
 
 import torch
 
-from datamodules.columns.tokens.switch import Switch
 from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
@@ -56,6 +55,27 @@ def _warn_if_unmarked(stream: TokenStream, eod_token: int) -> None:
                 stacklevel=2,
             )
             return
+
+
+class Switch(torch.Tensor):
+    """A boolean for each row, which `if` reads as one: true if any is.
+
+    A plain `False` has no `.to(device)`. A tensor of no dimension cannot be sliced, is no longer one value once a
+    `collate_fn` has stacked it, and makes Lightning doubt the batch size.
+
+    Saved batches name this class by its module, so it cannot move.
+    """
+
+    def __bool__(self) -> bool:
+        return bool(self.as_subclass(torch.Tensor).any())
+
+    @classmethod
+    def off(cls, rows: int) -> "Switch":
+        """Return a false one."""
+        return torch.zeros(rows, dtype=torch.bool, device="cpu").as_subclass(cls)
+
+
+torch.serialization.add_safe_globals([Switch])  # So that a saved batch loads with `weights_only=True`.
 
 
 class NextTokenRecipe(TokenRecipe):

@@ -3,13 +3,11 @@
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from datamodules.columns.tokens.chat.encoder import place_of_conversation
-from datamodules.columns.tokens.padding import ModelInputs, PaddedRows
-from datamodules.columns.tokens.switch import Switch
+from datamodules.columns.tokens.padding import PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
-from datamodules.index import Ints, Ticket, best_fit
+from datamodules.index import Ints, best_fit
 from datamodules.loader import BufferPool, Source
 from datamodules.rows import Contents, Identities
 
@@ -82,12 +80,3 @@ class PackedRows(Source):
         out = self._buffers.take((3, len(indices), stored.limit))
         fill_packed(ids, ignored, self._starts, self._lengths, self._firsts, indices, stored.pad, out)
         return {"input_ids": out[0], "labels": out[2], "position_ids": out[1]}
-
-
-class PackedInputs(ModelInputs):
-    """Adds the switch that transformers needs to keep a row's conversations apart."""
-
-    def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        batch = super().batch(ticket)
-        batch["use_cache"] = Switch.off(len(ticket.indices))
-        return batch
