@@ -22,14 +22,15 @@ class JoinedSource(Source):
     """A source for each column, by key. `identifying` are the keys of those that say which sample a row is."""
 
     def __init__(self, parts: Mapping[str, Source], identifying: Sequence[str]) -> None:
-        self.parts, self._identifying = dict(parts), list(identifying or parts)
+        self.parts, self._identifying = dict(parts), list(identifying)
+        self._main = parts[next(iter(identifying or parts))]
         self.reads_remotely = any(part.reads_remotely for part in parts.values())
         self.block_starts = next((part.block_starts for part in parts.values() if part.block_starts is not None), None)
         if usable := [as_array(part.usable_indices) for part in parts.values() if part.usable_indices is not None]:
             self.usable_indices = reduce(np.intersect1d, usable)
 
     def __len__(self) -> int:
-        return len(self.parts[self._identifying[0]])
+        return len(self._main)
 
     def read(self, indices: Ints) -> dict[str, Any]:
         return {key: part.read(indices) for key, part in self.parts.items()}
@@ -43,7 +44,7 @@ class JoinedSource(Source):
         }
 
     def describe(self, index: int) -> str:
-        return self.parts[self._identifying[0]].describe(index)
+        return self._main.describe(index)
 
     def column_sources(self) -> Mapping[str, Source]:
         return self.parts

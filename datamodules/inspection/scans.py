@@ -16,8 +16,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from datamodules.generators import seeded
-from datamodules.index import Floats, Keys, derive, hashes, pick
-from datamodules.loader import Documents, Source, Split, as_numpy
+from datamodules.index import Floats, Keys, as_array, derive, hashes, pick
+from datamodules.loader import Documents, Recipe, Source, Split, as_numpy
 from datamodules.loader.inspected import (
     ComparesDocuments,
     ComparesInThreads,
@@ -118,7 +118,12 @@ def scan_split(split: Split, label: str) -> Scan:
     if isinstance(source, JoinsColumns):
         columns = source.column_sources().items()
         scans = {key: _scan_source(replace(split, source=own), f"{label}: {key}", key) for key, own in columns}
-        return _joined(scans, source.identifying_columns())
+        identifying = source.identifying_columns()
+        scan = _joined(scans, identifying or list(scans))
+        targets = Recipe(source, split.source_labels).targets
+        if not identifying and targets is not None:
+            scan.hashes += _row_hashes("labels", targets[as_array(split.indices)])
+        return scan
     if isinstance(source, ComparesDocuments):
         return _scan_documents(source.compared_documents(), label)
     return _scan_source(split, label, "")
@@ -168,18 +173,21 @@ def _scan_source(split: Split, label: str, column: str) -> Scan:
 def _scan_rows(scan: Scan, start: int, source: Source, arrays: Mapping[str, np.ndarray]) -> int:
     """Hash and measure many samples of one shape at once, and return their size in bytes."""
     for name, rows in arrays.items():
-        flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
-        octets = flat.view(np.uint8)
-        words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
-        salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
-        scan.hashes[start : start + len(rows)] += hashes(0, salted.view(np.int64)).sum(axis=1)
+        scan.hashes[start : start + len(rows)] += _row_hashes(name, rows)
         channels = source.measured_rows(name, rows) if isinstance(source, MeasuresRows) else rows[None]
         if channels is not None:
             scan.measure(name, Moments.of(channels))
-        if flat.dtype.kind in "fc":
-            for row in np.flatnonzero(~np.isfinite(flat).all(axis=1)).tolist():
+        if rows.dtype.kind in "fc":
+            for row in np.flatnonzero(~np.isfinite(rows).reshape(len(rows), -1).all(axis=1)).tolist():
                 scan.note_non_finite(start + row, name)
     return max(sum(rows.nbytes for rows in arrays.values()), 1)
+
+
+def _row_hashes(name: str, rows: np.ndarray) -> Keys:
+    octets = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
+    words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
+    salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
+    return hashes(0, salted.view(np.int64)).sum(axis=1)
 
 
 def _scan_sample(scan: Scan, source: Source, in_threads: bool, place: int, index: int) -> dict[str, Moments]:

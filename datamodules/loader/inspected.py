@@ -95,7 +95,7 @@ class JoinsColumns(Protocol):
         """Return each column's source."""
 
     def identifying_columns(self) -> Sequence[str]:
-        """Return the keys of those that are compared to find repeats and leaks."""
+        """Return the keys of those that are compared to find repeats. With none, all are, and the labels too."""
 
 
 def columns_of(source: Source) -> Mapping[str, Source]:

@@ -48,7 +48,7 @@ class Model(LightningModule):
 
     def forward(self, batch):
         assert batch["volume"].shape[1:] == (4, 5, 6)
-        assert len(batch["caption"]["input_ids"]) == len(batch["notes"])
+        assert len(batch["caption"]["input_ids"]) == len(batch["notes"]) == len(batch["facts"]["age"])
         return self.head(batch["image"].mean((2, 3)))
 
     def training_step(self, batch):
@@ -95,6 +95,7 @@ def config():
         "image": column("ImageColumn", "file", image_size=16, cache=True),
         "volume": column("FileColumn", "scan", decode=f"{__name__}.load_array"),
         "notes": column(f"{__name__}.Notes", "notes"),
+        "facts": {"class_path": "TableColumns", "init_args": {"names": ["age"], "standardize": True}},
     }
     options = {"path": "train.csv", "test_path": "test.csv", "columns": columns, "batch_size": 4, "num_workers": 0}
     data = {"class_path": "RecordsDataModule", "init_args": options}
@@ -162,8 +163,9 @@ def test_inspect_measures_and_draws_every_column(capsys):
     assert test["statistics"]["volume"]["std"] == pytest.approx([volumes.std()])
     assert test["statistics"]["image: pixels"]["mean"] == pytest.approx(pixels.mean((0, 1, 2)))
     assert 0 <= test["column_tokens"]["caption"]["longest"] - len(caption(ROWS - 1)) <= 2  # Its special tokens.
+    assert test["statistics"]["facts: age"]["mean"] == pytest.approx([20 + 20.5])
     assert "caption: tokens" in capsys.readouterr().out
-    drawn = "classes lengths_caption samples_caption samples_image histograms_volume histograms_notes"
+    drawn = "classes lengths_caption samples_caption samples_image histograms_volume histograms_notes histograms_facts"
     assert {Path(path).stem for path in report()["pictures"]} == set(drawn.split())
     assert all(np.asarray(Image.open(path)).std() > 10 for path in report()["pictures"])
 
@@ -198,7 +200,7 @@ def test_a_mistyped_column_or_option_gets_advice(wrong, advice, capsys):
 
 def test_a_command_keeps_the_order_of_the_columns_and_changes_one_option():
     module, _ = DataParser("list", "").parse([FIT[0], "--data.columns.image.image_size=8"])
-    assert list(module.columns)[:4] == ["caption", "image", "volume", "notes"]
+    assert list(module.columns) == ["caption", "image", "volume", "notes", "facts"]
     assert (module.columns["image"].name, module.columns["image"].image_size) == ("file", 8)
 
 
@@ -222,3 +224,10 @@ def test_inspect_takes_any_container_and_a_shared_caption_is_no_leak(container):
     )
     assert (report()["surplus_samples"], report()["notes"]) == (0, [])
     assert {"samples_image.png", "samples_a%2Fb.png"} <= {Path(path).name for path in report()["pictures"]}
+
+
+def test_rows_of_table_columns_alone_are_equal_only_if_their_labels_are():
+    Path("t.csv").write_text("x,label\n1,a\n1,b\n2,a\n2,a\n3,b\n")
+    columns = "--data.columns={x: {class_path: TableColumns, init_args: {names: x}}}"
+    run("inspect", "--data=RecordsDataModule", "--data.path=t.csv", columns, "--data.val_split=0")
+    assert report()["surplus_samples"] == 1
