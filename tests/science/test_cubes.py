@@ -4,12 +4,14 @@ import json
 import pickle
 from collections import Counter
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import h5py
 import numcodecs
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,6 +21,7 @@ from datamodules.columns.arrays.read.cube_file import CubeFile
 from tests.science.cubes import save, weather
 from tests.science.support import whole
 from tests.support.processes import finish, start_python
+from tests.support.training import default_dtype
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules", "error::RuntimeWarning:datamodules")
 
@@ -261,3 +264,19 @@ def test_several_files_of_arrays_follow_each_other(monkeypatch):
 @pytest.mark.slow
 def test_a_cube_larger_than_a_memory_cap_trains_under_it():
     assert "trained under the cap" in finish(start_python("-m", "tests.science.under_a_cap"))
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_scaled_numbers_are_xarrays_to_the_bit(suffix):
+    raw, variables = np.int64([[0, 1, -7], [99, -120, 37]]), {}
+    for kind, floats in product(("i1", "i2", "i4", "f4", "f8"), (np.float32, np.float64)):
+        scale, offset, fill = {"scale_factor": floats(-0.37)}, {"add_offset": floats(273.15)}, np.dtype(kind).type(-7)
+        unsigned = {"_Unsigned": "true"} if kind[0] == "i" else {}
+        for packing, marks in product(({}, scale, offset, scale | offset), ({}, {"missing_value": fill}, unsigned)):
+            variables[f"v{len(variables)}"] = ("time", "x"), raw.astype(kind), packing | marks
+    path = save(xr.Dataset(variables), f"a{suffix}")
+    with default_dtype(torch.float64):
+        ours = whole(cubes(path=path))[0]
+    for name, expected in xr.load_dataset(path).items():
+        assert ours[name].astype(expected.dtype).tobytes() == expected.values.tobytes(), variables[name]
+        assert_array_equal(ours[name], expected.values)

@@ -132,6 +132,24 @@ def test_a_users_model_gets_the_checkpoints_sizes():
     assert torch.load(cli.last_run() / "predictions.pt", weights_only=True)["predictions"].tolist() == [[3, 5]]
 
 
+class Unscaling(Echo):
+    def setup(self, stage):
+        self.standardizer = self.trainer.datamodule.standardizer
+
+    def predict_step(self, batch):
+        return self.standardizer.invert(batch.inputs)["x"]
+
+
+def test_a_model_gets_the_checkpoints_statistics_in_its_setup():
+    table_of(ROWS)
+    model, options = f"--model={__name__}.Unscaling", ("path=table.csv", "labels=[y]", "standardize=true")
+    cli.run("fit", model, "--data=TableDataModule", *(f"--data.{each}" for each in options), "--trainer.max_steps=1")
+    table_of(ROWS | {"x": range(100, 130)})
+    Path("new.csv").write_text("x,kind\n5,c\n")
+    cli.run("predict", model, f"--ckpt_path={cli.last_checkpoint()}", "--data.test_path=new.csv")
+    assert_allclose(torch.load(cli.last_run() / "predictions.pt", weights_only=True)["predictions"], [[5]], atol=1e-5)
+
+
 @pytest.fixture
 def model():
     module = table_of(ROWS, labels=["y"])

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import log_loss
 
 from datamodules import ArrayDataModule, DataError, OptionError, TableDataModule
+from datamodules.commands.true_labels import true_columns
 from datamodules.models.mlp import MLP
 from datamodules.science.transforms import Normalize
 from tests.science.support import whole
@@ -98,17 +99,22 @@ def test_the_mlps_loss_on_tags_is_the_sum_of_their_log_losses():
     assert model.measure((inputs, labels, {}))["loss"][0].item() == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_true_tags_beside_predictions_are_one_column(make):
+    module, rows = make(["warm", "rare"], task="multilabel"), np.array([0, 4, 21, 20])
+    columns = true_columns(module, module.split_to_fit_on(), rows)
+    assert (list(columns), list(columns["label"])) == (["label"], ["warm;rare", "rare", "warm", ""])
+
+
 @pytest.mark.filterwarnings("default")
 def test_the_baseline_predicts_tags_without_the_training_data(tmp_path):
     pd.DataFrame({"x": X, "warm": ROWS["warm"], "hot": X > 0.8}).to_csv("a.csv", index=False)
     options = "path=a.csv", "labels=[warm,hot]", "task=multilabel", "standardize=true", "batch_size=16"
     cli.run("fit", "--data=TableDataModule", *(f"--data.{option}" for option in options), "--trainer.max_epochs=4")
     assert cli.logged("val_f1")[-1] > 0.8
+    checkpoint = cli.last_checkpoint()
     (tmp_path / "a.csv").unlink()
     (tmp_path / "new.csv").write_text("x\n-2\n3\n")
-    cli.run(
-        "predict", f"--ckpt_path={(checkpoint := cli.last_checkpoint())}", "--data.test_path=new.csv", "--output=p.csv"
-    )
+    cli.run("predict", f"--ckpt_path={checkpoint}", "--data.test_path=new.csv", "--output=p.csv")
     cold, hot = cli.csv_rows("p.csv")
     assert (cold["class"], hot["class"]) == ("", "warm;hot")
     assert 0 <= float(cold["warm"]) < 0.5 < float(hot["warm"]) <= 1

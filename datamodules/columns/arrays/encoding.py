@@ -84,7 +84,7 @@ class Encoding:
         values: Iterable[Any] = map(_meant, spellings) if are_text else map(_number, spellings)
         numbers = np.array([0, *(places.get(value, 0) for value in values)], np.int64)
         if warn and (unseen := [spellings[code] for code in np.flatnonzero(numbers[1:] == 0).tolist()]):
-            more = f" and {len(unseen) - _UNSEEN_LISTED:,} more" * (len(unseen) > _UNSEEN_LISTED)
+            more = f" and {len(unseen) - _UNSEEN_LISTED:,} more" if len(unseen) > _UNSEEN_LISTED else ""
             warnings.warn(
                 f"{name!r} in {source.origin} has {listed(unseen[:_UNSEEN_LISTED])}{more}, which the train split "
                 "lacks. Such a category is number 0, as an empty cell is.",

@@ -90,9 +90,10 @@ def arrange(
     if times is not None and same_series.any():
         first, second = order[int(intervals.argmin()) :][:2].tolist()
         if not shortest:
+            whose = "all their" if series else "their"
             raise DataError(
                 f"The time {spelled(times[[first]])[0]} is repeated, at {place(first)} and {place(second)}. Remove one "
-                f"row, or if they belong to different series, name {'all ' * bool(series)}their ids in `series_by`."
+                f"row, or if they belong to different series, name {whose} ids in `series_by`."
             )
         if shortest * _GAP_FROM <= step:
             raise DataError(

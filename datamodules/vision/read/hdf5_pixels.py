@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.storage.scaled import Packing
+from datamodules.storage.scaled import CheckedNumbers
 
 
 def unpacked_labels(stored: Any, path: Path) -> np.ndarray:
@@ -14,9 +14,9 @@ def unpacked_labels(stored: Any, path: Path) -> np.ndarray:
     labels = np.ravel(stored)
     if not len(stored.attrs) or labels.dtype.kind not in "iuf":
         return labels
-    packing = Packing(stored, f"{stored.name} in {path}")
-    values = packing.rows(labels)
-    if (packing.scale, packing.offset) == (1, 0):
+    numbers = CheckedNumbers(stored, f"{stored.name} in {path}")
+    values = numbers.rows(labels)
+    if not numbers.is_scaled:
         return values
     # A scale such as 0.1 is itself rounded.
     return np.where(np.isclose(values, values.round(), rtol=1e-6, atol=1e-6), values.round(), values)
@@ -26,20 +26,20 @@ def check_pixels(stored: Any) -> bool:
     """Refuse bytes that do not stand for black to white. Return whether any of them may be marked as missing."""
     if not len(stored.attrs):
         return False
-    packing = Packing(stored, stored.name)
-    if packing.offset or not np.isclose(packing.scale, [1, 1 / 255], rtol=1e-4).any():
+    numbers = CheckedNumbers(stored, stored.name)
+    if numbers.scale is not None and (numbers.offset or not np.isclose(numbers.scale, [1, 1 / 255], rtol=1e-4).any()):
         raise ValueError(
-            f"{stored.name} has the `scale_factor` {packing.scale:g} and the `add_offset` {packing.offset:g}, so its "
+            f"{stored.name} has the `scale_factor` {numbers.scale:g} and the `add_offset` {numbers.offset:g}, so its "
             "bytes are not pixels. Store it as plain uint8 from 0 to 255, or read it with `ArrayDataModule`"
         )
     if "PALETTE" in stored.attrs or np.any(stored.attrs.get("IMAGE_WHITE_IS_ZERO", 0)):
         raise ValueError(f"{stored.name} has a `PALETTE` or `IMAGE_WHITE_IS_ZERO`. Store it as plain grey or RGB")
-    return packing.marks_missing
+    return numbers.marks_missing
 
 
 def refuse_missing(stored: Any, image: np.ndarray) -> None:
     """Fail as a decoder would if any pixel is marked as missing, so that the image is named, or skipped."""
     try:
-        Packing(stored, "it").rows(image)
+        CheckedNumbers(stored, "it").rows(image)
     except DataError as error:
         raise ValueError(str(error).removesuffix(".")) from None

@@ -11,8 +11,7 @@ import torch
 
 from datamodules.columns.arrays.layout import common_length
 from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, stacked
-from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, is_large, join_complex
-from datamodules.columns.arrays.read.packing import unpacked
+from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, is_large, join_complex, unpacked
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import DataError
 from datamodules.extras import optional

@@ -105,7 +105,7 @@ def steps_of(array: Array) -> Array:
 
 
 def with_steps(array: Array, steps: Array) -> Array:
-    """Return the like of an array with other `steps_of`."""
+    """Return the same windows over new time steps. For any other array, return `steps`."""
     return TimeWindows(steps, len(array), array.offsets) if isinstance(array, TimeWindows) else steps
 
 
@@ -246,7 +246,8 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
         raise DataError(f"{what} is not an array: {error}") from error
     if array.dtype.kind not in ("iufMm" if kind is Kind.TIMES else "biufcU" if text else "biufc"):
         held = "text" if array.dtype.kind == "U" else f"values of type {array.dtype}"
-        raise DataError(f"{what} holds {held}, where numbers{' or datetime64' * (kind is Kind.TIMES)} are needed.")
+        needed = "numbers or datetime64" if kind is Kind.TIMES else "numbers"
+        raise DataError(f"{what} holds {held}, where {needed} are needed.")
     if not array.shape:
         raise DataError(f"{what} is a single value, where one for each sample is needed.")
     if array.dtype.kind == "U" and isinstance(value, list | tuple):  # NumPy spells a NaN among text as "nan".

@@ -17,7 +17,7 @@ from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.reads import Read
-from datamodules.storage.scaled import NETCDF_FILL_OF_FLOATS
+from datamodules.storage.scaled import NETCDF_FILL_OF_FLOATS, ScaledNumbers
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.virtual import can_list, is_remote
 
@@ -36,11 +36,11 @@ def is_cube(path: Path) -> bool:
 
 
 def open_cube(path: Path) -> Any:
-    """Return an `xarray.Dataset` that unpacks values as they are read. Its times are still numbers."""
-    return _unpacked(_open_stored(path))
+    """Return an `xarray.Dataset`, for its coordinates, shapes and unpacked types. Its times are still numbers."""
+    return _decoded(_open_stored(path))
 
 
-def _unpacked(stored: Any) -> Any:
+def _decoded(stored: Any) -> Any:
     return optional("xarray", "cubes").decode_cf(stored, decode_times=False, decode_timedelta=False)
 
 
@@ -74,6 +74,8 @@ class CubeFile:
     def __init__(self, path: Path, keeps_chunks: bool) -> None:
         self.path, self.is_zarr, self._keeps_chunks = path.absolute(), path.is_dir(), keeps_chunks
         self.snapshot, self._handle = NO_FILES if self.is_zarr else Snapshot.of(path), ProcessHandle()
+        self.dtypes: dict[str, np.dtype] = {}
+        """The type of each variable once it is unpacked, as xarray chooses it. Set it before reading."""
         self._arrays = local_arrays(self.path) if self.is_zarr and isinstance(path, Path) else {}
 
     def remote_reads(self, name: str, dim: str, rows: Ints) -> Sequence[Read]:
@@ -101,8 +103,12 @@ class CubeFile:
             finally:  # A chunk that is being written may not unpack.
                 if array:
                     array.require_unchanged(rows, 0 if rows is None else variable.dims.index(dims[0]))
-            values = _unpacked(optional("xarray", "cubes").Dataset({"part": (variable.dims, stored, variable.attrs)}))
-            return values["part"].values.transpose([variable.dims.index(dim) for dim in dims])
+            if stored.dtype.kind in "iuf":
+                values = ScaledNumbers(variable.attrs, stored.dtype).with_nan(stored, self.dtypes[name])
+            else:  # Such as text, which may be stored as single characters.
+                part = optional("xarray", "cubes").Dataset({"part": (variable.dims, stored, variable.attrs)})
+                values = _decoded(part)["part"].values
+            return values.transpose([variable.dims.index(dim) for dim in dims])
 
     def _stored(self, name: str, dims: tuple[str, ...], rows: Ints | None) -> np.ndarray:
         variable = self._opened()[0][name]

@@ -33,7 +33,7 @@ class CubeStore(SampleStore):
     noun = "variable"
 
     def __init__(self, paths: list[Path], time_by: str | None, keeps_chunks: bool = True) -> None:
-        self.origin = str(paths[0]) + f" (the first of {len(paths)} files)" * (len(paths) > 1)
+        self.origin = f"{paths[0]} (the first of {len(paths)} files)" if len(paths) > 1 else str(paths[0])
         self._parts = []
         list(side_by_side(os.fspath, [path for path in paths if is_remote(path) and not path.is_dir()], 4))
         for path in paths:
@@ -42,6 +42,7 @@ class CubeStore(SampleStore):
             with reading(path):
                 file = CubeFile(path, keeps_chunks)
                 with file.snapshot, open_cube(path) as dataset:
+                    file.dtypes = {str(name): own.dtype.newbyteorder("=") for name, own in dataset.variables.items()}
                     self._parts.append(Part(str(path), file, dataset))
         self.names = list(dict.fromkeys(str(name) for part in self._parts for name in part.dataset.variables))
         self._time = self.find(time_by, "time_by") if time_by else self._find_time()

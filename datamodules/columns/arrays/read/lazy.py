@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.columns.arrays.read.arrays import LazyArray
+from datamodules.columns.arrays.read.arrays import Array, LazyArray
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import catch_bus_errors
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.mapping import mapped
+from datamodules.storage.scaled import CheckedNumbers
 from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
@@ -84,3 +85,18 @@ class ChunkedArray(_InFile):
         rows, places = np.unique(indices, return_inverse=True)  # HDF5 wants them ascending and distinct.
         wanted = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
         return (opened[..., wanted].T if self._reverse else opened[wanted])[places]
+
+
+class _Unpacked(LazyArray):
+    def __init__(self, array: LazyArray, numbers: CheckedNumbers) -> None:
+        self._array, self._numbers, self.shape, self.dtype = array, numbers, array.shape, numbers.dtype
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        return self._numbers.rows(self._array.take(indices, 0), indices)
+
+
+def unpacked(dataset: Any, array: Array, what: str) -> Array:
+    """Apply an h5py data set's scale and marks of missing values to the array that was read from it."""
+    if dataset.dtype.kind not in "iuf" or not dataset.shape or (numbers := CheckedNumbers(dataset, what)).is_plain:
+        return array
+    return _Unpacked(array, numbers) if isinstance(array, LazyArray) else numbers.rows(array)
