@@ -1,6 +1,8 @@
 """Read the classes and options that a checkpoint holds, without importing or running anything that it names."""
 
+import copy
 import pickle
+import zipfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -44,6 +46,14 @@ class Checkpoint:
             raise DataError(
                 f"`--ckpt_path` is {path}, which is not a whole checkpoint of tensors and plain values."
             ) from error
+
+    def data_state(self, kind: type) -> dict[str, Any]:
+        """Return what this DataModule saved. Unlike in `content`, its tensors have their values."""
+        state = self.content.get(kind.__qualname__, {})
+        if not _has_tensors(state):
+            return state
+        mapped = torch.load(str(self.path), "cpu", weights_only=True, mmap=zipfile.is_zipfile(self.path))
+        return copy.deepcopy(mapped[kind.__qualname__])  # The weights are not read, and the file is let go.
 
     def data_class(self) -> type[BaseDataModule] | None:
         """Return the checkpoint's DataModule, which must be one of ours, or None if it has none."""
@@ -120,3 +130,7 @@ def _names(path: Any, kind: type) -> bool:
     """Whether this is the class's path, in its own module or in a package above that."""
     module, _, name = str(path).rpartition(".")
     return name == kind.__name__ and class_path(kind).startswith(f"{module}.")
+
+
+def _has_tensors(value: object) -> bool:
+    return any(map(_has_tensors, value.values())) if isinstance(value, dict) else isinstance(value, torch.Tensor)

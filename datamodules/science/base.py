@@ -112,5 +112,5 @@ class ScienceDataModule(TransformOptions, BaseDataModule):
                 )
 
     def _first_samples(self) -> Batch:
-        (train,) = self.splits_named("train")
-        return self.recipe(train, False).batch(fixed_ticket(train.indices, 0, 2))
+        split = next(split for name in ("train", "predict", "val") for split in self.splits_named(name))
+        return self.recipe(split, False).batch(fixed_ticket(split.indices, 0, 2))

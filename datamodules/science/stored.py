@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from datamodules.columns.arrays.assembly import OpenedArrays
-from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.fitting import ArrayFitting
 from datamodules.columns.arrays.forecasting import TimeCut, warn_of_early_labels, windows_in
 from datamodules.columns.arrays.plan import Plan
@@ -21,7 +20,7 @@ from datamodules.core import Predictions, PredictionTable, Split, as_list, held,
 from datamodules.core.prediction_table import task_columns
 from datamodules.core.trained import Trained
 from datamodules.errors import MissingDataError, StoreError
-from datamodules.index import Order, SequentialOrder, as_array, fixed_ticket
+from datamodules.index import Order, SequentialOrder, as_array
 from datamodules.loader import Fingerprint, running
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.tables.targets import Task
@@ -171,12 +170,6 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         if self.full_batch and (name == "train" or not self.eval_batch_size) and (splits := self.splits_named(name)):
             return len(splits[0])
         return super().global_batch(name)
-
-    def _first_samples(self) -> Batch:
-        split = next(split for name in ("train", "predict", "val") for split in self.splits_named(name))
-        # The command line asks for shapes before it has loaded a checkpoint's statistics, and those change none.
-        recipe = self._fitting.recipe(split, False, standardizes=not self.fixed_values.trained.values)
-        return recipe.batch(fixed_ticket(split.indices, 0, 2))
 
     # Checkpoints
 

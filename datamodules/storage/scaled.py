@@ -99,7 +99,7 @@ class CheckedNumbers(ScaledNumbers):
             # Limits of packed integers are in the unpacked unit if they are floats.
             unpacked = compare is not np.equal and number.dtype.kind == "f" and raw.dtype.kind != "f"
             compared = values if unpacked else raw
-            margin = abs(self.scale) / (-2 if compare is np.less else 2) if unpacked and self.scale else 0
+            margin = abs(float(self.scale)) / (-2 if compare is np.less else 2) if unpacked and self.scale else 0
             if (missing := compare(compared, number + margin if margin else number)).any():
                 place = [int(index) for index in np.unravel_index(missing.argmax(), missing.shape)]
                 value = compared[tuple(place)]

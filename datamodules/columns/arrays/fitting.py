@@ -90,12 +90,12 @@ class ArrayFitting:
                 stacklevel=2,
             )
 
-    def recipe(self, split: Split, training: bool, standardizes: bool = True) -> ArrayRecipe:
+    def recipe(self, split: Split, training: bool) -> ArrayRecipe:
         """Return what makes a split's batches."""
         recipe = self._transforming(source := self._ready(split.source), split)
         recipe.train_transforms = self._processing.train_transforms if training else ()
         recipe.batch_transforms = self._processing.batch_transforms
-        standardizer = recipe.standardizer = self.standardizer if standardizes else None
+        standardizer = recipe.standardizer = self.standardizer
         if standardizer and not (recipe.transforms or recipe.train_transforms) and has_few_steps(source):
             assert isinstance(source, ArraySource)
             # Each step is in many windows, so it is standardised once, and not in each of them.
