@@ -12,7 +12,7 @@ from datamodules.core import is_number, is_whole
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, SentenceRuns
-from datamodules.text.read.sentence_table import Part
+from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.stream import TokenStream
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
@@ -39,7 +39,7 @@ class MaskedDataModule(TextDataModule):
         holds = is_whole(self.max_ngram) and 1 <= self.max_ngram <= _LONGEST_NGRAM
         self.require("max_ngram", holds, f"a whole number from 1 to {_LONGEST_NGRAM}")
 
-    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+    def _samples(self, parts: Sequence[DocumentRange]) -> list[Samples]:
         return SentenceRuns.of(parts, int(self.seq_length) - 2 - self.pairs, self.pairs, self._library.cache)
 
     def _roles(self) -> list[Role]:

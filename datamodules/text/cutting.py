@@ -13,7 +13,7 @@ from datamodules.storage.cache import cache_key
 from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS
 from datamodules.text.read.samples import Samples
-from datamodules.text.read.sentence_table import Part
+from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.stream import TokenStream
 from datamodules.text.read.token_file import IndexedFile
 
@@ -32,7 +32,7 @@ class Portion(NamedTuple):
 
     path: Path
     weight: float | None
-    documents: list[Part]
+    documents: list[DocumentRange]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -45,7 +45,7 @@ class CorpusCutter:
     """For "val" and "test", the corpora of each loader that is given its own."""
     counts: Mapping[str, int | None]
     """Each split's entry of `num_samples`."""
-    samples: Callable[[Sequence[Part]], list[Samples]]
+    samples: Callable[[Sequence[DocumentRange]], list[Samples]]
     """Turns documents into the objective's samples."""
     shuffles: bool
     split_seed: int

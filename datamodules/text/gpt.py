@@ -11,7 +11,7 @@ from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, TokenWindows
-from datamodules.text.read.sentence_table import Part
+from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.stream import ANY_ID, TokenStream
 from datamodules.text.recipe import TokenRecipe
 
@@ -29,7 +29,7 @@ class GPTDataModule(TextDataModule):
     baseline: ClassVar[str | None] = "datamodules.models.language.CausalLanguageModel"
     most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
 
-    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+    def _samples(self, parts: Sequence[DocumentRange]) -> list[Samples]:
         return [TokenWindows(*part, int(self.seq_length), overlap=1) for part in parts]
 
     def _recipe(self, stream: TokenStream) -> TokenRecipe:

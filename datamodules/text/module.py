@@ -24,7 +24,7 @@ from datamodules.text.kept_tokens import KeptTokens
 from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS, TextOptions, check_text_options, split_shares
 from datamodules.text.read.samples import Samples
-from datamodules.text.read.sentence_table import Part
+from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.stream import TokenStream
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.vocabulary import Role, Vocabulary
@@ -52,7 +52,7 @@ class TextDataModule(TextOptions, BaseDataModule):
 
     # What an objective overrides
 
-    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+    def _samples(self, parts: Sequence[DocumentRange]) -> list[Samples]:
         raise NotImplementedError
 
     def _sample_shape(self) -> dict[str, Any]:

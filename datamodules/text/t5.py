@@ -13,7 +13,7 @@ from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, TokenWindows
-from datamodules.text.read.sentence_table import Part
+from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.stream import TokenStream
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
@@ -68,7 +68,7 @@ class T5DataModule(TextDataModule):
     def _sample_shape(self) -> dict[str, Any]:
         return super()._sample_shape() | {"the window that `mask_prob` leaves room for": self._corruption().tokens}
 
-    def _samples(self, parts: Sequence[Part]) -> list[Samples]:
+    def _samples(self, parts: Sequence[DocumentRange]) -> list[Samples]:
         length = self._corruption().tokens
         return [TokenWindows(*part, length, overlap=0) for part in parts]
 

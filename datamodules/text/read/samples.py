@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from datamodules.index import Ints, Layout, derive, lay_out, ranges, run_starts
 from datamodules.text.read.remote_ids import RemoteIds
-from datamodules.text.read.sentence_table import Part, SentenceTable
+from datamodules.text.read.sentence_table import DocumentRange, SentenceTable
 from datamodules.text.read.token_file import IndexedFile
 
 _MOST_TABLES = 16
@@ -129,7 +129,7 @@ class SentenceRuns(Samples):
         self._table, self._number, self._count = table, number, len(table.rows[number])
 
     @classmethod
-    def of(cls, parts: Sequence[Part], width: int, pairs: bool, cache: Path) -> list[Samples]:
+    def of(cls, parts: Sequence[DocumentRange], width: int, pairs: bool, cache: Path) -> list[Samples]:
         """Return each part's samples. A few parts have a table each, which other runs can reuse; many share one."""
         found: list[Samples] = []
         for group in [parts] if len(parts) > _MOST_TABLES else [[part] for part in parts]:

@@ -21,14 +21,14 @@ VERSION = 2
 
 _DOCUMENTS_AT_ONCE = 1 << 16
 
-Part = tuple[IndexedFile, range]
+DocumentRange = tuple[IndexedFile, range]
 """A token file, and some of its documents."""
 
 
 class SentenceTable:
     """One cache entry, with the rows of `pack_sentences` for each part in turn."""
 
-    def __init__(self, parts: Sequence[Part], width: int, pairs: bool, cache: Path) -> None:
+    def __init__(self, parts: Sequence[DocumentRange], width: int, pairs: bool, cache: Path) -> None:
         self._parts, self._width, self._pairs = parts, width, pairs
         names = (name for file, documents in parts for name in (file.digest, documents))
         self._folder = cache.absolute() / f"sentences-{cache_key(VERSION, *names, width, pairs)}"
