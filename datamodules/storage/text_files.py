@@ -4,12 +4,11 @@ import bz2
 import gzip
 import io
 import lzma
-import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import IO, Any, BinaryIO, TextIO
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
@@ -17,9 +16,7 @@ from datamodules.storage.files import reading
 
 COMPRESSED = ".gz", ".zst", ".zstd"
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1"
-_UNREADABLE = re.compile("[\0\ud800-\udfff]")  # Bytes that are not UTF-8 are read as lone surrogates.
 
 
 def format_of(path: Path) -> str:
@@ -35,32 +32,40 @@ def refuse_pointer(path: Path) -> None:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[tuple[TextIO, Callable[[], int]]]:
+def open_text(path: Path, advice: str = "Save the file as UTF-8.") -> Iterator[tuple[TextIO, Callable[[], int]]]:
     """Yield the text, and a function that says how many of the file's bytes have been read."""
-    refuse_pointer(path)
-    with (
-        reading(path),
-        path.open("rb") as stored,
-        io.TextIOWrapper(decompressed(path, stored), "utf-8-sig", "surrogateescape") as text,
-    ):
-        yield text, stored.tell
+    with reading(path), path.open("rb") as stored:
+        try:
+            with io.TextIOWrapper(decompressed(path, stored), "utf-8-sig") as text:
+                yield text, stored.tell
+        except UnicodeDecodeError as error:
+            near = error.object[max(error.start - 20, 0) : error.end + 20]
+            raise DataError(f"{path} is not text in UTF-8, where it has {near!r}. {advice}") from error
 
 
-def decompressed(path: Path, stored: BinaryIO) -> Any:
+def decompressed(path: Path, stored: BinaryIO) -> BinaryIO:
     """Return the bytes that an open file stands for. Its suffix says how it is compressed."""
-    suffix = path.suffix.lower()
-    if suffix in (".zst", ".zstd"):
-        return optional("pyarrow", "tables").CompressedInputStream(stored, "zstd")
-    if suffix == ".zip":
-        archive = zipfile.ZipFile(stored)
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
-        if len(names) != 1:
-            raise DataError(f"{path} holds {len(names)} files, and not one table. Unpack it, and name the files.")
-        return archive.open(names[0])
-    return _OPENERS[suffix](stored) if suffix in _OPENERS else stored
+    opener = _OPENERS.get(path.suffix.lower())
+    return opener(stored) if opener else stored
 
 
-def check_encoding(line: str, path: Path, number: int) -> None:
-    """Refuse a line from `open_text` that was not UTF-8."""
-    if "\0" in line or (not line.isascii() and _UNREADABLE.search(line)):
-        raise DataError(f"{path}, line {number}, is not UTF-8 text, or holds a NUL. Save the file as UTF-8.")
+def _open_zstd(stored: BinaryIO) -> BinaryIO:
+    return optional("pyarrow", "tables").CompressedInputStream(stored, "zstd")
+
+
+def _open_zip(stored: BinaryIO) -> IO[bytes]:
+    archive = zipfile.ZipFile(stored)
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise ValueError(f"it holds {len(names)} files, and not one table. Unpack it, and name the files")
+    return archive.open(names[0])
+
+
+_OPENERS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstd,
+    ".zstd": _open_zstd,
+    ".zip": _open_zip,
+}

@@ -123,7 +123,7 @@ def test_a_sheet_is_chosen_and_never_guessed():
         (lambda: written("t.xlsx", TEXT), r"Cannot read t\.xlsx"),
         (lambda: written("t.csv.gz", gzip.compress(TEXT)[:-9]), r"Cannot read t\.csv\.gz"),
         (lambda: written("t.csv.xz", TEXT), r"Cannot read t\.csv\.xz"),
-        (lambda: zipped("train.csv", "test.csv"), r"t\.zip holds 2 files"),
+        (lambda: zipped("train.csv", "test.csv"), r"t\.zip: it holds 2 files"),
         (lambda: [written("a.csv", TEXT), written("b.csv", b"kind,y\na,1\n")], "has the columns 'day', 'paid', 'size'"),
     ],
 )

@@ -59,7 +59,7 @@ def test_every_way_of_saving_gives_the_same_documents(name, content):
         ("a.jsonl", b'{"text": 7}', "line 1, is not an object"),
         ("a.jsonl", b'["text"]', "line 1, is not an object"),
         ("a.jsonl", b'{"text": "\\ud83d"}', "line 1, has half of"),
-        ("a.txt", "one\n\ncafé".encode("cp1252"), r"a\.txt, line 3, is not UTF-8"),
+        ("a.txt", "one\n\ncafé".encode("cp1252"), r"a\.txt is not text in UTF-8, where it has .*\\xe9"),
         ("a.txt", "one".encode("utf-16-le"), "line 1, is not UTF-8"),
         ("a.txt.gz", gzip.compress(TXT)[:-12], r"Cannot read a\.txt\.gz"),
         ("a.txt.gz", TXT, r"Cannot read a\.txt\.gz"),

@@ -36,7 +36,7 @@ def find_header(rows: list[Row], wanted: Collection[str], origin: str) -> tuple[
         if _repeats(header, below):  # It is no title, but a sample that lacks its numbers.
             return None, header.line - len(header.lines)
         header = None
-    if (not header or _fit(first, wanted)[0]) and _heads_numbers(first, below, wanted, origin):
+    if (not header or _fit(first, wanted)[0]) and _is_header(first, below, wanted, origin):
         header = first
     return header, header.line if header else first.line - len(first.lines)
 
@@ -71,47 +71,64 @@ def _fit(row: Row, wanted: Collection[str]) -> tuple[int, int]:
     return len(set(map(folded, row.cells)).intersection(wanted)), len(set(row.cells))
 
 
-def _heads_numbers(first: Row, below: list[Row], wanted: Collection[str], origin: str) -> bool:
-    """Whether a first row that looks like a sample is the header. Stop if nothing shows which it is."""
+def _is_header(first: Row, below: list[Row], wanted: Collection[str], origin: str) -> bool:
+    """Whether a first row that looks like a sample is the header.
+
+    It is if pandas numbered the columns, or if an option names one. Otherwise, one that may well be is refused.
+    """
     cells = first.cells[: filled_width(first.cells)]
-    hits = [cell for cell in cells if folded(cell) in wanted]
-    columns = [{_form(row.cells[n]) for row in below if n < len(row.cells)} for n in range(len(cells))]
-    unlike = [bool(forms) and _form(cell) not in forms for cell, forms in zip(cells, columns, strict=True)]
+    named = [cell for cell in cells if folded(cell) in wanted]
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    counts = bool(numbers) and numbers == [str(n) for n in range(len(numbers))]  # pandas' names for unnamed columns
-    only_counts = counts and cells[-len(numbers) :] == numbers and not any(cells[: -len(numbers)])
-    mixed = any({"whole", "fraction"} <= forms for forms in columns)  # pandas would have written 1.0.
-    if below and _all_quoted(first) and not any(map(_all_quoted, below)):
+    forms = [{_form(row.cells[n]) for row in below if n < len(row.cells)} for n in range(len(cells))]
+    stands_out = [bool(own) and _form(cell) not in own for cell, own in zip(cells, forms, strict=True)]
+    counts_up = bool(numbers) and numbers == [str(n) for n in range(len(numbers))]
+    only_counts = counts_up and "".join(cells) == "".join(numbers)
+    like_pandas = not any({"whole", "fraction"} <= own for own in forms)  # It writes 1.0 among fractions, and not 1.
+    if only_counts and (named or not cells[0]):
         return True
-    if (only_counts and (hits or not cells[0])) or (counts and len(numbers) > 2 and any(unlike) and not mixed):
+    if counts_up and len(numbers) > 2 and any(stands_out) and like_pandas:
         return True
-    place = f"{origin}, line {first.line}: {first.lines[0].strip()[:60]!r} could be the header or a sample"
-    if hits and not all(hit in numbers for hit in hits):
-        return not _repeats(first._replace(cells=[cell if cell in hits else "" for cell in cells]), below)
-    if hits:
-        positions = all(hit.isdecimal() and float(hit) <= len(cells) for hit in hits)
-        if len(set(cells)) == len(cells) and (not positions or (any(unlike) and "fraction" not in map(_form, cells))):
-            return True
+    doubt = f"{origin}, line {first.line}: {first.lines[0].strip()[:60]!r} could be the header or a sample"
+    only_it_is_quoted = bool(below) and _all_quoted(first) and not any(map(_all_quoted, below))
+    if named:
+        looks_like_names = any(stands_out) and "fraction" not in map(_form, cells)
+        return only_it_is_quoted or _names_columns(first, named, below, looks_like_names, doubt)
+    is_wide = len(cells) > 2
+    rises = all(map(_WHOLE.fullmatch, cells)) and sorted(set(cells), key=float) == cells
+    is_a_scale = rises and is_wide and len(below) > 2 and all(stands_out)  # Such as years or wavelengths.
+    if only_it_is_quoted or is_a_scale or (only_counts and (is_wide or like_pandas)):
+        _require_a_choice(cells, wanted, doubt, warns=only_it_is_quoted or is_wide or any(stands_out))
+    return False
+
+
+def _names_columns(first: Row, named: list[str], below: list[Row], looks_like_names: bool, doubt: str) -> bool:
+    """Whether the cells that options name are names. A word could be a class, and a small number a column's place."""
+    cells = first.cells[: filled_width(first.cells)]
+    if not all(map(NUMBER.fullmatch, named)):
+        return not _repeats(first._replace(cells=[cell if cell in named else "" for cell in cells]), below)
+    are_places = all(name.isdecimal() and int(name) <= len(cells) for name in named)
+    if len(set(cells)) < len(cells) or (are_places and not looks_like_names):
         raise DataError(
-            f"{place}, and an option names its {hits[0]!r}. If it is a sample, the columns are 'column0', 'column1' "
+            f"{doubt}, and an option names its {named[0]!r}. If it is a sample, the columns are 'column0', 'column1' "
             "and so on. If it is the header, start that line with '# '."
         )
-    rising = all(map(_WHOLE.fullmatch, cells)) and sorted(set(cells), key=float) == cells
-    wide = len(cells) > 2
-    if (only_counts and (wide or not mixed)) or (rising and wide and len(below) > 2 and all(unlike)):
-        last = f"column{len(cells) - 1}"
-        if not any(re.fullmatch(r"column\d+", name) for name in wanted):
-            raise DataError(
-                f"{place}. Name a column in `inputs`, `labels` or `aliases`: the last is {cells[-1]!r} if that line is "
-                f"the header, and {last!r} if it is a sample."
-            )
-        if wide or any(unlike):
-            warnings.warn(
-                f"{place}, and is read as a sample. If it is the header, name the columns by it: {cells[-1]!r} for "
-                f"{last!r}. If not, add a header.",
-                stacklevel=2,
-            )
-    return False
+    return True
+
+
+def _require_a_choice(cells: list[str], wanted: Collection[str], doubt: str, warns: bool) -> None:
+    """Refuse to read a doubtful first row as a sample, unless an option has a name such as `column2`."""
+    last = f"column{len(cells) - 1}"
+    if not any(re.fullmatch(r"column\d+", name) for name in wanted):
+        raise DataError(
+            f"{doubt}. Name a column in `inputs`, `labels` or `aliases`: the last is {cells[-1]!r} if that line is "
+            f"the header, and {last!r} if it is a sample."
+        )
+    if warns:
+        warnings.warn(
+            f"{doubt}, and is read as a sample. If it is the header, name the columns by it: {cells[-1]!r} for "
+            f"{last!r}. If not, add a header.",
+            stacklevel=2,
+        )
 
 
 def _all_quoted(row: Row) -> bool:

@@ -18,7 +18,7 @@ from datamodules.rows.tables.reader import PARQUET_SUFFIXES
 from datamodules.rows.tables.store import folded
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import NO_FILES, Snapshot
-from datamodules.storage.text_files import check_encoding, format_of, open_text, refuse_pointer
+from datamodules.storage.text_files import format_of, open_text, refuse_pointer
 from datamodules.storage.virtual import is_remote
 
 JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
@@ -85,6 +85,7 @@ class Records:
 
     def _json(self) -> Iterator[tuple[int, Any]]:
         assert self.path
+        refuse_pointer(self.path)
         with self.snapshot, open_text(path := self.path) as (text, tell):
             size, may_be_a_list = max(path.stat().st_size, 1), True
             self.share_read = lambda: tell() / size
@@ -94,13 +95,11 @@ class Records:
                 start = line.strip() if may_be_a_list else ""
                 # In JSON Lines, a list that ends on its own line is one record.
                 if start.startswith("[") and (format_of(path) == ".json" or not start.endswith("]")):
-                    check_encoding(whole := line + text.read(), path, number)
-                    records = _parsed(whole, path, number, "")
+                    records = _parsed(line + text.read(), path, number, "")
                     self.noun = "record"
                     yield from enumerate(records, 1)
                     return
                 may_be_a_list = False
-                check_encoding(line, path, number)
                 yield number, _parsed(line.rstrip("\n"), path, number, " Each line must be one object.")
 
     def _batches(self, field: str | None) -> Iterator[Any]:

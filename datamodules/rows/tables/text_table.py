@@ -2,7 +2,6 @@
 
 import csv
 import glob
-import io
 import re
 import shutil
 import warnings
@@ -20,8 +19,7 @@ from datamodules.rows.tables.cells import Cells, trimmed
 from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
 from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
 from datamodules.rows.tables.reader import Table
-from datamodules.storage.files import reading
-from datamodules.storage.text_files import decompressed, format_of
+from datamodules.storage.text_files import format_of, open_text
 
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
 _SUMMARY = r"(grand )?totals?:?|sum:?"
@@ -190,13 +188,13 @@ class TextTable(Table):
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
-        with self.snapshot, long_cells(), reading(self.origin), self._path.open("rb") as stored:
+        with (
+            self.snapshot,
+            long_cells(),
+            open_text(self._path, "Save it as CSV in UTF-8, or as .parquet.") as (file, _),
+        ):
             try:
-                with io.TextIOWrapper(decompressed(self._path, stored), "utf-8-sig") as file:
-                    yield file
-            except UnicodeDecodeError as error:
-                advice = "Save it as CSV in UTF-8, or as .parquet."
-                raise DataError(f"{self.origin} is not text in UTF-8. {advice}") from error
+                yield file
             except csv.Error as error:
                 raise DataError(f"Cannot read {self.origin}: {error}") from error
 

@@ -9,7 +9,7 @@ from typing import TextIO
 from datamodules.errors import DataError
 from datamodules.rows.tables.records import Records, holds_records, value_of
 from datamodules.rows.tables.store import listed
-from datamodules.storage.text_files import check_encoding, format_of, open_text
+from datamodules.storage.text_files import format_of, open_text, refuse_pointer
 
 Shard = Path | Records
 """A file of raw text, or a table in memory."""
@@ -39,6 +39,7 @@ def split_sentences(document: str) -> list[str]:
 def read_documents(shard: Shard, field: str, reached: Callable[[float], object]) -> Iterator[str]:
     """Yield a shard's non-blank documents. `reached` is told the share that has been read, to show progress."""
     if not isinstance(shard, Records) and format_of(shard) == ".txt":
+        refuse_pointer(shard)
         with open_text(shard) as (text, tell):
             size = max(shard.stat().st_size, 1)
             for document in filter(str.strip, _paragraphs(text, shard)):
@@ -63,7 +64,8 @@ def _paragraphs(text: TextIO, path: Path) -> Iterator[str]:
     lines: list[str] = []
     size, number = 0, 1
     while line := text.readline(_LONGEST_DOCUMENT):
-        check_encoding(line, path, number)
+        if "\0" in line:  # As UTF-16 has, and else that would pass for UTF-8.
+            raise DataError(f"{path}, line {number}, is not UTF-8 text, or holds a NUL. Save the file as UTF-8.")
         number += line.endswith("\n")
         blank = line.isspace()
         if not blank:
