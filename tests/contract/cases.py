@@ -3,6 +3,7 @@
 from functools import partial
 
 import datamodules as dm
+from tests.generic import cases as generic
 from tests.graphs import cases as graphs
 from tests.science import cases as science
 from tests.support.datasets import Numbers, add_noise
@@ -10,6 +11,7 @@ from tests.text import cases as text
 from tests.vision import cases as vision
 
 CASES = {
+    **generic.CASES,
     **graphs.CASES,
     **science.CASES,
     **text.CASES,

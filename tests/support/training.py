@@ -56,21 +56,27 @@ def has_boxes(batch):
     return isinstance(targets, list) and isinstance(targets[0], dict) and "boxes" in targets[0]
 
 
+def samples_of(batch):
+    """Return each sample's tensors."""
+    if hasattr(batch, "to_data_list"):
+        return [tensors_of([dict(store) for store in graph.stores]) for graph in batch.to_data_list()]
+    if has_boxes(batch):
+        return [tensors_of(sample) for sample in zip(*batch, strict=True)]
+    tensors, parts = tensors_of(batch), batch if isinstance(batch, Mapping) else {}
+    if "attention_mask" in parts:  # Each rank pads to its own longest row.
+        mask = batch["attention_mask"]
+        ends = (mask.cumsum(1) < mask.sum(1, keepdim=True)).sum(1) + 1
+        return [[t[row][:end] if t.shape == mask.shape else t[row] for t in tensors] for row, end in enumerate(ends)]
+    if any(isinstance(part, Mapping) and "attention_mask" in part for part in parts.values()):
+        return list(map(flat, zip(*(samples_of(batch[name]) for name in sorted(batch)), strict=True)))
+    return [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]
+
+
 def rows_of(batch):
     """Digest each sample of a batch, so that batches compare bit for bit however ranks cut them."""
     if is_combined(batch):
         return by_part(batch, rows_of)
-    if hasattr(batch, "to_data_list"):
-        samples = [tensors_of([dict(store) for store in graph.stores]) for graph in batch.to_data_list()]
-    elif has_boxes(batch):
-        samples = [tensors_of(sample) for sample in zip(*batch, strict=True)]
-    elif isinstance(batch, Mapping) and "attention_mask" in batch:  # Each rank pads to its own longest row.
-        mask, tensors = batch["attention_mask"], tensors_of(batch)
-        ends = (mask.cumsum(1) < mask.sum(1, keepdim=True)).sum(1) + 1
-        samples = [[t[row][:end] if t.shape == mask.shape else t[row] for t in tensors] for row, end in enumerate(ends)]
-    else:
-        tensors = tensors_of(batch)
-        samples = [[tensor[row] for tensor in tensors] for row in range(len(tensors[0]))]
+    samples = samples_of(batch)
     return [hashlib.md5(b"".join(t.cpu().numpy().tobytes() for t in sample)).hexdigest()[:12] for sample in samples]
 
 
