@@ -23,6 +23,7 @@ from datamodules.commands.same_model import require_model_of
 from datamodules.commands.summary import Summary
 from datamodules.commands.user_code import UserCode, modules_named, source_of
 from datamodules.core import BaseDataModule
+from datamodules.core.upgrade import claim_reports, require_older_code
 from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
 from datamodules.storage.outputs import protecting, require_writable, writing
@@ -74,7 +75,8 @@ class _CrossValidation(DataModulesCLI):
             self._save_with_code(record)
             if fold.finished:
                 break
-            record.claim_reports()
+            if record.predates_code:
+                claim_reports(root)
             with protecting(self.inputs):
                 require_writable(output, "--output")
                 require_writable(root / "metrics.json", _ROOT)
@@ -99,7 +101,7 @@ class _CrossValidation(DataModulesCLI):
         if type(self.model).__module__ in modules and not config.trainer.callbacks:
             require_model_of(fold.latest or fold.final, self.model)
         if not all(fold.finished for fold in folds):
-            record.require_older(filter(None, map(source_of, sorted(modules))))
+            require_older_code(record.path, filter(None, map(source_of, sorted(modules))))
 
     def _digests(self, record: Record) -> dict[str, str]:
         values = [value for _, value in settings_in(self.config.fit)]

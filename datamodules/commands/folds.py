@@ -1,9 +1,8 @@
 """The folder of a cross-validation: what it was started with, and how far each fold has come."""
 
 import json
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,9 @@ from datamodules.commands.defaults import find_data_class
 from datamodules.commands.inputs import Inputs
 from datamodules.commands.predictions import PredictionSaver, prediction_table
 from datamodules.commands.true_labels import true_columns
-from datamodules.core.upgrade import VERSION, VERSION_KEY, record_option_changes
+from datamodules.core.upgrade import VERSION, VERSION_KEY, predates_code, record_option_changes
 from datamodules.errors import DataError, OptionError
 from datamodules.storage.files import replacing
-from datamodules.storage.outputs import mark_written
 
 _WAY_OUT = "Run the first command again to go on, or else delete that folder or set `--trainer.default_root_dir`."
 _MAY_CHANGE = (
@@ -30,8 +28,6 @@ _MAY_CHANGE = (
     "data.sharded_streams",  # No stream is cut into folds.
 )
 """Options that change no result, so that a run may go on with others."""
-_REPORTS = {"metrics.json": rb'{"[^"]+": {"folds": ', "predictions.csv": rb"name,index,fold,"}
-"""How the reports begin."""
 
 
 class Fold:
@@ -59,8 +55,8 @@ class Record:
     """The options, the data and the user's code that all folds in a folder must share. It marks the folder as ours."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self._path = root, root / "options.json"
-        saved = _saved_record(self._path)
+        self._root, self.path = root, root / "options.json"
+        saved = _saved_record(self.path)
         if root.exists() and not root.is_dir():
             raise _not_ours(root)
         if saved is None and (taken := [*root.glob("options.json"), *root.glob("fold_*")]):
@@ -69,8 +65,8 @@ class Record:
         used = any(root.glob("fold_*/result.json")) or any(root.glob("fold_*/**/*.ckpt"))
         self._parts: dict[str, Any] = saved if saved and used else {VERSION_KEY: VERSION}
         # The record stays as it was written, since the command that goes on with it does too.
-        self._upgrades = record_option_changes(self._parts, find_data_class, str(self._path))
-        self.predates_code = "options" in self._parts and "code" not in self._parts
+        self._upgrades = record_option_changes(self._parts, find_data_class, str(self.path))
+        self.predates_code = predates_code(self._parts)
         """Whether the folds are from a release that kept no record of the user's code."""
 
     def upgrade(self, options: Any) -> None:
@@ -116,25 +112,9 @@ class Record:
             )
         was.update(digests)
 
-    def require_older(self, files: Iterable[Path]) -> None:
-        """Refuse source files that were saved after the record, for want of their digests."""
-        if newer := [file for file in files if file.stat().st_mtime_ns > self._path.stat().st_mtime_ns]:
-            raise OptionError(
-                f"{newer[0]} was saved after the folds in {self._root} were begun, by a release that kept no record of "
-                "your code. To train them all again, delete that folder or set `--trainer.default_root_dir`. If the "
-                f"model is the same, run `touch {self._path}` to go on."
-            )
-
-    def claim_reports(self) -> None:
-        """Mark the reports of a release that marked none, so that a fold which is trained again can replace them."""
-        for name, start in _REPORTS.items() if self.predates_code else ():
-            with suppress(OSError), (self._root / name).open("rb") as file:
-                if re.match(start, file.read(1000)):
-                    mark_written(self._root / name)
-
     def save(self) -> None:
         """Write what has been kept."""
-        write_json(self._path, self._parts)
+        write_json(self.path, self._parts)
 
 
 def _saved_record(path: Path) -> dict[str, Any] | None:

@@ -7,14 +7,17 @@ to `upgraded_state` and `option_changes`.
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, OptionError
 from datamodules.loader import require_version
 from datamodules.rows import PathOptions
+from datamodules.storage.outputs import mark_written
 
 VERSION = 2
 VERSION_KEY = "trained_version"
@@ -26,6 +29,8 @@ FindClass = Callable[[str], type | None]
 
 _IN_EVERY_SAVED_CONFIG = {"split_seed", "prefetch_factor", "worker_init_fn"}
 """A saved config lists every option, which one that is written by hand does not."""
+_REPORTS = {"metrics.json": rb'{"[^"]+": {"folds": ', "predictions.csv": rb"name,index,fold,"}
+"""How the reports of `crossval` begin."""
 
 
 def version_of(stored: Mapping[str, Any], origin: str = "The checkpoint's data state") -> int:
@@ -81,8 +86,8 @@ def option_changes(kind: type | None, options: Mapping[str, Any], version: int, 
                 changes[f"{split}_path"] = None
                 warnings.warn(
                     f"{origin} has both `{split}_path` and `{split}_split`, which cannot be given together any more. "
-                    f"As in its run, the {split} split is cut from `path`. `{split}_path` is left out, for `predict` "
-                    f"too; to use it, give it without `{split}_split`.",
+                    f"As in its run, the {split} split is cut from `path`. Nothing reads `{split}_path`, not even "
+                    f"`predict`. To use it, give it without `{split}_split`.",
                     stacklevel=2,
                 )
     return changes
@@ -96,13 +101,6 @@ def checkpoint_option_changes(
     options = {name: value for name, value in saved.items() if name not in replaced}
     changes = option_changes(kind, options, version_of(checkpoint.get(kind.__qualname__, {})), origin)
     return {name: value for name, value in changes.items() if name not in replaced}
-
-
-def record_option_changes(record: Mapping[str, Any], find_class: FindClass, origin: str) -> dict[str, Any]:
-    """Return the same for the record of a `crossval` folder."""
-    saved = record.get("options", {})
-    options = {name.removeprefix("data."): value for name, value in saved.items() if name.startswith("data.")}
-    return option_changes(find_class(options.get("class_path", "")), options, version_of(record, origin), origin)
 
 
 def upgraded_config(text: str, find_class: FindClass, origin: str) -> str:
@@ -130,3 +128,36 @@ def _upgraded_section(section: Any, find_class: FindClass, version: int, origin:
     if isinstance(options := section.get("init_args"), dict) and options.keys() >= _IN_EVERY_SAVED_CONFIG:
         options |= option_changes(find_class(section.get("class_path", "")), options, version, origin)
     return section
+
+
+# `crossval` folders
+
+
+def record_option_changes(record: Mapping[str, Any], find_class: FindClass, origin: str) -> dict[str, Any]:
+    """Return the `option_changes` for the data options in a folder's record."""
+    saved = record.get("options", {})
+    options = {name.removeprefix("data."): value for name, value in saved.items() if name.startswith("data.")}
+    return option_changes(find_class(options.get("class_path", "")), options, version_of(record, origin), origin)
+
+
+def predates_code(record: Mapping[str, Any]) -> bool:
+    """Whether the folds were begun by a release that kept no digests of the user's code, and marked no report."""
+    return "options" in record and "code" not in record
+
+
+def require_older_code(record: Path, files: Iterable[Path]) -> None:
+    """For want of their digests, refuse source files that were saved after such a record."""
+    if newer := [file for file in files if file.stat().st_mtime_ns > record.stat().st_mtime_ns]:
+        raise OptionError(
+            f"{newer[0]} was saved after the folds in {record.parent} were begun, by a release that kept no record of "
+            "your code. To train them all again, delete that folder or set `--trainer.default_root_dir`. If the "
+            f"model is the same, run `touch {record}` to go on."
+        )
+
+
+def claim_reports(folder: Path) -> None:
+    """Mark such a folder's reports as ours, so that a fold which is trained again can replace them."""
+    for name, start in _REPORTS.items():
+        with suppress(OSError), (folder / name).open("rb") as file:
+            if re.match(start, file.read(1000)):
+                mark_written(folder / name)

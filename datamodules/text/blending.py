@@ -55,8 +55,8 @@ class Blender:
         """Return the blend that is known only by its digests and weights. Its corpora must be the first ones now."""
         for count in range(1, len(self._cutter.corpora) + 1):
             if self._cutter.digests(first := self._cutter.corpora[:count]) == (content, documents):
-                each = zip(first, weights or [None] * count, strict=True)
-                return self._blend_of([corpus._replace(weight=weight) for corpus, weight in each])
+                shares: Sequence[float | None] = weights or [None] * count
+                return self._blend_of([own._replace(weight=share) for own, share in zip(first, shares, strict=True)])
         raise DataError(
             "Cannot resume: the checkpoint does not list its corpora. Put those first in `corpora`, in their order and "
             "with their `splits`. To drop one, give it a weight of 0."

@@ -159,6 +159,15 @@ def test_tags_are_matched_by_name_with_other_tables_and_a_checkpoint(files):
     assert targets(other, "test").tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
+def test_a_checkpoint_after_setup_gives_the_test_table_its_task(files):
+    trained = make(files, "id,y\n000,0.5\n001,2.5\n", val_split=0)
+    next(iter(trained.train_dataloader()))
+    other = make(files, path=None, test_path="id,y\n003,4\n004,7\n")
+    other.setup("test")
+    other.load_state_dict(trained.state_dict())
+    assert np.ravel(targets(other, "test")).tolist() == [4, 7]
+
+
 def test_copies_of_an_embedded_image_stay_together(files):
     contents = [Path(files["data_dir"], f"{n % 10:03d}.jpg").read_bytes() for n in range(30)]
     held = make(files, pa.table({"bytes": contents, "y": [0, 1] * 15}), val_split=0.3).split_indices("val")
