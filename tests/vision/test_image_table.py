@@ -165,7 +165,7 @@ def test_a_checkpoint_after_setup_gives_the_test_table_its_task(files):
     other = make(files, path=None, test_path="id,y\n003,4\n004,7\n")
     other.setup("test")
     other.load_state_dict(trained.state_dict())
-    assert np.ravel(targets(other, "test")).tolist() == [4, 7]
+    assert (next(iter(other.test_dataloader()))[1].tolist(), other.class_names) == ([[4.0], [7.0]], None)
 
 
 def test_copies_of_an_embedded_image_stay_together(files):
