@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,10 +29,13 @@ from datamodules.index import (
 )
 from datamodules.loader import Split
 
+if TYPE_CHECKING:
+    from datamodules.core.base import BaseDataModule
+
 _OFFERED = ("indices", "labels", "epoch", "seed")
 
 
-def make_order(options: Options, split: Split, num_classes: int | None) -> Order:
+def make_order(options: "BaseDataModule", split: Split, num_classes: int | None) -> Order:
     """Return the training order that the options ask for."""
     if options.samples_per_class:
         return _run_order(options, split, options.samples_per_class)
@@ -75,7 +78,7 @@ def warn_of_unused_window(options: Options) -> None:
         warnings.warn("`shuffle_window` is ignored: this data needs none, so all of it is mixed.", stacklevel=2)
 
 
-def cap_to_runs(options: Options, split: Split, global_batch: int) -> Split:
+def cap_to_runs(options: "BaseDataModule", split: Split, global_batch: int) -> Split:
     """Keep the runs that fill `max_batches` steps. A stratified cap could leave every class too small for one."""
     order = replace(_run_order(options, split, options.samples_per_class or 1), global_batch=global_batch)
     if (count := (options.max_batches or 0) * global_batch) >= len(order):
@@ -99,7 +102,7 @@ def _lane_order(split: Split, starts: Ints, window: int) -> LaneOrder:
     return order
 
 
-def _run_order(options: Options, split: Split, run: int) -> RunOrder:
+def _run_order(options: "BaseDataModule", split: Split, run: int) -> RunOrder:
     """Return the order for one device's batch. The loader fits it to the global batch, once it knows the ranks."""
     if (labels := split.labels) is None:
         raise OptionError("`samples_per_class` needs one class label for each sample, and this data has none.")
@@ -111,8 +114,8 @@ def _run_order(options: Options, split: Split, run: int) -> RunOrder:
             f"`samples_per_class` is {run}, but the largest class has {sizes.max()} samples in the train split."
         )
     if (small := np.flatnonzero((sizes > 0) & (sizes < run))).size:
-        names = getattr(options, "class_names", None) or range(len(sizes))
-        listed = ", ".join(repr(str(names[number])) for number in small[:20]) + ", ..." * (len(small) > 20)
+        names = options.class_names or range(len(sizes))
+        listed = ", ".join(repr(str(names[number])) for number in small[:20]) + (", ..." if len(small) > 20 else "")
         warnings.warn(
             f"`samples_per_class` is {run}, so the classes with fewer train samples than that are never drawn: "
             f"{listed} ({len(small)} of {np.count_nonzero(sizes)} classes). Lower it to train on them.",

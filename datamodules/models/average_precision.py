@@ -7,7 +7,7 @@ import torch
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-Objects = Mapping[str, torch.Tensor]
+Detections = Mapping[str, torch.Tensor]
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
@@ -26,7 +26,7 @@ class MeanAveragePrecision(Metric):
         self.add_state("rows", [], "cat")
         self.add_state("truths", torch.zeros(num_classes, dtype=torch.int64), "sum")
 
-    def update(self, found: Sequence[Objects], targets: Sequence[Objects]) -> None:
+    def update(self, found: Sequence[Detections], targets: Sequence[Detections]) -> None:
         """Keep a row for each detection: its label, its score, and its outcome at each threshold."""
         rows = [np.empty((0, 2 + len(_OVERLAPS)))]
         for detections, target in zip(found, targets, strict=True):

@@ -5,7 +5,7 @@ A cache entry has `index.npz`, with these arrays:
 - `blocks` and `sizes`: where each sample's file starts, in blocks of 512 bytes, and its size, or 0 if it has none.
   Further fields of files have `blocks1`, `sizes1` and so on;
 - `names`: the first field's file names, each followed by a zero byte;
-- for each column of `Layout`, `codes_<column>`: the place of each sample's value among the distinct ones;
+- for each column of `ShardLayout`, `codes_<column>`: the place of each sample's value among the distinct ones;
 - `values`: JSON with the texts and values that columns read, a list under each name;
 - `facts`: JSON with the distinct values, a digest, and what the shard holds besides.
 """
@@ -39,7 +39,7 @@ VERSION = 2
 _LARGEST_NUMBER = 2**32 - 1
 
 
-class Layout(NamedTuple):
+class ShardLayout(NamedTuple):
     """What to read of each sample."""
 
     files: Sequence[WantedFiles]
@@ -55,7 +55,7 @@ class Layout(NamedTuple):
         return cache_key(VERSION, files, sorted(self.columns.items()), self.values)
 
 
-def shard_index(path: Path, layout: Layout, cache_root: Path) -> Path:
+def shard_index(path: Path, layout: ShardLayout, cache_root: Path) -> Path:
     """Return the cache entry of a shard's index, which takes one pass over the shard to make."""
     seen = Snapshot.of(path)
     entry = cache_root / SHARDS_FOLDER / f"tar-{cache_key(seen.key(), layout.key())}"
@@ -91,10 +91,10 @@ def save_index(
     np.savez_compressed(folder / "index.npz", **arrays)
 
 
-def _index(path: Path, layout: Layout, cache_root: Path, folder: Path) -> None:
+def _index(path: Path, layout: ShardLayout, cache_root: Path, folder: Path) -> None:
     plain = plain_tar(path, cache_root)
     with reading(path), streamed(plain.path) as file:
-        shard = _Samples(path, layout)
+        shard = _ShardSamples(path, layout)
         for member in members(file):
             shard.add(member, file)
     for wanted, found in zip(layout.files, shard.files, strict=True):
@@ -118,10 +118,10 @@ def _index(path: Path, layout: Layout, cache_root: Path, folder: Path) -> None:
     save_index(folder, files, cells, facts | {"fields": list(shard.endings)[:50]}, values)
 
 
-class _Samples:
+class _ShardSamples:
     """Gathers a shard's files by sample, in whatever order they come."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: ShardLayout) -> None:
         self._path, self._wanted = path, layout.files
         self._names = list(dict.fromkeys([*(n for names in layout.columns.values() for n in names), *layout.values]))
         self._value_endings = set(map(ending_of, self._names))

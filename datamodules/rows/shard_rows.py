@@ -17,7 +17,7 @@ from datamodules.rows.fields import WantedFiles
 from datamodules.rows.labels import like_train, targets_of
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
-from datamodules.rows.shard_index import Layout, shard_index
+from datamodules.rows.shard_index import ShardLayout, shard_index
 from datamodules.rows.shards import CLASS_FIELD, CLASS_NUMBER, ShardFiles, Shards
 from datamodules.rows.sidecars import SidecarTable, value_names
 from datamodules.rows.table_rows import read_table
@@ -61,13 +61,13 @@ def refuse_pipes(option: str, value: object) -> None:
         raise OptionError(f"`{option}` is a `pipe:` command, which cannot be read by range. Give its URL alone.")
 
 
-def _layout(request: Request) -> Layout:
+def _layout(request: Request) -> ShardLayout:
     columns = {"labels": tuple(request.labels) or CLASS_FIELD}
     roles = {"group_by": request.group_by, "stratify_by": request.stratify_by}
     columns |= {option: (name,) for option, name in roles.items() if name}
     if not (files := [wanted for wanted in request.fields.values() if isinstance(wanted, WantedFiles)]):
         raise OptionError("The rows of tar shards are files. Add a column of files, or give a table.")
-    return Layout(files, columns, value_names(request))
+    return ShardLayout(files, columns, value_names(request))
 
 
 def _paths(given: Given, request: Request) -> list[Path]:
@@ -79,7 +79,7 @@ def _paths(given: Given, request: Request) -> list[Path]:
     return paths
 
 
-def _check_files(shards: Shards, layout: Layout) -> None:
+def _check_files(shards: Shards, layout: ShardLayout) -> None:
     for number, wanted in enumerate(layout.files):
         count, *first = shards.facts[f"lacking{number}"]
         if count and not wanted.skips:
@@ -105,7 +105,7 @@ def _read_values(rows: Rows, shards: Shards, request: Request, split: str) -> No
     read_table(rows, SidecarTable(values, rows.origin, shards.describe), fields, only_fields, split, None)
 
 
-def _labels(shards: Shards, layout: Layout, request: Request, split: str, train: Rows | None) -> Targets | None:
+def _labels(shards: Shards, layout: ShardLayout, request: Request, split: str, train: Rows | None) -> Targets | None:
     values = shards.facts["values"]["labels"]
     if request.may_lack_labels(split, train) and _is_blank(shards, "labels"):
         return None
@@ -122,7 +122,7 @@ def _labels(shards: Shards, layout: Layout, request: Request, split: str, train:
 
 
 @contextmanager
-def _distinct(shards: Shards, layout: Layout, option: str) -> Iterator[tuple[SidecarTable, list[Cells], Ints]]:
+def _distinct(shards: Shards, layout: ShardLayout, option: str) -> Iterator[tuple[SidecarTable, list[Cells], Ints]]:
     """Yield a table of the option's distinct values, its columns, and the row of each code."""
     facts, names = shards.facts["values"][option], layout.columns[option]
     counts = np.array(facts["counts"])

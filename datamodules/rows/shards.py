@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from datamodules.index import Ints, run_starts
 from datamodules.rows.fields import FileKind, Files
-from datamodules.rows.shard_index import SHARDS_FOLDER, Layout, load_index, shard_index
+from datamodules.rows.shard_index import SHARDS_FOLDER, ShardLayout, load_index, shard_index
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
@@ -39,7 +39,7 @@ CLASS_NUMBER = re.compile(r'\["\+?0*(\d{1,6})(\.0*)?"\]')
 class Shards:
     """The samples of each shard in turn, in the order in which their files are stored."""
 
-    def __init__(self, paths: Sequence[Path], layout: Layout, cache_root: Path) -> None:
+    def __init__(self, paths: Sequence[Path], layout: ShardLayout, cache_root: Path) -> None:
         self.paths, self._layout, self._cache_root = [path.absolute() for path in paths], layout, cache_root
         self.seen = Snapshot(self.paths)
         self.version = cache_key(self.seen.key(), layout.key())

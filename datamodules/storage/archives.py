@@ -34,15 +34,15 @@ def as_folder(path: Path, cache_root: Path) -> Path:
         if outer.parent == outer:
             return path
         inside, outer = f"{outer.name}/{inside}", outer.parent
-    return cast(Path, VirtualPath(Archive(outer, cache_root)) / inside)
+    return cast(Path, VirtualPath(ArchiveStore(outer, cache_root)) / inside)
 
 
 def is_archive(path: Path) -> bool:
     """Whether `as_folder` gave this for a whole archive."""
-    return isinstance(path, VirtualPath) and isinstance(path.store, Archive) and not path.key
+    return isinstance(path, VirtualPath) and isinstance(path.store, ArchiveStore) and not path.key
 
 
-class Archive(Store):
+class ArchiveStore(Store):
     """Its index is cached and mapped. Each row has a file's size, its range in the archive, its method and its CRC."""
 
     def __init__(self, path: Path, cache_root: Path) -> None:

@@ -31,7 +31,8 @@ def mapped(path: Path, watched: bool = False) -> np.ndarray:
         address = libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
     if address == ctypes.c_void_p(-1).value:
         error = OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        advice = " Merge the token files, or raise `vm.max_map_count` or `ulimit -v`." * (error.errno == errno.ENOMEM)
+        is_full = error.errno == errno.ENOMEM
+        advice = " Merge the token files, or raise `vm.max_map_count` or `ulimit -v`." if is_full else ""
         raise DataError(f"Cannot map {path} into memory: {error.strerror}.{advice}") from error
     if watched:
         MAPS[address] = size, (str(path.absolute()), size, mtime)

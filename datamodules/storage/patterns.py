@@ -97,7 +97,7 @@ def _in_store(pattern: Any) -> dict[str, list[Path]]:
     def found(path: Any) -> list[Path]:
         if _has_wildcard(path):
             return sorted(VirtualPath(store).glob(path.key))  # type: ignore[arg-type]
-        return [path] * path.exists()
+        return [path] if path.exists() else []
 
     return dict(zip(map(str, paths), side_by_side(found, paths), strict=True))
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from datamodules.loader import require_version
-from datamodules.rows.tables.dates import Order
+from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
 
 VERSION = 1
@@ -26,7 +26,7 @@ class Schema:
     """What each of a table's inputs holds."""
     texts: list[str]
     """The columns of names, in which neither 007 is a number nor NA a missing value."""
-    date_orders: dict[str, Order]
+    date_orders: dict[str, DateOrder]
     time_step: float | None
     """The time from one step to the next. For dates, it is in microseconds."""
     layouts: dict[str, str]

@@ -187,7 +187,7 @@ class Cells:
         ):
             self.refuse_missing(missing & missing.all())
             return self.text()
-        advice = ". If the column holds classes, start each name with a letter" * (kind is Kind.EITHER)
+        advice = ". If the column holds classes, start each name with a letter" if kind is Kind.EITHER else ""
         if not parsed.all() and self.matches(_AMOUNT)[parsed.argmin()]:
             advice = ". Save it without thousands separators, units or brackets" + advice
         self.refuse(~parsed, NOT_A_NUMBER + advice)

@@ -9,7 +9,7 @@ import numpy as np
 
 from datamodules.rows.tables.cells import Cells, trimmed
 
-Order = Literal["day first", "month first"]
+DateOrder = Literal["day first", "month first"]
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS, 1) for n in (3, 9)} | {"sept": 9}
@@ -40,7 +40,7 @@ def holds_dates(column: Cells) -> bool:
     return _is_typed(column) or bool(2 * column.matches(_DATE).mean() >= 1)
 
 
-def read_dates(column: Cells, known: Order | None = None) -> tuple[np.ndarray, Order | None]:
+def read_dates(column: Cells, known: DateOrder | None = None) -> tuple[np.ndarray, DateOrder | None]:
     """Return the cells in microseconds, and whether the day or the month comes first, if they show that.
 
     `known` is what the training table showed. Times with an offset are converted to UTC, and a duration counts
@@ -80,7 +80,7 @@ def _is_typed(column: Cells) -> bool:
     return column.sql_type.startswith(("DATE", "TIMESTAMP", "INTERVAL")) and not column.holds_lists
 
 
-def _order(column: Cells, days: np.ndarray, known: Order | None) -> Order | None:
+def _order(column: Cells, days: np.ndarray, known: DateOrder | None) -> DateOrder | None:
     not_day_first, not_month_first = np.isnan(days).T
     if not_month_first.any():
         other = column.place(int(not_month_first.argmax()))

@@ -20,7 +20,7 @@ from datamodules.storage.snapshot import Snapshot
 
 WORKBOOK_SUFFIXES = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 
-Cells = list[list[Any]]
+Grid = list[list[Any]]
 
 
 class Sheet(TextTable):
@@ -62,7 +62,7 @@ class Sheet(TextTable):
             yield io.StringIO(self._saved, newline=None)
 
 
-def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> tuple[str, Cells]:
+def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> tuple[str, Grid]:
     calamine = optional("python_calamine", "tables")
     try:
         with reading(path), calamine.CalamineWorkbook.from_path(os.fspath(path)) as book:
@@ -84,7 +84,7 @@ def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None, 
     return found[0], sheets[found[0]]
 
 
-def _cells(sheet: Any) -> Cells:
+def _cells(sheet: Any) -> Grid:
     """A cell that is merged over several rows is stored in the first, but stands for all."""
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

@@ -222,7 +222,7 @@ def _error(url: str, verb: str, status: int, cause: str, attempts: int) -> DataM
             "`storage_options`, or set `anon: true` there for a public bucket. A checkpoint or saved config holds "
             "none, and no URL's signature."
         )
-    tried = f", in {attempts} attempts" * (attempts > 1)
+    tried = f", in {attempts} attempts" if attempts > 1 else ""
     return StoreError(f"Cannot {verb} {url}: {cause}{tried}. Check the URL, and the endpoint and region of the store.")
 
 

@@ -68,7 +68,8 @@ class FsspecClient:
 
         url = self._url
         try:
-            return url_to_fs(f"{url.scheme}://{f'{url.login}@' * bool(url.login)}{url.host}", **self._options)[0]
+            place = f"{url.login}@{url.host}" if url.login else url.host
+            return url_to_fs(f"{url.scheme}://{place}", **self._options)[0]
         except ImportError as error:
             raise MissingExtraError(f"Cannot read {url.root}: {error}.") from None
         except (ValueError, TypeError) as error:

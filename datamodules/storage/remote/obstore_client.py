@@ -151,7 +151,7 @@ def _connect(lists: bool, scheme: str, login: str, host: str, query: str, given:
     if scheme.startswith("http"):  # The other options may be meant for a bucket of the same DataModule.
         headers = {"Authorization": f"Basic {base64.b64encode(unquote(login).encode()).decode()}"} if login else {}
         client["default_headers"] = headers | options.get("headers", {}) | client.get("default_headers", {})
-        return store.HTTPStore(f"{scheme}://{host}/" + f"?{query}" * bool(query), **shared)
+        return store.HTTPStore(f"{scheme}://{host}/?{query}" if query else f"{scheme}://{host}/", **shared)
     scheme = {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
     options |= {**options.pop("client_kwargs", {}), **options.pop("config", {})}
     if options.get("token") == "anon":

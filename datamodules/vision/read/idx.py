@@ -1,6 +1,5 @@
 """Read MNIST's IDX files, gzipped or not."""
 
-import gzip
 import math
 import struct
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from datamodules.storage.files import parsing
+from datamodules.storage.text_files import decompressed
 
 _MOST_BYTES = 2**31
 
@@ -16,7 +16,7 @@ _MOST_BYTES = 2**31
 def read_idx(path: Path, item_shape: tuple[int, ...]) -> NDArray[np.uint8]:
     """Read an array of bytes whose items have this shape."""
     axes = 1 + len(item_shape)
-    with parsing(path), (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+    with parsing(path), path.open("rb") as stored, decompressed(path, stored) as file:
         magic, count, *shape = struct.unpack(f">{1 + axes}I", file.read(4 + 4 * axes).ljust(4 + 4 * axes, b"\xff"))
         size = count * math.prod(item_shape)
         if magic != 0x800 + axes or tuple(shape) != item_shape or size > _MOST_BYTES:

@@ -9,7 +9,7 @@ import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Arrays, in_memory
-from datamodules.rows.tables.dates import Order
+from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
 from datamodules.rows.tables.store import Kind, NamedData
 
@@ -23,7 +23,7 @@ class Survey:
     """The inputs that are not numbers: dates as days since 1970, and categories as codes of their `spellings`."""
     spellings: dict[str, list[str]] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
-    date_orders: dict[str, Order] = field(default_factory=dict)
+    date_orders: dict[str, DateOrder] = field(default_factory=dict)
     kept: np.ndarray | None = None
     """Marks the rows that `missing: drop` keeps. Each of the others repeats a kept row, and is in no split."""
     needs_fills: bool = False

@@ -12,18 +12,18 @@ from datamodules.errors import OptionError
 
 _LARGEST_FILE = 10_000_000
 
-Scale = Callable[[float], float] | None
+LevelScale = Callable[[float], float] | None
 
 
 class _Kind(NamedTuple):
     """An operation, with functions from a level to its magnitude: for levels from 0 to 1, and for integers 0 to 9."""
 
     operation: Operation
-    fractional: Scale = None
-    whole: Scale = None
+    fractional: LevelScale = None
+    whole: LevelScale = None
 
 
-def _span(low: float, high: float) -> Scale:
+def _span(low: float, high: float) -> LevelScale:
     return lambda level: low + level * (high - low)
 
 
@@ -52,7 +52,7 @@ _SPELLINGS = {name.lower(): name for name in _KINDS}
 _LEVEL_FREE = "AutoContrast", "Equalize", "Invert"
 _OF_SIDE = "TranslateX", "TranslateY", "Cutout"
 
-Entry = tuple[str, float, Any]
+PolicyEntry = tuple[str, float, Any]
 
 
 def load_policy(option: Any) -> Policy:
@@ -86,7 +86,7 @@ def _is_filled_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0
 
 
-def _entry(step: Any, where: str) -> Entry:
+def _entry(step: Any, where: str) -> PolicyEntry:
     if not _is_filled_list(step) or len(step) != 3:
         raise OptionError(f"{where}: a step must be [operation, probability, level], not {step!r}.")
     name, probability, level = _SPELLINGS.get(str(step[0]).strip().lower()), step[1], step[2]
@@ -99,7 +99,7 @@ def _entry(step: Any, where: str) -> Entry:
     return name, probability, level
 
 
-def _has_whole_levels(entries: list[Entry], where: str) -> bool:
+def _has_whole_levels(entries: list[PolicyEntry], where: str) -> bool:
     if any(level > 1 or _KINDS[name].fractional is None for name, _, level in entries):
         return True
     if entries and all(isinstance(level, int) and _KINDS[name].whole for name, _, level in entries):
@@ -110,7 +110,7 @@ def _has_whole_levels(entries: list[Entry], where: str) -> bool:
     return False
 
 
-def _step(entry: Entry, whole: bool, where: str) -> Step:
+def _step(entry: PolicyEntry, whole: bool, where: str) -> Step:
     name, probability, level = entry
     kind = _KINDS[name]
     if name in _LEVEL_FREE:
