@@ -39,8 +39,7 @@ class CheckpointKeeper:
         self._fixed.follow(trained)
         if changed:
             self._module.apply_options()
-        elif trained.class_names != self._splitter.classes.saved:
-            self._splitter.follow_classes(trained.class_names)
+        self._number_classes_as(trained.class_names)
 
     def begin_stage(self, stage: str | None) -> None:
         """Before a fit, drop the checkpoint if a new run begins, and else go on training from it."""
@@ -64,20 +63,25 @@ class CheckpointKeeper:
         if self.has_loaders and not trainer:
             self._check_loaders(trained)
         before, was_cut = self.trained, self._splitter.has_cut_train
-        try:
-            if "epoch" in trained.values:
-                self.follow(trained.without("class_names"))  # The fingerprint is of the data's own numbering.
-                self._take_progress(trained, stage, was_cut)
-        except Exception:
-            self.follow(before)
-            raise
         self.follow(trained)
+        if "epoch" in trained.values:
+            try:
+                self._number_classes_as(None)  # The fingerprint is of the data's own numbering.
+                self._take_progress(trained, stage, was_cut)
+            except Exception:
+                self.follow(before)
+                raise
+            self._number_classes_as(trained.class_names)
         if module.labelled_rows:
             module.labelled_rows.warn_of_other_targets()
 
     def load_for_evaluation(self, stored: Mapping[str, Any]) -> None:
         """Follow a data state, and leave the place in training as it is."""
         self.follow(self._read(stored, resumes=False, only_evaluates=True))
+
+    def _number_classes_as(self, saved: list[str] | None) -> None:
+        if saved != self._splitter.classes.saved:
+            self._splitter.follow_classes(saved)
 
     def _progress_state(self) -> dict[str, Any]:
         module, classes = self._module, self._splitter.classes

@@ -170,7 +170,8 @@ class TextDataModule(TextOptions, BaseDataModule):
     def check_trained(self, trained: Trained) -> None:
         if self.tokenizer is not None and isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
             tokenizer.require_meaning(trained.get("vocabulary"))
-        if trained.only_evaluates and (paths := self._paths("train")) and all(map(self._library.is_open, paths)):
+        is_open = self.corpora is not None and all(map(self._library.is_open, self._paths("train")))
+        if trained.only_evaluates and trained.get("fingerprint") and is_open:
             DataState.from_dict(trained.values).check_evaluation(self.fingerprint())
 
     def restore_progress(self, state: DataState) -> None:

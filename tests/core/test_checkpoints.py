@@ -81,3 +81,9 @@ def test_a_part_keeps_its_checkpoint_when_the_whole_changes_an_option():
     module.return_indices = True
     module.setup()
     assert module.parts["a"].tone() == "dark"
+
+
+def test_the_parts_follow_a_checkpoint_that_is_only_evaluated():
+    module = CombinedDataModule(modules={"a": Toned(), "b": Toned()})
+    module.use_classes_of(state_of(CombinedDataModule(modules={"a": Toned(own_tone="dark")})))
+    assert [part.tone() for part in module.parts.values()] == ["dark", "plain"]
