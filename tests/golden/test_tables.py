@@ -34,7 +34,7 @@ OPTIONS = {"labels": ["y"], "categorical": ["rank"], "missing": "impute", "val_s
 
 def test_the_same_state_is_written():
     Path("train.csv").write_text(TRAIN)
-    assert TableDataModule(path="train.csv", **OPTIONS).state_dict() == STATE
+    assert TableDataModule(path="train.csv", **OPTIONS).state_dict() == STATE | {"trained_version": 2}
 
 
 def test_it_reads_a_new_file():
