@@ -42,7 +42,7 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
     if shards := set(earlier.shards).intersection(later.shards):
         raise DataError(f"{earlier_option} and {later_option} share {len(shards):,} shards, such as {min(shards)}.")
     for known, own in zip(earlier.identities, later.identities, strict=False):
-        if known.rough and own.rough and not np.isin(own.rough(), known.rough()).any():
+        if known.rough and own.rough and not _share_any(known.rough(), own.rough()):
             continue
         seen = set(known.values())
         if shared := [row for row, identity in enumerate(own.values()) if identity in seen]:
@@ -61,3 +61,9 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
         warnings.warn(
             f"{len(both)} groups, such as {first}, lie in both {earlier_option} and {later_option}.", stacklevel=2
         )
+
+
+def _share_any(first: np.ndarray, second: np.ndarray) -> bool:
+    """`np.isin` takes far longer on digests."""
+    first, second = np.sort(first), np.sort(second)
+    return bool((first.take(first.searchsorted(second), mode="clip") == second).any())
