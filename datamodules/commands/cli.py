@@ -126,7 +126,7 @@ class DataModulesCLI(LightningCLI):
         """For evaluation, give the data what the checkpoint's run fixed."""
         state = self._checkpoint.content.get(type(data).__qualname__, {})
         if self.subcommand != "fit" and isinstance(data, BaseDataModule) and "fingerprint" in state:
-            data.use_classes_of(self._checkpoint.data_state(type(data)))
+            data.follow_checkpoint(self._checkpoint.data_state(type(data)))
 
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)

@@ -458,7 +458,7 @@ class BaseDataModule(Options, SavedOptions):
         if state_dict:
             self.checkpoint_keeper.load(state_dict)
 
-    def use_classes_of(self, state_dict: dict[str, Any]) -> None:
+    def follow_checkpoint(self, state_dict: dict[str, Any]) -> None:
         """Read the data as a checkpoint's model needs it, until training begins. `load_state_dict` does this too."""
         self.checkpoint_keeper.load_for_evaluation(state_dict)
 

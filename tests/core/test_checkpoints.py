@@ -50,7 +50,7 @@ def test_a_new_run_after_an_evaluation_opens_the_data_once_and_as_its_own(tmp_pa
     trainer.fit(Recorder(), datamodule=Toned(own_tone="dark"))
     trainer.save_checkpoint(path := tmp_path / "dark.ckpt")
     module = Toned()
-    module.use_classes_of(torch.load(path)["Toned"])
+    module.follow_checkpoint(torch.load(path)["Toned"])
     fit(module, max_steps=1)
     assert module.openings == ["plain"]
     quiet_trainer().validate(Recorder(), datamodule=module, ckpt_path=path, verbose=False)
@@ -85,5 +85,5 @@ def test_a_part_keeps_its_checkpoint_when_the_whole_changes_an_option():
 
 def test_the_parts_follow_a_checkpoint_that_is_only_evaluated():
     module = CombinedDataModule(modules={"a": Toned(), "b": Toned()})
-    module.use_classes_of(state_of(CombinedDataModule(modules={"a": Toned(own_tone="dark")})))
+    module.follow_checkpoint(state_of(CombinedDataModule(modules={"a": Toned(own_tone="dark")})))
     assert [part.tone() for part in module.parts.values()] == ["dark", "plain"]

@@ -201,10 +201,10 @@ def test_a_few_rows_are_a_checkpoints_classes_though_they_look_like_numbers(trai
     few = table("few.csv", present.split())
     few.test_path = "few.csv"
     few.setup("test")
-    few.use_classes_of(whole.state_dict())
+    few.follow_checkpoint(whole.state_dict())
     (batch,) = few.test_dataloader()
     assert few.class_names == trained.split()
     assert [few.class_names[number] for number in batch.labels["c"].ravel()] == present.split()
-    (other := table("other.csv", ["0.5", "0.7"])).use_classes_of(whole.state_dict())
+    (other := table("other.csv", ["0.5", "0.7"])).follow_checkpoint(whole.state_dict())
     with pytest.warns(UserWarning, match="served as plain numbers"):
         other.setup()

@@ -164,7 +164,7 @@ def test_a_checkpoint_predicts_without_access_to_its_training_bucket(kind, s3, t
     }[kind]
     trained, denied = make(storage_options=s3.options), make(storage_options=s3.options | {"secret": "a-wrong-one"})
     fit(trained, max_steps=1)
-    denied.use_classes_of(trained.state_dict())
+    denied.follow_checkpoint(trained.state_dict())
     with pytest.warns(UserWarning, match="Going on without the data .* access is denied"):
         assert epoch_of(denied.test_dataloader()) == epoch_of(trained.test_dataloader())
 

@@ -155,7 +155,7 @@ def test_tags_are_matched_by_name_with_other_tables_and_a_checkpoint(files):
     assert targets(trained, "val").tolist() == [[0, 0, 1]]
     next(iter(trained.train_dataloader()))
     other = make(files, path=None, test_path="id,y\n003,c\n004,b\n", label_separator=" ")
-    other.use_classes_of(trained.state_dict())
+    other.follow_checkpoint(trained.state_dict())
     assert targets(other, "test").tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
