@@ -21,12 +21,12 @@ from datamodules.commands.predictions import PredictionSaver
 from datamodules.commands.summary import Summary
 from datamodules.commands.untrained import TrainedWeights
 from datamodules.core import BaseDataModule
+from datamodules.core.splitting import STAGES
 from datamodules.errors import Float32Warning, MissingDataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.urls import parse_url, written_path
 
 DEFAULT_EPOCHS = 10
-_SPLITS_READ = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
 class DataModulesCLI(LightningCLI):
@@ -186,7 +186,7 @@ class DataModulesCLI(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = self.config[str(self.subcommand)]
-        splits = _SPLITS_READ[str(self.subcommand)]
+        splits = STAGES[str(self.subcommand)]
         self.inputs = self.save_config_kwargs["inputs"] = Inputs(self._args, config, [self.datamodule], splits)
         check_loggers(config.trainer.logger, self.inputs)
         try:

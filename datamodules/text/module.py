@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from datamodules.columns.tokens.display import passages
+from datamodules.columns.tokens.entries import TEXT_FOLDER
 from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.tokenizers import TrainedTokenizer
 from datamodules.core import BaseDataModule, Split, as_list, held
@@ -205,7 +206,7 @@ class TextDataModule(TextOptions, BaseDataModule):
             paths=[path for path, _ in entries],
             data_dir=self.data_root,
             data_dir_given=self.is_given("data_dir"),
-            cache=self.cache_root / "text",
+            cache=self.cache_root / TEXT_FOLDER,
             by_sentence=self.by_sentence,
             tokenizer_name=self.locations.of(self.tokenizer),
             given_size=self.as_given("vocab_size"),

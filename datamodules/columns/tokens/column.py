@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from datamodules.checks import Checked, as_list
 from datamodules.columns.column import Column
+from datamodules.columns.tokens.entries import TEXT_FOLDER
 from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
 from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
@@ -163,7 +164,7 @@ class TextColumn(TokenizerOptions, Column):
 
         key = cache_key(_VERSION, summary.hexdigest(), len(cells), tokenizer.digest, limit)
         return cached_rows(
-            self.setting.cache_root / "text" / f"texts-{key}",
+            self.setting.cache_root / TEXT_FOLDER / f"texts-{key}",
             NO_FILES,
             read=lambda facts: zip(*cells, strict=True),
             characters=lambda row: sum(map(len, row)),

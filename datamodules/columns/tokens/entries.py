@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import keep_with
+from datamodules.storage.eviction import cache_folder, keep_with
 from datamodules.storage.snapshot import ALWAYS_READ, Snapshot, content_digest
 from datamodules.storage.virtual import is_remote
 
+TEXT_FOLDER = cache_folder("text", "tokens and their indexes")
 VERSION = 2
 """The version of the cache's text entries. It changes with the rules that find documents and sentences."""
 

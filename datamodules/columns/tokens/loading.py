@@ -16,7 +16,7 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.snapshot import Snapshot
-from datamodules.storage.virtual import VirtualPath
+from datamodules.storage.virtual import COPIES_FOLDER, VirtualPath
 
 if TYPE_CHECKING:
     import tokenizers
@@ -117,7 +117,7 @@ def _downloaded(given: VirtualPath) -> Path:
             (folder / file.name).write_bytes(file.span().fetch())
 
     seen = Snapshot(files)
-    entry = given.store.cache_root / "copies" / cache_key(seen.key())
+    entry = given.store.cache_root / COPIES_FOLDER / cache_key(seen.key())
     held = given.store.copies[f"{given.key}/"] = cached_folder(entry, copy, made_from=seen)
     return held / given.name if is_file else entry
 

@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.extras import optional
 from datamodules.index import Ints, run_starts
 from datamodules.rows.fields import FileKind, Files
+from datamodules.rows.shard_index import SHARDS_FOLDER
 from datamodules.rows.tables.embedded import Embedded, fields_of, file_batches, mapped_files, save_files
 from datamodules.rows.tables.parquet import TABLES_FOLDER, ParquetFile
 from datamodules.storage.cache import cache_key, cached_folder
@@ -111,7 +112,7 @@ class RowGroups(Embedded):
         )
         key = cache_key(_VERSION, part.snapshot.key(), column)
         return cached_folder(
-            self._cache_root / "shards" / f"parquet-{key}", partial(save_files, batches), made_from=part.snapshot
+            self._cache_root / SHARDS_FOLDER / f"parquet-{key}", partial(save_files, batches), made_from=part.snapshot
         )
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.columns.tokens.entries import remembered
+from datamodules.columns.tokens.entries import TEXT_FOLDER, remembered
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import LOST, catch_bus_errors
@@ -92,7 +92,7 @@ class TokenFile:
         with self.snapshot:
             self._content = self._open()
         if isinstance(self.tokens, RemoteIds):  # Hashing it takes requests, which a restart need not repeat.
-            cache = self._bin.store.cache_root / "text"
+            cache = self._bin.store.cache_root / TEXT_FOLDER
             self._digest = remembered("ids", self.snapshot, cache, self._content.digest, always=True)
         if self._content.unlisted:
             warnings.warn(

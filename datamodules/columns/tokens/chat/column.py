@@ -15,6 +15,7 @@ from datamodules.columns.column import Setting
 from datamodules.columns.tokens.chat.encoder import ChatEncoder
 from datamodules.columns.tokens.chat.sources import Conversations, PackedRows
 from datamodules.columns.tokens.chat.template import Template
+from datamodules.columns.tokens.entries import TEXT_FOLDER
 from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import as_array
@@ -43,7 +44,7 @@ class ConversationColumn:
         """Return all of a split's conversations, and report those that will not be served whole."""
         template = Template(self.tokenizer.wrapper, self._given_template, self._day_to_write)
         columns = (self.prompt_column, self.response_column) if self.prompt_column and self.response_column else None
-        cache = self.setting.cache_root / "text"
+        cache = self.setting.cache_root / TEXT_FOLDER
         encoder = ChatEncoder(self.tokenizer, template, columns, self.loss_on == "all", cache)
         source = Conversations(*encoder.cached(given, root), self.seq_length, self.tokenizer.pad)
         self._check_lengths(source, given.shown)
