@@ -88,11 +88,6 @@ class Checked:
             unset = value is None and not self.is_given(name)
             self.require(name, unset or (is_whole(value) and value >= least), f"a whole number from {least} up")
 
-    def require_callable(self, *names: str) -> None:
-        """Require each option to be a function, or None."""
-        for name in names:
-            self.require(name, getattr(self, name) is None or callable(getattr(self, name)), "a function")
-
     def require_url(self, name: str) -> None:
         """Require the option to be a URL, or None."""
         value = self.as_given(name)

@@ -3,7 +3,7 @@
 import copy
 import pickle
 import zipfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,6 @@ from datamodules.core.upgrade import checkpoint_option_changes
 from datamodules.errors import DataError, OptionError
 
 _DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError
-_REPLACES = {
-    "batch_size": ("global_batch_size", "full_batch"),
-    "val_split": ("num_folds", "fold", "val_path"),
-    "num_folds": ("val_split",),
-    "test_split": ("test_path",),
-    **dict.fromkeys(("val", "val_path"), ("val_split", "num_folds", "fold")),
-    **dict.fromkeys(("test", "test_path"), ("test_split",)),
-    **dict.fromkeys(("predict", "predict_dir"), ("predict_on",)),
-    "sampler": ("class_weights", "sample_weights"),
-    "arrays": ("path",),
-}
-"""For an option that the user sets, the saved ones that would clash with it or overrule it."""
 
 
 class Checkpoint:
@@ -80,7 +68,7 @@ class Checkpoint:
         if not (issubclass(kind, BaseDataModule) and self.has_data_of(kind)):
             return {}
         chosen = [name for name, value in given.items() if value not in (None, "null")]
-        replaced = {*given, *(other for name in chosen for other in _REPLACES.get(name, ()))}
+        replaced = {*given, *_replaced(kind, chosen)}
         defaults = {option.name: option.default for option in fields(kind) if option.init}
         saved = {name: self._data[name] for name in defaults if name in self._data and name not in replaced}
         saved |= checkpoint_option_changes(kind, self.content, replaced, f"The checkpoint {self.path}")
@@ -124,6 +112,15 @@ class Checkpoint:
             f"The {section} of the checkpoint {self.path} is {named!s:.200} from outside this package, and a "
             f"checkpoint may not import code. If you trust it, name it yourself, with `--{section}` or `--config`."
         )
+
+
+def _replaced(kind: type[BaseDataModule], chosen: Collection[str]) -> Iterator[str]:
+    """Yield the saved options that would clash with those that the user sets, or overrule them."""
+    for name, facts in kind.option_facts().items():
+        if name in chosen:
+            yield from facts.replaces
+        if any(other in chosen for other in facts.replaced_by):
+            yield name
 
 
 def _names(path: Any, kind: type) -> bool:

@@ -17,8 +17,8 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from datamodules.commands.classes import find_class
 from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.csv_file import check_output, stacked, write_csv
-from datamodules.commands.defaults import settings_in
-from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, Record, read_json, write_json
+from datamodules.commands.defaults import find_data_class, settings_in
+from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, RunRecord, read_json, write_json
 from datamodules.commands.same_model import require_model_of
 from datamodules.commands.summary import Summary
 from datamodules.commands.user_code import UserCode, modules_named, source_of
@@ -59,7 +59,8 @@ class _CrossValidation(DataModulesCLI):
         warnings.filterwarnings("ignore", "Checkpoint directory .*fold_.* exists")  # It holds the fold's logs.
         config = self.config.fit.clone()
         root = written_path(config.trainer.default_root_dir or ".", _ROOT).absolute() / "crossval"
-        output, record = self.output or root / "predictions.csv", Record(root)
+        output = self.output or root / "predictions.csv"
+        record = RunRecord(root, find_data_class(config.data.class_path))
         record.upgrade(config.data.init_args)
         options = yaml.safe_load(self._parser("fit").dump(config, skip_none=False))
         record.require("options", options, self._defaults())
@@ -90,7 +91,7 @@ class _CrossValidation(DataModulesCLI):
             with protecting(self.inputs):
                 _report([read_json(fold.result) for fold in folds], root, output)
 
-    def _require_same_model(self, record: Record, folds: list[Fold], config: Any) -> None:
+    def _require_same_model(self, record: RunRecord, folds: list[Fold], config: Any) -> None:
         """Compare the user's code with what a folder that has no record of it still shows."""
         fold = next((fold for fold in folds if fold.trained or fold.latest), folds[0])
         self.config.fit = config.clone()
@@ -103,11 +104,11 @@ class _CrossValidation(DataModulesCLI):
         if not all(fold.finished for fold in folds):
             require_older_code(record.path, filter(None, map(source_of, sorted(modules))))
 
-    def _digests(self, record: Record) -> dict[str, str]:
+    def _digests(self, record: RunRecord) -> dict[str, str]:
         values = [value for _, value in settings_in(self.config.fit)]
         return self._code.digests(modules_named(values, [type(self.model), type(self.datamodule)]), record.modules)
 
-    def _save_with_code(self, record: Record) -> None:
+    def _save_with_code(self, record: RunRecord) -> None:
         record.require_code(self._digests(record))
         if self.trainer.is_global_zero:
             record.save()

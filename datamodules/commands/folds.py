@@ -10,6 +10,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+from datamodules.checks import Checked
 from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.csv_file import as_text
 from datamodules.commands.defaults import find_data_class
@@ -21,13 +22,8 @@ from datamodules.errors import DataError, OptionError
 from datamodules.storage.files import replacing
 
 _WAY_OUT = "Run the first command again to go on, or else delete that folder or set `--trainer.default_root_dir`."
-_MAY_CHANGE = (
-    *(f"trainer.{name}" for name in ("default_root_dir", "enable_progress_bar", "enable_model_summary")),
-    *(f"data.{name}" for name in ("cache_dir", "num_workers", "eval_num_workers", "worker_mode", "prefetch_factor")),
-    *(f"data.{name}" for name in ("persistent_workers", "pin_memory", "timeout", "cache_limit", "storage_options")),
-    "data.sharded_streams",  # No stream is cut into folds.
-)
-"""Options that change no result, so that a run may go on with others."""
+_TRAINER_MAY_CHANGE = "default_root_dir", "enable_progress_bar", "enable_model_summary"
+"""The Trainer's options that change no result, so that a run may go on with others."""
 
 
 class Fold:
@@ -51,10 +47,13 @@ def _steps_of(path: Path) -> int:
     return -1
 
 
-class Record:
+class RunRecord:
     """The options, the data and the user's code that all folds in a folder must share. It marks the folder as ours."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, data_class: type | None) -> None:
+        facts = data_class.option_facts() if data_class and issubclass(data_class, Checked) else {}
+        self._may_change = {f"trainer.{name}" for name in _TRAINER_MAY_CHANGE}
+        self._may_change |= {f"data.{name}" for name, own in facts.items() if not own.changes_results}
         self._root, self.path = root, root / "options.json"
         saved = _saved_record(self.path)
         if root.exists() and not root.is_dir():
@@ -72,16 +71,16 @@ class Record:
     def upgrade(self, options: Any) -> None:
         """Change the data's options as the folder's own are upgraded, where the command still gives those."""
         for name, value in self._upgrades.items():
-            if _flat({name: options[name]}).get(name) == self._parts["options"].get(f"data.{name}"):
+            if self._flat({name: options[name]}).get(name) == self._parts["options"].get(f"data.{name}"):
                 options[name] = value
 
     def require(self, part: str, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         """Keep these values, or refuse them if the folder has others. An option that it lacks had its default."""
-        now = _flat(values)
-        was = _flat(self._parts.setdefault(part, now))
+        now = self._flat(values)
+        was = self._flat(self._parts.setdefault(part, now))
         if part == "options":
-            was |= _flat({"data": self._upgrades})
-        was = {name: value for name, value in _flat(defaults or {}).items() if name in now} | was
+            was |= self._flat({"data": self._upgrades})
+        was = {name: value for name, value in self._flat(defaults or {}).items() if name in now} | was
         for name in was | now:
             if str(was.get(name)) != str(now.get(name)):
                 change = f"`{name}` was {was.get(name)!s:.80} and is now {now.get(name)!s:.80}"
@@ -116,6 +115,10 @@ class Record:
         """Write what has been kept."""
         write_json(self.path, self._parts)
 
+    def _flat(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        flat = _flattened(json.loads(json.dumps(values, default=str)))
+        return {name: value for name, value in flat if name not in self._may_change}
+
 
 def _saved_record(path: Path) -> dict[str, Any] | None:
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -128,11 +131,6 @@ def _not_ours(path: Path) -> OptionError:
     return OptionError(
         f"{path} is in the way, with no sign that `crossval` wrote it. Set `--trainer.default_root_dir`, or move it."
     )
-
-
-def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
-    flat = _flattened(json.loads(json.dumps(values, default=str)))
-    return {name: value for name, value in flat if name not in _MAY_CHANGE}
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -25,7 +25,7 @@ from datamodules.core.saved_config import prepare_saved_config
 from datamodules.core.saved_options import SavedOptions
 from datamodules.core.splitting import SPLITS, STAGES, Splitter, check_own_split
 from datamodules.core.trained import Trained
-from datamodules.errors import DataError, MissingDataError, OptionError
+from datamodules.errors import DataError, MissingDataError, OptionError, StoreError
 from datamodules.index import (
     ClassShareOrder,
     Ints,
@@ -414,8 +414,7 @@ class BaseDataModule(Options, SavedOptions):
             if name == "train" and stage == "fit" and not self.has_split(name):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
-                name = "val" if name == "predict" and self.predict_on == "val" else name
-                raise OptionError(f"{type(self).__name__} has no {name} split. {self.missing_split_advice(name)}")
+                raise self._absent_split(name)
         self._cache_limit.enforce()
 
     def begin_setup(self, stage: str | None) -> None:
@@ -435,7 +434,24 @@ class BaseDataModule(Options, SavedOptions):
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""
-        return name in self.streams() or bool(self.splits_named(name))
+        try:
+            return name in self.streams() or bool(self.splits_named(name))
+        except (MissingDataError, StoreError, OptionError):
+            # A Trainer loads its checkpoint only after `setup`, and that may stand in for the training data. If it
+            # does not, the same error is raised when the loader is made.
+            if self._is_evaluated(name) and isinstance(self, PathOptions) and not self.fixed_values.has_checkpoint():
+                return True
+            raise
+
+    def _is_evaluated(self, name: str) -> bool:
+        """Whether a Trainer is validating, testing or predicting on this split."""
+        trainer = running(self.trainer)
+        stage = trainer.state.fn.value if trainer and trainer.state.fn else "fit"
+        return stage != "fit" and name in STAGES[stage]
+
+    def _absent_split(self, name: str) -> OptionError:
+        name = "val" if name == "predict" and self.predict_on == "val" else name
+        return OptionError(f"{type(self).__name__} has no {name} split. {self.missing_split_advice(name)}")
 
     def train_dataloader(self) -> Any:
         return self.wrapped_loaders("train")
@@ -489,6 +505,8 @@ class BaseDataModule(Options, SavedOptions):
         """Return what Lightning's hook for this split does: one loader in its wrappers, or a list of them."""
         trainer = running(self.trainer)
         loaders = [wrap(loader, self.loader_wrappers or (), trainer, name) for loader in self.loaders(name)]
+        if not loaders and self._is_evaluated(name):
+            raise self._absent_split(name)
         return loaders[0] if len(loaders) == 1 else loaders
 
     def fingerprint(self) -> Fingerprint:

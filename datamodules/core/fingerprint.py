@@ -13,7 +13,6 @@ from datamodules.loader import Fingerprint, Split, own_targets
 from datamodules.storage.digest import digest
 
 _SPLIT_OPTIONS = "val_split test_split num_folds fold stratify split_seed classes max_samples max_batches".split()  # noqa: SIM905
-_ORDER_OPTIONS = "class_weights", "sample_weights", "mix_weights"
 
 
 def fingerprint(options: Options, train: Split) -> Fingerprint:
@@ -35,9 +34,10 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
         order = {"samples_per_class": int(run), "sampler": f"`samples_per_class` of {run}"}
     if options.shuffle_window and source.block_starts is not None:
         order = {"sampler": f"a `shuffle_window` of {options.shuffle_window}", "blocks": digest(source.block_starts)}
-    for name in _ORDER_OPTIONS:
-        weights = getattr(options, name, None)
-        order[name] = None if weights is None else digest(np.asarray(weights, np.float64))
+    mixing = (name for name, facts in options.option_facts().items() if facts.mixes_sources)
+    shares = next(map(options.as_given, mixing), None)
+    weights = {"class_weights": options.class_weights, "sample_weights": options.sample_weights, "mix_weights": shares}
+    order |= {name: None if own is None else digest(np.asarray(own, np.float64)) for name, own in weights.items()}
     plain = plain_options(options)
     return {
         "data": data,

@@ -21,12 +21,6 @@ from datamodules.storage.sealed import sealed_options, sealed_urls
 from datamodules.storage.urls import without_secrets
 
 SECRET_OPTION = "storage_options"
-_NEVER_MISSED = {
-    *("train", "val", "test", "predict", "arrays", "graphs"),  # Other data may well take their place.
-    *("path", "val_path", "test_path"),
-    *("multiprocessing_context", "worker_init_fn", "loader_wrappers", "storage_options"),
-}
-_FOR_TRAINING = "train_transform", "sampler", "sample_weights", "class_weights", "mix_weights", "labels", "groups"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -110,18 +104,21 @@ class SavedOptions(Checked, LightningDataModule):
 
     def unsaved_options(self) -> list[str]:
         """Name the given options that shape the batches but that a checkpoint cannot hold, such as transforms."""
-        saved = self.plain_options().keys() | _NEVER_MISSED
-        return [option.name for option in fields(self) if option.name not in saved and self.is_given(option.name)]
+        saved, missed = self.plain_options(), self._missed("always", "in training")
+        return [name for name in missed if name not in saved and self.is_given(name)]
 
     def warn_of_absent_options(self, names: Sequence[str], evaluates: bool) -> None:
         """Warn if a checkpoint was trained with some of these options, and they are not given now."""
-        needed = [option.name for option in fields(self) if not (evaluates and option.name in _FOR_TRAINING)]
+        needed = self._missed("always") if evaluates else self._missed("always", "in training")
         if absent := [f"`{name}`" for name in names if name in needed and not self.is_given(name)]:
             warnings.warn(
                 f"The checkpoint was trained with {', '.join(absent)}, which it cannot hold, so the batches now "
                 "differ. Give the same again, to `load_from_checkpoint` too, or pass the run's config.yaml.",
                 stacklevel=2,
             )
+
+    def _missed(self, *when: str) -> list[str]:
+        return [name for name, facts in self.option_facts().items() if facts.missed in when]
 
 
 def plain_options(options: Checked) -> dict[str, Any]:

@@ -69,9 +69,8 @@ class CombinedDataModule(BaseDataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require_whole(1, "steps_per_epoch")
-        modules = self.modules if isinstance(self.modules, Mapping) else {}
-        named = all(isinstance(name, str) and isinstance(part, BaseDataModule) for name, part in modules.items())
-        self.require("modules", named and bool(modules), "a dict from names to one or more DataModules of this package")
+        modules = self.modules or {}
+        self.require("modules", bool(modules), "a dict from names to one or more DataModules of this package")
         for name, part in modules.items():
             if isinstance(part, CombinedDataModule):
                 raise OptionError(f"`modules` has a CombinedDataModule as `{name}`. List its parts here instead.")

@@ -57,7 +57,6 @@ class DatasetDataModule(BaseDataModule):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require_callable("train_transform", "eval_transform")
         self.require_weights("mix_weights")
         for name in SPLITS:
             for dataset in self._sets(name):

@@ -1,9 +1,10 @@
 """A DataModule for named arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from datamodules.checks import declared
 from datamodules.columns.arrays.options import are_names
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
@@ -22,7 +23,7 @@ from datamodules.storage.patterns import find_paths, is_paths
 class ArrayDataModule(StoredDataModule):
     """Arrays in memory, in .npz, .npy, .mat, HDF5, .pt, NetCDF or Zarr files, or in a folder of .npy files."""
 
-    arrays: dict[str, Any] | None = None
+    arrays: dict[str, Any] | None = declared(None, missed="never", replaces=("path",))
     """In place of `path`: arrays, tensors or lists by name, whose first axis counts the samples."""
     grid: bool | list[str] = False
     """Make a sample of each point of a grid. List its coordinates, or give true if they are the inputs. All other
@@ -35,7 +36,7 @@ class ArrayDataModule(StoredDataModule):
             raise OptionError("ArrayDataModule needs either `arrays` or `path`.")
         check_paths(self, is_paths, "a path, a pattern or a list of those", has_other_data=self.arrays is not None)
         if self.arrays is not None:
-            self.require("arrays", isinstance(self.arrays, Mapping) and are_names(list(self.arrays)), "a dict by name")
+            self.require("arrays", len(self.arrays) > 0, "a dict by name")
         self.require("grid", isinstance(self.grid, bool) or are_names(self.grid), "true, false or a list of names")
         if self.horizon:
             self.refuse("grid", "with `horizon`, a sample is a whole step")

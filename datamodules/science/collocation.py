@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from datamodules.checks import declared
 from datamodules.core import BaseDataModule, Split, is_number, numbers_in
 from datamodules.errors import OptionError
 from datamodules.index import SOBOL_BITS, Order, SequentialOrder, count_of, derive
@@ -35,7 +36,7 @@ class CollocationDataModule(ScienceDataModule):
     sample_fn: Callable[..., Any] | None = None
     """In place of `bounds`: a function of a number of points and a seeded `torch.Generator`, which returns a dict of
     inputs, or `(inputs, labels, weights)`."""
-    labels: dict[str, float | Callable[..., Any]] | None = None
+    labels: dict[str, float | Callable[..., Any]] | None = declared(None, missed="in training")
     """For each label, a number or a function of the dict of inputs."""
     weights: dict[str, float | Callable[..., Any]] | None = None
     """For each label or equation, the weight of its loss: a number or a function of the dict of inputs."""
@@ -53,20 +54,13 @@ class CollocationDataModule(ScienceDataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require_whole(1, "steps_per_epoch")
-        self.require_callable("sample_fn")
-        self.require("method", self.method in get_args(Method), "uniform or sobol")
         if (self.bounds is None) == (self.sample_fn is None):
             raise OptionError("CollocationDataModule needs either `bounds` or `sample_fn`.")
         if self.bounds is None:
             self.refuse("method", "`sample_fn` draws the points")
         else:
-            boxed = isinstance(self.bounds, Mapping) and len(self.bounds) > 0
-            holds = boxed and all(isinstance(name, str) and _is_range(ends) for name, ends in self.bounds.items())
+            holds = len(self.bounds) > 0 and all(map(_is_range, self.bounds.values()))
             self.require("bounds", holds, "a dict from names to (low, high) or to one number")
-        for name in "labels", "weights":
-            rules = getattr(self, name)
-            holds = isinstance(rules, Mapping) and all(is_number(rule) or callable(rule) for rule in rules.values())
-            self.require(name, rules is None or holds, "a dict from names to numbers or functions")
 
     def runs_user_code(self) -> bool:
         rules = [self.sample_fn, *(self.labels or {}).values(), *(self.weights or {}).values()]

@@ -1,14 +1,14 @@
 """The options of arrays and tables."""
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from datamodules.checks import Checked, Found, as_list, is_number, numbers_in
+from datamodules.checks import Checked, Found, as_list, declared, numbers_in
 from datamodules.columns.arrays.options import ValueOptions, check_values, require_names
 from datamodules.core import NEEDS_ONE_CLASS
 from datamodules.errors import OptionError
@@ -30,7 +30,7 @@ class SampleOptions(PathOptions, ValueOptions):
     """Data of the same layout, to test and predict on. With a checkpoint, the training data need not be at hand."""
     inputs: list[str] | str | None = None
     """The names of the inputs. By default, all that are not labels, weights, `group_by`, `time_by` or `series_by`."""
-    labels: list[str] | str | None = None
+    labels: list[str] | str | None = declared(None, missed="in training")
     """The names of the targets. One whose values are text, or the classes of `stratify_by`, becomes class numbers."""
     task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
     """`multiclass` makes classes of one label, `multilabel` takes labels of 0 and 1 as tags, and `regression` keeps
@@ -45,7 +45,7 @@ class SampleOptions(PathOptions, ValueOptions):
     """A name whose classes, or else whose quantiles, keep their shares in every split."""
     group_by: str | None = None
     """A name whose equal values mark a group, such as one experiment. No group is parted between splits."""
-    full_batch: bool = False
+    full_batch: bool = declared(False, replaced_by=("batch_size",))
     """Make each split a single step."""
     horizon: int | None = None
     """Take the samples as steps in time: the inputs are one step, and the labels this many steps after it. The latest
@@ -64,8 +64,6 @@ class SampleOptions(PathOptions, ValueOptions):
 def check_samples(options: Checked) -> None:
     """Refuse wrong `SampleOptions`, but for the paths, whose types differ between arrays and tables."""
     given = options.as_given
-    for name in "stratify_by", "group_by", "time_by":
-        options.require(name, isinstance(given(name), str | None), "a name")
     require_names(options, "inputs", "series_by")
     require_names(options, "labels", may_be_empty=True)
     check_values(options)
@@ -104,7 +102,6 @@ def _check_forecast(options: Checked) -> None:
 
 def _check_task(options: Checked) -> None:
     task, labels = options.as_given("task"), as_list(options.as_given("labels"))
-    options.require("task", task in (None, *get_args(Task)), "multiclass, multilabel or regression")
     if options.as_given("horizon"):
         options.require("task", task in (None, "regression"), "regression with `horizon`, which forecasts numbers")
     elif not labels:
@@ -118,12 +115,9 @@ def _check_task(options: Checked) -> None:
 
 def _check_weights(options: Checked) -> None:
     weights, labels = options.as_given("weights"), options.as_given("labels")
-    options.require("weights", isinstance(weights, Mapping | None), "a dict from labels to weights")
     for label, rule in (weights or {}).items():
         if labels is not None or not options.as_given("horizon"):
             options.require("weights", label in as_list(labels), f"for the `labels`, which are {labels}")
-        usable = is_number(rule) if isinstance(rule, Real) else callable(rule) or isinstance(rule, Sized)
-        options.require("weights", usable, "finite numbers, arrays, names or functions")
         if not callable(rule) and not isinstance(rule, str | Real):
             for name in "val_path", "test_path":
                 options.refuse(name, f"the array in `weights` for {label!r} has no rows for it; store it by name")

@@ -21,7 +21,7 @@ from datamodules.core.prediction_table import task_columns
 from datamodules.core.trained import Trained
 from datamodules.errors import MissingDataError, StoreError
 from datamodules.index import Order, SequentialOrder, as_array
-from datamodules.loader import Fingerprint, running
+from datamodules.loader import Fingerprint
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.tables.targets import Task
 from datamodules.science.base import ScienceDataModule
@@ -131,14 +131,6 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             return self.whole_splits(name) if size is None else []
         windows = windows_in(train, self._reader.plan, self._time_cut, name)
         return [replace(self.whole_splits("train")[0], indices=windows)]
-
-    def has_split(self, name: str) -> bool:
-        """A Trainer loads its checkpoint only after `setup`, and that may stand in for the training data."""
-        trainer = running(self.trainer)
-        awaits_checkpoint = trainer and trainer.state.fn != "fit" and not self._reader.has_saved_schema()
-        if awaits_checkpoint and self._lacks_training_data():
-            return (self.val_path if name == "val" else self.test_path) is not None
-        return super().has_split(name)
 
     def missing_split_advice(self, name: str) -> str:
         option = "`val_path`" if name == "val" else "`test_path`"

@@ -9,7 +9,7 @@ from datamodules.columns.arrays.options import CellOptions, check_cells, require
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.read.table_store import TableStore
-from datamodules.core import as_list, is_whole
+from datamodules.core import as_list
 from datamodules.rows import Given, check_paths
 from datamodules.rows.tables.sources import ALLOWED, is_table, open_table
 from datamodules.rows.tables.store import folded
@@ -53,7 +53,7 @@ class TableDataModule(CellOptions, StoredDataModule):
                 self.refuse("categorical", f"it names one of the `labels`, and `task` is {self.task}")
         if self.missing == "drop" and self.horizon and not self.lookback:
             self.refuse("missing", "a dropped row is a gap in time, which only windows with a `lookback` avoid")
-        named = isinstance(self.sheet, str | None) or (is_whole(self.sheet) and self.sheet >= 0)
+        named = isinstance(self.sheet, str | None) or self.sheet >= 0
         self.require("sheet", named, "one sheet's name, or its number from 0")
         given = self.path, self.val_path, self.test_path
         files = [file for paths in filter(is_paths, given) for file in as_list(paths)]

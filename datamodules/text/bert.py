@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from datamodules.columns.tokens.tokenizers import MASKING_TOKENS
-from datamodules.core import is_number, is_whole
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, SentenceRuns
@@ -35,9 +34,8 @@ class MaskedDataModule(TextDataModule):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("mask_prob", is_number(self.mask_prob) and 0 <= self.mask_prob <= 1, "from 0 to 1")
-        holds = is_whole(self.max_ngram) and 1 <= self.max_ngram <= _LONGEST_NGRAM
-        self.require("max_ngram", holds, f"a whole number from 1 to {_LONGEST_NGRAM}")
+        self.require("mask_prob", 0 <= self.mask_prob <= 1, "from 0 to 1")
+        self.require("max_ngram", 1 <= self.max_ngram <= _LONGEST_NGRAM, f"a whole number from 1 to {_LONGEST_NGRAM}")
 
     def _samples(self, parts: Sequence[DocumentRange]) -> list[Samples]:
         return SentenceRuns.of(parts, int(self.seq_length) - 2 - self.pairs, self.pairs, self._library.cache)

@@ -73,14 +73,9 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
         check_paths(self, is_table, ALLOWED)
         if self.prompt_column is not None or self.response_column is not None:
             for name in "prompt_column", "response_column":
-                self.require(name, isinstance(value := getattr(self, name), str) and bool(value), "a column's name too")
+                self.require(name, getattr(self, name) is not None, "a column's name too")
             self.require("response_column", self.response_column != self.prompt_column, "another column")
-        template = self.chat_template
-        self.require(
-            "chat_template", isinstance(template, str | Path | None) and template != "", "a template or a file"
-        )
-        self.require("loss_on", self.loss_on in ("assistant", "all"), "assistant or all")
-        self.require("on_too_long", self.on_too_long in ("error", "truncate", "drop"), "error, truncate or drop")
+        self.require("chat_template", self.chat_template != "", "a template or a file")
         if self.packing:
             self.refuse("sample_weights", "with `packing`, a row holds several conversations")
 

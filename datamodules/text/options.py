@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from datamodules.checks import Checked, Found, as_list, declared, is_number, is_whole, numbers_in
+from datamodules.checks import Checked, Found, as_list, declared, is_number, numbers_in
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 from datamodules.errors import OptionError
 from datamodules.rows.tables.records import library_of
-from datamodules.text.read.bare_file import TOKEN_DTYPES
 
 CORPORA_OPTIONS = {"train": "corpora", "val": "val_corpora", "test": "test_corpora"}
 
@@ -66,9 +65,6 @@ def check_text_options(options: Checked) -> None:
     _check_corpora(options)
     _check_shares(options)
     _check_tokens(options)
-    options.require(
-        "on_blend_change", options.as_given("on_blend_change") in ("error", "continue"), "error or continue"
-    )
     if options.as_given("on_blend_change") == "continue":
         for name in "max_samples", "max_batches":
             options.refuse(name, "`on_blend_change` needs a stream that goes on. Use `num_samples`")
@@ -93,9 +89,6 @@ def _check_corpora(options: Checked) -> None:
         by_name = "" if name == "corpora" else ", or a dict of those by name"
         allowed = f"a path or a Dataset such as dataset['train'], or a list of them{by_name}"
         options.require(name, value is None or bool(listed), allowed)
-    field = given("text_field")
-    options.require("text_field", isinstance(field, str) and bool(field), "the name of a field")
-    options.require("token_dtype", given("token_dtype") in (None, *TOKEN_DTYPES), f"one of {', '.join(TOKEN_DTYPES)}")
     if all(given(name) is None for name in CORPORA_OPTIONS.values()):
         raise OptionError(f"{options.owner_name()} needs text: give `corpora`, one or more files, folders or prefixes.")
     if given("corpora") is None:
@@ -119,8 +112,11 @@ def _check_shares(options: Checked) -> None:
             unused = not any(row[place] for row in shares)
             options.require("splits", unused, f"0 for {name}, since `{name}_corpora` is given")
     if (counts := given("num_samples")) is not None:
-        holds = isinstance(counts, list | tuple) and len(counts) == 3
-        holds = holds and all(n is None or (is_whole(n) and 0 <= n <= _MOST_SAMPLES) for n in counts)
+        holds = (
+            isinstance(counts, list | tuple)
+            and len(counts) == 3
+            and all(n is None or 0 <= n <= _MOST_SAMPLES for n in counts)
+        )
         options.require("num_samples", holds, "three counts up to 10^14, each of which can be null for one pass")
 
 

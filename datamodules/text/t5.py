@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from datamodules.core import is_number
 from datamodules.errors import OptionError
 from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
@@ -59,8 +58,8 @@ class T5DataModule(TextDataModule):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("mask_prob", is_number(self.mask_prob) and 0 < self.mask_prob <= 0.5, "above 0 and at most 0.5")
-        self.require("mean_span_length", is_number(self.mean_span_length) and self.mean_span_length >= 1, "1 or more")
+        self.require("mask_prob", 0 < self.mask_prob <= 0.5, "above 0 and at most 0.5")
+        self.require("mean_span_length", self.mean_span_length >= 1, "1 or more")
 
     def _corruption(self) -> Corruption:
         return Corruption.filling(int(self.seq_length), float(self.mask_prob), float(self.mean_span_length))

@@ -73,6 +73,13 @@ def state_after_a_step(module):
     return module.state_dict()
 
 
+def run_test(module, state):
+    """Test with a Trainer, which loads the checkpoint only after `setup`."""
+    checkpoint = {"state_dict": Recorder().state_dict(), type(module).__qualname__: state}
+    torch.save(checkpoint | {"pytorch-lightning_version": lightning.__version__}, "last.ckpt")
+    quiet_trainer().test(Recorder(lambda batch: None), ckpt_path="last.ckpt", datamodule=module, verbose=False)
+
+
 def remove(path):
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
@@ -174,7 +181,9 @@ def test_test_data_without_labels_is_only_predicted_on(case):
 
 
 @cases("test_path")
-@pytest.mark.parametrize(("training_data", "loaded"), [("removed", "before setup"), ("not given", "after setup")])
+@pytest.mark.parametrize(
+    ("training_data", "loaded"), [("removed", "before setup"), ("removed", "after setup"), ("not given", "after setup")]
+)
 def test_a_checkpoint_stands_in_for_the_training_data(case, training_data, loaded):
     test = samples(201, 6, NAMES[1:])
     trained = make(case, test=test)
@@ -185,9 +194,7 @@ def test_a_checkpoint_stands_in_for_the_training_data(case, training_data, loade
         module.load_state_dict(state)
         assert served(case, module, "test") == expected
         return
-    checkpoint = {"state_dict": Recorder().state_dict(), type(module).__qualname__: state}
-    torch.save(checkpoint | {"pytorch-lightning_version": lightning.__version__}, "last.ckpt")
-    quiet_trainer().test(Recorder(lambda batch: None), ckpt_path="last.ckpt", datamodule=module, verbose=False)
+    run_test(module, state)
     assert served(case, module, "test") == expected
 
 
@@ -197,6 +204,16 @@ def test_without_a_checkpoint_absent_training_data_is_an_error(case):
     remove(module.path)
     with pytest.raises(dm.MissingDataError, match="train"):
         module.setup("fit")
+    with pytest.raises(dm.MissingDataError, match="train"):
+        run_test(module, {})
+
+
+@cases("test_path")
+def test_a_split_that_only_the_absent_training_data_could_give_is_an_error(case):
+    state = state_after_a_step(module := make(case, val=VAL))
+    remove(module.path)
+    with pytest.raises(dm.OptionError, match="has no test split"):
+        run_test(module.with_options(), state)
 
 
 def tagged(row):

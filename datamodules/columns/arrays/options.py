@@ -1,10 +1,10 @@
 """The options that the DataModules of arrays and tables share with `TableColumns`, and their checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from datamodules.checks import Checked, as_list
+from datamodules.checks import Checked, as_list, declared
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,7 +30,7 @@ class ValueOptions(TransformOptions):
     standardize_over: Literal["entry", "name"] = "entry"
     """Keep a mean and a deviation for each `entry` of a sample, or one for each `name`. The second passes over NaN,
     and fits data of another resolution too."""
-    train_transform: list[Callable[..., Any]] | Callable[..., Any] | None = None
+    train_transform: list[Callable[..., Any]] | Callable[..., Any] | None = declared(None, missed="in training")
     """A function like those in `transforms`, or a list of them, to augment the train split alone. It runs after
     `transforms` and before `standardize`, whose statistics it does not change."""
 
@@ -48,32 +48,26 @@ class CellOptions:
 
 
 def check_transforms(options: Checked) -> None:
-    """Refuse wrong `TransformOptions`."""
+    """Refuse a class that stands in place of its object."""
     for name in "transforms", "batch_transforms":
-        given = options.as_given(name)
-        holds = given is None or (isinstance(given, list | tuple) and all(map(_is_function, given)))
+        holds = not any(isinstance(step, type) for step in as_list(options.as_given(name)))
         options.require(name, holds, "a list of functions or of transform objects")
 
 
 def check_values(options: Checked) -> None:
     """Refuse what is wrong among the options that `ValueOptions` adds."""
-    aliases, standardize = options.as_given("aliases"), options.as_given("standardize")
+    standardize = options.as_given("standardize")
     holds = isinstance(standardize, bool) or are_names(standardize)
     options.require("standardize", holds, "true, false or a list of distinct names")
-    if aliases is not None:
-        paired = isinstance(aliases, Mapping) and all(isinstance(n, str) for pair in aliases.items() for n in pair)
-        options.require("aliases", paired, "a dict from names in the batch to names in the data")
-    options.require("standardize_over", options.as_given("standardize_over") in ("entry", "name"), "entry or name")
     if not standardize:
         options.refuse("standardize_over", "`standardize` is off")
-    functions = all(map(_is_function, as_list(options.as_given("train_transform"))))
+    functions = not any(isinstance(step, type) for step in as_list(options.as_given("train_transform")))
     options.require("train_transform", functions, "a function or a transform object, or a list of them")
 
 
 def check_cells(options: Checked) -> None:
     """Refuse wrong `CellOptions`."""
     require_names(options, "categorical", may_be_empty=True)
-    options.require("missing", options.as_given("missing") in ("error", "drop", "impute"), "error, drop or impute")
 
 
 def require_names(options: Checked, *names: str, may_be_empty: bool = False) -> None:
@@ -84,12 +78,6 @@ def require_names(options: Checked, *names: str, may_be_empty: bool = False) -> 
         options.require(name, holds, "a list of distinct names, or one name")
 
 
-def are_names(names: object) -> bool:
-    """Whether this is a list of one or more distinct strings."""
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        return False
+def are_names(names: Sequence[str]) -> bool:
+    """Whether there are one or more, and all differ."""
     return 0 < len(names) == len(set(names))
-
-
-def _is_function(given: object) -> bool:
-    return callable(given) and not isinstance(given, type)

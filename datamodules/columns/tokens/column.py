@@ -176,5 +176,4 @@ class TextColumn(TokenizerOptions, Column):
 def check_text_names(options: Checked, option: str) -> None:
     """Require an option to name one column of text or a pair, or to be None."""
     names = as_list(given := options.as_given(option))
-    are_sound = all(isinstance(name, str) for name in names) and 1 <= len(set(names)) == len(names) <= 2
-    options.require(option, given is None or are_sound, "one column, or two for a pair")
+    options.require(option, given is None or 1 <= len(set(names)) == len(names) <= 2, "one column, or two for a pair")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from datamodules.checks import Checked, declared, is_whole
+from datamodules.checks import Checked, declared
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 
 
@@ -23,4 +23,4 @@ def check_tokenizer(options: Checked) -> None:
     """Refuse wrong `TokenizerOptions`."""
     tokenizer, length = options.as_given("tokenizer"), options.as_given("seq_length")
     options.require("tokenizer", tokenizer is None or is_tokenizer(tokenizer), TOKENIZERS)
-    options.require("seq_length", is_whole(length) and 2 <= length <= 2**24, "from 2 to 2^24")
+    options.require("seq_length", 2 <= length <= 2**24, "from 2 to 2^24")
