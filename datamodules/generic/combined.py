@@ -74,10 +74,6 @@ class CombinedDataModule(BaseDataModule):
         for name, part in modules.items():
             if isinstance(part, CombinedDataModule):
                 raise OptionError(f"`modules` has a CombinedDataModule as `{name}`. List its parts here instead.")
-            if getattr(part, "on_blend_change", None) == "continue":
-                raise OptionError(
-                    f"`on_blend_change` cannot apply to `{name}`: here, all parts share one count of steps."
-                )
 
     @property
     def parts(self) -> dict[str, BaseDataModule]:

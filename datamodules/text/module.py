@@ -120,6 +120,10 @@ class TextDataModule(TextOptions, BaseDataModule):
     def cut_splits(self, name: str) -> list[Split]:
         return [Split(stream, range(len(stream)), None) for stream in self._cutter.streams(name, self.sample_cap(name))]
 
+    def beside(self, earlier: Sequence[BaseDataModule]) -> BaseDataModule:
+        self.refuse("on_blend_change", "in a CombinedDataModule, all parts share one count of steps")
+        return self
+
     def loader_names(self, name: str) -> list[str] | None:
         given = {"val": self.val_corpora, "test": self.test_corpora}.get(name)
         return list(given) if isinstance(given, Mapping) else None
