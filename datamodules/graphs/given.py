@@ -22,7 +22,9 @@ class GraphDataModule(GraphFamily):
 
     def check_options(self) -> None:
         super().check_options()
-        _check_graphs(self)
+        graphs, not_a_set = self.graphs, str | Mapping | IterableDataset | geometric().data.BaseData
+        indexed = hasattr(graphs, "__getitem__") and hasattr(graphs, "__len__") and not isinstance(graphs, not_a_set)
+        self.require("graphs", indexed and len(graphs) > 0, "a list or a map-style data set of one or more graphs")  # type: ignore[arg-type]
 
     def runs_user_code(self) -> bool:
         return super().runs_user_code() or not held_in_memory(self.graphs)
@@ -32,7 +34,7 @@ class GraphDataModule(GraphFamily):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GridMeshDataModule(GraphFamily):
+class GridMeshDataModule(GraphDataModule):
     """Graphs with grid and mesh nodes, and edges from grid to mesh, mesh to mesh and mesh to grid, as in GraphCast."""
 
     graphs: Dataset | list[Any] | None = None
@@ -41,20 +43,7 @@ class GridMeshDataModule(GraphFamily):
 
     baseline = None
 
-    def check_options(self) -> None:
-        super().check_options()
-        _check_graphs(self)
-
-    def runs_user_code(self) -> bool:
-        return super().runs_user_code() or not held_in_memory(self.graphs)
-
     def open_source(self, name: str) -> Source | None:
         from datamodules.graphs.read.gridmesh import as_grid_mesh
 
         return open_graphs(self.graphs, as_grid_mesh) if name == "train" else None
-
-
-def _check_graphs(module: GraphFamily) -> None:
-    graphs, not_a_set = module.as_given("graphs"), str | Mapping | IterableDataset | geometric().data.BaseData
-    indexed = hasattr(graphs, "__getitem__") and hasattr(graphs, "__len__") and not isinstance(graphs, not_a_set)
-    module.require("graphs", indexed and len(graphs) > 0, "a list or a map-style data set of one or more graphs")
