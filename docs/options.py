@@ -12,7 +12,7 @@ from typing import Any
 import datamodules
 from datamodules.columns import Column
 from datamodules.columns.image.options import ImageOptions
-from datamodules.commands.classes import public_modules
+from datamodules.commands.class_paths import public_modules
 from datamodules.core import LabelOptions, Options
 from datamodules.rows import PathOptions
 from datamodules.vision.images import ImageDataModule

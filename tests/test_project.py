@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections import defaultdict
 
 import pytest
 
@@ -26,6 +27,16 @@ def test_no_family_uses_a_private_name_of_the_base():
     files = [path for family in FAMILIES for path in (ROOT / "datamodules" / family).rglob("*.py")]
     used = {path.name: private & private_names(path.read_text(encoding="utf-8")) for path in files}
     assert not {name: names for name, names in used.items() if names}
+
+
+def test_no_two_classes_share_a_name():
+    places = defaultdict(list)
+    for path in (ROOT / "datamodules").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(str(path.relative_to(ROOT)))
+    assert "BaseDataModule" in places
+    assert not {name: paths for name, paths in places.items() if len(paths) > 1}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from datamodules.commands.classes import baselines, class_path, parameters, public_modules
+from datamodules.commands.class_paths import baselines, class_path, parameters, public_modules
 from datamodules.commands.plain_values import is_plain, option_types
 from datamodules.core import BaseDataModule
 from datamodules.core.upgrade import checkpoint_option_changes

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 from datamodules.commands.checkpoint import Checkpoint
-from datamodules.commands.classes import class_path, find_class, is_baseline, parameters, takes_option
+from datamodules.commands.class_paths import class_path, find_class, is_baseline, parameters, takes_option
 from datamodules.commands.closing import Closing
 from datamodules.commands.config_file import ConfigSaver
 from datamodules.commands.csv_file import check_output

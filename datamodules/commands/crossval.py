@@ -14,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from datamodules.commands.classes import find_class
+from datamodules.commands.class_paths import find_class
 from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.csv_file import check_output, stacked, write_csv
 from datamodules.commands.defaults import find_data_class, settings_in

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from datamodules.commands.classes import find_class, public_modules
+from datamodules.commands.class_paths import find_class, public_modules
 from datamodules.commands.defaults import given_options
 from datamodules.core import BaseDataModule
 from datamodules.errors import OptionError

@@ -16,7 +16,7 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from lightning.pytorch import LightningDataModule
 
-from datamodules.commands.classes import find_class
+from datamodules.commands.class_paths import find_class
 from datamodules.core.upgrade import upgraded_config
 
 _SECTIONS = ("data", "model", "trainer", "optimizer", "lr_scheduler")

@@ -12,7 +12,7 @@ from datamodules.core import BaseDataModule
 from datamodules.errors import DataModuleError, OptionError
 from datamodules.extras import optional
 from datamodules.inspection.audit import Report, audit
-from datamodules.inspection.pictures import picture_names, save_pictures
+from datamodules.inspection.drawings import picture_names, save_pictures
 from datamodules.inspection.printing import as_text
 from datamodules.storage.bus_errors import LOST
 from datamodules.storage.outputs import protecting, require_writable, writing

@@ -12,11 +12,11 @@ from lightning.pytorch.cli import LightningCLI
 
 from datamodules.commands.bench import bench
 from datamodules.commands.cache import cache
-from datamodules.commands.catalogue import list_modules
 from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.crossval import crossval
 from datamodules.commands.data_help import with_class_named
 from datamodules.commands.inspect import inspect
+from datamodules.commands.list_modules import list_modules
 from datamodules.commands.nearest import nearest
 from datamodules.commands.parser import causes
 from datamodules.commands.prepare import prepare

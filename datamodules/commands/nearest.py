@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from datamodules.checks import Checked
 from datamodules.columns import Column
-from datamodules.commands.classes import baselines, class_path, find_class, parameters, subclasses
+from datamodules.commands.class_paths import baselines, class_path, find_class, parameters, subclasses
 from datamodules.commands.defaults import given_options, words_of
 
 _LEAST_LIKENESS = 0.65

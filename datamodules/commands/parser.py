@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.cli import LightningArgumentParser
 
-from datamodules.commands.classes import find_class, public_modules
+from datamodules.commands.class_paths import find_class, public_modules
 from datamodules.commands.data_help import put_own_options_first
 from datamodules.commands.defaults import UpgradingParser, given_options
 from datamodules.commands.nearest import advice_on, nearest

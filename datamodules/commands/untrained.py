@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.commands.classes import is_baseline
+from datamodules.commands.class_paths import is_baseline
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.models.baseline import Baseline
 

@@ -14,7 +14,7 @@ from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, Request, Rows, Wanted
 from datamodules.rows.labels import group_by_pattern
-from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.names import listed
 from datamodules.rows.tables.targets import Task
 
 if TYPE_CHECKING:

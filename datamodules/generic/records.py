@@ -16,7 +16,7 @@ from datamodules.loader import Recipe, Source
 from datamodules.rows import WantedFiles, check_paths
 from datamodules.rows.any_container import any_jobs, any_rows, given_anywhere
 from datamodules.rows.fields import ANY_SUFFIX
-from datamodules.rows.tables.sources import is_table
+from datamodules.rows.tables.opening import is_table
 
 _RESERVED = LABELS, "sample_index"
 _COLUMNS = "a dict of columns such as {'image': ImageColumn()}, which on the command line a `--config` gives"

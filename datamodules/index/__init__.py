@@ -1,7 +1,6 @@
 """Decide which samples go in each split, step and rank. It works on integer indices only, and reads no data."""
 
 # What the layers above use. Users import from `datamodules` itself.
-from datamodules.index.arrays import Floats, Indices, Ints, Keys, as_array, pick, ranges, run_starts, select
 from datamodules.index.blend import Blend
 from datamodules.index.course import Course, Lane, parted
 from datamodules.index.documents import Layout, lay_out, split_documents
@@ -35,3 +34,4 @@ from datamodules.index.splits import (
 )
 from datamodules.index.steps import Steps, plan_steps, rank_slices
 from datamodules.index.strata import are_class_numbers
+from datamodules.index.vectors import Floats, Indices, Ints, Keys, as_array, pick, ranges, run_starts, select

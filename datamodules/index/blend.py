@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
+from datamodules.index.vectors import Ints
 
 
 class Blend:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
 from datamodules.index.blend import Blend
 from datamodules.index.keys import derive
 from datamodules.index.permutation import Permutation
+from datamodules.index.vectors import Ints
 
 _SCANNED_AT_ONCE = 1 << 22
 

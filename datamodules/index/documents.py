@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
 from datamodules.index.permutation import shuffled
+from datamodules.index.vectors import Ints
 
 
 def split_documents(count: int, shares: Sequence[float]) -> list[range]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
 from datamodules.index.keys import hashes, to_unit
 from datamodules.index.strata import apportion, shuffle_each_class
 from datamodules.index.tags import assign_tagged, dealt, with_untagged
+from datamodules.index.vectors import Ints
 
 MANY_GROUPS = 20_000
 """From here on `assign_groups` takes seconds, and `deal_groups` does nearly as well."""

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from datamodules.index.arrays import Floats, Ints, Keys
+from datamodules.index.vectors import Floats, Ints, Keys
 
 
 def derive(*parts: int | str) -> int:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from datamodules.index.arrays import Indices, Ints, as_array, pick
 from datamodules.index.keys import derive, hashes
 from datamodules.index.orders import Lookup, Order
 from datamodules.index.strata import shuffle_each_class
+from datamodules.index.vectors import Indices, Ints, as_array, pick
 
 LEAST_LANES = 24
 """Neighbouring ranks share about one lane, and so fetch it twice. With this many, that costs three ranks a tenth."""

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from datamodules.index.arrays import Floats, Indices, Ints, pick
 from datamodules.index.keys import derive, hashes, to_unit
 from datamodules.index.permutation import Permutation
 from datamodules.index.strata import (
@@ -19,6 +18,7 @@ from datamodules.index.strata import (
     shuffle_each_class,
     sort_by_class,
 )
+from datamodules.index.vectors import Floats, Indices, Ints, pick
 
 Lookup = Callable[[Ints], Ints]
 """Maps positions in an epoch to the indices of the samples there."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
+from datamodules.index.vectors import Ints
 
 
 def best_fit(lengths: Ints, width: int) -> Ints:

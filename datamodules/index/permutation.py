@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
 from datamodules.index.keys import derive, hashes
+from datamodules.index.vectors import Ints
 
 _LISTED_UP_TO = 4096  # A Feistel network mixes poorly on so few values.
 _ROUNDS = 6

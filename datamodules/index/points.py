@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
+from datamodules.index.vectors import Ints
 
 SOBOL_BITS = 30
 

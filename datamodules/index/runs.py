@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datamodules.index.arrays import Indices, Ints, pick, ranges, run_starts
 from datamodules.index.keys import derive, hashes, to_unit
 from datamodules.index.orders import EarlierBatches, Lookup, Order
 from datamodules.index.permutation import shuffled
 from datamodules.index.strata import shuffle_each_class, sort_by_class
+from datamodules.index.vectors import Indices, Ints, pick, ranges, run_starts
 
 _TRADES = 8  # Each halves the chance that two runs which began in one step are still together.
 

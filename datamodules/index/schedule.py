@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.index.arrays import Indices, Ints, Keys, pick, ranges
 from datamodules.index.keys import derive, hashes
 from datamodules.index.orders import Order
 from datamodules.index.steps import Steps, plan_steps, rank_slices
+from datamodules.index.vectors import Indices, Ints, Keys, pick, ranges
 
 _SAMPLES_AT_ONCE = 16384  # Looked up and hashed together, so that NumPy's overhead is not paid for each batch.
 

@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from datamodules.errors import DataError, OptionError
-from datamodules.index.arrays import Ints
 from datamodules.index.groups import MANY_GROUPS, assign_groups, deal_groups
 from datamodules.index.keys import derive
 from datamodules.index.permutation import Permutation
 from datamodules.index.strata import apportion, draw_from_classes, shuffle_each_class
 from datamodules.index.tags import assign_tagged
+from datamodules.index.vectors import Ints
 
 
 def holdout_split(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
+from datamodules.index.vectors import Ints
 
 
 @dataclass(frozen=True)

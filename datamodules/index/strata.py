@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from datamodules.index.arrays import Floats, Ints, ranges, run_starts
 from datamodules.index.keys import derive, hashes, to_unit
 from datamodules.index.permutation import Permutation
+from datamodules.index.vectors import Floats, Ints, ranges, run_starts
 
 _LARGEST_CLASS_NUMBER = 1_000_000  # Larger whole numbers are identifiers, and are treated as names.
 _PACKED_AT_ONCE = _SORTED_AT_ONCE = 1 << 16

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datamodules.index.arrays import Ints
 from datamodules.index.keys import derive
 from datamodules.index.permutation import shuffled
 from datamodules.index.strata import apportion, interleave
+from datamodules.index.vectors import Ints
 
 _TINY = 1e-6
 _ATTEMPTS, _FEW = 24, 5000

@@ -12,6 +12,7 @@ from datamodules.loader.dataset import DatasetSource
 from datamodules.loader.graphs import is_graph, join_graphs
 from datamodules.loader.inspected import Documents, Passages, Sizes
 from datamodules.loader.loader import BatchLoader
+from datamodules.loader.moving import to_device
 from datamodules.loader.passes import Pass
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
 from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
@@ -24,6 +25,5 @@ from datamodules.loader.split import Split
 from datamodules.loader.tensors import as_numpy, default_floats
 from datamodules.loader.timer import TimedLoader
 from datamodules.loader.token_counts import TokenCounts
-from datamodules.loader.transfer import to_device
 from datamodules.loader.transforms import Transform, is_record, of_samples, replaced, transform_each
 from datamodules.loader.wrappers import LoaderWrapper, is_wrapped, unwrap, wrap

@@ -18,11 +18,11 @@ from datamodules.errors import OptionError
 from datamodules.index import Place
 from datamodules.loader.loaded_states import has_loaded_state
 from datamodules.loader.logged_means import weigh_logged_means
+from datamodules.loader.moving import to_device
 from datamodules.loader.progress import Progress
 from datamodules.loader.ranks import in_process_group
 from datamodules.loader.sampler import TrainSampler
 from datamodules.loader.skipping import STOOD_IN, stand_in
-from datamodules.loader.transfer import to_device
 
 _END = object()
 _WATCHED = STOOD_IN | {"_is_accelerate_prepared", "use_stateful_dataloader", "state_dict", "load_state_dict"}

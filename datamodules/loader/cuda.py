@@ -8,9 +8,9 @@ import torch
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
+from datamodules.loader.moving import send
 from datamodules.loader.pinning import pinned
 from datamodules.loader.tensors import has_method, map_tensors
-from datamodules.loader.transfer import send
 from datamodules.loader.wrappers import LoaderWrapper
 
 _BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")

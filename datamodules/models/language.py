@@ -13,7 +13,7 @@ from datamodules.models.data import SavesTokenizer
 from datamodules.models.pretrained import save_text_model, text_inputs, text_model
 from datamodules.models.transformer import Transformer, check_width
 
-Batch = dict[str, torch.Tensor]
+TokenBatch = dict[str, torch.Tensor]
 
 _LOGITS_AT_ONCE = 1 << 25
 
@@ -61,15 +61,15 @@ class _LanguageModel(Baseline):
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         raise NotImplementedError
 
-    def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, batch: TokenBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each row's summed loss, and its number of predictions."""
         raise NotImplementedError
 
-    def measure(self, batch: Batch) -> Measures:
+    def measure(self, batch: TokenBatch) -> Measures:
         losses, counts = self(batch)
         return {"loss": (losses.sum() / counts.sum().clamp(min=1), counts.sum())}
 
-    def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+    def training_step(self, batch: TokenBatch, batch_idx: int) -> torch.Tensor:
         """Weigh all tokens of an optimiser step alike, whichever rank or accumulated batch they are in."""
         losses, counts = self(batch)
         own = torch.stack([losses.detach().float().sum(), counts.sum().float()])
@@ -89,7 +89,7 @@ class _LanguageModel(Baseline):
                 if parameter.grad is not None:
                     parameter.grad.mul_(factor)
 
-    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
+    def predict_step(self, batch: TokenBatch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return each row's mean loss."""
         losses, counts = self(batch)
         return losses / counts.clamp(min=1)
@@ -129,7 +129,7 @@ class CausalLanguageModel(_LanguageModel):
     def _build(self, seq_length: int, width: int, layers: int) -> None:
         self.decoder = Transformer(seq_length, width, layers, causal=True)
 
-    def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, batch: TokenBatch) -> tuple[torch.Tensor, torch.Tensor]:
         chat, positions = "shift_labels" not in batch, batch.get("position_ids")
         labels = nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=-100) if chat else batch["shift_labels"]
         if self.net is None:
@@ -169,7 +169,7 @@ class MaskedLanguageModel(_LanguageModel):
         # This vector is both the second segment's embedding and the order classifier.
         self.second = nn.Parameter(0.1 * torch.randn(width))
 
-    def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, batch: TokenBatch) -> tuple[torch.Tensor, torch.Tensor]:
         if self.net is not None:
             return self._score_logits(self.net(**text_inputs(self.net, batch)).logits, batch["labels"])
         types = batch.get("token_type_ids", torch.zeros_like(batch["input_ids"]))
@@ -192,7 +192,7 @@ class SpanLanguageModel(_LanguageModel):
         self.encoder = Transformer(seq_length, width, layers)
         self.decoder = Transformer(seq_length + 2, width, layers, causal=True, crossed=True)
 
-    def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, batch: TokenBatch) -> tuple[torch.Tensor, torch.Tensor]:
         if self.net is not None:
             logits = self.net(**text_inputs(self.net, batch), labels=batch["labels"], use_cache=False).logits
             return self._score_logits(logits, batch["labels"])

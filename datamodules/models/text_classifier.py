@@ -14,7 +14,7 @@ from datamodules.models.pretrained import save_text_model, text_inputs, text_mod
 from datamodules.models.supervised import Supervised
 from datamodules.models.transformer import Transformer
 
-Batch = dict[str, torch.Tensor]
+TokenBatch = dict[str, torch.Tensor]
 
 _PROBLEMS = {
     "multiclass": "single_label_classification",
@@ -74,17 +74,17 @@ class TextClassifier(Supervised):
         head = [parameter for parameter in self.net.parameters() if id(parameter) not in known]
         return [{"params": slow, "lr": self._lr * self._pretrained_lr_scale}, {"params": head}]
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: TokenBatch) -> torch.Tensor:
         """Return the logits, or a regression's values in the targets' own units."""
         if isinstance(self.net, _Small):
             return self.in_units(self.net(batch))
         ids = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, self.net.config.pad_token_id)
         return self.in_units(self.net(**text_inputs(self.net, batch) | {"input_ids": ids}).logits)
 
-    def measure(self, batch: Batch) -> Measures:
+    def measure(self, batch: TokenBatch) -> Measures:
         return self.score(batch, batch["labels"])
 
-    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
+    def predict_step(self, batch: TokenBatch, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return the probability of each class, or a regression's values."""
         return self.predicted(batch)
 
@@ -126,7 +126,7 @@ class _Small(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.1)
         self.head = nn.Linear(width, outputs)
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: TokenBatch) -> torch.Tensor:
         mask = batch["attention_mask"]
         types = batch.get("token_type_ids", torch.zeros_like(mask))
         states = self.encoder(self.embedding(batch["input_ids"]) + types[..., None] * self.second, attention_mask=mask)

@@ -20,10 +20,10 @@ from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.sidecars import SidecarTable, ending_of, value_names, values_in
 from datamodules.rows.table_rows import read_table
-from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.names import listed
 from datamodules.rows.tables.targets import Targets
 from datamodules.storage.listing import Listing, list_files, subfolders
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import IN_FLIGHT, side_by_side
 from datamodules.storage.virtual import inside, whole_file
 

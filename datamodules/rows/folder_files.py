@@ -9,7 +9,7 @@ import numpy as np
 from datamodules.index import Ints
 from datamodules.rows.fields import FileKind, Files
 from datamodules.storage.digest import digest
-from datamodules.storage.paths import FilesIn, Paths
+from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import Snapshot, stamp_or_absent
 from datamodules.storage.virtual import inside, is_remote, look_up, real_name, spans_of, whole_file

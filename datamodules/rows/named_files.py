@@ -16,7 +16,7 @@ from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.reader import Table
 from datamodules.storage.listing import Suffixes, child, subfolders
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from datamodules.storage.urls import parse_url, without_secrets
 from datamodules.storage.virtual import VirtualPath, can_list, inside, look_up, real_name
 

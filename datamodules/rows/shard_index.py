@@ -29,7 +29,7 @@ from datamodules.storage.digest import digest
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
 from datamodules.storage.listing import is_clutter
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from datamodules.storage.ranged import streamed
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import BLOCK, Member, members, plain_tar

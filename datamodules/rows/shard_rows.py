@@ -22,7 +22,7 @@ from datamodules.rows.shards import CLASS_FIELD, CLASS_NUMBER, ShardFiles, Shard
 from datamodules.rows.sidecars import SidecarTable, value_names
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.cells import Cells
-from datamodules.rows.tables.store import Kind, listed
+from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.targets import Targets, read_strata
 from datamodules.storage.patterns import find_paths
 from datamodules.storage.virtual import real_name

@@ -21,7 +21,7 @@ from datamodules.rows.shard_index import SHARDS_FOLDER, ShardLayout, load_index,
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.shares import own_first
 from datamodules.storage.snapshot import Snapshot, stamp

@@ -7,8 +7,8 @@ from typing import Any
 from datamodules.errors import DataError
 from datamodules.rows.fields import WantedFiles
 from datamodules.rows.rows import Request
-from datamodules.rows.tables.records import value_of
-from datamodules.rows.tables.sources import Frame
+from datamodules.rows.tables.opening import Frame
+from datamodules.rows.tables.record_stream import value_of
 from datamodules.storage.files import reading
 
 TEXT_ENDING = "txt"

@@ -15,10 +15,10 @@ from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.embedded import Embedded, EmbeddedFiles
+from datamodules.rows.tables.names import Kind, folded, listed
+from datamodules.rows.tables.opening import find_files, open_table, parquet_parts
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.row_groups import RowGroups
-from datamodules.rows.tables.sources import find_files, open_table, parquet_parts
-from datamodules.rows.tables.store import Kind, folded, listed
 from datamodules.rows.tables.targets import label_columns, read_strata
 from datamodules.storage.patterns import is_paths
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from datamodules.columns.arrays.batch import Batch
-from datamodules.columns.arrays.layout import fitted_weights
 from datamodules.columns.arrays.read.arrays import batch_dtype
 from datamodules.columns.arrays.recipe import ArrayRecipe
+from datamodules.columns.arrays.reshaping import fitted_weights
 from datamodules.errors import Float32Warning, OptionError
 from datamodules.generators import seeded
 from datamodules.index import Ints, Ticket, derive, epoch_key, salts, sobol_tables

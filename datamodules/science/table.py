@@ -11,8 +11,8 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.core import as_list
 from datamodules.rows import Given, check_paths
-from datamodules.rows.tables.sources import ALLOWED, is_table, open_table
-from datamodules.rows.tables.store import folded
+from datamodules.rows.tables.names import folded
+from datamodules.rows.tables.opening import ALLOWED, is_table, open_table
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import is_paths

@@ -16,7 +16,7 @@ from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import cache_folder, hold
 from datamodules.storage.ownership import make_own_folder
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from datamodules.storage.snapshot import ABSENT, stamp, stamp_or_absent, wait_out_tick
 from datamodules.storage.virtual import VirtualPath
 

@@ -12,7 +12,7 @@ from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, SentenceRuns
 from datamodules.text.read.sentence_table import DocumentRange
-from datamodules.text.read.stream import TokenStream
+from datamodules.text.read.token_stream import TokenStream
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 

@@ -20,7 +20,7 @@ from datamodules.core.trained import Trained
 from datamodules.index import Ticket, as_array
 from datamodules.loader import Fingerprint, Passages, Recipe, Source, TokenCounts
 from datamodules.rows import Given, GivenPaths, PathOptions, check_paths
-from datamodules.rows.tables.sources import ALLOWED, is_table
+from datamodules.rows.tables.opening import ALLOWED, is_table
 from datamodules.storage.digest import digest
 from datamodules.text.gpt import Switch
 

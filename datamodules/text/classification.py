@@ -23,7 +23,7 @@ from datamodules.core.trained import Trained
 from datamodules.index import as_array
 from datamodules.loader import Passages, Recipe, Source
 from datamodules.rows import Texts, check_paths, table_rows
-from datamodules.rows.tables.sources import ALLOWED, is_table
+from datamodules.rows.tables.opening import ALLOWED, is_table
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

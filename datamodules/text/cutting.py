@@ -14,8 +14,8 @@ from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import DocumentRange
-from datamodules.text.read.stream import TokenStream
 from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.token_stream import TokenStream
 
 
 class SharedCorpus(NamedTuple):

@@ -12,7 +12,7 @@ from datamodules.index import Ticket
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, TokenWindows
 from datamodules.text.read.sentence_table import DocumentRange
-from datamodules.text.read.stream import ANY_ID, TokenStream
+from datamodules.text.read.token_stream import ANY_ID, TokenStream
 from datamodules.text.recipe import TokenRecipe
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from datamodules.columns.tokens.loading import load_tokenizer
 from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer
 from datamodules.errors import DataError, MissingDataError
-from datamodules.rows.tables.records import Records
+from datamodules.rows.tables.record_stream import Records
 from datamodules.storage.cache import cache_key
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote, joined, real_name

@@ -18,7 +18,7 @@ from datamodules.core.sampling import warn_of_unused_window
 from datamodules.core.trained import Trained
 from datamodules.index import Order, Place, SequentialOrder, ShuffledOrder
 from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
-from datamodules.rows.tables.records import library_of
+from datamodules.rows.tables.record_stream import library_of
 from datamodules.text.blending import Blender, saved_blend, with_blend_of
 from datamodules.text.cutting import CorpusCutter, SharedCorpus
 from datamodules.text.kept_tokens import KeptTokens
@@ -26,8 +26,8 @@ from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS, TextOptions, check_text_options, split_shares
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import DocumentRange
-from datamodules.text.read.stream import TokenStream
 from datamodules.text.read.token_file import IndexedFile
+from datamodules.text.read.token_stream import TokenStream
 from datamodules.text.vocabulary import Role, Vocabulary
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from datamodules.checks import Checked, Found, as_list, declared, is_number, numbers_in
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 from datamodules.errors import OptionError
-from datamodules.rows.tables.records import library_of
+from datamodules.rows.tables.record_stream import library_of
 
 CORPORA_OPTIONS = {"train": "corpora", "val": "val_corpora", "test": "test_corpora"}
 

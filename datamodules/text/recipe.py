@@ -7,7 +7,7 @@ import numpy as np
 from datamodules.index import Ticket
 from datamodules.loader import BufferPool, Recipe
 from datamodules.storage.reads import Read
-from datamodules.text.read.stream import TokenStream
+from datamodules.text.read.token_stream import TokenStream
 
 
 class TokenRecipe(Recipe):

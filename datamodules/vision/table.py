@@ -8,7 +8,7 @@ from datamodules.core import NEEDS_ONE_CLASS, LabelledRows, LabelOptions, check_
 from datamodules.loader import Source
 from datamodules.rows import check_paths, table_rows
 from datamodules.rows.table_rows import table_jobs
-from datamodules.rows.tables.sources import ALLOWED, is_table
+from datamodules.rows.tables.opening import ALLOWED, is_table
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.labelled import open_photos, wanted_images
 from datamodules.vision.photos import OwnPhotoOptions

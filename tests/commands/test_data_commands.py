@@ -13,7 +13,7 @@ from PIL import Image
 
 from datamodules import BaseDataModule, Source
 from datamodules.commands.bench import Trial, recommended
-from datamodules.commands.classes import public_modules
+from datamodules.commands.class_paths import public_modules
 from datamodules.commands.inspect import _inspect
 from datamodules.inspection.scans import Moments
 from tests.contract.cases import CASES

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import datamodules
 from datamodules.columns.tokens.chat.sources import PackedRows
-from datamodules.commands.classes import public_modules
+from datamodules.commands.class_paths import public_modules
 from datamodules.loader.inspected import ComparesDocuments
 from datamodules.science.points import Points
 from tests.contract.cases import CASES

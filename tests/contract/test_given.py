@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import datamodules as dm
-from datamodules.commands.classes import public_modules
+from datamodules.commands.class_paths import public_modules
 from tests.contract.given import DATA, GIVEN, NAMES, samples
 from tests.support.datasets import Numbers
 from tests.support.training import Recorder, quiet_trainer

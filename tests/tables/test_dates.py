@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from datamodules import DataError, TableDataModule
 from datamodules.rows.tables.dates import read_dates
 from datamodules.rows.tables.forms import find_form
-from datamodules.rows.tables.sources import open_table
+from datamodules.rows.tables.opening import open_table
 from tests.science.support import lists_of, table_of
 
 DAYS = "%Y-%m-%d %Y/%m/%d %d.%m.%Y %d/%m/%Y %m/%d/%Y %d-%m-%Y %d-%b-%Y %d/%m/%y %m/%d/%y %d-%b-%y %d%b%Y".split()  # noqa: SIM905

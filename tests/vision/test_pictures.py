@@ -18,7 +18,7 @@ from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.resizing import cut_crops
 from datamodules.rows import FolderFiles
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from tests.vision.layouts import noise
 
 

@@ -12,7 +12,6 @@ import torch
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, check_tags, classify, one_each
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
-from datamodules.columns.arrays.layout import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.columns.arrays.plan import Plan, WeightRule
 from datamodules.columns.arrays.precision import (
     are_rounded,
@@ -33,6 +32,7 @@ from datamodules.columns.arrays.read.arrays import (
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.columns.arrays.read.table_store import TableStore
+from datamodules.columns.arrays.reshaping import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.timeline import Timeline, arrange
 from datamodules.columns.arrays.whole_rows import WholeRows
@@ -40,7 +40,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.loader import as_numpy
 from datamodules.rows import Contents
-from datamodules.rows.tables.store import Kind, listed
+from datamodules.rows.tables.names import Kind, listed
 
 TIME = "t"
 # Arrays that are read beside those of the user's names, since a role as an input or a label changes their values.

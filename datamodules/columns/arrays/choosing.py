@@ -9,7 +9,7 @@ from datamodules.columns.arrays.assembly import TIME
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import DataError, OptionError
-from datamodules.rows.tables.store import folded, listed
+from datamodules.rows.tables.names import folded, listed
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1")
 

@@ -13,7 +13,7 @@ from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.errors import DataError
 from datamodules.index import Indices, as_array
 from datamodules.loader import require_version
-from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.names import listed
 
 VERSION = 1
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?")

@@ -20,7 +20,7 @@ from datamodules.columns.arrays.standardizer import Standardizer, fit_standardiz
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Indices, as_array, fixed_ticket
 from datamodules.loader import Source, Split
-from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.names import listed
 
 State = dict[str, Any]
 """Plain values, as a checkpoint holds them."""

@@ -12,7 +12,7 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.column import Fixing
 from datamodules.errors import OptionError
-from datamodules.rows.tables.store import folded, listed
+from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.targets import Task
 
 

@@ -10,8 +10,8 @@ from datamodules.errors import DataError
 from datamodules.index import derive
 from datamodules.rows import Contents, Identities
 from datamodules.rows.tables.cells import trimmed
+from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.store import folded
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

@@ -8,7 +8,7 @@ from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.columns.image.pictures import UPRIGHT, Picture
 from datamodules.errors import DataError, MissingDataError
 from datamodules.rows import FolderFiles
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 
 _NAMED = 10
 _TURNED = (

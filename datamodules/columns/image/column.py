@@ -29,8 +29,8 @@ from datamodules.columns.image.options import (
     of_model,
     resizing,
 )
-from datamodules.columns.image.passes import PhotoPasses
 from datamodules.columns.image.photo_cache import PhotoCache
+from datamodules.columns.image.photo_passes import PhotoPasses
 from datamodules.columns.image.photos import IMAGES, ImageFiles, Photos
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.recipe import ImageRecipe

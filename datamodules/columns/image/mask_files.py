@@ -23,7 +23,7 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading, save_array
-from datamodules.storage.paths import FilesIn, Paths
+from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, Read, side_by_side
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file

@@ -12,7 +12,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
-from datamodules.rows.tables.store import Kind, repeat_as_classes
+from datamodules.rows.tables.names import Kind, repeat_as_classes
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.index import Ints
-from datamodules.rows.tables.store import folded, repeat_as_classes
+from datamodules.rows.tables.names import folded, repeat_as_classes
 
 _QUANTILES = 10
 _LEAST_IN_A_QUANTILE = 10

@@ -11,9 +11,9 @@ import numpy as np
 from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.rows.fields import FileKind, Files
+from datamodules.rows.tables.opening import parquet_parts
 from datamodules.rows.tables.parquet import TABLES_FOLDER
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.sources import parquet_parts
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import require_room

@@ -12,7 +12,7 @@ from itertools import takewhile
 from datamodules.errors import DataError
 from datamodules.rows.tables.header import commented_header, filled_width, find_header, usual
 from datamodules.rows.tables.lines import COMMA_NUMBER, GROUPED_NUMBER, Row, numbers_at, rows_in
-from datamodules.rows.tables.store import folded
+from datamodules.rows.tables.names import folded
 
 HEAD_LINES = 200
 _TITLE_LINES = 8

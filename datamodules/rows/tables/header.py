@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from datamodules.errors import DataError
 from datamodules.rows.tables.lines import MISSING, NUMBER, Row, numbers_at, rows_in
-from datamodules.rows.tables.store import folded
+from datamodules.rows.tables.names import folded
 
 _WHOLE = re.compile(r"[+-]?\d+")
 

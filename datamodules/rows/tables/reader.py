@@ -12,7 +12,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.cells import Cells
-from datamodules.rows.tables.store import NamedData
+from datamodules.rows.tables.names import NamedData
 from datamodules.storage.snapshot import Snapshot
 
 PARQUET_SUFFIXES = ".parquet", ".pq"

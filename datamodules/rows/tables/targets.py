@@ -13,8 +13,8 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
+from datamodules.rows.tables.names import Kind, folded, listed, repeat_as_classes
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.store import Kind, folded, listed, repeat_as_classes
 
 Task = Literal["multiclass", "multilabel", "regression"]
 _WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")

@@ -12,8 +12,8 @@ from typing import Any, TextIO
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.rows.tables.head import HEAD_LINES
+from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.store import folded, listed
 from datamodules.rows.tables.text_table import TextTable, long_cells
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TextIO
 
 from datamodules.errors import DataError
-from datamodules.rows.tables.records import Records, holds_records, value_of
-from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.names import listed
+from datamodules.rows.tables.record_stream import Records, holds_records, value_of
 from datamodules.storage.text_files import format_of, open_text, refuse_pointer
 
 Shard = Path | Records

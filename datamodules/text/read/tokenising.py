@@ -17,7 +17,7 @@ from datamodules.columns.tokens.entries import VERSION, content_key, opened_entr
 from datamodules.columns.tokens.loop import encode_in_bundles
 from datamodules.columns.tokens.tokenizers import Tokenizer
 from datamodules.errors import DataError
-from datamodules.rows.tables.records import Records
+from datamodules.rows.tables.record_stream import Records
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import hold
 from datamodules.storage.files import reading

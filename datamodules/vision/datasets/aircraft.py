@@ -6,8 +6,8 @@ from torchvision.datasets import FGVCAircraft
 
 from datamodules.loader import Source
 from datamodules.storage.files import parsing
-from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, read_lines
+from datamodules.vision.datasets.published import NamedPhotoDataModule
+from datamodules.vision.read.label_files import listed_files, read_lines
 
 
 class AircraftDataModule(NamedPhotoDataModule):

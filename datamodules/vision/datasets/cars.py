@@ -8,9 +8,9 @@ from datamodules.errors import MissingDataError
 from datamodules.loader import Source
 from datamodules.storage.files import parsing
 from datamodules.storage.listing import child
-from datamodules.vision.datasets.named import NamedPhotoDataModule
+from datamodules.vision.datasets.published import NamedPhotoDataModule
 from datamodules.vision.photos import NOTHING_TO_DOWNLOAD, photos_in
-from datamodules.vision.read.annotations import listed_files, read_mat
+from datamodules.vision.read.label_files import listed_files, read_mat
 
 
 class StanfordCarsDataModule(NamedPhotoDataModule):

@@ -11,8 +11,8 @@ from datamodules.storage.download import Archive
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import parsing
 from datamodules.storage.snapshot import Snapshot
-from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files
+from datamodules.vision.datasets.published import NamedPhotoDataModule
+from datamodules.vision.read.label_files import listed_files
 
 _FOLDER = cache_folder("coco", "PersonCOCO's labels")
 _VERSION = 2

@@ -8,8 +8,8 @@ from torchvision.datasets import Flowers102
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
-from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, read_mat
+from datamodules.vision.datasets.published import NamedPhotoDataModule
+from datamodules.vision.read.label_files import listed_files, read_mat
 
 
 class Flowers102DataModule(NamedPhotoDataModule):

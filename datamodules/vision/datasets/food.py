@@ -7,8 +7,8 @@ from torchvision.datasets import Food101
 
 from datamodules.loader import Source
 from datamodules.storage.files import parsing
-from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files
+from datamodules.vision.datasets.published import NamedPhotoDataModule
+from datamodules.vision.read.label_files import listed_files
 
 
 class Food101DataModule(NamedPhotoDataModule):

@@ -6,7 +6,7 @@ from datamodules.errors import MissingDataError
 from datamodules.loader import Source
 from datamodules.rows.split_folders import split_folder
 from datamodules.storage.listing import subfolders
-from datamodules.vision.datasets.named import NamedPhotoDataModule
+from datamodules.vision.datasets.published import NamedPhotoDataModule
 from datamodules.vision.photos import NOTHING_TO_DOWNLOAD
 from datamodules.vision.read.class_folders import photos_by_class, read_split
 from datamodules.vision.read.imagenet_val import read_flat_val

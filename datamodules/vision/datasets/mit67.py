@@ -6,8 +6,8 @@ from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.storage.listing import subfolders
-from datamodules.vision.datasets.named import NamedPhotoDataModule
-from datamodules.vision.read.annotations import listed_files, read_lines
+from datamodules.vision.datasets.published import NamedPhotoDataModule
+from datamodules.vision.read.label_files import listed_files, read_lines
 
 
 class MIT67DataModule(NamedPhotoDataModule):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
-from datamodules.vision.datasets.named import NamedPhotoDataModule
+from datamodules.vision.datasets.published import NamedPhotoDataModule
 from datamodules.vision.read.class_folders import photos_by_class
 
 

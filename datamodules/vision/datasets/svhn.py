@@ -10,7 +10,7 @@ from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.vision.images import ImageDataModule
-from datamodules.vision.read.annotations import read_mat
+from datamodules.vision.read.label_files import read_mat
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

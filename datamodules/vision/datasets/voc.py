@@ -7,9 +7,9 @@ from datamodules.columns.image.mask_files import MaskedFiles
 from datamodules.loader import Source
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 from datamodules.vision.photos import NOT_ONE_CLASS, photos_in
-from datamodules.vision.read.annotations import listed_paths, read_lines
+from datamodules.vision.read.label_files import listed_paths, read_lines
 from datamodules.vision.segmentation import SegmentationDataModule
 
 _CLASSES = (

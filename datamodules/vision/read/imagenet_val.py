@@ -11,7 +11,7 @@ from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.errors import DataError
 from datamodules.rows.class_folders import read_unlabelled
 from datamodules.storage.files import parsing
-from datamodules.vision.read.annotations import listed_files, read_lines, read_mat
+from datamodules.vision.read.label_files import listed_files, read_lines, read_mat
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _META, _TRUTH = f"{_DEVKIT}/data/meta.mat", f"{_DEVKIT}/data/ILSVRC2012_validation_ground_truth.txt"

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from datamodules.columns.arrays.layout import common_length
 from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, stacked
 from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, is_large, join_complex, unpacked
 from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.reshaping import common_length
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.rows.tables.store import Kind
+from datamodules.rows.tables.names import Kind
 from datamodules.storage.files import reading
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.snapshot import NO_FILES, Snapshot

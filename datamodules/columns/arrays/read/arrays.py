@@ -11,7 +11,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import as_numpy
-from datamodules.rows.tables.store import Kind
+from datamodules.rows.tables.names import Kind
 from datamodules.storage.reads import Read
 from datamodules.storage.scaled import FILL_IN
 

@@ -12,7 +12,7 @@ from datamodules.columns.arrays.timeline import spelled
 from datamodules.errors import DataError
 
 
-class Part(NamedTuple):
+class CubeFilePart(NamedTuple):
     """One of a cube's files."""
 
     origin: str
@@ -21,7 +21,7 @@ class Part(NamedTuple):
     """It is closed, and serves only for its shapes, attributes and coordinates."""
 
 
-def layout_of(name: str, part: Part, time: str) -> str:
+def layout_of(name: str, part: CubeFilePart, time: str) -> str:
     """Say what a model relies on at any resolution: the units, and the order and the directions of the axes."""
     variable, axes = part.dataset.variables[name], []
     for dim in (dim for dim in variable.dims if dim != time):
@@ -30,7 +30,7 @@ def layout_of(name: str, part: Part, time: str) -> str:
     return f"({', '.join(axes)})" + (f" in {variable.attrs['units']}" if "units" in variable.attrs else "")
 
 
-def check_aligned(owners: Mapping[str, Part], time: str) -> None:
+def check_aligned(owners: Mapping[str, CubeFilePart], time: str) -> None:
     """Refuse variables that seem to share an axis, and do not. Those of another resolution are meant to differ."""
     for (name, part), (other, theirs) in combinations(owners.items(), 2):
         dims = part.dataset.variables[name].dims, theirs.dataset.variables[other].dims
@@ -47,7 +47,7 @@ def check_aligned(owners: Mapping[str, Part], time: str) -> None:
             )
 
 
-def check_alike(name: str, dims: tuple[str, ...], first: Part, other: Part) -> None:
+def check_alike(name: str, dims: tuple[str, ...], first: CubeFilePart, other: CubeFilePart) -> None:
     """Refuse files in which a variable's cells mean other places or units."""
     ours, theirs = (part.dataset.variables[name] for part in (first, other))
     fault = None

@@ -12,14 +12,20 @@ import numpy as np
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read import lazy
 from datamodules.columns.arrays.read.arrays import Array, Arrays, ChosenRows, as_samples, stacked
-from datamodules.columns.arrays.read.cube_checks import Part, check_aligned, check_alike, layout_of, refuse_overlap
+from datamodules.columns.arrays.read.cube_checks import (
+    CubeFilePart,
+    check_aligned,
+    check_alike,
+    layout_of,
+    refuse_overlap,
+)
 from datamodules.columns.arrays.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
 from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.columns.arrays.timeline import arrange
 from datamodules.columns.arrays.timeline import spelled as spelled_times
 from datamodules.errors import DataError
 from datamodules.extras import optional
-from datamodules.rows.tables.store import Kind, folded, listed
+from datamodules.rows.tables.names import Kind, folded, listed
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote
@@ -43,7 +49,7 @@ class CubeStore(SampleStore):
                 file = CubeFile(path, keeps_chunks)
                 with file.snapshot, open_cube(path) as dataset:
                     file.dtypes = {str(name): own.dtype.newbyteorder("=") for name, own in dataset.variables.items()}
-                    self._parts.append(Part(str(path), file, dataset))
+                    self._parts.append(CubeFilePart(str(path), file, dataset))
         self.names = list(dict.fromkeys(str(name) for part in self._parts for name in part.dataset.variables))
         self._time = self.find(time_by, "time_by") if time_by else self._find_time()
         stored = [part.dataset.variables[self._time] for part in self._parts if self._time in part.dataset.variables]
@@ -119,7 +125,7 @@ class CubeStore(SampleStore):
         timed = [name for name, parts in owners.items() if any(self._is_timed(part, name) for part in parts)]
         return [n for n in timed if len(owners[n]) > 1 or owners[n][0].dataset.sizes.get(self._dim, 1) > 1] or timed
 
-    def _owners(self, name: str) -> list[Part]:
+    def _owners(self, name: str) -> list[CubeFilePart]:
         return [part for part in self._parts if name in part.dataset.variables]
 
     def _find_time(self) -> str:
@@ -141,13 +147,13 @@ class CubeStore(SampleStore):
             raise DataError(f"{self.origin} holds no variable with an axis. Variables in groups are not read.")
         return bare[0] if bare else str(max(shaped, key=lambda variable: variable.size).dims[0])
 
-    def _is_timed(self, part: Part, name: str) -> bool:
+    def _is_timed(self, part: CubeFilePart, name: str) -> bool:
         """A file whose time is a single value is one step."""
         dataset = part.dataset
         one_step = self._dim not in dataset.dims and self._time in dataset.variables
         return self._dim in dataset.variables[name].dims or (one_step and name in dataset.data_vars)
 
-    def _times_of(self, part: Part) -> tuple[np.ndarray, str]:
+    def _times_of(self, part: CubeFilePart) -> tuple[np.ndarray, str]:
         """Return dates, or days since 1970 in calendars such as 360_day, or the stored numbers; and which they are."""
         xarray, variable = optional("xarray", "cubes"), part.dataset.variables[self._time]
         times = np.atleast_1d(part.file.read(self._time, variable.dims))
@@ -162,7 +168,7 @@ class CubeStore(SampleStore):
                 return np.asarray(days, np.float64), f"days of the calendar {dates[0].calendar}"
         return times, str(variable.attrs.get("units", "plain numbers"))
 
-    def _joined(self, name: str, parts: list[Part], remember: bool) -> Array:
+    def _joined(self, name: str, parts: list[CubeFilePart], remember: bool) -> Array:
         for part in parts:
             if not self._is_timed(part, name) or (self.time_name and part.origin not in self._times):
                 raise DataError(f"{name!r} has no {self._time!r} in {part.origin}, as it has in other files.")
@@ -182,7 +188,7 @@ class CubeStore(SampleStore):
             raise DataError(f"{first!r} and {name!r} in {self.origin} have different times: {how}. Is a file missing?")
         return array
 
-    def _array(self, part: Part, name: str, dims: tuple[str, ...], remember: bool) -> Array:
+    def _array(self, part: CubeFilePart, name: str, dims: tuple[str, ...], remember: bool) -> Array:
         variable = part.dataset.variables[name]
         if self._dim not in variable.dims:
             return OneStep(part.file, name, variable, dims)
@@ -190,7 +196,7 @@ class CubeStore(SampleStore):
             return part.file.read(name, (self._dim, *dims))
         return CubeArray(part.file, name, variable, (self._dim, *dims), remember)
 
-    def _repeated(self, name: str, parts: list[Part], count: int) -> Array:
+    def _repeated(self, name: str, parts: list[CubeFilePart], count: int) -> Array:
         """Give every step a variable that does not change in time, such as the height of the land."""
         dims = parts[0].dataset.variables[name].dims
         values = parts[0].file.read(name, dims)

@@ -11,7 +11,7 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Arrays, in_memory
 from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
-from datamodules.rows.tables.store import Kind, NamedData
+from datamodules.rows.tables.names import Kind, NamedData
 
 
 @dataclass

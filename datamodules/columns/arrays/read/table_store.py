@@ -14,8 +14,8 @@ from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.dates import read_compact_dates, read_dates
 from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
+from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.store import Kind
 
 _DISTINCT_SHARE = 0.8
 _FEWEST_TO_JUDGE = 10

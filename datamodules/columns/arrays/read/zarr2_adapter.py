@@ -12,7 +12,7 @@ from datamodules.storage.virtual import VirtualPath
 _Store: Any = vars(storage)["Store"]
 
 
-class RemoteStore(_Store):
+class Zarr2Folder(_Store):
     """A mapping from keys to files."""
 
     _writeable = _erasable = False

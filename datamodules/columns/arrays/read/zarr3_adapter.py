@@ -10,7 +10,7 @@ from datamodules.columns.arrays.read.zarr_store import StoredFile
 from datamodules.storage.virtual import VirtualPath
 
 
-class RemoteStore(Store):
+class Zarr3Folder(Store):
     """The library asks for a range only of a shard, which is a file of many chunks."""
 
     supports_writes = supports_deletes = False
@@ -22,7 +22,7 @@ class RemoteStore(Store):
         self._path, self._keeps_chunks = path, keeps_chunks
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RemoteStore) and other._path == self._path
+        return isinstance(other, Zarr3Folder) and other._path == self._path
 
     def __str__(self) -> str:
         return str(self._path)

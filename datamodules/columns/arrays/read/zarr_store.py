@@ -25,9 +25,9 @@ def zarr_store(path: Path, keeps_chunks: bool) -> Any:
     elif not (path / ".zmetadata").is_file() and not _lists_its_arrays(path / "zarr.json"):
         raise DataError(f"{path} is on a web server, which lists no files. Run `zarr.consolidate_metadata` on it.")
     if zarr.__version__.startswith("2."):
-        from datamodules.columns.arrays.read.zarr2_adapter import RemoteStore as Adapter
+        from datamodules.columns.arrays.read.zarr2_adapter import Zarr2Folder as Adapter
     else:
-        from datamodules.columns.arrays.read.zarr3_adapter import RemoteStore as Adapter  # type: ignore[assignment]
+        from datamodules.columns.arrays.read.zarr3_adapter import Zarr3Folder as Adapter  # type: ignore[assignment]
     return Adapter(path, keeps_chunks)
 
 

@@ -21,8 +21,8 @@ from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import DataError, DataModuleError
 from datamodules.rows import Given
-from datamodules.rows.tables.records import Records, holds_records, library_of
-from datamodules.rows.tables.sources import find_files, open_table
+from datamodules.rows.tables.opening import find_files, open_table
+from datamodules.rows.tables.record_stream import Records, holds_records, library_of
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from datamodules.rows.tables.records import value_of
-from datamodules.rows.tables.store import listed
+from datamodules.rows.tables.names import listed
+from datamodules.rows.tables.record_stream import value_of
 
 Message = dict[str, Any]
 

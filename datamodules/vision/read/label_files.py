@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.rows import FolderFiles
-from datamodules.storage.paths import Paths
+from datamodules.storage.path_array import Paths
 
 
 def read_mat(path: Path | BinaryIO) -> dict[str, Any]:

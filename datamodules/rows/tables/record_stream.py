@@ -13,9 +13,9 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.rows.tables.reader import PARQUET_SUFFIXES
-from datamodules.rows.tables.store import folded
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.text_files import format_of, open_text, refuse_pointer

@@ -12,10 +12,10 @@ from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.cells import Cells
+from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.rows.tables.reader import PARQUET_SUFFIXES, Table
-from datamodules.rows.tables.records import Records, as_stored, holds_records, library_of
-from datamodules.rows.tables.store import folded, listed
+from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
 from datamodules.storage.patterns import find_paths, is_paths

@@ -2,7 +2,7 @@
 
 import tempfile
 
-from datamodules.commands.classes import public_modules, takes_option
+from datamodules.commands.class_paths import public_modules, takes_option
 from datamodules.commands.data_parser import DataParser
 from datamodules.core import BaseDataModule
 from datamodules.inspection.printing import table
