@@ -13,6 +13,7 @@ from datamodules.checks import Checked
 from datamodules.loader import Recipe, Source, Split
 from datamodules.rows import Wanted
 from datamodules.storage.locations import Locations
+from datamodules.storage.sealed import sealed_urls
 
 Value = TypeVar("Value")
 Self = TypeVar("Self", bound="Column")
@@ -60,6 +61,10 @@ class Column(Checked, ABC):
 
     def __post_init__(self) -> None:
         self.check_options()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Seal the secrets in an option's URL, as a DataModule does."""
+        super().__setattr__(name, sealed_urls(value) if isinstance(value, str) else value)
 
     @classmethod
     def taking(cls: type[Self], options: Checked, setting: Setting, **own: Any) -> Self:

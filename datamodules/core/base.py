@@ -415,6 +415,9 @@ class BaseDataModule(Options, SavedOptions):
                 raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
             if not self.has_split(name) and trainer and stage != "fit":
                 raise self._absent_split(name)
+        reads_test = stage in (None, "test") or (stage == "predict" and self.predict_on == "test")
+        if reads_test and self.test_split and self.labelled_rows:
+            self.labelled_rows.check_cut_test()
         self._cache_limit.enforce()
 
     def begin_setup(self, stage: str | None) -> None:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class LabelOptions(PathOptions):
 
     stratify_by: str | None = None
     """A column whose classes or quantiles the splits keep in proportion, in place of the labels'."""
+
+    predicts_beside_test_split: ClassVar[bool] = True
 
     # What those options lead to. The DataModule's `labelled_rows` finds it.
 
@@ -155,6 +157,15 @@ class LabelledRows:
         """Return what a checkpoint keeps of the rows."""
         inputs = {"input_columns": train.input_columns} if (train := self._paths.if_open("train")) else {}
         return {"task": self.task, "label_names": self.label_names} | inputs
+
+    def check_cut_test(self) -> None:
+        """Refuse a `test_path` with labels when test is cut from train, since nothing would read it."""
+        if (given := self._paths.given("test")) is None or given.is_subfolder or self.of("test") is None:
+            return
+        cause = "it has labels, but `test_split` cuts the test data from `path`"
+        if not self._fixed.trained.get("test_path_was_unread"):
+            raise OptionError(f"`test_path` cannot apply: {cause}. Give only one of the two.")
+        warnings.warn(f"As in the checkpoint's run, `test_path` is not read: {cause}.", stacklevel=2)
 
     def warn_of_other_targets(self) -> None:
         """Warn if a regression's columns are not those of the checkpoint's model."""

@@ -65,6 +65,8 @@ def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) 
     if "fingerprint" not in state:  # That of a CombinedDataModule, whose parts are upgraded as they are loaded.
         return implied
     data, split, order = (state["fingerprint"][part] for part in ("data", "split", "order"))
+    if state["fingerprint"]["split_options"].get("test_split"):  # A labelled `test_path` beside it was not refused.
+        implied["test_path_was_unread"] = True
     if began := options.get("consumed_samples"):
         implied["consumed_samples"] = began
     if "labels" in data and data["labels"] is None:  # 0.1.0 read no labels from a `ClassLabel` column.
@@ -81,7 +83,7 @@ def option_changes(kind: type | None, options: Mapping[str, Any], version: int, 
     """Return what to change in a DataModule's stored options, so that they mean today what they meant then."""
     changes: dict[str, Any] = {}
     if version < 2 and kind and issubclass(kind, PathOptions):
-        for split in "val", "test":
+        for split in ("val",) if kind.predicts_beside_test_split else ("val", "test"):
             if options.get(f"{split}_split") and options.get(f"{split}_path") is not None:
                 changes[f"{split}_path"] = None
                 warnings.warn(

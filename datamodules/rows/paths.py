@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from datamodules.checks import Checked, declared
 from datamodules.errors import MissingDataError, StoreError
@@ -30,6 +30,9 @@ class PathOptions:
     )
     """A table to test on. If it has no labels, it is only predicted on."""
 
+    predicts_beside_test_split: ClassVar[bool] = False
+    """Whether a `test_path` without labels may be given beside `test_split`. Only opening it can tell."""
+
 
 def check_paths(
     options: Checked, is_allowed: Callable[[Any], bool], allowed: str, has_other_data: bool = False
@@ -41,7 +44,8 @@ def check_paths(
     options.require("path", has_other_data or any(value is not None for value in given.values()), allowed)
     if options.as_given("val_split"):
         options.refuse("val_path", "`val_split` cuts the validation data from `path`")
-    if options.as_given("test_split"):
+    may_predict = isinstance(options, PathOptions) and options.predicts_beside_test_split
+    if options.as_given("test_split") and not may_predict:
         options.refuse("test_path", "`test_split` cuts the test data from `path`")
 
 
@@ -74,6 +78,9 @@ class Comparable(Protocol):
 
     def contents(self) -> Contents | None:
         """Return what it is compared by, or None for data that is only predicted on."""
+
+    predicts_beside_test_split: ClassVar[bool] = False
+    """Whether a `test_path` without labels may be given beside `test_split`. Only opening it can tell."""
 
 
 Opened = TypeVar("Opened", bound=Comparable)

@@ -30,7 +30,7 @@ _MARKS = ".in-use"
 
 
 def cache_folder(name: str, holds: str) -> str:
-    """Describe a folder of the cache for the `cache` command, and return its name. Eviction finds any folder."""
+    """Declare a folder of the cache, and return its name. No other is looked into, since it may be a user's."""
     HOLDINGS[name] = holds
     return name
 
@@ -179,7 +179,7 @@ class Entry:
 def entries(root: Path) -> list[Entry]:
     """Return what this package has written in a cache, with what was used longest ago first."""
     named: dict[tuple[Path, str], list[Path]] = {}
-    for kind in _names_in(root):
+    for kind in HOLDINGS:
         folder = Path(os.path.realpath(root / kind))
         for name in _names_in(folder):
             if match := _ENTRY.fullmatch(name):

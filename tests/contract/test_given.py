@@ -120,7 +120,16 @@ def test_only_what_is_not_given_is_cut_from_train(case):
 @pytest.mark.parametrize("name", ["val", "test"])
 def test_a_path_beside_its_split_size_is_refused(case, name):
     with pytest.raises(dm.OptionError, match=f"`{name}_path` cannot apply.*`{name}_split`"):
-        make(case, **{name: VAL, f"{name}_split": 0.2})
+        make(case, **{name: VAL, f"{name}_split": 0.2}).setup()
+
+
+@cases("label_separator")
+def test_a_test_path_without_labels_is_predicted_on_beside_a_cut_test(case):
+    unlabelled = [{name: row[name] for name in ("number", "owner")} for row in TEST]
+    module = make(case, test=unlabelled, test_split=6)
+    module.setup()
+    assert len(served(case, module, "test").keys() & numbers(TRAIN)) == 6
+    assert served(case, module, "predict").keys() == numbers(TEST)
 
 
 @cases("path")
@@ -214,6 +223,14 @@ def test_a_split_that_only_the_absent_training_data_could_give_is_an_error(case)
     remove(module.path)
     with pytest.raises(dm.OptionError, match="has no test split"):
         run_test(module.with_options(), state)
+
+
+@cases("test_path")
+def test_a_trainer_without_a_checkpoint_is_told_of_absent_test_data(case):
+    module = make(case, test=TEST)
+    remove(module.test_path)
+    with pytest.raises(dm.MissingDataError, match="test"):
+        quiet_trainer().test(Recorder(lambda batch: None), datamodule=module, verbose=False)
 
 
 def tagged(row):

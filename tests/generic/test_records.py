@@ -297,3 +297,11 @@ def test_wrong_columns_are_refused_at_once():
     ):
         with pytest.raises(dm.OptionError, match=message):
             build()
+
+
+def test_a_columns_url_keeps_its_secret():
+    column = dm.ImageColumn(policy="https://ann:hunter2@127.0.0.1/policy.json?signature=sesame")
+    module = records("a.csv", {"image": column})
+    for shown in repr(column).encode(), repr(module).encode(), pickle.dumps(module):
+        assert b"hunter2" not in shown
+        assert b"sesame" not in shown

@@ -55,7 +55,7 @@ def assert_as_stored(seen, name, first_step):
 @pytest.mark.parametrize("name", PATHS)
 def test_a_config_whose_paths_were_ignored_gives_the_same_run(name):
     Path("saved.yaml").write_text(saved_config(name))
-    with warns_of_a_path("val"), warns_of_a_path("test"):
+    with warns_of_a_path():
         assert_as_stored(fit("--config=saved.yaml"), name, 0)
 
 
@@ -98,17 +98,23 @@ def test_any_other_config_is_refused(edit):
         run("fit", "--config=saved.yaml")
 
 
-@pytest.mark.parametrize("command", [CROSSVAL, CROSSVAL[:-1]], ids=["the same command", "less the path"])
-def test_a_crossval_folder_whose_path_was_ignored_goes_on(command):
+def test_such_a_run_still_tests_on_the_split_that_was_cut():
+    with warns_of_a_path():
+        module = ImageTableDataModule.load_from_checkpoint(CHECKPOINT)
+    with pytest.warns(UserWarning, match="As in the checkpoint's run, `test_path` is not read"):
+        module.setup("test")
+    assert module.splits_named("test")[0].source is module.splits_named("train")[0].source
+
+
+def test_a_crossval_folder_whose_path_was_ignored_goes_on():
     shutil.copytree("ignored/crossval", "crossval")
     shutil.rmtree("crossval/fold_1")
     for _ in range(2):
-        with warns_of_a_path("test"):
-            run("crossval", *command)
+        run("crossval", *CROSSVAL)
     assert Path("crossval/fold_0/final.ckpt").read_bytes() == Path("ignored/crossval/fold_0/final.ckpt").read_bytes()
     now, then = (csv_rows(f"{root}/crossval/predictions.csv") for root in (".", "ignored"))
     assert [(row["index"], row["fold"]) for row in now] == [(row["index"], row["fold"]) for row in then]
-    with pytest.raises(SystemExit, match="test_path` was None and is now other"):
+    with pytest.raises(SystemExit, match=r"test_path` was files/table/test.csv and is now other"):
         run("crossval", *CROSSVAL, "--data.test_path=other.csv")
 
 

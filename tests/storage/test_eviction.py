@@ -129,16 +129,16 @@ def test_clearing_spares_a_running_module_and_later_leaves_nothing(case, tmp_pat
     del loader
     gc.collect()
     run("cache", "clear", "--cache_dir", cache)
-    assert {path.name for path in cache.rglob("*")} <= {*os.listdir(cache), ".in-use"}
+    assert {path.name for path in cache.rglob("*")} <= {*HOLDINGS, ".in-use"}
     assert epoch_of(make().train_dataloader()) == expected
 
 
-def test_a_folder_that_was_never_described_is_listed_and_cleared(tmp_path, capsys):
-    entry = Path(from_memory(tmp_path / "sounds" / cache_key(1), lambda folder: (folder / "a").write_text("a")))
-    run("cache", "--cache_dir", tmp_path)
-    assert re.search(r"sounds +1 +0 ", capsys.readouterr().out)
+def test_a_users_copy_of_a_cache_folder_stays(tmp_path):
+    entry = Path(from_memory(tmp_path / "text" / cache_key(1), lambda folder: (folder / "a").write_text("a")))
+    shutil.copytree(entry.parent, tmp_path / "text.bak")
     run("cache", "clear", "--cache_dir", tmp_path)
     assert not entry.exists()
+    assert (tmp_path / "text.bak" / entry.name / "a").read_text() == "a"
 
 
 def test_a_module_evicts_what_earlier_ones_left(tmp_path):

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import accuracy_score
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer, models, processors
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from datamodules import DataError, OptionError, TextClassificationDataModule
 from tests.support.cli import csv_rows, last_checkpoint, logged, run
@@ -40,6 +41,15 @@ def test_batches_are_what_the_tokenizer_gives(name, pair):
     if not pair:
         expected.pop("token_type_ids", None)
     assert found == expected | {"labels": [0, 1] * 5}
+
+
+def test_a_third_token_type_is_kept():
+    """XLNet's and Funnel's class token has the type 2."""
+    words = Tokenizer(models.WordLevel({"?": 0, "a": 1, "<cls>": 2}, "?"))
+    words.post_processor = processors.TemplateProcessing("$A <cls>:2", "$A $B:1 <cls>:2", [("<cls>", 2)])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, model_input_names=["input_ids", "token_type_ids"])
+    frame = pd.DataFrame({"premise": ["a", "b"], "hypothesis": ["a", "a"], "label": [0, 1]})
+    assert only_batch(frame, tokenizer=tokenizer)["token_type_ids"] == [[0, 1, 2]] * 2
 
 
 def test_banking77_is_read_as_pandas_reads_it(real_data):

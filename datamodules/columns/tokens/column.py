@@ -30,7 +30,7 @@ from datamodules.storage.cache import cache_key, default_cache
 from datamodules.storage.locations import Locations
 from datamodules.storage.snapshot import NO_FILES
 
-_VERSION = 2
+_VERSION = 3
 """Of the cache's entries."""
 
 _USUAL_COLUMNS = (
@@ -159,7 +159,7 @@ class TextColumn(TokenizerOptions, Column):
                 for number, encoding in zip(long, shortened, strict=True):
                     encodings[number] = encoding
             ids = [np.array(encoding.ids, np.int32) for encoding in encodings]
-            types = [np.array(encoding.type_ids, bool) for encoding in encodings]
+            types = [np.array(encoding.type_ids, np.uint8) for encoding in encodings]
             return EncodedRows(ids, {"type_ids": types}, {"whole_length": lengths})
 
         key = cache_key(_VERSION, summary.hexdigest(), len(cells), tokenizer.digest, limit)

@@ -117,6 +117,6 @@ def _write(folder: Path, bundles: Iterable[EncodedRows]) -> dict[str, Any]:
 
 def _digested(ids: np.ndarray, beside: list[np.ndarray]) -> np.ndarray:
     """Return what is hashed for these tokens. Checkpoints hold such digests, so this must not change."""
-    if len(beside) == 1 and beside[0].dtype == bool:
+    if len(beside) == 1 and beside[0].itemsize == 1:
         return np.where(beside[0], ~ids, ids)
     return np.column_stack([ids, *beside])
