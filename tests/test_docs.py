@@ -91,3 +91,10 @@ def test_links_lead_somewhere(page):
 
 def test_the_options_page_is_current():
     assert options.PAGE.read_text() == options.page(), "run `python -m docs.options`"
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    found = {*(ROOT / "datamodules").rglob("*"), *(ROOT / "tests").rglob("*")}
+    assert len(named) > 50
+    assert not [name for name in named if not any(str(path).endswith(f"/{name.rstrip('/')}") for path in found)]
