@@ -16,8 +16,8 @@ from benchmarks.pages import ROOT, STORED, Results
 from benchmarks.results import Race
 
 SUITES = (
-    *("fit", "cifar", "dataset", "images", "annotated", "remote", "text", "prepare", "chat", "science", "forecasting"),
-    *("cubes", "graphs", "start", "index", "many_files", "image_table", "records", "shard_index"),
+    *("fit", "cifar", "dataset", "images", "annotated", "png", "remote", "text", "prepare", "chat", "science"),
+    *("forecasting", "cubes", "graphs", "start", "index", "many_files", "image_table", "records", "shard_index"),
 )
 GPU_SUITES = ("resnet",)
 PACKAGES = (

@@ -11,10 +11,14 @@ from typing import Any
 
 import datamodules
 from datamodules.columns import Column
+from datamodules.columns.arrays.options import CellOptions, TransformOptions, ValueOptions
 from datamodules.columns.image.options import ImageOptions
+from datamodules.columns.tokens.options import TokenizerOptions
 from datamodules.commands.class_paths import public_modules
 from datamodules.core import LabelOptions, Options
 from datamodules.rows import PathOptions
+from datamodules.science.options import SampleOptions
+from datamodules.text.options import TextOptions
 from datamodules.vision.images import ImageDataModule
 from datamodules.vision.photos import OwnPhotoOptions
 
@@ -26,9 +30,20 @@ _TOPICS = {
     LabelOptions: "Labels and groups",
     ImageOptions: "Images",
     ImageDataModule: "Downloads of images",
+    TokenizerOptions: "Tokenizers",
+    TransformOptions: "Transforms of arrays",
+    ValueOptions: "Names and scales of arrays",
+    CellOptions: "Cells of tables",
+    SampleOptions: "Samples of arrays and tables",
+    TextOptions: "Corpora",
     OwnPhotoOptions: "Your own photographs",
 }
 """The headings of the options that many classes share. Any other table is headed by the classes that have it."""
+_WORDED: dict[type, str] = {
+    ImageOptions: "every DataModule of images, and ImageColumn",
+    ImageDataModule: "the published data sets of images",
+}
+"""Who has those options, where the list would be long."""
 
 _INTRODUCTION = """# Options
 
@@ -110,7 +125,7 @@ def page() -> str:
         title = _TOPICS.get(declarer) or short_names(users[declarer])
         rows.setdefault(title, []).extend(own)
         if declarer in _TOPICS and declarer is not Options:
-            notes[title] = f"For {short_names(users[declarer])}.\n\n"
+            notes[title] = f"For {_WORDED.get(declarer) or short_names(users[declarer])}.\n\n"
     header = "| Option | Default | Meaning |\n| --- | --- | --- |"
     tables = ("\n".join([f"## {title}\n\n{notes.get(title, '')}{header}", *own, ""]) for title, own in rows.items())
     return "\n".join([_INTRODUCTION, *tables])

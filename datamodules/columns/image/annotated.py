@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 
 from datamodules.columns.image.column import ImageColumn
-from datamodules.columns.image.fitting import Annotator, Fitted
+from datamodules.columns.image.letterbox import Annotator, Fitted
 from datamodules.columns.image.options import crop_areas, resizing
 from datamodules.columns.image.photos import Photos
 from datamodules.errors import OptionError

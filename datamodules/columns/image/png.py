@@ -1,4 +1,4 @@
-"""Decode the commonest kind of PNG, 8-bit RGB, in about 70% of Pillow's time."""
+"""Decode the commonest kind of PNG, 8-bit RGB: faster than Pillow does, and unlike pyspng without holding the GIL."""
 
 import struct
 import zlib
