@@ -79,9 +79,6 @@ class Comparable(Protocol):
     def contents(self) -> Contents | None:
         """Return what it is compared by, or None for data that is only predicted on."""
 
-    predicts_beside_test_split: ClassVar[bool] = False
-    """Whether a `test_path` without labels may be given beside `test_split`. Only opening it can tell."""
-
 
 Opened = TypeVar("Opened", bound=Comparable)
 
