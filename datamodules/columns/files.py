@@ -1,5 +1,6 @@
 """A column of files of any kind, which a function decodes."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -45,8 +46,13 @@ class FileColumn(Column):
     suffixes: ClassVar[Sequence[str]] = ANY_SUFFIX
     """Those of the files to read, such as `(".wav", ".flac")`. By default, any."""
 
-    fitted = None
-    """What `fit` returned, while `batch` runs."""
+    _fitted = None
+    """A worker's copy of `fitted`."""
+
+    @property
+    def fitted(self) -> Any:
+        """What `fit` returned, or what a loaded checkpoint kept of that."""
+        return self.fixed().get("fitted") if "setting" in vars(self) else self._fitted
 
     def read(self, content: bytes) -> Any:
         """Return one file as an array or a tensor. An error that it raises is reported with the file's name."""
@@ -82,7 +88,7 @@ class FileColumn(Column):
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         column = self.for_workers()
-        column.fitted = self.fixed().get("fitted")
+        column._fitted = self.fitted
         return _FileRecipe(split.source, column, training)
 
     def fixed(self) -> dict[str, Any]:
@@ -171,9 +177,11 @@ def _as_plain(value: Any, origin: str) -> Any:
     if isinstance(value, dict):
         return {_as_plain(key, origin): _as_plain(item, origin) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
-        return value.tolist()
+        return _as_plain(value.tolist(), origin)
     if isinstance(value, list | tuple):
         return [_as_plain(item, origin) for item in value]
+    if isinstance(value, float) and math.isnan(value):
+        raise DataError(f"{origin} returned NaN, which would reach every batch. Look for NaN in the training files.")
     if not is_plain(value):
         raise OptionError(f"{origin} must return numbers, text, arrays, lists or dicts, not {type(value).__name__}.")
     return value

@@ -13,7 +13,7 @@ import torch
 from datamodules.commands.class_paths import baselines, class_path, parameters, public_modules
 from datamodules.commands.plain_values import is_plain, option_types
 from datamodules.core import BaseDataModule
-from datamodules.core.upgrade import checkpoint_option_changes
+from datamodules.core.upgrade import checkpoint_option_changes, upgraded_state
 from datamodules.errors import DataError, OptionError
 
 _DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError
@@ -38,10 +38,10 @@ class Checkpoint:
     def data_state(self, kind: type) -> dict[str, Any]:
         """Return what this DataModule saved. Unlike in `content`, its tensors have their values."""
         state = self.content.get(kind.__qualname__, {})
-        if not _has_tensors(state):
-            return state
-        mapped = torch.load(str(self.path), "cpu", weights_only=True, mmap=zipfile.is_zipfile(self.path))
-        return copy.deepcopy(mapped[kind.__qualname__])  # The weights are not read, and the file is let go.
+        if _has_tensors(state):
+            mapped = torch.load(str(self.path), "cpu", weights_only=True, mmap=zipfile.is_zipfile(self.path))
+            state = copy.deepcopy(mapped[kind.__qualname__])  # The weights are not read, and the file is let go.
+        return upgraded_state(state, self._data)
 
     def data_class(self) -> type[BaseDataModule] | None:
         """Return the checkpoint's DataModule, which must be one of ours, or None if it has none."""

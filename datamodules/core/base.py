@@ -417,7 +417,7 @@ class BaseDataModule(Options, SavedOptions):
                 raise self._absent_split(name)
         reads_test = stage in (None, "test") or (stage == "predict" and self.predict_on == "test")
         if reads_test and self.test_split and self.labelled_rows:
-            self.labelled_rows.check_cut_test()
+            self.labelled_rows.check_cut_test(self.plain_options().get("test_path"))
         self._cache_limit.enforce()
 
     def begin_setup(self, stage: str | None) -> None:

@@ -133,6 +133,11 @@ class LabelledRows:
         rows = self._paths.opened("test" if name == "predict" else name)
         return rows if rows and rows.only_predicted == (name == "predict") else None
 
+    def unlabelled(self, given: Given) -> Rows:
+        """Return other rows to predict on. Only their fields are read."""
+        request = replace(self._request, labels=(), task=None, group_by=None, stratify_by=None)
+        return self._container(given, request, None)
+
     def jobs(self, jobs_of: Callable[[Given, Request], list[Callable[[], object]]]) -> list[Callable[[], object]]:
         """Return the jobs that index the files of all splits."""
         given = filter(None, map(self._paths.given, PATH_OPTIONS))
@@ -158,13 +163,16 @@ class LabelledRows:
         inputs = {"input_columns": train.input_columns} if (train := self._paths.if_open("train")) else {}
         return {"task": self.task, "label_names": self.label_names} | inputs
 
-    def check_cut_test(self) -> None:
-        """Refuse a `test_path` with labels when test is cut from train, since nothing would read it."""
+    def check_cut_test(self, test_path: object) -> None:
+        """Refuse a `test_path` with labels when test is cut from train, since nothing would read it.
+
+        `test_path` is the option as a checkpoint would hold it.
+        """
         if (given := self._paths.given("test")) is None or given.is_subfolder or self.of("test") is None:
             return
         cause = "it has labels, but `test_split` cuts the test data from `path`"
-        if not self._fixed.trained.get("test_path_was_unread"):
-            raise OptionError(f"`test_path` cannot apply: {cause}. Give only one of the two.")
+        if test_path is None or test_path != self._fixed.trained.get("unread_test_path"):
+            raise OptionError(f"`test_path` cannot apply: {cause}. Set one of the two to None, or in YAML to null.")
         warnings.warn(f"As in the checkpoint's run, `test_path` is not read: {cause}.", stacklevel=2)
 
     def warn_of_other_targets(self) -> None:

@@ -16,7 +16,7 @@ from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 
 from datamodules.checks import LONGEST_LIST, Checked, is_plain
 from datamodules.core.standalone import admit_pytorch_lightning
-from datamodules.core.upgrade import checkpoint_option_changes
+from datamodules.core.upgrade import checkpoint_option_changes, options_at_hand
 from datamodules.storage.sealed import sealed_options, sealed_urls
 from datamodules.storage.urls import without_secrets
 
@@ -85,7 +85,8 @@ class SavedOptions(Checked, LightningDataModule):
         if start is not None:
             checkpoint_path.seek(start)
         changes = checkpoint_option_changes(cls, checkpoint, kwargs, "The checkpoint")
-        return super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
+        with options_at_hand(checkpoint.get("datamodule_hyper_parameters", {})):
+            return super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
 
     def with_options(self, **changes: Any) -> Any:
         """Return a new DataModule with these options changed."""

@@ -7,8 +7,9 @@ to `upgraded_state` and `option_changes`.
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ FindClass = Callable[[str], type | None]
 
 _IN_EVERY_SAVED_CONFIG = {"split_seed", "prefetch_factor", "worker_init_fn"}
 """A saved config lists every option, which one that is written by hand does not."""
+_options: ContextVar[Mapping[str, Any] | None] = ContextVar("options", default=None)
 _REPORTS = {"metrics.json": rb'{"[^"]+": {"folds": ', "predictions.csv": rb"name,index,fold,"}
 """How the reports of `crossval` begin."""
 
@@ -54,8 +56,18 @@ def upgraded_state(state: Mapping[str, Any], options: Mapping[str, Any]) -> dict
     if "version" in state:
         require_version(state, 1, "data state")
     if version_of(state) < 2 and "epoch" in state:
-        state = _implied_by_version_1(state, options) | dict(state)
+        state = _implied_by_version_1(state, options or _options.get() or {}) | dict(state)
     return {**state, VERSION_KEY: VERSION}
+
+
+@contextmanager
+def options_at_hand(options: Mapping[str, Any]) -> Iterator[None]:
+    """Give those options to `upgraded_state` during a call of Lightning's, which passes on the state alone."""
+    token = _options.set(options)
+    try:
+        yield
+    finally:
+        _options.reset(token)
 
 
 def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,8 +77,8 @@ def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) 
     if "fingerprint" not in state:  # That of a CombinedDataModule, whose parts are upgraded as they are loaded.
         return implied
     data, split, order = (state["fingerprint"][part] for part in ("data", "split", "order"))
-    if state["fingerprint"]["split_options"].get("test_split"):  # A labelled `test_path` beside it was not refused.
-        implied["test_path_was_unread"] = True
+    if options.get("test_split") and options.get("test_path"):  # It was not refused for having labels.
+        implied["unread_test_path"] = options["test_path"]
     if began := options.get("consumed_samples"):
         implied["consumed_samples"] = began
     if "labels" in data and data["labels"] is None:  # 0.1.0 read no labels from a `ClassLabel` column.

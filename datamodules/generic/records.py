@@ -8,14 +8,17 @@ from typing import Any, ClassVar
 
 from torch.utils.data import DataLoader
 
+from datamodules.checks import as_list, declared
 from datamodules.columns import Column
 from datamodules.columns.joined import LABELS, JoinedRecipe, JoinedSource, part_of
 from datamodules.core import BaseDataModule, LabelledRows, LabelOptions, Split, check_groups, check_labels, held
 from datamodules.core.trained import Trained
+from datamodules.errors import DataError
 from datamodules.loader import Recipe, Source
-from datamodules.rows import WantedFiles, check_paths
+from datamodules.rows import Given, Rows, WantedFiles, check_paths
 from datamodules.rows.any_container import any_jobs, any_rows, given_anywhere
 from datamodules.rows.fields import ANY_SUFFIX
+from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.opening import is_table
 
 _RESERVED = LABELS, "sample_index"
@@ -50,6 +53,9 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
     """In place of `group_by`, a regular expression that finds a group in each file's path. The first parenthesis, or
     else the match, names the group."""
 
+    predict_dir: str | Path | None = declared(None, replaces=("predict_on",))
+    """A folder, zip or tar of unlabelled files to predict on, at any depth, in place of the test split."""
+
     baseline = None
     linked_to_model = ("num_classes", "task", "num_outputs")
     may_have_blocks = True
@@ -58,7 +64,7 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
     def check_options(self) -> None:
         super().check_options()
         allowed = "a table, a folder of class folders, or tar shards"
-        check_paths(self, is_table, allowed, has_other_data=self.is_given("data_dir"))
+        check_paths(self, is_table, allowed, has_other_data=self.is_given("data_dir") or self.predict_dir is not None)
         check_labels(self)
         check_groups(self)
         columns = self.columns or {}
@@ -68,7 +74,11 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
             column.check_options()
             if len(columns) > 1:
                 column.check_beside_others()
-        if self.group_by or not any(isinstance(column.wanted(), WantedFiles) for column in columns.values()):
+        wanted = [column.wanted() for column in columns.values()]
+        inputs = {folded(name) for own in wanted if not isinstance(own, WantedFiles) for name in own.names}
+        is_hidden = inputs.isdisjoint(map(folded, as_list(self.labels)))
+        self.require("labels", is_hidden, "other columns than those that `columns` gives the model")
+        if self.group_by or not any(isinstance(own, WantedFiles) for own in wanted):
             self.refuse("groups", "`group_by` is given" if self.group_by else "no column has files")
 
     def option_snapshot(self) -> dict[str, Any]:
@@ -94,8 +104,16 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
     def labelled_rows(self) -> LabelledRows:
         wanted = {key: column.wanted() for key, column in self.placed_columns.items()}
         suffixes = next((own.kind.suffixes for own in wanted.values() if isinstance(own, WantedFiles)), ANY_SUFFIX)
-        given = partial(given_anywhere, self, self.locations, self.data_root, suffixes)
-        return LabelledRows(self, any_rows, wanted, labels_are="optional", given=given, groups=self.groups)
+        has_root = self.is_given("data_dir") and self.val_path is None and self.test_path is None
+        return LabelledRows(
+            self,
+            any_rows,
+            wanted,
+            labels_are="optional",
+            given=partial(given_anywhere, self, self.locations, self.data_root, has_root, suffixes),
+            groups=self.groups,
+            predicts_elsewhere=self.predict_dir is not None,
+        )
 
     @property
     def most_useful_workers(self) -> int:  # type: ignore[override]
@@ -110,7 +128,7 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         """None, as each column has its own."""
 
     def open_source(self, name: str) -> Source | None:
-        if (rows := self.labelled_rows.of(name)) is None:
+        if (rows := self._rows_of(name)) is None:
             return None
         trains = self.opened_sources("train") if name != "train" else []
         known = trains[0].parts if trains and isinstance(trains[0], JoinedSource) else {}
@@ -119,6 +137,10 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
             for key, column in self.placed_columns.items()
         }
         return rows.label(JoinedSource(parts, list(rows.identifying())))
+
+    def file_names(self, name: str) -> list[str]:
+        """Name each row of a split, by its first file if it has one, in the order of `split_indices`."""
+        return [split.source.describe(int(index)) for split in self.splits_named(name) for index in split.indices]
 
     def splits_named(self, name: str) -> list[Split]:
         splits = super().splits_named(name)
@@ -139,10 +161,16 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
         columns = self.placed_columns.items() if has_begun else ()
         own = {f"{key}.{name}": value for key, column in columns for name, value in column.fixed().items()}
-        return super().fixed_in_training(has_begun) | own
+        keys = {"columns": list(self.placed_columns)} if has_begun else {}
+        return super().fixed_in_training(has_begun) | keys | own
 
     def check_trained(self, trained: Trained) -> None:
         for key, column in self.placed_columns.items():
+            if key not in (keys := trained.get("columns") or [key]):
+                raise DataError(
+                    f"The checkpoint was trained with the columns {listed(keys)}, and not with {key!r}, so what it "
+                    "fixed for that column would be lost. Give `columns` the keys that they had."
+                )
             own = (name for name in trained.values if name.startswith(f"{key}."))
             column.check_trained({name.removeprefix(f"{key}."): trained.get(name) for name in own})
 
@@ -157,6 +185,12 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
 
     def missing_split_advice(self, name: str) -> str:
         return f"{super().missing_split_advice(name)} For other rows, set `{'val' if name == 'val' else 'test'}_path`."
+
+    def _rows_of(self, name: str) -> Rows | None:
+        if name != "predict" or self.predict_dir is None:
+            return self.labelled_rows.of(name)
+        folder = self.locations.folder(self.predict_dir)
+        return self.labelled_rows.unlabelled(Given(name, "predict_dir", folder, is_folder=True))
 
     @held
     def _readable(self) -> dict[Split, Split]:

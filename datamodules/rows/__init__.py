@@ -1,7 +1,6 @@
 """Where samples lie: in a table, class folders or tar shards. Rows know no medium."""
 
 # What the layers above use.
-from datamodules.rows.class_folders import folder_rows
 from datamodules.rows.fields import (
     Field,
     FileKind,
@@ -14,6 +13,7 @@ from datamodules.rows.fields import (
     WantedValues,
 )
 from datamodules.rows.folder_files import FolderFiles
+from datamodules.rows.folder_rows import folder_rows
 from datamodules.rows.overlap import Contents, Identities
 from datamodules.rows.paths import PATH_OPTIONS, Given, GivenPaths, PathOptions, check_paths, given_path
 from datamodules.rows.rows import Request, Rows

@@ -1,10 +1,13 @@
 """Tell from a path whether it is a table, class folders or tar shards, for a DataModule that takes all three."""
 
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from datamodules.rows.class_folders import folder_rows
+from datamodules.errors import OptionError
+from datamodules.rows.fields import ANY_SUFFIX, Files, WantedFiles
+from datamodules.rows.folder_rows import folder_rows
 from datamodules.rows.paths import Given, PathOptions, given_path
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_rows import shard_jobs, shard_rows
@@ -17,22 +20,22 @@ from datamodules.storage.tars import COMPRESSED_TARS
 from datamodules.storage.virtual import joined
 
 _TARS = ".tar", *COMPRESSED_TARS
+_TABLES = ".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx"
 
 
 def given_anywhere(
-    options: PathOptions, locations: Locations, root: Path, suffixes: Suffixes, split: str
+    options: PathOptions, locations: Locations, root: Path, root_has_classes: bool, suffixes: Suffixes, split: str
 ) -> Given | None:
     """Return a split's data: what its own option gives, or else its subfolder of `path`.
 
-    With no path at all, `root` holds the class folders.
+    Relative paths may start from `root`. With no `path`, that may itself hold class folders.
     """
     own = given_path(options, locations, split)
     if own and split != "train":
         folder = _folder(own.value, locations, root)
         return own if folder is None else own._replace(value=unwrapped(folder, suffixes), is_folder=True)
     if options.path is None:
-        has_others = options.val_path is not None or options.test_path is not None
-        return None if has_others else given_folder(root, "data_dir", suffixes, split)
+        return given_folder(root, "data_dir", suffixes, split) if root_has_classes else None
     folder = _folder(locations.of(options.path), locations, root)
     return own if folder is None else given_folder(folder, "path", suffixes, split)
 
@@ -41,7 +44,18 @@ def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Open what `given_anywhere` found."""
     if given.is_folder:
         return folder_rows(given, request, train)
-    return (shard_rows if _are_shards(given, request) else table_rows)(given, request, train)
+    if not _are_shards(given, request):
+        return table_rows(given, request, train)
+    rows = shard_rows(given, request, train)
+    files = next(own for own in rows.fields.values() if isinstance(own, Files))
+    folders = {os.path.dirname(files.name(row)) for row in (0, len(files) - 1)}
+    if given.split == "train" and rows.targets is None and len(rows.shards) == 1 and len(folders) > 1:
+        warnings.warn(
+            f"{rows.origin} is read as a shard, and has no labels. If its folders, such as {min(folders)!r}, are "
+            "classes, give it as `data_dir`, with no `path`.",
+            stacklevel=2,
+        )
+    return rows
 
 
 def any_jobs(given: Given, request: Request) -> list[Callable[[], object]]:
@@ -64,4 +78,14 @@ def _folder(value: object, locations: Locations, root: Path) -> Path | None:
 def _are_shards(given: Given, request: Request) -> bool:
     if not is_paths(given.value):
         return False
-    return find_paths(given.value, given.option, request.root)[0].name.lower().endswith(_TARS)
+    name = find_paths(given.value, given.option, request.root)[0].name.lower()
+    if name.endswith(_TABLES):  # A medium's files may be small tables too.
+        return False
+    for wanted in request.fields.values():
+        if (
+            isinstance(wanted, WantedFiles)
+            and wanted.kind.suffixes != ANY_SUFFIX
+            and name.endswith(wanted.kind.suffixes)
+        ):
+            raise OptionError(f"`{given.option}` names {wanted.kind.noun}s, such as {name}. Give their folder instead.")
+    return name.endswith(_TARS)

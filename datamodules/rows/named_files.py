@@ -87,7 +87,13 @@ def _other_names(file: str, suffixes: Suffixes) -> list[str]:
     plain = unicodedata.normalize("NFC", file)  # macOS spells é as two letters.
     fitting = (suffix for suffix in suffixes if plain.lower().endswith(suffix))
     names = dict.fromkeys(
-        [plain, *(plain[: -len(suffix)] if suffix else os.path.splitext(plain)[0] for suffix in fitting)]
+        [
+            plain,
+            *(
+                plain[: -len(suffix)] if suffix else os.path.splitext(plain.removesuffix(".gz"))[0]
+                for suffix in fitting
+            ),
+        ]
     )
     return [*names, *(name.casefold() + "/" for name in names)]
 

@@ -35,6 +35,7 @@ class Contents(NamedTuple):
     groups: np.ndarray | None = None
     """The names of its groups."""
     shards: Sequence[str] = ()
+    unit: str = "rows"
 
 
 def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_option: str) -> None:
@@ -48,7 +49,7 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
         if shared := [row for row, identity in enumerate(own.values()) if identity in seen]:
             shown = f": {own.quoted(shared[0])}" if own.quoted else ""
             message = (
-                f"{len(shared)} rows have {own.noun} that {earlier_option} has too, such as {later.place(shared[0])}"
+                f"{len(shared)} {later.unit} have {own.noun} that {earlier_option} has too, such as {later.place(shared[0])}"
                 f"{shown}. Remove them from {earlier_option} or {later_option}."
             )
             if own.are_paths:

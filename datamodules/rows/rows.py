@@ -51,7 +51,9 @@ class Request:
 
     def may_lack_labels(self, split: str, train: "Rows | None") -> bool:
         """Whether a split may have no labels."""
-        return split == "test" or (self.labels_are != "needed" and not self.labels and not (train and train.targets))
+        return split in ("test", "predict") or (
+            self.labels_are != "needed" and not self.labels and not (train and train.targets)
+        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -74,9 +76,13 @@ class Rows:
     only_predicted: bool = False
 
     def identifying(self) -> dict[str, Files | Texts]:
-        """Return the fields that say which sample a row is: its files, or else its texts. Captions may well repeat."""
+        """Return the fields that say which sample a row is: its files, or its text if it has nothing else.
+
+        A caption or a note may well be the same for many samples.
+        """
         files: dict[str, Files | Texts] = {key: own for key, own in self.fields.items() if isinstance(own, Files)}
-        return files or {key: own for key, own in self.fields.items() if isinstance(own, Texts)}
+        texts: dict[str, Files | Texts] = {key: own for key, own in self.fields.items() if isinstance(own, Texts)}
+        return texts if len(texts) == len(self.fields) == 1 else files
 
     def join_repeats(self) -> None:
         """Make a group of the rows that have the same input, and warn if their labels differ."""

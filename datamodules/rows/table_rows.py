@@ -63,25 +63,31 @@ def read_table(
         )
         if not rows.label_columns and not request.may_lack_labels(split, train):
             raise DataError(f"{table.origin} has no column of labels. To predict on it, give it as `test_path`.")
-    readers = {name: _reader(fields[key]) for key, names in inputs.items() for name in names}
-    spelled = {name: read for name, read in readers.items() if read and not table.holds_files(name)}
-    cells: dict[str, list[str]] = {}
-    if needed := list(dict.fromkeys([*spelled, *rows.label_columns, *roles.values()])):
+    spelled = {
+        (key, name): read
+        for key, names in inputs.items()
+        for name in names
+        if (read := _reader(fields[key])) and not table.holds_files(name)
+    }
+    cells: dict[tuple[str, str], list[str]] = {}
+    if needed := list(dict.fromkeys([*(name for _, name in spelled), *rows.label_columns, *roles.values()])):
         with table.columns(needed) as columns:
             if rows.label_columns:
                 rows.targets = targets_of(table, [columns[name] for name in rows.label_columns], request, split, train)
+            if labels and not rows.targets:  # Rows that are only predicted on are never split.
+                roles = {}
             if "group_by" in roles:
                 ids = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
                 rows.group_names, rows.groups = np.unique(ids, return_inverse=True)
             if "stratify_by" in roles:
                 rows.strata = read_strata(columns[roles["stratify_by"]])
-            cells = {name: read(columns[name]) for name, read in spelled.items()}
+            cells = {(key, name): read(columns[name]) for (key, name), read in spelled.items()}
     for key, wanted in fields.items():
         names = inputs[key]
         if isinstance(wanted, WantedFiles):
-            rows.fields[key] = _files(table, names[0], cells.get(names[0]), wanted, request, split)
+            rows.fields[key] = _files(table, names[0], cells.get((key, names[0])), wanted, request, split)
         elif isinstance(wanted, WantedTexts):
-            rows.fields[key] = Texts({name: cells[name] for name in names}, table.origin, table.place)
+            rows.fields[key] = Texts({name: cells[key, name] for name in names}, table.origin, table.place)
         else:
             rows.fields[key] = Values(table, names, split == "train")
 

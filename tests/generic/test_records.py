@@ -305,3 +305,112 @@ def test_a_columns_url_keeps_its_secret():
     for shown in repr(column).encode(), repr(module).encode(), pickle.dumps(module):
         assert b"hunter2" not in shown
         assert b"sesame" not in shown
+
+
+def write_subjects(*endings, root="scans"):
+    """A volume holds 100 times its ending's place, plus its subject."""
+    for subject in range(10):
+        (folder := Path(root, NAMES[subject % 2])).mkdir(parents=True, exist_ok=True)
+        for place, ending in enumerate(endings):
+            (folder / f"sub{subject}{ending}").write_bytes(npy(volume(100 * place + subject)))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("endings", "name", "message"),
+    [
+        (("_t1.npy", "_t2.npy"), "t1.npy", r"no file ends in \.t1\.npy"),
+        ((".t1.npy",), "t2.npy", r"no file ends in \.t2\.npy"),
+        ((".t1.npy", ".t2.npy"), "flair", r"end in: 't1.npy', 't2.npy'"),
+        ((".npy", ".seg.npy"), "npy", r"sub0.seg.npy looks like a part of ant/sub0.npy.* named 'seg.npy'"),
+    ],
+)
+def test_files_of_another_role_never_become_samples(endings, name, message):
+    with pytest.raises(dm.DataModuleError, match=message):
+        records(write_subjects(*endings), {"x": dm.FileColumn(name, decode=read_npy)}).setup()
+
+
+@pytest.mark.parametrize("endings", [("_t1.npy", "_t2.npy"), (".npy", ".seg.npy"), (".seg.npy", ".npy")])
+def test_a_subjects_files_are_paired_by_their_endings(endings):
+    columns = {key: dm.FileColumn(end.lstrip("."), decode=read_npy) for key, end in zip("xy", endings, strict=True)}
+    batch = records(write_subjects(*endings), columns, val_split=0).sample_batch(10)
+    assert sorted(numbers_in([batch])) == list(range(10))
+    assert torch.equal(batch["y"], batch["x"] + 100)
+
+
+def test_files_that_the_name_leaves_out_are_counted():
+    Path(write_subjects(".npy"), "ant/sub0.npy").rename("scans/ant/sub0.dat")
+    with pytest.warns(UserWarning, match="1 files in .*scans, such as ant/sub0.dat, belong to no sample"):
+        volumes("scans").setup()
+    both = records("scans", {"x": dm.FileColumn("npy;dat", decode=read_npy)}, val_split=0)
+    assert sorted(numbers_in(both.train_dataloader())) == list(range(10))
+
+
+def test_a_checkpoint_predicts_on_a_folder_of_any_depth_and_needs_its_columns_keys():
+    trained = records(write("table")[0], {"x": Centred("npy")}, group_by="patient")
+    next(iter(trained.train_dataloader()))
+    make = partial(dm.RecordsDataModule, predict_dir=write_subjects(".npy"), group_by="patient", num_workers=0)
+    (module := make(columns={"x": Centred("npy")})).load_state_dict(trained.state_dict())
+    mean = module.placed_columns["x"].fitted["mean"]
+    assert mean == pytest.approx(trained.split_indices("train").mean())
+    subjects = [int(Path(name).stem[3:]) for name in module.file_names("predict")]
+    assert (next(iter(module.predict_dataloader()))["x"][:, 0, 0, 0] + mean).tolist() == pytest.approx(
+        subjects, abs=1e-4
+    )
+    assert (sorted(subjects), module.predicted_classes) == (list(range(10)), list(NAMES))
+    with pytest.raises(dm.DataError, match="trained with the columns 'x', and not with 'y'"):
+        make(columns={"y": Centred("npy")}).load_state_dict(trained.state_dict())
+
+
+def test_a_fit_that_gives_nan_is_refused():
+    Path(write_subjects(".npy"), "ant/sub0.npy").write_bytes(npy(volume(np.nan)))
+    with pytest.raises(dm.DataError, match=r"Centred\.fit returned NaN"):
+        records("scans", {"x": Centred()}, val_split=0).train_dataloader()
+
+
+def test_a_path_of_the_wrong_form_gets_the_right_one():
+    make = partial(records, columns={"x": Centred()})
+    tar = shutil.make_archive("shards/all", "tar", write_subjects(".npy"))
+    with pytest.warns(UserWarning, match="has no labels. If its folders, such as 'ant', are classes"):
+        make(tar).setup()
+    assert make(None, data_dir=tar).class_names == list(NAMES[:2])
+    with pytest.raises(dm.MissingDataError, match=r"name them: shards/\*\.tar"):
+        make("shards").setup()
+    with pytest.raises(dm.OptionError, match="Give their folder"):
+        make("scans/ant/*.npy").setup()
+
+
+def notes(count=200):
+    rows = np.arange(count)
+    note = np.where(rows % 10 < 7, "normal", [f"finding {n}" for n in rows])
+    return pd.DataFrame({"note": note, "age": rows + 0.5, "patient": rows // 4, "label": rows % 2})
+
+
+def test_a_stock_note_joins_no_rows():
+    columns = {"text": dm.TextColumn("note"), "facts": dm.TableColumns(["age", "note"], categorical="note")}
+    module = records(notes(), columns, group_by="patient", val_split=0.2)
+    val = notes().iloc[module.split_indices("val")]
+    assert (len(val), val.patient.nunique()) == (40, 10)
+    assert 20 <= (val.note == "normal").sum() < 40
+
+
+def test_the_labels_are_never_an_input():
+    with pytest.raises(dm.OptionError, match="`labels` must be other columns than"):
+        records(notes(), {"facts": dm.TableColumns(["age", "Label"])}, labels="label")
+
+
+def test_rows_to_predict_on_need_no_group():
+    new = notes(3).drop(columns="label").assign(patient=None)
+    module = records(notes(), {"facts": dm.TableColumns("age")}, group_by="patient", test_path=new)
+    assert next(iter(module.predict_dataloader()))["facts"]["age"].flatten().tolist() == [0.5, 1.5, 2.5]
+
+
+def test_a_semicolon_file_with_line_breaks_in_its_notes_is_read_without_them():
+    table = notes(30)[["note", "age", "label"]]
+    table.assign(note=table.note.mask(table.index % 3 == 0, "red, raised\nand sore, too")).to_csv(
+        "a.csv", sep=";", decimal=","
+    )
+    batch = next(
+        iter(records("a.csv", {"facts": dm.TableColumns("age")}, val_split=0, sampler="sequential").train_dataloader())
+    )
+    assert batch["facts"]["age"].flatten().tolist() == table.age[:8].tolist()

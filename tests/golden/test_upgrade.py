@@ -104,6 +104,11 @@ def test_such_a_run_still_tests_on_the_split_that_was_cut():
     with pytest.warns(UserWarning, match="As in the checkpoint's run, `test_path` is not read"):
         module.setup("test")
     assert module.splits_named("test")[0].source is module.splits_named("train")[0].source
+    other = ImageTableDataModule.load_from_checkpoint(
+        CHECKPOINT, val_path=None, test_path="files/table/../table/test.csv"
+    )
+    with pytest.raises(OptionError, match="`test_path` cannot apply: it has labels"):
+        other.setup("test")
 
 
 def test_a_crossval_folder_whose_path_was_ignored_goes_on():

@@ -85,7 +85,7 @@ class CocoFiles(AnnotatedFiles):
     def contents(self) -> Contents:
         """Return what tells these images from those of another split."""
         images = Identities("an image", self.files.identities, are_paths=True)
-        return Contents(str(self._file), self.describe, [images])
+        return Contents(str(self._file), self.describe, [images], unit="entries")
 
     def fingerprint(self) -> dict[str, str]:
         return super().fingerprint() | {"boxes": digest(self._boxes) + digest(self._kinds) + digest(self._bounds)}

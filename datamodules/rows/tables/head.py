@@ -39,14 +39,16 @@ class Head:
 
 
 def find_separator(lines: list[str]) -> str:
-    """Return the separator that Excel's first line declares, or else the one that gives most rows the same width."""
+    """Return the separator that Excel's first line declares, or else the one that gives most lines the same width."""
     if lines and (declared := _EXCEL_SEPARATOR.fullmatch(lines[0])):
         return declared[1]
     lines = lines[len(_comments(lines)) :] or lines
 
     def agreeing(separator: str, quoted: bool = True) -> int:
-        widths = [len(row.cells) for row in rows_in(lines, separator, quoted)]
-        return widths.count(width) if widths and (width := usual(widths)) > 1 else 0
+        """Count lines and not rows, or a separator that breaks quoted cells at their line ends would gain by it."""
+        rows = list(rows_in(lines, separator, quoted))
+        width = usual(len(row.cells) for row in rows) if rows else 0
+        return sum(len(row.lines) for row in rows if len(row.cells) == width) if width > 1 else 0
 
     last = next((line for line in reversed(lines) if line.strip() and not line.startswith("# ")), "")
     if _R_ROW.fullmatch(last):
