@@ -49,8 +49,8 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
         if shared := [row for row, identity in enumerate(own.values()) if identity in seen]:
             shown = f": {own.quoted(shared[0])}" if own.quoted else ""
             message = (
-                f"{len(shared)} {later.unit} have {own.noun} that {earlier_option} has too, such as {later.place(shared[0])}"
-                f"{shown}. Remove them from {earlier_option} or {later_option}."
+                f"{len(shared)} {later.unit} have {own.noun} that {earlier_option} has too, such as "
+                f"{later.place(shared[0])}{shown}. Remove them from {earlier_option} or {later_option}."
             )
             if own.are_paths:
                 raise DataError(message)

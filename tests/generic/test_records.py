@@ -406,11 +406,15 @@ def test_rows_to_predict_on_need_no_group():
 
 
 def test_a_semicolon_file_with_line_breaks_in_its_notes_is_read_without_them():
-    table = notes(30)[["note", "age", "label"]]
-    table.assign(note=table.note.mask(table.index % 3 == 0, "red, raised\nand sore, too")).to_csv(
-        "a.csv", sep=";", decimal=","
-    )
-    batch = next(
-        iter(records("a.csv", {"facts": dm.TableColumns("age")}, val_split=0, sampler="sequential").train_dataloader())
-    )
+    table = notes(30)[["patient", "note", "age", "label"]]
+    table = table.assign(note=table.note.mask(table.index % 3 == 0, "red, raised\nitchy"))
+    table.to_csv("a.csv", sep=";", decimal=",", index=False)
+    datamodule = records("a.csv", {"facts": dm.TableColumns("age")}, val_split=0, sampler="sequential")
+    batch = next(iter(datamodule.train_dataloader()))
     assert batch["facts"]["age"].flatten().tolist() == table.age[:8].tolist()
+
+
+def test_an_error_advises_only_options_that_the_column_has():
+    table = notes().assign(age=lambda own: own.age.mask(own.index == 3))
+    with pytest.raises(dm.DataError, match=r"'age'.*take it out of `names`"):
+        records(table, {"facts": dm.TableColumns(["age", "patient"])}).setup()

@@ -19,7 +19,7 @@ from datamodules.rows.tables.reader import Table
 
 _DISTINCT_SHARE = 0.8
 _FEWEST_TO_JUDGE = 10
-_OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, name it in `exclude`."
+_OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, {}."
 
 
 class TableStore(SampleStore):
@@ -27,7 +27,9 @@ class TableStore(SampleStore):
 
     noun = "column"
 
-    def __init__(self, table: Table, missing: str) -> None:
+    def __init__(self, table: Table, missing: str, leave_out: str = "name it in `exclude`") -> None:
+        """`leave_out` says, for messages, how the user keeps a column from being an input."""
+        self._leave_out = leave_out
         self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
 
     def place(self, row: int) -> str:
@@ -78,7 +80,7 @@ class TableStore(SampleStore):
             stand_alone = self._is_only_input(own) or (
                 self._plan.forecasts_inputs and self._names_of(own)[0] in self._plan.inputs
             )
-            advice = _OTHER_WAYS if stand_alone and self._plan.known is None else ""
+            advice = _OTHER_WAYS.format(self._leave_out) if stand_alone and self._plan.known is None else ""
         try:
             yield
         except DataError as error:
@@ -129,7 +131,7 @@ class TableStore(SampleStore):
             causes = ", ".join(f"{absent.sum():,} lack {own!r}" for own, absent in lacking.items())
             told = f"`missing: drop` leaves out {(~kept).sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
             if not kept.any():
-                raise DataError(f"{told} Leave out the emptiest columns with `exclude`.")
+                raise DataError(f"{told} To leave out a column that is mostly empty, {self._leave_out}.")
             warnings.warn(told, stacklevel=2)
             return
         for own, absent in lacking.items():
@@ -137,7 +139,7 @@ class TableStore(SampleStore):
             if fillable and self._missing == "impute":
                 self._survey.needs_fills = True
             else:
-                self._faults.append(_missing_fault(self._columns[own], absent, fillable))
+                self._faults.append(_missing_fault(self._columns[own], absent, fillable, self._leave_out))
 
     def _usable(self, own: str) -> np.ndarray:
         return ~self._absent[own] if self._survey.kept is None else self._survey.kept
@@ -169,7 +171,8 @@ class TableStore(SampleStore):
         if nearly_distinct and name not in self._plan.categorical:
             warnings.warn(
                 f"{what} has {count:,} distinct values in {len(codes):,} cells, as names and ids have. A model can "
-                "only memorise such categories. Name the column in `exclude`, or in `categorical` to keep it.",
+                f"only memorise such categories. To leave it out, {self._leave_out}; to keep it, name it in "
+                "`categorical`.",
                 stacklevel=2,
             )
 
@@ -219,7 +222,7 @@ def _warn_of_codes(column: Cells) -> None:
         warnings.warn(column.about(padded, fault), stacklevel=2)
 
 
-def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool) -> str:
+def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool, leave_out: str) -> str:
     first = int(absent.argmax())
     if column.holds_lists:
         fault = "lacks a value"
@@ -228,7 +231,7 @@ def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool) -> str:
     else:
         among_numbers = column.stored_as_numbers or (not absent.all() and find_form(column) == "numbers")
         fault = NOT_A_NUMBER if among_numbers else "marks a missing value"
-    advice = "Set `missing` to impute or drop, or name the column in `exclude`"
+    advice = f"Set `missing` to impute or drop; or, to leave the column out, {leave_out}"
     if not fillable:
         advice = "Only a column that is nothing but an input is ever filled. Fill it in, or set `missing` to drop"
     return column.about(absent, f"{fault} ({absent.sum():,} of {len(absent):,} cells have no value). {advice}")
