@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from datamodules.checks import Checked
-from datamodules.loader import Recipe, Source, Split
+from datamodules.loader import Precision, Recipe, Source, Split
 from datamodules.rows import Wanted
 from datamodules.storage.locations import Locations
 from datamodules.storage.sealed import sealed_urls
@@ -40,6 +40,7 @@ class Setting(NamedTuple):
     cache_root: Path
     fixed: Fixing
     num_classes: Callable[[], int | None]
+    precision: Callable[[], Precision]
     is_capped: bool
     """Whether `max_samples` or `max_batches` is set, so that most samples may never be read."""
 

@@ -40,6 +40,7 @@ from datamodules.index import (
 from datamodules.loader import (
     DataState,
     Fingerprint,
+    Precision,
     Progress,
     Ranks,
     Recipe,
@@ -50,6 +51,7 @@ from datamodules.loader import (
     in_process_group,
     own_targets,
     running,
+    wanted_precision,
     wrap,
 )
 from datamodules.loader.inspected import ShowsSamples
@@ -213,6 +215,10 @@ class BaseDataModule(Options, SavedOptions):
         """Gives what a checkpoint's run fixed, or else what the data shows."""
         self._fingerprinted: tuple[Split, Fingerprint] | None = None
 
+    def option_snapshot(self) -> dict[str, Any]:
+        is_outdated = "float_precision" in vars(self) and self.float_precision != wanted_precision(self.trainer)
+        return super().option_snapshot() | {"precision is outdated": is_outdated}
+
     def _open_source(self, name: str) -> Source | list[Source] | None:
         with self.one_version.opening():
             return self.open_source(name)
@@ -254,8 +260,20 @@ class BaseDataModule(Options, SavedOptions):
 
     def column_setting(self) -> Setting:
         """Return what a column needs to know of this DataModule."""
-        classes, is_capped = partial(getattr, self, "num_classes"), bool(self.max_samples or self.max_batches)
-        return Setting(self.owner_name(), self.locations, self.cache_root, self.fixed_values, classes, is_capped)
+        return Setting(
+            self.owner_name(),
+            self.locations,
+            self.cache_root,
+            self.fixed_values,
+            num_classes=partial(getattr, self, "num_classes"),
+            precision=partial(getattr, self, "float_precision"),
+            is_capped=bool(self.max_samples or self.max_batches),
+        )
+
+    @held
+    def float_precision(self) -> Precision:
+        """The precision that numbers are read in. Once it is asked for, a Trainer with another reopens the data."""
+        return wanted_precision(self.trainer)
 
     def sample_cap(self, name: str) -> int | None:
         """Return the most samples that a split may have. The split is cut again whenever this changes."""

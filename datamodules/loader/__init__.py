@@ -15,6 +15,7 @@ from datamodules.loader.loader import BatchLoader
 from datamodules.loader.moving import to_device
 from datamodules.loader.passes import Pass
 from datamodules.loader.plain import BalancedSampler, StratifiedSampler
+from datamodules.loader.precision import Precision, wanted_precision
 from datamodules.loader.processes import explaining_pickling, start_worker, unchanged
 from datamodules.loader.progress import Progress, begins_run, settle_trainer
 from datamodules.loader.ranks import Ranks, find_ranks, in_process_group, running

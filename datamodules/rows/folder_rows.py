@@ -21,7 +21,7 @@ from datamodules.rows.rows import Request, Rows
 from datamodules.rows.sidecars import SidecarTable, ending_of, value_names, values_in
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.names import listed
-from datamodules.rows.tables.targets import Targets
+from datamodules.rows.tables.targets import Targets, with_others
 from datamodules.storage.listing import list_files, subfolders
 from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import IN_FLIGHT, side_by_side
@@ -50,6 +50,8 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         raise OptionError(f"`task` is {request.task}, but the class folders of {folder} give each file one class.")
     else:
         classes = train.targets.names if train and train.targets else None
+        if classes and request.keeps_some_classes:
+            classes = with_others(classes, subfolders(folder))
         advice = "" if request.labels_are == "optional" else _WITHOUT_CLASSES
         found, targets = read_classes(folder, kind, cache_root, classes, advice)
     if request.labels_are == "optional":  # Then the fields are the user's, and a sample may have several files.

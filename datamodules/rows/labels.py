@@ -11,7 +11,7 @@ from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.targets import Targets, are_blank, numbered_like, read_targets
+from datamodules.rows.tables.targets import Targets, are_blank, numbered_like, read_targets, with_others
 
 
 def targets_of(
@@ -32,11 +32,12 @@ def targets_of(
 
 def like_train(own: Targets, request: Request, split: str, train: Rows | None, place: Callable[[int], str]) -> Targets:
     """Number classes or tags as train does. With `classes`, a split may have others, which are left out later."""
-    if not (train and train.targets) or (own.task == "multiclass" and request.keeps_some_classes):
+    if not (train and train.targets):
         return own
-    return numbered_like(
-        own, train.targets.names, place, " To only predict, remove the labels." if split == "test" else ""
-    )
+    known = train.targets.names
+    if own.task == "multiclass" and request.keeps_some_classes:
+        known = with_others(known, own.names)
+    return numbered_like(own, known, place, " To only predict, remove the labels." if split == "test" else "")
 
 
 def group_by_pattern(rows: Rows, pattern: str) -> None:

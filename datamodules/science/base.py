@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch.utils.data import DataLoader
@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.options import TransformOptions, check_transforms
-from datamodules.columns.arrays.precision import HALVES, Precision, warn_of_halving
+from datamodules.columns.arrays.precision import HALVES, warn_of_halving
 from datamodules.columns.arrays.processing import are_built_in
 from datamodules.core import (
     BaseDataModule,
@@ -21,11 +21,10 @@ from datamodules.core import (
     Split,
     class_columns,
     default_columns,
-    held,
     value_columns,
 )
 from datamodules.index import fixed_ticket
-from datamodules.loader import default_floats, running
+from datamodules.loader import running
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -39,19 +38,6 @@ class ScienceDataModule(TransformOptions, BaseDataModule):
     def check_options(self) -> None:
         super().check_options()
         check_transforms(self)
-
-    def option_snapshot(self) -> dict[str, Any]:
-        """The precision counts as an option, since the data may have been opened before there was a Trainer."""
-        is_outdated = "_precision" in vars(self) and self._precision != self._wanted_precision()
-        return super().option_snapshot() | {"precision is outdated": is_outdated}
-
-    @held
-    def _precision(self) -> Precision:
-        return self._wanted_precision()
-
-    def _wanted_precision(self) -> Precision:
-        trainer, by_default = running(self.trainer), default_floats() == torch.float64
-        return Precision(by_default or (trainer is not None and trainer.precision == "64-true"), by_default)
 
     def loaders(self, name: str) -> list[DataLoader]:
         loaders, trainer = super().loaders(name), running(self.trainer)

@@ -81,7 +81,7 @@ class CollocationDataModule(ScienceDataModule):
             raise OptionError(f"`sobol` gives at most 2**{SOBOL_BITS} points an epoch, and {name} would have {count}.")
         if not count:
             return None
-        key, double = derive(self.split_seed, "points", name), self._precision.batches
+        key, double = derive(self.split_seed, "points", name), self.float_precision.batches
         twins = sum(part._draws(name) == self._draws(name) for part in self._earlier if part._count(name))
         if self.sample_fn is None:
             return BoxPoints(count, key, twins, double, self.bounds or {}, self.method)
@@ -101,7 +101,7 @@ class CollocationDataModule(ScienceDataModule):
     def recipe(self, split: Split, training: bool) -> Recipe:
         source: Any = split.source
         transforms = self.transforms or (), self.batch_transforms or ()
-        labels, weights, double = self.labels or {}, self.weights or {}, self._precision.batches
+        labels, weights, double = self.labels or {}, self.weights or {}, self.float_precision.batches
         return PointRecipe(
             source, None, *transforms, double=double, fresh=training, label_rules=labels, weight_rules=weights
         )

@@ -56,7 +56,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         is_compared = self.val_path is not None or self.test_path is not None
         return Plan(
             processing=Processing.of(self),
-            precision=self._precision,
+            precision=self.float_precision,
             inputs=as_list(self.inputs),
             labels=as_list(self.labels),
             forecasts_inputs=bool(self.horizon) and self.labels is None,

@@ -164,7 +164,11 @@ GIVEN = {
         write_coco,
         of_boxes,
         IMAGES,
-        lacks={"several files": "a split is one JSON file", "no labels": "`predict_dir` takes such images"},
+        lacks={
+            "one class each": "an image has several boxes",
+            "several files": "a split is one JSON file",
+            "no labels": "`predict_dir` takes such images",
+        },
     ),
     "TextClassification": Given(
         dm.TextClassificationDataModule,

@@ -180,6 +180,19 @@ def test_a_class_that_train_lacks_is_an_error(case, name):
         served(case, make(case, **{name: samples(102, 8, ("ant", "dog"))}), name)
 
 
+@cases(needs=["classes", "one class each"])
+def test_with_some_classes_kept_val_may_have_any_other(case):
+    val = samples(102, 9, ("aardvark", NAMES[2], NAMES[0]))
+    module = make(case, val=val, classes=[NAMES[2], NAMES[0]])
+    assert classes_served(case, module, "val") == column([row for row in val if row["label"] in NAMES], "label")
+
+
+@cases(needs=["classes", "one class each"])
+def test_with_some_classes_kept_an_unknown_class_is_never_served_as_one_of_them(case):
+    with pytest.raises(dm.DataError, match="no sample of the `classes`"):
+        served(case, make(case, val=samples(102, 9, ("aardvark", "dog")), classes=list(NAMES[:2])), "val")
+
+
 @cases("test_path", needs=["no labels"])
 def test_test_data_without_labels_is_only_predicted_on(case):
     module = make(case, test=[{"number": row["number"], "owner": row["owner"]} for row in TEST])

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import datamodules as dm
-from tests.support.training import epoch_of
+from tests.support.training import epoch_of, fit
 from tests.vision.shards import NAMES, jpeg, write_tar
 
 COUNT = 36
@@ -418,3 +418,13 @@ def test_an_error_advises_only_options_that_the_column_has():
     table = notes().assign(age=lambda own: own.age.mask(own.index == 3))
     with pytest.raises(dm.DataError, match=r"'age'.*take it out of `names`"):
         records(table, {"facts": dm.TableColumns(["age", "patient"])}).setup()
+
+
+@pytest.mark.parametrize("set_up_before", [False, True])
+def test_table_columns_follow_a_trainer_in_double_precision(set_up_before):
+    table = notes(16).assign(age=lambda own: 1 + own.age * 1e-9)
+    module = records(table, {"facts": dm.TableColumns("age")}, val_split=0, sampler="sequential")
+    if set_up_before:
+        module.setup()
+    model = fit(module, view=lambda batch: batch["facts"]["age"], precision="64-true", max_epochs=1)
+    assert torch.cat(model.trained).flatten().tolist() == table.age.tolist()

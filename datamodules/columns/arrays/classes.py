@@ -13,7 +13,7 @@ from datamodules.columns.arrays.schema import Schema
 from datamodules.errors import DataError, OptionError
 from datamodules.index import renumber
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
-from datamodules.rows.tables.targets import Targets, numbered_like, regression_strata
+from datamodules.rows.tables.targets import Targets, numbered_like, regression_strata, with_others
 
 GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
 """The keys of a column that is read a second time, since its role as an input or a label made floats of it."""
@@ -97,7 +97,8 @@ def classify(
         if train is not None and train.class_names is not None:
             own, rows = Targets("multiclass", source.class_names, source.labels), np.arange(len(arrays[classes]))
             rows = rows if kept is None else rows[kept]
-            known = numbered_like(own, train.class_names, lambda number: place(int(rows[number])))
+            allowed = with_others(train.class_names, own.names) if plan.keeps_some_classes else train.class_names
+            known = numbered_like(own, allowed, lambda number: place(int(rows[number])))
             source.labels, source.class_names = known.values, known.names
     if plan.task == "multilabel" and plan.labels:
         columns = {name: np.asarray(arrays[name]).reshape(len(arrays[name]), -1) for name in plan.labels}

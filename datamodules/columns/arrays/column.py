@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-import torch
-
 from datamodules.checks import as_list
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.fitting import ArrayFitting
@@ -19,13 +17,12 @@ from datamodules.columns.arrays.options import (
     check_values,
 )
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.precision import Precision
 from datamodules.columns.arrays.processing import Processing, are_built_in
 from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.columns.arrays.reader import ArrayReader
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.columns.column import Column
-from datamodules.loader import Recipe, Source, Split, default_floats
+from datamodules.loader import Recipe, Source, Split
 from datamodules.rows import Values, WantedValues
 
 
@@ -91,10 +88,9 @@ class TableColumns(CellOptions, ValueOptions, Column):
 
     @cached_property
     def _reader(self) -> ArrayReader:
-        double = default_floats() == torch.float64
         plan = Plan(
             processing=Processing.of(self),
-            precision=Precision(double, double),
+            precision=self.setting.precision(),
             inputs=as_list(self.names),
             aliases=self.aliases or {},
             categorical=as_list(self.categorical),

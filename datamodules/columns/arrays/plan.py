@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from datamodules.columns.arrays.precision import Precision
 from datamodules.columns.arrays.processing import Processing
 from datamodules.columns.arrays.schema import Schema
+from datamodules.loader import Precision
 from datamodules.rows.tables.targets import Task
 
 WeightRule = float | str | Sequence[float] | np.ndarray | Callable[..., object]

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,14 +25,6 @@ _LARGEST = float(np.finfo(np.float32).max)
 _SCANNED_AT_MOST = 1 << 22
 _RUN_BYTES = 1 << 20
 _RUN_ROWS = 4096
-
-
-class Precision(NamedTuple):
-    """Where floats are in double precision. It is settled when the data is opened."""
-
-    batches: bool
-    fingerprint: bool
-    """A Trainer's `64-true` leaves this false, so that a checkpoint can move between that and other precisions."""
 
 
 def probed_rows(count: int, bytes_each: int) -> Ints:

@@ -117,6 +117,12 @@ def numbered_like(own: Targets, known: list[str], place: Callable[[int], str], a
     return Targets(own.task, known, by_name(own.values[:, used], [own.names[n] for n in used], known))
 
 
+def with_others(known: list[str], own: list[str]) -> list[str]:
+    """Return train's classes and then a split's others, which it may have if `classes` leaves them out."""
+    taken = {unicodedata.normalize("NFC", name) for name in known}  # Another spelling must not be left out unseen.
+    return [*known, *(name for name in own if unicodedata.normalize("NFC", name) not in taken)]
+
+
 def read_strata(column: Cells, rows: Ints | slice = slice(None)) -> Ints:
     """Number the classes of these rows of a column, or if it holds measurements their quantiles."""
     values = column.read(Kind.EITHER, True)[rows]

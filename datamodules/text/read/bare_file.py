@@ -13,8 +13,6 @@ from datamodules.text.read.remote_ids import blocks_of, stored_bytes
 from datamodules.text.read.token_file import IndexedFile, pair_of
 from datamodules.text.read.token_writer import write_index
 
-TOKEN_DTYPES = "uint8", "uint16", "int16", "uint32", "int32", "int64"
-
 _SCANNED_AT_ONCE = 1 << 22
 _PIECES, _LONGEST_PIECE = 10_000, 1 << 16
 _LLM_C_MARKS = 20240520, 20240801

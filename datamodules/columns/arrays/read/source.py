@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.columns.arrays.precision import Precision
 from datamodules.columns.arrays.read.arrays import (
     Array,
     Arrays,
@@ -25,7 +24,7 @@ from datamodules.columns.arrays.read.arrays import (
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.index import Ints, derive
-from datamodules.loader import Source
+from datamodules.loader import Precision, Source
 from datamodules.storage.digest import digest
 from datamodules.storage.reads import Read
 
