@@ -181,6 +181,8 @@ def boxes(root, version):
     def move(content):
         for annotation in content["annotations"]:
             annotation["bbox"] = [version, 1, 20, 20]
+        for image in content["images"]:  # So that the file names its own images under any `data_dir`.
+            image["file_name"] = str(root.absolute() / image["file_name"])
 
     return partial(dm.DetectionDataModule, **write_boxes(root, COUNT, move), **IMAGES)
 
