@@ -181,10 +181,10 @@ def boxes(root, version):
     def move(content):
         for annotation in content["annotations"]:
             annotation["bbox"] = [version, 1, 20, 20]
-        for image in content["images"]:  # So that the file names its own images under any `data_dir`.
-            image["file_name"] = str(root.absolute() / image["file_name"])
+        for image in content["images"]:
+            image["file_name"] = f"{root.name}/{image['file_name']}"
 
-    return partial(dm.DetectionDataModule, **write_boxes(root, COUNT, move), **IMAGES)
+    return partial(dm.DetectionDataModule, path=write_boxes(root, COUNT, move)["path"], data_dir=root.parent, **IMAGES)
 
 
 def person_coco(root, version):
