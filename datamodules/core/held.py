@@ -1,6 +1,6 @@
 """The decorator for the parts that a DataModule holds."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeVar
 
 Part = TypeVar("Part")
@@ -12,7 +12,10 @@ class held(cached_property[Part]):
 
 def drop_held(module: object) -> None:
     """Forget all such properties."""
-    for kind in type(module).__mro__:
-        for name, member in vars(kind).items():
-            if isinstance(member, held):
-                vars(module).pop(name, None)
+    for name in _held_names(module.__class__):
+        vars(module).pop(name, None)
+
+
+@cache
+def _held_names(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name, member in vars(base).items() if isinstance(member, held)]

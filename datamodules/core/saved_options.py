@@ -21,6 +21,7 @@ from datamodules.storage.sealed import sealed_options, sealed_urls
 from datamodules.storage.urls import without_secrets
 
 SECRET_OPTION = "storage_options"
+_BARE = {type(None), bool, int, float}  # Most options are these, and need no second look.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,14 +35,14 @@ class SavedOptions(Checked, LightningDataModule):
             warnings.warn(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.", stacklevel=2)
         self.check_options()
         # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        values = {f.name: value for f in fields(self) if type(value := getattr(self, f.name)) not in _BARE}
         unsaved = [name for name, value in values.items() if not is_plain(value) or without_secrets(value) != value]
         self.save_hyperparameters(logger=False, ignore=[*unsaved, SECRET_OPTION])
         self.hparams.update(self.plain_options())
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Seal an option's secrets, so that nothing which is made from the DataModule can show them."""
-        if option := self.__dataclass_fields__.get(name):
+        if (option := self.__dataclass_fields__.get(name)) and value is not option.default:
             omegaconf = sys.modules.get("omegaconf")
             if omegaconf and omegaconf.OmegaConf.is_config(value):  # Hydra's own containers for lists and dicts.
                 value = omegaconf.OmegaConf.to_container(value, resolve=True)
@@ -124,11 +125,18 @@ class SavedOptions(Checked, LightningDataModule):
 
 def plain_options(options: Checked) -> dict[str, Any]:
     """Return the options that a checkpoint can hold."""
-    values = {f.name: _simplified(options.as_given(f.name)) for f in fields(options) if f.name != SECRET_OPTION}
-    return {name: without_secrets(value) for name, value in values.items() if is_plain(value)}
+    values = {f.name: options.as_given(f.name) for f in fields(options) if f.name != SECRET_OPTION}
+    for name in [name for name, value in values.items() if type(value) not in _BARE]:
+        if is_plain(value := _simplified(values[name])):
+            values[name] = without_secrets(value)
+        else:
+            del values[name]
+    return values
 
 
 def _simplified(value: Any) -> Any:
+    if type(value) in _BARE:
+        return value
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple) and len(value) <= LONGEST_LIST:

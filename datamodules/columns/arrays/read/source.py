@@ -30,6 +30,7 @@ from datamodules.storage.reads import Read
 
 _DIGESTED_BYTES = 1 << 22
 _DIGESTED_ROWS = 256
+_PACKED_AT_ONCE = 1 << 16
 _PACKED_AT_MOST = 1 << 30
 _WHOLE_IN_FLOAT32 = 1 << 24
 _BLOCK_OVER_REACH = 8
@@ -75,7 +76,10 @@ class ArraySource(Source):
         ]
         if len(narrow) < 2 or len(self) * len(narrow) * usual.itemsize > _PACKED_AT_MOST:
             return
-        self._packed = np.stack([array.reshape(-1) for _, _, array in narrow], axis=1, dtype=usual, casting="unsafe")
+        self._packed, flat = np.empty((len(self), len(narrow)), usual), [array.reshape(-1) for _, _, array in narrow]
+        step = max(_PACKED_AT_ONCE // len(narrow), 1024)  # Rows stay in the processor's cache until they are full.
+        for rows in (slice(start, start + step) for start in range(0, len(self), step)):
+            np.stack([values[rows] for values in flat], axis=1, out=self._packed[rows], casting="unsafe")
         self._columns = [(part, name, (-1, *array.shape[1:]), array.dtype) for part, name, array in narrow]
         for column, (part, name, array) in zip(self._packed.T, narrow, strict=True):
             if array.dtype == usual:
