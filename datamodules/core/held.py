@@ -12,7 +12,8 @@ class held(cached_property[Part]):
 
 def drop_held(module: object) -> None:
     """Forget all such properties."""
-    for name in _held_names(module.__class__):
+    kind: type = type(module)
+    for name in _held_names(kind):
         vars(module).pop(name, None)
 
 
