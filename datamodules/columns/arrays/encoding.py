@@ -44,7 +44,7 @@ class Encoding:
             if np.isnan(values).all(axis=0).any():
                 raise DataError(
                     f"{name!r} has no value in the train split of {source.origin}, so there is no median to fill it "
-                    "with. Leave it out of the inputs."
+                    "with. Name it in `exclude`, or take it out of the `names` of `TableColumns`."
                 )
             encoding.fills[name] = np.nanmedian(values.astype(np.float64), axis=0, overwrite_input=True).tolist()
             if name in dates:
