@@ -418,6 +418,9 @@ def test_an_error_advises_only_options_that_the_column_has():
     table = notes().assign(age=lambda own: own.age.mask(own.index == 3))
     with pytest.raises(dm.DataError, match=r"'age'.*take it out of `names`"):
         records(table, {"facts": dm.TableColumns(["age", "patient"])}).setup()
+    empty = records(table.assign(age=float("nan")), {"facts": dm.TableColumns("age", missing="impute")})
+    with pytest.raises(dm.DataError, match=r"no median to fill it with\. To leave it out, take it out of `names`\.$"):
+        empty.train_dataloader()
 
 
 @pytest.mark.parametrize("set_up_before", [False, True])

@@ -32,8 +32,8 @@ class Encoding:
     """In days since 1970."""
 
     @classmethod
-    def fit(cls, source: ArraySource, rows: Indices) -> "Encoding":
-        """Look at these rows of the source's steps, and no others."""
+    def fit(cls, source: ArraySource, rows: Indices, leave_out: str) -> "Encoding":
+        """Look at these rows of the source's steps, and no others. `leave_out` is the plan's, for a message."""
         encoding, dates = cls({}, {}, {}), source.schema.named("dates")
         for name, array in source.inputs.items():
             values = in_memory(steps_of(array), repr(name))[as_array(rows)]
@@ -44,7 +44,7 @@ class Encoding:
             if np.isnan(values).all(axis=0).any():
                 raise DataError(
                     f"{name!r} has no value in the train split of {source.origin}, so there is no median to fill it "
-                    "with. Name it in `exclude`, or take it out of the `names` of `TableColumns`."
+                    f"with. To leave it out, {leave_out}."
                 )
             encoding.fills[name] = np.nanmedian(values.astype(np.float64), axis=0, overwrite_input=True).tolist()
             if name in dates:

@@ -145,7 +145,7 @@ class ArrayFitting:
         return np.flatnonzero(marks.cumsum())
 
     def _fit_encoding(self, train: Split) -> State:
-        return Encoding.fit(self._train, self._train_rows(train)).to_state()
+        return Encoding.fit(self._train, self._train_rows(train), self._plan.leave_out).to_state()
 
     def _fit_statistics(self, train: Split) -> State:
         return fit_standardizer(self._train_values(train), self._processing.pools_entries).to_state()

@@ -42,6 +42,8 @@ class Plan:
     """Whether whole numbers are quantities like any other, as in a table."""
     keeps_some_classes: bool = False
     """Whether `classes` is given."""
+    leave_out: str = "name it in `exclude`"
+    """For messages, how the user keeps a column from being an input."""
 
     is_compared: bool = False
     """Whether another split has data of its own, which must share nothing with this."""

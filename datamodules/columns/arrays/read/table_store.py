@@ -27,9 +27,7 @@ class TableStore(SampleStore):
 
     noun = "column"
 
-    def __init__(self, table: Table, missing: str, leave_out: str = "name it in `exclude`") -> None:
-        """`leave_out` says, for messages, how the user keeps a column from being an input."""
-        self._leave_out = leave_out
+    def __init__(self, table: Table, missing: str) -> None:
         self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
 
     def place(self, row: int) -> str:
@@ -80,7 +78,7 @@ class TableStore(SampleStore):
             stand_alone = self._is_only_input(own) or (
                 self._plan.forecasts_inputs and self._names_of(own)[0] in self._plan.inputs
             )
-            advice = _OTHER_WAYS.format(self._leave_out) if stand_alone and self._plan.known is None else ""
+            advice = _OTHER_WAYS.format(self._plan.leave_out) if stand_alone and self._plan.known is None else ""
         try:
             yield
         except DataError as error:
@@ -131,7 +129,7 @@ class TableStore(SampleStore):
             causes = ", ".join(f"{absent.sum():,} lack {own!r}" for own, absent in lacking.items())
             told = f"`missing: drop` leaves out {(~kept).sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
             if not kept.any():
-                raise DataError(f"{told} To leave out a column that is mostly empty, {self._leave_out}.")
+                raise DataError(f"{told} To leave out a column that is mostly empty, {self._plan.leave_out}.")
             warnings.warn(told, stacklevel=2)
             return
         for own, absent in lacking.items():
@@ -139,7 +137,7 @@ class TableStore(SampleStore):
             if fillable and self._missing == "impute":
                 self._survey.needs_fills = True
             else:
-                self._faults.append(_missing_fault(self._columns[own], absent, fillable, self._leave_out))
+                self._faults.append(_missing_fault(self._columns[own], absent, fillable, self._plan.leave_out))
 
     def _usable(self, own: str) -> np.ndarray:
         return ~self._absent[own] if self._survey.kept is None else self._survey.kept
@@ -171,7 +169,7 @@ class TableStore(SampleStore):
         if nearly_distinct and name not in self._plan.categorical:
             warnings.warn(
                 f"{what} has {count:,} distinct values in {len(codes):,} cells, as names and ids have. A model can "
-                f"only memorise such categories. To leave it out, {self._leave_out}; to keep it, name it in "
+                f"only memorise such categories. To leave it out, {self._plan.leave_out}; to keep it, name it in "
                 "`categorical`.",
                 stacklevel=2,
             )
