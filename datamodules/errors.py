@@ -13,6 +13,10 @@ class DataError(DataModuleError, ValueError):
     """The data is damaged, or does not fit the options or the checkpoint."""
 
 
+class RefusalError(DataError, OptionError):
+    """The data would give a wrong result with these options. A run with `rules_version` 1 only gets a warning."""
+
+
 class StoreError(DataError):
     """A server would not give an object, or the object changed while it was in use."""
 

@@ -1,6 +1,7 @@
 """The one base DataModule: it joins the options, the splits and the loaders to Lightning's hooks."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -25,7 +26,7 @@ from datamodules.core.saved_config import prepare_saved_config
 from datamodules.core.saved_options import SavedOptions
 from datamodules.core.splitting import SPLITS, STAGES, Splitter, check_own_split
 from datamodules.core.trained import Trained
-from datamodules.errors import DataError, MissingDataError, OptionError, StoreError
+from datamodules.errors import DataError, MissingDataError, OptionError, RefusalError, StoreError
 from datamodules.index import (
     ClassShareOrder,
     Ints,
@@ -57,6 +58,7 @@ from datamodules.loader import (
 from datamodules.loader.inspected import ShowsSamples
 from datamodules.rows import Given, GivenPaths, PathOptions, given_path
 from datamodules.rows.paths import Opened
+from datamodules.rules import judged_by
 from datamodules.storage.cache import default_cache
 from datamodules.storage.eviction import Limit, parse_size
 from datamodules.storage.locations import Locations
@@ -207,8 +209,7 @@ class BaseDataModule(Options, SavedOptions):
         drop_held(self)
         self.locations = Locations(self.storage_options, self.cache_root)
         """Turns the paths and URLs of options into paths to read."""
-        self.one_version = OneVersion(self.cache_root)
-        """Whatever opens a split's files does so inside its `opening`, as `open_source` and `cut_splits` are run."""
+        self._one_version = OneVersion(self.cache_root)
         self._cache_limit = Limit(self.cache_root, parse_size(self.cache_limit))
         self._splitter = Splitter(self, self._open_source, self.declared_classes, self.streams())
         self.fixed_values = self.checkpoint_keeper.reset(self._splitter)
@@ -220,10 +221,17 @@ class BaseDataModule(Options, SavedOptions):
         return super().option_snapshot() | {"precision is outdated": is_outdated}
 
     def _open_source(self, name: str) -> Source | list[Source] | None:
-        with self.one_version.opening():
+        with self.opening():
             return self.open_source(name)
 
     # What those overrides can ask
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Open a split's files in the block, as `open_source` and `cut_splits` do: all in one version, and by the
+        run's rules."""
+        with self._one_version.opening(), judged_by(self.fixed_values.is_old_run):
+            yield
 
     def opened_sources(self, name: str) -> list[Source]:
         """Return what `open_source` gave for this name, as a list. Each source is opened only once."""
@@ -252,7 +260,7 @@ class BaseDataModule(Options, SavedOptions):
         return GivenPaths(
             given=given,
             read=read,
-            opening=self.one_version.opening,
+            opening=self.opening,
             has_checkpoint=self.fixed_values.has_checkpoint,
             predicts_elsewhere=predicts_elsewhere,
             cuts_folds=bool(self.num_folds),
@@ -350,7 +358,7 @@ class BaseDataModule(Options, SavedOptions):
         return self._splitter.served[key]
 
     def _checked_splits(self, name: str) -> list[Split]:
-        with self.one_version.opening():
+        with self.opening():
             splits = self.cut_splits(name)
         if type(self).cut_splits is not BaseDataModule.cut_splits:
             if not isinstance(splits, list | tuple):
@@ -457,10 +465,12 @@ class BaseDataModule(Options, SavedOptions):
         """Whether there is a loader of this name."""
         try:
             return name in self.streams() or bool(self.splits_named(name))
-        except (MissingDataError, StoreError, OptionError):
-            # A Trainer loads its checkpoint only after `setup`, and that may stand in for the training data. If it
-            # does not, the same error is raised when the loader is made.
-            if self._is_evaluated(name) and isinstance(self, PathOptions) and not self.fixed_values.has_checkpoint():
+        except (MissingDataError, StoreError, OptionError) as error:
+            # A Trainer loads its checkpoint only after `setup`, and that may stand in for the training data, or be of
+            # an old run. If it does not help, the same error is raised when the loader is made.
+            may_be_old = isinstance(error, RefusalError) and running(self.trainer)
+            may_stand_in = self._is_evaluated(name) and isinstance(self, PathOptions)
+            if (may_be_old or may_stand_in) and not self.fixed_values.has_checkpoint():
                 return True
             raise
 

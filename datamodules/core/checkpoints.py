@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from datamodules.core.classes import Classes
 from datamodules.core.splitting import STAGES, Splitter
 from datamodules.core.trained import FixedValues, Trained
-from datamodules.core.upgrade import VERSION, VERSION_KEY, upgraded_state
+from datamodules.core.upgrade import DEFAULT, VERSION, VERSION_KEY, upgraded_state
 from datamodules.errors import DataError
 from datamodules.loader import DataState, begins_run, loaded_options, running, settle_trainer
 
@@ -28,7 +28,7 @@ class CheckpointKeeper:
     def reset(self, splitter: Splitter) -> FixedValues:
         """Start on data that is about to be opened, and return what that data asks for the values of `Trained`."""
         self._splitter, self.has_loaders = splitter, False
-        self._fixed = FixedValues(self.trained, self._module.split_to_fit_on)
+        self._fixed = FixedValues(self.trained, self._module.split_to_fit_on, self._module.rules_version)
         splitter.follow_classes(self.trained.class_names)
         return self._fixed
 
@@ -53,7 +53,7 @@ class CheckpointKeeper:
         """Return where training stands, and what it has fixed."""
         state = self._progress_state()
         state |= self._module.fixed_in_training(bool(state))
-        return state and state | {VERSION_KEY: VERSION}
+        return state and state | self._fixed.defaults() | {VERSION_KEY: VERSION}
 
     def load(self, stored: Mapping[str, Any]) -> None:
         """Follow a data state, and unless a Trainer only evaluates, go on from its place."""
@@ -109,8 +109,9 @@ class CheckpointKeeper:
         if changed := self._fixed.changed_by(trained):
             options = self._fixed.options_to_match(trained)
             instead = f", or give {' and '.join(options)}" if len(options) == len(changed) else ""
+            names = " and ".join(name.replace(DEFAULT, "") for name in changed)
             raise DataError(
-                f"The checkpoint was trained with another {' and '.join(changed)} than the loaders that are already "
+                f"The checkpoint was trained with another {names} than the loaders that are already "
                 f"made. Load it before making them{instead}."
             )
         if self._fixed.refitted_by(trained):

@@ -58,6 +58,12 @@ class Options(Checked):
     """Keep the class shares in every split, fold and cap."""
     split_seed: int = 0
     """Chooses the splits. They depend on nothing else but the data."""
+    group_repeats: bool | None = None
+    """Keep identical samples in one split, and take the copies of a given val or test split out of train. By default,
+    true."""
+    rules_version: Literal[1, 2] | None = None
+    """Leave this unset. A checkpoint, saved config or `crossval` folder from before 0.3.0 sets it to 1, which keeps the
+    defaults, split and order of its run, and turns the refusals that came later into warnings."""
     predict_on: Literal["test", "val"] = "test"
     """What `predict` reads: `test` is the data given to predict on, or else the test split; `val` is the val split."""
 

@@ -4,9 +4,10 @@ import copy
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
-from datamodules.core.upgrade import VERSION_KEY
+from datamodules.core.upgrade import DEFAULT, VERSION, VERSION_1_DEFAULTS, VERSION_KEY
 from datamodules.loader import Split
 
 Value = TypeVar("Value")
@@ -66,9 +67,12 @@ class FixedValues:
     Args:
         trained: That of the loaded checkpoint, or an empty one.
         train_split: Returns the split to fit on.
+        rules_version: The option of that name.
     """
 
-    def __init__(self, trained: Trained, train_split: Callable[[], Split]) -> None:
+    def __init__(self, trained: Trained, train_split: Callable[[], Split], rules_version: int | None = None) -> None:
+        self._rules_version = rules_version
+        self._defaults: dict[str, Any] = {}
         self._trained, self._train_split, self._prefix = [trained], train_split, ""
         self._taken: dict[str, _Taken] = {}
         self._derived: dict[str, _Derived] = {}
@@ -97,6 +101,26 @@ class FixedValues:
         if (name := self._prefix + name) not in self._taken:
             self._taken[name] = _Taken(find(), False, on_resume)
         return self._taken[name].value
+
+    def default(self, option: str, given: Value | None, find: Callable[[], Value]) -> Value:
+        """Return an option as given, else as the checkpoint's run had it, else what `find` gives.
+
+        Checkpoints keep the answer, so it must be a plain value, and not None.
+        """
+        if given is None:
+            is_old = self._rules_version == 1 and option in VERSION_1_DEFAULTS
+            given = self.settle(DEFAULT + option, partial(VERSION_1_DEFAULTS.get, option) if is_old else find)
+        self._defaults[self._prefix + DEFAULT + option] = given
+        return cast(Value, given)
+
+    def defaults(self) -> dict[str, Any]:
+        """Return those answers, and the checkpoint's other ones, as entries of a data state."""
+        kept = {name: value for name, value in self.trained.values.items() if DEFAULT in name}
+        return kept | self._defaults | ({DEFAULT + "rules_version": 1} if self._rules_version == 1 else {})
+
+    def is_old_run(self) -> bool:
+        """Whether the run has `rules_version` 1. Ask only where that changes something."""
+        return self.under("", self._train_split).default("rules_version", self._rules_version, lambda: VERSION) == 1
 
     def derived(
         self, name: str, derive: Callable[[Trained], Value], option_for: Callable[[Value], str | None]
@@ -139,7 +163,9 @@ class FixedValues:
     def options_to_match(self, trained: Trained) -> list[str]:
         """Name the options that would undo those changes, as far as there are any."""
         values = [(known, known.derive(trained)) for known in self._derived.values()]
-        return [option for known, value in values if value != known.value and (option := known.option_for(value))]
+        options = [option for known, value in values if value != known.value and (option := known.option_for(value))]
+        defaults = (name for name in self.changed_by(trained) if name.startswith(DEFAULT))
+        return options + [f"`{name.removeprefix(DEFAULT)}={trained.get(name)!r}`" for name in defaults]
 
     def refitted_by(self, trained: Trained) -> list[str]:
         """Name what was fitted, and has another value in this checkpoint."""

@@ -26,6 +26,23 @@ VERSION_KEY = "trained_version"
 CONFIG_HEADER = f"datamodules config version {VERSION}"
 """The stamp of a saved config. It is a comment, so that any LightningCLI can read the file."""
 
+DEFAULT = "default_"
+"""With an option's name, the entry of a data state that holds the value which the option took."""
+VERSION_1_DEFAULTS = {
+    "rules_version": 1,
+    "group_repeats": False,
+    "time_by": False,
+    "on_gap": "split",
+    "missing": "keep",
+    "flip": "horizontal",
+    "crop_scale": 0.08,
+    "crop_pct": 0.875,
+    "normalize": True,
+    "seq_length": 512,
+    "on_too_long": "truncate",
+}
+"""What the options whose defaults have changed stood for, wherever `FixedValues.default` is asked for them."""
+
 FindClass = Callable[[str], type | None]
 
 _IN_EVERY_SAVED_CONFIG = {"split_seed", "prefetch_factor", "worker_init_fn"}
@@ -76,6 +93,8 @@ def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) 
     implied: dict[str, Any] = {"maybe_accumulating": True} if state["trainer_epoch"] is not None else {}
     if "fingerprint" not in state:  # That of a CombinedDataModule, whose parts are upgraded as they are loaded.
         return implied
+    for name, old in VERSION_1_DEFAULTS.items():
+        implied[DEFAULT + name] = old if options.get(name) is None else options[name]
     data, split, order = (state["fingerprint"][part] for part in ("data", "split", "order"))
     if options.get("test_split") and options.get("test_path"):  # It was not refused for having labels.
         implied["unread_test_path"] = options["test_path"]
@@ -94,6 +113,8 @@ def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) 
 def option_changes(kind: type | None, options: Mapping[str, Any], version: int, origin: str) -> dict[str, Any]:
     """Return what to change in a DataModule's stored options, so that they mean today what they meant then."""
     changes: dict[str, Any] = {}
+    if version < 2 and "rules_version" in getattr(kind, "__dataclass_fields__", ()):
+        changes["rules_version"] = 1
     if version < 2 and kind and issubclass(kind, PathOptions):
         for split in ("val",) if kind.predicts_beside_test_split else ("val", "test"):
             if options.get(f"{split}_split") and options.get(f"{split}_path") is not None:

@@ -9,23 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.casting import cast_for_batches
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, check_tags, classify, one_each
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.plan import Plan, WeightRule
 from datamodules.columns.arrays.precision import (
     are_rounded,
-    has_more_digits,
-    is_blurred,
-    loss_in,
-    warn_of_loss,
 )
 from datamodules.columns.arrays.read.arrays import (
-    Array,
     Arrays,
     as_samples,
-    batch_dtype,
-    converted,
     in_memory,
     refuse_missing,
 )
@@ -96,7 +90,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     numbers = [name for name in inputs if name not in survey.coded]
     ready = {}
     for name in dict.fromkeys([*numbers, *(name for name in plan.labels if name != source.class_label)]):
-        ready[name] = _ready(name, arrays[name], source, plan, train)
+        ready[name] = cast_for_batches(name, arrays[name], source, plan, train)
     source.inputs = {name: arrays[_CODED + name] if name in survey.coded else ready[name] for name in inputs}
     for name in plan.labels:
         if name == source.class_label and source.labels is not None:
@@ -213,29 +207,6 @@ def _arranged(
     if rows is not None:
         arrays, weights = ({name: chosen(a, rows) for name, a in part.items()} for part in (arrays, weights))
     return arrays | added, weights, timeline
-
-
-def _ready(name: str, array: Array, source: ArraySource, plan: Plan, train: Schema | None) -> Array:
-    """Cast an array for batches, unless arithmetic on it needs more digits: then note it in `source.precise`."""
-    dtype = np.dtype(float) if plan.all_floats else array.dtype
-    computed, what = plan.computes_on(name, array.dtype), f"{name!r} in {source.origin}"
-    single, precise = not plan.precision.batches, False
-    if has_more_digits(array.dtype) and (computed or dtype.kind == "f"):
-        loss = loss_in(array, np.float32) if single else None
-        if computed and single:
-            precise = bool(loss) or (is_blurred(array) if train is None else name in train.precise)
-        if loss and not precise:
-            warn_of_loss(what, loss, np.float32)
-        elif loss := loss_in(array, np.float64):
-            warn_of_loss(what, loss, np.float64)
-    if plan.all_floats:
-        array = converted(array, dtype, array.shape)
-    if precise:
-        source.precise |= {name}
-        if dtype.kind in "fc":
-            return converted(array, np.dtype(float if dtype.kind == "f" else complex), array.shape)
-    with np.errstate(over="ignore"):  # It has been warned of by name.
-        return converted(array, batch_dtype(dtype, plan.precision.batches), array.shape)
 
 
 def _called(rule: Callable[..., Any], source: ArraySource) -> np.ndarray:

@@ -38,6 +38,7 @@ class Plan:
     stride: int = 1
     time_by: str | None = None
     series_by: Sequence[str] = ()
+    id_column: str | None = None
     all_floats: bool = False
     """Whether whole numbers are quantities like any other, as in a table."""
     keeps_some_classes: bool = False

@@ -1,0 +1,35 @@
+"""Refuse data that would give a wrong result, unless it belongs to a run that an earlier release let begin."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from datamodules.errors import RefusalError
+
+_asker: ContextVar[Callable[[], bool]] = ContextVar("is_old_run", default=bool)
+
+
+@contextmanager
+def judged_by(is_old_run: Callable[[], bool]) -> Iterator[None]:
+    """Open a DataModule's data in the block."""
+    token = _asker.set(is_old_run)
+    try:
+        yield
+    finally:
+        _asker.reset(token)
+
+
+def is_old_run() -> bool:
+    """Whether the data that is being opened has `rules_version` 1, and must keep the split and order that it had.
+
+    Ask only where the answer changes something: once it is given, an old checkpoint has the data opened again.
+    """
+    return _asker.get()()
+
+
+def refuse(message: str, is_old: Callable[[], bool] = is_old_run) -> None:
+    """Raise, or for an old run warn and return. Once the data is open, pass `FixedValues.is_old_run`."""
+    if not is_old():
+        raise RefusalError(message)
+    warnings.warn(f"{message} It is let pass, since the run began before this was refused.", stacklevel=2)
