@@ -45,6 +45,8 @@ class SampleOptions(PathOptions, ValueOptions):
     """A name whose classes, or else whose quantiles, keep their shares in every split."""
     group_by: str | None = None
     """A name whose equal values mark a group, such as one experiment. No group is parted between splits."""
+    id_column: str | None = None
+    """Names the rows in predictions and messages, and is never an input."""
     full_batch: bool = declared(False, replaced_by=("batch_size",))
     """Make each split a single step."""
     horizon: int | None = None

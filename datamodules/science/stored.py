@@ -71,6 +71,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             stride=self.stride,
             time_by=self.time_by,
             series_by=as_list(self.series_by),
+            id_column=self.id_column,
             keeps_some_classes=self.classes is not None,
             is_compared=is_compared,
             compared_groups=self.group_by if is_compared else None,
