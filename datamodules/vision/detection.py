@@ -9,7 +9,7 @@ from datamodules.columns.image.annotated import AnnotatedColumn
 from datamodules.columns.image.augment.objects import BoxAnnotator
 from datamodules.columns.image.coco import CocoFiles
 from datamodules.columns.image.column import ImageColumn
-from datamodules.core import Predictions, PredictionTable, Split, held
+from datamodules.core import Predictions, PredictionTable, Split, check_groups, held
 from datamodules.generators.own import is_albumentations
 from datamodules.loader import Source
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, check_paths
@@ -33,6 +33,9 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
     """Such a file to validate on, in place of a split cut from `path`."""
     test_path: str | Path | None = None
     """Such a file to test on."""
+    groups: str | None = None
+    """A regular expression that finds a group, such as a video, in each image's `file_name`. The first parenthesis, or
+    else the match, names the group. No group lies in two splits."""
 
     largest_crop = 16
     inapplicable: ClassVar[Mapping[str, str]] = NOT_ONE_CLASS | NOTHING_TO_DOWNLOAD
@@ -42,6 +45,7 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
         super().check_options()
         self.require("sampler", self.sampler != "balanced", "another than `balanced`, as an image has several classes")
         check_paths(self, lambda path: isinstance(path, str | Path), "a COCO JSON file", self.predict_dir is not None)
+        check_groups(self)
         for name in "train_transform", "eval_transform":
             holds = not is_albumentations(getattr(self, name))
             self.require(name, holds, "one of torchvision's v2 transforms, or a function of the image and its target")
@@ -58,7 +62,9 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
     def _read(self, given: Given, train: CocoFiles | None) -> CocoFiles:
         first, *others = find_paths(given.value, given.option, self.data_root)
         self.require(given.option, not others, f"one COCO JSON file, and it matches {len(others) + 1}")
-        return CocoFiles(self.locations.folder(first), self.data_root, self.cache_root, self.on_bad_image != "error")
+        source = CocoFiles(self.locations.folder(first), self.data_root, self.cache_root, self.on_bad_image != "error")
+        source.group(self.groups)
+        return source
 
     def new_column(self) -> ImageColumn:
         return AnnotatedColumn.taking(self, self.column_setting(), facts=self.image_facts(), annotator=self.annotator)

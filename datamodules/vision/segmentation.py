@@ -9,9 +9,10 @@ from datamodules.columns.image.annotated import AnnotatedColumn
 from datamodules.columns.image.augment.masks import MaskAnnotator
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.mask_files import MaskedFiles, read_pairs
-from datamodules.core import Predictions, PredictionTable, Split
+from datamodules.core import Predictions, PredictionTable, Split, check_groups, held
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.loader import Source
+from datamodules.rows import Given, GivenPaths
 from datamodules.rows.split_folders import split_folder
 from datamodules.storage.archives import as_folder
 from datamodules.storage.listing import child
@@ -36,6 +37,9 @@ class SegmentationDataModule(OwnPhotoOptions, ImageDataModule):
     """The folder of the masks, each named as its image is. A mask's values are class numbers."""
     ignore_index: int = 255
     """The value of pixels that have no class, in the masks and in a batch's padding."""
+    groups: str | None = None
+    """A regular expression that finds a group, such as a video, in each image's path inside its split's `image_dir`.
+    The first parenthesis, or else the match, names the group. No group lies in two splits."""
 
     largest_crop = 16
     inapplicable: ClassVar[Mapping[str, str]] = NOT_ONE_CLASS | NOTHING_TO_DOWNLOAD
@@ -46,23 +50,35 @@ class SegmentationDataModule(OwnPhotoOptions, ImageDataModule):
         super().check_options()
         self.require("sampler", self.sampler != "balanced", "another than `balanced`, as an image has several classes")
         self.require("mask_dir", Path(self.mask_dir) != Path(self.image_dir), "another folder than `image_dir`")
+        check_groups(self)
 
     def open_source(self, name: str) -> Source | None:
         if name == "predict" and self.predict_dir is not None:
             return photos_in(self.predict_dir, self)
-        part = "test" if name == "predict" else name
-        if (images := self._folder(self.image_dir, part)) is None:
+        if name != "predict":
+            return self._files.opened(name)
+        images = self._folder(self.image_dir, "test")
+        return photos_in(images, self) if images and not self._given("test") else None
+
+    @held
+    def _files(self) -> GivenPaths[MaskedFiles]:
+        return self.given_paths(self._read, self._given)
+
+    def _given(self, split: str) -> Given | None:
+        """Return a split's folder of images. Those of a test split without masks are only predicted on."""
+        if (images := self._folder(self.image_dir, split)) is None:
             return None
-        masks = self._folder(self.mask_dir, part)
-        unlabelled = part == "test" and not (masks and masks.is_dir())
-        if unlabelled or name == "predict":
-            return photos_in(images, self) if unlabelled and name == "predict" else None
-        if masks is None:
-            raise MissingDataError(f"{images} has no masks: `mask_dir` has no folder for {part}.")
-        source = read_pairs(images, masks, self.cache_root)
-        train = self.opened_sources("train") if name != "train" else []
-        values = list(map(int, train[0].class_names or ())) if train else source.class_values(self.ignore_index)
+        if split == "test" and not ((masks := self._folder(self.mask_dir, split)) and masks.is_dir()):
+            return None
+        return Given(split, "data_dir", images, is_subfolder=True)
+
+    def _read(self, given: Given, train: MaskedFiles | None) -> MaskedFiles:
+        if (masks := self._folder(self.mask_dir, given.split)) is None:
+            raise MissingDataError(f"{given.value} has no masks: `mask_dir` has no folder for {given.split}.")
+        source = read_pairs(given.value, masks, self.cache_root)
+        values = list(map(int, train.class_names or ())) if train else source.class_values(self.ignore_index)
         source.name_classes(values, list(map(str, values)))
+        source.group(self.groups)
         return source
 
     def new_column(self) -> ImageColumn:

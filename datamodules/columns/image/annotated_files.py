@@ -7,7 +7,8 @@ from datamodules.columns.image.augment.crops import Size
 from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.columns.image.pictures import UPRIGHT, Picture
 from datamodules.errors import DataError, MissingDataError
-from datamodules.rows import FolderFiles
+from datamodules.rows import Contents, FolderFiles, Rows
+from datamodules.rows.labels import group_by_pattern
 from datamodules.storage.path_array import Paths
 
 _NAMED = 10
@@ -24,6 +25,17 @@ class AnnotatedFiles(ImageFiles):
 
     def __init__(self, root: Path, paths: Paths, class_names: Sequence[str] | None = None) -> None:
         super().__init__(FolderFiles(root, paths, IMAGES), None, class_names)
+        self.rows = Rows(fields={"image": self.files}, origin=str(root), place=self.files.describe)
+
+    def group(self, pattern: str | None) -> None:
+        """Group the images by what a pattern finds in their paths, if there is one."""
+        if pattern is not None:
+            group_by_pattern(self.rows, pattern)
+            self.groups = self.rows.groups
+
+    def contents(self) -> Contents | None:
+        """Return what tells these images from those of another split."""
+        return self.rows.contents()
 
     def turn_of(self, index: int, picture: Picture, drawn_on: Size | None, what: str) -> int:
         """Return the EXIF orientation by which to turn an annotation of this size, so that it fits the picture."""

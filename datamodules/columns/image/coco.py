@@ -14,7 +14,7 @@ from datamodules.columns.image.annotated_files import AnnotatedFiles, require_no
 from datamodules.columns.image.pictures import UPRIGHT, Picture
 from datamodules.errors import MissingDataError
 from datamodules.index import Floats, Ints, renumber
-from datamodules.rows import Contents, Identities
+from datamodules.rows import Contents
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import cache_folder
@@ -54,6 +54,7 @@ class CocoFiles(AnnotatedFiles):
             advice = "File names start from `data_dir`. To leave a few out, set `on_bad_image` to skip."
             require_none_missing(missing, f"of the images of {file}", root, advice)
         super().__init__(root, Paths.of(names), [BACKGROUND, *listed["classes"]])
+        self.rows.origin = str(file)
         self._bounds = owners.searchsorted(np.arange(len(names) + 1))
         self.tags = np.zeros((len(names), len(listed["classes"]) + 1), bool)
         self.tags[owners, self._kinds[:, 0]] = True
@@ -82,10 +83,9 @@ class CocoFiles(AnnotatedFiles):
             self.warn_of(index, [f"has a box in {self._file} that lies wholly outside it, and is left out"])
         return clipped, self._kinds[rows]
 
-    def contents(self) -> Contents:
-        """Return what tells these images from those of another split."""
-        images = Identities("an image", self.files.identities, are_paths=True)
-        return Contents(str(self._file), self.describe, [images], unit="entries")
+    def contents(self) -> Contents | None:
+        contents = super().contents()
+        return contents and contents._replace(unit="entries")
 
     def fingerprint(self) -> dict[str, str]:
         return super().fingerprint() | {"boxes": digest(self._boxes) + digest(self._kinds) + digest(self._bounds)}

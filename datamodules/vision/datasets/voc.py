@@ -25,7 +25,9 @@ class VOCSegmentationDataModule(SegmentationDataModule):
 
     declared_classes = tuple(_CLASSES.split())
     published_sizes = (1_464, 1_449, 0)
-    inapplicable = NOT_ONE_CLASS | dict.fromkeys(("image_dir", "mask_dir", "ignore_index"), "the data set fixes it")
+    inapplicable = NOT_ONE_CLASS | dict.fromkeys(
+        ("image_dir", "mask_dir", "ignore_index", "groups"), "the data set fixes it"
+    )
     url = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar"
 
     def open_source(self, name: str) -> Source | None:
