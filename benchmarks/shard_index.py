@@ -31,7 +31,9 @@ def _simulate(root: Path) -> str:
     starts = np.cumsum(sizes // BLOCK + 4) * BLOCK
     images = [Member(f"{n:09d}.jpg", int(starts[n]), int(sizes[n])) for n in range(_EACH)]
     labels = [f'["{label}"]' for label in rng.integers(0, _CLASSES, _EACH)]
-    shard_index.save_index(first, [images], {"labels": labels}, {"lacking0": [0], "strays": [0], "fields": []})
+    shard_index.save_index(
+        first, [images], range(len(images)), {"labels": labels}, {"lacking0": [0], "strays": [0], "fields": []}
+    )
     for shard in range(_SHARDS):
         (root / f"{shard:05d}.tar").touch()
     with (

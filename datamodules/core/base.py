@@ -214,6 +214,7 @@ class BaseDataModule(Options, SavedOptions):
         self._splitter = Splitter(self, self._open_source, self.declared_classes, self.streams())
         self.fixed_values = self.checkpoint_keeper.reset(self._splitter)
         """Gives what a checkpoint's run fixed, or else what the data shows."""
+        self._splitter.look_for_copies(self.fixed_values, self.cache_root)
         self._fingerprinted: tuple[Split, Fingerprint] | None = None
 
     def option_snapshot(self) -> dict[str, Any]:
@@ -498,7 +499,8 @@ class BaseDataModule(Options, SavedOptions):
 
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, and what it has fixed."""
-        return self.checkpoint_keeper.state()
+        state = self.checkpoint_keeper.state()
+        return state | self._splitter.copies.fixed() if "epoch" in state else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take what a checkpoint's run fixed. Train loaders go on from its place, those already made too."""

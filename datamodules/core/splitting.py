@@ -1,14 +1,18 @@
 """Cut sources into train, val and test splits, as the options say."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from datamodules.core.classes import Classes
+from datamodules.core.copies import WAY_OUT, CopyRule
 from datamodules.core.options import Options
-from datamodules.errors import DataError, OptionError
+from datamodules.core.trained import FixedValues
+from datamodules.errors import DataError, OptionError, RefusalError
 from datamodules.index import (
     Ints,
     as_array,
@@ -16,8 +20,12 @@ from datamodules.index import (
     count_of,
     derive,
     fold_numbers,
+    folds_with_copies,
     holdout_mask,
+    holdout_with_copies,
+    joined_groups,
     pick,
+    renumber,
     select,
     warn_of_unseen_classes,
 )
@@ -64,6 +72,7 @@ class Splitter:
         streams: Set[str],
     ) -> None:
         self._streams = streams
+        self.copies: CopyRule
         self._options, self._open_source = options, open_source
         self.classes = Classes(options.classes, declared_classes, self.sources)
         self._official: dict[str, list[Source]] = {}
@@ -71,21 +80,28 @@ class Splitter:
         self.served: dict[tuple[str, int | None], list[Split]] = {}
         """The finished splits, by name and cap."""
 
+    def look_for_copies(self, fixed: FixedValues, cache_root: Path) -> None:
+        """Get ready to keep identical samples in one split. Call it before any is asked for."""
+        options = self._options
+        sizes = {"val": options.num_folds or options.val_split, "test": options.test_split}
+        given = [name for name, size in sizes.items() if size is None and name not in self._streams]
+        self.copies = CopyRule(options.group_repeats, fixed, self.sources, self.whole, given, cache_root)
+
     def splits(self, name: str) -> list[Split]:
         """Return the splits of this name: none, one, or several for evaluation."""
         options = self._options
         if name in self._streams:
             raise DataError(f"The {name} data is a stream, which has no indices.")
         if name == "train":
-            return [self._train_and_val[0]] if self.sources("train") else []
+            return self.copies.kept([self._train_and_val[0]], "train") if self.sources("train") else []
         if name == "predict":
             return self.whole("predict")
         size = options.val_split if name == "val" else options.test_split
         if name == "val" and self._cuts_val():
-            return self._train_and_val[1]
+            return self.copies.kept(self._train_and_val[1], "train")
         if name == "test" and size:
-            return self._rest_and_test[1]
-        return self.whole(name) if size is None else []
+            return self.copies.kept(self._rest_and_test[1], "train")
+        return self.copies.kept(self.whole(name), name) if size is None else []
 
     def cap(self, split: Split, name: str, count: int | None) -> Split:
         """Keep at most `count` samples of a split."""
@@ -155,9 +171,12 @@ class Splitter:
         options, rest = self._options, self._rest_and_test[0]
         if options.num_folds:
             key = derive(options.split_seed, "folds")
-            folds = fold_numbers(
-                self._strata(rest), options.num_folds, _groups(rest), key, quick=rest.source.quick_groups
-            )
+            strata, (groups, sets) = self._strata(rest), self._kept_together(rest)
+            with _blaming_copies(sets):
+                if groups is None and sets is not None:
+                    folds = folds_with_copies(strata, options.num_folds, sets, key)
+                else:
+                    folds = fold_numbers(strata, options.num_folds, groups, key, quick=rest.source.quick_groups)
             warn_of_unseen_classes(_classes(rest), folds, range(options.num_folds), "one fold", self.classes.kept)
             held = folds == options.fold
             return rest.where(~held), [rest.where(held)]
@@ -171,16 +190,27 @@ class Splitter:
         if split.source.overlap is not None:
             return _hold_out_latest(split, name, count, split.source.overlap)
         key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split
-        try:
-            held = holdout_mask(
-                self._strata(split), count, _groups(split), key, warn=first_cut, quick=split.source.quick_groups
-            )
-        except DataError as error:
-            raise OptionError(f"`{name}_split` is {size}. {error}") from None
+        strata, (groups, sets) = self._strata(split), self._kept_together(split)
+        with _blaming_copies(sets):
+            try:
+                if groups is None and sets is not None:
+                    held = holdout_with_copies(strata, count, sets, key)
+                else:
+                    held = holdout_mask(strata, count, groups, key, warn=first_cut, quick=split.source.quick_groups)
+            except DataError as error:
+                raise OptionError(f"`{name}_split` is {size}. {error}") from None
         source = split.source
         if any(part is not None for part in (source.groups, source.strata, source.tags)) or not self._options.stratify:
             warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
         return split.where(~held), [split.where(held)]
+
+    def _kept_together(self, split: Split) -> tuple[Ints | None, Ints | None]:
+        """Return the groups, which are joined where they share a copy, and the sets of copies if those matter."""
+        groups, sets = _groups(split), self.copies.sets_in(split)
+        if groups is None or sets is None:
+            return groups, sets
+        joined = joined_groups(groups, sets)
+        return (groups, None) if joined.max() == renumber(groups).max() else (joined, sets)
 
     def _stratified_by(self, split: Split) -> np.ndarray | None:
         if not self._options.stratify:
@@ -190,6 +220,18 @@ class Splitter:
     def _strata(self, split: Split) -> Ints:
         strata = self._stratified_by(split)
         return np.zeros(len(split), np.int64) if strata is None else strata
+
+
+@contextmanager
+def _blaming_copies(sets: Ints | None) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        if sets is None:
+            raise
+        raise RefusalError(
+            f"{error} Identical samples stay together, and {(sets >= 0).sum():,} have a copy. {WAY_OUT}"
+        ) from None
 
 
 def _hold_out_latest(split: Split, name: str, count: int, overlap: int) -> tuple[Split, list[Split]]:

@@ -71,7 +71,7 @@ class FixedValues:
     """
 
     def __init__(self, trained: Trained, train_split: Callable[[], Split], rules_version: int | None = None) -> None:
-        self._rules_version = rules_version
+        self.rules_version = rules_version
         self._defaults: dict[str, Any] = {}
         self._trained, self._train_split, self._prefix = [trained], train_split, ""
         self._taken: dict[str, _Taken] = {}
@@ -108,7 +108,7 @@ class FixedValues:
         Checkpoints keep the answer, so it must be a plain value, and not None.
         """
         if given is None:
-            is_old = self._rules_version == 1 and option in VERSION_1_DEFAULTS
+            is_old = self.rules_version == 1 and option in VERSION_1_DEFAULTS
             given = self.settle(DEFAULT + option, partial(VERSION_1_DEFAULTS.get, option) if is_old else find)
         self._defaults[self._prefix + DEFAULT + option] = given
         return cast(Value, given)
@@ -116,11 +116,11 @@ class FixedValues:
     def defaults(self) -> dict[str, Any]:
         """Return those answers, and the checkpoint's other ones, as entries of a data state."""
         kept = {name: value for name, value in self.trained.values.items() if DEFAULT in name}
-        return kept | self._defaults | ({DEFAULT + "rules_version": 1} if self._rules_version == 1 else {})
+        return kept | self._defaults | ({DEFAULT + "rules_version": 1} if self.rules_version == 1 else {})
 
     def is_old_run(self) -> bool:
         """Whether the run has `rules_version` 1. Ask only where that changes something."""
-        return self.under("", self._train_split).default("rules_version", self._rules_version, lambda: VERSION) == 1
+        return self.under("", self._train_split).default("rules_version", self.rules_version, lambda: VERSION) == 1
 
     def derived(
         self, name: str, derive: Callable[[Trained], Value], option_for: Callable[[Value], str | None]

@@ -2,9 +2,10 @@
 
 # What the layers above use. Users import from `datamodules` itself.
 from datamodules.index.blend import Blend
+from datamodules.index.copies import by_first_place, folds_with_copies, holdout_with_copies, joined_groups
 from datamodules.index.course import Course, Lane, parted
 from datamodules.index.documents import Layout, lay_out, split_documents
-from datamodules.index.keys import derive, hashes, salts, uniform
+from datamodules.index.keys import derive, hashes, row_hashes, salts, uniform
 from datamodules.index.lanes import LaneOrder
 from datamodules.index.orders import (
     ClassShareOrder,

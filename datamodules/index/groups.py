@@ -55,8 +55,11 @@ def assign_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key
     return _fill_empty_parts(np.array(homes), sizes, len(shares))[groups]
 
 
-def deal_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: int) -> Ints:
-    """Do the same for many groups, quickly: stratify the groups themselves, by their classes and rough size."""
+def deal_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: int, fills: bool = True) -> Ints:
+    """Do the same for many groups, quickly: stratify the groups themselves, by their classes and rough size.
+
+    Unless it `fills`, a part whose share is under one group may stay empty.
+    """
     sizes = np.bincount(groups)
     quotas, magnitudes = apportion(len(sizes), np.array(shares), key), np.frexp(sizes)[1].astype(np.int64)
     if labels.ndim == 2:
@@ -71,7 +74,7 @@ def deal_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: 
         rarest, homes = np.full(len(sizes), by_rarity.max()), np.empty(len(sizes), np.int64)
         np.minimum.at(rarest, groups, by_rarity)
         homes[shuffle_each_class(rarest * 64 + magnitudes, key)] = dealt(quotas, key)
-    return _fill_empty_parts(homes, sizes, len(shares))[groups]
+    return (_fill_empty_parts(homes, sizes, len(shares)) if fills else homes)[groups]
 
 
 def _contents(sizes: Ints, groups: Ints, labels: Ints) -> list[list[tuple[int, float]]]:
@@ -91,6 +94,6 @@ def _contents(sizes: Ints, groups: Ints, labels: Ints) -> list[list[tuple[int, f
 
 def _fill_empty_parts(homes: Ints, sizes: Ints, parts: int) -> Ints:
     for empty in np.flatnonzero(np.bincount(homes, minlength=parts) == 0):
-        spare = np.flatnonzero(np.bincount(homes, minlength=parts)[homes] > 1)
-        homes[spare[sizes[spare].argmin()]] = empty
+        if (spare := np.flatnonzero(np.bincount(homes, minlength=parts)[homes] > 1)).size:
+            homes[spare[sizes[spare].argmin()]] = empty
     return homes

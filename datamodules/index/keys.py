@@ -36,6 +36,14 @@ def hashes(key: int, counters: Ints) -> Keys:
     return _scramble(bits)
 
 
+def row_hashes(key: int, rows: np.ndarray) -> Keys:
+    """Return one key for the bytes of each row."""
+    octets = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
+    words = (np.pad(octets, [(0, 0), (0, spare)]) if (spare := -octets.shape[1] % 8) else octets).view(np.uint64)
+    salted = _scramble(words ^ hashes(key, np.arange(words.shape[1])))
+    return salted[:, 0] if salted.shape[1] == 1 else salted.sum(axis=1)
+
+
 def to_unit(keys: Keys) -> Floats:
     """Map keys to floats in [0, 1)."""
     return np.multiply((keys >> np.uint64(11)).view(np.int64), 2.0**-53)

@@ -8,6 +8,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.index import Indices, Ints
+from datamodules.loader.identities import Identities
 from datamodules.loader.tensors import as_numpy
 from datamodules.storage.reads import Read
 
@@ -31,6 +32,8 @@ class Source(ABC):
     `labels`. Splits go by these."""
     groups: Ints | None = None
     """Each sample's group, such as a patient, if splits must keep groups whole."""
+    identities: Identities | None = None
+    """What tells identical samples, if splits must keep those together: `Digests`, with a 64-bit hash for each."""
     quick_groups = False
     """Whether tens of thousands of groups may be split by a quicker method, which gives other splits."""
     strata: Ints | None = None

@@ -1,11 +1,14 @@
 """What a column can ask of the rows, and the fields that it gets: files, texts or values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from datamodules.index import Ints
+import numpy as np
+
+from datamodules.index import Ints, Keys
+from datamodules.loader import Identities
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.reader import Table
 from datamodules.storage.listing import Suffixes
@@ -124,9 +127,9 @@ class Files(ABC):
         """Number the files so that rows with the same one share a number, or return None if no two can."""
         return None
 
-    def identities(self) -> Sequence[Hashable]:
-        """Return what tells each row's file from those of another split."""
-        return ()
+    @abstractmethod
+    def identities(self) -> Identities:
+        """Return what tells the files that have the same bytes."""
 
 
 @dataclass(eq=False)
@@ -146,17 +149,21 @@ class Texts:
         """Return a row's text as it is compared."""
         return "\n".join(" ".join(column[index].casefold().split()) for column in self.cells.values())
 
-    def identities(self) -> list[str]:
-        """Return the same for every row."""
-        return list(map(self.identity, range(len(self))))
-
     def numbers(self) -> Ints:
         """Number the texts so that equal ones share a number."""
-        return numbered(self.identities())[0]
+        return numbered(list(map(self.identity, range(len(self)))))[0]
 
-    def quoted(self, index: int) -> str:
-        """Show the start of a row's text in a message."""
-        return repr(next(iter(self.cells.values()))[index][:80])
+
+class TextIdentities(Identities):
+    """Rows are identical if all these texts are."""
+
+    def __init__(self, texts: Sequence[Texts]) -> None:
+        self._texts, self.are_grouped = texts, len(texts) == 1
+
+    def digests(self, indices: Ints) -> Keys:
+        # Python's hash differs between processes, but digests are only compared in the one that made them.
+        rows = zip(*(map(own.identity, indices.tolist()) for own in self._texts), strict=True)
+        return np.fromiter(map(hash, rows), np.int64, len(indices)).view(np.uint64)
 
 
 class Values(NamedTuple):

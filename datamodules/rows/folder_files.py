@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from datamodules.index import Ints
+from datamodules.loader import Identities
 from datamodules.rows.fields import FileKind, Files
+from datamodules.rows.file_contents import FileContents
 from datamodules.storage.digest import digest
 from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import Read
@@ -55,7 +57,11 @@ class FolderFiles(Files):
     def numbers(self) -> Ints | None:
         return self._numbers
 
-    def identities(self) -> list[str]:
+    def identities(self) -> Identities:
+        return FileContents(self.root, self.paths)
+
+    def real_names(self) -> list[str]:
+        """Return a name for each row's file that is the same for all paths to it."""
         parts = [path.rpartition("/") for path in self.paths]
         real = {head: real_name(self.root / head) for head in {head + slash for head, slash, _ in parts}}
         return [f"{real[head + slash]}/{file}" for head, slash, file in parts]

@@ -139,7 +139,7 @@ class GivenPaths(Generic[Opened]):
         for name, data in earlier.items():
             if data is not None and (known := data.contents()):
                 if given.is_subfolder and self._given[name].is_subfolder:  # No file can lie in both.
-                    known = known._replace(identities=())
+                    known = known._replace(named=())
                 check_apart(known, self._given[name].shown, contents, given.shown)
         return opened
 

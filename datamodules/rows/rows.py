@@ -8,12 +8,12 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from datamodules.index import Ints
-from datamodules.loader import Source
-from datamodules.rows.fields import Field, Files, Texts, Wanted
+from datamodules.index import Ints, joined_groups
+from datamodules.loader import Identities, Source
+from datamodules.rows.fields import Field, Files, TextIdentities, Texts, Values, Wanted
 from datamodules.rows.folder_files import FolderFiles
-from datamodules.rows.overlap import Contents, Identities
-from datamodules.rows.tables.cells import numbered
+from datamodules.rows.overlap import Contents, Named
+from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.tables.targets import Targets, Task, regression_strata
 
 AnySource = TypeVar("AnySource", bound=Source)
@@ -89,13 +89,14 @@ class Rows:
         inputs = self.identifying().values()
         for own in inputs:
             if (numbers := own.numbers()) is not None and numbers.max() + 1 < len(numbers):
-                self.groups = numbers if self.groups is None else _joined(numbers, self.groups)
+                self.groups = numbers if self.groups is None else joined_groups(self.groups, numbers)
                 if self.targets and len(self.fields) == 1:
                     self._warn_of_conflicts(numbers, self.targets, _noun(own))
 
     def label(self, source: AnySource) -> AnySource:
-        """Give a source of these rows their labels, groups and strata."""
+        """Give a source of these rows their labels, groups, strata and identities."""
         source.groups, source.strata, source.quick_groups = self.groups, self.strata, self.quick_groups
+        source.identities = None if self.only_predicted else self._identities()
         if (targets := self.targets) is None:
             return source
         if targets.task == "multiclass":
@@ -112,16 +113,17 @@ class Rows:
         """Return what the rows are compared with another split's by."""
         if self.only_predicted:
             return None
-        identities = [
-            Identities(
-                _noun(own),
-                own.identities,
-                own.describe if isinstance(own, Files) else own.quoted,
-                isinstance(own, FolderFiles),
-            )
-            for own in self.identifying().values()
-        ]
-        return Contents(self.origin, self.place, identities, self.group_names, self.shards)
+        files = [Named(own.kind.one, own.real_names) for own in self.fields.values() if isinstance(own, FolderFiles)]
+        return Contents(self.origin, self.place, files, self.group_names, self.shards)
+
+    def _identities(self) -> Identities:
+        """A row is known by its first file, else by all the cells of its table, else by its texts."""
+        fields = list(self.fields.values())
+        if files := [own for own in fields if isinstance(own, Files)]:
+            return files[0].identities()
+        if tables := [own.table for own in fields if isinstance(own, Values)]:
+            return StoredRows(tables[0])
+        return TextIdentities([own for own in fields if isinstance(own, Texts)])
 
     def _warn_of_conflicts(self, numbers: Ints, targets: Targets, noun: str) -> None:
         firsts = np.unique(numbers, return_index=True)[1][numbers]
@@ -137,13 +139,3 @@ class Rows:
 
 def _noun(own: Files | Texts) -> str:
     return own.kind.one if isinstance(own, Files) else "a text"
-
-
-def _joined(inputs: Ints, groups: Ints) -> Ints:
-    """Number the sets of rows that must stay together, since they share an input or a group."""
-    from scipy.sparse import coo_array, csgraph
-
-    count = int(inputs.max()) + 1
-    ends = np.array([inputs, groups + count], np.int32)  # With int64, SciPy 1.11.1 joins everything.
-    links = coo_array((np.ones(len(inputs), bool), tuple(ends)), (count + groups.max() + 1,) * 2)
-    return numbered(csgraph.connected_components(links, directed=False)[1][inputs].tolist())[0]

@@ -4,6 +4,7 @@ A cache entry has `index.npz`, with these arrays:
 
 - `blocks` and `sizes`: where each sample's file starts, in blocks of 512 bytes, and its size, or 0 if it has none.
   Further fields of files have `blocks1`, `sizes1` and so on;
+- `digests`: a hash of the bytes of each sample's first file, or 0;
 - `names`: the first field's file names, each followed by a zero byte;
 - for each column of `ShardLayout`, `codes_<column>`: the place of each sample's value among the distinct ones;
 - `values`: JSON with the texts and values that columns read, a list under each name;
@@ -25,7 +26,7 @@ from datamodules.rows.fields import ANY_SUFFIX, WantedFiles
 from datamodules.rows.sidecars import ending_of, parsed, values_in
 from datamodules.rows.tables.cells import numbered
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.digest import digest
+from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
 from datamodules.storage.listing import is_clutter
@@ -35,7 +36,7 @@ from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import BLOCK, Member, members, plain_tar
 
 SHARDS_FOLDER = cache_folder("shards", "indexes of shards")
-VERSION = 2
+VERSION = 3
 _LARGEST_NUMBER = 2**32 - 1
 
 
@@ -71,12 +72,14 @@ def load_index(entry: Path, *names: str) -> list[Any]:
 def save_index(
     folder: Path,
     files: Sequence[list[Member]],
+    digests: Sequence[int],
     cells: Mapping[str, list[str]],
     facts: dict[str, Any],
     values: Mapping[str, list[Any]] | None = None,
 ) -> None:
     """Write an index. `cells` has, for each column, each sample's values as a JSON list."""
     arrays: dict[str, Any] = {"names": Paths.of(member.name for member in files[0]).text}
+    arrays["digests"] = np.array(digests, np.uint64)
     summary = digest(arrays["names"])
     for number, own in enumerate(files):
         places = np.array([(member.start // BLOCK, member.size) for member in own], np.uint32)
@@ -115,7 +118,8 @@ def _index(path: Path, layout: ShardLayout, cache_root: Path, folder: Path) -> N
     noted["strays"] = [name for key, name in shard.first_names.items() if key not in keys]
     facts: dict[str, Any] = {kind: [len(names), *names[:1]] for kind, names in noted.items()}
     values = {name: [shard.values.get(key, {}).get(name) for key in keys] for name in layout.values}
-    save_index(folder, files, cells, facts | {"fields": list(shard.endings)[:50]}, values)
+    digests = [shard.digests.get(key, 0) for key in keys]
+    save_index(folder, files, digests, cells, facts | {"fields": list(shard.endings)[:50]}, values)
 
 
 class _ShardSamples:
@@ -129,6 +133,7 @@ class _ShardSamples:
         self._seen: set[tuple[str, str]] = set()
         self.files: list[dict[str, Member]] = [{} for _ in layout.files]
         self.values: dict[str, dict[str, Any]] = defaultdict(dict)
+        self.digests: dict[str, int] = {}
         self.first_names: dict[str, str] = {}
         self.endings: dict[str, None] = {}
         """Those of its files, and the fields of its first JSON file, for messages."""
@@ -148,6 +153,8 @@ class _ShardSamples:
         self.endings[ending] = None
         for number in self._fields_of(ending):
             self._add_file(number, key, member)
+            if number == 0:
+                self.digests[key] = content_key(_content(member, file))
         if ending in self._value_endings:
             read, place = partial(_content, member, file), f"{self._path}/{member.name}"
             self.values[key] |= values_in(ending, self._names, member.size, read, place)

@@ -1,7 +1,7 @@
 """Read the files of many tar shards, through one index that a node's ranks share.
 
-Its cache entry joins those of the shards. `places.bin` has two uint32 for each sample, as `blocks` and `sizes`, and
-`<column>.bin` an int64: the place of its value in `facts.json`.
+Its cache entry joins those of the shards. `places.bin` has two uint32 for each sample, as `blocks` and `sizes`,
+`digests.bin` a uint64, and `<column>.bin` an int64: the place of its value in `facts.json`.
 """
 
 import hashlib
@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from datamodules.index import Ints, run_starts
+from datamodules.index import Ints, Keys, run_starts
+from datamodules.loader import Identities
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.shard_index import SHARDS_FOLDER, ShardLayout, load_index, shard_index
 from datamodules.storage.cache import cache_key, cached_folder
@@ -86,6 +87,10 @@ class Shards:
         """Return the first block and the size of each sample's file in this field."""
         return self._mapped(f"places{field or ''}.bin", np.uint32, (len(self), 2))
 
+    def digests(self) -> Keys:
+        """Return a hash of each sample's first file."""
+        return self._mapped("digests.bin", np.uint64, len(self))
+
     def read(self, index: int, block: int, size: int) -> bytes:
         """Return some bytes of a sample's shard."""
         return self._files[self._shard_of(index)].read(block * BLOCK, block * BLOCK + size)
@@ -124,6 +129,8 @@ class Shards:
             with (folder / f"places{mark}.bin").open("wb") as file:
                 for entry in entries:
                     file.write(np.stack(load_index(entry, f"blocks{mark}", f"sizes{mark}"), 1).data)
+        with (folder / "digests.bin").open("wb") as file:
+            file.writelines(load_index(entry, "digests")[0].data for entry in entries)
         facts = {
             "counts": [own["count"] for own in noted],
             "digest": cache_key(*(own["digest"] for own in noted)),
@@ -174,8 +181,22 @@ class ShardFiles(Files):
     def reads(self, indices: Ints) -> Sequence[Read]:
         return self._shards.spans(indices, self._places()[indices])
 
+    def identities(self) -> Identities:
+        return _FirstFiles(self._shards)
+
     def _places(self) -> np.ndarray:
         return self._handle.get(lambda: self._shards.places(self._field))
+
+
+class _FirstFiles(Identities):
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def digests(self, indices: Ints) -> Keys:
+        return self._shards.digests()[indices]
+
+    def version(self) -> str:
+        return self._shards.version
 
 
 def _join_column(column: str, is_cls: bool, entries: list[Path], spelled: set[str], folder: Path) -> dict[str, Any]:

@@ -1,10 +1,16 @@
 """Short, stable hashes of arrays, for detecting that data has changed."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
 _READ_AT_MOST = 1 << 28
+
+
+def content_key(content: Any) -> int:
+    """Hash a file's bytes to 64 bits, alike in every container. An empty file gives 0."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little") if content else 0
 
 
 def digest(array: np.ndarray) -> str:

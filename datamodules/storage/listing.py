@@ -1,33 +1,28 @@
 """List the files under a folder in torchvision's order, and cache the listing until a folder changes."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
-from datamodules.storage.eviction import cache_folder, hold
-from datamodules.storage.ownership import make_own_folder
+from datamodules.storage.eviction import cache_folder
 from datamodules.storage.path_array import Paths
-from datamodules.storage.snapshot import ABSENT, stamp, stamp_or_absent, wait_out_tick
+from datamodules.storage.snapshot import ABSENT, Stamp, stamp, wait_out_tick
+from datamodules.storage.stamped import Found, while_unchanged
 from datamodules.storage.virtual import VirtualPath
 
 _FOLDER = cache_folder("listings", "listings of folders")
-log = logging.getLogger(__name__)
 
 Suffixes = tuple[str, ...]
 
-_VERSION = 4
+_VERSION = 5
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_NOT_CACHED = "The listing of %s is not cached: cannot write in %s (%s). Make room there, or set `cache_dir`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,26 +65,17 @@ def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cach
     kinds = suffixes, unread_suffixes
     if isinstance(folder, VirtualPath):  # Only a new listing could show that a bucket's has changed.
         return _of_store(folder.store.below(folder.key), *kinds)
-    held = hold(cache_root / _FOLDER / cache_key(_VERSION, str(folder.resolve()), kinds))
-    if listing := _load(entry := held / "listing.npz", folder):
-        return listing
-    try:
-        make_own_folder(held)
-        lock = FileLock(f"{held}.lock").acquire()
-    except OSError as error:
-        log.warning(_NOT_CACHED, folder, held.parent, error.strerror or error)
-        return _Walk(folder, *kinds).listing
-    with lock:
-        if listing := _load(entry, folder):
-            return listing
-        walk = _Walk(folder, *kinds)
-        try:
-            _save(entry, walk)
-        except OSError as error:
-            log.warning(_NOT_CACHED, folder, held.parent, error.strerror or error)
-            with suppress(OSError):
-                entry.with_suffix(".unfinished").unlink()
-        return walk.listing
+    root = folder.resolve()
+
+    def walk() -> tuple[Found, dict[str, Stamp]]:
+        done = _Walk(folder, *kinds)
+        own = {name: np.array(value) for name, value in vars(done.listing).items() if name != "paths"}
+        return own | vars(done.listing.paths), {os.path.join(root, name): was for name, was in done.stamps.items()}
+
+    entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), kinds) / "listing.npz"
+    saved = while_unchanged(entry, walk, f"The listing of {folder}")
+    paths, unread = Paths(saved["text"], saved["bounds"]), int(saved["unread"])
+    return Listing(paths, saved["subfolders"].tolist(), saved["counts"], unread, saved["with_files"].tolist())
 
 
 def _of_store(keys: Iterable[str], suffixes: Suffixes, unread_suffixes: Suffixes) -> Listing:
@@ -161,35 +147,3 @@ class _Walk:
         except OSError as error:
             raise DataError(f"Cannot list {path}: {error.strerror}.") from error
         return sorted(files), sorted(folders)
-
-
-def _save(entry: Path, walk: _Walk) -> None:
-    listing, unfinished = walk.listing, entry.with_suffix(".unfinished")
-    with unfinished.open("wb") as file:
-        np.savez(
-            file,
-            text=listing.paths.text,
-            bounds=listing.paths.bounds,
-            subfolders=np.array(listing.subfolders, str),
-            counts=listing.counts,
-            unread=listing.unread,
-            with_files=np.array(listing.with_files, str),
-            folders=np.array(list(walk.stamps), str),
-            stamps=np.array(list(walk.stamps.values()), np.int64),
-        )
-    unfinished.replace(entry)
-
-
-def _load(entry: Path, root: Path) -> Listing | None:
-    try:
-        with entry.open("rb") as file, np.load(file) as saved:
-            stamps = zip(saved["folders"].tolist(), saved["stamps"].tolist(), strict=True)
-            if any(stamp_or_absent(os.path.join(root, folder)) != tuple(was) for folder, was in stamps):
-                return None
-            paths, counts = Paths(saved["text"], saved["bounds"]), saved["counts"]
-            if counts.sum() != len(paths) or paths.bounds[-1] != len(paths.text):
-                return None
-            names, with_files = saved["subfolders"].tolist(), saved["with_files"].tolist()
-            return Listing(paths, names, counts, int(saved["unread"]), with_files)
-    except Exception:  # A damaged zip file can raise nearly anything, and the listing is then made again.
-        return None

@@ -73,13 +73,13 @@ class Snapshot:
     is then named in place of any error that it has caused. An object in a store is known by its ETag.
     """
 
-    def __init__(self, paths: Sequence[Any], stamps: Iterable[int] | None = None) -> None:
+    def __init__(self, paths: Sequence[Any], stamps: Iterable[int] | None = None, tells: bool = True) -> None:
         self.paths, self._stamps = paths, array("q", stamps or ())  # Flat, since there may be millions.
         if stamps is None:
             for path in paths:
                 self._stamps.extend(stamp_or_absent(path))
             wait_out_tick(max(self._stamps[1::3], default=0), max(self._stamps[2::3], default=0))
-            if tell := on_snapshot.get():
+            if tells and (tell := on_snapshot.get()):
                 tell(self)
 
     @classmethod

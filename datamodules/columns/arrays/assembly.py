@@ -32,9 +32,10 @@ from datamodules.columns.arrays.timeline import Timeline, arrange
 from datamodules.columns.arrays.whole_rows import WholeRows
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
-from datamodules.loader import as_numpy
+from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
+from datamodules.rows.tables.stored_rows import StoredRows
 
 TIME = "t"
 # Arrays that are read beside those of the user's names, since a role as an input or a label changes their values.
@@ -81,12 +82,6 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon
     classify(source, arrays, spelled, plan, train, store.place if has_stored_rows else source.describe)
     contents = Contents(store.origin, source.describe, groups=groups)
-    if plan.is_compared and has_stored_rows and isinstance(store, TableStore):
-        values = {name: arrays[_CODED + name if name in survey.coded else name] for name in (*inputs, *plan.labels)}
-        if source.class_label in values and source.labels is not None:
-            values[source.class_label] = source.labels
-        rows = WholeRows(store.table, values, survey.spellings, map(spelled.__getitem__, values), survey.kept)
-        contents = rows.contents(groups)
     numbers = [name for name in inputs if name not in survey.coded]
     ready = {}
     for name in dict.fromkeys([*numbers, *(name for name in plan.labels if name != source.class_label)]):
@@ -107,6 +102,12 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     }
     if not is_raw:
         _finished(source, plan.weights)
+    if plan.horizon or timeline:
+        source.identities = NoCopies()
+    elif store.snapshot is not None and not plan.grid:
+        used = [spelled[name] for name in (*plan.inputs, *plan.labels)]
+        others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None
+        source.identities = WholeRows(source, others, store.snapshot)
     plan.processing.warn_of_merged_values(source)
     return OpenedArrays(source, contents)
 

@@ -1,79 +1,86 @@
-"""Tell whether two tables share rows."""
+"""Tell which samples of a table, or of named arrays, are the same in all their values."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from tqdm import tqdm
 
-from datamodules.columns.arrays.read.arrays import Array
-from datamodules.errors import DataError
-from datamodules.index import derive
-from datamodules.rows import Contents, Identities
-from datamodules.rows.tables.cells import trimmed
-from datamodules.rows.tables.names import folded
-from datamodules.rows.tables.reader import Table
+from datamodules.columns.arrays.read.arrays import Array, is_in_file, row_bytes
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.index import Ints, Keys, derive, row_hashes
+from datamodules.loader import Identities
+from datamodules.rows.tables.stored_rows import StoredRows
+from datamodules.storage.cache import cache_key
+from datamodules.storage.snapshot import Snapshot
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_BYTES_AT_ONCE = 1 << 20
+_HINTED_ARRAYS, _HINTED_VALUES = 4, 16
 
 
-class WholeRows:
-    """A digest of each row. The columns that are not in the batches are read only if the others match.
+class WholeRows(Identities):
+    """Compares a few values of each sample first, and reads the rest only where those agree.
 
     Args:
-        table: The table.
-        arrays: The values of the columns that are in the batches, by their names there.
-        spellings: For each array of categories, what its codes from 1 stand for.
-        used: The table's names for those columns.
-        kept: Marks the rows that are not dropped, if some are.
+        source: Its inputs and labels are compared.
+        others: The columns of its table that are neither, if there are any.
+        files: Those that the source is read from, if it is.
     """
 
-    def __init__(
-        self,
-        table: Table,
-        arrays: Mapping[str, Array],
-        spellings: Mapping[str, Sequence[str]],
-        used: Iterable[str],
-        kept: np.ndarray | None,
-    ) -> None:
-        digests = np.zeros(len(next(iter(arrays.values()))), np.uint64)
-        for name, array in arrays.items():
-            values = np.asarray(array).reshape(len(digests), -1)
-            if name in spellings:  # Each file has codes of its own.
-                bits = np.array([0, *map(derive, spellings[name])], np.uint64)[values]
-            else:
-                bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # Adding 0 turns -0 into 0.
-            for column in bits.T:
-                _mix_in(digests, column)
-        unused = [name for name in set(table.names).difference(used) if not table.holds_files(name)]
-        self._table, self._digests, self._kept = table, digests, slice(None) if kept is None else kept
-        self._unused = sorted(unused, key=folded)
+    may_be_distribution = True
 
-    def contents(self, groups: np.ndarray | None) -> Contents:
-        """Return what the table is compared by."""
-        identities = Identities("the cells of a row", self._identities, rough=self._rough)
-        return Contents(self._table.origin, self._place, [identities], groups)
+    def __init__(self, source: ArraySource, others: StoredRows | None, files: Snapshot) -> None:
+        self._parts, self._spellings = (source.inputs, source.outputs), source.spellings
+        self._others, self._files = others if others and others.names else None, files
+        self._usable = source.usable_indices is None or len(source.usable_indices)
 
-    def _place(self, number: int) -> str:
-        return self._table.place(int(np.arange(len(self._digests))[self._kept][number]))
+    def hints(self) -> Sequence[Callable[[Ints], Keys]]:
+        return (self._of_some_values, self._of_all_values) if self._others else (self._of_some_values,)
 
-    def _rough(self) -> np.ndarray:
-        return self._digests[self._kept]
+    def digests(self, indices: Ints) -> Keys:
+        digests = self._of_all_values(indices)
+        return digests + self._others.digests(indices) if self._others else digests
 
-    def _identities(self) -> list[int]:
-        """Return none if under half of the rows are distinct, since repeats are then the table's distribution."""
-        digests = self._digests.copy()
-        if self._unused:
-            # A column that cannot be read may be excluded for that reason. The rows are then compared without it.
-            with suppress(DataError), self._table.columns(self._unused) as columns:
-                for column in columns.values():
-                    text = rf"regexp_replace({trimmed(column.key)}, '\.0$', '')"
-                    _mix_in(digests, column.fetch(f"hash({text})"))
-        digests = digests[self._kept]
-        return digests.tolist() if 2 * len(np.unique(digests)) >= len(digests) else []
+    def version(self) -> str | None:
+        arrays = self._arrays()
+        is_slow = self._others or any(is_in_file(array) or row_bytes(array) > 256 for _, array, _ in arrays)
+        if not (is_slow and self._files.paths):
+            return None
+        layout = [(name, array.shape, array.dtype.str) for name, array, _ in arrays]
+        return cache_key(self._files.key(), layout, self._usable, self._others and self._others.version())
+
+    def _arrays(self) -> list[tuple[str, Array, Keys | None]]:
+        """Each file has codes of its own, so those of categories come with a hash of what they stand for."""
+        inputs, labels = self._parts
+        coded = {name: np.uint64([0, *map(derive, own)]) for name, own in self._spellings.items()}
+        return [(name, array, coded.get(name)) for name, array in inputs.items()] + [
+            (f"{name} (label)", array, None) for name, array in labels.items()
+        ]
+
+    def _of_some_values(self, indices: Ints) -> Keys:
+        held = [own for own in self._arrays() if isinstance(own[1], np.ndarray)]
+        digests = np.zeros(len(indices), np.uint64)
+        for name, array, coded in held[:: len(held) // _HINTED_ARRAYS + 1]:
+            rows = np.asarray(array).reshape(len(array), -1)
+            rows = rows[:, max(rows.shape[1] - _HINTED_VALUES, 0) // 2 :][:, :_HINTED_VALUES]
+            digests += _hashed(name, rows if len(indices) == len(rows) else rows[indices], coded)
+        return digests
+
+    def _of_all_values(self, indices: Ints) -> Keys:
+        arrays, digests = self._arrays(), np.zeros(len(indices), np.uint64)
+        step = max(_BYTES_AT_ONCE // max(row_bytes(array) for _, array, _ in arrays), 1)
+        with tqdm(desc="Looking for copies", total=len(indices), delay=2, mininterval=1, unit=" samples") as bar:
+            for start in range(0, len(indices), step):
+                run = indices[start : start + step]
+                for name, array, coded in arrays:
+                    rows = array[run] if isinstance(array, np.ndarray) else array.take(run, 0)
+                    digests[start : start + step] += _hashed(name, rows, coded)
+                bar.update(len(run))
+        return digests
 
 
-def _mix_in(digests: np.ndarray, column: np.ndarray) -> None:
-    digests ^= column
-    digests ^= digests >> np.uint64(32)
-    digests *= _ODD
-    digests ^= digests >> np.uint64(29)
+def _hashed(name: str, rows: np.ndarray, coded: Keys | None) -> Keys:
+    if coded is not None:
+        rows = coded[rows]
+    elif rows.size == len(rows) and rows.dtype.kind != "c" and (rows.dtype.kind == "f" or rows.itemsize < 8):
+        rows = np.add(rows, 0, dtype=np.float64 if rows.dtype.kind == "f" else np.int64)  # That turns -0 into 0.
+    return row_hashes(derive(name), rows)

@@ -28,7 +28,8 @@ class AnnotatedFiles(ImageFiles):
         self.rows = Rows(fields={"image": self.files}, origin=str(root), place=self.files.describe)
 
     def group(self, pattern: str | None) -> None:
-        """Group the images by what a pattern finds in their paths, if there is one."""
+        """Keep copies together, and the images in whose paths a pattern finds the same, if there is one."""
+        self.identities = self.files.identities()
         if pattern is not None:
             group_by_pattern(self.rows, pattern)
             self.groups = self.rows.groups

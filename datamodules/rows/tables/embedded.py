@@ -1,6 +1,5 @@
 """A column whose cells are whole files, such as the images in Hugging Face's Parquet."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,13 @@ import numpy as np
 
 from datamodules.extras import optional
 from datamodules.index import Ints
+from datamodules.loader import Digests, Identities
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.tables.opening import parquet_parts
 from datamodules.rows.tables.parquet import TABLES_FOLDER
 from datamodules.rows.tables.reader import Table
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.digest import digest
+from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.snapshot import Snapshot
@@ -45,8 +45,8 @@ class Embedded(Files):
     def numbers(self) -> Ints:
         return np.unique(self.digests, return_inverse=True)[1]
 
-    def identities(self) -> list[int]:
-        return self.digests.tolist()
+    def identities(self) -> Identities:
+        return Digests(self.digests, are_grouped=True)
 
 
 class EmbeddedFiles(Embedded):
@@ -92,7 +92,7 @@ def file_batches(pieces: Iterable[Any]) -> Iterator[Any]:
     """Yield each piece as a record batch of `bytes`, `path` and `digest`."""
     pyarrow, schema = optional("pyarrow", "tables"), _schema()
     for contents, names in map(fields_of, pieces):
-        digests = pyarrow.array([_digest(cell.as_buffer()) for cell in contents], pyarrow.uint64())
+        digests = pyarrow.array([content_key(cell.as_buffer()) for cell in contents], pyarrow.uint64())
         yield pyarrow.record_batch([contents, names, digests], schema=schema)
 
 
@@ -113,7 +113,3 @@ def mapped_files(folder: Path) -> Any:
 def _schema() -> Any:
     pyarrow = optional("pyarrow", "tables")
     return pyarrow.schema({"bytes": pyarrow.large_binary(), "path": pyarrow.large_string(), "digest": pyarrow.uint64()})
-
-
-def _digest(content: Any) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little") if content else 0

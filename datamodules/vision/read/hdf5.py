@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from datamodules.columns.image.photos import Photos, UnreadableImage
 from datamodules.columns.image.pictures import EXTRA_CHANNEL, Picture, check_size
-from datamodules.index import Ints
+from datamodules.index import Ints, Keys
+from datamodules.loader import Identities
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.digest import digest
+from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.storage.hdf5 import open_hdf5
@@ -54,6 +56,7 @@ class HDF5Images(Photos):
         self.labels = labels.astype(np.int64)
         self.class_names = [str(number) for number in range(self.labels.max(initial=-1) + 1)]
         self.shape = tuple(shapes[0].tolist()) if (shapes == shapes[0]).all() else None
+        self.identities = _Pixels(self)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -84,13 +87,23 @@ class HDF5Images(Photos):
                 digests.append(digest(self.read(np.array([index]))[0]))
         return {"pixels": cache_key(*digests)}
 
+    def content_key(self, index: int) -> int:
+        """Hash an image as it is stored, or return 0 if it cannot be read."""
+        with suppress(UnreadableImage), self.reading(index):
+            stored = self._stored(index)
+            return content_key((image := stored[() if self._grouped else index]).tobytes() + str(image.shape).encode())
+        return 0
+
+    def _stored(self, index: int) -> Any:
+        opened = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
+        return opened[f"{index}/data"] if self._grouped else opened
+
     def _open_file(self) -> Any:
         return open_hdf5(self._path)
 
     def _image(self, index: int) -> tuple[NDArray[np.uint8], list[str]]:
         """Return an image with its channels first, and the doubts about it."""
-        opened = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
-        stored = opened[f"{index}/data"] if self._grouped else opened
+        stored = self._stored(index)
         image = stored[() if self._grouped else index]
         if self._marks_missing:
             refuse_missing(stored, image)
@@ -111,6 +124,18 @@ class HDF5Images(Photos):
             if labels.dtype.hasobject:
                 raise ValueError("its labels are not class numbers")
         np.savez(folder / "index.npz", labels=labels, shapes=shapes, marks_missing=marks.any())
+
+
+class _Pixels(Identities):
+    def __init__(self, images: HDF5Images) -> None:
+        self._images = images
+
+    def digests(self, indices: Ints) -> Keys:
+        bar = tqdm(indices, "Looking for copies", delay=2, mininterval=1, unit=" images")
+        return np.array(list(map(self._images.content_key, bar)), np.uint64)
+
+    def version(self) -> str:
+        return self._images.snapshot(np.arange(0)).key()
 
 
 def _index_row(group: Any, path: Path) -> tuple[Any, tuple[int, int, int], bool]:

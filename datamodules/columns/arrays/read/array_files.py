@@ -26,14 +26,16 @@ Readers = dict[str, Callable[[], Any]]
 class ArrayStore(SampleStore):
     """Named arrays. It holds a function for each name, which reads that array when it is asked for."""
 
+    snapshot: Snapshot
+
     def __init__(self, readers: Readers, origin: str, seen: Snapshot = NO_FILES) -> None:
-        self._readers, self.origin, self.names, self._seen = readers, origin, list(readers), seen
+        self._readers, self.origin, self.names, self.snapshot = readers, origin, list(readers), seen
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         arrays = {}
         for name, kind in kinds.items():
             what = f"{name!r} in {self.origin}"
-            with self._seen, reading(what):
+            with self.snapshot, reading(what):
                 values = self._readers[name]()
                 if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
                     values = unpacked(values, np.asarray(values), what)
@@ -46,6 +48,7 @@ class JoinedStore(SampleStore):
 
     def __init__(self, parts: list[ArrayStore]) -> None:
         self._parts, self.names = parts, parts[0].names
+        self.snapshot = Snapshot.joined([part.snapshot for part in parts])
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:

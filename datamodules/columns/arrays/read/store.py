@@ -12,6 +12,7 @@ from datamodules.columns.arrays.read.arrays import Arrays, in_memory
 from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
 from datamodules.rows.tables.names import Kind, NamedData
+from datamodules.storage.snapshot import Snapshot
 
 
 @dataclass
@@ -37,6 +38,8 @@ class SampleStore(NamedData, ABC):
 
     time_name: str | None = None
     """The array of times, if the format has one."""
+    snapshot: Snapshot | None = None
+    """Of its files, if its samples are compared to find copies. Those of a cube are not."""
 
     @property
     def default_names(self) -> list[str]:

@@ -29,6 +29,7 @@ class TableStore(SampleStore):
 
     def __init__(self, table: Table, missing: str) -> None:
         self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
+        self.snapshot = table.snapshot
 
     def place(self, row: int) -> str:
         return self.table.place(row)

@@ -9,7 +9,7 @@ from datamodules.columns.tokens.padding import PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.index import Ints, best_fit
 from datamodules.loader import BufferPool, Source
-from datamodules.rows import Contents, Identities
+from datamodules.rows import Contents
 
 _COUNTED_AT_ONCE = 4096
 
@@ -26,8 +26,7 @@ class Conversations(PaddedRows):
 
     def contents(self) -> Contents:
         """Return what they are compared with another split's by."""
-        identities = Identities("a conversation", self.rows.arrays["identity"].tolist)
-        return Contents(self._origins[0], self.describe, [identities])
+        return Contents(self._origins[0], self.describe)
 
     def describe(self, index: int) -> str:
         return place_of_conversation(self.rows, self._origins, index)

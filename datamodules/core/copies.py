@@ -1,0 +1,207 @@
+"""Keep identical samples out of two splits: they stay together in a cut, and give way to a split that is given."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.trained import FixedValues, Trained
+from datamodules.core.upgrade import DEFAULT
+from datamodules.errors import MissingDataError
+from datamodules.index import Ints, as_array
+from datamodules.loader import NoCopies, Source, Split
+from datamodules.rows.copies import Copies, find_copies
+from datamodules.rules import refuse
+
+WAY_OUT = "To treat identical samples as different ones, set `group_repeats` to false."
+_SAVED = "left_train"
+
+
+class CopyRule:
+    """Finds the copies among a DataModule's splits when it is first asked, and says which samples leave each.
+
+    Args:
+        option: `group_repeats`.
+        fixed: Gives what a checkpoint's run did.
+        sources: Opens the sources of a split's name.
+        whole: Returns them as splits, less the classes that are left out.
+        given: Names those of val and test that are served from their own sources, if they have any.
+        cache_root: The cache.
+    """
+
+    def __init__(
+        self,
+        option: bool | None,
+        fixed: FixedValues,
+        sources: Callable[[str], list[Source]],
+        whole: Callable[[str], list[Split]],
+        given: Sequence[str],
+        cache_root: Path,
+    ) -> None:
+        self._option, self._fixed, self._cache_root = option, fixed, cache_root
+        self._sources, self._whole, self._given = sources, whole, given
+
+    def sets_in(self, split: Split) -> Ints | None:
+        """For each sample of a part of train, number its set of copies, or give -1. Return None if there is no set."""
+        if not self._applies_to(split.source) or split.source.identities.are_grouped:  # type: ignore[union-attr]
+            return None
+        own = self._copies["train"][0]
+        if not own.indices.size:
+            return None
+        own = _among(own, split)
+        if not (own := own.where(np.bincount(own.sets)[own.sets] > 1)).indices.size:
+            return None
+        sets = np.full(len(split), -1)
+        sets[as_array(split.indices).searchsorted(own.indices)] = own.sets
+        return sets
+
+    def kept(self, splits: list[Split], origin: str) -> list[Split]:
+        """Return splits without the samples that leave them. `origin` names their sources."""
+        if not (splits and self._applies_to(splits[0].source)):
+            return splits
+        if len(self._compared) < 2 and not self._fixed.trained.get(_SAVED):
+            self._left_train  # noqa: B018  So that a checkpoint which arrives later is followed.
+            return splits
+        left = [np.array(self._left_train, np.int64)] * len(splits) if origin == "train" else self._left[origin]
+        kept = []
+        for split, own in zip(splits, left, strict=True):
+            kept.append(split.where(~np.isin(as_array(split.indices), own)) if own.size else split)
+            if not len(kept[-1]):
+                refuse(f"A split of the {origin} data is nothing but copies of another split. {WAY_OUT}")
+                kept[-1] = split
+        return kept
+
+    def fixed(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps, so that its run has the same splits whatever is given later."""
+        if saved := self._fixed.trained.get(_SAVED):
+            return {_SAVED: saved}
+        if not vars(self).get("_left_train") and len(vars(self).get("_compared", ())) < 2:
+            return {}
+        length = len(self._sources("train")[0])
+        return {_SAVED: {"samples": length, "indices": self._left_train, "compared": list(self._compared)}}
+
+    def _applies_to(self, source: Source) -> bool:
+        if source.identities is None or isinstance(source.identities, NoCopies):
+            return False
+        is_decided = self._option is not None or self._fixed.trained.get(DEFAULT + "group_repeats") is not None
+        # Else it is asked for only once there are copies, so that data without any need never be opened again.
+        return self._is_on() if is_decided or self._fixed.rules_version == 1 else True
+
+    def _is_on(self) -> bool:
+        return self._fixed.default("group_repeats", self._option, lambda: True)
+
+    @cached_property
+    def _compared(self) -> dict[str, list[Source]]:
+        opened = {}
+        for name in "train", *self._given:
+            with suppress(MissingDataError):  # Whatever needs that split raises this again.
+                opened[name] = self._sources(name)
+        return {name: own for name, own in opened.items() if own and all(source.identities for source in own)}
+
+    @cached_property
+    def _copies(self) -> dict[str, list[Copies]]:
+        found = find_copies([source for own in self._compared.values() for source in own], self._cache_root)
+        if any(own.indices.size for own in found):
+            self._is_on()
+        return {name: [found.pop(0) for _ in own] for name, own in self._compared.items()}
+
+    @cached_property
+    def _served(self) -> dict[str, list[Copies]]:
+        """The same, less those of classes that are left out."""
+        return {
+            name: [_among(own, self._whole(name)[n]) if own.indices.size else own for n, own in enumerate(found)]
+            for name, found in self._copies.items()
+        }
+
+    def _sets_of(self, *names: str) -> Ints:
+        return np.concatenate([np.int64([]), *(own.sets for name in names for own in self._served.get(name, ()))])
+
+    @cached_property
+    def _left_train(self) -> list[int]:
+        left = self._fixed.derived("training samples", self._leaving_train, lambda _: None)
+        if left and not self._fixed.trained.get(_SAVED):
+            self._check_given(self._sets_of("train"), "val", "test")
+            own = self._served["train"][0]
+            self._tell("train", 0, own.where(np.isin(own.indices, left)), self._given)
+        return left
+
+    def _leaving_train(self, trained: Trained) -> list[int]:
+        if "train" not in self._compared:
+            return []
+        length = len(self._compared["train"][0])
+        if saved := trained.get(_SAVED):
+            if saved["samples"] == length:
+                return saved["indices"]
+        elif trained.get("fingerprint") and trained.get("fingerprint")["data"].get("length") == length:
+            return []
+        if len(self._compared) < 2:
+            return []
+        own = self._served["train"][0]
+        return own.indices[np.isin(own.sets, self._sets_of("val", "test"))].tolist()
+
+    @cached_property
+    def _left(self) -> dict[str, list[Ints]]:
+        """What leaves val and test. Val gives way to test, unless a checkpoint was validated before that was given."""
+        trained = np.int64([])
+        if "train" in self._served:
+            own = self._served["train"][0]
+            trained = own.sets[~np.isin(own.indices, self._left_train)]
+        has_both = np.isin(self._sets_of("val"), self._sets_of("test")).any()
+        is_late = has_both and self._fixed.derived("test data", _lacked_test, lambda _: None)
+        yields_to = {"val": () if is_late else ("test",), "test": ("val",) if is_late else ()}
+        left: dict[str, list[Ints]] = {}
+        for name, others in yields_to.items():
+            taken = np.append(trained, self._sets_of(*others))
+            self._check_given(taken, name)
+            leaving = [own.where(np.isin(own.sets, taken)) for own in self._served.get(name, ())]
+            left[name] = [own.indices for own in leaving]
+            for number, own in enumerate(leaving):
+                self._tell(name, number, own, ["train", *others])
+        return left
+
+    def _check_given(self, sets: Ints, *names: str) -> None:
+        for name in names:
+            for number, own in enumerate(self._served.get(name, ())):
+                shared = own.where(np.isin(own.sets, sets))
+                if shared.indices.size and 2 * len(shared.indices) > (total := len(self._whole(name)[number])):
+                    others = [other for other in self._served if other != name]
+                    refuse(
+                        f"{len(shared.indices):,} of the {total:,} {name} samples are copies of "
+                        f"{self._example(name, number, shared, others)}. Give data that the model does not learn "
+                        f"from, or set `{name}_split` to cut it from the training data. {WAY_OUT}"
+                    )
+
+    def _tell(self, name: str, number: int, leaving: Copies, others: Sequence[str]) -> None:
+        if leaving.indices.size:
+            warnings.warn(
+                f"{len(leaving.indices):,} {name} samples are left out, as copies of "
+                f"{self._example(name, number, leaving, others)}.",
+                stacklevel=2,
+            )
+
+    def _example(self, name: str, number: int, shared: Copies, others: Sequence[str]) -> str:
+        """Finish "copies of", with the first of them and its twin."""
+        twins = {
+            other: source.describe(int(own.indices[matches.argmax()]))
+            for other in reversed(others)
+            for source, own in zip(self._compared.get(other, ()), self._served.get(other, ()), strict=True)
+            if (matches := own.sets == shared.sets[0]).any()
+        }
+        names = " or ".join(other for other in others if np.isin(self._sets_of(other), shared.sets).any())
+        first = self._compared[name][number].describe(int(shared.indices[0]))
+        return f"{names} samples. For one, {first} is the same as {twins.popitem()[1]}"
+
+
+def _lacked_test(trained: Trained) -> bool:
+    return trained.get("fingerprint") is not None and "test" not in (trained.get(_SAVED) or {}).get("compared", ())
+
+
+def _among(copies: Copies, split: Split) -> Copies:
+    if len(split) == len(split.source):
+        return copies
+    indices = as_array(split.indices)
+    return copies.where(indices.take(indices.searchsorted(copies.indices), mode="clip") == copies.indices)

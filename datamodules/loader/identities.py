@@ -1,0 +1,55 @@
+"""What tells a source's identical samples, so that splits can keep them apart."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from datamodules.index import Ints, Keys
+
+
+class Identities(ABC):
+    """Gives identical samples the same 64-bit digest, in every split's source. One whose digest is 0 has no copy."""
+
+    may_be_distribution = False
+    """Whether repeats are left alone if under half of the training samples are distinct, as in a table."""
+    are_grouped = False
+    """Whether the source's `groups` already hold its copies together."""
+
+    @abstractmethod
+    def digests(self, indices: Ints) -> Keys:
+        """Return the digests of these samples, which are ascending."""
+
+    def hints(self) -> Sequence[Callable[[Ints], Keys]]:
+        """Return quicker digests, the quickest first. Only samples that agree in one are asked for the next."""
+        return ()
+
+    def version(self) -> str | None:
+        """Return a cache key for what is found, or None if finding it again is quick."""
+        return None
+
+    def watched(self) -> Sequence[str]:
+        """Return the files and folders on a disk whose change outdates that entry, where `version` would not."""
+        return ()
+
+
+class Digests(Identities):
+    """Digests that are at hand, one for each sample. With a `version`, they are not even compared twice."""
+
+    def __init__(self, values: np.ndarray, version: str | None = None, are_grouped: bool = False) -> None:
+        self._values, self._version, self.are_grouped = values, version, are_grouped
+
+    def digests(self, indices: Ints) -> Keys:
+        return self._values[indices].astype(np.uint64, copy=False)
+
+    def version(self) -> str | None:
+        return self._version
+
+
+class NoCopies(Identities):
+    """For samples that are told apart by something else than their values, as windows are by their times."""
+
+    are_grouped = True
+
+    def digests(self, indices: Ints) -> Keys:
+        return np.zeros(len(indices), np.uint64)

@@ -1,0 +1,83 @@
+"""Find the identical samples of several sources, reading as little as will tell."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.index import Ints, Keys, as_array, by_first_place, hashes
+from datamodules.loader import Identities, Source
+from datamodules.storage.cache import cache_key
+from datamodules.storage.eviction import cache_folder
+from datamodules.storage.snapshot import Snapshot, Stamp
+from datamodules.storage.stamped import Found, while_unchanged
+
+_FOLDER = cache_folder("repeats", "lists of identical samples")
+_VERSION = 1
+
+
+class Copies(NamedTuple):
+    """The samples of one source that have a copy, in it or in another."""
+
+    indices: Ints
+    """Ascending."""
+    sets: Ints
+    """For each, a number that it shares with its copies."""
+
+    def where(self, mask: np.ndarray) -> "Copies":
+        """Return those that a mask marks."""
+        return Copies(self.indices[mask], self.sets[mask])
+
+
+def find_copies(sources: Sequence[Source], cache_root: Path | None) -> list[Copies]:
+    """Compare sources that have `identities`. The first is the training data. Without a cache, all is read anew."""
+    identities = [source.identities for source in sources if source.identities]
+    versions = [own.version() for own in identities] if cache_root else [None]
+
+    def find() -> tuple[Found, dict[str, Stamp]]:
+        seen = Snapshot([path for own in identities for path in own.watched()], tells=False)
+        stamps = {path: seen.stamp_of(number) for number, path in enumerate(seen.paths)}
+        return {"copies": _compared(sources, identities)}, stamps  # type: ignore[return-value]
+
+    if cache_root and all(versions):
+        entry = cache_root / _FOLDER / cache_key(_VERSION, versions) / "copies.npz"
+        owners, indices, sets = while_unchanged(entry, find, "The list of identical samples")["copies"]
+    else:
+        owners, indices, sets = _compared(sources, identities)
+    bounds = owners.searchsorted(np.arange(len(sources) + 1))
+    found = [Copies(indices[start:stop], sets[start:stop]) for start, stop in pairwise(bounds)]
+    if identities[0].may_be_distribution:
+        total = len(_usable(sources[0]))
+        if 2 * (total - len(found[0].sets) + len(np.unique(found[0].sets))) < total:
+            return [Copies(indices[:0], sets[:0]) for _ in sources]
+    return found
+
+
+def _usable(source: Source) -> Sequence[int] | Ints:
+    return range(len(source)) if source.usable_indices is None else source.usable_indices
+
+
+def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> Ints:
+    """Return three rows: the source, the index and the set of each sample that has a copy."""
+    hints = [own.hints() for own in identities]
+    are_alike = len({(type(own), len(each)) for own, each in zip(identities, hints, strict=True)}) == 1
+    left = [as_array(_usable(source)) for source in sources]  # type: ignore[arg-type]
+    keys = None
+    for stage in (*(zip(*hints, strict=True) if are_alike else ()), [own.digests for own in identities]):
+        digests = np.concatenate([digest(own) if own.size else np.uint64([]) for digest, own in zip(stage, left)])  # noqa: B905
+        keys = digests if keys is None else hashes(0, keys.view(np.int64)) + digests
+        kept = _repeated(keys)
+        marks = np.split(kept, np.cumsum(list(map(len, left)))[:-1])
+        left, keys, digests = [own[mark] for own, mark in zip(left, marks, strict=True)], keys[kept], digests[kept]
+    owners = np.repeat(np.arange(len(left)), list(map(len, left)))
+    return np.stack([owners, np.concatenate(left), by_first_place(keys)])[:, digests != 0]  # type: ignore[arg-type]
+
+
+def _repeated(keys: Keys) -> np.ndarray:
+    """Mark the keys that occur more than once. `np.isin` and `np.unique` take far longer."""
+    ordered = np.sort(keys)
+    if not (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        return np.zeros(len(keys), bool)
+    return twice.take(twice.searchsorted(keys), mode="clip") == keys
