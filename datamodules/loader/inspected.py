@@ -8,9 +8,12 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from datamodules.index import Ints
+from datamodules.index import Indices, Ints
 from datamodules.loader.source import Source
 from datamodules.loader.token_counts import TokenCounts
+
+SHORT_DOCUMENT = 128
+"""Documents with fewer tokens, such as headings, repeat in any corpus."""
 
 
 class Documents(NamedTuple):
@@ -19,7 +22,7 @@ class Documents(NamedTuple):
     tokens: np.ndarray
     bounds: Ints
     """Where each document starts in `tokens`, and where the last one ends."""
-    numbers: range
+    numbers: Indices
     origin: str
     """With `numbers`, how messages name the documents."""
 

@@ -2,16 +2,22 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from datamodules.errors import DataError, OptionError
+from datamodules.errors import DataError, MissingDataError, OptionError, RefusalError, StoreError
 from datamodules.index import Blend, derive, split_documents
+from datamodules.loader.inspected import SHORT_DOCUMENT
+from datamodules.rules import refuse
 from datamodules.storage.cache import cache_key
+from datamodules.storage.locations import warn_if_unreachable
+from datamodules.text.apart import Entry, check_corpora_apart
 from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS
+from datamodules.text.read.copies import SeenDocuments
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.token_file import IndexedFile
@@ -33,6 +39,8 @@ class Portion(NamedTuple):
     path: Path
     weight: float | None
     documents: list[DocumentRange]
+    copies: int = 0
+    """How many of its documents were left out, since an earlier split has them."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,11 +58,13 @@ class CorpusCutter:
     shuffles: bool
     split_seed: int
     seq_length: int
+    looks_for_copies: bool
+    leaves_out_copies: Callable[[], bool]
+    """Is asked only once some are found."""
+    _sets: dict[str, list[list[Portion]]] = field(default_factory=dict, init=False)
 
     def streams(self, name: str, cap: int | None) -> list[TokenStream]:
         """Return a stream of at most `cap` samples for each of a split's loaders."""
-        if name == "train" and len(self.library.paths) > 1:
-            self._warn_of_shared_files()
         sets = [] if name == "predict" or self.counts[name] == 0 else self._portion_sets(name)
         return [stream for portions in sets if (stream := self._stream(name, portions, cap)) is not None]
 
@@ -80,31 +90,69 @@ class CorpusCutter:
 
     def _portion_sets(self, name: str) -> list[list[Portion]]:
         """Return the portions of each of the split's loaders."""
-        files, corpus = self.library.files, self.library.corpus
-        return [
-            [Portion(corpus(path).path, None, [(file, range(len(file))) for file in files(path)]) for path in paths]
-            for paths in self.held_out.get(name, ())
-        ] or [self.portions(name, self.corpora)]
+        if name not in self._sets:
+            if not self._sets:
+                check_corpora_apart(self._entries, self.library)
+            sets = [self.portions(name, corpora) for corpora in self._corpora_of(name)]
+            compares = name != "train" and self.looks_for_copies
+            self._sets[name] = [self._without_copies(name, portions) if compares else portions for portions in sets]
+        return self._sets[name]
 
-    def _warn_of_shared_files(self) -> None:
-        """Folders and patterns overlap easily, and then a model is evaluated on text that it was trained on."""
-        holders: dict[str, Path] = {}
-        for path, weight, shares in self.corpora:
-            if weight == 0 or not shares[0]:
-                continue
-            if shared := [file for file in self.library.stored_files(path) if holders.setdefault(file, path) != path]:
-                warnings.warn(
-                    f"The `corpora` {holders[shared[0]]} and {path} both hold {shared[0]}, so it is read twice.",
-                    stacklevel=2,
-                )
-        for name, sets in self.held_out.items():
-            files = (file for paths in sets for path in paths for file in self.library.stored_files(path))
-            if leaked := [file for file in files if file in holders]:
-                warnings.warn(
-                    f"{len(leaked):,} files of `{CORPORA_OPTIONS[name]}`, such as {leaked[0]}, are trained on too, as "
-                    f"part of {holders[leaked[0]]}.",
-                    stacklevel=2,
-                )
+    def _corpora_of(self, name: str) -> list[list[SharedCorpus]]:
+        """Return the corpora of each of the split's loaders."""
+        whole = [float(name == split) for split in CORPORA_OPTIONS]
+        given = [[SharedCorpus(path, None, whole) for path in paths] for paths in self.held_out.get(name, ())]
+        return given or [self.corpora]
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        """The corpora that any split reads."""
+        return [
+            Entry(option, path, tuple(share / sum(shares) for share in map(float, shares)))
+            for name, option in CORPORA_OPTIONS.items()
+            if name == "train" or self.held_out[name]
+            for corpora in self._corpora_of(name)
+            for path, weight, shares in corpora
+            if weight != 0
+        ]
+
+    def _without_copies(self, name: str, portions: list[Portion]) -> list[Portion]:
+        """Leave out the long documents of raw text that train has, or for test that val has, and say how many."""
+        is_raw = self.library.is_tokenised
+        raw = [own.weight != 0 and is_raw(own.documents[-1][0]) and bool(own.documents[-1][1]) for own in portions]
+        if not any(raw) or not (earlier := self._raw_text_before(name)):
+            return portions
+        seen, kept = SeenDocuments(earlier, self.library.cache), []
+        for portion, compares in zip(portions, raw, strict=True):
+            *pairs, text = portion.documents
+            left = seen.without(*text) if compares else text
+            kept.append(portion._replace(documents=[*pairs, left], copies=len(text[1]) - len(left[1])))
+        if not (copies := sum(portion.copies for portion in kept)) or not self.leaves_out_copies():
+            return portions
+        total, example = sum(len(own) for *_, own in _documents_of(portions)), next(p.path for p in kept if p.copies)
+        these = (
+            f"{copies:,} of the {total:,} {name} documents, such as some of {example}, have {SHORT_DOCUMENT} tokens "
+            f"or more and are in {'train' if name == 'val' else 'train or val'} too"
+        )
+        if self.held_out[name] and 2 * copies > total:
+            raise RefusalError(
+                f"{these}, which is over half. Give `{CORPORA_OPTIONS[name]}` other text, or set `group_repeats` to "
+                "false to evaluate on them all the same."
+            )
+        warnings.warn(f"{these}, so {name} leaves them out.", stacklevel=2)
+        return kept
+
+    def _raw_text_before(self, name: str) -> list[DocumentRange]:
+        """Return the raw text of the earlier splits, as far as it is at hand. Evaluation needs no training data."""
+        found: list[DocumentRange] = []
+        for place, split in enumerate(["train"] if name == "val" else ["train", "val"]):
+            for corpus in (corpus for corpora in self._corpora_of(split) for corpus in corpora):
+                try:
+                    if corpus.weight != 0 and corpus.shares[place] and self.library.corpus(corpus.path).texts:
+                        found.append(self.portions(split, [corpus])[0].documents[-1])
+                except (MissingDataError, StoreError) as error:
+                    warn_if_unreachable(error)
+        return [part for part in found if part[1]]
 
     def _stream(self, name: str, portions: list[Portion], cap: int | None) -> TokenStream | None:
         count = self.counts[name]
@@ -114,7 +162,7 @@ class CorpusCutter:
             group = list(islice(cut, len(portion.documents)))
             held += sum(map(len, group))
             if portion.weight != 0:
-                groups.append(self._not_empty(group, portion.path, name))
+                groups.append(self._not_empty(group, portion, name))
                 weights.append(float(portion.weight or 1))
         if not groups:
             if count:
@@ -136,16 +184,26 @@ class CorpusCutter:
         seed = derive(self.split_seed, name) if shuffled else None
         return TokenStream(groups, weights, length, seed, advances, _documents_of(portions))
 
-    def _not_empty(self, group: list[Samples], path: Path, name: str) -> list[Samples]:
+    def _not_empty(self, group: list[Samples], portion: Portion, name: str) -> list[Samples]:
+        path = portion.path
         if filled := [samples for samples in group if len(samples)]:
             unread = [samples for samples in group if samples.extent and not len(samples)]
-            if short := [samples.file for samples in unread if len(samples.file.tokens) < samples.width]:
-                warnings.warn(
-                    f"{len(short):,} token files of {path}, such as {short[0].prefix}.bin, are too short for a sample "
-                    f"at `seq_length` {self.seq_length}, and are left out. Merge them, since no sample spans two.",
-                    stacklevel=2,
+            if short := [samples for samples in unread if len(samples.file.tokens) < samples.width]:
+                message = (
+                    f"{len(short):,} token files of {path}, such as {short[0].file.prefix}.bin, are too short for a "
+                    f"sample at `seq_length` {self.seq_length}, and cannot be read. Merge them, since no sample spans "
+                    "two, or lower `seq_length`."
                 )
+                if 10 * sum(len(samples.extent) for samples in short) > sum(len(samples.extent) for samples in group):
+                    refuse(message)
+                else:
+                    warnings.warn(message, stacklevel=2)
             return filled
+        if portion.copies:
+            raise RefusalError(
+                f"The {name} split of {path} makes no sample without its {portion.copies:,} documents that an earlier "
+                "split has too. Remove the copies, give other `splits`, or set `group_repeats` to false."
+            )
         documents, total = sum(len(samples.documents) for samples in group), sum(len(samples.file) for samples in group)
         tokens = sum(len(samples.extent) for samples in group)
         raise DataError(

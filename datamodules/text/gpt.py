@@ -1,7 +1,6 @@
 """Next-token prediction on packed windows."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +8,7 @@ import torch
 
 from datamodules.errors import OptionError
 from datamodules.index import Ticket
+from datamodules.rules import refuse
 from datamodules.text.module import TextDataModule
 from datamodules.text.read.samples import Samples, TokenWindows
 from datamodules.text.read.sentence_table import DocumentRange
@@ -37,7 +37,7 @@ class GPTDataModule(TextDataModule):
             if getattr(self, option) and self.eod_token is None:
                 raise OptionError(f"`{option}` needs to know where documents end. Give `eod_token`.")
         if self.eod_token is not None and (self.eod_mask_loss or self.reset_position_ids):
-            _warn_if_unmarked(stream, self.eod_token)
+            _require_marked(stream, self.eod_token, self.fixed_values.is_old_run)
         # A size that comes from the largest id would take reading the whole corpus, and could refuse nothing.
         unknown = self._library.given_size is None and self._library.unexplained
         limit = ANY_ID if unknown else self._vocabulary.id_limit
@@ -46,13 +46,13 @@ class GPTDataModule(TextDataModule):
         )
 
 
-def _warn_if_unmarked(stream: TokenStream, eod_token: int) -> None:
+def _require_marked(stream: TokenStream, eod_token: int, is_old_run: Callable[[], bool]) -> None:
     for _, file, _ in stream.documents:
         if len(file) > 1 and not file.ends_documents_with(eod_token) and eod_token not in file.tokens[: 1 << 16]:
-            warnings.warn(
+            refuse(
                 f"The documents of {file.prefix}.bin do not end with `eod_token` ({eod_token}), so `eod_mask_loss` and "
-                "`reset_position_ids` miss their ends. Give the id that they end with, or write them with one.",
-                stacklevel=2,
+                "`reset_position_ids` would miss their ends. Give the id that they end with, or write them with one.",
+                is_old_run,
             )
             return
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.core.trained import Trained
+from datamodules.errors import RefusalError
 from datamodules.text.library import Library
 
 
@@ -21,6 +22,12 @@ class KeptTokens:
 
         A run that lists none found them by their usual spellings.
         """
+        try:
+            return self._of(trained)
+        except RefusalError:  # An old run has the data opened again, and any other meets this when it reads the data.
+            return None
+
+    def _of(self, trained: Trained) -> dict[str, str] | None:
         library, saved, declared = self.library, trained.get("fingerprint"), trained.get("declared_tokens") or {}
         if saved is None or library.tokenizer_name is None or not (tokenizer := library.tokenizer):
             return None

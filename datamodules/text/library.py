@@ -1,6 +1,5 @@
 """Open a text DataModule's corpora and tokenizer, each once and only when it is needed."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,11 +9,12 @@ from typing import Any
 
 from datamodules.columns.tokens.loading import load_tokenizer
 from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer
-from datamodules.errors import DataError, MissingDataError
+from datamodules.errors import DataError, MissingDataError, RefusalError
 from datamodules.rows.tables.record_stream import Records
+from datamodules.rules import judged_by, refuse
 from datamodules.storage.cache import cache_key
 from datamodules.storage.reads import side_by_side
-from datamodules.storage.virtual import is_remote, joined, real_name
+from datamodules.storage.virtual import is_remote, joined
 from datamodules.text.read.bare_file import open_bare
 from datamodules.text.read.corpora import Corpus, corpus_exists, find_corpus, largest_id
 from datamodules.text.read.token_file import IndexedFile, pair_of
@@ -41,11 +41,13 @@ class Library:
     token_dtype: str | None
     tables: dict[Path, Any]
     """The corpora that are in memory, each under a path that only names it."""
+    is_old_run: Callable[[], bool]
     kept_tokens: dict[str, str] | None = None
     """A checkpoint's `declared_tokens`, which take the place of the tokenizer's."""
     _corpora: dict[Path, Corpus] = field(default_factory=dict, init=False)
     _pairs: dict[Path, IndexedFile] = field(default_factory=dict, init=False)
     _files: dict[Path, list[IndexedFile]] = field(default_factory=dict, init=False)
+    _tokenised: set[IndexedFile] = field(default_factory=set, init=False)
 
     def files(self, path: Path) -> list[IndexedFile]:
         """Return a corpus's token files: its Megatron pairs, then its raw text as one more."""
@@ -55,6 +57,7 @@ class Library:
             files = list(side_by_side(self._pair, corpus.prefixes, at_once))
             if corpus.texts:
                 files.append(self._tokenising().cached(corpus))
+                self._tokenised.add(files[-1])
             self._files[path] = files
         return self._files[path]
 
@@ -81,16 +84,9 @@ class Library:
     def _is_bare(self, prefix: Path) -> bool:
         return self.token_dtype is not None and not pair_of(prefix)[1].exists()
 
-    def stored_files(self, path: Path) -> list[str]:
-        """Return the real paths of a corpus's files, or none if it cannot be found."""
-        with suppress(DataError, MissingDataError):  # The stage that reads this corpus reports it.
-            _, prefixes, texts = self.corpus(path)
-            files = [
-                *(pair_of(prefix)[0] for prefix in prefixes),
-                *(text for text in texts if not isinstance(text, Records)),
-            ]
-            return list(map(real_name, files))
-        return []
+    def is_tokenised(self, file: IndexedFile) -> bool:
+        """Whether one of `files` was made from raw text."""
+        return file in self._tokenised
 
     def digest(self, paths: Sequence[Path]) -> str:
         """Return a digest of these corpora's tokens."""
@@ -107,13 +103,20 @@ class Library:
             return load_tokenizer(self.tokenizer_name)
         if not any(self.corpus(path).texts for path in self.paths):
             return None
-        if self.unexplained:
-            warnings.warn(
-                f"There is no `tokenizer`, so raw text is read as bytes, beside the ids of {self.unexplained[0]}. "
-                "Give the tokenizer that wrote that corpus, or one id may mean two things.",
-                stacklevel=2,
+        if foreign := next((prefix for prefix in self.unexplained if not self._holds_bytes(prefix)), None):
+            refuse(
+                f"There is no `tokenizer`, so raw text would be read as bytes beside the ids of {foreign}, and one id "
+                "would mean two things. Give the `tokenizer` that wrote that corpus.",
+                self.is_old_run,
             )
         return Tokenizer()
+
+    def _holds_bytes(self, prefix: Path) -> bool:
+        """Whether a Megatron pair has the ids that raw text gets: bytes, and the next id at the end of a document."""
+        if self._is_bare(prefix):
+            return False
+        file, end = self._pair(prefix), Tokenizer().size - 1
+        return file.ends_documents_with(end) and largest_id(file, self.cache) == end
 
     @cached_property
     def eod_token(self) -> int | None:
@@ -133,13 +136,23 @@ class Library:
         guesses = {"eos_token": tokenizer.eod_token}
         # One without a mask token was not made for masking, and often pads with the token that ends a document.
         masks = first_known(tokenizer, MASKING_TOKENS["mask_token"]) is not None
-        if self.by_sentence and (masks or tokenizer.declared("mask_token")):
+        if self.by_sentence and (masks or self._declared(tokenizer, "mask_token")):
             guesses |= {name: first_known(tokenizer, role) for name, role in MASKING_TOKENS.items()}
-        tokens = {name: tokenizer.declared(name) for name in guesses}
+        tokens = {name: self._declared(tokenizer, name) for name in guesses}
         found = {name: token for name, token in tokens.items() if token and tokenizer.find(token) != guesses[name]}
         if "eos_token" in found and self._pairs_end_with(tokenizer.eod_token):
             del found["eos_token"]
         return found
+
+    def _declared(self, tokenizer: Tokenizer, name: str) -> str | None:
+        """Return a declared token. That it cannot be found matters only if it is used."""
+        try:
+            with judged_by(self.is_old_run):
+                return tokenizer.declared(name)
+        except RefusalError:
+            if name == "eos_token" and (self.by_sentence or self.given_eod is not None):
+                return None
+            raise
 
     def _pairs_end_with(self, token: int | None) -> bool:
         """Whether the first Megatron pair ends its documents so, as one that a base model's tokenizer wrote does."""
@@ -187,7 +200,8 @@ class Library:
                     f"The corpus {' does not exist, and '.join(map(str, places))} does not exist, as a file, a folder "
                     "or a .bin and .idx pair, and matches no file."
                 )
-            if self.data_dir_given and len({place.resolve() for place in found}) > 1:
-                warnings.warn(f"Reading {path} in the working folder, and not {found[1]}.", stacklevel=2)
-            self._corpora[path] = find_corpus(found[0], self.text_field)
+            with judged_by(self.is_old_run):
+                if self.data_dir_given and len({place.resolve() for place in found}) > 1:
+                    refuse(f"The corpus {path} is in the working folder and in `data_dir`. Give its absolute path.")
+                self._corpora[path] = find_corpus(found[0], self.text_field)
         return self._corpora[path]

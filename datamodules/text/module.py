@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -79,7 +80,8 @@ class TextDataModule(TextOptions, BaseDataModule):
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:
         """Return a split's documents: for each token file, its corpus and its range of them."""
-        return self._cutter.documents(name)
+        with self.opening():
+            return self._cutter.documents(name)
 
     @property
     def class_names(self) -> None:
@@ -111,8 +113,8 @@ class TextDataModule(TextOptions, BaseDataModule):
         if running(self.trainer):
             super().prepare_data()
         else:
-            for path in self._library.paths:
-                self._library.files(path)
+            for name in CORPORA_OPTIONS:
+                self.documents(name)
 
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
         return self._library.jobs()
@@ -218,6 +220,7 @@ class TextDataModule(TextOptions, BaseDataModule):
             text_field=self.text_field,
             token_dtype=self.token_dtype,
             tables={path: table for path, table in entries if table is not None},
+            is_old_run=self.fixed_values.is_old_run,
         )
         tokens = KeptTokens(library, self._paths("train"))
         if (kept := self.fixed_values.derived("set of special tokens", tokens.of, tokens.option_for)) is None:
@@ -233,6 +236,7 @@ class TextDataModule(TextOptions, BaseDataModule):
     def _cutter(self) -> CorpusCutter:
         paths = self._paths("train")
         weights = [None] * len(paths) if self.mix_weights is None else self.mix_weights
+        leaves_out_copies = partial(self.fixed_values.default, "group_repeats", self.group_repeats, lambda: True)
         return CorpusCutter(
             library=self._library,
             corpora=list(map(SharedCorpus, paths, weights, split_shares(self))),
@@ -242,6 +246,8 @@ class TextDataModule(TextOptions, BaseDataModule):
             shuffles=self.sampler != "sequential",
             split_seed=self.split_seed,
             seq_length=self.seq_length,
+            looks_for_copies=self.group_repeats is None or leaves_out_copies(),
+            leaves_out_copies=leaves_out_copies,
         )
 
     @held

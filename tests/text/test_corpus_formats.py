@@ -126,9 +126,6 @@ def test_a_null_text_is_left_out_with_a_warning(name, expected):
 @pytest.mark.parametrize(
     ("names", "doubt"),
     [
-        (["c4-train.0.json.gz", "c4-validation.0.json.gz"], "validation.0.json.gz together with files that are named"),
-        (["test/0.parquet", "train/0.parquet"], "test/0.parquet together with"),
-        (["data-00000-of-00001.parquet", "data-00000-of-00002.parquet"], "00002.parquet and shards of that name"),
         (["0.parquet", "_temporary/0.parquet"], "leaves out train/_temporary/0.parquet"),
         (["0.jsonl", "_temporary/0.jsonl"], "leaves out train/_temporary/0.jsonl"),
         (["latest-00000-of-00002.parquet", "interval-00000-of-00001.parquet", "train.parquet"], None),
@@ -144,14 +141,19 @@ def test_a_folder_that_may_hold_more_than_was_meant_gives_a_warning(names, doubt
     assert [doubt in message for message in said] == [True] * bool(doubt)
 
 
-def test_a_file_that_two_entries_hold_gives_a_warning(recwarn):
+def test_shards_with_two_totals_are_refused():
+    write("web/data-00000-of-00001.parquet", TEXTS), write("web/data-00000-of-00002.parquet", TEXTS)
+    with pytest.raises(DataError, match=r"00002\.parquet and shards of that name"):
+        served(["web"])
+
+
+def test_a_file_that_two_entries_train_on_gives_a_warning(recwarn):
     write("web/0.parquet", TEXTS[:20]), write("web/1.parquet", TEXTS[20:])
     served(["web/0.*", "web"], val_corpora=["web/1.*"], mix_weights=[1, 0], splits=None)
+    served(["web", "web"])
     assert not [warning for warning in recwarn if "corpora`" in str(warning.message)]
-    with pytest.warns(UserWarning, match=r"1 files of `val_corpora`, such as .*1.parquet, are trained on too"):
-        served(["web"], val_corpora=["web/1.*"], splits=None)
-    with pytest.warns(UserWarning, match=r"web and web/1.\* both hold .*1.parquet"):
-        served(["web", "web/1.*"])
+    with pytest.warns(UserWarning, match=r"both hold 1 files, such as .*1.parquet, which are read twice"):
+        gpt(corpora=["web", "web/1.*"], splits=[1, 0, 0]).setup()
 
 
 @pytest.mark.parametrize("kind", [np.array, torch.tensor])

@@ -53,8 +53,11 @@ def test_spelling_is_the_fallback():
     declare(eos_token=None)
     assert gpt().eod_token == 0
     declare(eos_token="<absent>")
+    with pytest.raises(DataError, match=r"declares the eos_token <absent>.*`eod_token`"):
+        gpt().setup()
+    gpt(eod_token=0).setup()
     with pytest.warns(UserWarning, match="declares the eos_token <absent>"):
-        assert gpt().eod_token == 0
+        assert gpt(rules_version=1).eod_token == 0
     Path("t/tokenizer_config.json").write_text("{")
     with pytest.raises(DataError, match=r"tokenizer_config\.json"):
         gpt().setup()

@@ -8,7 +8,7 @@ from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import default_collate
 
-from datamodules import GPTDataModule, write_token_file
+from datamodules import DataError, GPTDataModule, write_token_file
 
 
 def batch_of(first, **options):
@@ -45,5 +45,5 @@ def test_use_cache_stays_false_and_passes_for_a_column(collate_fn):
 
 
 def test_documents_that_end_with_another_id_are_named():
-    with pytest.warns(UserWarning, match=r"a\.bin do not end with `eod_token` \(0\)"):
+    with pytest.raises(DataError, match=r"a\.bin do not end with `eod_token` \(0\)"):
         batch_of([1, 2], eod_token=0)

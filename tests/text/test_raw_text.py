@@ -92,8 +92,12 @@ def test_a_folder_gives_its_pairs_and_then_its_text_by_name():
         write_txt(f"corpus/{name}", ["never"])
     assert ids_of("corpus") == ids_of(".", data_dir="corpus") == as_bytes(["one", "two", "three"])
     counting("corpus/z", [3], first=300)
-    with pytest.warns(UserWarning, match="read as bytes, beside the ids of corpus/z"):
-        assert ids_of("corpus") == [300, 301, *as_bytes(["one", "two", "three"])]
+    with pytest.raises(DataError, match=r"read as bytes beside the ids of corpus/z.*Give the `tokenizer`"):
+        ids_of("corpus")
+    with pytest.warns(UserWarning, match="It is let pass"):
+        assert ids_of("corpus", rules_version=1) == [300, 301, *as_bytes(["one", "two", "three"])]
+    counting("corpus/z", [3], first=254)  # As bytes are written: the id 256 ends the document.
+    assert ids_of("corpus") == [254, 255, *as_bytes(["one", "two", "three"])]
     with pytest.raises(MissingDataError, match="The corpus absent does not exist"):
         ids_of("absent")
 

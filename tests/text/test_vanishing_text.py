@@ -54,14 +54,36 @@ def test_a_licence_is_no_corpus():
     assert ids_of("c/sub/LICENSE.txt") == as_bytes(["Permission is granted"])
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "name",
-    ["LICENSE.txt", "README.txt", "requirements-dev.txt", "merges.txt", "0f-GPTDataset-train-description.txt", "b.md"],
+    [
+        *("LICENSE.txt", "LICENSE-MIT.txt", "README.txt", "requirements-dev.txt", "merges.txt"),
+        *("0f-GPTDataset-train-description.txt", "README_zh.md", "CONTRIBUTING.md", "dataset_card.md"),
+    ],
 )
-def test_what_might_be_text_is_left_out_by_name(name):
+def test_paperwork_is_left_out_by_name(name):
     write_txt(f"c/{name}", ["never"])
-    with pytest.warns(UserWarning, match=re.escape(f"leaves out c/{name}")):
-        assert ids_of("c") == as_bytes(["one"])
+    assert ids_of("c") == as_bytes(["one"])
+
+
+def test_markdown_is_read_but_an_old_run_keeps_its_files():
+    for name, text in ("b.md", "two"), ("index.md", "three"), ("license_plates.txt", "four"), ("sub/a.RST", "five"):
+        write_txt(f"c/{name}", [text])
+    write_txt("c/README.md", ["never"])
+    assert ids_of("c") == as_bytes(["one", "two", "three", "four", "five"])
+    assert ids_of("c/b.md") == as_bytes(["two"])
+    with pytest.warns(UserWarning, match=r"would differ in c/b\.md"):
+        assert ids_of("c", rules_version=1) == as_bytes(["one"])
+
+
+@pytest.mark.parametrize("name", ["b.html", "wiki_00", "b.pdf", "b.json"])
+def test_a_file_that_may_hold_text_is_refused(name):
+    Path("c", name).write_text('{"body": "two"}')
+    with pytest.raises(DataError, match=rf"would leave out c/{name}.* such as c/\*\.jsonl"):
+        ids_of("c")
+    with pytest.warns(UserWarning, match="It is let pass"):
+        assert ids_of("c/*.jsonl") == ids_of("c", rules_version=1) == as_bytes(["one"])
 
 
 def test_side_files_change_nothing(recwarn):
@@ -72,10 +94,11 @@ def test_side_files_change_nothing(recwarn):
     assert not [warning for warning in recwarn if warning.category is UserWarning]
 
 
-def test_text_that_is_there_twice_is_named():
+def test_a_file_beside_its_unpacked_copy_is_read_once():
     Path("c/a.jsonl.gz").write_bytes(gzip.compress(Path("c/a.jsonl").read_bytes()))
-    with pytest.warns(UserWarning, match=r"a\.jsonl\.gz and the unpacked copy"):
-        ids_of("c")
+    assert ids_of("c") == as_bytes(["one"])
+    with pytest.warns(UserWarning, match=r"would differ in c/a\.jsonl\.gz"):
+        assert ids_of("c", rules_version=1) == as_bytes(["one", "one"])
 
 
 def test_a_git_lfs_pointer_is_not_text():
@@ -91,13 +114,19 @@ def test_documents_that_get_no_token_are_counted():
 
 
 def test_a_shard_too_short_for_a_sample_is_named():
-    counting("c/sub/long", [40])
+    counting("c/sub/long", [80])
     counting("c/sub/short", [8])
     with pytest.warns(UserWarning, match=r"short\.bin, are too short"):
         GPTDataModule(val_corpora=["c/sub"], seq_length=8).setup()
+    counting("c/sub/long", [40])
+    with pytest.raises(DataError, match="Merge them"):
+        GPTDataModule(val_corpora=["c/sub"], seq_length=8).setup()
 
 
-def test_a_folder_hidden_by_a_pair_of_its_name_is_named():
+def test_a_folder_of_text_that_a_pair_of_its_name_would_hide_is_refused():
     counting("c", [9])
-    with pytest.warns(UserWarning, match="and not the folder c"):
+    with pytest.raises(DataError, match=r"Give c\.bin or c/\*"):
         ids_of("c")
+    assert ids_of("c/*") == as_bytes(["one"])
+    Path("c/a.jsonl").rename("c/sub/0f-GPTDataset-train-description.txt")
+    assert ids_of("c") == ids_of("c.bin") == list(range(9))

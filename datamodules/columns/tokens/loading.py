@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from datamodules.columns.tokens.tokenizers import END_OF_TEXT, ModelTokenizer, Tokenizer, TrainedTokenizer, copy_of
 from datamodules.errors import DataError, MissingDataError
 from datamodules.extras import optional
+from datamodules.rules import refuse
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
@@ -167,10 +167,9 @@ def _from_hub(name: str, file_name: str) -> Path | None:
     except (OSError, errors.EntryNotFoundError) as error:
         absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError)
         if file_name == _CONFIG and not absent:
-            warnings.warn(
-                f"Cannot fetch the {_CONFIG} of {name} ({type(error).__name__}), so its special tokens are guessed "
-                "by their spelling. Check the connection, or give the tokenizer's folder.",
-                stacklevel=2,
+            refuse(
+                f"Cannot fetch the {_CONFIG} of {name} ({type(error).__name__}), so its special tokens could only be "
+                "guessed by their spelling. Check the connection, or give the tokenizer's folder."
             )
         return None
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -14,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from datamodules.errors import DataError
+from datamodules.rules import refuse
 from datamodules.storage.outputs import writing_into
 
 if TYPE_CHECKING:
@@ -119,10 +119,9 @@ class TrainedTokenizer(Tokenizer):
         if not token or not isinstance(token, str):
             return None
         if self.find(token) is None:
-            warnings.warn(
-                f"The `tokenizer` {self.name} declares the {name} {token}, which its tokenizer.json lacks, so that is "
-                "ignored. Save the tokenizer again with transformers.",
-                stacklevel=2,
+            refuse(
+                f"The `tokenizer` {self.name} declares the {name} {token}, which its tokenizer.json lacks. Save the "
+                f"tokenizer again with transformers{', or give `eod_token`' if name == 'eos_token' else ''}."
             )
             return None
         return token

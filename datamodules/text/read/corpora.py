@@ -1,14 +1,14 @@
 """Find the files of a corpus."""
 
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 from datamodules.columns.tokens.entries import remembered
 from datamodules.errors import DataError
+from datamodules.rules import refuse
 from datamodules.storage.patterns import is_pattern, matches
 from datamodules.storage.virtual import can_list, is_remote
-from datamodules.text.read.folders import PAIR_ENDINGS, READABLE, corpus_files
+from datamodules.text.read.folders import PAIR_ENDINGS, READABLE, corpus_files, holds_text
 from datamodules.text.read.raw_text import Shard, is_raw_text
 from datamodules.text.read.remote_ids import RemoteIds, blocks_of
 from datamodules.text.read.token_file import IndexedFile, pair_of
@@ -37,8 +37,8 @@ def _is_prefix(path: Path) -> bool:
 def find_corpus(path: Path, field: str) -> Corpus:
     """List the token files and the text files at a prefix, in a file, in a folder, or that a pattern matches."""
     if _is_prefix(path):
-        if path.is_dir():
-            warnings.warn(f"Reading {path}.bin and {path}.idx, and not the folder {path}.", stacklevel=2)
+        if path.is_dir() and holds_text(path, field):  # Megatron keeps its own cache in such a folder.
+            refuse(f"The corpus {path} names both a token file and a folder of text. Give {path}.bin or {path}/*.")
         return Corpus(path, [path], [])
     files = [path] if path.exists() and not path.is_dir() else corpus_files(path, matches(path), field)
     prefixes = [file.with_suffix("") for file in files if file.suffix in PAIR_ENDINGS]

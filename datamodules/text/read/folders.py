@@ -4,23 +4,28 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from pathlib import Path
+from typing import Literal
 
 from datamodules.errors import DataError
+from datamodules.rules import is_old_run, refuse
 from datamodules.storage.files import reading
 from datamodules.storage.patterns import UNFINISHED
+from datamodules.storage.text_files import format_of
 from datamodules.storage.virtual import VirtualPath
-from datamodules.text.read.raw_text import is_raw_text
+from datamodules.text.read.raw_text import MARKUP, is_raw_text
 
 PAIR_ENDINGS = ".bin", ".idx"
-READABLE = ".txt, .jsonl or .json (also with .gz or .zst), .parquet, .arrow, or .bin and .idx"
+READABLE = ".txt, .md, .rst, .jsonl or .json (also with .gz or .zst), .parquet, .arrow, or .bin and .idx"
 
 _PAPERWORK = re.compile(
-    r"""( (licen[cs]e|readme|requirements) ([-_.][a-z][\w.-]*)?
+    r"""( (?P<kind>licen[cs]e|readme|requirements) (?P<rest>[-_.][a-z][\w.-]*)?
         | copying | notice | changelog | citation | merges | vocab | (md5|sha\d+)(sums?)? | checksums?
         | \w+-\w+dataset-(\w+-)?description  # Megatron's note on an index that it cached.
-        ) \.txt""",
+        ) \.txt
+      | ( (licen[cs]e|readme) ([-_.][a-z]{2}([-_][a-z]{2})?)?
+        | copying | notice | changelog | citation | authors | contributing | code_of_conduct
+        ) \.(md|markdown|rst)""",
     re.VERBOSE,
 )
 _ABOUT_THE_TEXT = re.compile(
@@ -28,64 +33,95 @@ _ABOUT_THE_TEXT = re.compile(
         | meta(data)? | manifest | infos? | stats | statistics | state | config | index | indexmap | dataset_dict
         | tokenizer | vocab | tokens_map | added_tokens | (md5|sha\d+)(sums?)? | checksums? | success | makefile
         ) ([-_.].*)?
-      | .*\.(py|pyc|sh|ipynb|ya?ml|toml|cfg|ini|log|lock|crc|model|jinja|png|jpe?g|svg) | thumbs\.db""",
+      | .*\.(py|pyc|sh|ipynb|ya?ml|toml|cfg|ini|log|lock|crc|model|jinja|png|jpe?g|gif|webp|svg)
+      | thumbs\.db""",
     re.VERBOSE,
 )
 _PACKED = re.compile(r"(\.tar)?\.(gz|zst|zstd|bz2|xz|lz4|br|zip|7z|rar|tar|tgz)$", re.IGNORECASE)
 _SHARDS = ".feather", ".orc", ".avro", ".jsonlines", ".tfrecord", ".mds"
 _OWN_TEXT = ".txt", ".jsonl", ".txt.gz", ".jsonl.gz"
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # What `map` leaves beside a saved Dataset.
-_SPLIT = re.compile(r"(?<![a-z])(?:(?P<train>train)|val|valid|validation|dev|test)(?![a-z])")
 _NUMBERED = re.compile(r"(.*)-\d{4,}-of-(\d{4,})\D.*")
+
+_Kind = Literal["text", "prose", "notes", "packed copy", "side file", "unfinished", "unreadable", "unknown"]
+"""A run with `rules_version` 1 reads a packed copy, and no prose. Notes are read only beside prose."""
 
 
 def corpus_files(folder: Path, found: Sequence[Path], field: str) -> list[Path]:
-    """Return which of the files and folders that were `found` to read. Refuse shards that cannot be read."""
+    """Return which of the files and folders that were `found` to read. Refuse those that may hold unread text."""
     files = [
         file
         for path in found
         for file in (sorted(_visible_files(path), key=lambda file: file.parts) if path.is_dir() else [path])
     ]
-    files = list(dict.fromkeys(files))
-    kept, paperwork = [], []
-    unreadable: list[Path] = []
-    unknown: list[Path] = []
-    for file in files:
-        name = file.name.lower()
-        if _PAPERWORK.fullmatch(name) or (UNFINISHED in file.parts and UNFINISHED not in folder.parts):
-            paperwork.append(file)
-        elif name.endswith(_OWN_TEXT) or file.suffix in PAIR_ENDINGS:
-            kept.append(file)
-        elif _PACKED.search(name):
-            if not _unpacked(file).exists():
-                (kept if is_raw_text(file) else unreadable).append(file)
-        elif name.endswith(_SHARDS):
-            unreadable.append(file)
-        elif _DATASETS_CACHE.fullmatch(name):
-            paperwork.append(file)
-        elif is_raw_text(file) and not name.endswith(".json"):
-            kept.append(file)
-        elif not _ABOUT_THE_TEXT.fullmatch(name):
-            (unknown if not _has_field(file, field) else kept if is_raw_text(file) else unreadable).append(file)
-    if unreadable:
+    kinds = {file: _kind_of(file, folder, field) for file in files}
+    if any(kind == "prose" and format_of(file) in MARKUP for file, kind in kinds.items()):
+        # Among chapters, `index.md` is one more.
+        kinds |= {file: "prose" for file, kind in kinds.items() if kind == "notes"}
+
+    def those(*wanted: _Kind) -> list[Path]:
+        return [file for file, kind in kinds.items() if kind in wanted]
+
+    if unreadable := those("unreadable"):
         raise DataError(
-            f"The corpus {folder} holds data that cannot be read: {_named(unreadable)}. Only files that end in "
+            f"The corpus {folder} holds data that cannot be read: {named(unreadable)}. Only files that end in "
             f"{READABLE} can. Convert the others, move them away, or list the files to read."
         )
+    kept = those("text", "prose")
+    if (changed := those("prose", "packed copy")) and is_old_run():
+        kept = those("text", "packed copy")
+        warnings.warn(
+            f"As when the run began, the corpus {folder} leaves out Markdown and the like, and reads a packed file "
+            f"beside its unpacked copy. A new run would differ in {named(changed)}.",
+            stacklevel=2,
+        )
     if not kept:
-        others = f" It has only {_named(files)}." if files else ""
+        others = f" It has only {named(files)}." if files else ""
         raise DataError(f"The corpus {folder} must be, or hold, files that end in {READABLE}.{others}")
-    copies = [file for file in kept if _PACKED.search(file.name) and _unpacked(file).is_file()]
-    for these, message in (
-        (paperwork, "leaves out {}, by name. To train on such a file, list it as a corpus of its own."),
-        (unknown, f"leaves out {{}}: only files that end in {READABLE} are read. Convert any that hold text."),
-        (copies, "reads {} and the unpacked copy too. Remove one, or the same text is read twice."),
-        (_second_sets(kept), "reads {} and shards of that name with another total. Remove any set that is stale."),
-        (_held_out(kept), "reads {} together with files that are named for training. List each split by itself."),
-    ):
-        if these:
-            warnings.warn(f"The corpus {folder} {message.format(_named(these))}", stacklevel=2)
+    if unknown := those("unknown"):
+        refuse(
+            f"The corpus {folder} would leave out {named(unknown)}: only files that end in {READABLE} are read, and "
+            f"JSON only if it has `text_field`. Convert or rename those that hold text. To do without them, move "
+            f"them away, or give a pattern such as {kept[0].parent}/*{kept[0].suffix}."
+        )
+    if stale := _second_sets(kept):
+        refuse(
+            f"The corpus {folder} holds {named(stale)} and shards of that name with another total, as saving twice "
+            "leaves them. Remove the set that is stale, or list each set as a corpus of its own."
+        )
+    if unfinished := those("unfinished"):
+        warnings.warn(f"The corpus {folder} leaves out {named(unfinished)}, of an unfinished job.", stacklevel=2)
     return kept
+
+
+def holds_text(folder: Path, field: str) -> bool:
+    """Whether a folder has any file that a corpus would read."""
+    return any(_kind_of(file, folder, field) in ("text", "prose") for file in _visible_files(folder))
+
+
+def _kind_of(file: Path, folder: Path, field: str) -> _Kind:
+    name = file.name.lower()
+    if UNFINISHED in file.parts and UNFINISHED not in folder.parts:
+        return "unfinished"
+    if found := _PAPERWORK.fullmatch(name):
+        # LICENSE-MIT.txt is paperwork, and license_plates.txt is not.
+        is_topic = found["rest"] and found["kind"] != "requirements" and not file.name[:6].isupper()
+        return "prose" if is_topic else "side file"
+    if _PACKED.search(name) and _unpacked(file).exists():
+        return "side file" if not name.endswith(_OWN_TEXT) else "packed copy" if _unpacked(file).is_file() else "text"
+    if name.endswith(_OWN_TEXT) or file.suffix in PAIR_ENDINGS:
+        return "text"
+    if format_of(file) in MARKUP:
+        return "notes" if _ABOUT_THE_TEXT.fullmatch(name) else "prose"
+    if _PACKED.search(name) or name.endswith(_SHARDS):
+        return "text" if is_raw_text(file) else "unreadable"
+    if _DATASETS_CACHE.fullmatch(name):
+        return "side file"
+    if is_raw_text(file) and not name.endswith(".json"):
+        return "text"
+    if _ABOUT_THE_TEXT.fullmatch(name):
+        return "side file"
+    return "unknown" if not _has_field(file, field) else "text" if is_raw_text(file) else "unreadable"
 
 
 def _second_sets(files: Sequence[Path]) -> list[Path]:
@@ -93,15 +129,6 @@ def _second_sets(files: Sequence[Path]) -> list[Path]:
     totals: dict[str, str] = {}
     numbered = ((file, _NUMBERED.fullmatch(str(file))) for file in files)
     return [file for file, found in numbered if found and totals.setdefault(found[1], found[2]) != found[2]]
-
-
-def _held_out(files: Sequence[Path]) -> list[Path]:
-    """Find files whose paths name them for evaluation, if those of others name them for training."""
-    columns = zip(*(file.parts for file in files), strict=False)
-    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, columns))
-    named = {file: found for file in files if (found := _SPLIT.search("/".join(file.parts[shared:]).lower()))}
-    held_out = [file for file, found in named.items() if not found["train"]]
-    return held_out if len(held_out) < len(named) else []
 
 
 def _unpacked(file: Path) -> Path:
@@ -118,12 +145,13 @@ def _has_field(file: Path, field: str) -> bool:
         return bool(re.search(pattern, stored.read(1 << 12)))
 
 
-def _named(files: Sequence[Path]) -> str:
+def named(files: Sequence[Path]) -> str:
+    """Name the first few files in a message."""
     return ", ".join(map(str, files[:3])) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
+    def fail(error: OSError) -> None:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     if isinstance(folder, VirtualPath):
@@ -131,7 +159,7 @@ def _visible_files(folder: Path) -> Iterator[Path]:
         yield from filter(VirtualPath.is_file, (folder / key for key in keys if "/." not in f"/{key}"))
         return
     seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # A link can lead back into the folder.
             folders.clear()
             continue

@@ -14,6 +14,8 @@ from datamodules.storage.text_files import format_of, open_text, refuse_pointer
 Shard = Path | Records
 """A file of raw text, or a table in memory."""
 
+MARKUP = ".md", ".markdown", ".rst"
+_PLAIN = ".txt", *MARKUP
 _REPORTED_EVERY = 32
 _MISSING = object()
 _LONGEST_DOCUMENT = 1 << 16  # In characters, so that a text file with no blank line can be split too.
@@ -28,7 +30,7 @@ _SENTENCE_END = re.compile(
 
 def is_raw_text(path: Path) -> bool:
     """Whether the name has one of the endings that can be read."""
-    return format_of(path) == ".txt" or holds_records(path)
+    return format_of(path) in _PLAIN or holds_records(path)
 
 
 def split_sentences(document: str) -> list[str]:
@@ -38,7 +40,7 @@ def split_sentences(document: str) -> list[str]:
 
 def read_documents(shard: Shard, field: str, reached: Callable[[float], object]) -> Iterator[str]:
     """Yield a shard's non-blank documents. `reached` is told the share that has been read, to show progress."""
-    if not isinstance(shard, Records) and format_of(shard) == ".txt":
+    if not isinstance(shard, Records) and format_of(shard) in _PLAIN:
         refuse_pointer(shard)
         with open_text(shard) as (text, tell):
             size = max(shard.stat().st_size, 1)

@@ -17,7 +17,7 @@ import numpy as np
 
 from datamodules.columns.tokens.entries import TEXT_FOLDER, remembered
 from datamodules.errors import DataError, MissingDataError
-from datamodules.index import Ints
+from datamodules.index import Indices, Ints
 from datamodules.storage.bus_errors import LOST, catch_bus_errors
 from datamodules.storage.cache import default_cache
 from datamodules.storage.files import reading
@@ -268,6 +268,10 @@ class IndexedFile(TokenFile):
     def ends_documents_with(self, token: int) -> bool:
         """Whether any of a few documents, from all over the file, has this last id."""
         return any(token in self[number][-1:] for number in range(0, len(self), len(self) // 16 + 1))
+
+    def numbers_in_corpus(self, documents: range) -> Indices:
+        """Return the numbers by which messages name these documents."""
+        return documents
 
     def document_starts(self, documents: range) -> Ints:
         """Return the token offset of each document, followed by the end of the last one."""

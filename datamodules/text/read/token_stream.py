@@ -99,7 +99,8 @@ class TokenStream(Source):
         for path, file, numbers in self.documents:
             origin = f"{path} (its file {seen[path]})" if files[path] > 1 else path
             seen[path] += 1
-            found.append(Documents(file.tokens, file.document_starts(numbers), numbers, str(origin)))
+            starts = file.document_starts(numbers)
+            found.append(Documents(file.tokens, starts, file.numbers_in_corpus(numbers), str(origin)))
         return found
 
     def _located(self, indices: Ints, offset: int, seed: int | None, course: Course) -> tuple[Ints, Ints]:
