@@ -51,8 +51,6 @@ class TableDataModule(CellOptions, StoredDataModule):
                 self.refuse("categorical", "it names one of the `labels`, and only numbers can be forecast")
             if self.as_given("task") in ("multilabel", "regression"):
                 self.refuse("categorical", f"it names one of the `labels`, and `task` is {self.task}")
-        if self.missing == "drop" and self.horizon and not self.lookback:
-            self.refuse("missing", "a dropped row is a gap in time, which only windows with a `lookback` avoid")
         named = isinstance(self.sheet, str | None) or self.sheet >= 0
         self.require("sheet", named, "one sheet's name, or its number from 0")
         given = self.path, self.val_path, self.test_path

@@ -141,7 +141,7 @@ class ArrayFitting:
             return timeline.rows_in(self._time_cut.periods(timeline.length)["train"])
         marks, starts = np.zeros(timeline.bounds[-1] + 1, np.int64), as_array(train.indices)
         marks[starts] += 1
-        marks[starts + (self._plan.lookback or 0) + (self._plan.horizon or 0)] -= 1
+        marks[starts + (self._plan.lookback or 1) + (self._plan.horizon or 0)] -= 1
         return np.flatnonzero(marks.cumsum())
 
     def _fit_encoding(self, train: Split) -> State:
@@ -155,7 +155,7 @@ class ArrayFitting:
         source, indices = self._ready(train.source), train.indices
         sized = source if isinstance(source, ArraySource) else self._train
         # A user's function is written for whole windows, so only without one can each step be counted once.
-        if sized.timeline and are_built_in(self._processing.transforms):
+        if self._plan.lookback and are_built_in(self._processing.transforms):
             source = sized = sized.steps()
             indices = self._train_rows(train)
         recipe, arrays = self._transforming(source, train), [*sized.inputs.values(), *sized.outputs.values()]

@@ -27,9 +27,15 @@ class ArrowTable(Table):
         types, kind = optional("pyarrow", "tables").types, self.schema.field(name).type
         return kind.get_field_index("bytes") >= 0 if types.is_struct(kind) else "binary" in str(kind)
 
+    def _nested(self) -> dict[str, list[Any]]:
+        """Start `some_cells` with the columns of lists, records and files, which give none."""
+        is_nested = optional("pyarrow", "tables").types.is_nested
+        return {own.name: [] for own in self.schema if is_nested(own.type) or "binary" in str(own.type)}
+
     def _describe(self, schema: Any) -> None:
         self.schema = schema
-        self.names = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' row labels
+        self.unnamed = [name for name in schema.names if name.startswith("__index_level_")]
+        self.names = [name for name in schema.names if name not in self.unnamed]
         self.features = (
             json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
         )

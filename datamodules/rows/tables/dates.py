@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, time, timedelta
 from typing import Literal
 
 import numpy as np
@@ -38,6 +38,13 @@ _A_DAY = 86_400_000_000
 def holds_dates(column: Cells) -> bool:
     """Whether the column has a type of date, or at least half of its cells look like dates."""
     return _is_typed(column) or bool(2 * column.matches(_DATE).mean() >= 1)
+
+
+def looks_like_date(cell: object) -> bool:
+    """Whether one cell, as Python has it, is a date, a duration or a time of day, or is spelled as one."""
+    if isinstance(cell, str):
+        return bool(re.fullmatch(_DATE.replace(r"\pL", r"[^\W\d]"), cell.strip()))
+    return isinstance(cell, date | time | timedelta)
 
 
 def read_dates(column: Cells, known: DateOrder | None = None) -> tuple[np.ndarray, DateOrder | None]:

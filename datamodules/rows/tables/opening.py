@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.parquet import ParquetFile
-from datamodules.rows.tables.reader import PARQUET_SUFFIXES, Table
+from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS, Table
 from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
@@ -118,7 +119,7 @@ class Frame(ArrowTable):
         if library == "pandas" or isinstance(given, dict):
             # A column that Arrow cannot hold matters only if it is asked for.
             arrays = []
-            given = given.reset_index(allow_duplicates=True) if library and any(given.index.names) else given
+            given = _with_index(given) if library else given
             for name, column in given.items():
                 column = _plain_series(column) if library else column
                 try:
@@ -146,6 +147,22 @@ class Frame(ArrowTable):
     def pieces(self, name: str) -> Iterator[Any]:
         yield from self._table[name].chunks
 
+    def some_cells(self) -> dict[str, list[Any]]:
+        cells, first = self._nested(), self._table.slice(0, SAMPLED_ROWS)
+        for name, column in zip(first.column_names, first.columns, strict=True):
+            with suppress(ValueError, OverflowError):  # Python has no such date.
+                cells[name] = [] if name in cells else column.drop_null().to_pylist()
+        return cells
+
+
+def _with_index(frame: Any) -> Any:
+    """Make columns of a pandas frame's index, unless it is unnamed numbers."""
+    if any(frame.index.names):
+        return frame.reset_index(allow_duplicates=True)
+    if frame.index.dtype.kind not in "MmOU":
+        return frame
+    return frame.reset_index(allow_duplicates=True, names=list(map(INDEX.format, range(frame.index.nlevels))))
+
 
 def _plain_series(column: Any) -> Any:
     """Turn pandas' paths and intervals into text, and its periods into dates, as a CSV file would hold them."""
@@ -167,6 +184,7 @@ class Joined(Table):
         self.snapshot = Snapshot.joined([part.snapshot for part in parts])
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
         self._decimal_commas = any(part._decimal_commas for part in parts)
+        self.unnamed = [name for name in parts[0].unnamed if all(name in part.unnamed for part in parts)]
         self._semicolons = any(part._semicolons for part in parts)
         for part in parts:
             shared = set(map(folded, part.names)) & set(map(folded, self.names))
@@ -179,6 +197,9 @@ class Joined(Table):
             if part.class_names(part.find(name, "path")) != first.class_names(name):
                 raise DataError(f"{first.origin} and {part.origin} name other classes for the column {name!r}.")
         return first.class_names(name)
+
+    def some_cells(self) -> dict[str, list[Any]]:
+        return self.parts[0].some_cells()
 
     def holds_files(self, name: str) -> bool:
         return all(part.holds_files(part.find(name, "path")) for part in self.parts)

@@ -1,7 +1,7 @@
 """Read a Parquet file. Of a remote one, only the footer and the columns that are asked for are fetched."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from datamodules.storage.virtual import VirtualPath
 TABLES_FOLDER = cache_folder("tables", "columns and files of Parquet")
 _VERSION = 1
 _ROWS_AT_ONCE = 256
+_LONG_TEXT = 100
 _BYTES_IN_FLIGHT = 1 << 28
 _GROUPS_IN_FLIGHT = 32
 
@@ -54,6 +55,20 @@ class ParquetFile(ArrowTable):
                     writer.write_table(group)
 
         return cached_folder(self._entry("columns", names), build, made_from=self.snapshot)
+
+    def some_cells(self) -> dict[str, list[Any]]:
+        """The footer has the least and the greatest of a row group."""
+        cells = self._nested()
+        for leaf in range(self.metadata.num_columns if self.metadata.num_row_groups else 0):
+            chunk = self.metadata.row_group(0).column(leaf)
+            if chunk.physical_type in ("FLOAT", "DOUBLE", "BOOLEAN"):
+                cells[chunk.path_in_schema] = []
+            elif chunk.is_stats_set and (about := chunk.statistics).has_min_max:
+                with suppress(ValueError, OverflowError):  # Python has no such date.
+                    cells.setdefault(chunk.path_in_schema, [about.min, about.max])
+            elif chunk.physical_type == "BYTE_ARRAY" and chunk.total_uncompressed_size > _LONG_TEXT * chunk.num_values:
+                cells[chunk.path_in_schema] = []
+        return cells
 
     def pieces(self, name: str) -> Iterator[Any]:
         if isinstance(self._path, VirtualPath):

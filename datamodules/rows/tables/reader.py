@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from datamodules.rows.tables.names import NamedData
 from datamodules.storage.snapshot import Snapshot
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
+INDEX = "__index_level_{}__"
+"""How Arrow names a level of pandas' unnamed index."""
+SAMPLED_ROWS = 20
 
 
 class Table(NamedData, ABC):
@@ -26,6 +29,8 @@ class Table(NamedData, ABC):
     """What it is read from. A table in memory has none."""
     snapshot: Snapshot
     """Of those files, from before they were opened."""
+    unnamed: Sequence[str] = ()
+    """The levels of pandas' unnamed index, spelled as `INDEX`. They are not among `names`, but `columns` loads them."""
     _decimal_commas = _semicolons = False
 
     def __init__(self, path: Path) -> None:
@@ -44,6 +49,13 @@ class Table(NamedData, ABC):
                 name: Cells(database, key, name, self.place, self._decimal_commas, types[key], self._semicolons)
                 for name, key in keys.items()
             }
+
+    def find(self, name: str, option: str) -> str:
+        return name if name in self.unnamed else super().find(name, option)
+
+    def some_cells(self) -> dict[str, list[Any]]:
+        """Return a few cells of each column that can give some without being loaded."""
+        return {}
 
     def class_names(self, name: str) -> list[str] | None:
         """Return the names of the classes that a column numbers, if the table gives them."""

@@ -7,7 +7,7 @@ import shutil
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,7 +18,7 @@ from datamodules.extras import optional
 from datamodules.rows.tables.cells import Cells, trimmed
 from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
 from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
-from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Table
 from datamodules.storage.text_files import format_of, open_text
 
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
@@ -45,6 +45,8 @@ class TextTable(Table):
             quoted = separator != "\t" or not self._quotes_are_text(lines)
             self._head = read_head(lines, separator, quoted, expected, self.origin)
         self.names, self._decimal_commas = list(filter(None, self._head.names)), self._head.decimal_commas
+        self.unnamed = [INDEX.format(n) for n, _ in enumerate(takewhile("".__eq__, self._head.names))]
+        self._headings = [*self.unnamed, *self._head.names[len(self.unnamed) :]]
         self._semicolons = separator == ";"
         header = lines[self._head.skip - 1] if prose and self._head.skip else ""
         self._spaced = header.count(f"{separator} ") == len(self._head.names) - 1
@@ -70,6 +72,10 @@ class TextTable(Table):
                 self._refuse_misquoted()
             raise
 
+    def some_cells(self) -> dict[str, list[Any]]:
+        rows = [row.cells for row in islice(self._rows(), SAMPLED_ROWS)]
+        return {name: [row[n] for row in rows if n < len(row)] for n, name in enumerate(self._headings) if name}
+
     def unquoted_nas(self, column: Cells) -> np.ndarray:
         marked = column.matches("NA") & self._head.quoted_names
         if marked.any():
@@ -87,7 +93,7 @@ class TextTable(Table):
             shutil.copyfileobj(file, copy)
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
-        keys = {name: columns[head.names.index(name)] for name in names}
+        keys = {name: columns[self._headings.index(name)] for name in names}
         cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
