@@ -33,8 +33,8 @@ class Listing:
     subfolders: list[str]
     counts: NDArray[np.int64]
     """The number of files directly in the folder, then the number under each subfolder."""
-    unread: int
-    """How many files were skipped for having one of the `unread_suffixes`."""
+    unread: list[str]
+    """The files that have one of the `unread_suffixes`, and no listed file of their name beside them."""
     with_files: list[str]
     """The folders at any depth below it that have files directly in them."""
 
@@ -74,34 +74,43 @@ def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cach
 
     entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), kinds) / "listing.npz"
     saved = while_unchanged(entry, walk, f"The listing of {folder}")
-    paths, unread = Paths(saved["text"], saved["bounds"]), int(saved["unread"])
+    paths, unread = Paths(saved["text"], saved["bounds"]), saved["unread"].tolist()
     return Listing(paths, saved["subfolders"].tolist(), saved["counts"], unread, saved["with_files"].tolist())
 
 
 def _of_store(keys: Iterable[str], suffixes: Suffixes, unread_suffixes: Suffixes) -> Listing:
     folders: dict[str, list[str]] = {"": []}
-    unread = 0
+    others: dict[str, list[str]] = {}
     for key in keys:
         if not is_clutter(key):
             folder, _, name = key.rpartition("/")
             files = folders.setdefault(folder, [])
             if name.lower().endswith(suffixes):
                 files.append(name)
-            unread += name.lower().endswith(unread_suffixes)
+            elif name.lower().endswith(unread_suffixes):
+                others.setdefault(folder, []).append(name)
     order = sorted(folders, key=lambda folder: (folder.partition("/")[0], folder))
     counts = Counter[str]()
     for folder in order:
         counts[folder.partition("/")[0]] += len(folders[folder])
     paths = Paths.of(f"{folder}/{name}".lstrip("/") for folder in order for name in sorted(folders[folder]))
     with_files = [folder for folder in order[1:] if folders[folder]]
+    unread = [path for folder, names in others.items() for path in _unmatched(folder, names, folders[folder])]
     return Listing(paths, list(counts)[1:], np.array(list(counts.values())), unread, with_files)
+
+
+def _unmatched(folder: str, unread: list[str], files: list[str]) -> list[str]:
+    """A camera's `1.CR2` is matched by `1.JPG`, and a converted `1.heic` by `1.heic.jpg` too."""
+    stems = {os.path.splitext(name)[0] for name in files} if unread else set()
+    return [f"{folder}/{name}".lstrip("/") for name in unread if stems.isdisjoint((name, os.path.splitext(name)[0]))]
 
 
 class _Walk:
     """Scans a folder tree for files, and records each folder's size and times in `stamps`."""
 
     def __init__(self, root: Path, suffixes: Suffixes, unread_suffixes: Suffixes) -> None:
-        self._root, self._suffixes, self._unread_suffixes, self._unread = root, suffixes, unread_suffixes, 0
+        self._root, self._suffixes, self._unread_suffixes = root, suffixes, unread_suffixes
+        self._unread: list[str] = []
         self.stamps: dict[str, tuple[int, int, int]] = {}
         self._with_files: list[str] = []
         loose, names = self._scan("")
@@ -128,7 +137,7 @@ class _Walk:
             yield from self._below(f"{folder}/{name}", (*ancestors, real))
 
     def _scan(self, folder: str) -> tuple[list[str], list[str]]:
-        path, files, folders = self._root / folder, [], []
+        path, files, folders, unread = self._root / folder, [], [], []
         try:
             self.stamps[folder] = stamp(path)
             wait_out_tick(*self.stamps[folder][1:])
@@ -142,8 +151,9 @@ class _Walk:
                         files.append(entry.name)
                     elif entry.is_symlink() and not os.path.exists(entry):  # It may yet lead to a folder.
                         self.stamps[os.path.join(folder, entry.name)] = ABSENT
-                    else:
-                        self._unread += entry.name.lower().endswith(self._unread_suffixes)
+                    elif entry.name.lower().endswith(self._unread_suffixes):
+                        unread.append(entry.name)
         except OSError as error:
             raise DataError(f"Cannot list {path}: {error.strerror}.") from error
+        self._unread += _unmatched(folder, unread, files)
         return sorted(files), sorted(folders)
