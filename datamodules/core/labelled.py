@@ -44,6 +44,9 @@ class LabelOptions(PathOptions):
     stratify_by: str | None = None
     """A column whose classes or quantiles the splits keep in proportion, in place of the labels'."""
 
+    id_column: str | None = None
+    """A column that names the rows in predictions and messages, and is never an input."""
+
     predicts_beside_test_split: ClassVar[bool] = True
 
     # What those options lead to. The DataModule's `labelled_rows` finds it.
@@ -221,5 +224,5 @@ class LabelledRows:
 def _label_options(module: "BaseDataModule") -> dict[str, Any]:
     if not isinstance(module, LabelOptions):
         return {}
-    names = "task", "label_separator", "group_by", "stratify_by"
+    names = "task", "label_separator", "group_by", "stratify_by", "id_column"
     return {"labels": as_list(module.labels)} | {name: module.as_given(name) for name in names}

@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader
 
 from datamodules.checks import as_list, declared
 from datamodules.columns import Column
+from datamodules.columns.arrays.column import TableColumns
+from datamodules.columns.arrays.serving import check_precision
 from datamodules.columns.joined import LABELS, JoinedRecipe, JoinedSource, part_of
 from datamodules.core import BaseDataModule, LabelledRows, LabelOptions, Split, check_groups, check_labels, held
 from datamodules.core.trained import Trained
@@ -78,6 +80,7 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         inputs = {folded(name) for own in wanted if not isinstance(own, WantedFiles) for name in own.names}
         is_hidden = inputs.isdisjoint(map(folded, as_list(self.labels)))
         self.require("labels", is_hidden, "other columns than those that `columns` gives the model")
+        self.require("id_column", folded(self.id_column or "") not in inputs, "none of those that the model is given")
         if self.group_by or not any(isinstance(own, WantedFiles) for own in wanted):
             self.refuse("groups", "`group_by` is given" if self.group_by else "no column has files")
 
@@ -155,7 +158,10 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
     def loaders(self, name: str) -> list[DataLoader]:
         if loaders := super().loaders(name):
             for key, column in self.placed_columns.items():
-                column.check_split(part_of(self.splits_named(name)[0], key), name, self.val_split != 0)
+                column.check_split(part := part_of(self.splits_named(name)[0], key), name, self.val_split != 0)
+                if isinstance(column, TableColumns):
+                    recipe = partial(column.recipe, part, False)
+                    check_precision(part, name, recipe, self.trainer, self.fixed_values.is_old_run)
         return loaders
 
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.index import Indices, Ints
 from datamodules.loader.identities import Identities
+from datamodules.loader.row_ids import RowIds
 from datamodules.loader.tensors import as_numpy
 from datamodules.storage.reads import Read
 
@@ -38,6 +39,8 @@ class Source(ABC):
     """Whether tens of thousands of groups may be split by a quicker method, which gives other splits."""
     strata: Ints | None = None
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
+    row_ids: RowIds | None = None
+    """The user's own names for the samples, which predictions carry."""
     overlap: int | None = None
     """For windows in time: how many later windows share a step with each. Splits are then cut by time."""
     usable_indices: Indices | None = None

@@ -38,7 +38,8 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     if not files:
         raise OptionError(f"{folder} is a folder, whose rows are files. Add a column of files, or give a table.")
     (first, wanted), *others = files.items()
-    names = [*value_names(request), *request.labels, *filter(None, (request.group_by, request.stratify_by))]
+    roles = request.group_by, request.stratify_by, request.id_column
+    names = [*value_names(request), *request.labels, *filter(None, roles)]
     kind = _kind_in(folder, wanted, cache_root)
     if (
         split == "predict"

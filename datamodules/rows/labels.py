@@ -22,7 +22,9 @@ def targets_of(
     if not columns or (split == "test" and all(are_blank(column, declared) for column in columns)):
         return None
     known = train.targets if train else None
-    own = read_targets(columns, request.task_of(split, train), request.label_separator, declared)
+    own = read_targets(
+        columns, request.task_of(split, train), request.label_separator, declared, request.keeps_some_classes
+    )
     if own.task == "multilabel" and not own.names and not known:
         raise DataError(f"{table.origin} has no tag in the column {columns[0].name!r}.")
     if known and (len(columns) > 1 or own.names == [columns[0].name]):

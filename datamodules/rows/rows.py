@@ -10,6 +10,7 @@ import numpy as np
 
 from datamodules.index import Ints, joined_groups
 from datamodules.loader import Identities, Source
+from datamodules.loader.row_ids import RowIds
 from datamodules.rows.fields import Field, Files, TextIdentities, Texts, Values, Wanted
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.overlap import Contents, Named
@@ -35,6 +36,7 @@ class Request:
     label_separator: str | None = None
     group_by: str | None = None
     stratify_by: str | None = None
+    id_column: str | None = None
     keeps_some_classes: bool = False
     """Whether `classes` is given, so that val and test may have classes that train lacks."""
     in_blocks: bool = False
@@ -66,6 +68,7 @@ class Rows:
     """Names a row in a message."""
     input_columns: list[str] = field(default_factory=list)
     label_columns: list[str] = field(default_factory=list)
+    ids: RowIds | None = None
     targets: Targets | None = None
     group_names: np.ndarray | None = None
     """Those that occur, to compare with another split's."""
@@ -97,6 +100,7 @@ class Rows:
         """Give a source of these rows their labels, groups, strata and identities."""
         source.groups, source.strata, source.quick_groups = self.groups, self.strata, self.quick_groups
         source.identities = None if self.only_predicted else self._identities()
+        source.row_ids = self.ids
         if (targets := self.targets) is None:
             return source
         if targets.task == "multiclass":

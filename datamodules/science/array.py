@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from datamodules.checks import declared
 from datamodules.columns.arrays.options import are_names
@@ -28,6 +28,8 @@ class ArrayDataModule(StoredDataModule):
     grid: bool | list[str] = False
     """Make a sample of each point of a grid. List its coordinates, or give true if they are the inputs. All other
     arrays are fields on it."""
+    missing: Literal["error", "keep"] | None = None
+    """What NaN or infinity in an array does. By default it is an `error`, but a cube's missing cells are kept."""
 
     def check_options(self) -> None:
         super().check_options()
@@ -58,14 +60,18 @@ class ArrayDataModule(StoredDataModule):
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
         if given.option == "arrays":
-            return ArrayStore(readers_of(given.value), "`arrays`")
+            return ArrayStore(readers_of(given.value), "`arrays`", self._keeps_nan)
         paths = find_paths(given.value, given.option, self.data_root)
         if any(map(is_cube, paths)):
+            self.require("missing", self.missing != "error", "keep, since a cube's missing cells stay NaN")
             self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
             time_by = self.time_by and (self.aliases or {}).get(self.time_by, self.time_by)
             store = CubeStore(paths, time_by, keeps_chunks=not self.shuffle_window)
             if self.horizon and not self.lookback:
                 store.warn_of_gaps()
             return store
-        parts = list(map(open_arrays, paths))
+        parts = [open_arrays(path, self._keeps_nan) for path in paths]
         return parts[0] if len(parts) == 1 else JoinedStore(parts)
+
+    def _keeps_nan(self) -> bool:
+        return self.fixed_values.default("missing", self.missing, lambda: "error") == "keep"

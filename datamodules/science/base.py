@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,8 +13,8 @@ from torch.utils.data import DataLoader
 from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.options import TransformOptions, check_transforms
-from datamodules.columns.arrays.precision import HALVES, warn_of_halving
 from datamodules.columns.arrays.processing import are_built_in
+from datamodules.columns.arrays.serving import check_precision
 from datamodules.core import (
     BaseDataModule,
     Predictions,
@@ -24,7 +25,6 @@ from datamodules.core import (
     value_columns,
 )
 from datamodules.index import fixed_ticket
-from datamodules.loader import running
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,10 +40,9 @@ class ScienceDataModule(TransformOptions, BaseDataModule):
         check_transforms(self)
 
     def loaders(self, name: str) -> list[DataLoader]:
-        loaders, trainer = super().loaders(name), running(self.trainer)
-        if loaders and trainer and trainer.precision in HALVES and self.collate_fn is None:
-            inputs, labels, *_ = self.sample_batch(min(len(self.splits_named(name)[0]), 32), name)
-            warn_of_halving({**inputs, **labels}, trainer.precision)
+        loaders = super().loaders(name)
+        for split in self.splits_named(name) if loaders else ():
+            check_precision(split, name, partial(self.recipe, split, False), self.trainer, self.fixed_values.is_old_run)
         return loaders
 
     def runs_user_code(self) -> bool:

@@ -1,6 +1,6 @@
 """Science data under a Trainer with `precision="64-true"`, or in half precision."""
 
-import re
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -88,21 +88,26 @@ def test_loaded_statistics_outlast_the_change_of_precision():
     assert torch.equal(model.validated[0], (rows - statistics.mean["x"]) / statistics.std["x"])
 
 
-@pytest.mark.parametrize(("precision", "warns"), [("32-true", True), ("64-true", False)])
-def test_the_command_line_warns_of_float32_only_if_it_trains_in_it(precision, warns, recwarn):
+def test_the_command_line_refuses_float32_only_if_it_trains_in_it():
     np.savez("times.npz", t=1.7e9 + np.arange(40.0)[:, None], u=VALUES)
-    data = "--data=ArrayDataModule", "--data.path=times.npz", "--data.labels=[u]"
-    run("fit", *data, f"--trainer.precision={precision}", "--trainer.fast_dev_run=1")
-    assert any("cast to float32" in str(warning.message) for warning in recwarn) == warns
+    fit = "fit", "--data=ArrayDataModule", "--data.path=times.npz", "--data.labels=[u]", "--trainer.fast_dev_run=1"
+    run(*fit, "--trainer.precision=64-true")
+    with pytest.raises((SystemExit, dm.DataError), match="does not fit float32"):
+        run(*fit)
 
 
 @pytest.mark.parametrize(
-    ("precision", "standardize", "blurred"),
-    [("bf16-true", False, ["x"]), ("bf16-true", True, []), ("16-true", False, [])],
+    ("precision", "first", "standardize", "fault"),
+    [
+        ("bf16-true", 2015, False, "rounds it"),
+        ("bf16-true", 2015, True, None),
+        ("16-true", 2015, False, None),
+        ("16-true", 70_000, False, "makes 70009 infinite"),
+    ],
 )
-def test_values_that_half_precision_blurs_are_named(precision, standardize, blurred, recwarn):
-    years = np.stack([2015.0 + np.arange(40) % 10, VALUES[:, 1]], 1)
-    quiet_trainer(precision=precision).validate(
-        Recorder(len), datamodule=arrays(years, standardize=standardize, val_split=20), verbose=False
-    )
-    assert re.findall(r"Lightning rounds '(\w+)'", "".join(str(warning.message) for warning in recwarn)) == blurred
+def test_values_that_half_precision_spoils_are_refused(precision, first, standardize, fault):
+    module = arrays(np.stack([first + np.arange(40) % 10, VALUES[:, 1]], 1), standardize=standardize, val_split=20)
+    with (
+        pytest.raises(dm.DataError, match=f"'x' does not fit `{precision}`, which {fault}") if fault else nullcontext()
+    ):
+        quiet_trainer(precision=precision).validate(Recorder(len), datamodule=module, verbose=False)

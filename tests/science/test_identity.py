@@ -10,7 +10,14 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import scale
 
-from datamodules import ArrayDataModule, CollocationDataModule, DataError, TableDataModule
+from datamodules import (
+    ArrayDataModule,
+    CollocationDataModule,
+    DataError,
+    RecordsDataModule,
+    TableColumns,
+    TableDataModule,
+)
 from datamodules.science.transforms import Normalize, Scale, Translate
 from tests.science.support import whole
 
@@ -64,7 +71,7 @@ def test_windows_grids_and_repeated_times_are_standardised_exactly(make):
 
 def test_the_standardizer_and_a_test_file_keep_the_digits():
     np.savez("test.npz", t=TIMES[7:8])
-    module = in_memory({"t": TIMES}, standardize=True, test_path="test.npz")
+    module = in_memory({"t": TIMES}, standardize=True, test_path="test.npz", group_repeats=False)
     assert_allclose(whole(module, "test")[0]["t"], SCALED[7:8], atol=1e-6)
     scaled = module.standardizer.apply({"t": torch.tensor(START + STEPS)})
     assert_allclose(scaled["t"], SCALED, atol=1e-6)
@@ -105,27 +112,50 @@ def test_digests_are_those_of_the_values_in_float32(make):
 @pytest.mark.parametrize(
     ("values", "options", "message"),
     [
-        (TIMES, {}, "1700000000 and 1700000001 become one number"),
-        (TIMES + 0.25, {}, "become one number"),
-        (np.append(STEPS, [2.0**24, 2**24 + 1]), {}, "16777216 and 16777217"),
-        (STEPS * 1e50, {}, "becomes infinite"),
-        (TIMES, {"transforms": [Scale({"t": 1e-9})]}, "even after the transforms"),
+        (TIMES, {}, "rounds it by up to 59, and its standard deviation is 17.3"),
+        (TIMES + 0.25, {}, "rounds it"),
+        (48.1 + STEPS * 1e-6, {}, "rounds it"),
+        (20240101.0 + STEPS % 28 + STEPS % 12 * 100, {}, "rounds it by up to 1,"),
+        (STEPS * 1e-50, {}, "rounds it"),
+        (STEPS * 1e50, {}, r"makes 5.9e\+51 infinite"),
+        (TIMES, {"transforms": [Scale({"t": 1e-9})]}, "rounds it"),
     ],
 )
-def test_a_cast_that_merges_numbers_is_named(make, values, options, message):
-    with pytest.warns(UserWarning, match=f"'t' in .* float32, in which .*{message}"):
-        make({"t": values}, **options).setup()
+def test_numbers_that_float32_spoils_are_not_served(make, values, options, message):
+    module = make({"t": values}, **options)
+    assert module.input_shapes  # A model may be sized before its Trainer asks for float64.
+    with pytest.raises(DataError, match=f"'t' in .* float32, which {message}.*`standardize`"):
+        module.train_dataloader()
+    with pytest.warns(UserWarning, match="float32.*let pass"), np.errstate(over="ignore"):
+        make({"t": values}, rules_version=1, **options).train_dataloader()
 
 
-def test_integers_that_even_float64_merges_are_named():
-    with pytest.warns(UserWarning, match="'t' in `arrays` is cast to float64"):
-        in_memory({"t": START * 10**9 + STEPS}, standardize=["t"]).setup()
+def test_one_spoilt_entry_or_value_is_found():
+    with pytest.raises(DataError, match="'x' in `arrays` does not fit float32, which rounds"):
+        in_memory({"x": np.stack([STEPS / 7, TIMES], 1)}).train_dataloader()
+    with pytest.raises(DataError, match=r"makes 1e\+39 infinite"):
+        in_memory({"x": np.where(np.arange(50_000) == 9000, -1e39, 0.5)}).train_dataloader()
+    columns = {"facts": TableColumns("t")}
+    with pytest.raises(DataError, match="'t' in `path` does not fit float32"):
+        RecordsDataModule(path=pd.DataFrame({"t": TIMES}), columns=columns).train_dataloader()
 
 
-def test_large_measurements_and_integers_raise_no_warning():
+def test_integers_that_even_float64_merges_are_refused(make):
+    with pytest.raises(DataError, match=r"(float64|than a float holds).*Subtract an offset"):
+        make({"t": START * 10**9 + STEPS}, standardize=["t"]).setup()
+
+
+def test_rounding_that_is_slight_beside_the_spread_is_ordinary():
     rng = np.random.default_rng(0)
     data = {"price": rng.normal(1e9, 1e8, 50_000), "density": rng.normal(1e19, 1e18, 50_000)}
-    in_memory(data | {"id": START + np.arange(50_000), "day": START + 86_400.0 * np.arange(50_000)}).setup()
+    data |= {"people": np.append(rng.integers(0, 10**8, 49_998), [2.0**26, 2**26 + 1])}
+    data |= {"longitude": rng.normal(-122.3, 0.002, 50_000), "flat": np.full(50_000, START + 1.0)}
+    in_memory(data | {"id": START + np.arange(50_000), "day": START + 86_400.0 * np.arange(50_000)}).train_dataloader()
+    field = rng.normal(size=(40, 8, 8))
+    field[:, 0] = 1 + 1e-11 * field[:, 0]
+    in_memory({"u": field}).train_dataloader()
+    np.savez("test.npz", t=TIMES + 5000)
+    in_memory({"t": START + STEPS * 1e6}, test_path="test.npz").test_dataloader()
 
 
 @pytest.mark.parametrize(

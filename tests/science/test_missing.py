@@ -26,15 +26,15 @@ RAW = np.int16([[1, 2], [3, -4], [5, 6]])
 def read(request, monkeypatch):
     numbers = count()
 
-    def read(values, fillvalue=None, **attributes):
+    def read(values, fillvalue=None, missing=None, **attributes):
         path = f"{next(numbers)}.h5"  # An earlier module may still have its file open.
         with h5py.File(path, "w") as file:
             chunks = request.param == "chunked" or None
             file.create_dataset("u", data=values, chunks=chunks, fillvalue=fillvalue).attrs.update(attributes)
         if request.param == "opened by the user":
             with h5py.File(path) as file:
-                return whole(arrays(arrays={"u": file["u"]}))[0]["u"]
-        return whole(arrays(path=path))[0]["u"]
+                return whole(arrays(arrays={"u": file["u"]}, missing=missing))[0]["u"]
+        return whole(arrays(path=path, missing=missing))[0]["u"]
 
     if request.param in ("mapped", "chunked"):
         monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
@@ -52,7 +52,21 @@ def test_packed_values_are_unpacked(read):
 def test_marks_that_no_value_uses_change_nothing(read):
     unused = {"_FillValue": -9, "missing_value": "none", "valid_range": np.int16([-4, 6]), "scale_factor": 1.0}
     assert_array_equal(read(RAW, **unused), RAW, strict=True)
-    assert_array_equal(read([1, np.nan], _FillValue=np.nan), [1, np.nan])
+
+
+@pytest.mark.parametrize(("value", "named"), [(np.nan, "NaN"), (-np.inf, "an infinite value"), (np.nan * 1j, "NaN")])
+def test_nan_is_refused_unless_it_is_kept(read, value, named):
+    values = np.array([[1, 2], [3, 4], [5, value]])
+    with pytest.raises(DataError, match=f"'u' in .* has {named} at sample 2.*set `missing` to keep"):
+        read(values, _FillValue=np.nan)
+    assert_array_equal(read(values, missing="keep", _FillValue=np.nan), values)
+
+
+def test_an_old_run_and_a_checkpoint_keep_their_nan():
+    data = {"u": [1, np.nan]}
+    assert_array_equal(whole(old := arrays(arrays=data, rules_version=1))[0]["u"], data["u"])
+    (module := arrays(arrays=data)).load_state_dict(old.state_dict())
+    assert_array_equal(whole(module)[0]["u"], data["u"])
 
 
 @pytest.mark.parametrize(

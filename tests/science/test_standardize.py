@@ -88,6 +88,6 @@ def test_mistakes_are_named():
     with pytest.raises(OptionError, match="`standardize` must be among 'u', 'x', 'id'"):
         make(standardize=["v"]).train_dataloader()
     with pytest.raises(DataError, match="'u' has NaN"):
-        make(DATA | {"u": DATA["u"] * np.nan}).train_dataloader()
+        make(DATA | {"u": DATA["u"] * np.nan}, missing="keep").train_dataloader()
     with pytest.raises(DataError, match=r"'x' of shape \(3,\)"):
         make().standardizer.invert({"x": torch.zeros(5, 1)})

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from datamodules.columns.arrays.casting import cast_for_batches
-from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, check_tags, classify, one_each
+from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_IDS, check_tags, classify, one_each
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.plan import Plan, WeightRule
@@ -108,7 +108,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
         used = [spelled[name] for name in (*plan.inputs, *plan.labels)]
         others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None
         source.identities = WholeRows(source, others, store.snapshot)
-    plan.processing.warn_of_merged_values(source)
+    plan.processing.note_losses(source)
     return OpenedArrays(source, contents)
 
 
@@ -176,6 +176,8 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
         if (key == GROUP_IDS and plan.all_floats) or are_rounded(arrays[by]):
             again.append((key, by, kind))
     arrays |= {key: store.load({spelled[name]: kind})[spelled[name]] for key, name, kind in again}
+    if plan.id_column and store.has(id_column := plan.stored(plan.id_column)):
+        arrays[ROW_IDS] = store.row_ids(store.find(id_column, "id_column"))
     arrays |= {_CODED + name: values for name, values in survey.coded.items()}
     return arrays | ({} if survey.kept is None else {KEPT: survey.kept}), weights
 

@@ -12,6 +12,7 @@ from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.schema import Schema
 from datamodules.errors import DataError, OptionError
 from datamodules.index import renumber
+from datamodules.loader.row_ids import RowIds
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.targets import Targets, numbered_like, regression_strata, with_others
 
@@ -19,6 +20,7 @@ GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
 """The keys of a column that is read a second time, since its role as an input or a label made floats of it."""
 KEPT = "`missing`"
 """The key of the mask of the rows that are not dropped."""
+ROW_IDS = "`id_column`"
 
 
 def one_each(array: Array, what: str) -> np.ndarray:
@@ -51,8 +53,11 @@ def classify(
     train: Schema | None,
     place: Callable[[int], str],
 ) -> None:
-    """Give the source its classes or tags, strata and groups. Rows that are dropped have no say in them."""
+    """Give the source its ids, classes or tags, strata and groups. Rows that are dropped have no say in them."""
     kept = one_each(arrays[KEPT], KEPT) if KEPT in arrays else None
+    if plan.id_column and ROW_IDS in arrays:  # A window has the id of its last input.
+        ids = one_each(arrays[ROW_IDS], f"{ROW_IDS} in {source.origin}")
+        source.row_ids = RowIds(plan.id_column, ids[(plan.lookback or 1) - 1 :])
 
     def values_of(name: str) -> np.ndarray:
         key = CLASS_IDS if name == plan.stratify_by and CLASS_IDS in arrays else name

@@ -20,6 +20,8 @@ class Plan:
     processing: Processing
     precision: Precision
     inputs: Sequence[str] = ()
+    inputs_are_found: bool = False
+    """Whether the user named none, so that each is an input only for want of another role."""
     exclude: Sequence[str] = ()
     labels: Sequence[str] = ()
     forecasts_inputs: bool = False

@@ -1,28 +1,25 @@
 """Find the arrays whose values float32 cannot tell apart, such as Unix times."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 
 from datamodules.columns.arrays.read.arrays import Array, row_bytes
-from datamodules.errors import Float32Warning
 from datamodules.index import Ints
+from datamodules.rows.tables.rounding import NOISE, blur, noticeable_rounding
 
 TOLERANCE = 2.0**-12
 """The largest rounding error that does not matter, in standard deviations."""
-NOISE = 2.0**-48
-"""Values whose deviation is under this share of their size differ only by float64's own rounding."""
 
 HALVES = {"bf16-true": torch.bfloat16, "16-true": torch.float16}
 """The Trainer's precisions under which it casts batches to half precision."""
 
 _HALF_TOLERANCE = 0.1
+_FEWEST_HALVED = 16
 _WHOLE_IN_FLOAT32 = 2**24
-_WHOLE_IN_FLOAT64 = 2**53
 _LARGEST = float(np.finfo(np.float32).max)
-_SCANNED_AT_MOST = 1 << 22
 _RUN_BYTES = 1 << 20
 _RUN_ROWS = 4096
 
@@ -54,58 +51,50 @@ def is_blurred(array: Array) -> bool:
 
 
 def loss_in(array: Array, dtype: type[np.floating]) -> str | None:
-    """Say which values a cast would merge or make infinite, if any. A large array is judged by some rows.
+    """Say how a cast would blur the values, if it would. An array that stays in its file is judged by some rows."""
+    loss = noticeable_rounding(_probe(array), dtype)
+    return (
+        noticeable_rounding(array, dtype)
+        if loss and isinstance(array, np.ndarray) and array.size == len(array)
+        else loss
+    )
 
-    Measurements may round to the same float by chance, so fractions count only if much of their spread is lost.
-    """
-    exact = 2 ** (np.finfo(dtype).nmant + 1)
-    if array.dtype.kind == "c" or (array.dtype.kind == "f" and dtype is np.float64):
+
+def overflow_in(array: Array) -> str | None:
+    """Say which value float32 would make infinite, if any."""
+    if array.dtype.kind not in "fc":
         return None
-    rows = array if isinstance(array, np.ndarray) and array.size <= _SCANNED_AT_MOST else _probe(array)
-    if not rows.size or -exact <= rows.min().item() <= rows.max().item() <= exact:
-        return None
-    rows = array if isinstance(array, np.ndarray) and array.size == len(array) else rows
-    rows = rows.reshape(len(rows), -1)
-    sizes = np.fmax(np.fmax.reduce(rows).astype(float), -np.fmin.reduce(rows).astype(float))
-    large = np.flatnonzero(sizes >= exact)
-    # Sorting every entry of a large field would take longer than loading it.
-    for entry in large[np.argsort(-sizes[large])][: max(_RUN_BYTES // len(rows), 16)][:256]:
-        values = np.unique(rows[np.isfinite(rows[:, entry]), entry])
-        size = np.abs(values.astype(float)).max(initial=0)
-        if dtype is np.float32 and size > _LARGEST:
-            return f"{size:g} becomes infinite"
-        cast = values.astype(dtype)
-        if (merged := np.flatnonzero(cast[1:] == cast[:-1])).size:
-            whole = values.dtype.kind != "f" or (size <= _WHOLE_IN_FLOAT64 and (values == np.round(values)).all())
-            if whole or NOISE * size < values.std() < 100 * size / exact:
-                first, second = (str(value).removesuffix(".0") for value in values[merged[0] :][:2].tolist())
-                return f"{first} and {second} become one number"
+    rows = array if isinstance(array, np.ndarray) else _probe(array)
+    for part in (rows.real, rows.imag) if rows.dtype.kind == "c" else (rows,):
+        if not part.size or -_LARGEST <= np.fmin.reduce(part, None) <= np.fmax.reduce(part, None) <= _LARGEST:
+            continue
+        if (size := np.abs(part[np.isfinite(part)]).max(initial=0)) > _LARGEST:
+            return f"makes {size:g} infinite"
     return None
 
 
-def warn_of_loss(what: str, loss: str, dtype: type[np.floating]) -> None:
-    """Warn that a batch cannot hold an array's values."""
-    advice = "Subtract an offset from the stored values."
-    if dtype is np.float32:
-        advice = (
-            "Name it in `standardize`, subtract an offset with the transform Translate, or train with "
-            "precision='64-true' (without a Trainer, call torch.set_default_dtype(torch.float64))."
-        )
-    category = Float32Warning if dtype is np.float32 else UserWarning
-    warnings.warn(f"{what} is cast to {dtype.__name__}, in which {loss}. {advice}", category, stacklevel=2)
+def single_fault(what: str, loss: str) -> str:
+    """Return the message for an array that batches in single precision cannot hold."""
+    return (
+        f"{what} does not fit float32, which {loss}. Name it in `standardize`, use the transform Translate or Scale, "
+        "or train with precision='64-true' (without a Trainer, call torch.set_default_dtype(torch.float64))."
+    )
 
 
-def warn_of_halving(tensors: Mapping[str, torch.Tensor], precision: str) -> None:
-    """Warn of a batch's values that Lightning will blur when it casts them for a model in half precision."""
-    for name, rows in tensors.items():
-        if rows.is_floating_point() and rows.numel() > 1:
-            columns = rows.reshape(-1, rows.shape[-1] if rows.ndim > 1 else 1).double()
-            error, spread = (columns - columns.to(HALVES[precision])).abs().amax(0), columns.std(0, correction=0)
-            if (blurred := (error > _HALF_TOLERANCE * spread) & (spread > 0)).any():
-                warnings.warn(
-                    f"Under `{precision}`, Lightning rounds {name!r} by up to {error[blurred].max():.3g}, which blurs "
-                    "its values. Name it in `standardize`, or use a `-mixed` precision.",
-                    stacklevel=2,
+def halving_faults(tensors: Mapping[str, torch.Tensor], precision: str) -> Iterator[str]:
+    """Yield a message for each of a batch's tensors that Lightning spoils for a model in half precision."""
+    for name, given in tensors.items():
+        if isinstance(given, torch.Tensor) and given.is_floating_point() and given.ndim and given.numel():
+            rows = given.reshape(len(given), -1).double()
+            halved, loss = rows.to(HALVES[precision]), None
+            if (lost := halved.isinf() & rows.isfinite()).any():
+                loss = f"makes {rows[lost].abs().max():g} infinite"
+            elif len(rows) >= _FEWEST_HALVED:
+                loss = blur(rows.numpy(), (rows - halved).abs().numpy(), _HALF_TOLERANCE, _HALF_TOLERANCE)
+            if loss:
+                yield (
+                    f"{name!r} does not fit `{precision}`, which {loss}. Name it in `standardize`, or use a `-mixed` "
+                    "precision."
                 )
 
 

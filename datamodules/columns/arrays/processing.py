@@ -9,8 +9,8 @@ import numpy as np
 from datamodules.checks import as_list
 from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.options import ValueOptions
-from datamodules.columns.arrays.precision import loss_in, probed_rows, warn_of_loss
-from datamodules.columns.arrays.read.arrays import row_bytes
+from datamodules.columns.arrays.precision import loss_in, overflow_in, probed_rows, single_fault
+from datamodules.columns.arrays.read.arrays import Array, row_bytes, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.recipe import ArrayRecipe, Transform
 from datamodules.index import fixed_ticket
@@ -47,11 +47,11 @@ class Processing:
         leading = takewhile(lambda transform: isinstance(transform, BuiltIn), self.batch_transforms)
         return [transform for transform in (*self.transforms, *leading) if isinstance(transform, BuiltIn)]
 
-    def warn_of_merged_values(self, source: ArraySource) -> None:
-        """Warn if the built-in transforms leave values that the cast to float32 still merges."""
+    def note_losses(self, source: ArraySource) -> None:
+        """Add to the source's `losses` what the built-in transforms leave, and the cast to float32 still spoils."""
         arrays = source.outputs | source.inputs
         names = [name for name in sorted(source.precise) if not self.standardizes(name, True)]
-        names = [name for name in names if loss_in(arrays[name], np.float32)]
+        names = [name for name in names if _loss_in_single(steps_of(arrays[name]))]
         if not names or not are_built_in(self.transforms):
             return
         indices = probed_rows(len(source), sum(map(row_bytes, arrays.values())))
@@ -66,9 +66,12 @@ class Processing:
         batch = recipe.transformed(fixed_ticket(indices, 0, len(indices)))
         for name in names:
             floats = [part[name] for part in batch[:2] if name in part and part[name].is_floating_point()]
-            if any(len(rows.float().unique()) < len(rows.unique()) for rows in floats):
-                loss = "different values become one number, even after the transforms"
-                warn_of_loss(f"{name!r} in {source.origin}", loss, np.float32)
+            if loss := next(filter(None, (_loss_in_single(rows.numpy()) for rows in floats)), None):
+                source.losses.append(single_fault(f"Even after the transforms, {name!r} in {source.origin}", loss))
+
+
+def _loss_in_single(array: Array) -> str | None:
+    return overflow_in(array) or loss_in(array, np.float32)
 
 
 def are_built_in(transforms: Sequence[Transform]) -> bool:

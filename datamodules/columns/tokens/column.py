@@ -24,6 +24,7 @@ from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.loader import Passages, Recipe, Source, Split, TokenCounts
+from datamodules.loader.row_ids import with_id
 from datamodules.rows import Texts, WantedTexts
 from datamodules.rows.sidecars import TEXT_ENDING
 from datamodules.storage.cache import cache_key, default_cache
@@ -58,7 +59,7 @@ class TokenisedTexts(PaddedRows):
         return TokenCounts(self.whole_lengths[indices], self.lengths[indices], None, self.limit)
 
     def describe(self, index: int) -> str:
-        return f"{self.texts.origin}, row {index + 1}"
+        return with_id(f"{self.texts.origin}, row {index + 1}", self.row_ids, index)
 
     def read(self, indices: Ints) -> dict[str, np.ndarray]:
         out = self.padded(indices, "type_ids")

@@ -13,8 +13,10 @@ from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
 from datamodules.rows.tables.names import Kind, repeat_as_classes
+from datamodules.rules import refuse
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
+_SLIGHT = 0.001  # Of a standard deviation.
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
 _AMOUNT = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
 _GROUPING_SIGNS = r"-?\d+\.\d\d0", r"-?[1-9]\d{0,2}"
@@ -123,15 +125,14 @@ class Cells:
         return self._as_doubles(values) if large else values
 
     def _as_doubles(self, values: np.ndarray) -> np.ndarray:
-        """Return the values, with a warning if they merge whole numbers that the cells tell apart."""
+        """Return the values, unless they merge whole numbers that the cells tell apart, and that matters."""
+        if np.spacing(np.abs(values).max()) < _SLIGHT * values.std():
+            return values
         rows = (np.abs(values) >= _EXACT_BELOW) & self.where(rf"regexp_full_match({self._digits()}, '-?\d+')")
         spelled, kept = len(set(self.fetch(self._digits())[rows])), len(np.unique(values[rows]))
         if spelled > kept:
-            fault = (
-                f"has more digits than a float holds, so {spelled} whole numbers become {kept}. Subtract an offset "
-                "from them, or leave the column out with `exclude`"
-            )
-            warnings.warn(self.about(rows, fault), stacklevel=2)
+            fault = f"has more digits than a float holds, so {spelled} whole numbers become {kept}"
+            refuse(self.about(rows, f"{fault}. Subtract an offset from them"))
         return values
 
     def text(self) -> np.ndarray:

@@ -51,9 +51,16 @@ def are_blank(column: Cells, declared: Sequence[str] | None) -> bool:
 
 
 def read_targets(
-    columns: Sequence[Cells], task: Task | None, separator: str | None, declared: Sequence[str] | None
+    columns: Sequence[Cells],
+    task: Task | None,
+    separator: str | None,
+    declared: Sequence[str] | None,
+    chosen: bool,
 ) -> Targets:
-    """Read the label columns. Without a `task`, their content decides. `declared` are a ClassLabel's names."""
+    """Read the label columns. Without a `task`, their content decides.
+
+    `declared` are a ClassLabel's names, and `chosen` says that the option `classes` is given.
+    """
     first, names = columns[0], [column.name for column in columns]
     numbers = _vectors(first) if len(columns) == 1 and not declared else None
     if numbers is not None:
@@ -71,7 +78,8 @@ def read_targets(
                 targets = _classes(first, values)
                 if task is None:
                     _warn_of_joined_tags(targets.names, first.name)
-                    _warn_of_unlabelled_rows(targets.names, first.name)
+                    if not chosen:
+                        _warn_of_unlabelled_rows(targets.names, first.name)
                 return targets
         if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
             raise OptionError(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, stacked
-from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, is_large, join_complex, unpacked
+from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, finite, is_large, join_complex, unpacked
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.reshaping import common_length
 from datamodules.errors import DataError
@@ -24,12 +24,16 @@ Readers = dict[str, Callable[[], Any]]
 
 
 class ArrayStore(SampleStore):
-    """Named arrays. It holds a function for each name, which reads that array when it is asked for."""
+    """Named arrays. It holds a function for each name, which reads that array when it is asked for.
+
+    `keeps_nan` is asked if an array may hold NaN.
+    """
 
     snapshot: Snapshot
 
-    def __init__(self, readers: Readers, origin: str, seen: Snapshot = NO_FILES) -> None:
+    def __init__(self, readers: Readers, origin: str, keeps_nan: Callable[[], bool], seen: Snapshot = NO_FILES) -> None:
         self._readers, self.origin, self.names, self.snapshot = readers, origin, list(readers), seen
+        self._keeps_nan = keeps_nan
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         arrays = {}
@@ -40,6 +44,8 @@ class ArrayStore(SampleStore):
                 if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
                     values = unpacked(values, np.asarray(values), what)
             arrays[name] = as_samples(values, what, kind)
+            if kind <= Kind.EITHER:  # Groups and times are refused with NaN in any case.
+                arrays[name] = finite(arrays[name], what, self._keeps_nan)
         return arrays
 
 
@@ -66,7 +72,7 @@ def readers_of(arrays: Mapping[Any, Any]) -> Readers:
     return {str(name): partial(arrays.get, name) for name in arrays}
 
 
-def open_arrays(path: Path) -> ArrayStore:
+def open_arrays(path: Path, keeps_nan: Callable[[], bool]) -> ArrayStore:
     """List the arrays of a file, whose suffix tells its format, or of a folder of .npy files."""
     lister = _npy_folder if path.is_dir() else _FORMATS.get(path.suffix.lower())
     if lister is None:
@@ -77,7 +83,8 @@ def open_arrays(path: Path) -> ArrayStore:
     with reading(str(path)):
         seen = Snapshot.of(*_npy_files(path)) if path.is_dir() else Snapshot.of(path)
     with seen, reading(str(path)):
-        return ArrayStore(lister(path if path.is_dir() else Path(path)), str(path), seen)  # A remote file is copied.
+        readers = lister(path if path.is_dir() else Path(path))  # A remote file is copied.
+    return ArrayStore(readers, str(path), keeps_nan, seen)
 
 
 def _npy_files(folder: Path) -> list[Path]:

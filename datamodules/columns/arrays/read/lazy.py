@@ -2,22 +2,25 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.columns.arrays.read.arrays import Array, LazyArray
+from datamodules.columns.arrays.read.arrays import Array, LazyArray, row_bytes
+from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import catch_bus_errors
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.hdf5 import open_hdf5
 from datamodules.storage.mapping import mapped
-from datamodules.storage.scaled import CheckedNumbers
+from datamodules.storage.scaled import FILL_IN, CheckedNumbers
 from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
+_CHECKED_AT_ONCE = 1 << 20
 
 
 def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
@@ -100,3 +103,39 @@ def unpacked(dataset: Any, array: Array, what: str) -> Array:
     if dataset.dtype.kind not in "iuf" or not dataset.shape or (numbers := CheckedNumbers(dataset, what)).is_plain:
         return array
     return _Unpacked(array, numbers) if isinstance(array, LazyArray) else numbers.rows(array)
+
+
+class _Finite(LazyArray):
+    def __init__(self, array: LazyArray, what: str) -> None:
+        self._array, self._what, self.shape, self.dtype = array, what, array.shape, array.dtype
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        if (row := _first_not_finite(rows := self._array.take(indices, 0))) is not None:
+            raise _not_finite(self._what, rows[row], int(indices[row]))
+        return rows
+
+
+def finite(array: Array, what: str, keeps: Callable[[], bool]) -> Array:
+    """Refuse NaN and infinity, unless `keeps` says otherwise. An array in a file is checked as its rows are read."""
+    if array.dtype.kind not in "fc":
+        return array
+    if isinstance(array, LazyArray):
+        return array if keeps() else _Finite(array, what)
+    if (row := _first_not_finite(array)) is not None and not keeps():
+        raise _not_finite(what, array[row], row)
+    return array
+
+
+def _first_not_finite(rows: np.ndarray) -> int | None:
+    step = max(_CHECKED_AT_ONCE // row_bytes(rows), 1)
+    for start in range(0, len(rows), step):
+        if not (marks := np.isfinite(rows[start : start + step])).all():
+            return start + int(np.unravel_index(marks.argmin(), marks.shape)[0])
+    return None
+
+
+def _not_finite(what: str, sample: np.ndarray, index: int) -> DataError:
+    return DataError(
+        f"{what} has {'NaN' if np.isnan(sample).any() else 'an infinite value'} at sample {index}, which would make "
+        f"the loss NaN. {FILL_IN} If the model or a transform deals with it, set `missing` to keep."
+    )

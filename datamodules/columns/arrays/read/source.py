@@ -25,6 +25,7 @@ from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.index import Ints, derive
 from datamodules.loader import Precision, Source
+from datamodules.loader.row_ids import with_id
 from datamodules.storage.digest import digest
 from datamodules.storage.reads import Read
 
@@ -57,6 +58,8 @@ class ArraySource(Source):
     timeline: Timeline | None = None
     """The steps that windows with a `lookback` are cut from."""
     schema: Schema = field(init=False)
+    losses: list[str] = field(default_factory=list, init=False)
+    """A message for each array that float32 spoils. No loader serves such a source."""
     _packed: np.ndarray | None = field(default=None, init=False)
     _columns: list[tuple[int, str, tuple[int, ...], np.dtype]] = field(default_factory=list, init=False)
 
@@ -173,7 +176,7 @@ class ArraySource(Source):
     def describe(self, index: int) -> str:
         known = self.window_columns(np.array([index]))
         about = f" ({', '.join(f'{name} {cells[0]}' for name, cells in known.items())})" if known else ""
-        return f"sample {index} of {self.origin}{about}"
+        return with_id(f"sample {index} of {self.origin}{about}", self.row_ids, index)
 
     def window_columns(self, indices: Ints) -> dict[str, np.ndarray]:
         """Spell the series of these windows, and the time of their last inputs."""

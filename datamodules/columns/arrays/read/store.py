@@ -63,6 +63,12 @@ class SampleStore(NamedData, ABC):
         """Return the distinct values of the array that `compared_groups` names."""
         return np.unique(in_memory(self.load({name: Kind.IDENTIFIERS})[name], "`group_by`"))
 
+    def row_ids(self, name: str) -> np.ndarray:
+        """Return the array that `id_column` names, as text."""
+        values = in_memory(self.load({name: Kind.IDENTIFIERS})[name], "`id_column`")
+        are_whole = values.dtype.kind == "f" and (np.abs(values) < 2**63).all() and not (values % 1).any()
+        return (values.astype(np.int64) if are_whole else values).astype(str)
+
     def filled_share(self, names: list[str], texts: list[str]) -> float:
         """Return the share of the cells in these columns that hold a value. Those in `texts` hold names."""
         return 1.0
