@@ -122,6 +122,10 @@ class FixedValues:
         """Whether the run has `rules_version` 1. Ask only where that changes something."""
         return self.under("", self._train_split).default("rules_version", self.rules_version, lambda: VERSION) == 1
 
+    def is_old_so_far(self) -> bool:
+        """Return the same without noting it, for what only decides between an error and a warning."""
+        return 1 in (self.rules_version, self.trained.get(DEFAULT + "rules_version"))
+
     def derived(
         self, name: str, derive: Callable[[Trained], Value], option_for: Callable[[Value], str | None]
     ) -> Value:

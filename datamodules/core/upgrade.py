@@ -37,6 +37,7 @@ VERSION_1_DEFAULTS = {
     "flip": "horizontal",
     "crop_scale": 0.08,
     "crop_pct": 0.875,
+    "crop_rounds_down": True,
     "normalize": True,
     "seq_length": 512,
     "on_too_long": "truncate",
@@ -95,6 +96,7 @@ def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) 
         return implied
     for name, old in VERSION_1_DEFAULTS.items():
         implied[DEFAULT + name] = old if options.get(name) is None else options[name]
+    implied[DEFAULT + "crop_rounds_down"] = options.get("crop_pct") is not None
     data, split, order = (state["fingerprint"][part] for part in ("data", "split", "order"))
     if options.get("test_split") and options.get("test_path"):  # It was not refused for having labels.
         implied["unread_test_path"] = options["test_path"]

@@ -30,6 +30,8 @@ class FileKind(NamedTuple):
     """What tables call a column of these, besides `file` and the like."""
     skip_option: str | None = None
     """The option that leaves out bad files, if there is one."""
+    later_suffixes: Suffixes = ()
+    """Those of `suffixes` that folders were not searched for under `rules_version` 1."""
 
     @property
     def one(self) -> str:
