@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from datamodules.errors import RefusalError
 
 _asker: ContextVar[Callable[[], bool]] = ContextVar("is_old_run", default=bool)
+_leaks: ContextVar[list[str] | None] = ContextVar("leaks", default=None)
 
 
 @contextmanager
@@ -26,6 +27,24 @@ def is_old_run() -> bool:
     Ask only where the answer changes something: once it is given, an old checkpoint has the data opened again.
     """
     return _asker.get()()
+
+
+@contextmanager
+def leaks_kept_in(noted: list[str] | None) -> Iterator[None]:
+    """Have `refuse_leak` only add to this list in the block, for data that may yet be only predicted on."""
+    token = _leaks.set(noted)
+    try:
+        yield
+    finally:
+        _leaks.reset(token)
+
+
+def refuse_leak(message: str) -> None:
+    """Refuse what the split that is being opened shares with an earlier one."""
+    if (noted := _leaks.get()) is None:
+        refuse(message)
+    elif message not in noted:
+        noted.append(message)
 
 
 def refuse(message: str, is_old: Callable[[], bool] = is_old_run) -> None:

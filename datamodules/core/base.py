@@ -97,6 +97,7 @@ class BaseDataModule(Options, SavedOptions):
         self.given_ranks: Ranks | None = None
         """What `set_ranks` was told."""
         self.train_progress = Progress()
+        self._stage: str | None = None
         self.device_hook = DeviceHook(self)
         self.checkpoint_keeper = self.keeper_class(self)
         self.apply_options()
@@ -263,6 +264,7 @@ class BaseDataModule(Options, SavedOptions):
             read=read,
             opening=self.opening,
             has_checkpoint=self.fixed_values.has_checkpoint,
+            test_leaks=self._splitter.copies.test_leaks,
             predicts_elsewhere=predicts_elsewhere,
             cuts_folds=bool(self.num_folds),
         )
@@ -351,16 +353,24 @@ class BaseDataModule(Options, SavedOptions):
         if (key := (name, self.sample_cap(name))) not in self._splitter.served:
             splits = self._checked_splits(name)
             if not (splits and name == "predict"):  # Every sample that was given to predict on gets a prediction.
-                splits = self._checked_splits("test") if name == "predict" else splits
+                splits = self._test_to_predict_on() if name == "predict" else splits
                 in_runs = name == "train" and self.samples_per_class and self.max_batches
                 splits = [self._splitter.cap(split, name, self.max_samples if in_runs else key[1]) for split in splits]
                 splits = [cap_to_runs(self, split, self.global_batch(name)) if in_runs else split for split in splits]
             self._splitter.served[key] = list(map(self._splitter.numbered_as_saved, splits))
         return self._splitter.served[key]
 
+    def _test_to_predict_on(self) -> list[Split]:
+        with self._splitter.copies.predicting():
+            return self._checked_splits("test")
+
     def _checked_splits(self, name: str) -> list[Split]:
         with self.opening():
             splits = self.cut_splits(name)
+            # A new run hears of its test data's leaks before it trains, and not after.
+            begins = name == "train" and self._stage in (None, "fit") and not self.fixed_values.trained.values
+            if name == "test" or begins:
+                self._splitter.copies.refuse_test_leaks()
         if type(self).cut_splits is not BaseDataModule.cut_splits:
             if not isinstance(splits, list | tuple):
                 raise DataError(f"`cut_splits` must return a list of splits, not {type(splits).__name__}, for {name}.")
@@ -427,7 +437,7 @@ class BaseDataModule(Options, SavedOptions):
         """Download and cache what the Trainer's stage reads, or everything. `setup` does so too if this was skipped."""
         trainer = running(self.trainer)
         stage = trainer.state.fn.value if trainer and trainer.state.fn else None
-        self.checkpoint_keeper.begin_stage(stage)
+        self._begin_stage(stage)
         for name in STAGES[stage] if stage else SPLITS:
             self.has_split(name)
         self._cache_limit.enforce()
@@ -458,9 +468,13 @@ class BaseDataModule(Options, SavedOptions):
             self._options_seen = self.option_snapshot()
             self.hparams.update(self.plain_options())
         check_tuner(self, self.trainer)
-        self.checkpoint_keeper.begin_stage(stage)
+        self._begin_stage(stage)
         self.train_progress.update_seed(self.seed)
         choose_transfer(self)
+
+    def _begin_stage(self, stage: str | None) -> None:
+        self._stage = stage
+        self.checkpoint_keeper.begin_stage(stage)
 
     def has_split(self, name: str) -> bool:
         """Whether there is a loader of this name."""

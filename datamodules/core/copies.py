@@ -1,8 +1,8 @@
 """Keep identical samples out of two splits: they stay together in a cut, and give way to a split that is given."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,23 @@ class CopyRule:
     ) -> None:
         self._option, self._fixed, self._cache_root = option, fixed, cache_root
         self._sources, self._whole, self._given = sources, whole, given
+        self._predicts = False
+        self.test_leaks: list[str] = []
+        """What the given test data shares with the rest. That is refused only once it is to be scored."""
+
+    @contextmanager
+    def predicting(self) -> Iterator[None]:
+        """Leave the given test data whole in the block."""
+        self._predicts = True
+        try:
+            yield
+        finally:
+            self._predicts = False
+
+    def refuse_test_leaks(self) -> None:
+        """Refuse those that have been found so far."""
+        for message in () if self._predicts else self.test_leaks:
+            refuse(message)
 
     def sets_in(self, split: Split) -> Ints | None:
         """For each sample of a part of train, number its set of copies, or give -1. Return None if there is no set."""
@@ -61,16 +78,19 @@ class CopyRule:
 
     def kept(self, splits: list[Split], origin: str) -> list[Split]:
         """Return splits without the samples that leave them. `origin` names their sources."""
-        if not (splits and self._applies_to(splits[0].source)):
+        if not splits or (self._predicts and origin == "test") or not self._applies_to(splits[0].source):
             return splits
         if len(self._compared) < 2 and not self._fixed.trained.get(_SAVED):
             self._left_train  # noqa: B018  So that a checkpoint which arrives later is followed.
             return splits
         left = [np.array(self._left_train, np.int64)] * len(splits) if origin == "train" else self._left[origin]
+        if origin == "test":
+            self.refuse_test_leaks()
         kept = []
         for split, own in zip(splits, left, strict=True):
             kept.append(split.where(~np.isin(as_array(split.indices), own)) if own.size else split)
             if not len(kept[-1]):
+                self.refuse_test_leaks()
                 refuse(f"A split of the {origin} data is nothing but copies of another split. {WAY_OUT}")
                 kept[-1] = split
         return kept
@@ -169,7 +189,7 @@ class CopyRule:
                 shared = own.where(np.isin(own.sets, sets))
                 if shared.indices.size and 2 * len(shared.indices) > (total := len(self._whole(name)[number])):
                     others = [other for other in self._served if other != name]
-                    refuse(
+                    (self.test_leaks.append if name == "test" else refuse)(
                         f"{len(shared.indices):,} of the {total:,} {name} samples are copies of "
                         f"{self._example(name, number, shared, others)}. Give data that the model does not learn "
                         f"from, or set `{name}_split` to cut it from the training data. {WAY_OUT}"

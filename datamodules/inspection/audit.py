@@ -10,6 +10,7 @@ from datamodules.index import as_array
 from datamodules.inspection.scans import Scan, scan_split
 from datamodules.loader import TokenCounts
 from datamodules.loader.inspected import CountsTokens, columns_of
+from datamodules.rows.copies import find_copies
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
 
@@ -79,7 +80,7 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     for name in sorted(module.streams() - {"predict"}):
         report.splits[name] = {"samples": None, "class_counts": None, "statistics": {}}
         report.notes.append(f"The {name} data is a stream, and is not audited.")
-    for label, (name, split) in named_splits(module).items():
+    for label, (name, split) in (named := named_splits(module)).items():
         scan = scans[label] = scan_split(split, label)
         classes = report.class_names or []
         counts = None if not classes or (found := split.class_counts(classes)) is None else found.tolist()
@@ -100,9 +101,30 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
         for place in sorted(scan.non_finite):
             for sample, part in scan.non_finite[place]:
                 report.non_finite.add({"split": label, "sample": sample, "in": part})
-    if scans:
+    splits = [split for _, split in named.values()]
+    if splits and all(split.source.identities for split in splits):
+        _find_equals(alike := Report("", None), scans)
+        _know_by_identities(splits, list(scans.values()))
+        _find_equals(report, scans)
+        if (more := alike.leaks.count - report.leaks.count) > 0:
+            report.notes.append(
+                f"{more:,} sets of samples in different splits look the same to a model, though they are not stored as "
+                "copies. If such samples are one thing, name what joins them in `group_by` or `groups`."
+            )
+    elif splits:
         _find_equals(report, scans)
     return report, scans
+
+
+def _know_by_identities(splits: list[Split], scans: list[Scan]) -> None:
+    """Make equal the hashes of exactly those samples that splitting takes for copies. No cache is trusted."""
+    sources = list({id(split.source): split.source for split in splits}.values())
+    numbers, first = {}, sum(map(len, sources))
+    for source, copies in zip(sources, find_copies(sources, None), strict=True):
+        own = numbers[id(source)] = np.arange(first, first := first + len(source), dtype=np.uint64)
+        own[copies.indices] = copies.sets
+    for split, scan in zip(splits, scans, strict=True):
+        scan.hashes = numbers[id(split.source)][as_array(split.indices)]
 
 
 def _find_equals(report: Report, scans: dict[str, Scan]) -> None:

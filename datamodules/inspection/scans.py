@@ -16,7 +16,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from datamodules.generators import seeded
-from datamodules.index import Floats, Keys, as_array, derive, hashes, pick
+from datamodules.index import Floats, Keys, as_array, derive, hashes, pick, row_hashes
 from datamodules.loader import Documents, Recipe, Source, Split, as_numpy
 from datamodules.loader.inspected import (
     ComparesDocuments,
@@ -122,7 +122,7 @@ def scan_split(split: Split, label: str) -> Scan:
         scan = _joined(scans, identifying or list(scans))
         targets = Recipe(source, split.source_labels).targets
         if not identifying and targets is not None:
-            scan.hashes += _row_hashes("labels", targets[as_array(split.indices)])
+            scan.hashes += row_hashes(derive("labels"), targets[as_array(split.indices)])
         return scan
     if isinstance(source, ComparesDocuments):
         return _scan_documents(source.compared_documents(), label)
@@ -173,7 +173,7 @@ def _scan_source(split: Split, label: str, column: str) -> Scan:
 def _scan_rows(scan: Scan, start: int, source: Source, arrays: Mapping[str, np.ndarray]) -> int:
     """Hash and measure many samples of one shape at once, and return their size in bytes."""
     for name, rows in arrays.items():
-        scan.hashes[start : start + len(rows)] += _row_hashes(name, rows)
+        scan.hashes[start : start + len(rows)] += row_hashes(derive(name), rows)
         channels = source.measured_rows(name, rows) if isinstance(source, MeasuresRows) else rows[None]
         if channels is not None:
             scan.measure(name, Moments.of(channels))
@@ -181,13 +181,6 @@ def _scan_rows(scan: Scan, start: int, source: Source, arrays: Mapping[str, np.n
             for row in np.flatnonzero(~np.isfinite(rows).reshape(len(rows), -1).all(axis=1)).tolist():
                 scan.note_non_finite(start + row, name)
     return max(sum(rows.nbytes for rows in arrays.values()), 1)
-
-
-def _row_hashes(name: str, rows: np.ndarray) -> Keys:
-    octets = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
-    words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
-    salted = words ^ hashes(derive(name), np.arange(words.shape[1]))
-    return hashes(0, salted.view(np.int64)).sum(axis=1)
 
 
 def _scan_sample(scan: Scan, source: Source, in_threads: bool, place: int, index: int) -> dict[str, Moments]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.rules import refuse
+from datamodules.rules import refuse_leak
 
 
 class Named(NamedTuple):
@@ -34,21 +34,21 @@ class Contents(NamedTuple):
 def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_option: str) -> None:
     """Refuse what two splits share. The options are spelled as a message shows them."""
     if shards := set(earlier.shards).intersection(later.shards):
-        refuse(
+        refuse_leak(
             f"{earlier_option} and {later_option} share {len(shards):,} files, such as {min(shards)}. Name each file "
             "in one of them only. If a pattern matches too much, narrow it or give a list."
         )
     for known, own in zip(earlier.named, later.named, strict=False):
         seen, names = set(known.names()), own.names()
         if shared := [row for row, name in enumerate(names) if name in seen]:
-            refuse(
+            refuse_leak(
                 f"{len(shared)} {later.unit} have {own.noun} that {earlier_option} has too, such as "
                 f"{later.place(shared[0])}: {names[shared[0]]}. Remove them from {earlier_option} or {later_option}."
             )
     if earlier.groups is None or later.groups is None:
         return
     if both := set(map(_spelled, earlier.groups.tolist())).intersection(map(_spelled, later.groups.tolist())):
-        refuse(
+        refuse_leak(
             f"{len(both)} groups, such as {min(both)!r}, lie in both {earlier_option} and {later_option}. Move each "
             "group into one of them, or give all the data as training data and have the splits cut from it."
         )

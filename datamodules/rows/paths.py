@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from datamodules.checks import Checked, declared
 from datamodules.errors import MissingDataError, StoreError
 from datamodules.rows.overlap import Contents, check_apart
+from datamodules.rules import leaks_kept_in
 from datamodules.storage.locations import Locations, warn_if_unreachable
 
 PATH_OPTIONS = {"train": "path", "val": "val_path", "test": "test_path"}
@@ -94,6 +95,8 @@ class GivenPaths(Generic[Opened]):
     """Surrounds each `read`, to keep all splits to one version of the files."""
     has_checkpoint: Callable[[], bool]
     """Whether a checkpoint says how to read other data, so that the training data need not be at hand."""
+    test_leaks: list[str]
+    """Gets what the test data shares with the others, which is no fault if it is only predicted on."""
     predicts_elsewhere: bool = False
     """Whether there is data to predict on besides these splits."""
     cuts_folds: bool = False
@@ -108,7 +111,8 @@ class GivenPaths(Generic[Opened]):
         if split not in self._opened:
             train = None if split == "train" else self.opened("train")
             try:
-                self._opened[split] = self._read(split, train)
+                with leaks_kept_in(self.test_leaks if split == "test" else None):
+                    self._opened[split] = self._read(split, train)
             except (MissingDataError, StoreError) as error:
                 # With train at hand, going on without the given data would cut other samples in its place.
                 if train is not None or not (self._has_later_data(split) and self.has_checkpoint()):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datamodules import ArrayDataModule, TableDataModule
+from datamodules import ArrayDataModule, DataError, TableDataModule
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules")
 
@@ -16,14 +16,19 @@ ROWS = pd.DataFrame(
 def set_up(train, other, option="val_path", **options):
     train.to_csv("train.csv", index=False)
     other[other.columns[::-1]].to_parquet("other.parquet", index=False)
-    TableDataModule(path="train.csv", labels="y", **{option: "other.parquet", "exclude": "id"} | options).setup()
+    module = TableDataModule(path="train.csv", labels="y", **{option: "other.parquet", "exclude": "id"} | options)
+    module.setup()
+    return module
 
 
 @pytest.mark.parametrize("option", ["val_path", "test_path"])
-def test_whole_rows_that_train_has_are_counted(option):
-    message = rf"^3 rows .* `path` has too, such as other\.parquet, row 2\. .* `{option}`"
+def test_whole_rows_that_a_given_split_has_leave_train(option):
+    message = rf"^3 train samples are left out, as copies of {option[:-5]} samples.* 5 of train.csv .* 1 of other"
     with pytest.warns(UserWarning, match=message):
-        set_up(ROWS[:30], ROWS.iloc[[35, 5, 7, 9]], option)
+        module = set_up(ROWS[:30], ROWS.iloc[[35, 5, 7, 9, 36, 37]], option)
+    cut = ["train"] if option == "val_path" else ["train", "val"]
+    assert {n for name in cut for n in module.split_indices(name)} == set(range(30)) - {5, 7, 9}
+    assert len(module.split_indices(option[:-5])) == 6
 
 
 @pytest.mark.parametrize("change", [{"id": 99}, {"x": -1.0}, {"kind": "a"}, {"y": "no"}])
@@ -43,21 +48,21 @@ def test_rows_to_predict_on_and_steps_in_time_are_not_compared():
 
 def test_a_dropped_row_is_not_counted():
     rows = ROWS.assign(x=ROWS.x.where(ROWS.id != 3))
-    with pytest.warns(UserWarning, match="`missing: drop`|rows have") as seen:
-        set_up(rows, rows.iloc[[3, 5]], missing="drop")
-    assert "1 rows have the cells of a row that `path` has too, such as other.parquet, row 2" in str(seen[-1].message)
+    with pytest.warns(UserWarning, match="`missing: drop`|left out") as seen:
+        set_up(rows[:30], rows.iloc[[3, 5, 35]], missing="drop")
+    assert str(seen[-1].message).startswith("1 train samples are left out")
 
 
-def test_groups_in_two_tables_are_counted_where_both_have_the_column():
-    with pytest.warns(UserWarning, match="1 groups, such as 7, lie in both `path` and `val_path`"):
+def test_groups_in_two_tables_are_refused_where_both_have_the_column():
+    with pytest.raises(DataError, match="1 groups, such as '7', lie in both `path` and `val_path`"):
         set_up(ROWS[:30], ROWS[30:].assign(ward=[7, None, *range(10, 18)]), group_by="ward")
     set_up(ROWS[:30], ROWS[30:].drop(columns="ward"), group_by="ward")
     set_up(ROWS[:30], ROWS[30:].assign(ward=8), group_by="ward")
 
 
-def test_groups_in_two_files_of_arrays_are_counted():
+def test_groups_in_two_files_of_arrays_are_refused():
     np.savez("val.npz", x=np.ones(2), run=["c", "d"])
     np.savez("test.npz", x=np.ones(2), run=["d", "e"])
     arrays = {"x": np.ones(2), "run": ["a", "b"]}
-    with pytest.warns(UserWarning, match="1 groups, such as 'd', lie in both `val_path` and `test_path`"):
+    with pytest.raises(DataError, match="1 groups, such as 'd', lie in both `val_path` and `test_path`"):
         ArrayDataModule(arrays=arrays, val_path="val.npz", test_path="test.npz", group_by="run").setup()

@@ -104,7 +104,7 @@ def test_groups_stay_whole():
     ]
     assert list(map(len, patients)) == [6, 3, 3]
     write_photo(Path("data/test/a/patient3_scan99.png"))
-    with pytest.warns(UserWarning, match="'3', lie in both train and test"):
+    with pytest.raises(DataError, match="'3', lie in both train and test"):
         folder_of(groups=r"patient(\d+)").setup()
     with pytest.raises(OptionError, match="does not match a/patient0"):
         folder_of(groups="subject").setup()
