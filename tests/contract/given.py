@@ -1,7 +1,7 @@
 """Each DataModule that takes paths, labels or groups, with a way to write the same samples in its own format.
 
 A sample is a dict of its `number`, `label`, `tags`, `price` and `owner`. Its input shows the number, so that a test can
-tell from a batch alone which samples were served.
+tell from a batch alone which samples were served. A copy of one has a `copy` too, which only the names of files show.
 """
 
 import csv
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import h5py
 import numpy as np
 import torch
 from PIL import Image
@@ -49,7 +50,7 @@ def put(path, content):
 
 
 def file_stem(row):
-    return f"{row['owner']}_{row['number']}"
+    return f"{row['owner']}_{row['number']}{row.get('copy', '')}"
 
 
 def image_file(row):
@@ -62,6 +63,7 @@ def table_with(inputs):
             {k: v for name in row for k, v in (inputs(row) if name == "number" else {name: row[name]}).items()}
             for row in rows
         ]
+        rows = [{name: cell for name, cell in row.items() if name != "copy"} for row in rows]
         writer = csv.DictWriter(text := io.StringIO(), rows[0])
         writer.writeheader()
         writer.writerows(rows)
@@ -100,8 +102,24 @@ def write_coco(stem, rows):
 
 def write_arrays(stem, rows):
     stem.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(stem, **{name: np.array([row[name] for row in rows]) for name in rows[0]})
+    np.savez(stem, **{name: np.array([row[name] for row in rows]) for name in rows[0].keys() - {"copy"}})
     return stem.with_suffix(".npz")
+
+
+def write_masks(stem, rows):
+    for row in rows:
+        put(stem / "images" / f"{file_stem(row)}.png", png(row))
+        (stem / "masks").mkdir(exist_ok=True)
+        Image.new("L", (4, 4), NAMES.index(row["label"])).save(stem / "masks" / f"{file_stem(row)}.png")
+    return stem
+
+
+def write_hdf5(stem, rows):
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path := stem.with_suffix(".h5"), "w") as file:
+        file["images"] = np.array([np.full((4, 4, 3), row["number"], np.uint8) for row in rows])
+        file["labels"] = [NAMES.index(row["label"]) for row in rows]
+    return path
 
 
 def shades(images):
@@ -150,13 +168,12 @@ class Given:
 IMAGES = {"image_size": 4, "normalize": False, "augment": False}
 RECORDS = {"columns": {"image": dm.ImageColumn(**IMAGES)}}
 image_table = table_with(lambda row: {"image": image_file(row)})
-APART = {"shared samples": "the files of other shards and folders are never read to be compared"}
-FOLDERS = APART | {"several files": "a folder holds all of a split"}
+FOLDERS = {"several files": "a folder holds all of a split"}
 
 GIVEN = {
     "ImageTable": Given(dm.ImageTableDataModule, image_table, of_images, IMAGES | {"labels": "label"}),
     "WebDataset": Given(
-        dm.WebDatasetDataModule, write_shard, of_images, IMAGES | {"labels": "json.label"}, "json.", APART
+        dm.WebDatasetDataModule, write_shard, of_images, IMAGES | {"labels": "json.label"}, "json."
     ),
     "ImageFolder": Given(dm.ImageFolderDataModule, write_folders, of_images, IMAGES),
     "Detection": Given(
@@ -170,6 +187,10 @@ GIVEN = {
             "no labels": "`predict_dir` takes such images",
         },
     ),
+    "Segmentation": Given(
+        dm.SegmentationDataModule, write_masks, of_images, IMAGES, lacks={"classes": "a mask holds numbers"}
+    ),
+    "HDF5Image": Given(dm.HDF5ImageDataModule, write_hdf5, of_images, IMAGES, lacks={"classes": "they are numbers"}),
     "TextClassification": Given(
         dm.TextClassificationDataModule,
         table_with(lambda row: {"text": f"Text {row['number']}"}),
@@ -183,6 +204,13 @@ GIVEN = {
         {"prompt_column": "asked", "response_column": "answer"},
         lacks=dict.fromkeys(("classes", "no labels"), "the answers are what is learned"),
     ),
+    "Records of texts and values": Given(
+        dm.RecordsDataModule,
+        table_with(lambda row: {"note": f"Text {row['number'] % 2}", "number": row["number"]}),
+        lambda module, batch: (batch["row"]["number"].flatten().int().tolist(), batch.get("labels")),
+        {"columns": {"text": dm.TextColumn("note"), "row": dm.TableColumns(["number"])}},
+        lacks={"files": "it has no column of files"},
+    ),
     "Table": Given(
         dm.TableDataModule,
         table_with(lambda row: {"number": row["number"]}),
@@ -194,11 +222,10 @@ GIVEN = {
         write_arrays,
         of_arrays,
         {"inputs": "number", "labels": "label"},
-        lacks={"shared samples": "arrays may be far larger than memory, and are not read to be compared"},
     ),
     "Records from a table": Given(dm.RecordsDataModule, image_table, of_records, RECORDS),
     "Records from folders": Given(dm.RecordsDataModule, write_folders, of_records, RECORDS, "json.", FOLDERS),
     "Records from shards": Given(
-        dm.RecordsDataModule, write_shard, of_records, RECORDS | {"labels": "json.label"}, "json.", APART
+        dm.RecordsDataModule, write_shard, of_records, RECORDS | {"labels": "json.label"}, "json."
     ),
 }
