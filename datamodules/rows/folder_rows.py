@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import compress, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,14 @@ from datamodules.errors import MissingDataError, OptionError
 from datamodules.rows.class_folders import read_classes, read_unlabelled
 from datamodules.rows.fields import ANY_SUFFIX, FileKind, WantedFiles
 from datamodules.rows.folder_files import FolderFiles
+from datamodules.rows.layout import holds_no_class, is_note
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.sidecars import SidecarTable, ending_of, value_names, values_in
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.names import listed
 from datamodules.rows.tables.targets import Targets, with_others
+from datamodules.rules import is_old_run
 from datamodules.storage.listing import list_files, subfolders
 from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import IN_FLIGHT, side_by_side
@@ -44,9 +46,9 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     if (
         split == "predict"
         or request.labels
-        or (request.may_lack_labels(split, train) and _is_flat(folder, kind, request))
+        or (request.may_lack_labels(split, train) and _has_no_classes(folder, kind, request, train))
     ):
-        found, targets = read_unlabelled(folder, kind, cache_root), None
+        found, targets = read_unlabelled(folder, kind, cache_root, wanted.skips, split == "train"), None
     elif request.task not in (None, "multiclass"):
         raise OptionError(f"`task` is {request.task}, but the class folders of {folder} give each file one class.")
     else:
@@ -54,7 +56,9 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         if classes and request.keeps_some_classes:
             classes = with_others(classes, subfolders(folder))
         advice = "" if request.labels_are == "optional" else _WITHOUT_CLASSES
-        found, targets = read_classes(folder, kind, cache_root, classes, advice)
+        found, targets = read_classes(
+            folder, kind, cache_root, classes, advice, skips=wanted.skips, are_chosen=request.keeps_some_classes
+        )
     if request.labels_are == "optional":  # Then the fields are the user's, and a sample may have several files.
         taken = (*(f".{ending_of(name)}" for name in names), *(end for _, own in others for end in _suffixes(own)))
         found, targets = _without(found, targets, taken)
@@ -85,10 +89,13 @@ def _kind_in(folder: Path, wanted: WantedFiles, cache_root: Path) -> FileKind:
     return wanted.kind._replace(suffixes=suffixes, unread_suffixes=())
 
 
-def _is_flat(folder: Path, kind: FileKind, request: Request) -> bool:
-    """Whether no subfolder has a file of this kind."""
+def _has_no_classes(folder: Path, kind: FileKind, request: Request, train: Rows | None) -> bool:
+    """Whether no subfolder has a file of this kind, or only one such as `images/`."""
     listing = subfolders(folder) and list_files(folder, kind.suffixes, kind.unread_suffixes, request.cache_root)
-    return not (listing and listing.counts[1:].any())
+    if not (listing and listing.with_files):
+        return True
+    may_be_class = request.keeps_some_classes or (train and train.targets)
+    return holds_no_class(listing.with_files) and not may_be_class and not is_old_run()
 
 
 def _without(files: FolderFiles, targets: Targets | None, taken: tuple[str, ...]) -> tuple[FolderFiles, Targets | None]:
@@ -121,7 +128,7 @@ def _check_samples(files: FolderFiles, wanted: WantedFiles, cache_root: Path) ->
                 f"Give it a column named {path[len(stem.rpartition('.')[0]) + 1 :]!r}, or move or rename such files."
             )
     if kind is not wanted.kind:
-        every = list_files(files.root, wanted.kind.suffixes, (), cache_root).paths
+        every = filterfalse(is_note, list_files(files.root, wanted.kind.suffixes, (), cache_root).paths)
         if strays := [path for path in every if not any(path[: cut.start()] in stems for cut in _CUT.finditer(path))]:
             warnings.warn(
                 f"{len(strays):,} files in {files.root}, such as {strays[0]}, belong to no sample that ends in "

@@ -1,23 +1,31 @@
 """Find the folder of each split, in a folder or an archive that may hold `train/`, `val/` and `test/`."""
 
-import warnings
+from collections.abc import Iterable
+from os.path import dirname
 from pathlib import Path
 
 from datamodules.errors import DataError
-from datamodules.rows.layout import SPLIT_FOLDERS, check_class_names, names_a_part, names_a_split
+from datamodules.rows.layout import (
+    SPLIT_FOLDERS,
+    check_class_names,
+    names_a_part,
+    names_a_split,
+    names_samples_of_a_split,
+)
 from datamodules.rows.paths import Given
+from datamodules.rules import refuse
 from datamodules.storage.archives import is_archive
 from datamodules.storage.listing import Suffixes, child, subfolders
 
 
 def given_folder(
-    root: Path, option: str, suffixes: Suffixes, split: str, also_read: Path | None = None
+    root: Path, option: str, suffixes: Suffixes, split: str, also_read: Iterable[Path | None] = ()
 ) -> Given | None:
-    """Return a split's folder in `root`. `also_read` is one that another option names."""
+    """Return a split's folder in `root`. `also_read` are those that other options name."""
     root = unwrapped(root, suffixes)
     folder = split_folders(root).get(split)
     if split == "train":
-        _warn_of_unread_folders(root, suffixes, also_read)
+        _check_unread_folders(root, suffixes, also_read)
     return None if folder is None else Given(split, option, folder, is_folder=True, is_subfolder=True)
 
 
@@ -45,23 +53,32 @@ def unwrapped(root: Path, suffixes: Suffixes) -> Path:
     return root
 
 
-def _warn_of_unread_folders(root: Path, suffixes: Suffixes, also_read: Path | None) -> None:
-    """Name the folders beside `train/` that look like splits or classes, and are read as neither."""
+def _check_unread_folders(root: Path, suffixes: Suffixes, also_read: Iterable[Path | None]) -> None:
+    """Refuse folders beside `train/` that look like splits or classes, and would be read as neither."""
     if not (train := split_folder(root, "train")) or not subfolders(train):
         return
     splits = [folder for split in SPLIT_FOLDERS if (folder := split_folder(root, split))]
-    used = {folder.resolve() for folder in (*splits, also_read) if folder}
-    others = [root / name for name in subfolders(root) if (root / name).resolve() not in used]
-    unread = [folder for folder in others if names_a_split(folder.name) and _has_files(folder, suffixes, "**/[!.]*")]
-    if not unread and len(splits) == 1:
-        like_classes = [folder for folder in others if _has_files(folder, suffixes)]
-        unread = like_classes if len(like_classes) > 1 else []
-    if unread:
-        warnings.warn(
-            f"Only train, val and test are read in {root}, and not {', '.join(f.name for f in unread[:9])}. Give a "
-            "split one of those names, and put class folders inside them.",
-            stacklevel=2,
+    used = {str(folder.resolve()) for folder in (*splits, *also_read) if folder}
+    used |= set(map(dirname, used))
+    others = [root / name for name in subfolders(root) if str((root / name).resolve()) not in used]
+    like_splits = (folder for folder in others if names_samples_of_a_split(folder.name))
+    if unread := [folder for folder in like_splits if _has_files(folder, suffixes, "**/[!.]*")]:
+        refuse(
+            f"Only train, val and test are read in {root}, and not {_names(unread)}, which would be left out. Give a "
+            "split one of those names (a link will do), give data without labels as `predict_dir`, or move it out."
         )
+    elif len(splits) == 1:
+        like_classes = (folder for folder in others if not names_a_part(folder.name))
+        unread = [f for f in like_classes if _has_files(f, suffixes) or _has_files(f, suffixes, "[!.]*/[!.]*")]
+        if len(unread) > 1:
+            refuse(
+                f"Only train is read in {root}, and not {_names(unread)}. If train is a class as they are, move them "
+                f"all into a new folder train. If it is the training split, give {train} as `data_dir` or `path`."
+            )
+
+
+def _names(folders: list[Path]) -> str:
+    return ", ".join(folder.name for folder in folders[:9])
 
 
 def _is_a_class(train: Path) -> bool:

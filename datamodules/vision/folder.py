@@ -48,4 +48,4 @@ class ImageFolderDataModule(OwnPhotoOptions, ImageDataModule):
 
     def _folder_of(self, split: str) -> Given | None:
         predict_dir = None if self.predict_dir is None else self.locations.path(self.predict_dir)
-        return given_folder(self.data_root, "data_dir", IMAGES.suffixes, split, predict_dir)
+        return given_folder(self.data_root, "data_dir", IMAGES.suffixes, split, [predict_dir])
