@@ -34,10 +34,12 @@ def given_anywhere(
     if own and split != "train":
         folder = _folder(own.value, locations, root)
         return own if folder is None else own._replace(value=unwrapped(folder, suffixes), is_folder=True)
+    others = options.val_path, options.test_path, getattr(options, "predict_dir", None)
+    also_read = (_folder(other, locations, root) for other in others)
     if options.path is None:
-        return given_folder(root, "data_dir", suffixes, split) if root_has_classes else None
+        return given_folder(root, "data_dir", suffixes, split, also_read) if root_has_classes else None
     folder = _folder(locations.of(options.path), locations, root)
-    return own if folder is None else given_folder(folder, "path", suffixes, split)
+    return own if folder is None else given_folder(folder, "path", suffixes, split, also_read)
 
 
 def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:

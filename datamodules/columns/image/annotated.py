@@ -1,17 +1,14 @@
 """The column of images whose masks or boxes move with them."""
 
-import warnings
 from collections.abc import Callable
 
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.letterbox import Annotator, Fitted
 from datamodules.columns.image.options import crop_areas, resizing
 from datamodules.columns.image.photos import Photos
-from datamodules.errors import OptionError
 from datamodules.generators.own import trial_runs
 from datamodules.index import fixed_ticket
 from datamodules.loader import Split
-from datamodules.loader.transforms import AnnotationLeft
 
 _ZOOM = 0.3, 1.5
 
@@ -34,11 +31,5 @@ class AnnotatedColumn(ImageColumn):
         if self.transform_of(name == "train")[1] is None:
             return
         fitted = self.first_step(split, name == "train", True, True)
-        with warnings.catch_warnings(record=True) as caught, trial_runs(fitted) as run:
-            warnings.simplefilter("always")
+        with trial_runs(fitted) as run:
             run(0, fixed_ticket(split.indices, 0, 1))
-        if left := [warning.message for warning in caught if isinstance(warning.message, AnnotationLeft)]:
-            raise OptionError(
-                f"`{left[0].step}` in `{fitted.option}` moves the image's pixels, but not its mask or boxes. Use "
-                "torchvision's `transforms.v2`, or a function of the image and its target."
-            )
