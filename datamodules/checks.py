@@ -24,7 +24,7 @@ class OptionFacts(NamedTuple):
     own_check: bool = False
     """Whether it takes more than its annotation, which is for the command line, so that its class must check it."""
     missed: Literal["always", "in training", "never"] = "always"
-    """When to warn if a checkpoint was trained with a value that it cannot hold, and none is given now."""
+    """When it is an error that a checkpoint was trained with a value that it cannot hold, and none is given now."""
     replaces: tuple[str, ...] = ()
     """A checkpoint's options that the command line drops if this one is given, as they would clash or overrule it."""
     replaced_by: tuple[str, ...] = ()

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
+from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.commands.class_paths import baselines, class_path, parameters, public_modules
 from datamodules.commands.plain_values import is_plain, option_types
 from datamodules.core import BaseDataModule
+from datamodules.core.kept_options import OPTIONS, TRANSFORMS
 from datamodules.core.upgrade import checkpoint_option_changes, upgraded_state
 from datamodules.errors import DataError, OptionError
 
@@ -73,6 +75,9 @@ class Checkpoint:
         saved = {name: self._data[name] for name in defaults if name in self._data and name not in replaced}
         saved |= checkpoint_option_changes(kind, self.content, replaced, f"The checkpoint {self.path}")
         options = self._plain("data", kind, saved, ())
+        kept = self.content.get(kind.__qualname__, {}).get(OPTIONS, {})
+        for name in (kept.keys() & TRANSFORMS & defaults.keys()) - replaced:
+            options[name] = list(map(_parsable, kept[name]))
         return {name: value for name, value in options.items() if value != defaults[name]}
 
     def data_option(self, option: str) -> Any:
@@ -121,6 +126,12 @@ def _replaced(kind: type[BaseDataModule], chosen: Collection[str]) -> Iterator[s
             yield from facts.replaces
         if any(other in chosen for other in facts.replaced_by):
             yield name
+
+
+def _parsable(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a built-in transform as a config names it. It is made first, so that only its numbers are passed on."""
+    transform = BuiltIn.from_state(state)
+    return {"class_path": class_path(type(transform)), "init_args": (transform.to_state() or {})["arguments"]}
 
 
 def _names(path: Any, kind: type) -> bool:

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.config_file import ConfigSaver
 from datamodules.core import BaseDataModule
+from datamodules.core.kept_options import TRANSFORMS, kept_options
 from datamodules.core.saved_options import SECRET_OPTION
 from datamodules.errors import DataModuleError
 from datamodules.storage.urls import parse_url, redacted, without_secrets
@@ -67,7 +68,7 @@ def _is_enough(checkpoint: Checkpoint, module: Any) -> bool:
     """Whether the checkpoint alone gives this model and this data again."""
     if not isinstance(module, BaseDataModule):
         return False
-    held = {*module.plain_options(), SECRET_OPTION}
+    held = {*module.plain_options(), *kept_options(module).keys() & TRANSFORMS, SECRET_OPTION}
     if any(option.name not in held and module.is_given(option.name) for option in fields(module)):
         return False
     try:

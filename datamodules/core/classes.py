@@ -1,6 +1,5 @@
 """Give every split, and a checkpoint's model, the same number for the same class."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
-from datamodules.loader import Source
+from datamodules.loader import Source, Split
+from datamodules.rules import refuse
 
 
 class Classes:
@@ -26,6 +26,8 @@ class Classes:
         self._option, self._declared, self._sources = option, declared, sources
         self.saved: list[str] | None = None
         """The classes of the checkpoint that is being evaluated. An empty list if it does not name them."""
+        self.learns_embeddings = False
+        """Whether the model has no output for each class, so that it can be evaluated on other classes."""
 
     def follow(self, saved: list[str] | None) -> None:
         """Number the classes as a checkpoint does from now on, or with None as the data does."""
@@ -34,26 +36,33 @@ class Classes:
 
     @cached_property
     def names(self) -> list[str] | None:
-        """The name of each class number in the batches."""
-        own = self.kept
-        if own is None or self.saved is None:
-            return own
-        if not (unknown := sorted(set(map(str, own)) - set(self.saved))):
-            return self.saved
-        if self.saved:
-            warnings.warn(
-                f"The checkpoint's model has no class {unknown[0]!r}: it was trained on {_some(self.saved)}. The "
-                f"labels count {_some(own)} instead, and may not match its outputs. To evaluate on its classes alone, "
-                "set `classes`.",
-                stacklevel=2,
+        """The name of each class number in the batches. Any that a checkpoint lacks come after its own."""
+        if self.kept is None or not self.saved:
+            return self.kept
+        known = set(self.saved)
+        return self.saved + [name for name in map(str, self.kept) if name not in known]
+
+    def require_known(self, split: Split, name: str, count: int | None) -> None:
+        """Refuse to score a split that has a class which the checkpoint's model lacks. The model has `count`."""
+        if self.learns_embeddings or self.saved is None or not (names := self.names):
+            return
+        if not self.saved and self.are_named and self._option is None and not self._sources("train"):
+            raise DataError(
+                f"The checkpoint holds no class names and there is no train data, so the {name} labels, which count "
+                f"{_some(names)}, may not match the model's outputs. Give the training data too, or if the model has "
+                "exactly these classes, list them in `classes`."
             )
-        elif self.are_named and not self._sources("train"):
-            warnings.warn(
-                f"The checkpoint holds no class names and there is no train data, so the labels count {_some(own)}. "
-                "They match the model's outputs only if it was trained on exactly these.",
-                stacklevel=2,
+        if (count := len(self.saved) or count or len(names)) >= len(names):
+            return
+        if split.labels is None:
+            found = split.class_counts(names)
+        else:
+            found = np.bincount(split.labels[split.labels >= 0], minlength=len(names))
+        if found is not None and (unknown := np.flatnonzero(found[count:])).size:
+            raise DataError(
+                f"The checkpoint's model has no class {names[count + unknown[0]]!r}, which the {name} data has: it was "
+                f"trained on {_some(names[:count])}. To evaluate on those alone, list them in `classes`."
             )
-        return own
 
     @property
     def are_named(self) -> bool:
@@ -75,15 +84,20 @@ class Classes:
 
     def as_saved(self, labels: Ints | None) -> Ints | None:
         """Turn the result of `labels_of` into the checkpoint's numbering, if that is another."""
-        if labels is None or self.saved is None or self.names is not self.saved:
+        if labels is None or not self.saved or (names := self.names) is None:
             return labels
         own = list(map(str, self.kept or ()))
-        return labels if own == self.saved[: len(own)] else _renumbered(labels, own, self.saved)
+        return labels if own == names[: len(own)] else _renumbered(labels, own, names)
 
     @cached_property
     def _first(self) -> Source | None:
         """The source that the classes come from. Only data that is never trained on has them from another split."""
         return next((source for name in ("train", "val", "test", "predict") for source in self._sources(name)), None)
+
+    @property
+    def _knows_all(self) -> bool:
+        """Without training data, the numbers that one split happens to have say nothing of another's."""
+        return self._declared is not None or self.are_named or bool(self._sources("train"))
 
     @cached_property
     def _all(self) -> list[str] | None:
@@ -123,14 +137,16 @@ class Classes:
                     f"{_some(names)}. Correct the labels, or keep only those with `classes`."
                 )
             return aligned
-        if names and own and set(own).isdisjoint(names) and self.are_named:
-            warnings.warn(
-                f"The {name} data has the classes {_some(own)}, and the training data has {_some(names)}. As they "
-                "share no name, each keeps its own numbers.",
-                stacklevel=2,
+        if not names or name == "predict" or self.learns_embeddings:
+            return labels
+        way_out = "Correct the labels, or to learn embeddings and evaluate on other classes, set `samples_per_class`."
+        if own and set(own).isdisjoint(names) and self.are_named:
+            refuse(
+                f"The {name} data has the classes {_some(own)}, and the training data has {_some(names)}. They share "
+                f"no name, so one number would mean two classes. {way_out}"
             )
-        elif names and self._option is None and (largest := int(labels.max())) >= len(names):
-            warnings.warn(f"The {name} data has the label {largest}, but there are {len(names)} classes.", stacklevel=2)
+        elif self._option is None and (largest := int(labels.max())) >= len(names) and self._knows_all:
+            refuse(f"The {name} data has the label {largest}, but there are {len(names)} classes, from 0. {way_out}")
         return labels
 
 

@@ -42,7 +42,7 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     return {
         "data": data,
         "split": {
-            "indices": _digest_indices(train.indices),
+            "indices": digest_indices(train.indices),
             "classes": train.labels is not None and digest(train.labels),
         },
         "split_options": {name: plain.get(name) for name in _SPLIT_OPTIONS},
@@ -50,7 +50,8 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     }
 
 
-def _digest_indices(indices: Indices) -> str:
+def digest_indices(indices: Indices) -> str:
+    """Return a digest of a split's samples."""
     if indices[-1] - indices[0] + 1 == len(indices):
         return f"{indices[0]}..{indices[-1]}"
     return digest(np.asarray(indices))

@@ -3,7 +3,7 @@
 import copy
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from io import IOBase
 from pathlib import Path
@@ -15,6 +15,7 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 
 from datamodules.checks import LONGEST_LIST, Checked, is_plain
+from datamodules.core.kept_options import unsaved_options
 from datamodules.core.standalone import admit_pytorch_lightning
 from datamodules.core.upgrade import checkpoint_option_changes, options_at_hand
 from datamodules.storage.sealed import sealed_options, sealed_urls
@@ -27,6 +28,12 @@ _BARE = {type(None), bool, int, float}  # Most options are these, and need no se
 @dataclass(kw_only=True, eq=False, repr=False)
 class SavedOptions(Checked, LightningDataModule):
     """A DataModule whose fields are options, checked in the constructor."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        """Note which options are named. A checkpoint does not overrule those, even if they have their defaults."""
+        module = super().__new__(cls)
+        vars(module)["named_options"] = frozenset(options)
+        return module
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -42,7 +49,9 @@ class SavedOptions(Checked, LightningDataModule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Seal an option's secrets, so that nothing which is made from the DataModule can show them."""
-        if (option := self.__dataclass_fields__.get(name)) and value is not option.default:
+        if (option := self.__dataclass_fields__.get(name)) and "_hparams" in vars(self):
+            self.named_options: frozenset[str] = self.named_options | {name}
+        if option and value is not option.default:
             omegaconf = sys.modules.get("omegaconf")
             if omegaconf and omegaconf.OmegaConf.is_config(value):  # Hydra's own containers for lists and dicts.
                 value = omegaconf.OmegaConf.to_container(value, resolve=True)
@@ -87,11 +96,15 @@ class SavedOptions(Checked, LightningDataModule):
             checkpoint_path.seek(start)
         changes = checkpoint_option_changes(cls, checkpoint, kwargs, "The checkpoint")
         with options_at_hand(checkpoint.get("datamodule_hyper_parameters", {})):
-            return super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
+            module = super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
+        module.checkpoint_keeper.keep_options()
+        return module
 
     def with_options(self, **changes: Any) -> Any:
         """Return a new DataModule with these options changed."""
-        return replace(self, **{f.name: self.as_given(f.name) for f in fields(self) if f.init} | changes)
+        new = replace(self, **{f.name: self.as_given(f.name) for f in fields(self) if f.init} | changes)
+        new.named_options = self.named_options.union(changes)
+        return new
 
     def option_snapshot(self) -> dict[str, Any]:
         """Return something that compares unequal once an option has been changed."""
@@ -105,22 +118,8 @@ class SavedOptions(Checked, LightningDataModule):
         return plain_options(self)
 
     def unsaved_options(self) -> list[str]:
-        """Name the given options that shape the batches but that a checkpoint cannot hold, such as transforms."""
-        saved, missed = self.plain_options(), self._missed("always", "in training")
-        return [name for name in missed if name not in saved and self.is_given(name)]
-
-    def warn_of_absent_options(self, names: Sequence[str], evaluates: bool) -> None:
-        """Warn if a checkpoint was trained with some of these options, and they are not given now."""
-        needed = self._missed("always") if evaluates else self._missed("always", "in training")
-        if absent := [f"`{name}`" for name in names if name in needed and not self.is_given(name)]:
-            warnings.warn(
-                f"The checkpoint was trained with {', '.join(absent)}, which it cannot hold, so the batches now "
-                "differ. Give the same again, to `load_from_checkpoint` too, or pass the run's config.yaml.",
-                stacklevel=2,
-            )
-
-    def _missed(self, *when: str) -> list[str]:
-        return [name for name, facts in self.option_facts().items() if facts.missed in when]
+        """Name the given options that shape the batches but that a checkpoint cannot hold, such as functions."""
+        return unsaved_options(self, self.plain_options())
 
 
 def plain_options(options: Checked) -> dict[str, Any]:

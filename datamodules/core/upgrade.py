@@ -15,6 +15,7 @@ from typing import Any
 
 import yaml
 
+from datamodules.core.kept_options import OPTIONS
 from datamodules.errors import DataError, OptionError
 from datamodules.loader import require_version
 from datamodules.rows import PathOptions
@@ -73,8 +74,11 @@ def upgraded_state(state: Mapping[str, Any], options: Mapping[str, Any]) -> dict
     """Return a checkpoint's data state in today's form. `options` are those that it saved, if they are at hand."""
     if "version" in state:
         require_version(state, 1, "data state")
-    if version_of(state) < 2 and "epoch" in state:
-        state = _implied_by_version_1(state, options or _options.get() or {}) | dict(state)
+    if state and version_of(state) < 2:
+        options = options or _options.get() or {}
+        scaled = {name: True for name in state if name.rpartition(".")[2] == "standardize"}
+        implied = _implied_by_version_1(state, options) if "epoch" in state else {}
+        state = implied | {OPTIONS: scaled | dict(options)} | dict(state)
     return {**state, VERSION_KEY: VERSION}
 
 

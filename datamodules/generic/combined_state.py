@@ -30,7 +30,6 @@ class CombinedKeeper(CheckpointKeeper):
                 part.train_progress.imposed = SavedProgress.at(places[name], alignment.schedules[name])
             try:
                 states[name] = part.state_dict()
-                states[name].pop("unsaved_options", None)  # A part is always given whole.
             finally:
                 part.train_progress.imposed = None
         return {

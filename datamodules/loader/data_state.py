@@ -121,15 +121,15 @@ class DataState:
     def check_restart(self, now: Fingerprint, schedule: Schedule) -> None:
         """Raise if the saved place would mean other samples now. Warn of smaller changes."""
         way_out = f"{_WAY_OUT} {self.advice}".rstrip()
-        if changed := self._changes(now, "data"):
+        if changed := self.changes(now, "data"):
             was, length = self.fingerprint["data"].get("length"), now["data"].get("length")
             what = f"it had {was} samples and now has {length}" if was != length else f"in {', '.join(changed)}"
             raise DataError(f"Cannot resume: the training data differs from the checkpoint's ({what}). {way_out}")
-        if self._changes(now, "split"):
+        if self.changes(now, "split"):
             raise DataError(
                 f"Cannot resume: the split differs from the checkpoint's ({self._split_change(now)}). {_WAY_OUT}"
             )
-        if changed := self._changes(now, "order"):
+        if changed := self.changes(now, "order"):
             raise DataError(
                 f"Cannot resume: the order differs from the checkpoint's, in `{next(iter(changed))}` (its sampler was "
                 f"{self.fingerprint['order'].get('sampler')}). {way_out}"
@@ -155,23 +155,12 @@ class DataState:
                 f"The epoch's last {stranded} samples are skipped: too few for {schedule.ranks} ranks.", stacklevel=2
             )
 
-    def check_evaluation(self, now: Fingerprint, cut_from_train: bool = False) -> None:
-        """Warn if the data is split differently, so that evaluation may see what the model trained on."""
-        if cut_from_train and (changed := self._changes(now, "data")):
-            warnings.warn(
-                f"The data differs from the checkpoint's (in {', '.join(changed)}), and is split anew. If it is that "
-                "data, edited or in another order, the model has trained on some of the samples that are evaluated.",
-                stacklevel=2,
-            )
-        recut = self._changes(now, "split_options").keys() - {"max_samples", "max_batches", "stride"}
-        if recut and not self._changes(now, "data") and self._changes(now, "split"):
-            warnings.warn(
-                f"The checkpoint was trained on another split of this data ({self._split_change(now)}), so it may "
-                "have trained on the samples that are evaluated now. Pass the run's config.yaml, or the same options.",
-                stacklevel=2,
-            )
+    def other_options(self, now: Fingerprint) -> list[str]:
+        """Say how each option that cuts the data has changed."""
+        changes = self.changes(now, "split_options").items()
+        return [f"`{name}` was {was} and is now {now['split_options'].get(name)}" for name, was in changes]
 
-    def _changes(self, now: Fingerprint, part: str) -> dict[str, Any]:
+    def changes(self, now: Fingerprint, part: str) -> dict[str, Any]:
         """Return the checkpoint's values that differ from those now.
 
         An entry that one side lacks cannot be compared. If each side has such entries, they are other things or
@@ -182,6 +171,5 @@ class DataState:
         return {name: was for name, was in old.items() if (new[name] != was if name in new else renamed)}
 
     def _split_change(self, now: Fingerprint) -> str:
-        changes = self._changes(now, "split_options").items()
-        told = [f"`{name}` was {was} and is now {now['split_options'].get(name)}" for name, was in changes]
-        return "; ".join(told) or "by a new `val` set, a changed `cut_splits`, or `max_batches` at another batch size"
+        told = "; ".join(self.other_options(now))
+        return told or "by a new `val` set, a changed `cut_splits`, or `max_batches` at another batch size"

@@ -14,6 +14,7 @@ from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.options import TransformOptions, check_transforms
 from datamodules.columns.arrays.processing import are_built_in
+from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.serving import check_precision
 from datamodules.core import (
     BaseDataModule,
@@ -24,7 +25,9 @@ from datamodules.core import (
     default_columns,
     value_columns,
 )
+from datamodules.errors import DataError
 from datamodules.index import fixed_ticket
+from datamodules.rows.tables.names import listed
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,6 +47,17 @@ class ScienceDataModule(TransformOptions, BaseDataModule):
         for split in self.splits_named(name) if loaders else ():
             check_precision(split, name, partial(self.recipe, split, False), self.trainer, self.fixed_values.is_old_run)
         return loaders
+
+    def check_unseen(self, name: str, predicts: bool) -> None:
+        saved = list((self.fixed_values.trained.get("schema") or {}).get("label_shapes", ()))
+        for split in self.splits_named(name) if saved and not predicts else ():
+            own = list(split.source.outputs) if isinstance(split.source, ArraySource) else []
+            if own != [label for label in saved if label in own]:
+                raise DataError(
+                    f"The checkpoint's model predicts {listed(saved)}, but `labels` gives {listed(own)}. Leave it "
+                    "unset. If a label has another name in this data, give that in `aliases`."
+                )
+        super().check_unseen(name, predicts)
 
     def runs_user_code(self) -> bool:
         transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]

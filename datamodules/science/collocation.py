@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from datamodules.checks import declared
 from datamodules.core import BaseDataModule, Split, is_number, numbers_in
 from datamodules.errors import OptionError
 from datamodules.index import SOBOL_BITS, Order, SequentialOrder, count_of, derive
@@ -36,7 +35,7 @@ class CollocationDataModule(ScienceDataModule):
     sample_fn: Callable[..., Any] | None = None
     """In place of `bounds`: a function of a number of points and a seeded `torch.Generator`, which returns a dict of
     inputs, or `(inputs, labels, weights)`."""
-    labels: dict[str, float | Callable[..., Any]] | None = declared(None, missed="in training")
+    labels: dict[str, float | Callable[..., Any]] | None = None
     """For each label, a number or a function of the dict of inputs."""
     weights: dict[str, float | Callable[..., Any]] | None = None
     """For each label or equation, the weight of its loss: a number or a function of the dict of inputs."""

@@ -25,7 +25,7 @@ class _OnNamedInputs(BuiltIn):
         if not isinstance(values, Mapping):
             raise OptionError(f"{type(self).__name__}'s `{option}` must map names to numbers, not {values!r}.")
         self._values = {name: self._numbers(option, value) for name, value in values.items()}
-        self._operation = operation
+        self._operation, self._arguments = operation, {option: self._values}
 
     def computes_on(self, part: str, name: str) -> bool:
         return part == "inputs" and name in self._values
@@ -68,7 +68,7 @@ class _OnParts(BuiltIn):
     def __init__(self, apply_to: Sequence[Part]) -> None:
         if not isinstance(apply_to, Sequence) or not apply_to or any(part not in _BOTH for part in apply_to):
             raise OptionError(f"{type(self).__name__}'s `apply_to` must list inputs, labels or both, not {apply_to!r}.")
-        self._parts = set(apply_to)
+        self._parts, self._arguments = set(apply_to), {"apply_to": list(apply_to)}
 
     def computes_on(self, part: str, name: str) -> bool:
         return part in self._parts and not self.reshapes
@@ -99,6 +99,7 @@ class Normalize(_OnParts):
     def __init__(self, mean: float | list[Any], std: float | list[Any], apply_to: Sequence[Part] = _BOTH) -> None:
         super().__init__(apply_to)
         self._mean, self._std = self._numbers("mean", mean), self._numbers("std", std, nonzero=True)
+        self._arguments |= {"mean": self._mean, "std": self._std}
 
     def _change(self, name: str, rows: torch.Tensor) -> torch.Tensor:
         return self._combine(torch.div, name, self._combine(torch.sub, name, rows, self._mean), self._std)
@@ -115,6 +116,7 @@ class Log1p(_OnParts):
     def __init__(self, scale: float = 1.0, apply_to: Sequence[Part] = _BOTH) -> None:
         super().__init__(apply_to)
         self._scale = self._numbers("scale", scale, nonzero=True)
+        self._arguments["scale"] = self._scale
 
     def _change(self, name: str, rows: torch.Tensor) -> torch.Tensor:
         return self._combine(torch.div, name, rows, self._scale).log1p()
@@ -139,6 +141,7 @@ class Crop(_OnParts):
                 f"Crop's `start` and `stop` must list as many indices, with 0 <= start < stop, not {start} and {stop}."
             )
         self._box: tuple[Any, ...] = tuple(map(slice, start, stop))
+        self._arguments |= {"start": list(map(int, start)), "stop": list(map(int, stop))}
 
     def _change(self, name: str, rows: torch.Tensor) -> torch.Tensor:
         sample, stops = tuple(rows.shape[1:]), [axis.stop for axis in self._box]

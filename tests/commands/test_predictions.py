@@ -130,5 +130,5 @@ def test_new_rows_need_no_labels_and_reordered_ones_are_not_tested_in_silence(la
     with pytest.raises(SystemExit, match=f"new.csv has none of the `labels`, '{label}'"):
         run("test", checkpoint, "--data.test_path=new.csv")
     Path("rows.csv").write_text("\n".join([f"x,{label}", *lines[::-1]]))
-    with pytest.warns(UserWarning, match="differs from the checkpoint's .* and is split anew"):
+    with pytest.raises(SystemExit, match=r"differs from the checkpoint's .* is cut from it anew"):
         run("test", checkpoint)

@@ -24,7 +24,9 @@ def write(root, classes, count=4):
     for name in classes:
         Path(root, name).mkdir(parents=True)
         for number in range(count):
-            Image.new("RGB", (8, 8), (SHADES[name], number, 0)).save(f"{root}/{name}/{number}.png")
+            Image.new("RGB", (8, 8), (SHADES[name], number, sum(root.encode()) % 256)).save(
+                f"{root}/{name}/{number}.png"
+            )
     return root
 
 
@@ -74,42 +76,42 @@ def test_the_classes_option_keeps_its_meaning_where_classes_are_absent():
     checkpoint = checkpoint_of(folder(data_dir=write("all", "abc"), val_split=0, classes=[1, 0]))
     write("few/test", "bc")
     assert evaluated(folder(data_dir="few", classes=[1, 0]), checkpoint) == [("b", 0)]
-    with pytest.warns(UserWarning, match="model has no class 'c'"):
+    with pytest.raises(dm.DataError, match="model has no class 'c'"):
         evaluated(folder(data_dir="few"), checkpoint)
 
 
-def test_a_checkpoint_without_names_warns_where_there_is_no_train_data():
+def test_a_checkpoint_without_names_is_refused_where_there_is_no_train_data():
     content = torch.load(checkpoint_of(folder(data_dir=write("all", "abc"), val_split=0)))
     del content["ImageFolderDataModule"]["class_names"]
     torch.save(content, "old.ckpt")
     write("few/test", "bc")
-    with pytest.warns(UserWarning, match="holds no class names.*count b, c"):
+    with pytest.raises(dm.DataError, match=r"holds no class names.*count b, c"):
         evaluated(folder(data_dir="few"), "old.ckpt")
 
 
 def test_some_of_a_published_sets_classes_keep_the_models_numbers():
-    checkpoint = checkpoint_of(dm.DigitsDataModule(test_split=0.1))
-    module = dm.DigitsDataModule(test_split=0.1, classes=[8, 3])
-    with pytest.warns(UserWarning, match="another split"):
-        assert evaluated(module, checkpoint, lambda batch: batch[1].tolist()) == [3, 8]
+    checkpoint = checkpoint_of(dm.DigitsDataModule(test_split=0.5, max_samples=10))
+    module = dm.DigitsDataModule(test_split=4, classes=[8, 3])
+    assert evaluated(module, checkpoint, lambda batch: batch[1].tolist()) == [3, 8]
 
 
 def test_a_table_with_some_of_the_classes_gets_the_checkpoints_numbers():
     for name, kinds in ("all", "abc"), ("few", "bc"):
         Path(f"{name}.csv").write_text("x,kind\n" + "".join(f"{SHADES[kind]},{kind}\n" for kind in kinds * 6))
-    table = partial(dm.TableDataModule, labels=["kind"], test_split=0.5)
+    table = partial(dm.TableDataModule, labels=["kind"])
 
     def view(batch):
         return list(zip(batch.inputs["x"].flatten().tolist(), batch.labels["kind"].flatten().tolist(), strict=True))
 
-    assert evaluated(table(path="few.csv"), checkpoint_of(table(path="all.csv")), view) == [(100, 1), (200, 2)]
+    assert evaluated(table(test_path="few.csv"), checkpoint_of(table(path="all.csv")), view) == [(100, 1), (200, 2)]
 
 
 def test_an_hdf5_test_label_that_train_lacks_is_refused():
     Path("data").mkdir()
     for name, labels in ("train", [0, 1] * 10), ("test", [0, 7]):
         with h5py.File(f"data/{name}.h5", "w") as file:
-            file["images"], file["labels"] = np.zeros((len(labels), 8, 8), np.uint8), labels
+            file["images"] = np.random.default_rng(len(labels)).integers(0, 256, (len(labels), 8, 8), np.uint8)
+            file["labels"] = labels
     with pytest.raises(dm.DataError, match="test data has the class '7'"):
         dm.HDF5ImageDataModule().setup()
     assert dm.HDF5ImageDataModule(classes=[0, 1]).split_indices("test").tolist() == [0]
@@ -138,11 +140,13 @@ def test_datasets_whose_classes_cannot_be_matched_are_named():
     train = images("train", "ab")
     with pytest.raises(dm.DataError, match="val data has the class 'c'"):
         datasets(train=train, val=images("bc", "bc")).setup()
-    with pytest.warns(UserWarning, match="share no name"):
+    with pytest.raises(dm.DataError, match="share no name"):
         datasets(train=train, val=images("cd", "cd")).setup()
+    embeds = datasets(train=train, val=ImageFolder("cd", ToTensor()), samples_per_class=2)
+    assert numbering(embeds.val_dataloader()) == [("c", 0), ("d", 1)]
     with pytest.warns(UserWarning, match="label 0 means both 'a' and 'c'"):
         datasets(train=[train, ImageFolder("cd")]).setup()
-    with pytest.warns(UserWarning, match="test data has the label 3, but there are 2 classes"):
+    with pytest.raises(dm.DataError, match="test data has the label 3, but there are 2 classes"):
         datasets(train=Numbers(20, classes=2), test=Numbers(8)).setup()
     with pytest.raises(dm.DataError, match="cannot be renumbered"):
         numbering(datasets(train=train, val=images("b", "b", target_transform=str)).val_dataloader())
@@ -176,14 +180,13 @@ def test_a_class_whose_groups_are_all_held_out_is_named():
         dm.holdout_split(labels, 0.2, groups=labels)
 
 
-def test_load_from_checkpoint_names_the_transforms_that_it_cannot_restore(recwarn):
+def test_load_from_checkpoint_needs_the_transforms_that_it_cannot_restore():
     transforms = {"train_transform": ToTensor(), "eval_transform": ToTensor()}
     checkpoint = checkpoint_of(dm.DigitsDataModule(num_workers=0, test_split=20, max_samples=20, **transforms))
-    dm.DigitsDataModule.load_from_checkpoint(checkpoint, **transforms)
-    assert not [warning for warning in recwarn if "cannot hold" in str(warning.message)]
-    with pytest.warns(UserWarning, match="trained with `train_transform`, `eval_transform`, which it cannot hold"):
-        dm.DigitsDataModule.load_from_checkpoint(checkpoint)
-    with pytest.warns(UserWarning, match="trained with `eval_transform`, which"):
+    assert len(dm.DigitsDataModule.load_from_checkpoint(checkpoint, **transforms).train_dataloader()) == 1
+    with pytest.raises(dm.OptionError, match="trained with `train_transform`, which it cannot hold"):
+        dm.DigitsDataModule.load_from_checkpoint(checkpoint).train_dataloader()
+    with pytest.raises(dm.OptionError, match="trained with `eval_transform`, which"):
         evaluated(dm.DigitsDataModule(test_split=20, max_samples=20), checkpoint, lambda batch: [])
 
 
@@ -199,7 +202,8 @@ def test_a_few_rows_are_a_checkpoints_classes_though_they_look_like_numbers(trai
     whole = table("all.csv", trained.split() * 4)
     next(iter(whole.train_dataloader()))
     few = table("few.csv", present.split())
-    few.test_path = "few.csv"
+    few.test_path = "test.csv"
+    Path("test.csv").write_text(Path("few.csv").read_text().replace("\n", "\n10").removesuffix("10"))
     few.setup("test")
     few.follow_checkpoint(whole.state_dict())
     (batch,) = few.test_dataloader()

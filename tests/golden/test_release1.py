@@ -50,7 +50,8 @@ def test_a_new_run_has_the_same_batches_and_writes_the_same_state(name, tmp_path
         written["fingerprint"]["data"].pop("train samples", None)
     for state in written, *written.get("modules", {}).values():
         # Optional entries, which release 1 did not write.
-        for added in "class_names", "unsaved_options", "blend", "schema", "encoding", "trained_version":
-            state.pop(added, None)
+        added = "class_names unsaved_options blend schema encoding trained_version options num_classes test_indices"
+        for key_added in [*added.split(), "left_train", *(entry for entry in state if entry.startswith("default_"))]:
+            state.pop(key_added, None)
     # Equal keys too: a digest under another name could not be compared with an old checkpoint's.
     assert plain(written) == plain(stored(name, "checkpoint")[key])

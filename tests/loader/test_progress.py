@@ -91,15 +91,15 @@ def test_a_strategy_that_restores_after_the_loader_was_made(make, tmp_path):
         resumed(make(max_samples=36), saver.saved[1][0])
 
 
-def test_statistics_that_come_too_late_for_a_loader_are_named(recwarn):
+def test_statistics_that_come_too_late_for_a_loader_are_refused():
     def make(scale):
         return ArrayDataModule(arrays={"x": scale * np.arange(30.0)}, standardize=True)
 
-    for scale, warned in (1, False), (3, True):
-        module = make(scale)
-        module.val_dataloader()
+    (module := make(1)).val_dataloader()
+    module.load_state_dict(make(1).state_dict())
+    (module := make(3)).val_dataloader()
+    with pytest.raises(DataError, match="hold other statistics than the checkpoint's"):
         module.load_state_dict(make(1).state_dict())
-        assert any("Make the loaders again" in str(warning.message) for warning in recwarn) == warned
 
 
 @pytest.mark.parametrize("make", [digits, combined])

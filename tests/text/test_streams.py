@@ -191,9 +191,9 @@ def test_a_restart_on_other_data_says_what_differs(change, message):
         other.train_dataloader()
 
 
-def test_validating_on_another_split_warns(tmp_path):
+def test_validating_on_another_split_is_refused(tmp_path):
     fit(gpt(50), max_steps=1, callbacks=[SaveEverywhere(tmp_path, ["train_batch_end"])])
-    with pytest.warns(UserWarning, match="trained on another split"):
+    with pytest.raises(DataError, match="trained on another split"):
         quiet_trainer().validate(Recorder(), datamodule=gpt(50, splits=[1, 1, 0]), ckpt_path="0-train_batch_end.ckpt")
 
 

@@ -1,6 +1,5 @@
 """Fit the encoding and the statistics on the train split, and make the recipes that apply them."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -79,15 +78,14 @@ class ArrayFitting:
         return state | ({"task": task} if (task := self._reader.task) else {})
 
     def check_trained(self, saved: Mapping[str, Any]) -> None:
-        """Refuse a checkpoint's values if they are in a later format, and warn if its model expects another scale."""
+        """Refuse a checkpoint's values if they are in a later format, or if its model expects another scale."""
         for name, kind in ("schema", Schema), ("encoding", Encoding), ("standardize", Standardizer):
             if name in saved:
                 kind.from_state(saved[name])
         if saved and ("standardize" in saved) != bool(standardize := self._processing.standardize):
-            warnings.warn(
+            raise OptionError(
                 f"The checkpoint was trained {'without' if standardize else 'with'} `standardize`, which is now "
-                f"{standardize}, so the model gets values on another scale. Pass the run's options.",
-                stacklevel=2,
+                f"{standardize}, so the model would get values on another scale. Leave it unset."
             )
 
     def recipe(self, split: Split, training: bool) -> ArrayRecipe:
