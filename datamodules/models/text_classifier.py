@@ -1,6 +1,5 @@
 """A model of the classes, tags or numbers of texts: a small transformer, or a pretrained one."""
 
-import warnings
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from datamodules.errors import OptionError
 from datamodules.models.baseline import Measures, widened
 from datamodules.models.data import NamesOutputs
 from datamodules.models.pretrained import save_text_model, text_inputs, text_model
@@ -96,26 +96,34 @@ class TextClassifier(Supervised):
                 return None
         return super().untrained_part()
 
-    def save_pretrained(self, folder: str | Path, data: NamesOutputs) -> None:
-        """Write a `pretrained` model for transformers, with the tokenizer and the names of its DataModule."""
+    def save_pretrained(self, folder: str | Path, data: NamesOutputs, without_mean: bool = False) -> None:
+        """Write a `pretrained` model for transformers, with the tokenizer and the names of its DataModule.
+
+        A decoder's head has no bias to hold a regression's mean. `without_mean` saves it all the same, and you then
+        add its `config.target_mean` to its outputs.
+        """
         net = deepcopy(self.net)
         if not isinstance(net, _Small):
             names = (data.label_names if self.task == "regression" else data.predicted_classes) or []
             net.config.id2label, net.config.label2id = dict(enumerate(names)), {name: n for n, name in enumerate(names)}
             net.config.problem_type = _PROBLEMS[self.task]
             if self.task == "regression":
-                self._fold_units_into(net)
+                self._fold_units_into(net, without_mean)
         save_text_model(net, folder, data)
 
     @torch.no_grad()
-    def _fold_units_into(self, net: Any) -> None:
+    def _fold_units_into(self, net: Any, without_mean: bool) -> None:
         *_, last = (layer for layer in net.modules() if isinstance(layer, nn.Linear))
         last.weight *= self.target_std[:, None]
         if last.bias is not None:
             last.bias.copy_(self.in_units(last.bias))
-            return
-        net.config.target_mean = self.target_mean.tolist()
-        warnings.warn("This model's head has no bias, so add its `config.target_mean` to its outputs.", stacklevel=2)
+        elif without_mean:
+            net.config.target_mean = self.target_mean.tolist()
+        else:
+            raise OptionError(
+                "This model's head has no bias, so its saved outputs would lack the targets' mean. Pass "
+                "`without_mean=True`, and add the saved `config.target_mean` to them."
+            )
 
 
 class _Small(nn.Module):

@@ -40,6 +40,8 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
     """The column of the user's words, if the rows are in none of the usual formats."""
     response_column: str | None = None
     """The column of the assistant's answer to them."""
+    group_by: str | None = None
+    """A field or column, such as a user's id. Conversations with the same value are never in two splits."""
     chat_template: str | Path | None = None
     """A Jinja template, or the file of one, in place of the tokenizer's."""
     seq_length: int = 2048
@@ -88,6 +90,7 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
             chat_template=self.chat_template,
             prompt_column=self.prompt_column,
             response_column=self.response_column,
+            group_by=self.group_by,
             seq_length=int(self.seq_length),
             loss_on=self.loss_on,
             on_too_long=self.on_too_long,

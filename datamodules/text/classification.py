@@ -1,5 +1,6 @@
 """Texts, or pairs of texts, that a table labels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -64,6 +65,14 @@ class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModul
         """The number of ids that the tokenizer has."""
         return self.token_column.vocab_size
 
+    @property
+    def inspected_with(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return self.token_column.inspected_with
+
+    def found_seq_length(self) -> int:
+        """Return what `seq_length` reads as when it is not given."""
+        return self.token_column.limit()
+
     def decode(self, ids: ArrayLike) -> str:
         """Return the text of one row of ids, special tokens included."""
         return self.token_column.decode(ids)
@@ -82,6 +91,13 @@ class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModul
         texts = rows.fields["text"]
         assert isinstance(texts, Texts)
         return rows.label(self.token_column.open(texts, None))
+
+    def splits_named(self, name: str) -> list[Split]:
+        splits = super().splits_named(name)
+        for split in splits:
+            if (name, split) not in self._readable:
+                self._readable[name, split] = self.token_column.readable(split, name)
+        return [self._readable[name, split] for split in splits]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return self.token_column.recipe(split, training)
@@ -109,6 +125,10 @@ class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModul
         texts = _texts(split).texts.cells.values()
         shown = {name: [column[n] for n in indices] for name, column in zip(("text", "text_pair"), texts, strict=False)}
         return columns if "index" in columns or shown.keys() & columns.keys() else shown | columns
+
+    @held
+    def _readable(self) -> dict[tuple[str, Split], Split]:
+        return {}
 
 
 def _texts(split: Split) -> TokenisedTexts:

@@ -57,6 +57,7 @@ def test_a_new_run_has_the_same_batches_and_writes_the_same_state(name):
     (state, batches), pinned = after_two_steps(CASES[name]()), json.loads(PINNED.read_text())[name]
     assert batches == pinned["next batches"]
     assert state.pop("trained_version") == 2
+    assert state.pop("default_seq_length", None) == (2048 if name == "labelled texts" else None)
     assert (state.keys(), state | {"day": None}) == (pinned["state"].keys(), pinned["state"] | {"day": None})
 
 

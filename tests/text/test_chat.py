@@ -174,11 +174,8 @@ def test_splits_keep_copies_together_and_depend_on_neither_length_nor_packing():
     assert sorted(n for row in packed.indices for n in packed.source.members(row)) == val.tolist()
 
 
-def test_a_conversation_in_two_given_splits_is_reported_in_any_format():
-    train = write_records("a.jsonl", [talk(*pair) for pair in PAIRS])
-    val = pd.DataFrame([FORMATS["alpaca"](*pair) for pair in [("NA", "008"), PAIRS[2]]])
-    with pytest.warns(UserWarning, match="1 rows have a conversation that `path` has too, such as `val_path`, row 2"):
-        ChatDataModule(path=train, val_path=val).setup()
+def test_a_split_is_given_or_cut():
+    train, val = write_records("a.jsonl", talks(9)), write_records("b.jsonl", talks(2, seed=1))
     with pytest.raises(OptionError, match=r"`val_path` cannot apply .* `val_split` cuts"):
         ChatDataModule(path=train, val_path=val, val_split=0.1)
 

@@ -36,7 +36,7 @@ def test_batches_are_what_the_tokenizer_gives(name, pair):
     )
     frame = pd.DataFrame({**texts, "label": [0, 1] * 5})
     with pytest.warns(UserWarning, match="rows, such as .* have more than `seq_length`, 24 tokens, and are cut"):
-        found = only_batch(frame, tokenizer=name, seq_length=24)
+        found = only_batch(frame, tokenizer=name, seq_length=24, on_too_long="truncate")
     expected = dict(AutoTokenizer.from_pretrained(name)(*texts.values(), padding=True, truncation=True, max_length=24))
     if not pair:
         expected.pop("token_type_ids", None)
@@ -58,7 +58,7 @@ def test_banking77_is_read_as_pandas_reads_it(real_data):
     found = only_batch(folder / "test.csv", tokenizer=BERT)
     assert found["input_ids"] == AutoTokenizer.from_pretrained(BERT)(frame.text.tolist(), padding=True)["input_ids"]
     data = TextClassificationDataModule(path=folder / "train.csv", test_path=folder / "test.csv")
-    with pytest.warns(UserWarning, match="rows have a text that `path` has too"):
+    with pytest.warns(UserWarning, match="7 train samples are left out, as copies of test"):
         data.setup()
     assert [data.class_names[n] for n in found["labels"]] == frame.category.tolist()
     train, val = data.class_counts("train"), data.class_counts("val")

@@ -112,7 +112,7 @@ def test_a_classifiers_checkpoint_alone_predicts_as_the_transformers_model_in_it
         *[(kind, [1500.5, 900.0, 1200.0]) for kind in ("BertModel", "GPT2Model")],
     ],
 )
-def test_a_saved_classifier_predicts_the_same_in_a_pipeline(kind, labels, recwarn):
+def test_a_saved_classifier_predicts_the_same_in_a_pipeline(kind, labels):
     tiny(kind, MINILM if kind == "BertModel" else "distilbert/distilgpt2")
     path = write_records(
         "a.jsonl", [{"text": record["text"], "y": labels[n % 3]} for n, record in enumerate(labelled(21))]
@@ -127,10 +127,14 @@ def test_a_saved_classifier_predicts_the_same_in_a_pipeline(kind, labels, recwar
     write_records("new.jsonl", [{"text": "a fox"}])
     run("predict", f"--ckpt_path={(checkpoint := last_checkpoint())}", "--data.test_path=new.jsonl", "--output=p.csv")
     data = TextClassificationDataModule.load_from_checkpoint(checkpoint)
-    TextClassifier.load_from_checkpoint(checkpoint).save_pretrained("tuned", data)
+    model, has_no_bias = TextClassifier.load_from_checkpoint(checkpoint), kind == "GPT2Model"
+    if has_no_bias:
+        with pytest.raises(OptionError, match="has no bias"):
+            model.save_pretrained("tuned", data)
+    model.save_pretrained("tuned", data, without_mean=has_no_bias)
     pipeline, (row,) = transformers.pipeline("text-classification", "tuned", top_k=None), csv_rows("p.csv")
     (mean,) = getattr(pipeline.model.config, "target_mean", [0])
-    assert bool(mean) == any("has no bias" in str(warning.message) for warning in recwarn) == (kind == "GPT2Model")
+    assert bool(mean) == has_no_bias
     for found in pipeline("a fox")[0]:
         assert found["score"] + mean == pytest.approx(float(row[found["label"]]), rel=1e-4)
 

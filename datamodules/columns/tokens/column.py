@@ -17,12 +17,12 @@ from datamodules.columns.column import Column
 from datamodules.columns.tokens.entries import TEXT_FOLDER
 from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
-from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
+from datamodules.columns.tokens.options import LONGEST_ROW, TokenizerOptions, check_tokenizer
 from datamodules.columns.tokens.padding import ModelInputs, PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.columns.tokens.tokenizers import ModelTokenizer
-from datamodules.errors import DataError, OptionError
-from datamodules.index import Ints
+from datamodules.errors import DataError, OptionError, RefusalError
+from datamodules.index import Ints, select
 from datamodules.loader import Passages, Recipe, Source, Split, TokenCounts
 from datamodules.loader.row_ids import with_id
 from datamodules.rows import Texts, WantedTexts
@@ -33,6 +33,10 @@ from datamodules.storage.snapshot import NO_FILES
 
 _VERSION = 3
 """Of the cache's entries."""
+
+_UNSTATED_LIMIT, _BYTES_LIMIT = 512, 2048
+_UP_TO_A_TENTH = "cut up to a tenth"
+"""What a checkpoint keeps of an `on_too_long` that was not given."""
 
 _USUAL_COLUMNS = (
     *(["sentence1", "sentence2"], ["premise", "hypothesis"], ["question1", "question2"], ["text1", "text2"]),
@@ -97,6 +101,16 @@ class TextColumn(TokenizerOptions, Column):
         """The number of ids that the tokenizer has."""
         return self._loaded.size
 
+    @property
+    def inspected_with(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """`inspect` is the way to choose a `seq_length`."""
+        return {} if self.on_too_long == "drop" else {"on_too_long": "truncate"}
+
+    def limit(self) -> int:
+        """Return `seq_length`, or what its default is for this tokenizer or in the checkpoint's run."""
+        given = None if self.seq_length is None else int(self.seq_length)
+        return self.setting.fixed.default("seq_length", given, self._tokenizers_limit)
+
     def decode(self, ids: ArrayLike) -> str:
         """Return the text of one row of ids, special tokens included."""
         return self._loaded.text_of(ids)
@@ -109,20 +123,37 @@ class TextColumn(TokenizerOptions, Column):
         return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS)
 
     def open(self, field: Texts, train: Source | None) -> TokenisedTexts:
-        wrapper, limit, is_pair = self._loaded.wrapper, int(self.seq_length), len(field.cells) == 2
+        wrapper, limit, is_pair = self._loaded.wrapper, self.limit(), len(field.cells) == 2
         if limit < (least := wrapper.num_special_tokens_to_add(is_pair) + len(field.cells)):
             raise OptionError(f"`seq_length` must be {least} or more, to hold the tokenizer's special tokens and text.")
         has_types = is_pair and (self.tokenizer is None or "token_type_ids" in wrapper.model_input_names)
         source = TokenisedTexts(self._cached(field, limit), limit, self._loaded.pad, field, has_types)
         if not source.lengths.all():
             raise DataError(f"{field.place(int(source.lengths.argmin()))} has no text that the `tokenizer` can read.")
-        if (cut := np.flatnonzero(source.whole_lengths > limit)).size:
-            warnings.warn(
-                f"{len(cut):,} of {len(source):,} rows, such as {field.place(int(cut[0]))}, have more than "
-                f"`seq_length`, {limit:,} tokens, and are cut to that. The longest has {source.whole_lengths.max():,}.",
-                stacklevel=2,
-            )
+        if self.on_too_long is not None:
+            self._treatment()  # So that a checkpoint keeps it.
         return source
+
+    def readable(self, split: Split, name: str) -> Split:
+        """Refuse, drop or count the texts that are too long. The share is that of their whole table."""
+        source = split.source
+        assert isinstance(source, TokenisedTexts)
+        if not (count := int((long := source.whole_lengths > source.limit).sum())):
+            return split
+        treatment = "truncate" if name == "predict" else self._treatment()
+        these = (
+            f"{count:,} of {len(source):,} rows, such as {source.texts.place(int(long.argmax()))}, have more than "
+            f"`seq_length`, {source.limit:,} tokens"
+        )
+        longest = f"The longest has {source.whole_lengths.max():,}."
+        if treatment == "error" or (treatment == _UP_TO_A_TENTH and 10 * count > len(source)):
+            raise RefusalError(f"{these}. {longest} Raise `seq_length`, or set `on_too_long` to truncate or drop.")
+        if treatment == "drop" and not len(split := split.where(~select(long, split.indices))):
+            raise DataError(f"{these}, and `on_too_long` drops all of the {name} split. Raise `seq_length`.")
+        if (message := f"{these}, and are {'left out' if treatment == 'drop' else 'cut to that'}.") not in self._told:
+            self._told.add(message)
+            warnings.warn(f"{message} {longest}", stacklevel=2)
+        return split
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return ModelInputs(split.source, split.source_labels)
@@ -144,6 +175,19 @@ class TextColumn(TokenizerOptions, Column):
         """The column that the user made has no setting, and is asked for `vocab_size` all the same."""
         locations = self.setting.locations if "setting" in vars(self) else Locations(None, default_cache())
         return load_model_tokenizer(locations.of(self.tokenizer))
+
+    @cached_property
+    def _told(self) -> set[str]:
+        return set()
+
+    def _treatment(self) -> str:
+        return self.setting.fixed.default("on_too_long", self.on_too_long, lambda: _UP_TO_A_TENTH)
+
+    def _tokenizers_limit(self) -> int:
+        if self.tokenizer is None:
+            return _BYTES_LIMIT
+        stated = self._loaded.wrapper.model_max_length  # transformers puts a huge number for none.
+        return int(stated) if 2 <= stated <= LONGEST_ROW else _UNSTATED_LIMIT
 
     def _cached(self, texts: Texts, limit: int) -> TokenRows:
         cells, tokenizer, summary = list(texts.cells.values()), self._loaded, hashlib.sha256()

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from datamodules.checks import Checked, declared
+from datamodules.checks import Checked, Found, declared
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
+
+LONGEST_ROW = 2**24
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -15,12 +18,16 @@ class TokenizerOptions:
     """A Hugging Face name, or the folder of a saved tokenizer; from Python also a tokenizer. By default, text is read
     as bytes."""
 
-    seq_length: int = 512
-    """The most tokens in a row. Longer texts are cut, with a warning; of a pair, the longer one first."""
+    seq_length: int | None = Found()  # type: ignore[assignment]
+    """The most tokens in a row. By default, the tokenizer's limit, else 512, and 2,048 for bytes."""
+
+    on_too_long: Literal["error", "truncate", "drop"] | None = None
+    """What to do with a longer text. `truncate` keeps its start, and of a pair cuts the longer one first. By default
+    they are cut and counted, and more than a tenth of a table is an error. To predict, they are always cut."""
 
 
 def check_tokenizer(options: Checked) -> None:
     """Refuse wrong `TokenizerOptions`."""
     tokenizer, length = options.as_given("tokenizer"), options.as_given("seq_length")
     options.require("tokenizer", tokenizer is None or is_tokenizer(tokenizer), TOKENIZERS)
-    options.require("seq_length", 2 <= length <= 2**24, "from 2 to 2^24")
+    options.require("seq_length", length is None or 2 <= length <= LONGEST_ROW, "from 2 to 2^24")

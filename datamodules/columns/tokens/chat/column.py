@@ -21,6 +21,7 @@ from datamodules.errors import DataError, MissingDataError
 from datamodules.index import as_array
 from datamodules.loader import Split
 from datamodules.rows import Given
+from datamodules.rows.tables.names import listed
 from datamodules.storage.files import reading
 
 
@@ -36,6 +37,7 @@ class ConversationColumn:
     chat_template: str | Path | None
     prompt_column: str | None
     response_column: str | None
+    group_by: str | None
     seq_length: int
     loss_on: Literal["assistant", "all"]
     on_too_long: Literal["error", "truncate", "drop"]
@@ -45,8 +47,9 @@ class ConversationColumn:
         template = Template(self.tokenizer.wrapper, self._given_template, self._day_to_write)
         columns = (self.prompt_column, self.response_column) if self.prompt_column and self.response_column else None
         cache = self.setting.cache_root / TEXT_FOLDER
-        encoder = ChatEncoder(self.tokenizer, template, columns, self.loss_on == "all", cache)
+        encoder = ChatEncoder(self.tokenizer, template, columns, self.loss_on == "all", self.group_by, cache)
         source = Conversations(*encoder.cached(given, root), self.seq_length, self.tokenizer.pad)
+        self._check_groups(source, given.split)
         self._check_lengths(source, given.shown)
         return source
 
@@ -96,6 +99,19 @@ class ConversationColumn:
             with reading(path):
                 text = path.read_text("utf-8-sig")
         return text
+
+    def _check_groups(self, source: Conversations, split: str) -> None:
+        """Refuse a conversation without a group. Data to evaluate on may have none at all."""
+        if not self.group_by or "" not in (names := source.rows.facts["groups"]):
+            return
+        if len(names) > 1:
+            first = source.describe(int((source.rows.arrays["group"] == names.index("")).argmax()))
+            raise DataError(f"{first}, has no value for {self.group_by!r}, which `group_by` names. Give it a group.")
+        if split == "train":
+            raise DataError(
+                f"`group_by` is {self.group_by!r}, for which no conversation has a value. {source.describe(0)}, has: "
+                f"{listed(source.rows.facts['fields'])}."
+            )
 
     def _check_lengths(self, source: Conversations, option: str) -> None:
         lengths, kept = source.rows.lengths, self.kept(source)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.columns.tokens.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of
+from datamodules.columns.tokens.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of, group_of
 from datamodules.columns.tokens.chat.template import Stretch, Template, lacks_reasoning, lacks_text
 from datamodules.columns.tokens.entries import content_key
 from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
@@ -26,8 +26,9 @@ from datamodules.rows.tables.record_stream import Records, holds_records, librar
 from datamodules.storage.cache import cache_key
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
+from datamodules.storage.virtual import real_name
 
-_VERSION = 3
+_VERSION = 4
 """Of the cache's entries. It changes with the rules that read conversations and find their turns."""
 
 _DOUBTS = {
@@ -59,27 +60,34 @@ class _Written(NamedTuple):
     text: str
     learned: list[Stretch]
     identity: bytes
+    prompt: bytes
+    group: int
 
 
 @dataclass(frozen=True)
 class ChatEncoder:
-    """Turns conversations into token rows. Each token has a flag `ignored`, and each row a hash, its `identity`."""
+    """Turns conversations into token rows. Each token has a flag `ignored`.
+
+    Each row has a hash of its text, `identity`, one of its `prompt`, and its `group` as a place in the fact `groups`.
+    """
 
     tokenizer: ModelTokenizer
     template: Template
     columns: tuple[str, str] | None
     scores_all: bool
+    group_by: str | None
     cache: Path
 
-    def cached(self, given: Given, root: Path) -> tuple[TokenRows, list[str]]:
-        """Return a split's conversations, and how messages name each of its files. Those may also lie in `root`."""
+    def cached(self, given: Given, root: Path) -> tuple[TokenRows, list[str], list[str]]:
+        """Return a split's conversations, how messages name its files, and their real names. They may lie in `root`."""
         if library_of(given.value):
             files = [Records(given.value, given.shown)]
         else:
             paths, expected = find_files(given.value, given.option, root), self.columns or EXPECTED_COLUMNS
             files = [Records(path) if holds_records(path) else _Cells(path, expected) for path in paths]
         template = self.template.texts, self.tokenizer.wrapper.special_tokens_map
-        settings, origins = (self.tokenizer.digest, template, self.columns, self.scores_all), [f.origin for f in files]
+        settings = self.tokenizer.digest, template, self.columns, self.scores_all, self.group_by
+        origins = [file.origin for file in files]
         rows = cached_rows(
             self.cache / f"chat-{cache_key(_VERSION, [*map(self._content_of, files)], settings)}",
             Snapshot.joined([file.snapshot for file in files]),
@@ -93,7 +101,7 @@ class ChatEncoder:
         for doubt, (count, first) in rows.facts["doubts"].items():
             example = place_of_conversation(rows, origins, first)
             warnings.warn(f"{count:,} conversations, such as {example}, {_DOUBTS[doubt]}.", stacklevel=2)
-        return rows, origins
+        return rows, origins, [real_name(file.path) for file in files if file.path]
 
     def _content_of(self, file: Records) -> object:
         if file.path:
@@ -108,7 +116,7 @@ class ChatEncoder:
     def _written(self, files: list[Records], facts: dict[str, Any]) -> Iterator[_Written]:
         """Yield each conversation. The facts get what was doubtful, and where each file's records start."""
         facts |= {"files": [], "doubts": {}}
-        index = 0
+        index, groups = 0, dict[str, int]()
         for file in files:
             skips: list[tuple[int, int]] = []  # Where the records' numbers jump, as they do after a blank line.
             first, expected = index, None
@@ -119,6 +127,7 @@ class ChatEncoder:
                     self.template.require_tool_calls(conversation)
                     doubts = self._doubts(conversation, text)
                     identity = hashlib.sha256(text.encode()).digest()[:8]
+                    group = group_of(record, self.group_by) if self.group_by else ""
                 except DataModuleError:
                     raise
                 except UnicodeEncodeError:
@@ -130,8 +139,12 @@ class ChatEncoder:
                 if number != expected:
                     skips.append((index, number))
                 index, expected = index + 1, number + 1
-                yield _Written(text, spans, identity)
+                if "fields" not in facts:
+                    facts["fields"] = list(map(str, record)) if isinstance(record, dict) else []
+                groups.setdefault(group, len(groups))
+                yield _Written(text, spans, identity, conversation.prompt_digest(), groups[group])
             facts["files"].append({"first": first, "noun": file.noun, "numbers": skips})
+        facts["groups"] = list(groups)
 
     def _write(self, conversation: Conversation) -> tuple[str, list[Stretch]]:
         if not self.scores_all:
@@ -168,8 +181,12 @@ class ChatEncoder:
                     first = bisect_right(offsets, start, key=itemgetter(1))
                     flags[first : bisect_left(offsets, end, key=itemgetter(0))] = False
             flags[:1] = True  # Nothing of its own conversation comes before it, so it cannot be predicted.
-        identities = np.frombuffer(b"".join(written.identity for written in bundle), np.int64)
-        return EncodedRows(ids, {"ignored": ignored}, {"identity": identities})
+        per_row = {
+            "identity": np.frombuffer(b"".join(written.identity for written in bundle), np.int64),
+            "prompt": np.frombuffer(b"".join(written.prompt for written in bundle), np.uint64),
+            "group": np.array([written.group for written in bundle], np.int64),
+        }
+        return EncodedRows(ids, {"ignored": ignored}, per_row)
 
 
 def place_of_conversation(rows: TokenRows, origins: list[str], index: int) -> str:

@@ -1,6 +1,7 @@
 """Turn a record in any of the usual formats into one conversation, as chat templates take it."""
 
 import ast
+import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -32,6 +33,15 @@ class Conversation(NamedTuple):
     settings: Mapping[str, Any] = {}
     """Further variables for the template."""
 
+    def prompt_digest(self) -> bytes:
+        """Hash the turns before the last answer, or all of them if there are none such. No template changes it."""
+        last = max((n for n, message in enumerate(self.messages) if message["role"] == "assistant"), default=0)
+        turns = [
+            (message["role"], message["content"], list(map(function_of, message.get("tool_calls", ()))))
+            for message in self.messages[: last or None]
+        ]
+        return hashlib.sha256(json.dumps(turns, sort_keys=True, default=str).encode()).digest()[:8]
+
 
 def conversation_of(record: object, columns: tuple[str, str] | None) -> Conversation:
     """Read a record, from these `columns` if given.
@@ -60,6 +70,16 @@ def conversation_of(record: object, columns: tuple[str, str] | None) -> Conversa
         tools = [{"type": "function", "function": function} for function in functions]
     settings = _nested(value_of(record, "chat_template_kwargs"), dict, "chat_template_kwargs")
     return Conversation(messages, learned, tools or None, settings or {})
+
+
+def group_of(record: object, name: str) -> str:
+    """Return a record's group as text, which is empty if it has none. All formats spell a number alike."""
+    value = value_of(record, name) if isinstance(record, dict) else None
+    if isinstance(value, list | dict):
+        raise ValueError(f"has several values under {name!r}, which `group_by` names: {value!s:.80}")
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def _messages_in(record: dict[str, Any], columns: tuple[str, str] | None) -> tuple[list[Message], int]:

@@ -7,26 +7,31 @@ import numpy as np
 from datamodules.columns.tokens.chat.encoder import place_of_conversation
 from datamodules.columns.tokens.padding import PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
-from datamodules.index import Ints, best_fit
-from datamodules.loader import BufferPool, Source
+from datamodules.index import Ints, best_fit, joined_groups
+from datamodules.loader import BufferPool, Digests, Source
 from datamodules.rows import Contents
 
 _COUNTED_AT_ONCE = 4096
 
 
 class Conversations(PaddedRows):
-    """A conversation in each row. Those that are identical are one group, so that no two splits share one."""
+    """A conversation in each row. Those with one prompt are copies, and identical ones are a group in any case."""
 
-    def __init__(self, rows: TokenRows, origins: list[str], limit: int, pad: int) -> None:
+    def __init__(self, rows: TokenRows, origins: list[str], files: list[str], limit: int, pad: int) -> None:
         super().__init__(rows, limit, pad)
-        self._origins = origins
+        self._origins, self._files = origins, files
+        self._group_names = rows.facts["groups"] if any(rows.facts["groups"]) else None
         _, firsts, numbers = np.unique(rows.arrays["identity"], return_index=True, return_inverse=True)
-        if len(firsts) < len(rows):
+        if self._group_names:
+            self.groups = joined_groups(np.array(rows.arrays["group"]), numbers)
+        elif len(firsts) < len(rows):
             self.groups = firsts[numbers]
+        self.identities = Digests(rows.arrays["prompt"])
 
     def contents(self) -> Contents:
         """Return what they are compared with another split's by."""
-        return Contents(self._origins[0], self.describe)
+        names = np.array(self._group_names, object) if self._group_names else None
+        return Contents(self._origins[0], self.describe, groups=names, shards=self._files)
 
     def describe(self, index: int) -> str:
         return place_of_conversation(self.rows, self._origins, index)
@@ -36,8 +41,7 @@ class Conversations(PaddedRows):
         return {"input_ids": out[0], "labels": out[2], "attention_mask": out[1]}
 
     def compared_sample(self, index: int) -> np.ndarray:
-        tokens, arrays = slice(*self.rows.bounds[index : index + 2]), self.rows.arrays
-        return np.stack([arrays["ids"][tokens], arrays["ignored"][tokens]])
+        return self.rows.arrays["prompt"][index : index + 1]
 
     @cached_property
     def targets_kept(self) -> Ints:
