@@ -44,6 +44,7 @@ class CopyRule:
     ) -> None:
         self._option, self._fixed, self._cache_root = option, fixed, cache_root
         self._sources, self._whole, self._given = sources, whole, given
+        self._left: dict[str, list[Ints]] = {}
         self._predicts = False
         self.test_leaks: list[str] = []
         """What the given test data shares with the rest. That is refused only once it is to be scored."""
@@ -80,14 +81,12 @@ class CopyRule:
         """Return splits without the samples that leave them. `origin` names their sources."""
         if not splits or (self._predicts and origin == "test") or not self._applies_to(splits[0].source):
             return splits
-        if len(self._compared) < 2 and not self._fixed.trained.get(_SAVED):
-            self._left_train  # noqa: B018  So that a checkpoint which arrives later is followed.
+        if origin != "train" and (origin not in self._compared or len(self._compared) < 2):
             return splits
-        left = [np.array(self._left_train, np.int64)] * len(splits) if origin == "train" else self._left[origin]
-        if origin == "test":
-            self.refuse_test_leaks()
+        if origin not in self._left:
+            self._left[origin] = [np.int64(self._left_train)] if origin == "train" else self._leaving(origin)
         kept = []
-        for split, own in zip(splits, left, strict=True):
+        for split, own in zip(splits, self._left[origin], strict=True):
             kept.append(split.where(~np.isin(as_array(split.indices), own)) if own.size else split)
             if not len(kept[-1]):
                 self.refuse_test_leaks()
@@ -163,25 +162,22 @@ class CopyRule:
         own = self._served["train"][0]
         return own.indices[np.isin(own.sets, self._sets_of("val", "test"))].tolist()
 
-    @cached_property
-    def _left(self) -> dict[str, list[Ints]]:
-        """What leaves val and test. Val gives way to test, unless a checkpoint was validated before that was given."""
+    def _leaving(self, name: str) -> list[Ints]:
+        """What leaves val or test. Val gives way to test, unless a checkpoint was validated before that was given."""
         trained = np.int64([])
         if "train" in self._served:
             own = self._served["train"][0]
             trained = own.sets[~np.isin(own.indices, self._left_train)]
         has_both = np.isin(self._sets_of("val"), self._sets_of("test")).any()
         is_late = has_both and self._fixed.derived("test data", _lacked_test, lambda _: None)
-        yields_to = {"val": () if is_late else ("test",), "test": ("val",) if is_late else ()}
-        left: dict[str, list[Ints]] = {}
-        for name, others in yields_to.items():
-            taken = np.append(trained, self._sets_of(*others))
-            self._check_given(taken, name)
-            leaving = [own.where(np.isin(own.sets, taken)) for own in self._served.get(name, ())]
-            left[name] = [own.indices for own in leaving]
-            for number, own in enumerate(leaving):
-                self._tell(name, number, own, ["train", *others])
-        return left
+        others = ["val" if is_late else "test"] * (name == ("test" if is_late else "val"))
+        self._check_given(taken := np.append(trained, self._sets_of(*others)), name)
+        if name == "test":
+            self.refuse_test_leaks()
+        leaving = [own.where(np.isin(own.sets, taken)) for own in self._served[name]]
+        for number, own in enumerate(leaving):
+            self._tell(name, number, own, ["train", *others])
+        return [own.indices for own in leaving]
 
     def _check_given(self, sets: Ints, *names: str) -> None:
         for name in names:

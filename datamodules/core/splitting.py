@@ -197,6 +197,8 @@ class Splitter:
                     held = holdout_with_copies(strata, count, sets, key)
                 else:
                     held = holdout_mask(strata, count, groups, key, warn=first_cut, quick=split.source.quick_groups)
+                if sets is not None and 2 * held.sum() < count:
+                    raise DataError(f"Whole groups give only {held.sum():,} of the {count:,} samples to hold out.")
             except DataError as error:
                 raise OptionError(f"`{name}_split` is {size}. {error}") from None
         source = split.source

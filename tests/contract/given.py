@@ -172,9 +172,7 @@ FOLDERS = {"several files": "a folder holds all of a split"}
 
 GIVEN = {
     "ImageTable": Given(dm.ImageTableDataModule, image_table, of_images, IMAGES | {"labels": "label"}),
-    "WebDataset": Given(
-        dm.WebDatasetDataModule, write_shard, of_images, IMAGES | {"labels": "json.label"}, "json."
-    ),
+    "WebDataset": Given(dm.WebDatasetDataModule, write_shard, of_images, IMAGES | {"labels": "json.label"}, "json."),
     "ImageFolder": Given(dm.ImageFolderDataModule, write_folders, of_images, IMAGES),
     "Detection": Given(
         dm.DetectionDataModule,
