@@ -26,6 +26,7 @@ from datamodules.core.saved_config import prepare_saved_config
 from datamodules.core.saved_options import SavedOptions
 from datamodules.core.splitting import SPLITS, STAGES, Splitter, check_own_split
 from datamodules.core.trained import Trained
+from datamodules.core.unseen import require_unseen
 from datamodules.errors import DataError, MissingDataError, OptionError, RefusalError, StoreError
 from datamodules.index import (
     ClassShareOrder,
@@ -132,6 +133,10 @@ class BaseDataModule(Options, SavedOptions):
 
     def check_trained(self, trained: Trained) -> None:
         """Refuse a checkpoint whose model cannot take this data, such as one that has another vocabulary."""
+
+    def check_unseen(self, name: str, predicts: bool) -> None:
+        """Refuse a "val" or "test" split that may hold samples which the loaded checkpoint was trained on."""
+        require_unseen(self, name, predicts)
 
     def restore_progress(self, state: DataState) -> None:
         """Go on training from a checkpoint's place. Override it if that place must be converted."""
@@ -531,10 +536,10 @@ class BaseDataModule(Options, SavedOptions):
         """Return a new loader for each split of this name, without wrappers."""
         if name == "train":
             self.checkpoint_keeper.follow(self.fixed_values.trained.without("class_names"))
+        self.checkpoint_keeper.before_loaders(name)
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])
-        self.checkpoint_keeper.has_loaders = True
         return [*loaders]
 
     def worker_options(self, name: str) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, Request, Rows, Wanted
 from datamodules.rows.labels import group_by_pattern
-from datamodules.rows.tables.names import listed
 from datamodules.rows.tables.targets import Task
 
 if TYPE_CHECKING:
@@ -178,11 +177,6 @@ class LabelledRows:
             raise OptionError(f"`test_path` cannot apply: {cause}. Set one of the two to None, or in YAML to null.")
         warnings.warn(f"As in the checkpoint's run, `test_path` is not read: {cause}.", stacklevel=2)
 
-    def warn_of_other_targets(self) -> None:
-        """Warn if a regression's columns are not those of the checkpoint's model."""
-        for rows in filter(None, map(self._paths.if_open, PATH_OPTIONS)):
-            self._warn_of_other_targets(rows)
-
     def _learned(self) -> tuple[Task | None, list[str] | None]:
         """Return the task, and its classes or columns. A checkpoint's serve until train is open, so predicting opens
         no labels."""
@@ -209,16 +203,7 @@ class LabelledRows:
         if self._groups is not None and not rows.only_predicted:
             group_by_pattern(rows, self._groups)
         rows.join_repeats()
-        self._warn_of_other_targets(rows)
         return rows
-
-    def _warn_of_other_targets(self, rows: Rows) -> None:
-        saved, targets = self._fixed.trained.get("label_names", on_resume=False), rows.targets
-        if targets and saved and targets.task == "regression" and targets.names != saved:
-            warnings.warn(
-                f"The checkpoint's model predicts {listed(saved)}, but `labels` gives {listed(targets.names)}.",
-                stacklevel=2,
-            )
 
 
 def _label_options(module: "BaseDataModule") -> dict[str, Any]:

@@ -159,6 +159,7 @@ class DatasetDataModule(BaseDataModule):
     def loaders(self, name: str) -> list[DataLoader]:
         if name not in self.streams():
             return super().loaders(name)
+        self.checkpoint_keeper.before_loaders(name)
         sets = self._sets_to_read(name)
         if name == "train" and len(sets) > 1:
             sets = [ChainDataset(sets)]

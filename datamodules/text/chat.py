@@ -17,6 +17,7 @@ from datamodules.columns.tokens.padding import ModelInputs
 from datamodules.core import BaseDataModule, Split, held
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.trained import Trained
+from datamodules.core.unseen import require_unseen
 from datamodules.index import Ticket, as_array
 from datamodules.loader import Fingerprint, Passages, Recipe, Source, TokenCounts
 from datamodules.rows import Given, GivenPaths, PathOptions, check_paths
@@ -136,6 +137,9 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
 
     def check_trained(self, trained: Trained) -> None:
         self.conversation_column.check_trained(trained.values)
+
+    def check_unseen(self, name: str, predicts: bool) -> None:
+        require_unseen(self, name, predicts, self._unpacked)
 
     def fingerprint(self) -> Fingerprint:
         (served,) = self.splits_named("train")

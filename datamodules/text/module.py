@@ -17,6 +17,7 @@ from datamodules.columns.tokens.tokenizers import TrainedTokenizer
 from datamodules.core import BaseDataModule, Split, as_list, held
 from datamodules.core.sampling import warn_of_unused_window
 from datamodules.core.trained import Trained
+from datamodules.errors import OptionError
 from datamodules.index import Order, Place, SequentialOrder, ShuffledOrder
 from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
 from datamodules.rows.tables.record_stream import library_of
@@ -29,6 +30,7 @@ from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.token_stream import TokenStream
+from datamodules.text.unseen import require_unseen_text
 from datamodules.text.vocabulary import Role, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -177,9 +179,12 @@ class TextDataModule(TextOptions, BaseDataModule):
     def check_trained(self, trained: Trained) -> None:
         if self.tokenizer is not None and isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
             tokenizer.require_meaning(trained.get("vocabulary"))
-        is_open = self.corpora is not None and all(map(self._library.is_open, self._paths("train")))
-        if trained.only_evaluates and trained.get("fingerprint") and is_open:
-            DataState.from_dict(trained.values).check_evaluation(self.fingerprint())
+        if trained.get("vocabulary") and self.tokenizer is None and self._library.tokenizer is not None:
+            raise OptionError("The checkpoint was trained with a `tokenizer`, and not on bytes. Give the same again.")
+
+    def check_unseen(self, name: str, predicts: bool) -> None:
+        may_add = self.on_blend_change == "continue"
+        require_unseen_text(self._cutter, name, self.fixed_values.trained, predicts, may_add)
 
     def restore_progress(self, state: DataState) -> None:
         """Go on after as many samples of the stream, though an epoch may now have another length, or another blend."""

@@ -22,15 +22,15 @@ _LARGEST_VOCABULARY = 2**31 - 1
 class TextOptions:
     """The options that name the corpora, how they are cut and blended, and their tokens."""
 
-    corpora: list[str | Path] | str | Path | None = declared(None, own_check=True)
+    corpora: list[str | Path] | str | Path | None = declared(None, own_check=True, missed="never")
     """The text: files of text or records, token files, and folders or patterns of those; from Python also a
     `datasets.Dataset`. A relative path that is not in the working folder is looked for in `data_dir`."""
     val_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | str | Path | None = declared(
-        None, own_check=True
+        None, own_check=True, missed="never"
     )
     """Text to validate on, in place of a share of `corpora`. A dict gives a loader for each of its names."""
     test_corpora: list[str | Path] | dict[str, str | Path | list[str | Path]] | str | Path | None = declared(
-        None, own_check=True
+        None, own_check=True, missed="never"
     )
     """The same to test on."""
     text_field: str = "text"

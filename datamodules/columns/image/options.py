@@ -64,7 +64,7 @@ class ImageOptions(Checked):
     """Paste a box of another image into each, with a share from Beta(alpha, alpha). Labels become soft."""
     label_smoothing: float = 0
     """The share of each training label that is spread over all classes. Labels become soft."""
-    mixup_fn: Callable[..., Any] | None = None
+    mixup_fn: Callable[..., Any] | None = declared(None, missed="in training")
     """Your own mixing, such as torchvision's `MixUp`: a function from a training batch's finished images and labels
     to new ones. The global generators are seeded for each batch, which holds unless `worker_mode` is thread."""
     train_transform: Callable[..., Any] | None = declared(None, missed="in training")
