@@ -148,9 +148,9 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
     def splits_named(self, name: str) -> list[Split]:
         splits = super().splits_named(name)
         for split in splits:
-            if split not in self._readable:
-                self._readable[split] = self._without_skipped(split, name)
-        return [self._readable[split] for split in splits]
+            if (name, split) not in self._readable:
+                self._readable[name, split] = self._without_skipped(split, name)
+        return [self._readable[name, split] for split in splits]
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return JoinedRecipe(split, self.placed_columns, training)
@@ -199,7 +199,7 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         return self.labelled_rows.unlabelled(Given(name, "predict_dir", folder, is_folder=True))
 
     @held
-    def _readable(self) -> dict[Split, Split]:
+    def _readable(self) -> dict[tuple[str, Split], Split]:
         return {}
 
     def _without_skipped(self, split: Split, name: str) -> Split:
