@@ -132,17 +132,12 @@ class DatasetDataModule(BaseDataModule):
     def recipe(self, split: Split, training: bool) -> Recipe:
         transform = self.train_transform if training else self.eval_transform
         source, labels, own = split.source, split.source_labels, getattr(split.source, "own_labels", None)
+        is_old = self.fixed_values.is_old_so_far()
         if self.classes is not None:
-            return DatasetRecipe(source, labels, transform, None)
+            return DatasetRecipe(source, labels, transform, None, is_old)
         if own is None or labels is None or own is labels or np.array_equal(own, labels):
-            return DatasetRecipe(source, None, transform, None)
-        first = int(np.argmax(own != labels))
-        warnings.warn(
-            f"The Datasets number their classes differently, so labels are replaced to follow `class_names`: "
-            f"{source.describe(first)} gets {labels[first]} for {own[first]}.",
-            stacklevel=2,
-        )
-        return DatasetRecipe(source, labels, transform, own)
+            return DatasetRecipe(source, None, transform, None, is_old)
+        return DatasetRecipe(source, labels, transform, own, is_old)
 
     def train_order(self, split: Split) -> Order:
         if self.mix_weights is None:
@@ -234,12 +229,13 @@ class DatasetDataModule(BaseDataModule):
         options["find_ranks"] = partial(getattr, self, "ranks")
         options["generator"] = None if self.sharded_streams else torch.Generator()
         collate, drop_last = self.collate_fn or default_collate, training and self.drop_last
+        is_old = self.fixed_values.is_old_so_far()
         if self.sharded_streams:
             size, uneven = divmod(self.global_batch(name), self.ranks.total)
             self.require(
                 "global_batch_size", not uneven, f"a multiple of the {self.ranks.total} ranks for `sharded_streams`"
             )
-            collate = partial(transform_then_collate, transform, collate)
+            collate = partial(transform_then_collate, transform, collate, is_old)
             return StreamLoader(stream, batch_size=size, drop_last=drop_last, collate_fn=collate, **options)
         if options["num_workers"] > 1 and (self.num_workers or self.eval_num_workers):
             warnings.warn(
@@ -249,7 +245,15 @@ class DatasetDataModule(BaseDataModule):
             )
         options["num_workers"] = min(options["num_workers"], 1)
         shared = SharedStream(
-            stream, self.global_batch(name), self.ranks, self.seed_of(name), training, drop_last, transform, collate
+            stream,
+            self.global_batch(name),
+            self.ranks,
+            self.seed_of(name),
+            training,
+            drop_last,
+            transform,
+            collate,
+            is_old,
         )
         if trainer:
             options["first_epoch"] = trainer.current_epoch

@@ -34,9 +34,11 @@ class DatasetRecipe(Recipe):
     With `expected`, a sample must hold that label, or already the new one. Otherwise it may be something else.
     """
 
-    def __init__(self, source: Source, labels: Ints | None, transform: Transform | None, expected: Ints | None) -> None:
+    def __init__(
+        self, source: Source, labels: Ints | None, transform: Transform | None, expected: Ints | None, is_old: bool
+    ) -> None:
         super().__init__(source, labels)
-        self._transform, self._expected = transform, expected
+        self._transform, self._expected, self._is_old = transform, expected, is_old
         self._own_seeded = own_seeding(source) or nullcontext
         self._keys = (*getattr(source, "label_columns", ()), *_LABEL_KEYS)
         self._floats = default_floats()
@@ -61,7 +63,7 @@ class DatasetRecipe(Recipe):
             samples = list(map(_relabelled, samples, self.labels.take(indices).tolist(), expected, repeat(self._keys)))
         if self._transform:
             return transform_each(
-                samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot])
+                samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot]), self._is_old
             )
         return samples
 

@@ -44,6 +44,7 @@ class SharedStream(IterableDataset):
     drop_last: bool
     transform: Transform | None
     collate: Collate
+    is_old: bool
     epoch: torch.Tensor = field(default_factory=lambda: torch.tensor(0).share_memory_())
     """In shared memory, so that a persistent worker sees it change."""
 
@@ -58,7 +59,9 @@ class SharedStream(IterableDataset):
     def _batch(self, samples: list[Any], start: int, key: int) -> Any:
         keys = hashes(key, np.arange(start, start + len(samples)))
         if self.transform:
-            samples = transform_each(samples, keys, self.transform, lambda slot: f"item {start + slot} of the stream")
+            samples = transform_each(
+                samples, keys, self.transform, lambda slot: f"item {start + slot} of the stream", self.is_old
+            )
         with seeded(derive(int(keys[0]), "collate")):
             return self.collate(samples)
 
@@ -189,7 +192,7 @@ class StreamLoader(Loader):
             own.close(exhausted)
 
 
-def transform_then_collate(transform: Transform | None, collate: Collate, samples: list[Any]) -> Any:
+def transform_then_collate(transform: Transform | None, collate: Collate, is_old: bool, samples: list[Any]) -> Any:
     """Make a batch of a stream that shards itself.
 
     Its samples have no position in a global order to derive seeds from, so the transform's seeds come from torch's
@@ -197,5 +200,5 @@ def transform_then_collate(transform: Transform | None, collate: Collate, sample
     """
     if transform:
         keys = torch.randint(2**62, (len(samples),)).numpy().view(np.uint64)
-        samples = transform_each(samples, keys, transform, lambda slot: "an item of the stream")
+        samples = transform_each(samples, keys, transform, lambda slot: "an item of the stream", is_old)
     return collate(samples)

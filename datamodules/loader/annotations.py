@@ -1,7 +1,6 @@
 """Find a sample's annotations: the masks, boxes and key points that must move when its image's pixels do."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,28 +8,28 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from datamodules.generators.own import trial_runs
-
 Path = tuple[Any, ...]
 """The indices and keys that lead from a sample to one of its parts."""
 
 COORDINATES = "bbox", "bboxes", "boxes", "keypoints"
 """The usual keys of coordinates, which nothing else tells from other numbers."""
 
-_TRIALS = 16
-_VERDICTS_KEPT = 64
-_verdicts: dict[tuple[int, type], tuple[Any, bool]] = {}
+_SMALLEST_PICTURE = 8
 
 
-def annotations_of(sample: Any, home: Any) -> dict[Path, Any]:
-    """Return what goes with the image `sample[home]`, at any depth: tv_tensors, pictures of its size, coordinates."""
+def annotations_of(sample: Any, home: Any, of_any_size: bool = False) -> dict[Path, Any]:
+    """Return what goes with the image `sample[home]`, at any depth: tv_tensors, pictures of its size, coordinates.
+
+    With `of_any_size`, a larger or smaller picture of its shape counts too, such as the target of super-resolution.
+    """
     size = size_of(sample[home])
 
     def search(part: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         if path == (home,):
             return
         coordinates = path and path[-1] in COORDINATES
-        if isinstance(part, tv_tensors.TVTensor) or (size and (coordinates or size_of(part) == size)):
+        fits = size_of(part) == size or (of_any_size and are_in_proportion(size_of(part), size))
+        if isinstance(part, tv_tensors.TVTensor) or (size and (coordinates or fits)):
             yield path, part
         elif isinstance(part, Mapping):
             for key, value in part.items():
@@ -40,6 +39,23 @@ def annotations_of(sample: Any, home: Any) -> dict[Path, Any]:
                 yield from search(value, (*path, slot))
 
     return dict(search(sample, ()))
+
+
+def are_in_proportion(first: tuple[int, ...] | None, second: tuple[int, ...] | None) -> bool:
+    """Whether two sizes could be those of one picture, before and after it was shrunk to whole pixels."""
+    if first is None or second is None or min(*first, *second) < _SMALLEST_PICTURE:
+        return first is not None and first == second
+    return abs(first[0] * second[1] - first[1] * second[0]) < max(*first, *second)
+
+
+def needs_size(path: Path, part: Any, size: tuple[int, ...] | None) -> bool:
+    """Whether an annotation fits an image of this size only. Coordinates from 0 to 1 fit any."""
+    if not (path[-1] in COORDINATES or hasattr(part, "canvas_size")):
+        return size_of(part) == size
+    try:
+        return bool(np.asarray(part, float).max(initial=0) > 1)
+    except (TypeError, ValueError):
+        return True
 
 
 def _is_numbers(items: Any) -> bool:
@@ -80,39 +96,3 @@ def size_of(picture: Any) -> tuple[int, ...] | None:
 def channels_last(picture: np.ndarray | torch.Tensor) -> bool:
     """Whether an array is (height, width, channels), going by which of its sides is the shortest."""
     return picture.ndim == 3 and picture.shape[2] < min(picture.shape[:2])
-
-
-def moves_pixels(transform: Callable[[Any], Any], image: Any) -> bool:
-    """Whether the transform resizes, crops, flips or warps. A process tries it once for each type of image."""
-    if (size := size_of(image)) is None:
-        return False
-    if (known := _verdicts.get((id(transform), type(image)))) is None:
-        if len(_verdicts) >= _VERDICTS_KEPT:
-            _verdicts.clear()
-        moves = False
-        # Some steps take only whole samples, or real images. The batch itself reports true errors.
-        with suppress(Exception), trial_runs(transform) as run:
-            moves = any(_moves_a_dot(run, key, image, size) for key in range(_TRIALS))
-        known = _verdicts[id(transform), type(image)] = transform, moves  # Held, so that its id is not reused.
-    return known[1]
-
-
-def _moves_a_dot(run: Callable[[int, Any], Any], key: int, image: Any, size: tuple[int, ...]) -> bool:
-    """Transform the image with one pixel dark and then bright, under one seed, and see where the results differ."""
-    y, x = size[0] * (1 + key % 2) // 5, size[1] * (1 + key % 4) // 6
-    dark, bright = (run(key, _with_dot(image, y, x, lit)) for lit in (False, True))
-    if size_of(dark) != size:
-        return size_of(dark) is not None
-    change = np.abs(np.asarray(dark).astype(float) - np.asarray(bright))
-    change = change.sum(2) if channels_last(change) else change.reshape(-1, *size).sum(0)
-    return bool(change[y, x] < change.max() / 2)
-
-
-def _with_dot(image: Any, y: int, x: int, lit: bool) -> Any:
-    if isinstance(image, Image.Image):
-        image = image.copy()
-        image.putpixel((x, y), Image.new("L", (1, 1), 255 * lit).convert(image.mode).getpixel((0, 0)))
-        return image
-    image = image.clone() if isinstance(image, torch.Tensor) else image.copy()
-    image[(y, x) if channels_last(image) else (..., y, x)] = max(image.max().item(), 1) * lit
-    return image

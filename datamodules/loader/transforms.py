@@ -1,7 +1,6 @@
 """Apply a user's transform to each sample, seeding the generators it draws from with that sample's key (its seed)."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +15,18 @@ from datamodules.generators import borrowed_generators
 from datamodules.generators.own import is_albumentations, own_seeding
 from datamodules.index import Keys
 from datamodules.loader.albumented import albumented
-from datamodules.loader.annotations import Path, annotations_of, moves_pixels, named, part_at, replaced_at, size_of
+from datamodules.loader.annotations import (
+    Path,
+    annotations_of,
+    are_in_proportion,
+    named,
+    needs_size,
+    part_at,
+    replaced_at,
+    size_of,
+)
+from datamodules.loader.movement import moves_pixels
+from datamodules.rules import refuse
 
 Transform = Callable[[Any], Any]
 
@@ -26,14 +36,15 @@ class RefusedTransform(OptionError, RuntimeError):
 
 
 def transform_each(
-    samples: Iterable[Any], keys: Keys, transform: Transform, describe: Callable[[int], str]
+    samples: Iterable[Any], keys: Keys, transform: Transform, describe: Callable[[int], str], is_old: bool = False
 ) -> list[Any]:
     """Transform the first item of each tuple or list, with its masks and boxes if it can, or else the whole sample.
 
-    `describe` turns a position in `samples` into the sample's name, for error messages.
+    `describe` turns a position in `samples` into the sample's name, for error messages. A step that leaves a mask or
+    boxes behind is refused, unless the run `is_old`.
     """
     done: list[Any] = []
-    apply, seeding = of_samples(transform), own_seeding(transform)
+    apply, seeding = of_samples(transform, is_old), own_seeding(transform)
     with borrowed_generators() as seed:
         for sample, key in zip(samples, keys.tolist(), strict=True):
             seed(key)
@@ -52,65 +63,95 @@ def transform_each(
     return done
 
 
-def of_samples(transform: Transform) -> Transform:
+def of_samples(transform: Transform, is_old: bool = False) -> Transform:
     """Return a function of a whole sample, which calls the transform in the way that its kind expects."""
-    return partial(albumented, transform) if is_albumentations(transform) else _Caller(transform).apply
+    caller = _Caller(transform, is_old)
+    return caller.albumented if is_albumentations(transform) else caller.apply
 
 
 class _Caller:
     """Gives each step of a transform as much of a sample as it takes. It serves one batch."""
 
-    def __init__(self, transform: Transform) -> None:
-        self.transform, self.checked = transform, False
+    def __init__(self, transform: Transform, is_old: bool) -> None:
+        self.transform, self.is_old, self.checked = transform, is_old, False
 
     @cached_property
     def steps(self) -> list[tuple[Any, int | None]]:
         return [(step, _items_taken(step)) for step in _steps_of(self.transform)]
 
+    def albumented(self, sample: Any) -> Any:
+        if not self.checked and is_record(sample):
+            self.checked, taken = True, annotations_of(sample, 0)
+            left = [path for path in annotations_of(sample, 0, of_any_size=True) if path not in taken]
+            if left and moves_pixels(self.transform, sample[0], partial(albumented, self.transform)):
+                self._refuse(self.transform, left[0])
+        return albumented(self.transform, sample)
+
     def apply(self, sample: Any) -> Any:
         if not is_record(sample):
-            if not self.checked and isinstance(sample, Mapping) and _is_v2(self.transform):
-                self._check_mapping(sample)
-            return self.transform(sample)
+            return self._whole(sample, ())
         for item in sample[1:]:
             if type(item) not in (int, float, str) and getattr(item, "ndim", 2) > 1:
                 break
         else:  # The usual sample, which has only labels, needs no search.
-            return replaced(sample, 0, self.transform(sample[0]))
-        found = annotations_of(sample, 0)
+            return replaced(sample, 0, self._whole(sample[0], (0,)))
+        found = annotations_of(sample, 0, of_any_size=True)
         # Wrapped COCO has a dict with no boxes for an empty image, and steps of two arguments must still get it.
         if not found and not (isinstance(sample[-1], Mapping) and any(taken == len(sample) for _, taken in self.steps)):
-            return replaced(sample, 0, self.transform(sample[0]))
+            return replaced(sample, 0, self._whole(sample[0], (0,)))
         return self._step_by_step(sample, found)
 
     def _step_by_step(self, sample: Any, found: dict[Path, Any]) -> Any:
-        check, self.checked = not self.checked, self.checked or bool(found)
         for step, taken in self.steps:
             if taken == len(sample) > 1:
                 sample = _like(sample, step(*sample))
-                found = annotations_of(sample, 0)
+                found = annotations_of(sample, 0, of_any_size=True)
                 continue
-            plain = [path for path, value in found.items() if not isinstance(value, tv_tensors.TVTensor)]
+            image = sample[0]
+            plain = {path: value for path, value in found.items() if not isinstance(value, tv_tensors.TVTensor)}
             # v2 passes over an image that is still a NumPy array, and would move the mask alone.
-            unconverted = isinstance(sample[0], np.ndarray) and sample[0].ndim > 1
+            unconverted = isinstance(image, np.ndarray) and image.ndim > 1
             together = taken is None and len(plain) < len(found) and not unconverted
-            if check:
-                _warn_if_left(step, sample[0], plain if together else list(found))
-            sample = _together(step, sample, found) if together else replaced(sample, 0, step(sample[0]))
+            sample = _together(step, sample, found) if together else replaced(sample, 0, step(image))
+            if left := plain if together else found:
+                self._check(step, image, sample[0], {path: part_at(sample, path) for path in left})
         return sample
 
-    def _check_mapping(self, sample: Mapping[Any, Any]) -> None:
-        """Of plain tensors, torchvision transforms only the first, and none if there is a marked image."""
+    def _whole(self, given: Any, place: Path) -> Any:
+        """Of several plain tensors, v2 transforms only the first, and none if there is a marked image."""
+        result = self.transform(given)
+        if self.checked:
+            return result
         self.checked = True
-        pictures = [key for key, value in sample.items() if size_of(value)]
-        marked = [key for key in pictures if isinstance(sample[key], Image.Image | tv_tensors.Image | tv_tensors.Video)]
-        if not pictures:
-            return
-        home = (marked or pictures)[0]
-        found = annotations_of(sample, home)
-        plain = [path for path, value in found.items() if not isinstance(value, tv_tensors.TVTensor | Image.Image)]
-        if plain and all(taken is None for _, taken in self.steps):
-            _warn_if_left(self.transform, sample[home], plain)
+        if not isinstance(given, Mapping | tuple | list) or not _is_v2(self.transform):
+            return result
+        items = given.items() if isinstance(given, Mapping) else enumerate(given)
+        pictures = [key for key, value in items if size_of(value)]
+        marked = [key for key in pictures if isinstance(given[key], Image.Image | tv_tensors.Image | tv_tensors.Video)]
+        if pictures and all(taken is None for _, taken in self.steps):
+            home = (marked or pictures)[0]
+            found, moved = annotations_of(given, home, of_any_size=True), tv_tensors.TVTensor | Image.Image
+            if left := {(*place, *path): value for path, value in found.items() if not isinstance(value, moved)}:
+                self._check(self.transform, given[home], result[home], left)
+        return result
+
+    def _check(self, step: Any, image: Any, result: Any, left: dict[Path, Any]) -> None:
+        """Refuse a step that was not given these annotations, if they no longer fit its result."""
+        size = size_of(image)
+        is_resized = size is not None and size_of(result) not in (None, size)
+        if is_resized and (unfit := [path for path, part in left.items() if needs_size(path, part, size)]):
+            self._refuse(step, unfit[0])
+        elif moves_pixels(step, image):
+            self._refuse(step, next(iter(left)))
+
+    def _refuse(self, step: Any, path: Path) -> None:
+        refuse(
+            f"`{getattr(step, '__name__', type(step).__name__)}` in `train_transform` or `eval_transform` moves the "
+            f"image's pixels, but not its mask or boxes, or a second image: it is not applied to {named(path)}. Use "
+            "torchvision's `transforms.v2`, with those as `tv_tensors.Mask`, `BoundingBoxes` or `Image`. Or give a "
+            "function with an argument for each item of the sample, which may also leave one as it is.",
+            lambda: self.is_old,
+        )
 
 
 def _together(step: Any, sample: Any, found: dict[Path, Any]) -> Any:
@@ -120,31 +161,10 @@ def _together(step: Any, sample: Any, found: dict[Path, Any]) -> Any:
     hidden = {path: part for path, part in parts.items() if isinstance(part, Image.Image | np.ndarray)}
     # It passes over plain tensors in a sample that has a marked image.
     marked = (part for part in parts.values() if isinstance(part, tv_tensors.Image))
-    if type(sample[0]) is torch.Tensor and size_of(sample[0]) in map(size_of, marked):
+    if type(sample[0]) is torch.Tensor and any(are_in_proportion(size_of(sample[0]), size_of(p)) for p in marked):
         sample = replaced(sample, 0, tv_tensors.Image(sample[0]))
     # Putting the parts back turns any mapping that holds one into a dict. v2 would not look into a class of the user's.
     return replaced_at(step(replaced_at(sample, parts | dict.fromkeys(hidden))), hidden)
-
-
-class AnnotationLeft(UserWarning):
-    """A step of a user's transform moves an image's pixels, and not the part of the sample that `path` leads to."""
-
-    def __init__(self, step: str, path: Path) -> None:
-        super().__init__(step, path)
-        self.step, self.path = step, path
-
-    def __str__(self) -> str:
-        return (
-            f"`{self.step}` in `train_transform` or `eval_transform` moves the image's pixels, but is not applied to "
-            f"{named(self.path)}, so a mask or boxes there no longer fit the image. Wrap them in torchvision's "
-            "`tv_tensors.Mask` or `BoundingBoxes` and use `transforms.v2`, or give a function with an argument for "
-            "each item of the sample."
-        )
-
-
-def _warn_if_left(step: Any, image: Any, left: list[Path]) -> None:
-    if left and moves_pixels(step, image):
-        warnings.warn(AnnotationLeft(getattr(step, "__name__", type(step).__name__), left[0]), stacklevel=2)
 
 
 def _steps_of(transform: Any) -> list[Any]:

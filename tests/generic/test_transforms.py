@@ -42,8 +42,8 @@ def module_of(train, transform, **options):
     return DatasetDataModule(train=train, train_transform=transform, **defaults | options)
 
 
-def transformed(sample, transform):
-    return next(iter(module_of([sample] * 2, transform, collate_fn=list).train_dataloader()))[0]
+def transformed(sample, transform, **options):
+    return next(iter(module_of([sample] * 2, transform, collate_fn=list, **options).train_dataloader()))[0]
 
 
 def assert_equal(found, expected):
@@ -92,7 +92,7 @@ def test_wrapped_coco_moves_its_boxes_and_masks(tmp_path):
     (found,) = module_of(wrapped, transform, collate_fn=list, sampler="sequential").train_dataloader()
     assert found[0][1]["boxes"].tolist() == [[7, 2, 11, 6]]
     assert_equal(found, [transform(*wrapped[index]) for index in range(2)])
-    with pytest.warns(UserWarning, match=r"sample\[1\]\[0\]\['bbox'\]"):
+    with pytest.raises(OptionError, match=r"sample\[1\]\[0\]\['bbox'\]"):
         transformed(coco[0], FLIP)
 
 
@@ -126,6 +126,7 @@ def test_a_label_is_left_alone(label):
 
 
 PILLOW = Image.fromarray(PIXELS), Image.fromarray(MASK.byte().numpy())
+LARGER = PLANES.repeat_interleave(2, -1).repeat_interleave(2, -2)
 LEFT_BEHIND = {
     "function": (annotated()["tuple"], lambda image: image.flip(-1)),
     "v1 flip": (annotated()["tuple"], transforms.RandomHorizontalFlip()),
@@ -136,14 +137,63 @@ LEFT_BEHIND = {
     "arrays": ((PIXELS, MASK.numpy()), np.flipud),
     "tensors": ((PLANES, MASK), FLIP),
     "dict": ({0: PLANES, 1: MASK}, FLIP),
+    "dict resized": ({0: PLANES, 1: MASK}, v2.Resize(5)),
+    "pillow pair": ((PILLOW[0], PILLOW[0].copy()), FLIP),
+    "seldom": ((PLANES, MASK), v2.RandomApply([v2.RandomVerticalFlip(0.2)], 0.2)),
+    "one pixel": ((PLANES / 255, MASK), lambda image: image.roll(1, -1)),
+    "scaled and flipped": ((PLANES, MASK), lambda image: ((image - image.min()) / image.max()).flip(-2)),
+    "crop of the same size": ((PLANES, MASK), transforms.RandomResizedCrop((10, 12))),
+    "padded crop": (PILLOW, transforms.RandomCrop((10, 12), 2)),
+    "larger target": ((PLANES, LARGER), FLIP),
+    "larger target cropped": ((PLANES, LARGER), v2.CenterCrop(6)),
+    "larger target of albumentations": ((PIXELS, LARGER), A.Compose([A.HorizontalFlip()])),
 }
 
 
 @pytest.mark.parametrize("case", LEFT_BEHIND)
-def test_a_mask_that_is_left_behind_is_named(case):
+def test_a_mask_that_is_left_behind_is_refused_unless_the_run_is_old(case):
     sample, transform = LEFT_BEHIND[case]
-    with pytest.warns(UserWarning, match=r"`train_transform`.*not applied to `sample\[1\]`"):
-        assert transformed(sample, transform)[1] is sample[1]
+    with pytest.raises(OptionError, match=r"`train_transform`.*not applied to `sample\[1\]`"):
+        transformed(sample, transform)
+    with pytest.warns(UserWarning, match="began before this was refused"):
+        assert transformed(sample, transform, rules_version=1)[1] is sample[1]
+
+
+def test_a_stream_a_nested_pair_and_a_later_size_are_checked_too():
+    sizes = [(torch.zeros(3, side, side), torch.zeros(side, side)) for side in (8, 8, 16, 16)]
+    for train, transform in (Stream(sizes), FLIP), ([((PLANES, PLANES), 0)] * 4, FLIP), (sizes, v2.Resize(8)):
+        with pytest.raises(OptionError, match="moves the image's pixels"):
+            list(module_of(train, transform, collate_fn=list).train_dataloader())
+
+
+def test_a_larger_target_moves_if_it_is_marked_and_may_be_left_by_a_resize():
+    assert_equal(transformed((PLANES, tv_tensors.Image(LARGER)), FLIP), (PLANES.flip(-1), LARGER.flip(-1)))
+    for mode in "NEAREST", "BILINEAR", "BICUBIC":
+        for size in (20, 24), (5, 6), (13, 7):
+            for target in LARGER, {"boxes": torch.tensor([[0.1, 0.2, 0.5, 0.6]])}:
+                assert transformed((PLANES, target), v2.Resize(size, v2.InterpolationMode[mode]))[1] is target
+
+
+def erased_last(image):
+    blurred = v2.GaussianBlur(5, 2)(v2.ColorJitter(0.5, 0.5)(image / 255))
+    return v2.RandomErasing(1)((blurred - blurred.mean()) / blurred.std())
+
+
+STILL = {
+    "erased last": erased_last,
+    "edges": lambda image: np.hypot(*np.gradient(image[0].numpy())),
+    "jpeg": v2.JPEG((5, 95)),
+    "colours": v2.RandomOrder([v2.RandomSolarize(100), v2.RandomEqualize(), v2.RandomAutocontrast()]),
+    "distortion": v2.RandomPhotometricDistort(),
+    "whole crop": v2.CenterCrop((10, 12)),
+    "salt": lambda image: torch.where(torch.rand(10, 12) < 0.3, 255, image),
+    "channels last": lambda image: image.permute(1, 2, 0),
+}
+
+
+@pytest.mark.parametrize("case", STILL)
+def test_a_step_that_changes_only_values_leaves_the_target_alone(case):
+    assert transformed((PLANES, MASK), STILL[case])[1] is MASK
 
 
 def test_a_transform_that_moves_no_pixel_raises_no_warning():
