@@ -17,7 +17,8 @@ from benchmarks.results import Race
 
 SUITES = (
     *("fit", "cifar", "dataset", "images", "annotated", "png", "remote", "text", "prepare", "chat", "science"),
-    *("forecasting", "cubes", "graphs", "start", "index", "many_files", "image_table", "records", "shard_index"),
+    *("forecasting", "cubes", "graphs", "start", "index", "many_files", "copies", "image_table", "records"),
+    "shard_index",
 )
 GPU_SUITES = ("resnet",)
 PACKAGES = (

@@ -1,6 +1,6 @@
 """The start on a folder of ImageNet's size."""
 
-import os
+import io
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,13 @@ from datamodules import ImageFolderDataModule
 
 
 def _write(root: Path, classes: int = 1000, each: int = 1300) -> None:
-    """Hard links to a tiny JPEG for each class, under names as long as ImageNet's."""
+    """Tiny JPEGs that differ after their end, under names as long as ImageNet's."""
+    Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
     for number in range(classes):
         folder = root / f"n{number:08d}"
         folder.mkdir(parents=True)
-        Image.new("RGB", (8, 8)).save(first := f"{folder}/{folder.name}_0.JPEG")
-        for copy in range(1, each):
-            os.link(first, f"{folder}/{folder.name}_{copy}.JPEG")
+        for name in (f"{folder.name}_{own}.JPEG" for own in range(each)):
+            (folder / name).write_bytes(jpeg.getvalue() + name.encode())
 
 
 def _start(root: Path, cached: bool) -> tuple[float, float]:

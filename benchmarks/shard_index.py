@@ -20,7 +20,9 @@ _SHARDS, _EACH, _CLASSES = 10_000, 10_000, 21_000
 
 
 def _module(root: Path, **options: Any) -> WebDatasetDataModule:
-    return WebDatasetDataModule(path=root / "*.tar", cache_dir=root / "cache", global_batch_size=32_768, **options)
+    """The shards all have one index, and so would be copies of each other."""
+    options |= {"global_batch_size": 32_768, "group_repeats": False}
+    return WebDatasetDataModule(path=root / "*.tar", cache_dir=root / "cache", **options)
 
 
 def _simulate(root: Path) -> str:
@@ -32,7 +34,11 @@ def _simulate(root: Path) -> str:
     images = [Member(f"{n:09d}.jpg", int(starts[n]), int(sizes[n])) for n in range(_EACH)]
     labels = [f'["{label}"]' for label in rng.integers(0, _CLASSES, _EACH)]
     shard_index.save_index(
-        first, [images], range(len(images)), {"labels": labels}, {"lacking0": [0], "strays": [0], "fields": []}
+        first,
+        [images],
+        rng.integers(2**63, size=_EACH).tolist(),
+        {"labels": labels},
+        {"lacking0": [0], "strays": [0], "fields": []},
     )
     for shard in range(_SHARDS):
         (root / f"{shard:05d}.tar").touch()
