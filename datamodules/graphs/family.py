@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -9,23 +10,48 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from datamodules.checks import declared
 from datamodules.core import BaseDataModule, Predictions, PredictionTable, Split
+from datamodules.errors import OptionError
 from datamodules.generators import seeded
 from datamodules.graphs.read.sources import SeparateGraphs
-from datamodules.index import Ticket, as_array, derive
-from datamodules.loader import Batches, Recipe
+from datamodules.index import Ticket, as_array, derive, renumber
+from datamodules.loader import Batches, Recipe, Source
+from datamodules.loader.tensors import as_labels
 
 if TYPE_CHECKING:
     from torch_geometric.data import Batch
     from torch_geometric.data.data import BaseData
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GraphFamily(BaseDataModule):
     """The base of the DataModules whose batches are PyTorch Geometric's `Batch`."""
+
+    groups: list[int] | list[str] | None = declared(None, own_check=True, missed="in training")
+    """A group for each graph, such as a molecule's scaffold. No group is parted between splits."""
 
     baseline: ClassVar[str | None] = "datamodules.models.graph_network.GraphNetwork"
     linked_to_model = ("num_classes", "input_shape", "target_shape")
     most_useful_workers = 0  # Handing a gathered batch to another thread costs more than making it.
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("groups", self.groups is None or as_labels(self.groups) is not None, "a list of integers or text")
+
+    def open_graphs(self) -> Source:
+        """Return all the graphs, from which every split is cut."""
+        raise NotImplementedError
+
+    def open_source(self, name: str) -> Source | None:
+        if name != "train":
+            return None
+        source = self.open_graphs()
+        if (groups := as_labels(self.groups)) is not None:
+            if len(groups) != len(source):
+                raise OptionError(f"`groups` has {len(groups)} entries for the {len(source)} graphs.")
+            source.groups = renumber(groups)
+        return source
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:

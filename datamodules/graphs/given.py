@@ -29,8 +29,8 @@ class GraphDataModule(GraphFamily):
     def runs_user_code(self) -> bool:
         return super().runs_user_code() or not held_in_memory(self.graphs)
 
-    def open_source(self, name: str) -> Source | None:
-        return open_graphs(self.graphs, as_graph) if name == "train" else None
+    def open_graphs(self) -> Source:
+        return open_graphs(self.graphs, as_graph)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -43,7 +43,7 @@ class GridMeshDataModule(GraphDataModule):
 
     baseline = None
 
-    def open_source(self, name: str) -> Source | None:
+    def open_graphs(self) -> Source:
         from datamodules.graphs.read.gridmesh import as_grid_mesh
 
-        return open_graphs(self.graphs, as_grid_mesh) if name == "train" else None
+        return open_graphs(self.graphs, as_grid_mesh)

@@ -29,8 +29,12 @@ class TUGraphDataModule(GraphFamily):
         self.require("name", named, "a data set's name, such as MUTAG, with its folder in `data_dir`")
         self.require_url("mirror")
 
-    def open_source(self, name: str) -> Source | None:
-        return read_tu(self._folder(), str(self.name)) if name == "train" else None
+    def open_graphs(self) -> Source:
+        source = read_tu(self._folder(), str(self.name))
+        # Results on these published sets count every graph, so copies stay together only if that is asked for.
+        if not self.fixed_values.default("group_repeats", self.group_repeats, lambda: False):
+            source.identities = None
+        return source
 
     def _folder(self) -> Path:
         name, data_dir = str(self.name), self.data_root

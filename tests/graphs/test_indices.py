@@ -1,5 +1,6 @@
 """Indices that would name another graph's nodes in a batch, and numbers that would ask for all the memory."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch.utils.data import Subset
 from torch_geometric.data import Batch, Data, HeteroData
 
-from datamodules import DataError, GraphDataModule, GridMeshDataModule, TUGraphDataModule
+from datamodules import DataError, DatasetDataModule, GraphDataModule, GridMeshDataModule, TUGraphDataModule
 from tests.graphs.samples import grid_meshes, random_graphs, tu_tables, write_tu
 
 OPTIONS = {"val_split": 0, "sampler": "sequential", "num_workers": 0}
@@ -57,9 +58,9 @@ def test_other_narrow_attributes_keep_their_type():
 
 
 def test_int32_is_widened_only_if_it_would_wrap():
-    graphs = [Data(edge_index=EDGES.int(), num_nodes=100, batch_number=torch.tensor([2**30 - 1]).int())] * 3
+    graphs = [Data(edge_index=EDGES.int(), num_nodes=100, part_batch=torch.tensor([0, 2**30 - 1]).int())] * 3
     batch = first_batch(graphs)
-    assert (batch.edge_index.dtype, batch.batch_number[-1].item()) == (torch.int32, 3 * 2**30 - 1)
+    assert (batch.edge_index.dtype, batch.part_batch[-1].item()) == (torch.int32, 3 * 2**30 - 1)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "uint64"])
@@ -90,9 +91,57 @@ def test_nodes_that_are_not_there_are_named(hold, graph, message):
         GraphDataModule(graphs=hold([graph] * 2), **OPTIONS).setup()
 
 
-def test_a_measurement_that_is_named_like_an_index_is_named():
-    with pytest.warns(UserWarning, match="`refractive_index` in `graphs` does not hold integers"):
-        first_batch([Data(x=torch.ones(2, 1), refractive_index=torch.tensor([1.33]))] * 2)
+def measured(number):
+    floats = {"refractive_index": torch.tensor([1.5, number]), "heat_index": number / 2, "face": torch.tensor(0.5)}
+    others = {"batch_mean": torch.tensor([2.5]), "is_indexed": torch.tensor([True]), "root_index": torch.tensor([99])}
+    return Data(x=torch.ones(100, 1), edge_index=EDGES, **floats, **others)
+
+
+@either_source
+def test_a_measurement_that_is_named_like_an_index_gets_no_offset(hold):
+    graphs = list(map(measured, range(3)))
+    batch = first_batch(hold(graphs))
+    for key in "refractive_index", "heat_index", "face", "batch_mean", "is_indexed":
+        assert torch.equal(batch[key], torch.hstack([torch.as_tensor(graph[key]) for graph in graphs]))
+    assert batch.root_index.tolist() == [99, 199, 299]
+    assert pickle.loads(pickle.dumps(batch))[2].refractive_index.tolist() == [1.5, 2]
+    assert "__inc__" not in vars(graphs[0])
+
+
+def test_nor_does_it_in_a_dict_on_an_edge_or_in_any_dataset():
+    graph, values = hetero(EDGES), torch.tensor([0.5, 1.5])
+    graph["a", "to", "b"].flow_index, graph["a"].more = values, {"batch_mean": values}
+    (general,) = DatasetDataModule(train=[graph] * 2, **OPTIONS).train_dataloader()
+    for batch in first_batch([graph] * 2), general:
+        assert batch["a", "to", "b"].flow_index.tolist() == batch["a"].more["batch_mean"].tolist() == [0.5, 1.5] * 2
+        assert batch["a", "to", "b"].edge_index[:, -1].tolist() == [20_099, 201]
+
+
+@either_source
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("graph_index", lambda number: number),
+        ("parent_index", lambda number: torch.tensor([-1, 0])),
+        ("batch_id", lambda number: torch.tensor([number // 10])),
+        ("refractive_index", lambda number: torch.ones(3, 1)),
+    ],
+)
+def test_other_values_that_would_be_joined_as_indices_are_refused(hold, key, value):
+    graphs = hold([Data(x=torch.ones(3, 1), **{key: value(number)}) for number in range(20)])
+    with pytest.raises(DataError, match=f"For its name, the `{key}` of graph"):
+        first_batch(graphs)
+    with pytest.warns(UserWarning, match="began before this was refused"):
+        first_batch(graphs, rules_version=1)
+
+
+def test_a_subclass_says_how_its_own_indices_are_joined():
+    class Own(Data):
+        def __inc__(self, key, *args):
+            return {"graph_index": 0, "pair_index": 9}[key] if "index" in key else 0
+
+    batch = first_batch([Own(x=torch.ones(3, 1), graph_index=7, pair_index=torch.tensor([8]))] * 2)
+    assert (batch.graph_index.tolist(), batch.pair_index.tolist()) == ([7, 7], [8, 17])
 
 
 def test_a_huge_class_is_refused_and_large_targets_pass():
@@ -114,10 +163,31 @@ def test_a_huge_tu_label_is_refused(tmp_path, part):
         module().setup()
 
 
-def test_whole_numbers_that_float32_rounds_are_named(tmp_path):
-    times = 1_700_000_000.0 + np.arange(60)
-    with pytest.warns(UserWarning, match="`x` of graph 0 .* such as 1700000001"):
-        first_batch([{"x": times[:, None]}] * 2)
-    write_tu(tmp_path, tu_tables() | {"graph_attributes": times})
-    with pytest.warns(UserWarning, match=r"TOY_graph_attributes\.txt is cast to float32"):
+TIMES = 1_700_000_000.0 + np.arange(60)
+
+
+@either_source
+@pytest.mark.parametrize(
+    ("graphs", "message"),
+    [
+        ([{"x": TIMES[:, None]}] * 2, "`x` in `graphs` does not fit float32, which rounds"),
+        ([{"x": np.ones((2, 1)), "y": time} for time in TIMES], "`y` in `graphs` does not fit float32"),
+        ([Data(num_nodes=1, when=time) for time in TIMES.tolist()], "`when` in `graphs` does not fit float32"),
+        ([{"x": np.ones((2, 1))}, {"x": np.full((2, 1), 1e40)}], "makes 1e.40 infinite"),
+    ],
+    ids=range(4),
+)
+def test_numbers_that_float32_spoils_are_refused(hold, graphs, message):
+    with pytest.raises(DataError, match=message):
+        first_batch(hold(graphs))
+
+
+def test_large_numbers_pass_if_they_are_far_apart_or_stay_in_float64():
+    assert first_batch([{"x": np.outer(TIMES * np.arange(60), [1])}] * 2).x.dtype == torch.float32
+    assert first_batch([{"x": torch.from_numpy(TIMES)}]).x.tolist() == TIMES.tolist()
+
+
+def test_a_tu_file_that_float32_spoils_is_refused(tmp_path):
+    write_tu(tmp_path, tu_tables() | {"graph_attributes": TIMES})
+    with pytest.raises(DataError, match=r"TOY_graph_attributes\.txt does not fit float32"):
         TUGraphDataModule(name="TOY", data_dir=tmp_path, download=False).setup()

@@ -2,13 +2,14 @@
 
 import copy
 import re
-import warnings
+from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from datamodules.errors import DataError
+from datamodules.loader.graphs import is_measured, named_like_indices
 
 if TYPE_CHECKING:
     from torch_geometric.data.data import BaseData
@@ -103,19 +104,38 @@ def _as_int64(graph: "BaseData", store: "BaseStorage", key: str, value: Any) -> 
 
 
 def _is_offset(graph: "BaseData", store: "BaseStorage", key: str, value: torch.Tensor) -> bool:
-    step = graph.__inc__(key, value, store)
-    return bool(step.any() if isinstance(step, torch.Tensor) else step)
+    return bool(torch.as_tensor(graph.__inc__(key, value, store)).any())
 
 
-def warn_of_offset_values(graph: "BaseData") -> None:
-    """Warn of floats and masks that PyTorch Geometric takes for indices by their name, such as `refractive_index`."""
-    for store in graph.stores:
-        for key, value in store.items():
-            dense = isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel() > 0
-            measured = isinstance(value, float) or (dense and (value.is_floating_point() or value.dtype == torch.bool))
-            if measured and re.search("index|batch", key) and _is_offset(graph, store, key, value):
-                warnings.warn(
-                    f"`{key}` in `graphs` does not hold integers, but PyTorch Geometric takes it for indices by its "
-                    "name, and adds an offset to it in a batch. Give it a name without 'index' or 'batch'.",
-                    stacklevel=2,
-                )
+def misread_names(graph: "BaseData", name: str) -> Iterator[str]:
+    """Yield a message for each attribute that holds no indices, and for its name would be joined as if it did."""
+    for store, key, value in named_like_indices(graph):
+        is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel() > 0
+        if is_measured(value):
+            fault = is_dense and value.ndim > 1 and graph.__cat_dim__(key, value, store) == -1
+            cause = "be joined along its last axis, as indices are"
+        else:
+            fault = (is_dense or isinstance(value, int)) and _is_offset_in_error(graph, store, key, value)
+            cause = "get an offset in a batch, though it does not number the graph's own nodes or parts from 0"
+        if fault:
+            yield (
+                f"For its name, the `{key}` of {name} would {cause}. Give it a name other than 'face', without 'index' "
+                "or 'batch'. Or say how to join it, in the `__inc__` and `__cat_dim__` of a subclass."
+            )
+
+
+def _is_offset_in_error(graph: "BaseData", store: "BaseStorage", key: str, value: torch.Tensor | int) -> bool:
+    """A subclass that gives its own offset is followed."""
+    value = value.long() if isinstance(value, torch.Tensor) else value
+    usual = [base for base in type(graph).__mro__ if base.__name__ in ("Data", "HeteroData")]
+    if not usual or (graph.num_nodes is None and type(graph).__inc__ is not usual[-1].__inc__):
+        return False
+    step, own = (torch.as_tensor(kind.__inc__(graph, key, value, store)) for kind in (usual[-1], type(graph)))
+    if not step.any() or step.tolist() != own.tolist():
+        return False
+    if "batch" in key and isinstance(value, torch.Tensor):
+        return bool(value.min() != 0)
+    values = torch.as_tensor(value)
+    return (step.ndim > 0 and (values.ndim, values.shape[:1]) != (2, (2,))) or bool(
+        ((values < 0) | (values >= step)).any()
+    )

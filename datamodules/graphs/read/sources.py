@@ -1,7 +1,6 @@
 """Sources whose batches are PyTorch Geometric's `Batch`."""
 
 import copy
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from types import ModuleType
@@ -11,13 +10,17 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from datamodules.columns.arrays.precision import overflow_in
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.generators import seeded
+from datamodules.graphs.read.identities import PackedIdentities
 from datamodules.graphs.read.indices import with_wide_indices
 from datamodules.graphs.read.ragged import Ragged, RaggedField
 from datamodules.index import Ints, run_starts
 from datamodules.loader import DatasetSource, Sizes, Source, as_numpy, join_graphs
+from datamodules.rows.tables.rounding import noticeable_rounding
+from datamodules.rules import refuse
 from datamodules.storage.digest import digest
 
 if TYPE_CHECKING:
@@ -42,14 +45,11 @@ def describe_graph(index: int) -> str:
     return f"graph {index} of `graphs`"
 
 
-def warn_of_rounding(values: np.ndarray, what: str) -> None:
-    """Warn if a cast to float32 changes whole numbers, such as ids or Unix times."""
-    large = values[(np.abs(values) > 2**24) & (np.abs(values) < 2**53)]
-    if (large == np.round(large)).all() and (changed := large[large.astype(np.float32) != large]).size:
-        warnings.warn(
-            f"{what} is cast to float32, which rounds whole numbers such as {changed[0]:.0f}, and so merges "
-            "neighbouring ones. Subtract an offset from them.",
-            stacklevel=2,
+def check_float32(rows: np.ndarray, what: str, way_out: str = "") -> None:
+    """Refuse numbers that float32 makes infinite, or rounds by a noticeable share of their spread."""
+    if rows.size and (loss := overflow_in(rows) or noticeable_rounding(rows, np.float32)):
+        refuse(
+            f"{what} does not fit float32, which {loss}. Subtract an offset from the values, or scale them.{way_out}"
         )
 
 
@@ -88,6 +88,7 @@ class PackedGraphs(GraphSource):
         graph_class: type | None = None,
     ) -> None:
         self._ragged, self._node_counts, self._states_num_nodes = Ragged(fields), node_counts, states_num_nodes
+        self.identities = PackedIdentities(fields, node_counts)
         self._node_starts = None if node_counts is None else run_starts(node_counts)
         self._length = len(next(iter(fields.values())).lengths)
         # Constructing a Batch makes a new class each time, which takes longer than the gather. A copy does not.
@@ -156,6 +157,15 @@ class SeparateGraphs(GraphSource):
         with seeded(index):
             return self._as_given(np.array([index]))[0]
 
+    def spread(self) -> list[int]:
+        """Return a few evenly spaced graphs, to stand for all."""
+        return np.unique(np.linspace(0, len(self) - 1, _FINGERPRINTED).astype(np.int64)).tolist()
+
+    def unconverted(self, index: int) -> object:
+        """Return the user's own sample, read as `settled` reads it."""
+        with seeded(index):
+            return self._samples.read(np.array([index]))[0]
+
     def read(self, indices: Ints) -> "Batch":
         graphs = self.graphs(indices)
         require_same_attributes(graphs, indices.tolist())
@@ -165,8 +175,7 @@ class SeparateGraphs(GraphSource):
             raise DataError(f"Graphs {indices.tolist()} of `graphs` cannot be joined: {error}") from error
 
     def fingerprint(self) -> dict[str, str]:
-        spread = np.unique(np.linspace(0, len(self) - 1, _FINGERPRINTED).astype(np.int64)).tolist()
-        return {f"graph {index}": _digest_graph(self.settled(index)) for index in spread}
+        return {f"graph {index}": _digest_graph(self.settled(index)) for index in self.spread()}
 
     def describe(self, index: int) -> str:
         return describe_graph(index)

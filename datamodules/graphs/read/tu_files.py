@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.graphs.read.ragged import RaggedField
-from datamodules.graphs.read.sources import PackedGraphs, warn_of_rounding
+from datamodules.graphs.read.sources import PackedGraphs, check_float32
 from datamodules.index import Ints, run_starts
 from datamodules.storage.snapshot import Snapshot
 
@@ -74,7 +74,7 @@ class _TUFiles(NamedTuple):
 
     def floats(self, part: str, rows: int) -> np.ndarray:
         table = self.numbers(part, rows)
-        warn_of_rounding(table, str(self.path(part)))
+        check_float32(table, str(self.path(part)))
         return table.astype(np.float32)
 
     def integers(self, part: str, rows: int | None = None, columns: int | None = None) -> Ints:

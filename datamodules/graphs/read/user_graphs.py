@@ -1,5 +1,6 @@
 """Validate a user's graphs, and pack them into one array per attribute where that makes batching faster."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from numbers import Integral
@@ -9,25 +10,29 @@ import numpy as np
 import torch
 
 from datamodules.errors import DataError
-from datamodules.graphs.read.indices import UNSIGNED, warn_of_offset_values, with_checked_indices
+from datamodules.graphs.read.identities import SeparateIdentities
+from datamodules.graphs.read.indices import UNSIGNED, misread_names, with_checked_indices
 from datamodules.graphs.read.ragged import RaggedField
 from datamodules.graphs.read.sources import (
     Convert,
     GraphSource,
     PackedGraphs,
     SeparateGraphs,
+    check_float32,
     describe_graph,
     geometric,
     require_same_attributes,
-    warn_of_rounding,
 )
 from datamodules.index import Ints
 from datamodules.loader import default_floats
+from datamodules.loader.graphs import measured_keys, named_like_indices
+from datamodules.rules import refuse
 
 if TYPE_CHECKING:
     from torch_geometric.data.data import BaseData
 
-_FIRST_GRAPH = describe_graph(0)
+_IN_FLOAT64 = " Or keep them in float64: give tensors, or call torch.set_default_dtype(torch.float64)."
+_MOST_JUDGED = 1 << 22  # Numbers of one attribute.
 _LARGEST_CLASS = 1_000_000
 _LARGE_GRAPH = 1 << 18  # Bytes. Above this, copying dominates a batch's cost, and packing only doubles the memory.
 
@@ -44,15 +49,53 @@ def open_graphs(given: Any, convert: Convert) -> GraphSource:
     floats = default_floats()
     if not held_in_memory(given):
         source = SeparateGraphs(given, floats, convert)
-        warn_of_offset_values(source.settled(0))
+        samples = {index: source.unconverted(index) for index in source.spread()}
+        graphs = [convert(sample, describe_graph(index), floats) for index, sample in samples.items()]
+        _check_values(samples, graphs, floats)
         source.labels = _classes(map(source.settled, range(len(source))))
         return source
-    graphs = [convert(given[index], describe_graph(index), floats) for index in range(len(given))]
+    samples = {index: given[index] for index in range(len(given))}
+    graphs = [convert(sample, describe_graph(index), floats) for index, sample in samples.items()]
     require_same_attributes(graphs, range(len(graphs)))
-    warn_of_offset_values(graphs[0])
+    _check_values(samples, graphs, floats)
     source = _packed(graphs, floats) or SeparateGraphs(graphs, floats)
     source.labels = _classes(graphs)
+    source.identities = source.identities or SeparateIdentities(graphs)
     return source
+
+
+def _check_values(samples: Mapping[int, object], graphs: Sequence["BaseData"], floats: torch.dtype) -> None:
+    """Refuse what a batch would change. `samples` are the graphs as the user gave them, by their numbers."""
+    if any(named_like_indices(graphs[0])):
+        faults = chain.from_iterable(map(misread_names, graphs, map(describe_graph, samples)))
+        if fault := next(faults, None):
+            refuse(fault)
+    if floats != torch.float32:
+        return
+    if not _cast_floats(next(iter(samples.values())), graphs[0]):
+        return
+    columns = defaultdict(list)
+    for sample, graph in zip(samples.values(), graphs, strict=True):
+        for key, value in _cast_floats(sample, graph).items():
+            columns[key, np.shape(value)[1:]].append(np.atleast_1d(value))
+    for (key, _), arrays in columns.items():
+        step = 1 + sum(array.size for array in arrays) // _MOST_JUDGED
+        largest = np.array([np.fmax.reduce(np.abs(array), None, initial=0) for array in arrays]) if step > 1 else None
+        chosen = arrays if largest is None else [*arrays[::step], arrays[largest.argmax()]]
+        check_float32(np.concatenate(chosen), f"`{key}` in `graphs`", _IN_FLOAT64)
+
+
+def _cast_floats(sample: Any, graph: "BaseData") -> dict[str, Any]:
+    """Return the values that are Python's or NumPy's float64 in the sample, and tensors in a batch."""
+    if isinstance(sample, geometric().data.BaseData):
+        pairs = [(key, value) for store in sample.stores for key, value in store._mapping.items()]
+    else:
+        pairs = list((sample if isinstance(sample, Mapping) else vars(sample)).items())
+    return {
+        key: value
+        for key, value in pairs
+        if isinstance(value, float) or (graph is not sample and isinstance(value, np.ndarray) and value.dtype == float)
+    }
 
 
 def as_graph(sample: object, name: str, floats: torch.dtype) -> "BaseData":
@@ -72,9 +115,6 @@ def as_tensors(attributes: Mapping[str, Any], name: str, floats: torch.dtype) ->
             return value
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise DataError(f"The `{key}` of {name} has masked values. Fill them in, or remove that graph.")
-        # One graph stands for all, since a Dataset's graphs are converted again for every batch.
-        if name == _FIRST_GRAPH and value.dtype == np.float64 and floats == torch.float32:
-            warn_of_rounding(np.asarray(value), f"The `{key}` of {name}")
         tensor = torch.from_numpy(np.require(value, requirements=["C", "W"]))
         return tensor.to(floats) if tensor.is_floating_point() else tensor
 
@@ -113,9 +153,9 @@ def _packed(graphs: Sequence["BaseData"], floats: torch.dtype) -> PackedGraphs |
         return None
     if sum(getattr(value, "nbytes", 0) for value in chain(*columns.values())) > _LARGE_GRAPH * len(graphs):
         return None
-    fields = {}
+    fields, measured = {}, measured_keys(graphs)
     for key, values in columns.items():
-        if (field := _field(key, values, graphs, floats)) is None:
+        if (field := _field(key, values, graphs, floats, key in measured)) is None:
             return None
         fields[key] = field
     counts = np.array([graph.num_nodes or 0 for graph in graphs]) if first._store.can_infer_num_nodes else None
@@ -129,7 +169,9 @@ def _is_packable(value: object) -> bool:
     return isinstance(value, int | float | str)
 
 
-def _field(key: str, values: list[Any], graphs: Sequence["BaseData"], floats: torch.dtype) -> RaggedField | None:
+def _field(
+    key: str, values: list[Any], graphs: Sequence["BaseData"], floats: torch.dtype, is_measured: bool
+) -> RaggedField | None:
     """Concatenate one attribute by the graphs' `__cat_dim__` and `__inc__`, or return None if it cannot be packed."""
     ones = np.ones(len(values), np.int64)
     if all(isinstance(value, str) for value in values):
@@ -143,6 +185,8 @@ def _field(key: str, values: list[Any], graphs: Sequence["BaseData"], floats: to
         joined, lengths, axis = _joined(key, values, graphs[0].__cat_dim__(key, values[0], graphs[0]._store))
     else:
         raise DataError(f"In `graphs`, `{key}` must be a tensor in every graph or in none.")
+    if is_measured:
+        return RaggedField(joined.contiguous().numpy(), lengths, axis)
     steps = [graph.__inc__(key, value, graph._store) for graph, value in zip(graphs, values, strict=True)]
     if not all(isinstance(step, Integral) for step in steps) or (any(steps) and not joined.dtype.is_signed):
         return None
