@@ -17,7 +17,7 @@ from datamodules.commands.defaults import find_data_class
 from datamodules.commands.inputs import Inputs
 from datamodules.commands.predictions import PredictionSaver, prediction_table
 from datamodules.commands.true_labels import true_columns
-from datamodules.core.upgrade import VERSION, VERSION_KEY, predates_code, record_option_changes
+from datamodules.core.upgrade import VERSION, VERSION_KEY, predates_code, record_defaults, record_option_changes
 from datamodules.errors import DataError, OptionError
 from datamodules.storage.files import replacing
 
@@ -72,6 +72,9 @@ class RunRecord:
         """Change the data's options as the folder's own are upgraded, where the command still gives those."""
         for name, value in self._upgrades.items():
             if self._flat({name: options[name]}).get(name) == self._parts["options"].get(f"data.{name}"):
+                options[name] = value
+        for name, value in record_defaults(self._parts).items():
+            if name in options and options[name] is None:
                 options[name] = value
 
     def require(self, part: str, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:

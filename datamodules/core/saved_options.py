@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from io import IOBase
@@ -18,6 +17,7 @@ from datamodules.checks import LONGEST_LIST, Checked, is_plain
 from datamodules.core.kept_options import unsaved_options
 from datamodules.core.standalone import admit_pytorch_lightning
 from datamodules.core.upgrade import checkpoint_option_changes, options_at_hand
+from datamodules.errors import OptionError
 from datamodules.storage.sealed import sealed_options, sealed_urls
 from datamodules.storage.urls import without_secrets
 
@@ -39,7 +39,7 @@ class SavedOptions(Checked, LightningDataModule):
         LightningDataModule.__init__(self)
         own = vars(type(self))
         if "__dataclass_fields__" not in own and (ignored := [f.name for f in fields(self) if f.name in own]):
-            warnings.warn(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.", stacklevel=2)
+            raise OptionError(f"{type(self).__name__} needs `@dataclass`, or its `{ignored[0]}` is ignored.")
         self.check_options()
         # Checkpoints load with weights_only=True, and a user's Dataset has no place in one.
         values = {f.name: value for f in fields(self) if type(value := getattr(self, f.name)) not in _BARE}

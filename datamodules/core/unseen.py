@@ -54,7 +54,7 @@ def require_unseen(
     for split in splits:
         if any(split.source is train for train in trains):
             _check_cut(module, name, split, trained)
-        elif not predicts and _is_training_data(split.source, trained) and not _has_training_data(module, trained):
+        elif not predicts and module.group_repeats is not False and _is_training_data(split.source, trained):
             raise DataError(
                 f"The {name} data is what the checkpoint was trained on, from {split.source.describe(0)} on. Give "
                 f"other data, or give this as the training data, with the run's options, to cut the run's {name} split."
@@ -168,10 +168,3 @@ def _sizes_tell(source: Source) -> bool:
     """Files are digested by name and size. That tells two sets apart only if the sizes vary."""
     files = getattr(source, "files", None)
     return files is not None and len({len(files.content(index)) for index in range(min(len(source), 8))}) > 4
-
-
-def _has_training_data(module: "BaseDataModule", trained: Trained) -> bool:
-    """Whether the run's training data is at hand, so that the given splits have been compared with that itself."""
-    with suppress(DataModuleError):
-        return module.has_split("train") and not _edits(DataState.from_dict(trained.values), module.fingerprint())
-    return False

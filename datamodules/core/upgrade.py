@@ -140,7 +140,11 @@ def checkpoint_option_changes(
     """Return the same for the options in a whole checkpoint, less those that the user has `replaced`."""
     saved = checkpoint.get("datamodule_hyper_parameters", {})
     options = {name: value for name, value in saved.items() if name not in replaced}
-    changes = option_changes(kind, options, version_of(checkpoint.get(kind.__qualname__, {})), origin)
+    state = checkpoint.get(kind.__qualname__, {})
+    changes = option_changes(kind, options, version_of(state), origin)
+    # A run that was resumed from Python has it in its state alone, and the command line opens data before that loads.
+    if any(own.get(DEFAULT + "rules_version") == 1 for own in (state, *state.get("modules", {}).values())):
+        changes["rules_version"] = 1
     return {name: value for name, value in changes.items() if name not in replaced}
 
 
@@ -179,6 +183,12 @@ def record_option_changes(record: Mapping[str, Any], find_class: FindClass, orig
     saved = record.get("options", {})
     options = {name.removeprefix("data."): value for name, value in saved.items() if name.startswith("data.")}
     return option_changes(find_class(options.get("class_path", "")), options, version_of(record, origin), origin)
+
+
+def record_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the data options that a folder's record spells out, though its command may have left them unset."""
+    saved = record.get("options", {}) if version_of(record) < 2 else {}
+    return {name: old for name, old in VERSION_1_DEFAULTS.items() if saved.get(f"data.{name}") == old}
 
 
 def predates_code(record: Mapping[str, Any]) -> bool:

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 _HANDED_DOWN = (
     *("data_dir", "cache_dir", "seed", "return_indices", "num_workers", "eval_num_workers", "worker_mode"),
     *("prefetch_factor", "persistent_workers", "pin_memory", "timeout", "multiprocessing_context", "worker_init_fn"),
-    *("predict_on", "cache_limit", "storage_options"),
+    *("predict_on", "cache_limit", "storage_options", "rules_version"),
 )
 _EVALUATED = {"validate": "val", "test": "test", "predict": "predict"}
 

@@ -47,17 +47,16 @@ def rank_zero_seed(seed: int, name: str) -> int:
 
 
 def check_epoch(epoch: int, name: str, nth_pass: int) -> None:
-    """Warn if another rank's loader was in another epoch on this pass. Nobody waits: the later rank compares."""
+    """Raise if another rank's loader was in another epoch on this pass. Nobody waits: the later rank compares."""
     if dist.get_backend() == dist.Backend.MPI:
         return
     with suppress(RuntimeError):  # The rank that hosts the store may have ended.
         store, key = _next_entry(f"{name}/pass {nth_pass}")
         if (other := int(store.compare_set(key, "", str(epoch)))) != epoch:
-            warnings.warn(
+            raise DataError(
                 f"Rank {dist.get_rank()} is in epoch {epoch} of its {name} and another rank in epoch {other}, so "
-                "samples are repeated and skipped. A look at a batch counts as a pass over that loader. Look with "
-                "`sample_batch` or a loader of its own, or call `loader.sampler.set_epoch` before each epoch.",
-                stacklevel=2,
+                "samples would be repeated and skipped. A look at a batch counts as a pass over that loader. Look "
+                "with `sample_batch` or a loader of its own, or call `loader.sampler.set_epoch` before each epoch."
             )
 
 

@@ -335,7 +335,7 @@ def test_a_mistake_in_a_hook_is_named(source, hook, message):
 
 
 def test_a_default_that_lacks_the_dataclass_line_is_named():
-    with pytest.warns(UserWarning, match="Mine needs `@dataclass`, or its `batch_size` is ignored"):
+    with pytest.raises(OptionError, match="Mine needs `@dataclass`, or its `batch_size` is ignored"):
         type("Mine", (Given,), {"batch_size": 2})()
 
 

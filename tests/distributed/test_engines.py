@@ -3,7 +3,6 @@
 import os
 import queue
 import threading
-import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +12,7 @@ from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelP
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-from datamodules import CombinedDataModule, DatasetDataModule, TimedLoader
+from datamodules import CombinedDataModule, DataError, DatasetDataModule, TimedLoader
 from tests.distributed.engines import Network, assert_as_one_process, digits, whole_and_resumed
 from tests.support.datasets import Counter
 from tests.support.processes import run_ranks
@@ -136,17 +135,20 @@ def train_after_a_peek(name, peekers, names_epochs):
     loader = MODULES[name][0]().train_dataloader()
     if torch.distributed.get_rank() in peekers:
         next(iter(loader))
-    with warnings.catch_warnings(record=True) as caught:
+    messages = []
+    try:
         for epoch in range(2):
             if names_epochs:
                 loader.sampler.set_epoch(epoch)
             epoch_of(loader)
+    except DataError as error:
+        messages.append(str(error))
     torch.distributed.barrier()
-    return [str(warning.message) for warning in caught]
+    return messages
 
 
 @pytest.mark.parametrize(
-    ("name", "peekers", "names_epochs", "warns"),
+    ("name", "peekers", "names_epochs", "stops"),
     [
         ("plain", [0], False, True),
         ("combined", [1], False, True),
@@ -154,6 +156,6 @@ def train_after_a_peek(name, peekers, names_epochs):
         ("plain", [0, 1], False, False),
     ],
 )
-def test_ranks_that_a_peek_left_in_different_epochs_are_told(name, peekers, names_epochs, warns):
+def test_ranks_that_a_peek_left_in_different_epochs_are_stopped(name, peekers, names_epochs, stops):
     messages = flat(run_ranks(2, train_after_a_peek, name, peekers, names_epochs))
-    assert any("samples are repeated and skipped" in message for message in messages) == warns
+    assert any("would be repeated and skipped" in message for message in messages) == stops
