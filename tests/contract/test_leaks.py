@@ -1,7 +1,6 @@
 """No sample, copy or group lies in two splits, in every DataModule that can know of them."""
 
 import shutil
-import warnings
 from itertools import combinations
 
 import pytest
@@ -80,11 +79,11 @@ def test_copies_of_a_given_split_leave_the_earlier_ones_and_are_counted(case):
 
 
 @cases()
+@pytest.mark.filterwarnings("ignore:4 train samples are left out")
 @pytest.mark.parametrize("name", ["val", "test"])
 def test_a_given_split_that_is_mostly_copies_is_refused(case, name):
     module = make(case, **{name: VAL[:3] + copied(TRAIN[:4])})
-    with warnings.catch_warnings(), pytest.raises(dm.DataError, match=f"4 of the 7 {name} .* `group_repeats`"):
-        warnings.simplefilter("ignore")
+    with pytest.raises(dm.DataError, match=f"4 of the 7 {name} .* `group_repeats`"):
         module.setup("fit")
 
 

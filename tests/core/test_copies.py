@@ -115,17 +115,17 @@ def test_a_folder_an_archive_and_shards_have_the_same_copies():
 
 def test_files_that_are_all_the_same_are_refused_with_the_way_out():
     write([b"a"] * 20)
-    with pytest.raises(dm.OptionError, match="20 have a copy.*`group_repeats`"):
+    with pytest.raises(dm.OptionError, match=r"20 have a copy.*`group_repeats`"):
         records().setup()
 
 
 def test_groups_that_a_placeholder_chains_together_are_refused_with_the_way_out():
     for number in range(60):
         put(Path(f"files/kind/p{number // 3}_{number}.bin"), b"%d" % number if number % 3 else b"blank")
-    with pytest.raises(dm.OptionError, match="20 have a copy.*`group_repeats`"):
+    with pytest.raises(dm.OptionError, match=r"20 have a copy.*`group_repeats`"):
         records(groups=r"p\d+").setup()
     Path("files/kind/p0_0.bin").write_bytes(b"its own")
-    with pytest.raises(dm.OptionError, match="only 3 of the 18 .* 19 have a copy"):
+    with pytest.raises(dm.OptionError, match=r"only 3 of the 18 .* 19 have a copy"):
         records(groups=r"p\d+", val_split=0.3).setup()
 
 
