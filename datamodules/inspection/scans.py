@@ -19,6 +19,7 @@ from datamodules.generators import seeded
 from datamodules.index import Floats, Keys, as_array, derive, hashes, pick, row_hashes
 from datamodules.loader import Documents, Recipe, Source, Split, as_numpy
 from datamodules.loader.inspected import (
+    SHORT_DOCUMENT,
     ComparesDocuments,
     ComparesInThreads,
     ComparesRows,
@@ -28,8 +29,6 @@ from datamodules.loader.inspected import (
 )
 from datamodules.storage.reads import IN_FLIGHT, fetching
 
-SHORT_DOCUMENT = 128
-"""Documents with fewer tokens, such as headings, repeat in any corpus."""
 _BYTES_AT_ONCE = 1 << 22
 _SEPARATE_SAMPLES_AT_ONCE = 32
 
