@@ -28,7 +28,7 @@ _LOG_FOLDER = "--trainer.default_root_dir"
 
 
 class PredictionSaver(Callback):
-    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices` and perhaps `files`.
+    """Writes `predictions.pt` in the log folder: a dict of `predictions`, `indices`, and perhaps `ids` and `files`.
 
     Given an `output`, it also writes the predictions there as a table.
     """
@@ -84,7 +84,10 @@ class PredictionSaver(Callback):
                 indices = torch.from_numpy(module.split_indices("predict", loader))
                 joined = isinstance(saved["predictions"], torch.Tensor)
                 saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
-                sources = columns_of(module.splits_named("predict")[loader].source).values()
+                whole = module.splits_named("predict")[loader].source
+                if whole.row_ids:
+                    saved["ids"] = whole.row_ids.values[saved["indices"].numpy()].tolist()
+                sources = columns_of(whole).values()
                 if with_files := [source for source in sources if isinstance(source, ReadsFiles)]:
                     saved["files"] = [with_files[0].files_of(index)[0] for index in saved["indices"].tolist()]
             with writing(path := folder / _file_name(trainer, loader), _LOG_FOLDER) as unfinished:
@@ -110,7 +113,7 @@ def _class_names(module: Any) -> list[str]:
 
 
 def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path) -> PredictionTable:
-    """Return the `name` and `index` of each row's sample, and then the DataModule's own columns."""
+    """Return the `name` and `index` of each row's sample, its `id_column`, and then the DataModule's own columns."""
     module: BaseDataModule = trainer.datamodule
     split: Split = module.splits_named("predict")[loader]
     if not len(predictions := _by_sample(batches)):
@@ -125,7 +128,14 @@ def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path
             f"There are {wrong.pop()} predictions for {len(indices)} samples. For a table, the model's `predict_step` "
             "must return a row for each sample."
         )
-    return {"name": list(map(split.source.describe, indices.tolist())), "index": indices, **columns}
+    if (ids := split.source.row_ids) is None:
+        return {"name": list(map(split.source.describe, indices.tolist())), "index": indices, **columns}
+    own = ids.values[indices].tolist()
+    names = [text or split.source.describe(index) for text, index in zip(own, indices.tolist(), strict=True)]
+    heading = ids.column
+    while heading in (*columns, "index", "loader"):
+        heading += "_"
+    return {"name": names, "index": indices} | ({} if heading == "name" else {heading: own}) | columns
 
 
 def _by_sample(batches: list[Any]) -> Predictions:

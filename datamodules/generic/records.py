@@ -80,7 +80,6 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         inputs = {folded(name) for own in wanted if not isinstance(own, WantedFiles) for name in own.names}
         is_hidden = inputs.isdisjoint(map(folded, as_list(self.labels)))
         self.require("labels", is_hidden, "other columns than those that `columns` gives the model")
-        self.require("id_column", folded(self.id_column or "") not in inputs, "none of those that the model is given")
         if self.group_by or not any(isinstance(own, WantedFiles) for own in wanted):
             self.refuse("groups", "`group_by` is given" if self.group_by else "no column has files")
 

@@ -163,7 +163,7 @@ def named_files(names: list[str], root: Path, split: str, table: Table, wanted: 
     if None in found and not (wanted.skips and any(found)):
         missing = [row for row, path in enumerate(found) if path is None]
         lines = "".join(
-            f"\n  {table.place(row, line=False)}: {without_secrets(names[row])!r}" for row in missing[:_SHOWN]
+            f"\n  {table.describe(row, line=False)}: {without_secrets(names[row])!r}" for row in missing[:_SHOWN]
         )
         raise MissingDataError(
             f"{len(missing)} of the {len(names)} rows name {wanted.kind.one} that is not in "

@@ -24,6 +24,7 @@ from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.targets import Targets, read_strata
+from datamodules.rules import refuse
 from datamodules.storage.patterns import find_paths
 from datamodules.storage.virtual import real_name
 
@@ -67,7 +68,7 @@ def _layout(request: Request) -> ShardLayout:
     columns |= {option: (name,) for option, name in roles.items() if name}
     if not (files := [wanted for wanted in request.fields.values() if isinstance(wanted, WantedFiles)]):
         raise OptionError("The rows of tar shards are files. Add a column of files, or give a table.")
-    return ShardLayout(files, columns, value_names(request))
+    return ShardLayout(files, columns, list(dict.fromkeys([*value_names(request), *filter(None, [request.id_column])])))
 
 
 def _paths(given: Given, request: Request) -> list[Path]:
@@ -90,19 +91,30 @@ def _check_files(shards: Shards, layout: ShardLayout) -> None:
             )
     count, *first = shards.facts["strays"]
     if count:
-        noun = layout.files[0].kind.noun
+        kind = layout.files[0].kind
+        noun, unread = kind.noun, [end for end in shards.facts["fields"] if f".{end}".endswith(kind.unread_suffixes)]
+        if unread and not layout.files[0].skips:
+            refuse(
+                f"{shards.paths[0]} has files that end in .{unread[0]}, which cannot be read, so {count:,} names have "
+                f"no {noun}. Convert them.{kind.or_skip()}"
+            )
         warnings.warn(f"{count:,} names, such as {first[0]}, have no {noun}, and are left out.", stacklevel=2)
 
 
 def _read_values(rows: Rows, shards: Shards, request: Request, split: str) -> None:
-    """Add the fields of texts and values, which are read as a table's are."""
+    """Add the fields of texts and values, and the ids, which are read as a table's are."""
     values = shards.values()
-    for name, own in values.items():
-        if all(value is None for value in own):
-            raise OptionError(f"A column names {_absent(shards, name)}")
+    for name in [name for name, own in values.items() if all(value is None for value in own)]:
+        if name != request.id_column or split == "train":
+            raise OptionError(
+                f"{'`id_column`' if name == request.id_column else 'A column'} names {_absent(shards, name)}"
+            )
+        del values[name]
     fields = {key: wanted for key, wanted in request.fields.items() if key not in rows.fields}
     only_fields = Request(fields=fields, root=request.root, cache_root=request.cache_root, labels_are="optional")
-    read_table(rows, SidecarTable(values, rows.origin, shards.describe), fields, only_fields, split, None)
+    table = SidecarTable(values, rows.origin, shards.describe)
+    read_table(rows, table, fields, replace(only_fields, id_column=request.id_column), split, None)
+    rows.place = table.describe
 
 
 def _labels(shards: Shards, layout: ShardLayout, request: Request, split: str, train: Rows | None) -> Targets | None:
@@ -117,7 +129,7 @@ def _labels(shards: Shards, layout: ShardLayout, request: Request, split: str, t
     with _distinct(shards, layout, "labels") as (table, columns, places):
         targets = targets_of(table, columns, request, split, train)
     if targets and targets.task == "multiclass" and not (train and train.targets) and not request.labels:
-        _warn_of_renumbering(shards, targets)
+        _check_renumbering(shards, targets)
     return targets and replace(targets, values=_looked_up(targets.values[places], shards.codes("labels")))
 
 
@@ -146,15 +158,16 @@ def _absent(shards: Shards, name: str) -> str:
     return f"{name!r}, which no sample of {shards.paths[0]} has. They have: {listed(fields)}.{hint}"
 
 
-def _warn_of_renumbering(shards: Shards, targets: Targets) -> None:
+def _check_renumbering(shards: Shards, targets: Targets) -> None:
     facts = shards.facts["values"]["labels"]
     odd = [n for n, value in enumerate(facts["spelled"]) if not CLASS_NUMBER.fullmatch(value)]
-    if 0 < len(odd) < len(facts["spelled"]):
-        warnings.warn(
+    # Whether -1 is a class or marks no label has been settled by now.
+    odd = [n for n in odd if facts["spelled"][n] != '["-1"]']
+    if odd and any(map(CLASS_NUMBER.fullmatch, facts["spelled"])):
+        refuse(
             f"The class of {shards.describe(facts['examples'][odd[0]])} is {facts['spelled'][odd[0]][1:-1]}, which is "
-            f"no number from 0 to 999,999. So all classes count as names, and get new numbers from 0, in the order "
-            f"{listed(targets.names)}.",
-            stacklevel=2,
+            f"no number from 0 to 999,999, so the others would lose their numbers. Correct it. Or set `labels` to "
+            f"cls, and the classes are numbered in the order {listed(targets.names)}."
         )
 
 

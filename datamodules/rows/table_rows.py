@@ -30,10 +30,10 @@ def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     labels = train.label_columns if train else list(request.labels)
     learned = (train.input_columns if train else request.trained_columns) if len(request.fields) == 1 else ()
     expected = [name for wanted in request.fields.values() for name in _names(wanted) or [*learned, *_usual(wanted)]]
-    expected += filter(None, [*labels, request.group_by, request.stratify_by])
+    expected += filter(None, [*labels, request.group_by, request.stratify_by, request.id_column])
     is_prose = any(isinstance(wanted, WantedTexts) for wanted in request.fields.values())
     table = open_table(given.value, given.option, expected, is_prose, root=request.root)
-    rows = Rows(fields={}, origin=table.origin, place=table.place)
+    rows = Rows(fields={}, origin=table.origin, place=table.describe)
     read_table(rows, table, request.fields, request, given.split, train, learned)
     return rows
 
@@ -49,13 +49,13 @@ def read_table(
 ) -> None:
     """Add to the rows these fields, and the labels, groups and strata that the table has. It is read in one pass."""
     labels = train.label_columns if train else list(request.labels)
-    inputs = {key: _input_columns(table, wanted, labels, learned) for key, wanted in fields.items()}
+    inputs = {key: _input_columns(table, wanted, labels, learned, request.id_column) for key, wanted in fields.items()}
     rows.input_columns = [name for names in inputs.values() for name in names]
     present = set(map(folded, table.names))
     roles = {
         option: table.find(name, option)
-        for option, name in (("group_by", request.group_by), ("stratify_by", request.stratify_by))
-        if name and (split == "train" or folded(name) in present)
+        for option in ("group_by", "stratify_by", "id_column")
+        if (name := getattr(request, option)) and (split == "train" or folded(name) in present)
     }
     if not (split == "test" and labels and present.isdisjoint(map(folded, labels))) and rows.targets is None:
         rows.label_columns = [table.find(label, "labels") for label in labels] or label_columns(
@@ -63,6 +63,9 @@ def read_table(
         )
         if not rows.label_columns and not request.may_lack_labels(split, train):
             raise DataError(f"{table.origin} has no column of labels. To predict on it, give it as `test_path`.")
+    given = [name for key, names in inputs.items() if not isinstance(fields[key], WantedFiles) for name in names]
+    if (ids := roles.get("id_column")) and (ids in (*given, *rows.label_columns) or table.holds_files(ids)):
+        raise OptionError(f"`id_column` names {ids!r}, which is an input or a label. Name another column.")
     spelled = {
         (key, name): read
         for key, names in inputs.items()
@@ -72,13 +75,17 @@ def read_table(
     cells: dict[tuple[str, str], list[str]] = {}
     if needed := list(dict.fromkeys([*(name for _, name in spelled), *rows.label_columns, *roles.values()])):
         with table.columns(needed) as columns:
+            for name in needed:
+                table.check_computed(name)
+            if ids:
+                rows.ids = table.name_rows(columns[ids])
             if rows.label_columns:
                 rows.targets = targets_of(table, [columns[name] for name in rows.label_columns], request, split, train)
             if labels and not rows.targets:  # Rows that are only predicted on are never split.
                 roles = {}
             if "group_by" in roles:
-                ids = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
-                rows.group_names, rows.groups = np.unique(ids, return_inverse=True)
+                groups = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
+                rows.group_names, rows.groups = np.unique(groups, return_inverse=True)
             if "stratify_by" in roles:
                 rows.strata = read_strata(columns[roles["stratify_by"]])
             cells = {(key, name): read(columns[name]) for (key, name), read in spelled.items()}
@@ -87,7 +94,7 @@ def read_table(
         if isinstance(wanted, WantedFiles):
             rows.fields[key] = _files(table, names[0], cells.get((key, names[0])), wanted, request, split)
         elif isinstance(wanted, WantedTexts):
-            rows.fields[key] = Texts({name: cells[key, name] for name in names}, table.origin, table.place)
+            rows.fields[key] = Texts({name: cells[key, name] for name in names}, table.origin, table.describe)
         else:
             rows.fields[key] = Values(table, names, split == "train")
 
@@ -116,13 +123,15 @@ def _usual(wanted: Wanted) -> list[str]:
     return [name for names in wanted.usual for name in names] if isinstance(wanted, WantedTexts) else []
 
 
-def _input_columns(table: Table, wanted: Wanted, labels: Sequence[str], learned: Sequence[str]) -> list[str]:
+def _input_columns(
+    table: Table, wanted: Wanted, labels: Sequence[str], learned: Sequence[str], id_column: str | None
+) -> list[str]:
     """Find a field's columns: those that the user names, else those of the training table, else the usual ones."""
     if learned and not _names(wanted) and set(map(folded, table.names)).issuperset(map(folded, learned)):
         return [table.find(name, "path") for name in learned]
     if isinstance(wanted, WantedFiles):
         return [_file_column(table, wanted)]
-    names = wanted.names or (_text_columns(table, wanted, labels) if isinstance(wanted, WantedTexts) else ())
+    names = wanted.names or (_text_columns(table, wanted, labels, id_column) if isinstance(wanted, WantedTexts) else ())
     found = [table.find(name, wanted.option) for name in names]
     if held := list(filter(table.holds_files, found)):
         raise DataError(f"{table.origin}, column {held[0]!r}, holds bytes and not text.")
@@ -150,11 +159,12 @@ def _file_column(table: Table, wanted: WantedFiles) -> str:
     return found[0]
 
 
-def _text_columns(table: Table, wanted: WantedTexts, labels: Sequence[str]) -> Sequence[str]:
-    present, used = set(map(folded, table.names)), set(map(folded, labels))
-    if usual := next((names for names in wanted.usual if (present - used).issuperset(names)), None):
+def _text_columns(table: Table, wanted: WantedTexts, labels: Sequence[str], id_column: str | None) -> Sequence[str]:
+    names = [name for name in table.names if not id_column or folded(name) != folded(id_column)]
+    present, used = set(map(folded, names)), set(map(folded, labels))
+    if usual := next((own for own in wanted.usual if (present - used).issuperset(own)), None):
         return usual
-    others = [name for name in table.names if folded(name) not in (used or ("label", "labels"))]
+    others = [name for name in names if folded(name) not in (used or ("label", "labels"))]
     # A lone column of another name could be a list with no header, whose first text would be lost.
     if len(table.names) > len(others) == 1:
         return others
@@ -208,6 +218,6 @@ def _embedded(table: Table, column: str, wanted: WantedFiles, request: Request) 
         empty = np.flatnonzero(files.digests == 0)
         raise DataError(
             f"{len(empty)} rows hold no bytes in the column {column!r}, unlike the others. Fill them in."
-            f"{wanted.kind.or_skip()} They are: " + "; ".join(table.place(row) for row in empty[:20].tolist())
+            f"{wanted.kind.or_skip()} They are: " + "; ".join(table.describe(row) for row in empty[:20].tolist())
         )
     return files

@@ -1,7 +1,5 @@
 """Choose the inputs and the labels among a store's names."""
 
-import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,12 +9,10 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import DataError, OptionError
 from datamodules.rows.tables.names import folded, listed
 
-_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1")
-
 
 def expected_names(plan: Plan, inputs: Sequence[str]) -> list[str]:
     """Return the names that the data should have. A table's header is found by them."""
-    singles = filter(None, (plan.stratify_by, plan.group_by, plan.time_by))
+    singles = filter(None, (plan.stratify_by, plan.group_by, plan.time_by, plan.id_column))
     names = map(plan.stored, [*inputs, *plan.labels, *singles, *plan.series_by])
     return [*names, *plan.aliases.values(), *plan.exclude, *plan.categorical]
 
@@ -28,7 +24,10 @@ def chosen_inputs(plan: Plan, store: SampleStore) -> list[str]:
         return {store.find(plan.stored(name), option) for name in names if name}
 
     excluded = found("exclude", plan.exclude)
-    inputs = plan.inputs or _unused_names(plan, store, excluded)
+    ids = found("id_column", [plan.id_column or ""])
+    if ids & (found("inputs", plan.inputs) | found("labels", plan.labels)):
+        raise OptionError(f"`id_column` names {plan.id_column!r}, which is an input or a label. Name another column.")
+    inputs = plan.inputs or _unused_names(plan, store, excluded | ids)
     if not (inputs := [name for name in inputs if excluded.isdisjoint(found("inputs", [name]))]):
         raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
     if strays := found("categorical", plan.categorical) - found("labels", [*inputs, *plan.labels]) - excluded:
@@ -44,6 +43,7 @@ def with_inputs(plan: Plan, store: SampleStore, inputs: Sequence[str]) -> Plan:
     return replace(
         plan,
         inputs=inputs,
+        inputs_are_found=plan.inputs_are_found or not plan.inputs,
         labels=labels,
         categorical=[name for name in (*inputs, *labels) if folded(plan.stored(name)) in categorical],
         grid=inputs if plan.inputs_are_grid else plan.grid,
@@ -63,10 +63,4 @@ def _unused_names(plan: Plan, store: SampleStore, excluded: set[str]) -> list[st
         raise OptionError(f"`timestamps` cannot tell whether 'T' in {store.origin} is the time. Give `inputs`.")
     if twice := [name for name in renamed.values() if inputs.count(name) > 1]:
         raise OptionError(f"`aliases` gives the name {twice[0]!r}, which {store.origin} has too. Give `inputs`.")
-    if plan.all_floats and (index := list(filter(_SAVED_INDEX.fullmatch, inputs))):
-        warnings.warn(
-            f"{store.origin} has the column {index[0]!r}, which is an input, but is how pandas or R name row "
-            "numbers that were saved with a table. Name it in `exclude`.",
-            stacklevel=2,
-        )
     return inputs

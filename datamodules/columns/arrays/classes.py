@@ -14,6 +14,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import renumber
 from datamodules.loader.row_ids import RowIds
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
+from datamodules.rows.tables.label_checks import check_classes, check_unlabelled
 from datamodules.rows.tables.targets import Targets, numbered_like, regression_strata, with_others
 
 GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
@@ -99,6 +100,10 @@ def classify(
     if classes is not None and classes in (*plan.labels, plan.stratify_by):
         what = f"{classes!r} in {source.origin}"
         source.labels, source.class_names = number_classes(values_of(classes), what)
+        if train is None and plan.known is None and classes == source.class_label and not plan.keeps_some_classes:
+            if classes not in plan.categorical:
+                check_classes(source.class_names, len(source.labels), what)
+            check_unlabelled(source.class_names, what)
         if train is not None and train.class_names is not None:
             own, rows = Targets("multiclass", source.class_names, source.labels), np.arange(len(arrays[classes]))
             rows = rows if kept is None else rows[kept]

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.extras import optional
+from datamodules.rows.tables.cells import NUMBER_TYPE
 from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.totals import refuse_totals, total_among
 
 
 class ArrowTable(Table):
@@ -45,4 +47,8 @@ class ArrowTable(Table):
         database.register("given", self.arrow(names).rename_columns(list(keys.values())))
         database.execute("CREATE TABLE cells AS FROM given")
         database.unregister("given")
+        types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
+        texts = [key for key, kind in types.items() if kind == "VARCHAR"]
+        if texts and (numbers := [key for key, kind in types.items() if NUMBER_TYPE.fullmatch(kind)]):
+            refuse_totals(database, total_among(texts, f"concat({', '.join(texts)})"), numbers, self.place)
         return keys

@@ -17,7 +17,7 @@ from datamodules.rules import refuse
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _SLIGHT = 0.001  # Of a standard deviation.
-_NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
 _AMOUNT = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
 _GROUPING_SIGNS = r"-?\d+\.\d\d0", r"-?[1-9]\d{0,2}"
 _SPACES = " \t\u00a0"
@@ -68,7 +68,7 @@ class Cells:
     @property
     def stored_as_numbers(self) -> bool:
         """Whether the file gives the column a type of number, as Parquet can."""
-        return bool(_NUMBER_TYPE.fullmatch(self.sql_type))
+        return bool(NUMBER_TYPE.fullmatch(self.sql_type))
 
     @property
     def holds_lists(self) -> bool:

@@ -65,12 +65,12 @@ def read_categories(column: Cells) -> Categories:
     return Categories(np.array([places[text] for text in spellings], np.int64)[rows], list(places))
 
 
-def refuse_nested(column: Cells, origin: str) -> None:
+def refuse_nested(column: Cells, origin: str, way_out: str) -> None:
     """Stop at a column whose cells hold several values, unless those are lists of numbers."""
     if _NESTED.fullmatch(column.sql_type) and not _NUMBER_LIST.fullmatch(column.sql_type):
         raise DataError(
             f"{origin}, column {column.name!r}: each cell holds several values ({column.sql_type[:60]}), which are "
-            "not a list of numbers. Give each a column of its own, or leave the column out with `exclude`."
+            f"not a list of numbers. Give each a column of its own.{way_out}"
         )
 
 

@@ -1,7 +1,6 @@
 """Open whatever an option such as `path` gives as one table: files, a data frame, an Arrow table or a `Dataset`."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.parquet import ParquetFile
+from datamodules.rows.tables.partitions import Partitions, partitions_of
 from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS, Table
 from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.text_table import TextTable
@@ -55,20 +55,8 @@ def open_table(
         else _open_file(path, expected, prose)
         for path in paths
     ]
-    _warn_of_partitions(paths, parts[0].names, option)
-    return parts[0] if len(parts) == 1 else Joined(parts)
-
-
-def _warn_of_partitions(paths: list[Path], columns: Collection[str], option: str) -> None:
-    """Spark and pandas can keep a column in the names of folders, such as `site=a`, and leave it out of the files."""
-    folders = [{part for part in path.parts[:-1] if "=" in part} for path in paths]
-    differing = {part.partition("=")[0] for part in set.union(*folders) - set.intersection(*folders)}
-    if lost := sorted(name for name in differing if folded(name) not in map(folded, columns)):
-        warnings.warn(
-            f"The folders of `{option}` hold the columns {listed(lost)} in their names, and those are not read. To use "
-            "them, give the data frame from `pandas.read_parquet(folder)`.",
-            stacklevel=2,
-        )
+    partitions = partitions_of(paths, parts[0].names, expected)
+    return parts[0] if len(parts) == 1 and not partitions else Joined(parts, partitions)
 
 
 def find_files(given: Any, option: str, root: Path | None = None) -> list[Path]:
@@ -176,13 +164,13 @@ def _plain_series(column: Any) -> Any:
 
 
 class Joined(Table):
-    """Several files with the same columns, one after another."""
+    """Several files with the same columns, one after another, and the columns in the names of their folders."""
 
-    def __init__(self, parts: list[Table]) -> None:
-        self.parts, self._counts = parts, list[int]()
+    def __init__(self, parts: list[Table], partitions: Partitions) -> None:
+        self.parts, self._partitions, self._counts = parts, partitions, list[int]()
         self.files, self.names = [path for part in parts for path in part.files], parts[0].names
         self.snapshot = Snapshot.joined([part.snapshot for part in parts])
-        self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
+        self.origin = parts[0].origin + f" (the first of {len(parts)} files)" * (len(parts) > 1)
         self._decimal_commas = any(part._decimal_commas for part in parts)
         self.unnamed = [name for name in parts[0].unnamed if all(name in part.unnamed for part in parts)]
         self._semicolons = any(part._semicolons for part in parts)
@@ -190,8 +178,11 @@ class Joined(Table):
             shared = set(map(folded, part.names)) & set(map(folded, self.names))
             if odd := sorted(name for name in (*self.names, *part.names) if folded(name) not in shared):
                 raise DataError(f"Only one of {parts[0].origin} and {part.origin} has the columns {listed(odd)}.")
+        self.names = [*self.names, *partitions]
 
     def class_names(self, name: str) -> list[str] | None:
+        if name in self._partitions:
+            return None
         first, *others = self.parts
         for part in others:
             if part.class_names(part.find(name, "path")) != first.class_names(name):
@@ -202,7 +193,11 @@ class Joined(Table):
         return self.parts[0].some_cells()
 
     def holds_files(self, name: str) -> bool:
-        return all(part.holds_files(part.find(name, "path")) for part in self.parts)
+        return name not in self._partitions and all(part.holds_files(part.find(name, "path")) for part in self.parts)
+
+    def check_computed(self, name: str, way_out: str = "") -> None:
+        for part in () if name in self._partitions else self.parts:
+            part.check_computed(part.find(name, "path"), way_out)
 
     def pieces(self, name: str) -> Iterator[Any]:
         for part in self.parts:
@@ -210,20 +205,23 @@ class Joined(Table):
 
     def unquoted_nas(self, column: Cells) -> np.ndarray:
         marked = column.matches("NA")
-        if not marked.any():
-            return marked
+        if not marked.any() or column.name in self._partitions:
+            return np.zeros_like(marked)
         owners = np.repeat(np.arange(len(self.parts)), self._counts)
         return np.concatenate([part.unquoted_nas(column.only(owners == n)) for n, part in enumerate(self.parts)])
 
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
         keys, counts = {name: f"c{number}" for number, name in enumerate(names)}, []
+        stored = [name for name in names if name not in self._partitions] or self.names[:1]  # That counts the rows.
         remote = [part for part in self.parts if isinstance(part, ParquetFile) and is_remote(part.files[0])]
-        list(side_by_side(lambda part: part.fetch([part.find(name, "path") for name in names]), remote, 4))
+        list(side_by_side(lambda part: part.fetch([part.find(name, "path") for name in stored]), remote, 4))
         for number, part in enumerate(self.parts):
-            spelled = [part.find(name, "path") for name in names]
-            own = part._fill(database, scratch, spelled)
-            columns = ", ".join(f"{own[name]} AS {key}" for name, key in zip(spelled, keys.values(), strict=True))
-            counts.append(database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells").fetchall()[0][0])
+            spelled = {name: part.find(name, "path") for name in stored}
+            own = part._fill(database, scratch, list(spelled.values()))
+            columns = ", ".join(f"{own[spelled[n]] if n in spelled else '?::VARCHAR'} AS {k}" for n, k in keys.items())
+            values = [self._partitions[name][number] for name in keys if name not in spelled]
+            made = database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells", values)
+            counts.append(made.fetchall()[0][0])
             database.execute("DROP TABLE cells")
         database.execute(f"SET max_expression_depth = {1000 + 4 * len(counts)}")
         database.execute("CREATE TABLE cells AS " + " UNION ALL ".join(f"FROM p{n}" for n in range(len(counts))))

@@ -11,7 +11,9 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.extras import optional
+from datamodules.loader.row_ids import RowIds, with_id
 from datamodules.rows.tables.cells import Cells
+from datamodules.rows.tables.ids import read_ids
 from datamodules.rows.tables.names import NamedData
 from datamodules.storage.snapshot import Snapshot
 
@@ -31,6 +33,8 @@ class Table(NamedData, ABC):
     """Of those files, from before they were opened."""
     unnamed: Sequence[str] = ()
     """The levels of pandas' unnamed index, spelled as `INDEX`. They are not among `names`, but `columns` loads them."""
+    ids: RowIds | None = None
+    """Once `name_rows` has read them."""
     _decimal_commas = _semicolons = False
 
     def __init__(self, path: Path) -> None:
@@ -46,7 +50,7 @@ class Table(NamedData, ABC):
                 raise DataError(f"{self.origin} has a header but no rows.")
             types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
             yield {
-                name: Cells(database, key, name, self.place, self._decimal_commas, types[key], self._semicolons)
+                name: Cells(database, key, name, self.describe, self._decimal_commas, types[key], self._semicolons)
                 for name, key in keys.items()
             }
 
@@ -56,6 +60,15 @@ class Table(NamedData, ABC):
     def some_cells(self) -> dict[str, list[Any]]:
         """Return a few cells of each column that can give some without being loaded."""
         return {}
+
+    def name_rows(self, column: Cells) -> RowIds:
+        """Take this column for the rows' ids, which messages give from now on."""
+        self.check_computed(column.name)
+        self.ids = RowIds(column.name, read_ids(column))
+        return self.ids
+
+    def check_computed(self, name: str, way_out: str = "") -> None:
+        """Refuse a column with formulas that have no value yet. `way_out` ends the message."""
 
     def class_names(self, name: str) -> list[str] | None:
         """Return the names of the classes that a column numbers, if the table gives them."""
@@ -84,6 +97,10 @@ class Table(NamedData, ABC):
     def place(self, row: int, line: bool = True) -> str:
         """Name a row in a message, with its `line` in a text file, which takes a pass over the file."""
         return f"{self.origin}, row {row + 1}"
+
+    def describe(self, row: int, line: bool = True) -> str:
+        """Do the same, and add the row's id."""
+        return with_id(self.place(row, line), self.ids, row)
 
     @contextmanager
     def _database(self) -> Iterator[tuple[Any, Path]]:

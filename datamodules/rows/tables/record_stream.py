@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -16,6 +15,7 @@ from datamodules.extras import optional
 from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.rows.tables.reader import PARQUET_SUFFIXES
+from datamodules.rules import refuse
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.text_files import format_of, open_text, refuse_pointer
@@ -39,8 +39,9 @@ def library_of(given: Any) -> str | None:
 def as_stored(dataset: Any, origin: str, columns: list[str] | None = None) -> Any:
     """Return a `datasets.Dataset` that gives its rows as Arrow tables."""
     if dataset.format["type"] == "custom":
-        warnings.warn(
-            f"The Dataset {origin} is read without its `with_transform`. Apply that with `map`.", stacklevel=2
+        refuse(
+            f"The Dataset {origin} would be read without its `with_transform`. Apply that with `map`, or remove it "
+            "with `with_format(None)`."
         )
     return dataset.with_format("arrow", columns=columns)
 

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -13,14 +12,16 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
-from datamodules.rows.tables.names import Kind, folded, listed, repeat_as_classes
+from datamodules.rows.tables.label_checks import PRINTED_LIST, check_classes, check_joined_tags, check_unlabelled
+from datamodules.rows.tables.names import Kind, folded, listed
 from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.rounding import noticeable_rounding
+from datamodules.rules import refuse
 
 Task = Literal["multiclass", "multilabel", "regression"]
 _WHOLE = re.compile(r"(0|-?[1-9]\d*)(\.0*)?")
 _NUMBERS = re.compile(r".*INT.*|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
-_PRINTED_LIST = re.compile(r"\[.*\]")
-_MANY_CLASSES = 50
+_FEWEST_TO_JUDGE = 10
 _LABEL_COLUMNS = "label", "labels"
 
 
@@ -74,12 +75,13 @@ def read_targets(
             if declared:
                 return _declared_classes(first, declared)
             values = first.read(Kind.IDENTIFIERS if task else Kind.EITHER, task is None)  # Refuses a missing value.
-            if task or _are_classes(values, first):
-                targets = _classes(first, values)
+            if task or values.dtype.kind != "f" or not (values % 1).any():
+                targets, what = _classes(first, values), f"The column {first.name!r}"
                 if task is None:
-                    _warn_of_joined_tags(targets.names, first.name)
-                    if not chosen:
-                        _warn_of_unlabelled_rows(targets.names, first.name)
+                    check_joined_tags(targets.names, what)
+                if task is None and not chosen:
+                    check_classes(targets.names, first.count(), what)
+                    check_unlabelled(targets.names, what, ", or set `task` to multiclass")
                 return targets
         if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
             raise OptionError(
@@ -90,14 +92,15 @@ def read_targets(
         numbers = np.column_stack([column.read(Kind.NUMBERS, False) for column in columns])
     other = (numbers != 0) & (numbers != 1)
     if task is None and other.any() and (numbers[other] == -1).all():
-        warnings.warn(
-            f"{listed(names)} hold only 0, 1 and -1, and are taken for numbers to regress on. If they are tags, "
-            "replace each -1 by 0 or 1. If not, set `task` to regression.",
-            stacklevel=2,
+        refuse(
+            f"{listed(names)} hold only 0, 1 and -1. If they are tags, replace each -1 by 0 or 1. If they are numbers "
+            "to regress on, set `task` to regression."
         )
     if task == "regression" or (task is None and other.any()):
         for column, values in zip(columns, numbers.T, strict=True):
             column.refuse(np.abs(values) > np.finfo(np.float32).max, "is too large for float32. Scale the column")
+            if len(values) >= _FEWEST_TO_JUDGE and (loss := noticeable_rounding(values, np.float32)):
+                refuse(f"The column {column.name!r} does not fit float32, which {loss}. Subtract an offset from it.")
         return Targets("regression", names, numbers.astype(np.float32))
     for column, rows in zip(columns, other.T, strict=True):
         column.refuse(rows, f"is neither 0 nor 1, as `task` {task} needs. For other numbers, set `task` to regression")
@@ -171,54 +174,8 @@ def _vectors(column: Cells) -> np.ndarray | None:
     return numbers
 
 
-def _warn_of_joined_tags(names: list[str], column: str) -> None:
-    known = set(names)
-    if all(map(_PRINTED_LIST.fullmatch, names)) and any("," in name for name in names):
-        warnings.warn(
-            f"Each cell of the column {column!r} is taken for one class, such as {names[0]!r}. If it lists tags, save "
-            "them with only a separator between them, and set `label_separator`. If not, set `task` to multiclass.",
-            stacklevel=2,
-        )
-        return
-    for separator in " |;,":
-        joined = [name for name in names if separator in name and known & set(map(str.strip, name.split(separator)))]
-        if 2 * len(joined) >= len(names):
-            warnings.warn(
-                f"Each cell of the column {column!r} is taken for one class, such as {joined[0]!r}. If it lists tags, "
-                f"set `label_separator` to {separator!r}. If not, set `task` to multiclass.",
-                stacklevel=2,
-            )
-            return
-
-
-def _warn_of_unlabelled_rows(names: list[str], column: str) -> None:
-    """-1, 0 and 1 alone are a usual scale, but before a longer count from 0, as in SNLI, -1 stands for no label."""
-    if names[:4] == ["-1", "0", "1", "2"]:
-        warnings.warn(
-            f"The column {column!r} has -1, which is taken for a class. If it marks rows with no label, remove them. "
-            "If not, set `task` to multiclass.",
-            stacklevel=2,
-        )
-
-
 def _is_truth(column: Cells) -> bool:
     return {cell.lower() for cell in column.spellings()} <= {"true", "false"}
-
-
-def _are_classes(values: np.ndarray, column: Cells) -> bool:
-    if values.dtype.kind == "f" and (values != np.round(values)).any():
-        return False
-    if (
-        values.dtype.kind != "U"
-        and not repeat_as_classes(values, column.count())
-        and len(np.unique(values)) > _MANY_CLASSES
-    ):
-        warnings.warn(
-            f"The column {column.name!r} has {len(np.unique(values))} different whole numbers, and each is taken for a "
-            "class. Set `task` to regression if they are amounts, or to multiclass if not.",
-            stacklevel=2,
-        )
-    return True
 
 
 def _declared_classes(column: Cells, declared: Sequence[str]) -> Targets:
@@ -244,7 +201,7 @@ def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
 def _tags(column: Cells, separator: str | None, declared: Sequence[str] | None) -> Targets:
     rows, cells = numbered(column.lists() if column.holds_lists else column.spelled())
     if not column.holds_lists:
-        listy = np.array([bool(_PRINTED_LIST.fullmatch(cell)) for cell in cells])
+        listy = np.array([bool(PRINTED_LIST.fullmatch(cell)) for cell in cells])
         column.refuse(listy[rows], "is a list as Python prints it. Save the tags with only a separator between them")
         column.refuse_missing(np.array([cell in ("nan", "NaN", "#N/A") for cell in cells])[rows])
         cells = [cell.split(None if separator == " " else separator) for cell in cells]

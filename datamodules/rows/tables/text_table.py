@@ -19,11 +19,11 @@ from datamodules.rows.tables.cells import Cells, trimmed
 from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
 from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
 from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Table
+from datamodules.rows.tables.totals import refuse_totals, total_among
 from datamodules.storage.text_files import format_of, open_text
 
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
 _SUMMARY = r"(grand )?totals?:?|sum:?"
-_TOTAL = r"((grand |sub-?)?totals?|gesamt|(zwischen)?summe):?"
 
 
 class TextTable(Table):
@@ -97,10 +97,11 @@ class TextTable(Table):
         cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
+        total = "NULL::VARCHAR" if self._prose else total_among(columns[:width], "joined")
         database.execute(
             f"""CREATE TABLE cells AS
             SELECT {", ".join(cells)}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
-                {blank} AS blank, contains(joined, chr(10)) AS several_lines
+                {blank} AS blank, contains(joined, chr(10)) AS several_lines, {total} AS total
             FROM (SELECT *, concat({", ".join(columns)}) AS joined FROM read_csv(
                 $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,
                 header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false
@@ -117,6 +118,7 @@ class TextTable(Table):
         self._drop_blank_rows(database)
         self._check_quotes(database)
         self._check_rows(database)
+        refuse_totals(database, "total", list(keys.values()), self.place)
         return keys
 
     def _drop_blank_rows(self, database: Any) -> None:
@@ -167,15 +169,6 @@ class TextTable(Table):
         ).fetchall()[0]
         if first == count - 1:
             raise DataError(f"{self.place(first)} is a total of the rows above it, not a sample. Remove it.")
-        first, totals = database.execute(
-            f"SELECT min(rowid), count(*) FROM cells WHERE lower(trim(label)) ~ '{_TOTAL}'"
-        ).fetchall()[0]
-        if totals and not self._prose:
-            warnings.warn(
-                f"{self.place(first)} starts as a total of other rows does ({totals:,} such here), and is read as a "
-                "sample. If it is not one, remove it.",
-                stacklevel=2,
-            )
 
     def _ragged_fault(self) -> str:
         return (

@@ -11,10 +11,12 @@ from typing import Any, TextIO
 
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
+from datamodules.rows.tables.formulas import uncomputed_cells
 from datamodules.rows.tables.head import HEAD_LINES
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.text_table import TextTable, long_cells
+from datamodules.rules import refuse
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
 
@@ -43,6 +45,16 @@ class Sheet(TextTable):
         csv.writer(text).writerows(map(_spelled, row) for row in rows)
         self._saved = text.getvalue()
         super().__init__(path, expected, False, f"{path}, sheet {name!r}")
+        with self.snapshot, reading(path):
+            found = uncomputed_cells(path, name, self._head.skip) if path.suffix.lower() in (".xlsx", ".xlsm") else {}
+        self._uncomputed = {own: found[n] for n, own in enumerate(self._head.names, margin) if n in found}
+
+    def check_computed(self, name: str, way_out: str = "") -> None:
+        if name in self._uncomputed:
+            refuse(
+                f"{self.origin}, column {name!r}: the formula in {self._uncomputed[name]} was never computed, so the "
+                f"file does not hold its value. Open the workbook in Excel and save it, or write values.{way_out}"
+            )
 
     def place(self, row: int, line: bool = True) -> str:
         if not line or not (found := next(islice(self._rows(), row, None), None)):

@@ -14,11 +14,12 @@ from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.dates import read_compact_dates, read_dates
 from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
+from datamodules.rows.tables.ids import are_nearly_distinct, counts_rows, is_numeric_id
 from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.reader import Table
+from datamodules.rules import refuse
 
-_DISTINCT_SHARE = 0.8
-_FEWEST_TO_JUDGE = 10
+_ID_WAYS = "Name it in `id_column` or `exclude`; or, to keep it, list it in `inputs`"
 _OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, {}."
 
 
@@ -32,7 +33,7 @@ class TableStore(SampleStore):
         self.snapshot = table.snapshot
 
     def place(self, row: int) -> str:
-        return self.table.place(row)
+        return self.table.describe(row)
 
     def filled_share(self, names: list[str], texts: list[str]) -> float:
         with self.table.columns(names) as columns:
@@ -42,11 +43,17 @@ class TableStore(SampleStore):
     def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> Iterator[Survey]:
         self._plan, self._spelled, self._survey = plan, spelled, Survey()
         self._faults: list[str] = []
+        self._doubts: list[str] = []
+        """The faults that an earlier release let pass."""
         self._absent: dict[str, np.ndarray] = {}
         self._lists: dict[str, np.ndarray] = {}
         names = list(dict.fromkeys(spelled.values()))
-        loaded = dict.fromkeys([*names, *filter(None, [self.compared_groups(plan)])])
+        ids = plan.id_column and plan.stored(plan.id_column)
+        ids = self.find(ids, "id_column") if ids and self.has(ids) else None
+        loaded = dict.fromkeys([*names, *filter(None, [self.compared_groups(plan), ids])])
         with self.table.columns(list(loaded)) as self._columns:
+            if ids:
+                self.table.name_rows(self._columns[ids])
             for own in names:
                 with self._noting_faults(own, ""):
                     self._examine(own, self._columns[own])
@@ -62,11 +69,17 @@ class TableStore(SampleStore):
         for own in filter(self._absent.__contains__, kinds):
             with self._noting_faults(own):
                 arrays[own] = self._values(own, kinds[own])
-        if len(self._faults) > 1:
-            raise DataError("\n- ".join([f"Several columns of {self.origin} need a decision:", *self._faults]))
-        if self._faults:
-            raise DataError(self._faults[0])
+        if faults := [*self._faults, *self._doubts]:
+            heading = [f"Several columns of {self.origin} need a decision:"] if len(faults) > 1 else []
+            message, self._doubts = "\n- ".join([*heading, *faults]), []
+            if self._faults:
+                raise DataError(message)
+            refuse(message)
         return arrays
+
+    def row_ids(self, name: str) -> np.ndarray:
+        assert self.table.ids
+        return self.table.ids.values
 
     def group_names(self, name: str) -> np.ndarray:
         column = self._columns[name]
@@ -76,10 +89,8 @@ class TableStore(SampleStore):
     @contextmanager
     def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
         if advice is None:
-            stand_alone = self._is_only_input(own) or (
-                self._plan.forecasts_inputs and self._names_of(own)[0] in self._plan.inputs
-            )
-            advice = _OTHER_WAYS.format(self._plan.leave_out) if stand_alone and self._plan.known is None else ""
+            is_open = self._stands_alone(own) and self._plan.known is None
+            advice = _OTHER_WAYS.format(self._plan.leave_out) if is_open else ""
         try:
             yield
         except DataError as error:
@@ -87,6 +98,17 @@ class TableStore(SampleStore):
 
     def _names_of(self, own: str) -> list[str]:
         return [name for name, spelling in self._spelled.items() if spelling == own]
+
+    def _stands_alone(self, own: str) -> bool:
+        """Whether no option needs the column, unless it is `inputs`."""
+        plan = self._plan
+        return self._is_only_input(own) or (plan.forecasts_inputs and self._names_of(own)[0] in plan.inputs)
+
+    def _is_undecided(self, own: str) -> bool:
+        """Whether the column is an input only because no option says otherwise."""
+        plan = self._plan
+        is_free = plan.inputs_are_found and plan.known is None and self._stands_alone(own)
+        return is_free and set(self._names_of(own)).isdisjoint(plan.categorical)
 
     def _is_only_input(self, own: str) -> bool:
         roles, names = self._plan.roles() | {"inputs": ()}, self._names_of(own)
@@ -100,7 +122,9 @@ class TableStore(SampleStore):
     def _examine(self, own: str, column: Cells) -> None:
         """Find the column's form and its missing cells. What the training table showed comes first."""
         plan, names = self._plan, self._names_of(own)
-        refuse_nested(column, self.origin)
+        way_out = f" To leave the column out, {plan.leave_out}." if self._stands_alone(own) else ""
+        self.table.check_computed(own, way_out)
+        refuse_nested(column, self.origin, way_out)
         known = next(filter(None, map(plan.known.forms.get, names)), None) if plan.known else None
         text = bool(plan.known and set(names) & set(plan.known.texts))
         form: Form = known or find_form(column)
@@ -113,14 +137,26 @@ class TableStore(SampleStore):
         self._survey.forms |= dict.fromkeys(inputs, form)
         if text:
             self._survey.texts.update(inputs)
-        if inputs and form == "numbers" and not plan.known and column.sql_type == "VARCHAR":
-            _warn_of_codes(column)
+        if inputs and form == "numbers" and not column.holds_lists and self._is_undecided(own):
+            self._doubt_numbers(own, column)
         absent = self._absent_in(column, text)
         if column.holds_lists and not absent.all():
             values = self._lists[own] = spread(read_lists(column.only(~absent)), ~absent)
             values[absent] = np.nan
             absent = np.isnan(values).reshape(len(values), -1).any(axis=1)
         self._absent[own] = absent
+
+    def _doubt_numbers(self, own: str, column: Cells) -> None:
+        """Note an input whose numbers are no quantity. A table's only input, or a count of steps in time, is one."""
+        plan = self._plan
+        if is_numeric_id(column) or (len(plan.inputs) > 1 and not plan.horizon and counts_rows(column)):
+            self._doubts.append(
+                f"{own!r} in {self.origin} only numbers the rows, and as an input it can give their labels away. "
+                f"{_ID_WAYS}."
+            )
+        elif column.sql_type == "VARCHAR" and (padded := column.where(f"{column.key} GLOB '0[0-9][0-9][0-9]*'")).any():
+            fault = "starts with a zero, as codes do. Name the column in `categorical`, `id_column` or `exclude`"
+            self._doubts.append(column.about(padded, f"{fault}; or, if it is a quantity, list it in `inputs`"))
 
     def _settle_missing(self) -> None:
         """Drop the rows that lack a value, leave their cells to be filled, or note the columns as faults."""
@@ -165,15 +201,13 @@ class TableStore(SampleStore):
         if self._plan.known is not None:
             return
         what, count = f"{own!r} in {self.origin}", len(survey.spellings[name])
-        warn_of_lookalikes(survey.spellings[name], what, "categories")
-        nearly_distinct = count > _DISTINCT_SHARE * len(codes) and len(codes) >= _FEWEST_TO_JUDGE
-        if nearly_distinct and name not in self._plan.categorical:
-            warnings.warn(
-                f"{what} has {count:,} distinct values in {len(codes):,} cells, as names and ids have. A model can "
-                f"only memorise such categories. To leave it out, {self._plan.leave_out}; to keep it, name it in "
-                "`categorical`.",
-                stacklevel=2,
+        if self._is_undecided(own) and are_nearly_distinct(count, len(codes)):
+            self._doubts.append(
+                f"{what} has {count:,} distinct values in {len(codes):,} cells, as names and ids have, and a model can "
+                f"only memorise those. {_ID_WAYS} or `categorical`."
             )
+        else:
+            warn_of_lookalikes(survey.spellings[name], what, "categories")
 
     def _dates(self, own: str, column: Cells) -> np.ndarray:
         names, known = self._names_of(own), self._plan.known
@@ -213,12 +247,6 @@ class TableStore(SampleStore):
         if values.dtype.kind == "U":
             self._survey.texts.update(names)
         return values
-
-
-def _warn_of_codes(column: Cells) -> None:
-    if (padded := column.where(f"{column.key} GLOB '0[0-9]??*'")).any():
-        fault = "starts with a zero, as codes do, but is read as a number. If it is a code, name it in `categorical`"
-        warnings.warn(column.about(padded, fault), stacklevel=2)
 
 
 def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool, leave_out: str) -> str:
