@@ -35,7 +35,7 @@ def values(module):
 
 ONE_OF_EACH = [
     (dm.TableDataModule, {"path": "rows.csv", "inputs": "kind", "labels": "y", "categorical": "kind"}, {}),
-    (dm.TableDataModule, {"labels": "kind", "exclude": "note"}, {"path": "rows.csv", "weights": {"kind": 2.0}}),
+    (dm.TableDataModule, {"labels": "kind", "exclude": "note"}, {"path": "rows.csv", "id_column": "id"}),
     (dm.ArrayDataModule, {"inputs": "xx", "labels": "yy"}, {"arrays": dict.fromkeys(("xx", "yy", "x"), [1.0] * 9)}),
     (dm.ImageTableDataModule, {"path": "rows.csv", "labels": "kind"}, {"image_size": 4, "val_split": 3}),
     (dm.TextClassificationDataModule, {"path": "rows.csv", "labels": "kind", "text_columns": "note"}, {}),

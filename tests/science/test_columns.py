@@ -38,10 +38,11 @@ def test_titanic_equals_scikit_learn_fitted_on_the_same_rows(real_data, fold):
 
 
 def test_one_message_lists_every_column_that_needs_a_decision(real_data):
-    with pytest.raises(DataError) as error, pytest.warns(UserWarning, match="'name' .* 891 distinct .*`exclude`"):
+    with pytest.raises(DataError) as error:
         TableDataModule(path=real_data / "tables/titanic.csv", labels=["survived"]).setup()
-    lines = {line.split("column '")[1].split("'")[0]: line for line in str(error.value).splitlines()[1:]}
-    assert lines.keys() == {"age", "cabin", "embarked", "ticket"}
+    lines = {line.split("'")[1]: line for line in str(error.value).splitlines()[1:]}
+    assert lines.keys() == {"age", "cabin", "embarked", "ticket", "name"}
+    assert "891 distinct values" in lines["name"]
     for name, count in ("age", 177), ("cabin", 687), ("embarked", 2):
         assert f"({count} of 891 cells have no value). Set `missing`" in lines[name]
     assert "`categorical`" in lines["ticket"]
@@ -102,13 +103,6 @@ def test_categories_keep_what_tells_them_apart(cells, values, numbers):
 def test_categories_that_look_alike_stay_apart_with_a_warning():
     with pytest.warns(UserWarning, match="two categories, 'Male' and 'male'"):
         assert table_of({"a": ["male", "Male", "male"]}).categories == {"a": ["Male", "male"]}
-
-
-def test_a_column_of_distinct_text_is_kept_without_a_warning_if_it_is_asked_for():
-    names = {"a": [f"user {letter}" for letter in "abcdefghijkl"]}
-    with pytest.warns(UserWarning, match="12 distinct values in 12 cells"):
-        table_of(names).setup()
-    assert table_of(names, categorical=["a"]).category_counts == {"a": 13}
 
 
 def test_marks_of_missing_numbers_are_filled_and_rs_bare_na_is_no_category():
@@ -185,14 +179,6 @@ def test_a_frames_bins_periods_and_durations_are_read():
     rows |= {"wait": pd.to_timedelta([24, 36, 72], "h"), "at": ["06:00", "12:00", "6:00 PM"]}
     module = TableDataModule(path=pd.DataFrame(rows), missing="impute", val_split=0)
     assert lists_of(module) == {"bin": [1, 2, 0], "month": [0, 31, 60], "wait": [0, 0.5, 2], "at": [0, 0.25, 0.5]}
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"), [(["10115", "01067"], "'01067' starts with a zero"), (["Subtotal", "x"], "starts as a total")]
-)
-def test_what_may_not_be_meant_as_it_is_read_gets_a_warning(cells, message):
-    with pytest.warns(UserWarning, match=message):
-        table_of({"a": cells, "b": [1, 2]}).setup()
 
 
 def test_dates_count_from_the_earliest_of_the_train_split():

@@ -121,7 +121,7 @@ def test_digests_are_those_of_the_values_in_float32(make):
         (TIMES, {"transforms": [Scale({"t": 1e-9})]}, "rounds it"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+@np.errstate(over="ignore")
 def test_numbers_that_float32_spoils_are_not_served(make, values, options, message):
     module = make({"t": values}, **options)
     assert module.input_shapes  # A model may be sized before its Trainer asks for float64.

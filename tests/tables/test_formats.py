@@ -117,7 +117,7 @@ def test_a_sheet_is_chosen_and_never_guessed():
     [
         (lambda: workbook(Data=[["Title"], [], *CELLS]), r"t\.xlsx, sheet 'Data', row 6, column 'size': the cell is"),
         (lambda: workbook(Data=[["x", "y"], [1, 2], [3, 4], ["Total", 6]]), "row 4 is a total"),
-        (lambda: workbook(Data=[["x", "y"], [1, "=A2"], [2, 3]]), "row 2, column 'y': the cell is empty"),
+        (lambda: workbook(Data=[["x", "y"], [1, "=A2"], [2, 3]]), "column 'y': the formula in B2 was never"),
         (lambda: workbook(Data=[["x", "y"], [1, 2], [3, 4, "ask"], [5, 6]]), "row 3 has a value in a column without"),
         (workbook, r"t\.xlsx is empty"),
         (lambda: written("t.xlsx", TEXT), r"Cannot read t\.xlsx"),

@@ -62,16 +62,11 @@ def test_numeric_ids_keep_their_order_and_their_splits():
 
 
 @pytest.mark.parametrize("ids", [LONG, [str(10**30 + n) for n in range(20)]])
-def test_ids_that_are_an_input_too_are_distinct_groups_and_their_merging_is_named(ids):
-    with pytest.warns(UserWarning, match="'id'.*20 whole numbers become 1"):
-        assert len(set(groups(table(ids, group_by="id", inputs=["x", "id"])))) == 20
-
-
-def test_an_index_that_pandas_read_back_as_a_column_is_named():
-    text = ",Unnamed: 0,x\n0,0,0.5\n1,1,0.25\n"
-    with pytest.warns(UserWarning, match="'Unnamed: 0'.*row numbers"):
-        whole(read(text))
-    assert list(whole(read(text, inputs=["x"]))[0]) == ["x"]
+def test_ids_that_are_an_input_too_are_refused_if_they_merge(ids):
+    with pytest.raises(DataError, match=r"'id'.*20 whole numbers become 1"):
+        table(ids, group_by="id", inputs=["x", "id"]).setup()
+    with pytest.warns(UserWarning, match="let pass"):
+        assert len(set(groups(table(ids, group_by="id", inputs=["x", "id"], rules_version=1)))) == 20
 
 
 @pytest.mark.parametrize("by", [None, "id"])

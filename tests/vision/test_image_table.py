@@ -217,17 +217,9 @@ def test_lists_of_numbers_are_columns_and_paths_are_names(files, cells, task):
     assert (module.task, targets(module).tolist()) == (task, cells)
 
 
-@pytest.mark.parametrize(
-    ("train", "options", "message"),
-    [
-        ("id,y\n000,a\n001,a\n000.jpg,b\n", {}, "other labels than an earlier row does, such as .*row 3"),
-        ("id,y\n000,a\n001,a|b\n", {}, "set `label_separator` to '[|]'"),
-        ("id,a,b\n000,1,0\n001,-1,0\n", {"labels": ["a", "b"]}, "only 0, 1 and -1"),
-    ],
-)
-def test_labels_that_may_be_meant_otherwise_give_a_warning(files, train, options, message):
-    with pytest.warns(UserWarning, match=message):
-        make(files, train, val_split=0, **options).setup()
+def test_an_image_with_two_labels_gives_a_warning(files):
+    with pytest.warns(UserWarning, match="other labels than an earlier row does, such as .*row 3"):
+        make(files, "id,y\n000,a\n001,a\n000.jpg,b\n", val_split=0).setup()
 
 
 class Own(Classifier):

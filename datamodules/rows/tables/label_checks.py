@@ -10,6 +10,7 @@ from datamodules.rules import refuse
 
 PRINTED_LIST = re.compile(r"\[.*\]")
 _WHOLE = re.compile(r"0|-?[1-9]\d*")
+_NO_LABEL = re.compile(r"-(1|100|9+)")
 _MANY_CLASSES = 50
 _FEWEST_TO_JUDGE = 20
 _WORDS_OF_A_SENTENCE = 4
@@ -36,12 +37,13 @@ def check_classes(names: Sequence[str], count: int, what: str) -> None:
 
 
 def check_unlabelled(names: Sequence[str], what: str, other_way: str = "") -> None:
-    """Refuse a lone negative class beside others, as in SNLI. Scales such as -1, 0 and 1 are as long on both sides."""
-    negative = [name for name in names if name.startswith("-") and _WHOLE.fullmatch(name)]
-    others = [name for name in names if name not in negative]
-    if len(negative) == 1 and len(others) > 1 and others[-1] != negative[0][1:]:
+    """Refuse -1 beside class numbers or names, as in SNLI. A scale such as -1, 0 and 1 is as long on both sides."""
+    marks, others = list(filter(_NO_LABEL.fullmatch, names)), [name for name in names if not _NO_LABEL.fullmatch(name)]
+    if len(marks) != 1 or len(others) < 2 or others[-1] == marks[0][1:]:
+        return
+    if others[0] in ("0", "1") or not any(map(_WHOLE.fullmatch, others)):
         refuse(
-            f"{what} has {negative[0]} beside {listed(others[:5])}{' and others' * (len(others) > 5)}. If it marks "
+            f"{what} has {marks[0]} beside {listed(others[:5])}{' and others' * (len(others) > 5)}. If it marks "
             "rows with no label, remove them, or list the real classes by name in `classes`. If it is a class, list "
             f"it there too{other_way}."
         )

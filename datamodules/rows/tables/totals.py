@@ -36,7 +36,7 @@ def refuse_totals(database: Any, total: str, keys: Sequence[str], place: Callabl
         fetch(f"coalesce(regexp_full_match({total}, '{pattern}'), false)")
         for pattern in (_ONLY_A_TOTAL, f"({_WORD}):?", ".*")
     )
-    found = plain if 0 < 4 * plain.sum() < len(plain) else None
+    found = plain if 0 < plain.sum() <= max(len(plain) // 4, 1) else None
     for key in keys if found is None else ():
         values = fetch(f"coalesce(TRY_CAST(replace({key}::VARCHAR, ',', '.') AS DOUBLE), 0)")
         values = np.where(np.isfinite(values), values, 0)
