@@ -22,7 +22,7 @@ from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options, check_shared, check_tuner
 from datamodules.core.prediction_table import Predictions, PredictionTable, default_columns, task_columns
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
-from datamodules.core.saved_config import prepare_saved_config
+from datamodules.core.saved_config import prepare_saved_config, runs_old_config
 from datamodules.core.saved_options import SavedOptions
 from datamodules.core.splitting import SPLITS, STAGES, Splitter, check_own_split
 from datamodules.core.trained import Trained
@@ -466,6 +466,8 @@ class BaseDataModule(Options, SavedOptions):
         """Do the part of `setup` that opens no data: take up changed options, and start a new run from the start."""
         if stage is not None and stage not in STAGES:
             raise OptionError(f"`stage` must be one of {', '.join(STAGES)} or None, not {stage!r}.")
+        if self.rules_version is None and runs_old_config(running(self.trainer)):
+            self.rules_version = 1
         prepare_saved_config(running(self.trainer))
         if self._options_seen != self.option_snapshot():
             self.check_options()

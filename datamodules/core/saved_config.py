@@ -1,20 +1,36 @@
-"""Stamp the config.yaml that LightningCLI saves, and keep credentials out of it, in a user's own CLI too."""
+"""In a user's own CLI too: stamp the config.yaml that it saves, keep credentials out of it, and notice an old one."""
 
 import sys
 from typing import Any
 
 from datamodules.core.saved_options import SECRET_OPTION
-from datamodules.core.upgrade import CONFIG_HEADER
+from datamodules.core.upgrade import CONFIG_HEADER, config_version
 from datamodules.storage.urls import without_secrets
 
 
 def prepare_saved_config(trainer: Any) -> None:
     """Clean and stamp the config that the Trainer is about to save. A DataModule is set up before the callbacks are."""
-    if trainer and (cli := sys.modules.get("lightning.pytorch.cli")):
-        for callback in trainer.callbacks:
-            if isinstance(callback, cli.SaveConfigCallback):
-                callback.config = cleaned(callback.config)
-                stamp(callback.parser)
+    for callback in _savers(trainer):
+        callback.config = cleaned(callback.config)
+        stamp(callback.parser)
+
+
+def runs_old_config(trainer: Any) -> bool:
+    """Whether a user's own LightningCLI was given an older release's config. The one that it saves then says so."""
+    for callback in _savers(trainer):
+        files = filter(None, callback.config.get("config") or ())
+        if any(config_version(file.get_content(), str(file)) == 1 for file in files):
+            for name, value in list(callback.config.items()):
+                if name.rpartition(".")[2] == "rules_version" and value is None:
+                    callback.config[name] = 1
+            return True
+    return False
+
+
+def _savers(trainer: Any) -> list[Any]:
+    if not (trainer and (cli := sys.modules.get("lightning.pytorch.cli"))):
+        return []
+    return [callback for callback in trainer.callbacks if isinstance(callback, cli.SaveConfigCallback)]
 
 
 def stamp(parser: Any) -> None:

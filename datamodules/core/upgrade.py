@@ -148,14 +148,18 @@ def checkpoint_option_changes(
     return {name: value for name, value in changes.items() if name not in replaced}
 
 
-def upgraded_config(text: str, find_class: FindClass, origin: str) -> str:
-    """Return the text of a config in today's form. One that was written by hand stays as it is."""
+def config_version(text: str, origin: str) -> int:
+    """Return the version of a config. One that was written by hand has today's."""
     header = "".join(re.findall(r"\A(?:#.*\n)*", text))
     if stamp := re.search(r"datamodules config version (\S+)", header):
-        version = _readable(int(stamp[1]) if stamp[1].isdecimal() else stamp[1], origin)
-    else:
-        version = 1 if "lightning.pytorch==" in header else VERSION
-    if version == VERSION:
+        return _readable(int(stamp[1]) if stamp[1].isdecimal() else stamp[1], origin)
+    is_saved = "lightning.pytorch==" in header and all(f"{name}:" in text for name in _IN_EVERY_SAVED_CONFIG)
+    return 1 if is_saved else VERSION
+
+
+def upgraded_config(text: str, find_class: FindClass, origin: str) -> str:
+    """Return the text of a config in today's form."""
+    if (version := config_version(text, origin)) == VERSION:
         return text
     try:
         config = yaml.safe_load(text)

@@ -22,7 +22,7 @@ from datamodules.storage.virtual import VirtualPath, inside, is_remote, real_nam
 
 _MIDDLE = 4096
 _WATCHED = 256
-_RUN, _THREADS = 256, 4
+_RUN, _THREADS = 256, 8
 
 
 class FileContents(Identities):
@@ -57,12 +57,10 @@ class FileContents(Identities):
         def of_run(run: Ints) -> list[int]:
             return [_or_zero(digest, inside(self._root, self._paths[index])) for index in run.tolist()]
 
-        waits = is_remote(self._root) and digest is not _size
-        size = 1 if waits else _RUN
+        # A store has listed the sizes. A disk gets a few requests at a time, since it may be slow or far away too.
+        size, at_once = (1, IN_FLIGHT) if is_remote(self._root) and digest is not _size else (_RUN, _THREADS)
         runs = [indices[start : start + size] for start in range(0, len(indices), size)]
-        found = chain.from_iterable(
-            side_by_side(of_run, runs, IN_FLIGHT if waits else _THREADS if what == "bytes" else 1)
-        )
+        found = chain.from_iterable(side_by_side(of_run, runs, at_once))
         bar = tqdm(found, f"Looking for copies, by {what}", len(indices), delay=2, mininterval=1, unit=" files")
         return np.array(list(bar), np.uint64)
 

@@ -15,7 +15,7 @@ from datamodules.rows.layout import (
 from datamodules.rows.paths import Given
 from datamodules.rules import refuse
 from datamodules.storage.archives import is_archive
-from datamodules.storage.listing import Suffixes, child, subfolders
+from datamodules.storage.listing import Suffixes, child, child_among, subfolders
 
 
 def given_folder(
@@ -36,11 +36,12 @@ def split_folder(root: Path, split: str) -> Path | None:
 
 def split_folders(root: Path) -> dict[str, Path]:
     """Return the folder of each split that `root` has. If it has only class folders, it is itself that of train."""
-    found = {split: folder for split in SPLIT_FOLDERS if (folder := split_folder(root, split))}
+    names = subfolders(root)
+    found = {split: folder for split, usual in SPLIT_FOLDERS.items() if (folder := child_among(root, names, usual))}
     if not found or (list(found) == ["train"] and _is_a_class(found["train"])):
         return {"train": root}
-    if "train" not in found and len(found) < len(subfolders(root)):
-        check_class_names(root, subfolders(root))
+    if "train" not in found and len(found) < len(names):
+        check_class_names(root, names)
         raise DataError(f"{next(iter(found.values()))} lies among class folders. Move those into {root / 'train'}.")
     return found
 

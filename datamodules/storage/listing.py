@@ -21,7 +21,7 @@ _FOLDER = cache_folder("listings", "listings of folders")
 
 Suffixes = tuple[str, ...]
 
-_VERSION = 5
+_VERSION = 6
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
@@ -56,7 +56,12 @@ def is_clutter(key: str) -> bool:
 
 def child(folder: Path, *names: str) -> Path | None:
     """Return the first of these subfolders that exists, in any letter case."""
-    found = {name.lower(): name for name in subfolders(folder)}
+    return child_among(folder, subfolders(folder), names)
+
+
+def child_among(folder: Path, listed: Iterable[str], names: Iterable[str]) -> Path | None:
+    """Do the same where the subfolders are `listed` already."""
+    found = {name.lower(): name for name in listed}
     return next((folder / found[name.lower()] for name in names if name.lower() in found), None)
 
 
@@ -69,13 +74,14 @@ def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cach
 
     def walk() -> tuple[Found, dict[str, Stamp]]:
         done = _Walk(folder, *kinds)
-        own = {name: np.array(value) for name, value in vars(done.listing).items() if name != "paths"}
+        own = {name: value for name, value in vars(done.listing).items() if name != "paths"}
+        own["counts"] = done.listing.counts.tolist()
         return own | vars(done.listing.paths), {os.path.join(root, name): was for name, was in done.stamps.items()}
 
     entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), kinds) / "listing.npz"
     saved = while_unchanged(entry, walk, f"The listing of {folder}")
-    paths, unread = Paths(saved["text"], saved["bounds"]), saved["unread"].tolist()
-    return Listing(paths, saved["subfolders"].tolist(), saved["counts"], unread, saved["with_files"].tolist())
+    paths = Paths(saved["text"], saved["bounds"])
+    return Listing(paths, saved["subfolders"], np.array(saved["counts"]), saved["unread"], saved["with_files"])
 
 
 def _of_store(keys: Iterable[str], suffixes: Suffixes, unread_suffixes: Suffixes) -> Listing:

@@ -1,5 +1,6 @@
 """Cache a few arrays for as long as some files and folders keep their stamps."""
 
+import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -20,7 +21,7 @@ _NOT_CACHED = "%s is not cached: cannot write in %s (%s). Make room there, or se
 
 
 def while_unchanged(entry: Path, find: Callable[[], tuple[Found, Mapping[str, Stamp]]], what: str) -> Found:
-    """Return the arrays in the file `entry`, whose folder is a cache entry, or else find them and keep them there.
+    """Return the arrays and plain values in `entry`, a file of a cache entry, or else find them and keep them there.
 
     `find` also returns the stamps that its inputs had before it read them. One process finds while the others wait.
     If the cache cannot be written, they are found at each call.
@@ -38,9 +39,11 @@ def while_unchanged(entry: Path, find: Callable[[], tuple[Found, Mapping[str, St
         if found := _load(entry):
             return found
         (found, stamps), unfinished = find(), entry.with_suffix(".unfinished")
+        arrays: dict[str, Any] = {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
+        plain = json.dumps([{name: found[name] for name in found.keys() - arrays.keys()}, stamps])
         try:
             with unfinished.open("wb") as file:
-                np.savez(file, **found, watched=np.array(list(stamps), str), stamps=np.int64(list(stamps.values())))
+                np.savez(file, **arrays, plain=np.frombuffer(plain.encode(), np.uint8))
             unfinished.replace(entry)
         except OSError as error:
             log.warning(_NOT_CACHED, what, held.parent, error.strerror or error)
@@ -52,9 +55,9 @@ def while_unchanged(entry: Path, find: Callable[[], tuple[Found, Mapping[str, St
 def _load(entry: Path) -> Found | None:
     try:
         with entry.open("rb") as file, np.load(file) as saved:
-            stamps = zip(saved["watched"].tolist(), saved["stamps"].tolist(), strict=True)
-            if any(stamp_or_absent(path) != tuple(was) for path, was in stamps):
+            found, stamps = json.loads(saved["plain"].tobytes())
+            if any(stamp_or_absent(path) != tuple(was) for path, was in stamps.items()):
                 return None
-            return {name: saved[name] for name in saved.files if name not in ("watched", "stamps")}
+            return found | {name: saved[name] for name in saved.files if name != "plain"}
     except Exception:  # A damaged zip file can raise nearly anything, and the arrays are then found again.
         return None
