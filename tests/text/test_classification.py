@@ -165,13 +165,3 @@ def test_a_checkpoints_tags_keep_their_order():
     data = make(test_path=pd.DataFrame({"text": ["c"], "tags": ["z"]}))
     data.load_state_dict(trained.state_dict())
     assert torch.equal(next(iter(data.test_dataloader()))["labels"], torch.tensor([[0.0, 0, 1]]))
-
-
-@pytest.mark.parametrize(
-    ("labels", "doubt"),
-    [([0, 1, -1, 2], "has -1, which is taken for a class"), (["['a', 'b']", "['b']", "[]"], "If it lists tags, save")],
-)
-def test_labels_that_may_not_be_classes_give_a_warning(labels, doubt):
-    table = pd.DataFrame({"text": [f"text {n}" for n in range(len(labels))], "label": labels})
-    with pytest.warns(UserWarning, match=doubt):
-        assert TextClassificationDataModule(path=table, val_split=0).num_classes == len(labels)

@@ -170,8 +170,9 @@ def test_bare_ids_have_no_tokenizer_to_save():
 
 def test_a_datasets_transform_is_not_passed_over_in_silence(expected):
     dataset = datasets.Dataset.from_dict({"text": TEXTS}).with_transform(lambda rows: {"text": rows["text"][::-1]})
-    with pytest.warns(UserWarning, match="read without its `with_transform`"):
-        assert served([dataset]) == expected
+    with pytest.raises(ValueError, match="read without its `with_transform`"):
+        served([dataset])
+    assert served([dataset.with_format(None)]) == expected
 
 
 def test_a_tokenizer_object_serves_as_its_file_does_and_is_left_as_it_was():
