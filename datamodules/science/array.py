@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from datamodules.checks import declared
@@ -11,6 +12,7 @@ from datamodules.columns.arrays.read.array_files import ArrayStore, JoinedStore,
 from datamodules.columns.arrays.read.arrays import is_in_file
 from datamodules.columns.arrays.read.cube_file import is_cube
 from datamodules.columns.arrays.read.cubes import CubeStore
+from datamodules.columns.arrays.read.date_arrays import dates_in_file, dates_in_memory
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import OptionError
@@ -59,17 +61,20 @@ class ArrayDataModule(StoredDataModule):
         return replace(super()._plan(), grid=coordinates, inputs_are_grid=self.grid is True)
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
+        paths = [] if given.option == "arrays" else find_paths(given.value, given.option, self.data_root)
+        store = self._store_of(given, paths)
+        if self.time_by is None and not isinstance(store, CubeStore):
+            store.date_names = dates_in_file(paths[0]) if paths else dates_in_memory(given.value)
+        return store
+
+    def _store_of(self, given: Given, paths: list[Path]) -> SampleStore:
         if given.option == "arrays":
             return ArrayStore(readers_of(given.value), "`arrays`", self._keeps_nan)
-        paths = find_paths(given.value, given.option, self.data_root)
         if any(map(is_cube, paths)):
             self.require("missing", self.missing != "error", "keep, since a cube's missing cells stay NaN")
             self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
-            time_by = self.time_by and (self.aliases or {}).get(self.time_by, self.time_by)
-            store = CubeStore(paths, time_by, keeps_chunks=not self.shuffle_window)
-            if self.horizon and not self.lookback:
-                store.warn_of_gaps()
-            return store
+            time_by = (self.aliases or {}).get(self.time_by, self.time_by) if isinstance(self.time_by, str) else None
+            return CubeStore(paths, time_by, keeps_chunks=not self.shuffle_window)
         parts = [open_arrays(path, self._keeps_nan) for path in paths]
         return parts[0] if len(parts) == 1 else JoinedStore(parts)
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from datamodules.checks import Checked, Found, as_list, declared, numbers_in
 from datamodules.columns.arrays.options import ValueOptions, check_values, require_names
+from datamodules.columns.arrays.time_step import is_step
 from datamodules.core import NEEDS_ONE_CLASS
 from datamodules.errors import OptionError
 from datamodules.rows import PathOptions
@@ -51,16 +52,23 @@ class SampleOptions(PathOptions, ValueOptions):
     """Make each split a single step."""
     horizon: int | None = None
     """Take the samples as steps in time: the inputs are one step, and the labels this many steps after it. The latest
-    steps are held out, and no step is in two splits. With `lookback`, the inputs are several steps."""
+    steps are held out. With `lookback`, the inputs are several steps."""
     lookback: int | None = None
     """Forecast from windows of this many steps. `val_split` and `test_split` then count time steps, and `num_folds`
     gives rolling origins."""
     stride: int = 1
     """With `lookback`, the steps from one window to the next."""
-    time_by: str | None = None
-    """With `lookback`, the name of the dates or numbers that order the rows. No window spans a gap in them."""
+    time_by: str | bool | None = None
+    """The name of the dates or numbers that order the rows, or false. The latest times are held out, and no window
+    spans a gap. By default, a cube's time, or the one column of regularly spaced dates."""
+    time_step: str | float | None = None
+    """With `horizon`, the time from one step to the next: a duration such as `1h`, a frequency of pandas such as `B`,
+    a number, or `rows` for no gaps at all. By default, the commonest interval."""
+    on_gap: Literal["error", "split"] | None = None
+    """With `horizon`, what a gap in time does. `split` uses the windows between the gaps. By default, gaps are an
+    error if they cost over a tenth of the windows."""
     series_by: list[str] | str | None = None
-    """With `lookback`, the name or names whose values tell several series apart. No window spans two series."""
+    """The name or names whose values tell several series in time apart. No window spans two series."""
 
 
 def check_samples(options: Checked) -> None:
@@ -90,11 +98,13 @@ def _check_forecast(options: Checked) -> None:
     if given("horizon"):
         for name in "stratify_by", "group_by", "timestamps", "classes", "samples_per_class":
             options.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
+    elif not given("lookback"):
+        for name in "time_step", "on_gap":
+            options.refuse(name, "gaps matter only to the windows of `horizon`, which is not set")
+    options.require("time_by", given("time_by") not in (True, ""), "a name, or false")
+    options.require("time_step", is_step(given("time_step")), "a duration such as 1h, a positive number, or rows")
     if not given("lookback"):
-        for name in "stride", "time_by", "series_by":
-            options.refuse(name, "it shapes the windows of `lookback`, which is not set")
-        if given("horizon"):
-            options.refuse("num_folds", "with `horizon`, splits are cut by time. For rolling origins, set `lookback`")
+        options.refuse("stride", "it shapes the windows of `lookback`, which is not set")
         return
     options.require("horizon", given("horizon") is not None, "the number of steps to forecast, since `lookback` is set")
     merges_steps = any(isinstance(transform, Squeeze) for transform in given("transforms") or ())

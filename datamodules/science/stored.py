@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from datamodules.columns.arrays.assembly import OpenedArrays
 from datamodules.columns.arrays.fitting import ArrayFitting
-from datamodules.columns.arrays.forecasting import TimeCut, warn_of_early_labels, windows_in
+from datamodules.columns.arrays.forecasting import TimeCut, windows_in
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.processing import Processing, are_built_in
 from datamodules.columns.arrays.read.source import ArraySource
@@ -15,6 +15,7 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.reader import ArrayReader
 from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.shared_times import LabelTimes, check_times_apart
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.core import Predictions, PredictionTable, Split, as_list, held, value_columns
 from datamodules.core.prediction_table import task_columns
@@ -24,6 +25,7 @@ from datamodules.index import Order, SequentialOrder, as_array
 from datamodules.loader import Fingerprint
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.tables.targets import Task
+from datamodules.rules import leaks_kept_in
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.options import SampleOptions, check_samples
 
@@ -54,6 +56,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     def _plan(self) -> Plan:
         is_compared = self.val_path is not None or self.test_path is not None
+        cuts_val = self.val_path is None if self.val_split is None else self.val_split
         return Plan(
             processing=Processing.of(self),
             precision=self.float_precision,
@@ -69,7 +72,15 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             horizon=self.horizon,
             lookback=self.lookback,
             stride=self.stride,
-            time_by=self.time_by,
+            time_option=self.time_by,
+            time_by=self.time_by if isinstance(self.time_by, str) else None,
+            time_step=self.time_step,
+            on_gap=self.on_gap,
+            group_repeats=self.group_repeats,
+            default=self.fixed_values.default,
+            is_cut=bool(self.num_folds or self.test_split or cuts_val),
+            has_folds=bool(self.num_folds),
+            drops_rows=getattr(self, "missing", None) == "drop",
             series_by=as_list(self.series_by),
             id_column=self.id_column,
             keeps_some_classes=self.classes is not None,
@@ -105,7 +116,10 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     def open_source(self, name: str) -> ArraySource | None:
         if name != "predict":
-            return opened.source if (opened := self._paths.opened(name)) else None
+            if (opened := self._paths.opened(name)) and opened.label_times:
+                with leaks_kept_in(self._paths.test_leaks if name == "test" else None):
+                    self._check_times(name, opened.label_times)
+            return opened.source if opened else None
         if (given := self._given("test")) is None:
             return None
         self._paths.opened("train")
@@ -115,13 +129,16 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         store = self._open_store(given, self._reader.expected_names(is_train=given.split == "train"))
         if given.split == "train":
             return self._reader.open_train(store)
-        opened = self._reader.open_test(store) if given.split == "test" else self._reader.open_other(store)
-        if self.lookback and opened.source and train and train.source:
-            warn_of_early_labels(opened.source, train.source, self._time_cut, self.lookback)
-        return opened
+        return self._reader.open_test(store) if given.split == "test" else self._reader.open_other(store)
+
+    def _check_times(self, name: str, times: LabelTimes) -> None:
+        for other in {"val": ["train"], "test": ["train", "val"]}.get(name, []):
+            if (earlier := self._paths.if_open(other)) and earlier.label_times:
+                shown = [given.shown for given in map(self._given, (other, name)) if given]
+                check_times_apart(earlier.label_times, shown[0], times, shown[1])
 
     def cut_splits(self, name: str) -> list[Split]:
-        """With `lookback`, cut all series at the same moments."""
+        """Cut the windows of all series at the same moments."""
         train = self._reader.train if self.opened_sources("train") else None
         if name == "val" and train is None:
             return self.whole_splits(name)

@@ -4,16 +4,19 @@ import glob
 import os
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import MissingDataError, OptionError
+from datamodules.rules import is_old_run
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.urls import without_secrets
 from datamodules.storage.virtual import VirtualPath, can_list, is_remote
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?[]")
+_NUMBER = re.compile(r"(?<!\d)(?<!\d\.)\d+")  # But for the decimals of one.
 _MOST_NAMES = 1_000_000
 _OTHER_LISTS = re.compile(r"\{[^{}]*,[^{}]*\}|::")
 _JOB_MARK = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+")
@@ -28,16 +31,19 @@ def is_paths(given: Any) -> bool:
 
 
 def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
-    """Return what an option names by a path, a pattern or a list of those. `root` is the second place to look."""
+    """Return what an option names by a path, a pattern or a list of those. `root` is the second place to look.
+
+    A pattern's files come in the order of their names, in which numbers count by their values.
+    """
     paths: list[Path] = []
     entries = given if isinstance(given, list | tuple) else [given]
     list(side_by_side(matches, list(filter(is_remote, entries))))  # A store remembers the answers.
     for entry in entries:
         spelled = entry if isinstance(entry, VirtualPath) else Path(entry).expanduser()
-        found, elsewhere = matches(entry), root and isinstance(spelled, Path) and not spelled.is_absolute()
+        found, elsewhere = matches(entry, _by_number), root and isinstance(spelled, Path) and not spelled.is_absolute()
         if root and elsewhere and not found:
             escaped = root if isinstance(root, VirtualPath) else Path(glob.escape(str(root)))
-            found = [root / spelled] if (root / spelled).exists() else matches(escaped / spelled)
+            found = [root / spelled] if (root / spelled).exists() else matches(escaped / spelled, _by_number)
         found = _without_job_files(found, spelled, option)  # type: ignore[arg-type]
         if not found and _OTHER_LISTS.search(spelled.name):
             raise MissingDataError(f"`{option}` is {spelled}, which is no file. Give several names as a list.")
@@ -52,7 +58,7 @@ def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
     return paths
 
 
-def matches(pattern: str | Path) -> list[Path]:
+def matches(pattern: str | Path, in_order: Callable[[list[Path]], list[Path]] = list) -> list[Path]:
     """Return the path itself if it exists, and else what it matches, in order. A range may have no gap."""
     if isinstance(pattern, VirtualPath):
         found = _in_store(pattern)
@@ -62,7 +68,13 @@ def matches(pattern: str | Path) -> list[Path]:
         found = {name: sorted(map(Path, glob.glob(name, recursive=True))) for name in spelled_out(spelled)}
     if any(found.values()) and (missing := [name for name, paths in found.items() if not paths]):
         raise MissingDataError(f"{pattern} lacks {len(missing):,} of its {len(found):,} files, such as {missing[0]}.")
-    return list(dict.fromkeys(path for paths in found.values() for path in paths))
+    return list(dict.fromkeys(path for paths in found.values() for path in in_order(paths)))
+
+
+def _by_number(paths: list[Path]) -> list[Path]:
+    """Put `part2` before `part10`, in files that are sorted by name. An old run keeps that order."""
+    numbered = sorted(paths, key=lambda path: [_NUMBER.sub(lambda n: n[0].zfill(40), part) for part in path.parts])
+    return paths if numbered == paths or is_old_run() else numbered
 
 
 def is_pattern(path: Path) -> bool:

@@ -42,7 +42,15 @@ def untidy_table(root):
     rows = [f"{n / 7 if n % 5 else ''},{['red', 'blue', ''][n % 3]},{n % 28 + 1} Feb 2024,{n % 2}" for n in range(110)]
     (root / "table.csv").write_text("\n".join(["size,colour,day,sold", *rows]))
     options = {"missing": "impute", "standardize": True, "stratify_by": "sold", "train_transform": jitter}
-    return partial(dm.TableDataModule, path=root / "table.csv", labels=["sold"], test_split=0.2, **options)
+    return partial(
+        dm.TableDataModule, path=root / "table.csv", labels=["sold"], test_split=0.2, time_by=False, **options
+    )
+
+
+def dated_table(root):
+    rows = [f"{np.datetime64('2024-01-01') + n // 2},{n / 7},{n % 9 / 2}" for n in reversed(range(110))]
+    (root / "table.csv").write_text("\n".join(["day,size,sold", *rows]))
+    return partial(dm.TableDataModule, path=root / "table.csv", labels=["sold"], test_split=0.2)
 
 
 def series(root):
@@ -75,6 +83,7 @@ CASES = {
     "Array of Zarr": cube(".zarr"),
     "Table": table,
     "Table of text and empty cells": untidy_table,
+    "Table of dates": dated_table,
     "Table of series": series,
     "Collocation": points(bounds={"x": (-1, 1), "t": (0, 1)}, method="sobol", labels={"u": 0}),
     "Collocation by function": points(sample_fn=on_a_circle),

@@ -186,7 +186,6 @@ def test_a_restart_refuses_other_values(tmp_path):
         ({"full_batch": True, "batch_size": 3}, OptionError, "`batch_size` cannot apply"),
         ({"horizon": 200}, OptionError, "under the 200 steps"),
         ({"horizon": 90, "val_split": 20}, OptionError, "leaves none to train on"),
-        ({"horizon": 1, "num_folds": 2, "val_split": None}, OptionError, "`num_folds` cannot apply"),
         ({"grid": ["x"]}, DataError, "vector of coordinates"),
         ({"arrays": {"x": [1, 2], "u": [1, 2, 3]}, "grid": ["x"]}, DataError, r"'u' in `arrays` has the shape \(3,\)"),
         ({"arrays": dict.fromkeys("xyz", np.arange(1000)), "grid": True}, DataError, "over the limit"),

@@ -103,10 +103,10 @@ def test_a_missing_file_is_a_gap():
     cube = weather(18)[["sst"]]
     for start in 0, 12:
         save(cube.isel(time=slice(start, start + 6)), f"{start}.nc")
-    inputs, labels, _ = whole(cubes(path="*.nc", lookback=3, horizon=2))
+    inputs, labels, _ = whole(cubes(path="*.nc", lookback=3, horizon=2, on_gap="split"))
     expected = cube["sst"].values[np.add.outer([0, 1, 12, 13], range(5))].astype(np.float32)
     assert_array_equal(np.hstack([inputs["sst"], labels["sst"]]), expected)
-    with pytest.warns(UserWarning, match="gap in time before 2020-01-04"):
+    with pytest.raises(DataError, match="Gaps cost 2 of the 10 windows"):
         cubes(path="*.nc", horizon=2).setup()
 
 
@@ -115,7 +115,7 @@ def test_months_of_any_calendar_are_steps(calendar):
     months = xr.date_range("2250", periods=24, freq="MS", calendar=calendar, use_cftime=True)
     cube = weather().assign_coords(time=months).drop_isel(time=10)
     cube["time_bnds"], cube["time"].attrs["bounds"] = (("time", "ends"), np.zeros((23, 2))), "time_bnds"
-    module = cubes(path=save(cube, "a.nc"), lookback=4, horizon=1)
+    module = cubes(path=save(cube, "a.nc"), lookback=4, horizon=1, on_gap="split")
     assert (len(module.split_indices("train")), list(module.input_shapes)) == (6 + 9, ["sst", "u"])
 
 
@@ -166,7 +166,7 @@ def test_variables_on_other_grids_are_noticed():
     save(cube[["u"]].sortby("lat"), "flipped.nc")
     with pytest.raises(DataError, match=r"'sst' in sst\.nc and 'u' in flipped\.nc differ in their 'lat'"):
         cubes(path=["sst.nc", "flipped.nc"]).setup()
-    with pytest.warns(UserWarning, match=r"\['lat', 'lon'\], but 'u' has them as \['lon', 'lat'\]"):
+    with pytest.raises(DataError, match=r"\['lat', 'lon'\], but 'u' has them as \['lon', 'lat'\]"):
         cubes(path=["sst.nc", save(cube[["u"]].transpose(..., "lat"), "turned.nc")]).setup()
     assert cubes(path=["sst.nc", save(weather(rows=9)[["u"]], "fine.nc")]).input_shapes == {
         "sst": (5, 6),
@@ -182,10 +182,26 @@ def test_variables_on_other_grids_are_noticed():
         (lambda sst: sst.T, r"\(lon, lat falling\) in K"),
     ],
 )
-def test_a_test_file_that_is_laid_out_differently_gets_a_warning(change, layout):
+def test_a_test_file_that_is_laid_out_differently_is_refused(change, layout):
     sst = weather()["sst"].assign_attrs(units="K")
-    with pytest.warns(UserWarning, match=rf"{layout} in b\.nc, but as \(lat falling, lon\) in K in a\.nc"):
+    with pytest.raises(DataError, match=rf"{layout} in b\.nc, but as \(lat falling, lon\) in K in a\.nc"):
         cubes(path=save(sst, "a.nc"), test_path=save(change(sst), "b.nc")).setup()
+
+
+@pytest.mark.parametrize("units", [("K", "kelvin"), ("m s**-1", "m/s"), ("kg m-2 s-1", "kg/m^2/s"), ("K", None)])
+def test_other_spellings_of_units_and_axes_are_the_same(units):
+    cube = weather()[["sst"]]
+    first, second = (cube["sst"].assign_attrs({"units": own} if own else {}) for own in units)
+    save(first[:8], "a.nc"), save(second[8:16], "b.nc"), save(second[16:].rename(lat="latitude"), "c.nc")
+    assert len(cubes(path=["a.nc", "b.nc"], test_path="c.nc").split_indices("test")) == 8
+
+
+@pytest.mark.parametrize("units", [("K", "degC"), ("m", "mm"), ("Pa", "hPa"), ("m/s", "m s"), ("1", "1e-3")])
+def test_units_are_compared_also_if_the_first_file_has_none(units):
+    for number, attrs in enumerate([{}, *({"units": own} for own in units)]):
+        save(weather()["sst"][8 * number : 8 * number + 8].assign_attrs(attrs), f"{number}.nc")
+    with pytest.raises(DataError, match=r"different units, .* in 1\.nc and 2\.nc"):
+        cubes(path="*.nc").setup()
 
 
 def test_damaged_files_are_named():

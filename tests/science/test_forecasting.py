@@ -71,7 +71,8 @@ def test_no_window_crosses_a_series_a_gap_or_a_split(series, sizes, held, clock)
     val, test = max(len(moments) - sum(held), 0), max(len(moments) - held[1], 0)
     periods = {"train": moments[:val], "val": moments[val:test], "test": moments[test:]}
     options = dict(zip(("lookback", "horizon", "stride", "val_split", "test_split"), sizes + held, strict=True))
-    module = steps(arrays=arrays, time_by="when", series_by="id", **options)
+    options["time_step"] = {"whole": 7, "tenths": 0.1, "hours": "1h", "months": "MS"}[clock]
+    module = steps(arrays=arrays, time_by="when", series_by="id", on_gap="split", **options)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* are in no window")
         for split, period in periods.items():
@@ -131,7 +132,7 @@ def test_inputs_and_labels_may_be_other_columns_of_any_form():
 @pytest.mark.parametrize("by", [{}, {"time_by": "t"}, {"series_by": ["shop", "item"]}])
 def test_a_dropped_row_is_a_gap(by):
     rows = {"x": [0, 1, "", 3, 4, 5], "t": range(6), "shop": "a", "item": 1}
-    module = table_of(rows, inputs=["x"], lookback=1, horizon=1, missing="drop", **by)
+    module = table_of(rows, inputs=["x"], lookback=1, horizon=1, missing="drop", on_gap="split", **by)
     with pytest.warns(UserWarning, match="1 of the 6 rows"):
         module.setup()
     assert windows_of(module) == [[0, 1], [3, 4], [4, 5]]
@@ -200,18 +201,13 @@ def test_steps_that_are_in_no_window_are_counted():
         steps(arrays={"x": STEPS, "id": ["old"] * 36 + ["new"] * 4}, series_by="id").setup()
 
 
-def test_dates_that_order_nothing_are_pointed_out():
-    with pytest.warns(UserWarning, match="name that in `time_by`"):
-        table_of({"day": pd.date_range("2024", periods=9), "x": 1}, lookback=2, horizon=1).setup()
-
-
 def test_another_file_must_come_later_and_have_the_same_step():
     def with_test(times):
         np.savez("test.npz", x=times, t=times)
         return steps(arrays={"x": STEPS, "t": STEPS}, time_by="t", test_path="test.npz", val_split=5)
 
     assert windows_of(with_test(np.arange(37.0, 42)), "test") == [[37, 38, 39, 40, 41]]
-    with pytest.warns(UserWarning, match="1 windows of test.npz have labels at or before 39"):
+    with pytest.raises(DataError, match="`test_path` both have labels at 1 times, such as 39"):
         with_test(np.arange(36.0, 42)).setup()
     with pytest.raises(DataError, match="steps are 1 apart"):
         with_test(np.arange(40, 50, 0.5)).setup()
@@ -281,9 +277,11 @@ def test_a_restart_notices_other_windows(change, message):
         ({"lookback": 1, "horizon": 1, "group_by": "a"}, "`group_by` cannot"),
         ({"lookback": 1, "horizon": 1, "standardize": True, "transforms": [Squeeze()]}, "`batch_transforms`"),
         ({"horizon": 1, "stride": 2}, "`stride` cannot"),
-        ({"horizon": 1, "series_by": "a"}, "`series_by` cannot"),
-        ({"horizon": 1, "num_folds": 2}, "`num_folds` cannot"),
-        ({"time_by": "a"}, "`time_by` cannot"),
+        ({"time_by": True}, "`time_by` must be a name, or false"),
+        ({"time_step": "1h"}, "`time_step` cannot"),
+        ({"on_gap": "split"}, "`on_gap` cannot"),
+        ({"horizon": 1, "on_gap": "impute"}, "`on_gap` must be error or split"),
+        *(({"horizon": 1, "time_step": step}, "`time_step` must be") for step in ("often", "0h", "-1h", "3", 0)),
     ],
 )
 def test_wrong_options_fail_in_the_constructor(options, message):

@@ -28,18 +28,21 @@ from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.columns.arrays.reshaping import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.columns.arrays.schema import Schema
-from datamodules.columns.arrays.timeline import Timeline, arrange
+from datamodules.columns.arrays.shared_times import LabelTimes
+from datamodules.columns.arrays.timeline import Timeline, arrange, ticks_of
 from datamodules.columns.arrays.whole_rows import WholeRows
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
+from datamodules.index import renumber
 from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.stored_rows import StoredRows
+from datamodules.storage.virtual import real_name
 
 TIME = "t"
 # Arrays that are read beside those of the user's names, since a role as an input or a label changes their values.
-_TIMES, _SERIES, _CODED = "`time_by`", "`series_by` ", "`inputs` "
+_TIMES, _SERIES, _CODED, _REPEATED = "`time_by`", "`series_by` ", "`inputs` ", "`timestamps`"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class OpenedArrays:
     """None for test data that can only be predicted on. `why_untested` then says why."""
     compared: Contents | None = None
     why_untested: str = ""
+    label_times: LabelTimes | None = None
+    """They are known if another split is given, and the times of its series can be compared with these."""
 
     def contents(self) -> Contents | None:
         """Return what it is compared with another split's data by."""
@@ -61,7 +66,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     spelled = {n: store.find(plan.stored(n), option) for option, names in plan.roles().items() for n in names}
     with store.surveyed(plan, spelled) as survey:
         if plan.forecasts_inputs:
-            given = {*survey.unchanging, *plan.series_by, plan.time_by}
+            given = {*survey.unchanging, *plan.series_by, plan.time_by, plan.dates and plan.dates.name}
             numbers = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
             plan = replace(plan, labels=[name for name in numbers if name not in given])
         arrays, weights = _load(store, plan, spelled, survey)
@@ -81,7 +86,12 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     )
     has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon
     classify(source, arrays, spelled, plan, train, store.place if has_stored_rows else source.describe)
-    contents = Contents(store.origin, source.describe, groups=groups)
+    if _REPEATED in arrays and not plan.group_by and plan.default("group_repeats", plan.group_repeats, lambda: True):
+        source.groups, source.quick_groups = np.asarray(arrays[_REPEATED]), True
+    label_times = _place_in_time(source, arrays, store, plan)
+    # A file of one step may be the look-back of two splits. Their times then decide.
+    files = () if not plan.is_compared or (timeline and label_times and not label_times.may_restart) else store.files()
+    contents = Contents(store.origin, source.describe, groups=groups, shards=list(map(real_name, files)))
     numbers = [name for name in inputs if name not in survey.coded]
     ready = {}
     for name in dict.fromkeys([*numbers, *(name for name in plan.labels if name != source.class_label)]):
@@ -102,14 +112,38 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     }
     if not is_raw:
         _finished(source, plan.weights)
-    if plan.horizon or timeline:
+    if plan.horizon or label_times:
         source.identities = NoCopies()
     elif store.snapshot is not None and not plan.grid:
         used = [spelled[name] for name in (*plan.inputs, *plan.labels)]
         others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None
         source.identities = WholeRows(source, others, store.snapshot)
     plan.processing.note_losses(source)
-    return OpenedArrays(source, contents)
+    return OpenedArrays(source, contents, label_times=label_times)
+
+
+def _place_in_time(source: ArraySource, arrays: Arrays, store: SampleStore, plan: Plan) -> LabelTimes | None:
+    """Give samples that are no windows their moments. Return the labels' times, if it is known whose they are."""
+    is_named = isinstance(plan.time_option, str)
+    if plan.horizon:
+        if not (plan.is_compared and source.timeline and source.timeline.times is not None and plan.labels):
+            return None
+        may_restart = not (is_named or store.has_dates or source.timeline.times.dtype.kind == "M")
+        found = LabelTimes.of_windows(store.origin, source.timeline, plan.lookback or 1, plan.horizon, may_restart)
+        return found if plan.time_option is not False and len(found.times) else None
+    if plan.rows_are_steps:
+        source.moments = np.arange(len(next(iter(arrays.values()))))
+    if _TIMES not in arrays:
+        return None
+    times = one_each(arrays[_TIMES], f"{_TIMES} in {store.origin}")
+    source.moments = renumber(ticks_of(times, store.place))
+    used = slice(None) if source.usable_indices is None else source.usable_indices
+    times, moments = times[used], source.moments[used]
+    is_one_series = not plan.compared_groups and (is_named or np.bincount(moments).max() == 1)
+    if not (plan.series_by or is_one_series):
+        return None
+    series = [one_each(arrays[_SERIES + name], f"`series_by` in {store.origin}")[used] for name in plan.series_by]
+    return LabelTimes(store.origin, times, series, not (is_named or store.has_dates or times.dtype.kind == "M"))
 
 
 def encoded(source: ArraySource, encoding: Encoding, weights: Mapping[str, WeightRule], warn: bool) -> ArraySource:
@@ -145,7 +179,7 @@ def _schema_of(source: ArraySource, plan: Plan, survey: Survey) -> Schema:
         sorted(source.precise),
         survey.forms,
         sorted(survey.texts),
-        survey.date_orders,
+        survey.date_orders | ({plan.dates.name: plan.dates.order} if plan.dates and plan.dates.order else {}),
         source.timeline.step if source.timeline else None,
         survey.layouts,
         source.origin,
@@ -178,6 +212,7 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
     arrays |= {key: store.load({spelled[name]: kind})[spelled[name]] for key, name, kind in again}
     if plan.id_column and store.has(id_column := plan.stored(plan.id_column)):
         arrays[ROW_IDS] = store.row_ids(store.find(id_column, "id_column"))
+    arrays |= {_TIMES: plan.dates.values} if plan.dates else {}
     arrays |= {_CODED + name: values for name, values in survey.coded.items()}
     return arrays | ({} if survey.kept is None else {KEPT: survey.kept}), weights
 
@@ -188,7 +223,8 @@ def _arranged(
     """Make the rows those of the samples, or of the steps in their order, as `grid`, `timestamps` or `lookback` say."""
     if plan.grid:
         grid = Grid({name: arrays[name] for name in plan.grid}, store.origin)
-        arrays = {name: grid.points(name, array) for name, array in arrays.items()}
+        coordinates = {_TIMES: plan.time_by} if plan.time_by in plan.grid else {}
+        arrays = {name: grid.points(coordinates.get(name) or name, array) for name, array in arrays.items()}
         weights = {name: grid.points(f"weights of {name}", array) for name, array in weights.items()}
     count = common_length([*arrays.items(), *((f"weights of {n}", w) for n, w in weights.items())], store.origin)
 
@@ -196,9 +232,10 @@ def _arranged(
         return one_each(arrays[key], f"{key} in {store.origin}") if key in arrays else None
 
     rows, timeline, added = None, None, {}
-    if plan.lookback:
+    if plan.has_timeline:
+        stated = plan.default("time_step", plan.time_step, bool) or None
         series, step = {name: column(_SERIES + name) for name in plan.series_by}, train.time_step if train else None
-        rows, timeline = arrange(count, column(_TIMES), series, column(KEPT), step, store.place)
+        rows, timeline = arrange(count, column(_TIMES), series, column(KEPT), stated, step, store.origin, store.place)
         arrays = {key: array for key, array in arrays.items() if key != KEPT}
     elif plan.timestamps is not None and _CODED + TIME in arrays:
         raise DataError(f"`timestamps` needs `t` in {store.origin} to hold numbers.")
@@ -207,6 +244,7 @@ def _arranged(
     elif plan.timestamps is not None:
         rows = np.tile(np.arange(count), len(plan.timestamps))
         added[TIME] = np.repeat(np.asarray(plan.timestamps, np.float64), count)[:, None]
+        added |= {_REPEATED: rows} if len(plan.timestamps) > 1 and train is None else {}
     if rows is not None:
         arrays, weights = ({name: chosen(a, rows) for name, a in part.items()} for part in (arrays, weights))
     return arrays | added, weights, timeline

@@ -13,15 +13,17 @@ from datamodules.columns.arrays.read.arrays import Arrays, TimeWindows, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.columns.arrays.timeline import Timeline, spelled
-from datamodules.errors import DataError, OptionError
-from datamodules.index import Indices, as_array, count_of
+from datamodules.errors import OptionError, RefusalError
+from datamodules.index import Indices, count_of
 from datamodules.loader import Source
+from datamodules.rules import refuse
 
 _DEFAULT_VAL = 0.1
+_GAPS_MAY_COST = 0.1
 _COPIED_AT_MOST = 1 << 28
 
 
-class NoWindowError(DataError):
+class NoWindowError(RefusalError):
     """No series has enough consecutive steps for a window."""
 
 
@@ -33,12 +35,12 @@ def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
         if count < 1:
             raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
     else:
-        lookback, horizon = plan.lookback or 0, (plan.horizon or 0) if source.outputs else 0
+        lookback, horizon = plan.lookback or 1, (plan.horizon or 0) if source.outputs else 0
         inputs, labels, count = np.arange(lookback), lookback + np.arange(horizon), len(source) - lookback - horizon + 1
-        lengths = np.diff(timeline.bounds)
+        inputs, lengths = inputs if plan.lookback else np.array(0), np.diff(timeline.bounds)
         if plan.serves_predict and ((lengths >= lookback) & (lengths < lookback + horizon)).any():
             raise NoWindowError(f"A series of {source.origin} has the steps of `lookback`, but not of `horizon` too.")
-        _check_runs(timeline, lookback + horizon, source.origin)
+        _check_runs(timeline, lookback + horizon, plan, source.origin)
         source.usable_indices = timeline.windows(lookback, horizon, plan.stride, range(timeline.length))
     source.inputs = {name: TimeWindows(array, count, inputs) for name, array in source.inputs.items()}
     source.outputs = {name: TimeWindows(array, count, labels) for name, array in source.outputs.items()}
@@ -78,37 +80,18 @@ def windows_in(source: ArraySource, plan: Plan, cut: TimeCut, name: str) -> Indi
     assert source.timeline
     period, option = cut.periods(source.timeline.length)[name], cut.option_of(name)
     period = range(max(period.start, 0), max(period.stop, 0))
-    if len(windows := source.timeline.windows(plan.lookback or 0, plan.horizon or 0, plan.stride, period)):
+    if len(windows := source.timeline.windows(plan.lookback or 1, plan.horizon or 0, plan.stride, period)):
         return windows
-    need = f"{plan.horizon} steps of `horizon` in it, after {plan.lookback} of `lookback`"
-    raise OptionError(
+    need = f"{plan.horizon} steps of `horizon` in it, after {plan.lookback or 1} of `lookback`"
+    raise RefusalError(
         f"The {name} split has {len(period):,} of the {source.timeline.length:,} time steps of {source.origin}, and no "
         f"window fits: one series must have {need}, with no gap. Change {option}.{source.timeline.about_gaps}"
     )
 
 
-def warn_of_early_labels(source: ArraySource, train: ArraySource, cut: TimeCut, lookback: int) -> None:
-    """Warn if a file to evaluate on asks for times that training has reached, in the same series."""
-    own, trained = source.timeline, train.timeline
-    if not (own and trained and source.outputs) or own.times is None or trained.times is None:
-        return
-    if not (period := range(max(used.stop for name, used in cut.periods(trained.length).items() if name != "test"))):
-        return
-    if (own.times.dtype.kind == "M") != (trained.times.dtype.kind == "M") or source.usable_indices is None:
-        return
-    firsts, last = as_array(source.usable_indices) + lookback, trained.times[as_array(trained.rows_in(period))].max()
-    early = firsts[own.times[firsts] <= last]
-    if early.size and (not own.series or _series(own, early) & _series(trained, trained.bounds[:-1])):
-        warnings.warn(
-            f"{len(early):,} windows of {source.origin} have labels at or before {spelled(np.array([last]))[0]}, the "
-            f"last time to train or validate on in {train.origin}. Let it start at most `lookback` steps before that.",
-            stacklevel=2,
-        )
-
-
 def has_few_steps(source: Source) -> bool:
     """Whether these are windows with a `lookback`, of steps in memory that are small enough to copy."""
-    if not (isinstance(source, ArraySource) and source.timeline):
+    if not (isinstance(source, ArraySource) and source.lookback):
         return False
     steps = [steps_of(array) for array in (source.outputs | source.inputs).values()]
     return sum(array.nbytes if isinstance(array, np.ndarray) else math.inf for array in steps) <= _COPIED_AT_MOST
@@ -126,17 +109,22 @@ def standardized(source: ArraySource, standardizer: Standardizer) -> ArraySource
     return done
 
 
-def _series(timeline: Timeline, rows: np.ndarray) -> set[tuple[str, ...]]:
-    return set(zip(*(ids.tolist() for ids in timeline.series_of(rows).values()), strict=True))
-
-
-def _check_runs(timeline: Timeline, span: int, origin: str) -> None:
+def _check_runs(timeline: Timeline, span: int, plan: Plan, origin: str) -> None:
     lengths = np.diff(timeline.bounds)
     if lengths.max() < span:
         raise NoWindowError(
             f"A window needs {span:,} consecutive steps for `lookback` and `horizon`, and {origin} has at most "
             f"{lengths.max():,}.{timeline.about_gaps}"
+            + (" With `on_gap` split, no window would be left." if timeline.about_gaps else "")
         )
+    lost, whole = timeline.lost_to_gaps(span, plan.stride)
+    if plan.on_gap or lost > _GAPS_MAY_COST * whole:
+        on_gap = plan.default("on_gap", plan.on_gap, lambda: "error")
+        if on_gap == "error" and timeline.about_gaps:
+            refuse(
+                f"Gaps cost {lost:,} of the {whole:,} windows of {origin}, and leave {whole - lost:,}."
+                f"{timeline.about_gaps} To use only the windows between the gaps, set `on_gap` to split."
+            )
     if (short := np.flatnonzero(lengths < span)).size:
         series = "".join(f", in {n} {ids[0]}" for n, ids in timeline.series_of(timeline.bounds[short[:1]]).items())
         time = "" if timeline.times is None else f", from {spelled(timeline.times[timeline.bounds[short[:1]]])[0]}"

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from datamodules.columns.arrays.processing import Processing
 from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.time_step import TimeStep
 from datamodules.loader import Precision
+from datamodules.rows.tables.date_columns import Dates
 from datamodules.rows.tables.targets import Task
 
 WeightRule = float | str | Sequence[float] | np.ndarray | Callable[..., object]
+
+
+def _as_given(option: str, given: Any, find: Callable[[], Any]) -> Any:
+    return find() if given is None else given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +45,24 @@ class Plan:
     horizon: int | None = None
     lookback: int | None = None
     stride: int = 1
+    time_option: str | bool | None = False
+    """`time_by` as it was given. `time_axis.py` turns it into one of the next three."""
     time_by: str | None = None
+    """The name to read the times from."""
+    dates: Dates | None = None
+    """The times, if they were found in a table."""
+    rows_are_steps: bool = False
+    """Whether the rows lie along an axis of time that has no values."""
     series_by: Sequence[str] = ()
+    time_step: TimeStep = None
+    on_gap: str | None = None
+    group_repeats: bool | None = None
+    default: Callable[[str, Any, Callable[[], Any]], Any] = _as_given
+    """`FixedValues.default`, for the options that only the data can show to matter."""
+    is_cut: bool = False
+    """Whether a split is cut from the training data."""
+    has_folds: bool = False
+    drops_rows: bool = False
     id_column: str | None = None
     all_floats: bool = False
     """Whether whole numbers are quantities like any other, as in a table."""
@@ -59,6 +82,12 @@ class Plan:
     """The classes that `stratify_by` had for the checkpoint that is being evaluated."""
     serves_predict: bool = False
     """Raise `NoWindowError` if a series is long enough to forecast but not to score."""
+
+    @property
+    def has_timeline(self) -> bool:
+        """Whether windows are cut from a `Timeline`. With `horizon` alone, rows that are only a sequence need none."""
+        needs = self.lookback, self.time_by, self.dates, self.series_by, self.time_step, self.has_folds, self.drops_rows
+        return bool(self.horizon) and any(needs)
 
     def stored(self, name: str) -> str:
         """Return the name in the data of a name in the batch."""

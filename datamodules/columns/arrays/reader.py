@@ -1,7 +1,9 @@
 """Open the training data, and read other data as that was read."""
 
-import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 from datamodules.columns.arrays.assembly import OpenedArrays, assemble
 from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, with_inputs
@@ -10,10 +12,12 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.time_axis import TimeAxis
 from datamodules.columns.column import Fixing
-from datamodules.errors import OptionError
+from datamodules.errors import OptionError, RefusalError
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.targets import Task
+from datamodules.rules import refuse
 
 
 class ArrayReader:
@@ -63,12 +67,12 @@ class ArrayReader:
 
     def open_train(self, store: SampleStore) -> OpenedArrays:
         """Choose the inputs, find what each holds, and read the samples."""
-        inputs, saved = chosen_inputs(self.plan, store), self.saved_schema()
-        if saved and not self.plan.inputs and sorted(map(folded, inputs)) == sorted(map(folded, saved.inputs)):
-            inputs = saved.inputs  # The model knows them in this order.
+        saved = self.saved_schema()
         classes = self._saved_classes(saved)
-        plan = replace(self.plan, task=self.task, known=saved, known_classes=frozenset(classes))
-        opened = assemble(store, plan := with_inputs(plan, store, inputs), None)
+        plan = self._train_plan(
+            replace(self.plan, task=self.task, known=saved, known_classes=frozenset(classes)), store
+        )
+        opened = assemble(store, plan, None)
         train = self.train = opened.source
         assert train
         # A checkpoint that arrives later with other values has the data opened again.
@@ -76,16 +80,9 @@ class ArrayReader:
         if plan.stratify_by and not saved and not plan.keeps_some_classes:
             self.fixed.settle("class_names", lambda: train.schema.class_names or [], on_resume=False)
         if classes and train.class_names is None:
-            warnings.warn(
-                f"The checkpoint was trained on the classes {listed(classes)}, but {plan.stratify_by!r} now holds "
-                "other values, so it is served as plain numbers.",
-                stacklevel=2,
-            )
-        if plan.lookback and not plan.time_by and (dates := train.schema.named("dates")):
-            warnings.warn(
-                f"The rows of {store.origin} are taken as they come, with no check for gaps. To order them by "
-                f"{dates[0]!r}, name that in `time_by`.",
-                stacklevel=2,
+            refuse(
+                f"The checkpoint was trained on the classes {listed(classes)}, but {plan.stratify_by!r} in "
+                f"{store.origin} holds other values, which are no classes. Give data that has those classes."
             )
         return opened
 
@@ -105,10 +102,10 @@ class ArrayReader:
 
     def open_unlabelled(self, store: SampleStore) -> ArraySource | None:
         """Read the test data without its labels, to predict on. Return None if the test split has all its samples."""
-        plan = replace(self._other_plan(store), is_compared=False, compared_groups=None)
+        plan = self._other_plan(store, is_compared=False)
         if self._share_of_labels(store) == 1:
             try:
-                if plan.lookback:
+                if plan.has_timeline:
                     assemble(store, replace(plan, serves_predict=True), self.schema)
                 return None
             except NoWindowError:
@@ -124,12 +121,59 @@ class ArrayReader:
         is_their_source = folded(self.plan.stored(saved.class_label or by)) == folded(self.plan.stored(by))
         return (saved.class_names or []) if is_their_source else []
 
-    def _other_plan(self, store: SampleStore) -> Plan:
+    def _train_plan(self, plan: Plan, store: SampleStore) -> Plan:
+        """Choose the time, and then the inputs. A table's dates that were found stay one, and an array cannot be."""
+        axis, saved = TimeAxis(store, plan), plan.known
+        own = cache(lambda: {store.find(plan.stored(name), "inputs") for name in chosen_inputs(plan, store)})
+        name = self._time_name(store, partial(axis.choose, plan, own))
+        if plan.series_by and not (name or plan.horizon):
+            raise OptionError(
+                f"`series_by` tells series in time apart, but {store.origin} has no `time_by`. Name that, or to keep "
+                "each series in one split, use `group_by`."
+            )
+        is_named = isinstance(plan.time_option, str)
+        was_no_input = bool(saved and name and folded(name) not in map(folded, map(plan.stored, saved.inputs)))
+        if name and store.has(name) and (was_no_input or name in store.date_names):
+            plan = replace(plan, time_by=name)
+        elif name and not store.has(plan.stored(name)):
+            plan = replace(plan, time_by=None)
+        inputs = chosen_inputs(plan, store)
+        if saved and not plan.inputs and sorted(map(folded, inputs)) == sorted(map(folded, saved.inputs)):
+            inputs = saved.inputs  # The model knows them in this order.
+        plan = with_inputs(plan, store, inputs)
+        return axis.planned(plan, name, is_named) if name else plan
+
+    def _time_name(self, store: SampleStore, find: Callable[[], str | bool]) -> Any:
+        """Return `time_by`, or False. Dates are looked for only if they would change something."""
+        plan = self.plan
+        if plan.time_option is None and plan.lookback and store.time_name:
+            return store.time_name
+        is_needed = plan.horizon or plan.series_by or ((plan.is_cut or plan.is_compared) and not plan.grid)
+        return plan.default("time_by", plan.time_option, find) if is_needed or plan.time_option else False
+
+    def _with_times(self, plan: Plan, store: SampleStore) -> Plan:
+        """Read other data by the training data's time. Without windows, that serves only to compare them."""
+        timeless = plan if plan.horizon else replace(plan, time_by=None, series_by=())
+        if not (plan.horizon or plan.is_compared) or not (name := self._time_name(store, bool)):
+            return timeless
+        axis, is_named = TimeAxis(store, plan), isinstance(plan.time_option, str)
+        name = name if is_named else store.time_axis or store.time_name or name
+        if plan.horizon and not (is_named or store.has(name) or axis.has(name)):
+            raise RefusalError(
+                f"{store.origin} lacks the dates of {name!r}, which order the training data. Add them, or to take all "
+                "rows as they come, set `time_by` to false."
+            )
+        has_series = all(map(store.has, map(plan.stored, plan.series_by)))
+        has_times = (is_named and store.has(plan.stored(name))) or axis.has(name)
+        return axis.planned(plan, name, is_named) if plan.horizon or (has_times and has_series) else timeless
+
+    def _other_plan(self, store: SampleStore, is_compared: bool = True) -> Plan:
         """Data to evaluate on need not have what only cuts the training data."""
         schema = self.schema
         plan = with_inputs(replace(self.plan, task=self.task, known=schema), store, schema.inputs)
         by = plan.stratify_by if plan.keeps_some_classes and not schema.class_label else None
-        return replace(plan, labels=list(schema.label_shapes), forecasts_inputs=False, stratify_by=by, group_by=None)
+        plan = replace(plan, labels=list(schema.label_shapes), forecasts_inputs=False, stratify_by=by, group_by=None)
+        return self._with_times(plan if is_compared else replace(plan, is_compared=False, compared_groups=None), store)
 
     def _share_of_labels(self, store: SampleStore) -> float:
         """Return the share of the test data's label cells that hold a value. It is counted once."""

@@ -6,11 +6,10 @@ from datetime import timedelta
 
 import numpy as np
 
-from datamodules.errors import DataError
+from datamodules.columns.arrays.time_step import GAP_FROM, ROWS, TimeStep, commonest, stated_gaps
+from datamodules.errors import RefusalError
 from datamodules.index import Indices, Ints, renumber
-
-_GAP_FROM = 1.25
-"""As a multiple of a step. It allows for working months of 28 to 33 days, and for days of 23 to 25 hours."""
+from datamodules.rules import is_old_run
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +18,7 @@ class Timeline:
 
     bounds: Ints
     """Where each run starts, and where the last one ends."""
+    series_lengths: Ints
     moments: Ints | None = None
     """Each row's place among the time steps of all series. Without it, that is the row's number."""
     times: np.ndarray | None = None
@@ -45,6 +45,14 @@ class Timeline:
             return range(int(firsts[0]), int(firsts[0] + counts[0]))
         return np.repeat(firsts - stride * (np.cumsum(counts) - counts), counts) + stride * np.arange(counts.sum())
 
+    def lost_to_gaps(self, span: int, stride: int) -> tuple[int, int]:
+        """Count the windows that gaps cost, and those that the rows would give without gaps."""
+        left, whole = (
+            int(np.maximum((lengths - span) // stride + 1, 0).sum())
+            for lengths in (np.diff(self.bounds), self.series_lengths)
+        )
+        return max(whole - left, 0), whole
+
     def rows_in(self, period: range) -> Indices:
         """Return the rows of all series in a period of time steps."""
         if self.moments is None:
@@ -67,51 +75,73 @@ def arrange(
     times: np.ndarray | None,
     series: Mapping[str, np.ndarray],
     kept: np.ndarray | None,
-    step: float | None,
+    stated: TimeStep,
+    trained: float | None,
+    origin: str,
     place: Callable[[int], str],
 ) -> tuple[Ints | None, Timeline]:
     """Return the order of the `kept` rows, or None if they stay as they are, and their timeline.
 
-    Without `times`, each series counts its rows from 0. `step` is that of the training data; `place` names a row.
+    Without `times`, each series counts its rows from 0. The step is the `stated` one, else that of the training data,
+    else the commonest. `place` names a row.
     """
-    if times is None and not series and kept is None:
-        return None, Timeline(np.array([0, count]))
+    if times is None and not series and kept is None and stated in (None, ROWS):
+        return None, Timeline(np.array([0, count]), np.array([count]))
     ids = np.zeros(count, np.int64)
     for values in series.values():
         ids = renumber(ids * count + renumber(values))
-    ticks = _positions(ids) if times is None else _ticks(times, place)
+    ticks = _positions(ids) if times is None else ticks_of(times, place)
     order = np.lexsort((ticks, ids))
     order = order if kept is None else order[kept[order]]
     ticks, same_series = ticks[order], np.diff(ids[order]) == 0
     intervals = np.where(same_series, np.diff(ticks), np.inf)
-    shortest = float(intervals.min(initial=np.inf))
-    known, step = step, 1.0 if times is None else step or (shortest if same_series.any() else 1.0)
-    about = ""
-    if times is not None and same_series.any():
+    step = shortest = 1.0 if times is None or not same_series.any() else float(intervals.min())
+    if times is not None and not shortest:
         first, second = order[int(intervals.argmin()) :][:2].tolist()
-        if not shortest:
-            whose = "all their" if series else "their"
-            raise DataError(
-                f"The time {spelled(times[[first]])[0]} is repeated, at {place(first)} and {place(second)}. Remove one "
-                f"row, or if they belong to different series, name {whose} ids in `series_by`."
-            )
-        if shortest * _GAP_FROM <= step:
-            raise DataError(
-                f"{place(second)} comes {_duration(shortest, times)} after the step before it, but the training data's "
-                f"steps are {_duration(step, times)} apart."
-            )
-        if gaps := int((intervals[same_series] >= _GAP_FROM * step).sum()):
-            shown_by = "the training data" if known else f"the two nearest times ({place(second)})"
-            about = (
-                f" A step is {_duration(step, times)}, by {shown_by}, so there are {gaps:,} gaps in time. If the times "
-                "are uneven, round them. To pass over gaps such as weekends, number the steps and give that as "
-                "`time_by`."
-            )
-    bounds = np.array([0, *np.flatnonzero(intervals >= _GAP_FROM * step) + 1, len(order)], np.int64)
-    moments = renumber(np.floor(ticks / step + 0.5))  # Times that differ by rounding are one step.
+        raise RefusalError(
+            f"The time {spelled(times[[first]])[0]} is repeated, at {place(first)} and {place(second)}. Remove one "
+            f"row, or if they belong to different series, name {'all their' if series else 'their'} ids in "
+            "`series_by`. If these times should not order the rows, set `time_by` to false."
+        )
+    if stated is not None:
+        gaps, told = (
+            stated_gaps(stated, None if times is None else times[order], intervals),
+            f"{stated}, by `time_step`",
+        )
+    elif times is None:
+        gaps, told = intervals >= GAP_FROM, "a row"
+    else:
+        step = _step(intervals[same_series], trained, times, origin)
+        gaps = intervals >= GAP_FROM * step
+        told = f"{_duration(step, times)}, {'as in the training data' if trained else 'the commonest interval'}"
+    about = ""
+    if (inner := np.flatnonzero(gaps & same_series)).size:
+        about = (
+            f" A step is {told}, so there are {len(inner):,} gaps in time, the first before "
+            f"{place(int(order[inner[0] + 1]))}. To pass over gaps such as weekends, set `time_step` to `rows`, or "
+            "give the step there."
+        )
+    bounds = np.array([0, *np.flatnonzero(gaps | ~same_series) + 1, len(order)], np.int64)
+    moments = renumber(np.floor(ticks / shortest + 0.5))  # Times that differ by rounding are one step.
     runs = {name: values[order[bounds[:-1]]] for name, values in series.items()}
-    timeline = Timeline(bounds, moments, None if times is None else times[order], runs, step, about)
+    lengths = np.unique(ids[order], return_counts=True)[1]
+    timeline = Timeline(
+        bounds, lengths, moments, None if times is None else times[order], runs, None if stated else step, about
+    )
     return None if len(order) == count and (np.diff(order) > 0).all() else order, timeline
+
+
+def _step(intervals: np.ndarray, trained: float | None, times: np.ndarray, origin: str) -> float:
+    if not intervals.size:
+        return trained or 1.0
+    step, shortest = commonest(intervals), float(intervals.min())
+    if trained and step * GAP_FROM <= trained:
+        raise RefusalError(
+            f"Most times of {origin} are {_duration(step, times)} apart, but the training data's steps are "
+            f"{_duration(trained, times)} apart. Resample it, or to take its rows as they come, set `time_step`."
+        )
+    matters = ((intervals >= GAP_FROM * shortest) != (intervals >= GAP_FROM * step)).any()
+    return trained or (shortest if matters and is_old_run() else step)
 
 
 def spelled(values: np.ndarray) -> np.ndarray:
@@ -129,13 +159,13 @@ def _positions(ids: Ints) -> np.ndarray:
     return positions
 
 
-def _ticks(times: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
+def ticks_of(times: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
     """Count from the first time, which keeps the digits of long ones. Dates count in microseconds."""
     if times.dtype.kind not in "Mm":
         times = times.astype(np.int64 if times.dtype.kind in "iu" else np.float64)
         return (times - times.min()).astype(np.float64)
     if (absent := np.isnat(times)).any():
-        raise DataError(f"`time_by` has no time for {place(int(absent.argmax()))}.")
+        raise RefusalError(f"`time_by` has no time for {place(int(absent.argmax()))}.")
     times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"))
     return (times - times.min()) / np.timedelta64(1, "us")
 

@@ -37,7 +37,12 @@ _A_DAY = 86_400_000_000
 
 def holds_dates(column: Cells) -> bool:
     """Whether the column has a type of date, or at least half of its cells look like dates."""
-    return _is_typed(column) or bool(2 * column.matches(_DATE).mean() >= 1)
+    return _is_typed(column) or bool(2 * date_cells(column).mean() >= 1)
+
+
+def date_cells(column: Cells) -> np.ndarray:
+    """Mark the cells that are dates, or look like them."""
+    return column.where(f"{column.key} IS NOT NULL") if _is_typed(column) else column.matches(_DATE)
 
 
 def looks_like_date(cell: object) -> bool:

@@ -1,7 +1,7 @@
 """Notice files and variables whose cells mean other places, times or units."""
 
-import warnings
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -10,6 +10,14 @@ import numpy as np
 from datamodules.columns.arrays.read.cube_file import CubeFile
 from datamodules.columns.arrays.timeline import spelled
 from datamodules.errors import DataError
+from datamodules.rules import refuse
+
+_SPELLINGS = {
+    "K": r"(degrees?_?|deg_?)?k(elvins?)?",
+    "degC": r"(degrees?_?|deg_?|°)?c(elsius)?",
+    "m": r"met(er|re)s?",
+    "%": r"percent",
+}
 
 
 class CubeFilePart(NamedTuple):
@@ -30,6 +38,16 @@ def layout_of(name: str, part: CubeFilePart, time: str) -> str:
     return f"({', '.join(axes)})" + (f" in {variable.attrs['units']}" if "units" in variable.attrs else "")
 
 
+def differs_from(layout: str, trained: str) -> bool:
+    """Whether two layouts disagree. An axis may have another name, and units that are not stated may be any."""
+    (axes, units), (trained_axes, trained_units) = (own[1:].split(")", 1) for own in (layout, trained))
+    if units and trained_units and _meant(units.removeprefix(" in ")) != _meant(trained_units.removeprefix(" in ")):
+        return True
+    ours, theirs = ([axis.removesuffix(" falling") for axis in own.split(", ")] for own in (axes, trained_axes))
+    falls, fell = ([axis.endswith(" falling") for axis in own.split(", ")] for own in (axes, trained_axes))
+    return falls != fell or any(axis in theirs and theirs.index(axis) != n for n, axis in enumerate(ours))
+
+
 def check_aligned(owners: Mapping[str, CubeFilePart], time: str) -> None:
     """Refuse variables that seem to share an axis, and do not. Those of another resolution are meant to differ."""
     for (name, part), (other, theirs) in combinations(owners.items(), 2):
@@ -40,21 +58,39 @@ def check_aligned(owners: Mapping[str, CubeFilePart], time: str) -> None:
             if len(axes[0]) == len(axes[1]) and not _same_axis(*axes):
                 raise DataError(f"{name!r} in {part.origin} and {other!r} in {theirs.origin} differ in their {dim!r}.")
         if shared != reordered:
-            warnings.warn(
-                f"{name!r} in {part.origin} has the axes {shared}, but {other!r} has them as {reordered}. Each is "
-                "served as it is stored.",
-                stacklevel=2,
+            refuse(
+                f"{name!r} in {part.origin} has the axes {shared}, but {other!r} has them as {reordered}, so their "
+                "cells would not line up. Save them in one order, as xarray's `transpose` gives it."
             )
 
 
+def check_units(name: str, parts: Sequence[CubeFilePart]) -> None:
+    """Refuse files that give a variable different units. One that gives none may have any."""
+    about = [(part.origin, part.dataset.variables[name].attrs) for part in parts]
+    stated = [(origin, str(attrs["units"])) for origin, attrs in about if "units" in attrs]
+    for origin, units in stated[1:]:
+        if _meant(units) != _meant(stated[0][1]):
+            refuse(
+                f"{name!r} has different units, {stated[0][1]} and {units}, in {stated[0][0]} and {origin}. Convert "
+                "one, or if only the spelling differs, spell them alike."
+            )
+
+
+def _meant(units: str) -> list[str]:
+    """Spell units in one way, so that `m/s`, `m s-1` and `m s**-1` are equal."""
+    factors = []
+    for divides, unit, power in re.findall(r"(/?) *([^\s\d/*^.-]+|[\d.]+)(?:\*\*|\^)?(-?\d*)", units):
+        unit = next((own for own, spellings in _SPELLINGS.items() if re.fullmatch(spellings, unit, re.I)), unit)
+        factors.append(f"{unit}^{int(power.rstrip('-') or 1) * (-1 if divides else 1)}")
+    return sorted(factors)
+
+
 def check_alike(name: str, dims: tuple[str, ...], first: CubeFilePart, other: CubeFilePart) -> None:
-    """Refuse files in which a variable's cells mean other places or units."""
+    """Refuse files in which a variable's cells mean other places."""
     ours, theirs = (part.dataset.variables[name] for part in (first, other))
     fault = None
     if not set(dims) <= set(theirs.dims) or abs(ours.ndim - theirs.ndim) > 1:
         fault = f"axes, {ours.dims} and {theirs.dims}"
-    elif "units" in ours.attrs and theirs.attrs.get("units", ours.attrs["units"]) != ours.attrs["units"]:
-        fault = f"units, {ours.attrs['units']} and {theirs.attrs['units']}"
     elif moved := [dim for dim in dims if not _same_axis(first.dataset[dim].values, other.dataset[dim].values)]:
         fault = f"values of {moved[0]!r}"
     if fault:

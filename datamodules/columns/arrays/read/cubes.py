@@ -16,16 +16,18 @@ from datamodules.columns.arrays.read.cube_checks import (
     CubeFilePart,
     check_aligned,
     check_alike,
+    check_units,
+    differs_from,
     layout_of,
     refuse_overlap,
 )
 from datamodules.columns.arrays.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
 from datamodules.columns.arrays.read.store import SampleStore, Survey
-from datamodules.columns.arrays.timeline import arrange
 from datamodules.columns.arrays.timeline import spelled as spelled_times
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.names import Kind, folded, listed
+from datamodules.rules import refuse
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote
@@ -51,16 +53,18 @@ class CubeStore(SampleStore):
                     file.dtypes = {str(name): own.dtype.newbyteorder("=") for name, own in dataset.variables.items()}
                     self._parts.append(CubeFilePart(str(path), file, dataset))
         self.names = list(dict.fromkeys(str(name) for part in self._parts for name in part.dataset.variables))
-        self._time = self.find(time_by, "time_by") if time_by else self._find_time()
+        self._time, is_time = self._find_time(time_by)
         stored = [part.dataset.variables[self._time] for part in self._parts if self._time in part.dataset.variables]
         if any(variable.ndim > 1 for variable in stored):
             raise DataError(f"`time_by` names {self._time!r}, which has more than one axis in {self.origin}.")
-        self.time_name = self._time if stored else None
+        self.time_name, self.time_axis = self._time if stored else None, self._time if is_time else None
         self._dim = next((variable.dims[0] for variable in stored if variable.dims), self._time)
         read = {part.origin: self._times_of(part) for part in self._parts if self._time in part.dataset.variables}
         self._times = {origin: times for origin, (times, _) in read.items()}
         if len(units := sorted({unit for _, unit in read.values()})) > 1:
             raise DataError(f"The files of {self.origin} count {self._time!r} in different ways: {listed(units)}.")
+        self.has_dates = any("calendar" in unit for unit in units)
+        self._with_steps: set[str] = set()
         self._loaded: tuple[str, np.ndarray] | None = None
         """The first variable that was loaded, and its times."""
 
@@ -87,11 +91,11 @@ class CubeStore(SampleStore):
             name: layout_of(spelled[name], owners[spelled[name]], self._dim) for name in (*plan.inputs, *plan.labels)
         }
         for name, layout in layouts.items():
-            if plan.known and (trained := plan.known.layouts.get(name, layout)) != layout:
-                warnings.warn(
+            if plan.known and differs_from(layout, trained := plan.known.layouts.get(name, layout)):
+                refuse(
                     f"{name!r} is stored as {layout} in {self.origin}, but as {trained} in {plan.known.origin}. "
-                    "Nothing is converted or turned.",
-                    stacklevel=2,
+                    "Convert or turn it to match, as with xarray's `sortby` and `transpose`. If only the units' "
+                    "spelling differs, spell them alike."
                 )
         changing = self._changing(list(owners))
         return nullcontext(Survey(unchanging={n for n in spelled if spelled[n] not in changing}, layouts=layouts))
@@ -101,6 +105,7 @@ class CubeStore(SampleStore):
         size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
         timed = self._changing(list(kinds))
         arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
+        self._with_steps |= {part.origin for name in timed for part in owners[name]}
         if self._loaded is None:
             raise DataError(f"None of the variables that are read from {self.origin} has the axis {self._dim!r}.")
         times = self._loaded[1]
@@ -108,16 +113,9 @@ class CubeStore(SampleStore):
             arrays[name] = times if name == self._time else self._repeated(name, owners[name], len(times))
         return {name: as_samples(arrays[name], f"{name!r} in {self.origin}", kind) for name, kind in kinds.items()}
 
-    def warn_of_gaps(self) -> None:
-        """Warn if the steps are not evenly spaced, for windows that take no notice of time."""
-        if self.time_name:
-            times = np.unique(np.concatenate(list(self._times.values())))
-            if len(bounds := arrange(len(times), times, {}, None, None, self.place)[1].bounds) > 2:
-                warnings.warn(
-                    f"{self.origin} has a gap in time before {spelled_times(times[bounds[1:2]])[0]}, which windows of "
-                    "`horizon` alone span. Set `lookback`, to 1 if one step is enough.",
-                    stacklevel=2,
-                )
+    def files(self) -> list[Path]:
+        """One that holds only what does not change, such as a land mask, may serve every split."""
+        return [part.file.path for part in self._parts if part.origin in self._with_steps]
 
     def _changing(self, names: list[str]) -> list[str]:
         """Return the variables that change in time. ERA5 gives those that do not an axis of one time."""
@@ -128,9 +126,12 @@ class CubeStore(SampleStore):
     def _owners(self, name: str) -> list[CubeFilePart]:
         return [part for part in self._parts if name in part.dataset.variables]
 
-    def _find_time(self) -> str:
-        """Return the coordinate that looks most like the time, or else the first axis of the largest variable."""
+    def _find_time(self, time_by: str | None) -> tuple[str, bool]:
+        """Return the coordinate or axis that looks most like the time, and True; or the largest variable's first."""
         datasets = [part.dataset for part in self._parts]
+        if time_by:
+            is_bare = not self.has(time_by) and any(time_by in dataset.dims for dataset in datasets)
+            return time_by if is_bare else self.find(time_by, "time_by"), True
         found = [
             (name not in dataset.dims, not about.ndim, folded(str(name)) not in _TIME_NAMES, str(name))
             for dataset in datasets
@@ -141,11 +142,11 @@ class CubeStore(SampleStore):
         ]
         bare = [str(dim) for dataset in datasets for dim in dataset.dims if folded(str(dim)) in _TIME_NAMES]
         if found and not (min(found)[1] and bare):
-            return min(found)[-1]
+            return min(found)[-1], True
         shaped = [variable for dataset in datasets for variable in dataset.data_vars.values() if variable.ndim]
         if not shaped:
             raise DataError(f"{self.origin} holds no variable with an axis. Variables in groups are not read.")
-        return bare[0] if bare else str(max(shaped, key=lambda variable: variable.size).dims[0])
+        return bare[0] if bare else str(max(shaped, key=lambda variable: variable.size).dims[0]), bool(bare)
 
     def _is_timed(self, part: CubeFilePart, name: str) -> bool:
         """A file whose time is a single value is one step."""
@@ -177,6 +178,7 @@ class CubeStore(SampleStore):
         dims = tuple(dim for dim in parts[0].dataset.variables[name].dims if dim != self._dim)
         for part in parts[1:]:
             check_alike(name, dims, parts[0], part)
+        check_units(name, parts)
         array = stacked({part.origin: self._array(part, name, dims, remember) for part in parts}, name)
         times = np.concatenate([own[part.origin] for part in parts]) if own else np.arange(len(array))
         if len(parts) > 1 and own:
@@ -200,6 +202,7 @@ class CubeStore(SampleStore):
         """Give every step a variable that does not change in time, such as the height of the land."""
         dims = parts[0].dataset.variables[name].dims
         values = parts[0].file.read(name, dims)
+        check_units(name, parts)
         for part in parts[1:]:
             check_alike(name, dims, parts[0], part)
             if not np.array_equal(values, part.file.read(name, dims), equal_nan=values.dtype.kind == "f"):

@@ -56,7 +56,7 @@ class ArraySource(Source):
     is_raw: bool = False
     """Whether the inputs wait for an `Encoding`: they hold codes, dates or missing cells."""
     timeline: Timeline | None = None
-    """The steps that windows with a `lookback` are cut from."""
+    """The steps that windows are cut from."""
     schema: Schema = field(init=False)
     losses: list[str] = field(default_factory=list, init=False)
     """A message for each array that float32 spoils. No loader serves such a source."""
@@ -65,6 +65,12 @@ class ArraySource(Source):
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
+
+    @property
+    def lookback(self) -> int | None:
+        """The steps of a window's inputs, if those have an axis of time."""
+        first = next(iter(self.inputs.values()))
+        return first.offsets.size if isinstance(first, TimeWindows) and first.offsets.ndim else None
 
     def pack(self) -> None:
         """Join the arrays that have one float for each sample into a table, so that a row costs one cache miss."""
@@ -147,7 +153,8 @@ class ArraySource(Source):
         digests = {part: [_digest(a, self.precision.fingerprint) for a in arrays[part]] for part in parts}
         digests["inputs"] += [digest(np.array(spellings, str)) for spellings in self.spellings.values()]
         if timeline:
-            digests["`lookback`, `horizon`"] = [str(a.shape[1]) for part in parts.values() for a in part.values()]
+            windows = [a for part in parts.values() for a in part.values() if isinstance(a, TimeWindows)]
+            digests["`lookback`, `horizon`"] = [str(a.offsets.size) for a in windows]
             digests["times"] = [digest(a) for a in (timeline.bounds, timeline.moments) if a is not None]
         return {part: digest(np.array(each, "S")) for part, each in digests.items()}
 
@@ -182,7 +189,7 @@ class ArraySource(Source):
         """Spell the series of these windows, and the time of their last inputs."""
         if (timeline := self.timeline) is None:
             return {}
-        lasts = indices + next(iter(self.inputs.values())).shape[1] - 1
+        lasts = indices + (self.lookback or 1) - 1
         return timeline.series_of(lasts) | ({} if timeline.times is None else {"after": spelled(timeline.times[lasts])})
 
 

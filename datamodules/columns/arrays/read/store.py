@@ -1,9 +1,10 @@
 """The interface through which arrays, cubes and tables are read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,13 @@ class SampleStore(NamedData, ABC):
     """Named arrays, whose first axis counts the samples. `load` reads only those that are asked for."""
 
     time_name: str | None = None
-    """The array of times, if the format has one."""
+    """The array that numbers the steps, if the format has one."""
+    time_axis: str | None = None
+    """That name, or that of an axis without values, if the format says that it is time."""
+    has_dates: bool = False
+    """Whether that is a calendar's, even if it is read as numbers."""
+    date_names: Sequence[str] = ()
+    """The arrays of `datetime64`."""
     snapshot: Snapshot | None = None
     """Of its files, if its samples are compared to find copies. Those of a cube are not."""
 
@@ -45,6 +52,10 @@ class SampleStore(NamedData, ABC):
     def default_names(self) -> list[str]:
         """The names that are inputs unless an option says otherwise."""
         return self.names
+
+    def files(self) -> Sequence[Any]:
+        """Return those that hold the samples which were loaded."""
+        return self.snapshot.paths if self.snapshot is not None else ()
 
     def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> AbstractContextManager[Survey]:
         """Look at all that the plan reads, which can be loaded until the block ends. `spelled` maps names to ours."""

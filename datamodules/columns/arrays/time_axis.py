@@ -1,0 +1,134 @@
+"""Find the data's axis of time when `time_by` does not name it, or ask the user to choose."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import in_memory, spread
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.read.table_store import TableStore
+from datamodules.columns.arrays.time_step import GAP_FROM, commonest
+from datamodules.errors import RefusalError
+from datamodules.rows.tables.date_columns import Dates, date_columns
+from datamodules.rows.tables.names import Kind, listed
+from datamodules.rules import refuse
+
+INDEX = "index"
+"""What `time_by` calls the dates in pandas' unnamed index."""
+_FEWEST_TIMES, _FEWEST_MOVES = 3, 5
+
+
+class TimeAxis:
+    """Looks for the times of one store, and reads its dates at most once."""
+
+    def __init__(self, store: SampleStore, plan: Plan) -> None:
+        self._store, self._drops_rows = store, plan.drops_rows
+        self._orders = plan.known.date_orders if plan.known else {}
+
+    def choose(self, plan: Plan, inputs: Callable[[], Collection[str]]) -> str | Literal[False]:
+        """Return the default of `time_by`. `inputs` gives the store's names of those."""
+        store = self._store
+        if store.time_axis or (plan.horizon and store.time_name):
+            found, doubt = store.time_axis or store.time_name, ""
+        else:
+            found, doubt = self._among_dates(plan, inputs)
+        rival = "`group_by`" if plan.group_by else "`stratify_by`" if plan.stratify_by else None
+        if found and rival and plan.is_cut and not doubt:
+            doubt = f"{store.origin} has times in {found!r}, and {rival} asks for a split that is not by time."
+        if doubt:
+            otherwise = "to take the rows as they come" if plan.horizon else "to split without regard to time"
+            refuse(f"{doubt} To hold out the latest times, name them in `time_by`; {otherwise}, set it to false.")
+        return found if found and not doubt else False
+
+    def planned(self, plan: Plan, name: str, is_named: bool) -> Plan:
+        """Return a plan that reads these times. Unless `is_named`, a table's column keeps its other roles."""
+        store, stored = self._store, plan.stored(name)
+        if not store.has(stored) and stored == store.time_axis:
+            return replace(plan, time_by=None, rows_are_steps=True)
+        is_found = isinstance(store, TableStore) and not (is_named and store.has(stored))
+        if not (is_found and (dates := self._dates_named(stored))):
+            return replace(plan, time_by=name)
+        if fault := self._fault(dates, may_drop=stored in map(plan.stored, plan.inputs)):
+            raise RefusalError(f"{fault} Or set `time_by` to false.")
+        present = ~np.isnat(dates.values)
+        return replace(plan, time_by=None, dates=dates._replace(values=spread(dates.values[present], present)))
+
+    def has(self, name: str) -> bool:
+        """Whether data to evaluate on has a time for each row under this name."""
+        store = self._store
+        if not isinstance(store, TableStore):
+            return store.has(name) or name == store.time_axis
+        return (dates := self._dates_named(name)) is not None and not self._fault(dates, may_drop=False)
+
+    def _dates_named(self, name: str) -> Dates | None:
+        return self._dates.get(self._store.find(name, "time_by") if self._store.has(name) else name)
+
+    @cached_property
+    def _dates(self) -> dict[str, Dates]:
+        store = self._store
+        if not isinstance(store, TableStore):
+            arrays = store.load(dict.fromkeys(store.date_names, Kind.TIMES)) if store.date_names else {}
+            return {name: Dates(name, in_memory(array, "`time_by`").reshape(-1)) for name, array in arrays.items()}
+        found = date_columns(store.table, self._orders)
+        index = next((dates for dates in found if dates.name not in store.names and not store.has(INDEX)), None)
+        return {INDEX if dates is index else dates.name: dates for dates in found}
+
+    def _among_dates(self, plan: Plan, inputs: Callable[[], Collection[str]]) -> tuple[str | None, str]:
+        """Return the dates that are the time, if any are, and why the user must choose, if so."""
+        origin = self._store.origin
+        dated = {name: dates for name, dates in self._dates.items() if _varies(dates.values)}
+        clocks = [name for name, dates in dated.items() if _is_regular(dates)]
+        if not clocks and (plan.horizon or plan.series_by):  # The user has said that the rows are in time.
+            clocks = [name for name, dates in dated.items() if not (dates.is_of_day and _repeats(dates.values))]
+        if not clocks:
+            logs = [name for name in dated if plan.is_cut and _is_in_order(dated[name].values) and name in inputs()]
+            return None, f"{origin} is in the order of the dates in {logs[0]!r}, which are uneven." if logs else ""
+        if len(clocks) > 1:  # One that the user has left out is not the time.
+            clocks = [name for name in clocks if name in inputs()] or clocks
+        others = [name for name in dated if name != clocks[0] and plan.is_cut and name in inputs()]
+        if len(clocks) > 1 or others:
+            doubt = (
+                f"{origin} has several dates that could be the time: {listed(list(dict.fromkeys(clocks + others)))}."
+            )
+        else:
+            doubt = self._fault(dated[clocks[0]], clocks[0] in inputs())
+        return (clocks[0], "") if not doubt else (None, doubt if plan.is_cut or plan.horizon else "")
+
+    def _fault(self, dates: Dates, may_drop: bool) -> str:
+        absent = np.isnat(dates.values)
+        if dates.fault or not absent.any() or (may_drop and self._drops_rows):
+            return dates.fault
+        return f"{self._store.place(int(absent.argmax()))} has no date in {dates.name!r}. Fill it in, or drop the row."
+
+
+def _known(dates: np.ndarray) -> np.ndarray:
+    return dates[~np.isnat(dates)].astype("M8[us]").view(np.int64)
+
+
+def _varies(dates: np.ndarray) -> bool:
+    return bool(np.diff(_known(dates)).any())
+
+
+def _repeats(dates: np.ndarray) -> bool:
+    return not np.diff(np.sort(_known(dates))).all()
+
+
+def _is_regular(dates: Dates) -> bool:
+    """Whether most times are one step from the next. Random dates come near to that once they repeat."""
+    intervals = np.diff(np.sort(_known(dates.values)))
+    repeats, intervals = not intervals.all(), intervals[intervals > 0].astype(np.float64)
+    if len(intervals) + 1 < _FEWEST_TIMES or (repeats and dates.is_of_day):
+        return False
+    ratios = intervals / commonest(intervals)
+    return bool(((ratios < GAP_FROM) & (ratios > 1 / GAP_FROM)).mean() > (0.7 if repeats else 0.5))
+
+
+def _is_in_order(dates: np.ndarray) -> bool:
+    """Whether nearly all rows follow the dates one way, as those of a log do and those with birthdays do not."""
+    moves = np.diff(_known(dates))
+    rising = moves[moves != 0] > 0
+    return len(rising) >= _FEWEST_MOVES and not 0.1 < rising.mean() < 0.9
