@@ -35,6 +35,7 @@ _AS_FLOATS = [
 
 
 def _ours(kind: type, folders: Folders, **options: Any) -> Settings:
+    options |= {"flip": "horizontal", "normalize": True}
     return set_ups.ours(kind, cache_dir=folders.scratch, val_split=0, batch_size=_BATCH, image_size=_SIZE, **options)
 
 

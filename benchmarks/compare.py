@@ -29,6 +29,7 @@ import datamodules as dm
 from benchmarks import cifar, corpora
 from benchmarks.measure import Folders
 from benchmarks.results import Table
+from benchmarks.set_ups import IMAGENET
 
 _TURN = 0.4
 """Seconds. Turns are short, so that the machine's drift hits both checkouts alike."""
@@ -38,7 +39,8 @@ def _modules(folders: Folders) -> dict[str, Callable[[], Any]]:
     """A name that starts with "start" is timed up to its first batch, and any other by its later batches."""
     scratch, random = folders.scratch, np.random.default_rng(0)
     images = partial(dm.CIFAR10DataModule, data_dir=folders.data, download=False, batch_size=256)
-    photos = partial(dm.ImageFolderDataModule, data_dir=scratch / "photos", cache_dir=scratch, batch_size=64)
+    usual = IMAGENET if hasattr(dm.ImageFolderDataModule, "flip") else {}  # Before that option, they were the default.
+    photos = partial(dm.ImageFolderDataModule, data_dir=scratch / "photos", cache_dir=scratch, batch_size=64, **usual)
     tokens: Any = {"splits": [1, 0, 0], "seq_length": 1024, "batch_size": 64, "cache_dir": scratch}
     gpt = partial(dm.GPTDataModule, corpora=corpora.prefixes(folders), mix_weights=corpora.WEIGHTS, **tokens)
     tokens |= {"corpora": [scratch / "sentences"], "tokenizer": scratch / "tokenizer.json"}

@@ -53,7 +53,7 @@ def usual_recipe(side: int = 224) -> Any:
 
 def _ours(root: Path, cache: bool) -> Settings:
     options: Any = {"data_dir": root, "cache_dir": root.parent, "val_split": 0, "batch_size": _BATCH, "cache": cache}
-    return set_ups.ours(ImageFolderDataModule, **options)
+    return set_ups.ours(ImageFolderDataModule, **options, **set_ups.IMAGENET)
 
 
 def _reader(root: Path, cache: bool, read: Any, convert: Any) -> Any:

@@ -35,11 +35,13 @@ def run(folders: Folders) -> Iterator[Race]:
     photos, table, shard = sorted(root.glob("*/*.jpg")), root.with_suffix(".csv"), root.with_suffix(".tar")
     table.write_text("image,label\n" + "".join(f"{path.relative_to(root)},{path.parent.name}\n" for path in photos))
     _write_shard(photos, shard)
-    records = partial(_ours, RecordsDataModule, root, columns={"image": ImageColumn()})
+    records = partial(_ours, RecordsDataModule, root, columns={"image": ImageColumn(**set_ups.IMAGENET)})
     contenders = [
         Contender("RecordsDataModule, from a table", "ours", partial(records, table)),
         Contender("RecordsDataModule, from class folders", "other", partial(records, root)),
         Contender("RecordsDataModule, from a shard", "other", partial(records, shard)),
-        Contender("ImageTableDataModule", "other", partial(_ours, ImageTableDataModule, root, table)),
+        Contender(
+            "ImageTableDataModule", "other", partial(_ours, ImageTableDataModule, root, table, **set_ups.IMAGENET)
+        ),
     ]
     yield race("One image column from each container", "images", contenders)

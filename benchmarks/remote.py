@@ -64,6 +64,7 @@ def _module(place: str, endpoint: str, cache_dir: Path, parquet: bool, **more: A
         "cache_dir": cache_dir,
         "storage_options": _KEYS | {"endpoint_url": endpoint},
         "val_split": 0,
+        **set_ups.IMAGENET,
     } | more
     if parquet:
         return ImageTableDataModule(path=f"{place}/train-*.parquet", shuffle_window=1200, **options)

@@ -25,7 +25,7 @@ from benchmarks import cifar
 from benchmarks.images import usual_recipe
 from benchmarks.measure import Folders, epochs, isolated
 from benchmarks.results import Table
-from benchmarks.set_ups import worker_counts
+from benchmarks.set_ups import IMAGENET, worker_counts
 from datamodules import CIFAR10DataModule, CUDAPrefetcher, ImageFolderDataModule
 
 
@@ -144,6 +144,6 @@ def run(folders: Folders) -> Iterator[Table]:
 
     work = Workload("cuda", 224, 128, 150) if on_gpu else Workload("cpu", 32, 4, 2)
     root = _copy_photos(folders, work.images)
-    photos = partial(ImageFolderDataModule, data_dir=root, cache_dir=folders.scratch, image_size=work.side)
+    photos = partial(ImageFolderDataModule, data_dir=root, cache_dir=folders.scratch, image_size=work.side, **IMAGENET)
     recipe = usual_recipe(work.side)
     yield _table(f"JPEGs cropped to {work.side}", work, photos, partial(ImageFolder, root, recipe))

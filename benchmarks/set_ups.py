@@ -17,6 +17,9 @@ from torch.utils.data import DataLoader
 from benchmarks.measure import Repeated, epochs
 from benchmarks.race import Settings
 
+IMAGENET: dict[str, Any] = {"flip": "horizontal", "crop_scale": 0.08, "crop_pct": 0.875}
+"""The options that give our photographs the flip and the crops that the peers have."""
+
 
 def worker_counts(least: int = 0) -> list[int]:
     """The counts at which a peer is tried: up to one more than the cores."""

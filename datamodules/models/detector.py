@@ -44,7 +44,7 @@ class Detector(Baseline):
         self._num_classes, sides = num_classes, input_shape[1:]
         pyramid = BackboneWithFPN(resnet18(), {f"layer{n}": str(n) for n in (2, 3, 4)}, [128, 256, 512], width)
         anchors = AnchorGenerator(((8,), (16,), (32,), (64,)), ((1.0,),) * 4)
-        # Batches are sized and normalised already.
+        # Batches are sized already, and the first layer's batch normalisation suits pixels of either scale.
         self.net = FCOS(pyramid, num_classes, min(sides), max(sides), [0.0] * 3, [1.0] * 3, anchors, score_thresh=0.05)
         # torchvision places boxes and sums losses in the type of its layers' outputs.
         anchors.register_forward_pre_hook(_widen_features)

@@ -40,6 +40,15 @@ class Paths:
             block = self.text[self.bounds[first] : self.bounds[min(first + 4096, len(self))] - 1]
             yield from os.fsdecode(block.tobytes()).split("\0")
 
+    def any_ends_in(self, suffixes: tuple[str, ...]) -> bool:
+        """Whether a path has one of these lower-case suffixes, in any case. Its last three bytes rule most out."""
+        if not suffixes or len(self.text) < 4:
+            return False
+        words = np.ndarray(len(self.text) - 3, "<u4", self.text, strides=1)
+        tails = [int.from_bytes(suffix[-3:].encode(), "little") | 0x202020 for suffix in suffixes]
+        likely = np.isin(words[np.maximum(self.bounds[1:] - 4, 0)] | 0x202020, tails)
+        return any(self[index].lower().endswith(suffixes) for index in np.flatnonzero(likely))
+
 
 @dataclass(frozen=True, eq=False)
 class FilesIn(Sequence[Any]):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from datamodules.columns.image.annotated import AnnotatedColumn
+from datamodules.columns.image.annotated import BoxedColumn
 from datamodules.columns.image.augment.objects import BoxAnnotator
 from datamodules.columns.image.coco import CocoFiles
 from datamodules.columns.image.column import ImageColumn
@@ -36,6 +36,9 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
     groups: str | None = None
     """A regular expression that finds a group, such as a video, in each image's `file_name`. The first parenthesis, or
     else the match, names the group. No group lies in two splits."""
+    normalize: bool | None = None  # type: ignore[assignment]
+    """Subtract `mean` and divide by `std`. By default pixels run from 0 to 1, as torchvision's detectors take them,
+    unless `preprocessing`, `mean` or `std` is given."""
 
     largest_crop = 16
     inapplicable: ClassVar[Mapping[str, str]] = NOT_ONE_CLASS | NOTHING_TO_DOWNLOAD
@@ -67,7 +70,7 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
         return source
 
     def new_column(self) -> ImageColumn:
-        return AnnotatedColumn.taking(self, self.column_setting(), facts=self.image_facts(), annotator=self.annotator)
+        return BoxedColumn.taking(self, self.column_setting(), facts=self.image_facts(), annotator=self.annotator)
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -2,8 +2,8 @@
 
 import re
 
-from datamodules.columns.image.column import ImageFacts
 from datamodules.columns.image.options import check_channels, given_size
+from datamodules.columns.image.usual import ImageFacts
 from datamodules.core import Split
 from datamodules.errors import DataError, MissingDataError
 from datamodules.loader import Recipe, Source
@@ -20,10 +20,10 @@ class HDF5ImageDataModule(PhotoFacts, ImageDataModule):
     """Images in HDF5: `data_dir` is one file, or a folder with `train.h5` and perhaps `val.h5` and `test.h5`.
 
     A file holds uint8 `images` and `labels`, or groups 0, 1, ... with `data` and `target`. Images of one size keep
-    it, and get a padded crop and flip. They are cropped as photographs if they differ or exceed `image_size`.
+    it, and get a padded crop. They are treated as photographs if they differ or exceed `image_size`.
     """
 
-    inapplicable = NOTHING_TO_DOWNLOAD
+    inapplicable = NOTHING_TO_DOWNLOAD | {"bit_depth": "its images have 8 bits"}
 
     def open_source(self, name: str) -> Source | None:
         root = self.data_root

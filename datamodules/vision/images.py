@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
-from datamodules.columns.image.column import ImageColumn, ImageFacts
+from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.image_array import ImageArray
 from datamodules.columns.image.options import ImageOptions, check_images, given_size
+from datamodules.columns.image.usual import ImageFacts
 from datamodules.core import BaseDataModule, Split, held
 from datamodules.errors import DataError
 from datamodules.index import as_array
@@ -40,16 +41,19 @@ class ImageDataModule(ImageOptions, BaseDataModule):
     crop_padding: ClassVar[int] = 0
     """The black border from which the standard crop is taken."""
 
-    horizontal_flip: ClassVar[bool] = False
-    """Whether the standard augmentation flips images, which is right if a mirrored image keeps its class."""
+    horizontal_flip: ClassVar[bool | None] = False
+    """Whether `flip` is horizontal by default, which is right if a mirrored image keeps its class. None if unknown."""
 
     least_crop_area: ClassVar[float | None] = None
-    """For photographs, which differ in size: the smallest share of one that the random crop keeps."""
+    """For photographs, which differ in size: the smallest share of one that the usual random crop keeps. With 0 there
+    is no usual one, and they are squashed whole."""
 
     largest_crop: ClassVar[float] = 1
     """The limit of `crop_scale`."""
 
-    inapplicable: ClassVar[Mapping[str, str]] = dict.fromkeys(("cache", "on_bad_image"), "its images are in memory")
+    inapplicable: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("cache", "on_bad_image", "bit_depth"), "its images are in memory"
+    )
     most_useful_workers = 2
     set_by_pretrained = "preprocessing"
     inspected_with = ImageColumn.inspected_with
@@ -70,7 +74,8 @@ class ImageDataModule(ImageOptions, BaseDataModule):
         """Return the data set's defaults. Override it if only the files can tell them."""
         shape, flips = self.image_shape, self.horizontal_flip
         padding = round(self.crop_padding * min(given_size(self) or shape[2:]) / shape[2])
-        return ImageFacts(shape, self.pixel_mean, self.pixel_std, flips, padding, self.least_crop_area)
+        is_published = self.published_sizes is not None
+        return ImageFacts(shape, self.pixel_mean, self.pixel_std, flips, padding, self.least_crop_area, is_published)
 
     def new_column(self) -> ImageColumn:
         """Return a column with the image options as they are now."""

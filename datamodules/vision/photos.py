@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from datamodules.checks import declared
-from datamodules.columns.image.column import ImageColumn, ImageFacts
+from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.photos import IMAGES, ImageFiles
+from datamodules.columns.image.usual import ImageFacts
 from datamodules.core import BaseDataModule
 from datamodules.rows.class_folders import read_unlabelled
 
@@ -24,12 +25,12 @@ NOT_ONE_CLASS = {
 
 
 class PhotoFacts:
-    """An `ImageDataModule`'s facts for photographs: a random resized crop and flip in training, and else the centre."""
+    """An `ImageDataModule`'s facts for photographs of which nothing is known."""
 
     image_shape: ClassVar[tuple[int, int, int]] = ImageFacts().shape
     pixel_mean: ClassVar[tuple[float, ...]] = ImageFacts().mean
     pixel_std: ClassVar[tuple[float, ...]] = ImageFacts().std
-    horizontal_flip: ClassVar[bool] = True
+    horizontal_flip: ClassVar[bool | None] = ImageFacts().flips
     least_crop_area: ClassVar[float | None] = ImageFacts().least_area
     inapplicable: ClassVar[Mapping[str, str]] = {}
     most_useful_workers: ClassVar[int] = ImageColumn.most_useful_workers

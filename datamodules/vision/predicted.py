@@ -2,9 +2,8 @@
 
 import io
 import os
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from datamodules.columns.image.annotated import AnnotatedColumn
 from datamodules.columns.image.augment.crops import Size, fitted_window
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.photos import ImageFiles
@@ -19,7 +19,11 @@ from datamodules.core import Predictions, PredictionTable, Split
 from datamodules.errors import DataError
 from datamodules.index import as_array
 from datamodules.rows import FolderFiles
+from datamodules.rules import refuse
 from datamodules.storage.outputs import writing
+
+_PROBE = np.array([0.2, 0.3, 0.6, 0.9])
+"""An xyxy box, in shares of an image's sides, that any flip, turn or crop moves."""
 
 
 def mask_columns(
@@ -28,7 +32,7 @@ def mask_columns(
     """Save each mask as a PNG in `folder`, with the `values` of the training masks, and return the files' paths."""
     assert isinstance(split.source, ImageFiles)
     assert isinstance(split.source.files, FolderFiles)
-    paths, size = split.source.files.paths, _size_predicted_at(column)
+    paths, size = split.source.files.paths, _size_predicted_at(split, column, _mask_of, _box_around)
     lookup, files = np.array(values, np.uint8 if max(values) < 256 else np.uint16), []
     stems = Counter(os.path.splitext(path)[0] for path in paths)
     for index, predicted, (height, width), (rows, columns) in _each(split, predictions, size):
@@ -46,7 +50,7 @@ def mask_columns(
 def box_columns(split: Split, predictions: Predictions, column: ImageColumn, classes: Sequence[str]) -> PredictionTable:
     """Return a row for each box, and an empty one for an image that has none."""
     table: list[tuple[Any, ...]] = []
-    size = _size_predicted_at(column)
+    size = _size_predicted_at(split, column, _object_of, lambda objects: objects[0])
     for index, found, (height, width), (rows, columns) in _each(split, predictions, size):
         if not (isinstance(found, Mapping) and {"boxes", "labels", "scores"} <= found.keys()):
             raise DataError("A table needs `predict_step` to give each image a dict of `boxes`, `labels` and `scores`.")
@@ -63,14 +67,45 @@ def box_columns(split: Split, predictions: Predictions, column: ImageColumn, cla
     return dict(zip(headings, map(list, zip(*table, strict=True)), strict=True))
 
 
-def _size_predicted_at(column: ImageColumn) -> Size:
-    if column.eval_transform is not None:
-        warnings.warn(
-            "`eval_transform` is not undone. If it crops, pads or stretches an image, the predictions that are "
-            "written for it do not fit the file.",
-            stacklevel=2,
-        )
+def _size_predicted_at(
+    split: Split, column: ImageColumn, marked: Callable[[np.ndarray, Size], Any], box_of: Callable[[Any], np.ndarray]
+) -> Size:
+    """Refuse an `eval_transform` that moves a `marked` box in an image of any of the sizes, as it cannot be undone."""
+    assert isinstance(column, AnnotatedColumn)
+    fitted, seen = column.first_step(split, False, True, True), set()
+    for index in as_array(split.indices).tolist() if fitted.transform is not None else ():
+        with fitted.source.reading(index):
+            picture = fitted.open(index)
+        if (size := picture.full_size) in seen:
+            continue
+        seen.add(size)
+        box = np.rint(_PROBE * (size[::-1] * 2))
+        after, annotation = fitted.transformed(index, np.zeros(1, np.uint64), picture, marked(box, size))
+        found, scale = box_of(annotation).ravel(), max(after.full_size) / max(size)
+        expected = np.append(box, size) * scale
+        if len(found) != 4 or np.abs(np.append(found, after.full_size) - expected).max() > 1.5 * max(scale, 1):
+            refuse(
+                f"`eval_transform` crops, pads, flips or stretches {split.source.describe(index)}, so the predictions "
+                "would not fit the file. Leave resizing to `image_size`, or leave out `--output`.",
+                column.setting.fixed.is_old_so_far,
+            )
+            break
     return column.shape[1:]
+
+
+def _mask_of(box: np.ndarray, size: Size) -> np.ndarray:
+    mask, (left, top, right, bottom) = np.zeros(size, np.uint8), box.astype(int)
+    mask[top:bottom, left:right] = 1
+    return mask
+
+
+def _box_around(mask: np.ndarray) -> np.ndarray:
+    rows, columns = np.nonzero(mask != mask[0, 0])
+    return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] if len(rows) else [])
+
+
+def _object_of(box: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    return box[None], np.array([[1, 0]])
 
 
 def _each(split: Split, predictions: Predictions, size: Size) -> Iterator[tuple[int, Any, Size, Size]]:

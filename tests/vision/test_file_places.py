@@ -47,7 +47,7 @@ def test_idx_files_of_unknown_or_wrong_origin_are_named():
     with pytest.warns(UserWarning, match="do not begin as the published ones do"):
         assert labels_of("MNIST") == list(range(10))
     write_train("data/MNIST/raw", FIRST["FashionMNIST"])
-    with pytest.warns(UserWarning, match="is a file of FashionMNIST, and is read as MNIST"):
+    with pytest.raises(dm.DataError, match="is a file of FashionMNIST, and not of MNIST"):
         labels_of("MNIST")
 
 

@@ -37,10 +37,13 @@ SMOOTH = Image.fromarray(noise(0, 6, 8, 3)).resize((203, 150), Image.Resampling.
 
 @pytest.mark.parametrize("cache", [False, True])
 @pytest.mark.parametrize("folder", ["photos", "images"])
-def test_evaluation_is_torchvisions_resize_and_centre_crop(real_data, folder, cache):
+@pytest.mark.parametrize("crop_pct", [None, 0.875])
+def test_evaluation_is_torchvisions_resize_and_centre_crop(real_data, folder, cache, crop_pct):
     options = {"val_split": 0, "augment": False, "normalize": False, "sampler": "sequential", "cache": cache}
-    ((images, _),) = ImageFolderDataModule(data_dir=real_data / folder, **options).train_dataloader()
-    recipe = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), transforms.PILToTensor()])
+    ((images, _),) = ImageFolderDataModule(data_dir=real_data / folder, crop_pct=crop_pct, **options).train_dataloader()
+    recipe = transforms.Compose(
+        [transforms.Resize(256 if crop_pct else (224, 224)), transforms.CenterCrop(224), transforms.PILToTensor()]
+    )
     for ours, (path, _) in zip(images, datasets.ImageFolder(real_data / folder).samples, strict=True):
         image = ImageOps.exif_transpose(Image.open(path))
         if image.mode.startswith("I"):

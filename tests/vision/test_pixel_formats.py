@@ -1,15 +1,16 @@
-"""Images that are not 8-bit RGB give the right pixels, or are named in a warning or an error."""
+"""Images that are not 8-bit RGB give the right pixels, or are named in an error."""
 
 import struct
 import zlib
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
 
-from datamodules import DataError, HDF5ImageDataModule, ImageFolderDataModule
+from datamodules import DataError, HDF5ImageDataModule, ImageFolderDataModule, SegmentationDataModule
 from tests.vision.layouts import noise, write_photo
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules")
@@ -23,8 +24,8 @@ def class_folder(isolated):
     Path("data/a").mkdir(parents=True)
 
 
-def read():
-    return ImageFolderDataModule(val_split=0).open_source("train").read(np.array([0]))[0]
+def read(**options):
+    return ImageFolderDataModule(val_split=0, **options).splits_named("train")[0].source.read(np.array([0]))[0]
 
 
 def write_png(values, bits, colour_type, key=None):
@@ -82,7 +83,7 @@ def test_a_palettes_transparency_is_white(ending, transparency, expected):
 )
 def test_a_colour_key_is_white_at_every_depth(values, bits, colour_type, key, expected):
     write_png([values], bits, colour_type, key)
-    assert read()[0, :, 0].tolist() == expected
+    assert read(bit_depth=16)[0, :, 0].tolist() == expected
 
 
 def test_pngsuite_follows_the_specifications_formula(real_data):
@@ -96,31 +97,91 @@ def test_pngsuite_follows_the_specifications_formula(real_data):
 
 def test_white_ink_that_vanishes_is_named():
     Image.fromarray(np.dstack([np.full_like(INK, 255), INK])).save("data/a/x.png")
-    with pytest.warns(UserWarning, match=r"x\.png comes out blank"):
+    with pytest.raises(DataError, match=r"x\.png comes out blank"):
         read()
 
 
-@pytest.mark.parametrize("top", [255, 1023, 4095])
-@pytest.mark.parametrize("kind", ["grey", "colour", "int32", "ppm"])
-def test_a_deep_image_that_uses_few_bits_is_named(kind, top):
-    if kind == "int32":
-        Image.fromarray(np.int32([[0, top]])).save("data/a/x.tif")
-    elif kind == "ppm":
-        Path("data/a/x.ppm").write_bytes(b"P6 1 1 65535\n" + np.array([0, 0, top], ">u2").tobytes())
+@pytest.mark.parametrize("depth", [8, 12, 14])
+@pytest.mark.parametrize("kind", ["grey", "colour", "alpha", "int32", "ppm", "pgm", "raw.tif", "lzw.tif", "jp2"])
+def test_a_deep_image_that_uses_few_bits_needs_bit_depth(kind, depth):
+    grey = np.linspace(0, 2**depth - 1, 300).astype(np.uint16)[None]
+    values = np.dstack([grey, grey[:, ::-1], grey // 2] if kind in ("colour", "ppm", "raw.tif", "lzw.tif") else [grey])
+    if kind in ("int32", "jp2"):
+        Image.fromarray(grey if kind == "jp2" else np.int32(grey)).save(f"data/a/x.{'jp2' if kind == 'jp2' else 'tif'}")
+    elif kind in ("ppm", "pgm"):
+        header = f"P{5 + (kind == 'ppm')} 300 1 65535\n".encode()
+        Path(f"data/a/x.{kind}").write_bytes(header + values.astype(">u2").tobytes())
+    elif kind.endswith("tif"):
+        cv2.imwrite("data/a/x.tif", values[:, :, ::-1], [cv2.IMWRITE_TIFF_COMPRESSION, 5 if "lzw" in kind else 1])
     else:
-        write_png([[0, top]] if kind == "grey" else [[[0] * 3, [top] * 3]], 16, 2 * (kind == "colour"))
-    with pytest.warns(UserWarning, match=r"a/x\.\w+ has 16 bits.*nearly black"):
+        stored = np.dstack([grey, np.full_like(grey, 65535)]) if kind == "alpha" else values
+        write_png(stored, 16, {"grey": 0, "colour": 2, "alpha": 4}[kind])
+    with pytest.raises(DataError, match=r"a/x\.\w+ has 16 bits.*`bit_depth`"):
+        read(on_bad_image="skip")
+    assert np.abs(read(bit_depth=depth) - values * (255 / (2**depth - 1))).max() <= 0.501
+    with pytest.raises(DataError, match=rf"has the value {2**depth - 1}.*`bit_depth` of {depth - 1}"):
+        read(bit_depth=depth - 1, on_bad_image="skip")
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_one_scale_holds_for_all_images(cache):
+    def levels(**options):
+        ((images, _),) = ImageFolderDataModule(**PLAIN, image_size=4, cache=cache, **options).train_dataloader()
+        return (images.mean((1, 2, 3)) * 255).round().tolist()
+
+    for name, value in ("x", 0), ("y", 1028), ("z", 4095):
+        Image.fromarray(np.full((4, 4), value, np.uint16)).save(f"data/a/{name}.png")
+    Image.new("L", (4, 4), 200).save("data/a/w.png")
+    assert levels(bit_depth=12) == [200, 0, 64, 255]
+    assert levels(bit_depth=16) == [200, 0, 4, 16]
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="dim or black"):
+            assert levels(rules_version=1) == [200, 0, 4, 16]
+    with pytest.raises(DataError, match="`bit_depth`"):
+        levels()
+    Image.fromarray(np.full((4, 4), 51400, np.uint16)).save("data/a/w.png")  # So the others are merely dark.
+    assert levels() == [200, 0, 4, 16]
+
+
+@pytest.mark.parametrize(("ending", "extremes"), [("tif", False), ("tif", True), ("jp2", True), ("png", False)])
+def test_a_band_that_is_marked_as_alpha_is_refused(ending, extremes):
+    bands = noise(0, 16, 16, 4) // 2 + 20
+    if extremes:
+        bands[:10, :, 3], bands[10, :3, 3] = 0, 255
+    Image.fromarray(bands).save(f"data/a/x.{ending}")
+    with pytest.raises(DataError, match=rf"x\.{ending} has a last band that is marked as alpha"):
+        read(on_bad_image="skip")
+    bands[:, :, 3] = np.uint8([0] * 8 + [90, 180] + [255] * 6)
+    Image.fromarray(bands).save(f"data/a/x.{ending}")
+    assert (read()[:, :8] == 255).all()
+    assert np.array_equal(read()[:, 10:], bands[:, 10:, :3])
+
+
+@pytest.mark.parametrize(("bands", "bits"), [(13, 16), (2, 16), (5, 8), (3, 32)])
+def test_a_tiff_of_other_bands_is_not_skipped_as_damaged(bands, bits):
+    write_photo(Path("data/a/y.jpg"))
+    write_tiff(bytes(bands * bits // 2), 4, bits, channels=bands)
+    with pytest.raises(DataError, match=rf"x\.tif has {bands} bands"):
+        ImageFolderDataModule(**PLAIN, on_bad_image="skip").setup()
+    with pytest.warns(UserWarning, match="Skipped 1"):
+        ImageFolderDataModule(**PLAIN, on_bad_image="skip", rules_version=1).setup()
+    Path("data/a/x.tif").write_bytes(Path("data/a/x.tif").read_bytes()[:30])
+    with pytest.warns(UserWarning, match="Skipped 1"):
+        ImageFolderDataModule(**PLAIN, on_bad_image="skip").setup()
+
+
+@pytest.mark.parametrize("ending", ["AVIF", "jp2", "qoi", "pcx", "tga", "pnm"])
+def test_further_formats_are_read_but_not_by_a_run_that_began_without_them(ending):
+    if Image.registered_extensions().get(f".{ending.lower()}") not in Image.SAVE:
+        ending = "jp2"  # An older Pillow.
+    Image.fromarray(noise(0, 24, 32, 3)).save(path := Path(f"data/a/x.{ending}"))
+    write_photo(Path("data/a/y.jpg"))
+    assert np.array_equal(read(), Image.open(path))
+    with pytest.warns(UserWarning, match="in a format that is not read"):
+        assert len(ImageFolderDataModule(**PLAIN, rules_version=1).file_names("train")) == 1
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DataError, match=rf"Cannot read .*x\.{ending}"):
         read()
-
-
-def test_a_doubt_is_told_once_and_also_from_the_cache():
-    for name in "xyz":
-        Image.fromarray(np.uint16([[0, 1000]])).save(f"data/a/{name}.png")
-    for cache in False, True, True:
-        module = ImageFolderDataModule(**PLAIN, image_size=4, cache=cache)
-        with pytest.warns(UserWarning, match="nearly black") as caught:
-            list(module.train_dataloader())
-        assert cache or sum("nearly black" in str(warning.message) for warning in caught) == 1
 
 
 def test_a_tiffs_tags_say_what_its_numbers_mean():
@@ -129,10 +190,15 @@ def test_a_tiffs_tags_say_what_its_numbers_mean():
     write_tiff(np.array([0, 65535], "<u2").tobytes(), 2, 16, photometric=0)
     assert read()[0, :, 0].tolist() == [255, 0]
     write_tiff(bytes([1, 2, 3, 0, 4, 5, 6, 99]), 2, 8, photometric=2, channels=4)
-    with pytest.warns(UserWarning, match=r"x\.tif has a further channel"):
-        assert read().tolist() == [[[1, 2, 3], [4, 5, 6]]]
+    with pytest.raises(DataError, match=r"x\.tif has a further band"):
+        read()
+    with pytest.warns(UserWarning, match=r"x\.tif has a further band"):
+        assert read(rules_version=1).tolist() == [[[1, 2, 3], [4, 5, 6]]]
     Image.fromarray(np.uint8([[7, 255]])).save("data/a/x.tif", tiffinfo={42113: "255"})
     with pytest.warns(UserWarning, match=r"x\.tif marks some pixels as missing"):
+        read()
+    Image.fromarray(np.uint8([[7, 255]])).save("data/a/x.tif", tiffinfo={42113: "7"})
+    with pytest.raises(DataError, match=r"x\.tif marks some pixels as missing"):
         read()
     write_tiff(np.int8([5, -5]).tobytes(), 2, 8, sample_format=2)
     with pytest.raises(DataError, match=r"x\.tif.*negative"):
@@ -153,11 +219,25 @@ def test_other_opaque_colour_spaces_keep_their_colour(mode):
 
 
 @pytest.mark.parametrize("ending", ["tif", "gif", "png", "webp"])
-def test_frames_that_are_left_out_are_named(ending):
+def test_frames_that_would_be_left_out_are_refused(ending):
     first, second = (Image.new("RGB", (4, 4), colour) for colour in ("red", "blue"))
     first.save(f"data/a/x.{ending}", save_all=True, append_images=[second], lossless=True)
-    with pytest.warns(UserWarning, match=f"x.{ending} has several pages or frames"):
-        assert np.array_equal(read(), first)
+    fault = f"x.{ending} {'has several pages' if ending == 'tif' else 'is an animation'}"
+    with pytest.raises(DataError, match=fault):
+        read()
+    with pytest.warns(UserWarning, match=fault):
+        assert np.array_equal(read(rules_version=1), first)
+    write_photo(Path("data/a/y.jpg"))
+    with pytest.raises(DataError, match=fault) if ending == "tif" else pytest.warns(UserWarning, match="Skipped 1"):
+        ImageFolderDataModule(**PLAIN, on_bad_image="skip").setup()
+
+
+def test_a_mask_of_several_pages_is_refused():
+    write_photo(Path("pairs/images/x.jpg"), size=(4, 4))
+    Path("pairs/masks").mkdir()
+    Image.new("L", (4, 4), 1).save("pairs/masks/x.tif", save_all=True, append_images=[Image.new("L", (4, 4), 2)])
+    with pytest.raises(DataError, match=r"mask .*x\.tif has several pages"):
+        SegmentationDataModule(data_dir="pairs", val_split=0).setup()
 
 
 @pytest.mark.parametrize("sides", [(0, 30), (20, 0)])
@@ -204,9 +284,9 @@ def test_hdf5_is_not_served_raw_against_its_attributes(grouped):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_hdf5s_fourth_channel_is_named_unless_it_is_opaque(grouped):
+def test_hdf5s_fourth_channel_is_refused_unless_it_is_opaque(grouped):
     images = noise(0, 2, 8, 8, 4)
-    with pytest.warns(UserWarning, match=r"image 0 of .*x\.h5 has a further channel"):
+    with pytest.raises(DataError, match=r"image 0 of .*x\.h5 has a further band"):
         hdf5_batch(images, [0, 2], grouped)
     images[..., 3] = 255
     assert np.array_equal(hdf5_batch(images, [0, 2], grouped)[0], images[..., :3])

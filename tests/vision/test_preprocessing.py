@@ -201,7 +201,9 @@ def test_crop_scale_bounds_the_area_that_a_crop_keeps():
     (folder := Path("data/a")).mkdir(parents=True)
     for number in range(40):
         Image.fromarray(ramp).save(folder / f"{number}.png", compress_level=1)
-    module = dm.ImageFolderDataModule(crop_scale=(0.1, 0.3), image_size=(64, 32), normalize=False, val_split=0)
+    module = dm.ImageFolderDataModule(
+        crop_scale=(0.1, 0.3), crop_pct=1, image_size=(64, 32), normalize=False, val_split=0
+    )
     images = module.sample_batch(40)[0][:, :2] * 255
     height, width = (images.amax((2, 3)) - images.amin((2, 3))).T / 200
     assert 0.09 < (height * width).min() < 0.13 < 0.26 < (height * width).max() < 0.3
@@ -218,6 +220,9 @@ def test_crop_scale_bounds_the_area_that_a_crop_keeps():
         {"crop_scale": (0.5, 0.2)},
         {"crop_scale": (0.5, 2)},
         {"crop_scale": 0.5, "augment": False},
+        {"flip": "both", "augment": False},
+        {"flip": "sideways"},
+        {"bit_depth": 17},
         {"preprocessing": "resnet17"},
         {"preprocessing": "resnet18.no_such_tag"},
     ],

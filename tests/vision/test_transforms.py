@@ -57,10 +57,12 @@ def test_a_cache_that_no_split_would_read_is_not_built():
 
 @pytest.mark.parametrize("name", ["train", "val"])
 def test_a_lone_transform_that_differs_from_the_other_split_is_named(name):
-    said = warnings_of(name, train_transform=floats(96))
+    with pytest.raises(OptionError, match=r"from 0 to 1 in training, and from -2\.118 to 2\.64 in evaluation"):
+        warnings_of(name, train_transform=floats(96))
+    said = warnings_of(name, train_transform=floats(96), rules_version=1)
     assert "(3, 96, 96), and evaluation images (3, 224, 224)" in said
     assert "from 0 to 1 in training, and from -2.118 to 2.64 in evaluation" in said
-    said = warnings_of(name, eval_transform=floats(96))
+    said = warnings_of(name, eval_transform=floats(96), rules_version=1)
     assert "(3, 224, 224), and evaluation images (3, 96, 96)" in said
     assert "from 0 to 1 in evaluation" in said
 
@@ -84,7 +86,16 @@ def both(transform):
     ],
 )
 def test_what_is_ignored_or_differs_is_named(options, message):
-    assert message in warnings_of(**options)
+    if "(" in message:  # A model may well take both shapes.
+        assert message in warnings_of(**options)
+    else:
+        with pytest.raises(OptionError, match=message):
+            warnings_of(**options)
+
+
+def test_two_transforms_may_differ_on_purpose():
+    options = {"train_transform": floats(8, IMAGENET), "eval_transform": floats(8), "normalize": False}
+    assert "from 0 to 1 in evaluation" in warnings_of(**options)
 
 
 STRONG = [T.RandAugment(), T.ColorJitter(0.4, 0.4, 0.4), T.RandomRotation(45), floats(16, IMAGENET, T.RandomErasing())]

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Protocol, cast
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from datamodules.columns.column import Column
 from datamodules.columns.image.augment.colour import jitter_steps
-from datamodules.columns.image.augment.crops import Centre, Size, short_side
+from datamodules.columns.image.augment.crops import Centre, Size
 from datamodules.columns.image.augment.mixing import Mixing, OwnMixing
 from datamodules.columns.image.augment.normalizing import CropAndNormalize
 from datamodules.columns.image.augment.policy_tables import load_policy
@@ -31,29 +31,18 @@ from datamodules.columns.image.options import (
 )
 from datamodules.columns.image.photo_cache import PhotoCache
 from datamodules.columns.image.photo_passes import PhotoPasses
-from datamodules.columns.image.photos import IMAGES, ImageFiles, Photos
+from datamodules.columns.image.photos import IMAGES, Decoding, ImageFiles, Photos
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.recipe import ImageRecipe
 from datamodules.columns.image.transform_checks import Output, complaints, own_output, transformed_output
+from datamodules.columns.image.usual import ImageFacts, flip_of, photo_areas, photo_centre
 from datamodules.index import Floats, Ints, Keys, as_array
 from datamodules.loader import Source, Split, own_targets
 from datamodules.rows import Files, WantedFiles
+from datamodules.rules import refuse
 
 SOFT_LABELS = "mixup_alpha", "cutmix_alpha", "label_smoothing"
 """The options that make class numbers into shares."""
-
-
-class ImageFacts(NamedTuple):
-    """The defaults that a data set gives the options. These are ImageNet's."""
-
-    shape: tuple[int, int, int] = (3, 224, 224)
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    flips: bool = True
-    padding: int = 0
-    """The black border from which the standard crop is taken."""
-    least_area: float | None = 0.08
-    """The smallest share of a photograph that a random crop keeps. None if the images all have one size."""
 
 
 class OneSize(Protocol):
@@ -65,7 +54,7 @@ class OneSize(Protocol):
 
 @dataclass(eq=False)
 class ImageColumn(ImageOptions, Column):
-    """Image files, as float32 NCHW. Training takes a random crop and flip, and evaluation the centre."""
+    """Image files, as float32 NCHW. Training takes a random crop, and evaluation the whole image."""
 
     name: str | None = field(default=None, kw_only=False)
     """A table's column that names or holds the images. In folders and shards, their ending, such as `left.png`. By
@@ -105,6 +94,11 @@ class ImageColumn(ImageOptions, Column):
         return 3 if self.preprocessing else self.facts.shape[0], *(given_size(self) or self.facts.shape[1:])
 
     @property
+    def normalizes(self) -> bool:
+        """Whether `mean` and `std` apply."""
+        return self.normalize
+
+    @property
     def skipped(self) -> list[str]:
         """The images that `on_bad_image` has left out of the splits used so far."""
         return self._passes.skipped()
@@ -115,10 +109,12 @@ class ImageColumn(ImageOptions, Column):
         return self._per_channel(self.mean, usual.mean, 0), self._per_channel(self.std, usual.std, 1)
 
     def readable(self, split: Split, name: str) -> Split:
+        self._set_decoding(split.source)
         needs_a_pass = self._caches or self.on_bad_image != "error"
         return self._passes.readable(split, name) if needs_a_pass else split
 
     def recipe(self, split: Split, training: bool) -> ImageRecipe:
+        self._set_decoding(split.source)
         source, on_device, views = split.source, self.augment_on_device, self.views if training else None
         steps, normalize = self._pixel_operations() if training else [], self._crop_and_normalize(training)
         mixing = self._mixing(source) if training else []
@@ -158,8 +154,13 @@ class ImageColumn(ImageOptions, Column):
             return self._passes.cache_of(split)
         return split.source if training else split.source.in_order(as_array(split.indices))
 
+    def cached_size(self) -> int | Size:
+        """Return what evaluation resizes a photograph to: a short side, or both sides if it is squashed."""
+        centre = self._centre()
+        return max(centre.resized) if centre else self.shape[1:]
+
     def check_split(self, split: Split, name: str, validates: bool) -> None:
-        """Warn where the user's transforms differ from each other, or from the options."""
+        """Refuse transforms that contradict each other, or the options."""
         if not self.has_transform:
             return
         # A run that only tests, or only trains, has no other side to differ from.
@@ -171,7 +172,10 @@ class ImageColumn(ImageOptions, Column):
                 self._outputs[side] = self._output(split, side)
         outputs = [output for side in sides if (output := self._outputs[side])]
         for complaint in complaints(outputs, self, self.normalisation()):
-            warnings.warn(complaint, stacklevel=2)
+            if complaint.is_wrong:
+                refuse(complaint.text, self.setting.fixed.is_old_so_far)
+            else:
+                warnings.warn(complaint.text, stacklevel=2)
 
     def shown(self, sample: Any) -> Any:
         """Undo our own normalisation. A user's is unknown, and of a transform's views only the first is drawn."""
@@ -184,8 +188,9 @@ class ImageColumn(ImageOptions, Column):
 
     @cached_property
     def _passes(self) -> PhotoPasses:
-        short = max(self._centre().resized) if self._caches else None
-        return PhotoPasses(short, self.on_bad_image != "error", resizing(self), self.setting)
+        return PhotoPasses(
+            self.cached_size() if self._caches else None, self.on_bad_image != "error", resizing(self), self.setting
+        )
 
     @cached_property
     def _outputs(self) -> dict[bool, Output | None]:
@@ -195,18 +200,22 @@ class ImageColumn(ImageOptions, Column):
     def _caches(self) -> bool:
         return self.cache and (self.train_transform is None or self.eval_transform is None)
 
-    def _centre(self) -> Centre:
-        size: Size = self.shape[1:]
-        return given_centre(self, size) or Centre(size, (short_side(size[0]), short_side(size[1])))
+    def _set_decoding(self, source: Source) -> None:
+        if isinstance(source, Photos):
+            only_warns = self.facts.is_published or self.setting.fixed.is_old_so_far()
+            source.decoding = Decoding(self.bit_depth and int(self.bit_depth), only_warns)
+
+    def _centre(self) -> Centre | None:
+        return photo_centre(self, self.facts, self.setting.fixed, self.shape[1:])
 
     def _framing(self, split: Split, training: bool) -> Resized | Cropped:
         source, size = split.source, self.shape[1:]
         if self.facts.least_area is not None:
-            areas = (crop_areas(self) or (self.facts.least_area, 1)) if training and self.augment else None
+            areas = photo_areas(self, self.facts, self.setting.fixed) if training else None
             return self._cropped(source, self.stored(split, training).open, areas, self._centre(), training)
         # Images of one shape are resized a batch at a time, unless an option needs more.
         resized = Resized(cast(OneSize, source).stacked, given_size(self))
-        areas, centre = crop_areas(self) if training else None, given_centre(self, size)
+        areas, centre = crop_areas(self.crop_scale) if training else None, given_centre(self, size)
         if not (areas or centre or (given_size(self) and resizing(self) != "bilinear")):
             return resized
         framing = self._cropped(source, resized.picture, areas, centre or Centre(size, size, squash=True), training)
@@ -217,11 +226,11 @@ class ImageColumn(ImageOptions, Column):
         source: Source,
         open_picture: Callable[[int], Picture],
         areas: tuple[float, float] | None,
-        centre: Centre,
+        centre: Centre | None,
         training: bool,
     ) -> Cropped:
         views, (least, most) = (training and self.views) or 1, areas or (None, 1)
-        return Cropped(source, open_picture, centre.size, least, most, centre, resizing(self), views)
+        return Cropped(source, open_picture, self.shape[1:], least, most, centre, resizing(self), views)
 
     def _output(self, split: Split, training: bool) -> Output | None:
         """Find what training or evaluation would make of the split's first image. No other split is opened."""
@@ -243,11 +252,10 @@ class ImageColumn(ImageOptions, Column):
         if not training:
             return CropAndNormalize(mean, std)
         standard = self.augment and self.train_transform is None
-        padding, flips = (
-            self.facts.padding if standard and self.crop_scale is None else 0,
-            self.facts.flips and standard,
-        )
-        return CropAndNormalize(mean, std, padding, flips, self.cutout, self.random_erasing, self.lighting)
+        padding = self.facts.padding if standard and self.crop_scale is None else 0
+        flip = flip_of(self, self.facts, self.setting.fixed)
+        across, down = flip in ("horizontal", "both"), flip in ("vertical", "both")
+        return CropAndNormalize(mean, std, padding, across, self.cutout, self.random_erasing, self.lighting, down)
 
     def _mixing(self, source: Source) -> list[ImageStep]:
         if self.mixup_fn is not None:
@@ -261,7 +269,7 @@ class ImageColumn(ImageOptions, Column):
         return [Mixing(self.setting.num_classes() or 0, *amounts)] if any(amounts) else []
 
     def _per_channel(self, option: Any, default: tuple[float, ...], neutral: float) -> NDArray[np.float32]:
-        values = neutral if not self.normalize else default if option is None else option
+        values = neutral if not self.normalizes else default if option is None else option
         return np.full(len(default), np.asarray(values), np.float32)
 
 

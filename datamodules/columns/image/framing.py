@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision.transforms import functional
 
-from datamodules.columns.image.augment.crops import CROP_DRAWS, Centre, Size, as_size, random_crop, short_side
+from datamodules.columns.image.augment.crops import CROP_DRAWS, Centre, Size, as_size, random_crop, scaled_crop
 from datamodules.columns.image.augment.step import Fields
 from datamodules.columns.image.photos import Photos
 from datamodules.columns.image.pictures import Picture
@@ -52,7 +52,7 @@ class Resized:
 
 @dataclass(eq=False)
 class Cropped:
-    """A random resized crop of each photograph, or without `least_area` its centre."""
+    """A random resized crop of each photograph, or without `least_area` what evaluation sees of it."""
 
     source: Source
     open: Callable[[int], Picture]
@@ -60,7 +60,7 @@ class Cropped:
     least_area: float | None
     most_area: float = 1
     centre: Centre | None = None
-    """By default, seven eighths of the short side."""
+    """Evaluation's crop. Without one, it squashes the whole image, and the random crops are squashed alike."""
     interpolation: Interpolation = "bilinear"
     views: int = 1
     """How many times in a row a ticket names each image, which is decoded once for them all."""
@@ -69,7 +69,8 @@ class Cropped:
 
     def __call__(self, ticket: Ticket) -> NDArray[np.uint8]:
         size, views, least = as_size(self.size), self.views, self.least_area
-        centre = self.centre or Centre(size, (short_side(size[0]), short_side(size[1])))
+        centre = self.centre or Centre(size, size, squash=True)
+        crop = partial(random_crop, aspect=size[1] / size[0]) if self.centre else scaled_crop
         out = self._buffers.take((len(ticket.indices), 3, *size))
         all_draws = uniform(ticket.keys, "resized crop", CROP_DRAWS).T.reshape(-1, views, CROP_DRAWS).tolist()
         each = ticket.indices[::views].tolist(), all_draws, out.reshape(-1, views, 3, *size)
@@ -81,7 +82,7 @@ class Cropped:
                     cut_window(picture, centre.window(height, width), images[0], self.interpolation, exact=True)
                     images[1:] = images[0]
                 else:
-                    boxes = [random_crop(height, width, least, d, self.most_area, size[1] / size[0]) for d in draws]
+                    boxes = [crop(height, width, least, drawn, self.most_area) for drawn in draws]
                     cut_crops(picture, boxes, images, self.interpolation)
         return out if self.channels == 3 else out[:, :1].copy()
 

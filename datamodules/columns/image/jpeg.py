@@ -7,14 +7,8 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from datamodules.columns.image.pictures import (
-    ORIENTATION,
-    UPRIGHT,
-    Picture,
-    check_size,
-    decode_with_pillow,
-    turn_upright,
-)
+from datamodules.columns.image.decoding import decode_with_pillow
+from datamodules.columns.image.pictures import ORIENTATION, UPRIGHT, Picture, check_size, turn_upright
 from datamodules.columns.image.png import decode_plain_png
 
 _FRAME_MARKERS = 0xC0, 0xC1, 0xC2
@@ -22,7 +16,7 @@ _EXIF, _SCAN = 0xE1, 0xDA
 _MARGIN = 16  # Extra rows to decode below a crop, since chroma is interpolated from them.
 
 
-def open_picture(content: bytes) -> Picture:
+def open_picture(content: bytes, bit_depth: int | None = None) -> Picture:
     """Return a `Picture`. An ordinary JPEG is decoded later; anything else, such as CMYK or PNG, is decoded now."""
     frame, exif, place = 0, b"", 2
     while content.startswith(b"\xff\xd8") and place + 10 < len(content) and content[place] == 0xFF:
@@ -34,7 +28,7 @@ def open_picture(content: bytes) -> Picture:
         elif marker == _EXIF and content.startswith(b"Exif\0\0", place + 4):
             exif = exif or content[place + 4 : place + 2 + length]
         place += 2 + length
-    return decode_plain_png(content) or decode_with_pillow(content)
+    return decode_plain_png(content) or decode_with_pillow(content, bit_depth)
 
 
 class _Jpeg(Picture):

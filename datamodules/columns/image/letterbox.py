@@ -64,14 +64,15 @@ class Fitted:
                 picture = self.open(index)
                 annotation = self.annotator.read(index, picture)
             if self.transform is not None:
-                picture, annotation = self._transformed(index, ticket.keys[sample : sample + 1], picture, annotation)
+                picture, annotation = self.transformed(index, ticket.keys[sample : sample + 1], picture, annotation)
             window = fitted_window(*picture.full_size, self.size, least + (most - least) * zoom, place)
             with self.source.reading(index):
                 cut_window(picture, window, images[sample], self.interpolation, exact=self.areas is None)
             batch.place(sample, annotation, picture.full_size, window)
         return {"image": images, "annotations": batch}
 
-    def _transformed(self, index: int, key: Keys, picture: Picture, annotation: Any) -> tuple[Picture, Any]:
+    def transformed(self, index: int, key: Keys, picture: Picture, annotation: Any) -> tuple[Picture, Any]:
+        """Return what the user's transform makes of one sample."""
         assert self.transform is not None
         with self.source.reading(index):
             sample = Image.fromarray(picture.decode()[0]), self.annotator.for_transform(annotation, picture.full_size)

@@ -14,11 +14,13 @@ from PIL import ImageOps
 from tqdm import tqdm
 
 from datamodules.columns.image.annotated_files import AnnotatedFiles, require_none_missing, some
+from datamodules.columns.image.decoding import has_more_frames
 from datamodules.columns.image.photos import IMAGES
 from datamodules.columns.image.pictures import Picture, open_image, orientation_of, turn_upright
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.rows.class_folders import read_unlabelled
+from datamodules.rules import refuse
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import cache_folder
@@ -29,7 +31,7 @@ from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
 
 _FOLDER = cache_folder("masks", "the classes in masks")
-_VERSION = 2
+_VERSION = 3
 _LARGEST_CLASS = 65535
 _ROLE = "(masks?|labels?|seg|segmentation|gt|anno|annotation|img|image)"
 _AFFIX = re.compile(rf"([-_. ]{_ROLE}|\.(jpe?g|png|tiff?|bmp|webp))$|(^|(?<=/)){_ROLE}[-_. ]", re.IGNORECASE)
@@ -50,6 +52,11 @@ class MaskedFiles(AnnotatedFiles):
         scanned = np.load(folder / "census.npy")
         self.census: Ints = np.ascontiguousarray(scanned[:, :3])
         """A row for each value in each mask: the sample, the value and its number of pixels."""
+        if len(paged := scanned[scanned[:, 4] > 0, 0]):
+            refuse(
+                f"The mask {self.mask_file(paged[0])} has several pages, of which only the first would be read. Save "
+                "one page, whose values are class numbers."
+            )
         self._compare_palettes(scanned[scanned[:, 3] >= 0])
 
     def _compare_palettes(self, rows: Ints) -> None:
@@ -154,12 +161,13 @@ def _bare(stem: str) -> str:
     return _AFFIX.sub("", stem).casefold()
 
 
-def _read_mask(path: Any) -> tuple[np.ndarray, bool, list[int] | None]:
-    """Return a mask's values, whether it had an orientation of its own, and its palette, which is not applied."""
+def _read_mask(path: Any) -> tuple[np.ndarray, bool, Any]:
+    """Return a mask's values, whether it had an orientation of its own, and Pillow's image. No palette is applied."""
     with reading(f"the mask {path}"):
         opened = open_image(whole_file(path))
-        if opened.format in ("JPEG", "MPO"):
-            raise ValueError("it is a JPEG, whose compression invents classes along edges. Save the masks as PNG")
+        if opened.format in ("JPEG", "MPO", "AVIF"):
+            name = "an AVIF" if opened.format == "AVIF" else "a JPEG"
+            raise ValueError(f"it is {name}, whose compression invents classes along edges. Save the masks as PNG")
         turned = orientation_of(opened) != 1
         values = np.asarray(ImageOps.exif_transpose(opened) if turned else opened)
         if values.ndim == 3:
@@ -169,20 +177,21 @@ def _read_mask(path: Any) -> tuple[np.ndarray, bool, list[int] | None]:
                 raise ValueError("only its transparency varies. Save it as a grey or a palette PNG")
             values = values[:, :, 0]
         if values.dtype.kind == "u":
-            return values, turned, opened.getpalette() if opened.mode == "P" else None
+            return values, turned, opened
         if values.min() < 0 or values.max() > _LARGEST_CLASS or (values % 1).any():
             raise ValueError(f"its values are not whole numbers from 0 to {_LARGEST_CLASS:,}")
-        return values.astype(np.uint16), turned, None
+        return values.astype(np.uint16), turned, opened
 
 
 def _scan(files: FilesIn, folder: Path) -> None:
     from joblib import cpu_count
 
     def rows_of(index: int) -> Ints:
-        mask, _, palette = _read_mask(files[index])
+        mask, _, opened = _read_mask(files[index])
+        palette = opened.getpalette() if opened.mode == "P" else None
         values = np.flatnonzero(pixels := np.bincount(mask.ravel()))
         colours = [int.from_bytes(palette[3 * v : 3 * v + 3], "big") if palette else -1 for v in values.tolist()]
-        return np.stack([np.full(len(values), index), values, pixels[values], colours], 1)
+        return np.stack(np.broadcast_arrays(index, values, pixels[values], colours, has_more_frames(opened)), 1)
 
     read = side_by_side(rows_of, range(len(files)), IN_FLIGHT if is_remote(files[0]) else 2 * cpu_count())
     rows = list(tqdm(read, "Reading masks", len(files), delay=2, unit=" masks"))

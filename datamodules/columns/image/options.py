@@ -1,6 +1,5 @@
 """The options of images, their checks, and what follows from them alone."""
 
-import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +17,8 @@ from datamodules.errors import OptionError
 from datamodules.index import Floats
 from datamodules.storage.urls import parse_url
 
+Flip = Literal["none", "horizontal", "vertical", "both"]
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ImageOptions(Checked):
@@ -32,7 +33,10 @@ class ImageOptions(Checked):
     interpolation: Interpolation | None = None
     """How images are resized: `bilinear` (the default), `bicubic`, `lanczos` or `nearest`."""
     crop_pct: float | None = None
-    """The share of the short side that evaluation keeps. By default, 0.875 of a photograph and all of a small image."""
+    """Evaluate on the centre, which has this share of the short side, and train on crops that keep their proportions.
+    By default your own images are squashed whole, and published photographs and `views` take 0.875."""
+    bit_depth: int | None = None
+    """The bits that 16-bit image files really use, such as 12. Their largest value is then white in every image."""
     normalize: bool = True
     """Subtract `mean` and divide by `std`. Otherwise pixels run from 0 to 1."""
     mean: list[float] | float | None = None
@@ -41,10 +45,14 @@ class ImageOptions(Checked):
     """The standard deviation of each channel, or of all, on the 0 to 1 scale. By default, the data set's."""
 
     augment: bool = True
-    """Apply the data set's standard random crop and flip in training."""
+    """Apply the random crop and `flip` in training."""
+    flip: Flip | None = None
+    """Mirror half of the training images: `none`, `horizontal`, `vertical`, or `both`, each at even odds. By default
+    `none`, but `horizontal` with `views`, and for a published data set whose usual recipe has it."""
     crop_scale: tuple[float, float] | float | None = None
-    """The least and the most of an image's area that a training crop keeps, or the least alone. By default, the data
-    set's. Small images then get such a crop in place of their padded one."""
+    """The least and the most of an image's area that a training crop keeps, or the least alone. By default 0.75,
+    0.08 with `views`, or a published data set's usual one. Small images then get such a crop in place of their padded
+    one."""
     views: int | None = None
     """Augment each training image this many times, independently. Its batches are then (batch, views, C, H, W)."""
     policy: str | Path | list[Any] | None = declared(None, own_check=True)
@@ -72,7 +80,7 @@ class ImageOptions(Checked):
     is taken as normalised; an image or uint8 array is normalised afterwards. A tuple gives several views.
     A transform of albumentations can be given as it is."""
     eval_transform: Callable[..., Any] | None = None
-    """The same for validation, test and prediction, in place of the resize and centre crop."""
+    """The same for validation, test and prediction, in place of the built-in resize."""
     augment_on_device: bool = False
     """Send uint8 to the device, and flip, normalise, erase and mix there. Outside Trainer, pass each batch through
     `on_after_batch_transfer` yourself."""
@@ -88,6 +96,7 @@ class ImageOptions(Checked):
 def check_images(options: ImageOptions, channels: int = 3, largest_crop: float = 1) -> None:
     """Refuse a wrong option. `largest_crop` is the limit of `crop_scale`."""
     options.require_whole(0, "cutout")
+    options.require("bit_depth", options.bit_depth is None or 1 <= options.bit_depth <= 16, "from 1 to 16")
     _check_framing(options, largest_crop)
     for name in "mixup_alpha", "cutmix_alpha", "label_smoothing", "augment_on_device":
         if options.mixup_fn is not None:
@@ -104,7 +113,7 @@ def check_images(options: ImageOptions, channels: int = 3, largest_crop: float =
     options.require("color_jitter", holds, "a number from 0 up, or four with the last, for hue, at most 0.5")
     if options.policy is not None and not parse_url(options.policy):
         load_policy(options.policy)
-    if not options.normalize:
+    if options.normalize is False:
         for name in "mean", "std":
             options.refuse(name, "`normalize` is off")
     check_channels(options, channels)
@@ -127,10 +136,11 @@ def _check_framing(options: ImageOptions, largest_crop: float) -> None:
         holds = areas is not None and len(areas) == 2 and 0 < areas[0] <= areas[1] <= largest_crop
         options.require("crop_scale", holds, f"the least and the most area, above 0 and up to {largest_crop:g}")
     if not options.augment or options.train_transform is not None:
-        options.refuse(
-            "crop_scale", "`train_transform` takes the crop's place" if options.augment else "`augment` is off"
-        )
-    if options.eval_transform is not None:
+        reason = "`train_transform` takes the place of the crop and flip" if options.augment else "`augment` is off"
+        options.refuse("crop_scale", reason)
+        if options.flip != "none":
+            options.refuse("flip", reason)
+    if options.eval_transform is not None and options.crop_scale is None:  # With that, it shapes the training crop.
         options.refuse("crop_pct", "`eval_transform` takes the crop's place")
     if (model := of_model(options)) and any(getattr(options, name) is None for name in model.needs):
         raise OptionError(
@@ -157,10 +167,9 @@ def resizing(options: ImageOptions) -> Interpolation:
     return options.interpolation or (model.interpolation if (model := of_model(options)) else "bilinear")
 
 
-def crop_areas(options: ImageOptions) -> tuple[float, float] | None:
-    """Return `crop_scale` as the least and the most area."""
-    scale = options.crop_scale
-    return None if scale is None else (float(scale[0]), float(scale[1])) if np.ndim(scale) else (scale, 1)  # type: ignore[index, return-value]
+def crop_areas(scale: Any) -> tuple[float, float] | None:
+    """Return a `crop_scale` as the least and the most area."""
+    return None if scale is None else (float(scale[0]), float(scale[1])) if np.ndim(scale) else (scale, 1)
 
 
 def given_centre(options: ImageOptions, size: Size) -> Centre | None:
@@ -168,8 +177,8 @@ def given_centre(options: ImageOptions, size: Size) -> Centre | None:
     model = of_model(options)
     if (share := options.crop_pct or (model and model.crop_pct)) is None:
         return None
-    resized = math.floor(size[0] / share), math.floor(size[1] / share)
-    return Centre(size, resized, model.squash, model.rounds_down) if model else Centre(size, resized)
+    centre = Centre.keeping(share, size)
+    return centre._replace(squash=model.squash, rounds_down=model.rounds_down) if model else centre
 
 
 def check_channels(options: ImageOptions, channels: int) -> None:

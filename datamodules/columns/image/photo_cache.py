@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from datamodules.columns.image.augment.crops import Size
 from datamodules.columns.image.photos import Photos, UnreadableImage
 from datamodules.columns.image.pictures import Picture
 from datamodules.columns.image.resizing import pillow_resize
@@ -22,7 +23,7 @@ from datamodules.storage.files import ProcessHandle, save_array
 from datamodules.storage.reads import fetching
 
 _FOLDER = cache_folder("images", "shrunk or checked images")
-_VERSION = 4
+_VERSION = 5
 _PROBED = 64
 _AT_ONCE = 256
 
@@ -31,25 +32,28 @@ _Shrunk = tuple[NDArray[np.uint8], Sequence[str], tuple[int, int, int]]
 
 
 class PhotoCache:
-    """Decoded images, shrunk to a short side of at most `short`, in a memory-mapped file that a node's ranks share.
+    """Decoded and shrunk images, in a memory-mapped file that a node's ranks share.
 
-    If `short` is None, no pixels are kept, and the cache only records which images cannot be read. Without `skip`, an
-    unreadable image is an error. `mends` is the key of the cache that had to skip these images.
+    `size` is the limit of their short side, or of their height and their width. If it is None, no pixels are kept, and
+    the cache only records which images cannot be read. Without `skip`, an unreadable image is an error. `mends` is the
+    key of the cache that had to skip these images.
     """
 
     def __init__(
         self,
         source: Photos,
         indices: Ints,
-        short: int | None,
+        size: int | Size | None,
         skip: bool,
         cache_root: Path,
         interpolation: str = "bilinear",
         mends: str = "",
     ) -> None:
         seen = source.snapshot(indices)
-        key = cache_key(_VERSION, source.version(indices, seen), short, skip, short and interpolation, mends)
-        build = partial(_build, source, indices, short, skip, interpolation)
+        key = cache_key(
+            _VERSION, source.version(indices, seen), size, skip, size and interpolation, mends, *source.decoding
+        )
+        build = partial(_build, source, indices, size, skip, interpolation)
         self._folder = cached_folder(cache_root / _FOLDER / key, build, made_from=seen)
         self._indices, (self._shapes, self._origins) = indices, np.hsplit(np.load(self._folder / "shapes.npy"), [2])
         self._starts, self._handle = run_starts(3 * self._shapes.prod(axis=1)), ProcessHandle()
@@ -61,7 +65,7 @@ class PhotoCache:
         mended = skipped[
             np.array([pixels.size > 0 for pixels, *_ in _shrunk_all(source, skipped, None, True, interpolation)], bool)
         ]
-        self._mended = PhotoCache(source, mended, short, skip, cache_root, interpolation, key) if len(mended) else None
+        self._mended = PhotoCache(source, mended, size, skip, cache_root, interpolation, key) if len(mended) else None
 
     @property
     def unreadable(self) -> Ints:
@@ -100,9 +104,11 @@ class PhotoCache:
             ) from error
 
 
-def _build(source: Photos, indices: Ints, short: int | None, skip: bool, interpolation: str, folder: Path) -> None:
-    if short:
-        probed = _shrunk_all(source, indices[:: -(-len(indices) // _PROBED)], short, skip, interpolation)
+def _build(
+    source: Photos, indices: Ints, size: int | Size | None, skip: bool, interpolation: str, folder: Path
+) -> None:
+    if size:
+        probed = _shrunk_all(source, indices[:: -(-len(indices) // _PROBED)], size, skip, interpolation)
         needed = 1.1 * np.mean([image.nbytes for image, *_ in probed]) * len(indices)
         make_room(folder, int(needed), "`cache`")
         free = shutil.disk_usage(folder).free
@@ -114,45 +120,52 @@ def _build(source: Photos, indices: Ints, short: int | None, skip: bool, interpo
     shapes = np.zeros((len(indices), 5), np.int64)
     first_with: dict[str, int] = {}
     images, task = (
-        _shrunk_all(source, indices, short, skip, interpolation),
-        "Caching images" if short else "Checking images",
+        _shrunk_all(source, indices, size, skip, interpolation),
+        "Caching images" if size else "Checking images",
     )
     with (folder / "pixels.bin").open("wb") as file:
         for slot, (image, doubts, origin) in enumerate(tqdm(images, task, len(indices), unit=" images", mininterval=1)):
             shapes[slot] = *image.shape[:2], *origin
             for doubt in doubts:
                 first_with.setdefault(doubt, slot)
-            if short:
+            if size:
                 file.write(image.tobytes())
     save_array(folder / "shapes.npy", shapes)
     (folder / "doubts.json").write_text(json.dumps(first_with))
 
 
-def _shrunk_all(source: Photos, indices: Ints, short: int | None, skip: bool, interpolation: str) -> Iterator[_Shrunk]:
+def _shrunk_all(
+    source: Photos, indices: Ints, size: int | Size | None, skip: bool, interpolation: str
+) -> Iterator[_Shrunk]:
     if not len(indices):
         return
     from joblib import cpu_count
 
     with ThreadPoolExecutor(cpu_count()) as pool:
         for first in range(0, len(indices), _AT_ONCE):
-            some, shrink = indices[first : first + _AT_ONCE], partial(_shrunk, source, short, skip, interpolation)
+            some, shrink = indices[first : first + _AT_ONCE], partial(_shrunk, source, size, skip, interpolation)
             reads = source.image_reads(some) if source.reads_remotely else ()
             yield from pool.map(fetching(shrink, reads), some.tolist())
 
 
-def _shrunk(source: Photos, short: int | None, skip: bool, interpolation: str, index: int) -> _Shrunk:
+def _shrunk(source: Photos, size: int | Size | None, skip: bool, interpolation: str, index: int) -> _Shrunk:
     try:
         with source.reading(index):
             picture = source.open(index)
-            pixels, _ = picture.decode(1 if short else min(picture.height, picture.width) / 16)
+            pixels, _ = picture.decode(1 if size else min(picture.height, picture.width) / 16)
     except UnreadableImage:
         if skip:
             return np.empty((0, 0, 3), np.uint8), (), (0, 0, 1)
         raise
-    if not short:
+    if not size:
         pixels = pixels[:1, :1].copy()
-    elif (side := min(pixels.shape[:2])) > short:
-        # The same resize as in evaluation, so that caching does not change validation results.
-        rows, columns = (int(short * length / side) for length in pixels.shape[:2])
-        pixels = pillow_resize(pixels, rows, columns, interpolation)
+    else:  # The same resize as in evaluation, so that caching does not change validation results.
+        pixels = pillow_resize(pixels, *_limited(*pixels.shape[:2], size), interpolation)
     return pixels, picture.doubts, (*picture.full_size, picture.orientation)
+
+
+def _limited(height: int, width: int, size: int | Size) -> Size:
+    if isinstance(size, tuple):
+        return min(height, size[0]), min(width, size[1])
+    side = min(height, width)
+    return (int(size * height / side), int(size * width / side)) if side > size else (height, width)

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from datamodules.columns.column import Setting
+from datamodules.columns.image.augment.crops import Size
 from datamodules.columns.image.photo_cache import PhotoCache
 from datamodules.columns.image.photos import Photos
 from datamodules.errors import DataError
@@ -13,10 +14,10 @@ from datamodules.loader import Source, Split
 
 
 class PhotoPasses:
-    """Holds the `PhotoCache` of each source. Without `short`, those keep no pixels."""
+    """Holds the `PhotoCache` of each source. Without `size`, those keep no pixels."""
 
-    def __init__(self, short: int | None, skips: bool, interpolation: str, setting: Setting) -> None:
-        self._options = short, skips, setting.cache_root, interpolation
+    def __init__(self, size: int | Size | None, skips: bool, interpolation: str, setting: Setting) -> None:
+        self._options = size, skips, setting.cache_root, interpolation
         self._is_capped = setting.is_capped
         self._caches: dict[Source, list[PhotoCache]] = {}
         self._readable: dict[Split, Split] = {}

@@ -5,29 +5,45 @@ import struct
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from datamodules.columns.image.doubts import DARK, PLAIN_GAPS, STRAYS, Unsupported
 from datamodules.columns.image.jpeg import open_picture
-from datamodules.columns.image.pictures import Picture
-from datamodules.errors import DataError, DataModuleError
+from datamodules.columns.image.pictures import HAS_AVIF, Picture
+from datamodules.errors import DataError, DataModuleError, RefusalError
 from datamodules.index import Ints
 from datamodules.loader import Source
 from datamodules.rows import FileKind, Files
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
+_FIRST = ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"
+_LATER = *[".avif"] * HAS_AVIF, ".jp2", ".j2k", ".jpf", ".jpx", ".apng", ".mpo", ".pbm", ".pnm", ".qoi", ".pcx", ".tga"
+_RAW = ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"
+_PROBED = 64
+
 IMAGES = FileKind(
     "image",
-    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
-    unread_suffixes=(".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm"),
+    (*_FIRST, *_LATER),
+    unread_suffixes=(".heic", ".heif", ".hif", ".jxl", ".dcm", ".exr", *_RAW, *[".avif"] * (not HAS_AVIF)),
+    later_suffixes=_LATER,
     usual_columns=("image_id", "image_name", "image_path", "img"),
     skip_option="on_bad_image",
 )
+
+
+class Decoding(NamedTuple):
+    """How a column has its images read."""
+
+    bit_depth: int | None = None
+    only_warns: bool = False
+    """Whether a doubt is let pass: in a published data set, or in a run that began before it was refused."""
 
 
 class Photos(Source):
@@ -35,6 +51,8 @@ class Photos(Source):
 
     compared_in_threads = True
     file_suffixes = IMAGES.suffixes
+    decoding = Decoding()
+    """The column sets it before it reads any image."""
 
     @abstractmethod
     def open(self, index: int) -> Picture:
@@ -75,11 +93,24 @@ class Photos(Source):
                 f"Cannot read {self.describe(index)}: there is no such file. If it was moved or deleted after `setup`, "
                 "put it back or make a new DataModule. To go on without it, set `on_bad_image` to skip."
             ) from error
+        except Unsupported as error:
+            failure = UnreadableImage if self.decoding.only_warns else RefusalError
+            raise failure(f"{self.describe(index)} {error}.") from None
         except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
             reason = str(getattr(error, "strerror", None) or error).rstrip(".")
             raise UnreadableImage(
                 f"Cannot read {self.describe(index)}: {reason}. Replace it, or set `on_bad_image` to skip."
             ) from error
+
+    def judge(self, index: int, doubts: Sequence[str]) -> None:
+        """Refuse an image that would not be served as it is meant. Call it inside `reading`."""
+        for doubt in doubts:
+            if self.decoding.only_warns or doubt == PLAIN_GAPS:
+                self.warn_of(index, [doubt])
+            elif doubt in STRAYS:
+                raise UnreadableImage(f"{self.describe(index)} {doubt}, or set `on_bad_image` to skip.")
+            else:
+                raise Unsupported(doubt)
 
     def warn_of(self, index: int, doubts: Sequence[str]) -> None:
         """Warn of each of a `Picture`'s doubts once, so that a folder of such images does not flood the log."""
@@ -131,9 +162,19 @@ class ImageFiles(Photos):
         return self.files.reads(indices)
 
     def open(self, index: int) -> Picture:
-        picture = open_picture(self.files.content(index))
-        self.warn_of(index, picture.doubts)
+        picture = open_picture(self.files.content(index), self.decoding.bit_depth)
+        if DARK in picture.doubts and self._uses_16_bits:  # Then it is only a dark image.
+            picture.doubts = [doubt for doubt in picture.doubts if doubt != DARK]
+        self.judge(index, picture.doubts)
         return picture
+
+    @cached_property
+    def _uses_16_bits(self) -> bool:
+        for index in np.unique(np.linspace(0, len(self) - 1, _PROBED).round().astype(int)).tolist():
+            with suppress(UnreadableImage, RefusalError), self.reading(index):
+                if open_picture(self.files.content(index)).uses_16_bits:
+                    return True
+        return False
 
     def in_order(self, indices: Ints) -> Photos:
         if (files := self.files.in_order(indices)) is self.files:

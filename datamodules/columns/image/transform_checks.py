@@ -31,6 +31,14 @@ class Output(NamedTuple):
     """Whether a transform chose the size."""
 
 
+class Complaint(NamedTuple):
+    """Something that the user is unlikely to have meant."""
+
+    text: str
+    is_wrong: bool = True
+    """Whether the model would get wrong values."""
+
+
 def own_output(option: str, shape: tuple[int, ...], normalisation: Normalisation) -> Output:
     """Describe the built-in steps, which serve where `option` is not given."""
     return Output(option, [shape], _own_levels(normalisation))
@@ -59,11 +67,11 @@ def transformed_output(transformed: Transformed, index: int, normalisation: Norm
     return Output(transformed.option, shapes, levels, bool(floats), shapes[0][1:] != image.size[::-1])
 
 
-def complaints(outputs: list[Output], options: ImageOptions, normalisation: Normalisation) -> Iterator[str]:
-    """Yield a warning's text for each thing that the user is unlikely to have meant."""
+def complaints(outputs: list[Output], options: ImageOptions, normalisation: Normalisation) -> Iterator[Complaint]:
+    """Compare what training and evaluation give with each other, and with the options."""
     for output in outputs:
         if output.floats:
-            yield from _about_floats(output, options, normalisation)
+            yield from map(Complaint, _about_floats(output, options, normalisation))
     if len(outputs) < 2:
         return
     train, evaluation = outputs
@@ -71,15 +79,17 @@ def complaints(outputs: list[Output], options: ImageOptions, normalisation: Norm
     if not set(train.shapes) & set(evaluation.shapes):
         on_purpose = train.sized and evaluation.sized and train.shapes[0][0] == evaluation.shapes[0][0]
         if not on_purpose:
-            yield (
+            yield Complaint(
                 f"Training images have the shape {train.shapes[0]}, and evaluation images {evaluation.shapes[0]}. "
-                f"Give both {both} and have each set its size, or set `image_size` to the size that you want."
+                f"Give both {both} and have each set its size, or set `image_size` to the size that you want.",
+                is_wrong=False,
             )
     if _differ(train.levels, evaluation.levels):
-        yield (
+        yield Complaint(
             f"Pixels run {_span(train.levels)} in training, and {_span(evaluation.levels)} in evaluation: floats "
             f"from a transform are taken as normalised, and `mean` and `std` are ignored for them. Normalise alike "
-            f"in {both}, or return a Pillow image or uint8."
+            f"in {both}, or return a Pillow image or uint8. If two transforms differ on purpose, turn `normalize` off.",
+            is_wrong=options.normalize or not (train.floats and evaluation.floats),
         )
 
 

@@ -9,6 +9,7 @@ from torchvision.datasets import MNIST, FashionMNIST
 
 from datamodules.columns.image.image_array import ImageArray
 from datamodules.loader import Source
+from datamodules.rules import refuse
 from datamodules.storage.download import Archive
 from datamodules.storage.files import parsing
 from datamodules.storage.listing import subfolders
@@ -39,7 +40,7 @@ class _IDXImages(ImageDataModule):
         images, labels = self._found([file for file, _ in resources]) or [self._file(*entry) for entry in resources]
         pixels, numbers = read_idx(images, self.image_shape[1:]), read_idx(labels, ())
         if (owner := _owner_by_content(labels)) not in (None, self.published.__name__):
-            warnings.warn(f"{labels} is a file of {owner}, and is read as {self.published.__name__}.", stacklevel=2)
+            refuse(f"{labels} is a file of {owner}, and not of {self.published.__name__}. Use `{owner}DataModule`.")
         with parsing(labels):
             if numbers.max(initial=0) > 9:
                 raise ValueError(f"it has the label {numbers.max()}")

@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 from typing import ClassVar
 
+from datamodules.columns.image.usual import IMAGENET_AREA
 from datamodules.loader import Source
 from datamodules.rows.split_folders import split_folder
 from datamodules.storage.download import Archive
@@ -21,6 +22,8 @@ class NamedPhotoDataModule(PhotoFacts, ImageDataModule):
     landmarks: ClassVar[tuple[str, ...]]
     """Paths in that folder, any of which shows the official layout."""
     class_count: ClassVar[int]
+    horizontal_flip = True
+    least_crop_area = IMAGENET_AREA
 
     def open_official(self, root: Path, name: str) -> Source | None:
         """Read a split of the official layout, fetching what is missing."""

@@ -25,6 +25,7 @@ class VOCSegmentationDataModule(SegmentationDataModule):
 
     declared_classes = tuple(_CLASSES.split())
     published_sizes = (1_464, 1_449, 0)
+    horizontal_flip = True
     inapplicable = NOT_ONE_CLASS | dict.fromkeys(
         ("image_dir", "mask_dir", "ignore_index", "groups"), "the data set fixes it"
     )

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from datamodules.columns.image.doubts import EXTRA_BAND
 from datamodules.columns.image.photos import Photos, UnreadableImage
-from datamodules.columns.image.pictures import EXTRA_CHANNEL, Picture, check_size
+from datamodules.columns.image.pictures import Picture, check_size
 from datamodules.index import Ints, Keys
 from datamodules.loader import Identities
 from datamodules.storage.cache import cache_key, cached_folder
@@ -110,8 +111,8 @@ class HDF5Images(Photos):
         if image.ndim == 2:
             return image[None], []
         image = image.transpose(2, 0, 1) if image.shape[2] in (1, 3, 4) else image
-        doubts = [EXTRA_CHANNEL] if len(image) == 4 and image[3].min() < 255 else []
-        self.warn_of(index, doubts)
+        doubts = [EXTRA_BAND] if len(image) == 4 and image[3].min() < 255 else []
+        self.judge(index, doubts)
         return image[:3], doubts
 
     def _index_groups(self, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 _TRIES = 10
@@ -44,6 +45,13 @@ def random_crop(
     return CropBox((height - rows) // 2, (width - columns) // 2, rows, columns, True)
 
 
+def scaled_crop(height: int, width: int, least_area: float, draws: Sequence[float], most_area: float = 1) -> CropBox:
+    """A random box with the image's own proportions, so that resizing it squashes as resizing the whole image does."""
+    share = math.sqrt(least_area + (most_area - least_area) * draws[0])
+    rows, columns = math.ceil(height * share), math.ceil(width * share)
+    return CropBox(int(draws[-2] * (height - rows + 1)), int(draws[-1] * (width - columns + 1)), rows, columns, True)
+
+
 def short_side(size: int) -> int:
     """The length that evaluation resizes the short side to before it crops to `size`: 256 for 224."""
     return round(size * 8 / 7)
@@ -71,6 +79,11 @@ class Centre(NamedTuple):
     """Resize to exactly `resized`, whatever the image's shape."""
     rounds_down: bool = False
     """Halve an odd margin as transformers does. torchvision rounds it to an even number."""
+
+    @classmethod
+    def keeping(cls, share: float | Fraction, size: Size) -> "Centre":
+        """Return the one that keeps this share of the short side, rounded as in timm."""
+        return cls(size, (math.floor(size[0] / share), math.floor(size[1] / share)))
 
     def window(self, height: int, width: int) -> Window:
         """Return the window for an image of this size."""

@@ -43,16 +43,17 @@ def finish_images(
     source, target = pixels.reshape(-1), out.reshape(-1)
     source_address, target_address = np.int64(pixels.ctypes.data), np.int64(out.ctypes.data)
     for sample in range(count):
-        down, across, flipped = draws[sample, 0], draws[sample, 1], draws[sample, 2]
+        down, across, flipped, upturned = draws[sample, 0], draws[sample, 1], draws[sample, 2] & 1, draws[sample, 2] & 2
         # Output rows top..bottom and columns low..high come from the image; the rest is padding.
-        shift = -across if flipped else across
+        shift, drop = -across if flipped else across, -down if upturned else down
         low, high = min(max(-shift, 0), width), max(min(width - shift, width), 0)
-        top, bottom = min(max(-down, 0), height), max(min(height - down, height), 0)
+        top, bottom = min(max(-drop, 0), height), max(min(height - drop, height), 0)
         first_column = (width - 1 - low if flipped else low) + across
+        first_row, row_step = (height - 1 + down, -width) if upturned else (down, width)
         for channel in range(channels):
             centre, spread = mean[sample, channel], std[channel]
             black = (np.float32(0) - centre) / spread
-            read = (rows[sample] * channels + channel) * plane + down * width + first_column
+            read = (rows[sample] * channels + channel) * plane + first_row * width + first_column
             write = (sample * channels + channel) * plane
             # Shuffled images are never in the CPU cache, so prefetch one row of the next image for each row written.
             ahead = source_address + (rows[min(sample + 1, count - 1)] * channels + channel) * plane
@@ -64,7 +65,7 @@ def finish_images(
             edge = write + (0 if low else width - LANES)
             for y in range(top, bottom):
                 prefetch(ahead + y * width)
-                start, to = read + y * width, write + y * width + low
+                start, to = read + y * row_step, write + y * width + low
                 if high - low < LANES:
                     for x in range(high - low):
                         byte = source[start - x if flipped else start + x]

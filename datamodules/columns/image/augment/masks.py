@@ -30,9 +30,9 @@ class MaskBatch:
         out[:rows, :columns] = annotation.take(down, 0).take(across, 1)
         out[rows:] = out[:rows, columns:] = self.ignore_index
 
-    def flip(self, flipped: Ints) -> None:
+    def flip(self, flipped: Ints, axis: int) -> None:
         for sample in np.flatnonzero(flipped):
-            self.masks[sample] = self.masks[sample, :, ::-1].copy()
+            self.masks[sample] = np.flip(self.masks[sample], axis).copy()
 
     def warp(self, sample: int, operation: int, magnitude: float) -> None:
         from datamodules.columns.image.augment.operation_kernels import warp

@@ -27,7 +27,8 @@ class Draws(NamedTuple):
     """A row for each sample, as arrays or as tensors."""
 
     geometry: Any
-    """Row shift, column shift and flip, then the top, bottom, left and right of the cutout and of the erased box."""
+    """Row shift, column shift and flips, then the top, bottom, left and right of the cutout and of the erased box.
+    The flips are a sum: 1 for the horizontal one, and 2 for the vertical."""
     mean: Any
     """What to subtract from each channel: the mean, less the sample's lighting."""
 
@@ -47,11 +48,14 @@ class CropAndNormalize:
     cutout: int = 0
     erasing: float = 0
     lighting: float = 0
+    flip_vertically: bool = False
     _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False)
 
     def draw(self, keys: Keys, height: int, width: int) -> Draws:
         """Return the parameters for each key."""
         geometry, mean = _kernels().draw_crops(keys, salts("crop and flip", 3), self.padding, self.flip, self.mean)
+        if self.flip_vertically:
+            geometry[:, 2] += 2 * (uniform(keys, "vertical flip", 1)[0] < 0.5)
         if self.cutout:
             geometry.T[3:7] = square_boxes(uniform(keys, "cutout", 2), self.cutout, height, width)
         if self.erasing:
@@ -73,7 +77,8 @@ class CropAndNormalize:
     def move(self, annotations: Annotations, draws: Draws) -> None:
         """Flip masks or boxes with their images. Those get no padded crop."""
         assert not self.padding
-        annotations.flip(draws.geometry[:, 2])
+        annotations.flip(draws.geometry[:, 2] & 1, axis=1)
+        annotations.flip(draws.geometry[:, 2] & 2, axis=0)
 
     def fused(self, pixels: NDArray[np.uint8], rows: Ints, draws: Draws) -> torch.Tensor:
         """Gather `pixels[rows]` and do the work in one kernel, which writes each float once and releases the GIL."""
@@ -97,9 +102,11 @@ class CropAndNormalize:
         y, x = (torch.arange(size, device=images.device) for size in (height, width))
         if self.padding:
             images = torch.nn.functional.pad(images, [self.padding] * 4)
-            images = images.gather(2, (y[:, None] + down + self.padding).expand(*shape[:3], images.shape[3]))
+        if self.padding or self.flip_vertically:
+            rows = torch.where(flipped >= 2, height - 1 - y[:, None], y[:, None]) + down + self.padding
+            images = images.gather(2, rows.expand(*shape[:3], images.shape[3]))
         if self.padding or self.flip:
-            columns = torch.where(flipped == 1, width - 1 - x, x) + across + self.padding
+            columns = torch.where(flipped % 2 == 1, width - 1 - x, x) + across + self.padding
             images = images.gather(3, columns.expand(shape))
         return images
 

@@ -31,10 +31,10 @@ class BoxBatch:
         scale = [window.columns / drawn_on[1], window.rows / drawn_on[0]] * 2
         self.objects.append(_clipped(boxes * scale - [window.left, window.top] * 2, kinds, window.shown(self.size)))
 
-    def flip(self, flipped: Ints) -> None:
+    def flip(self, flipped: Ints, axis: int) -> None:
         for sample in np.flatnonzero(flipped):
             boxes, _ = self.objects[sample]
-            boxes[:, ::2] = self.size[1] - boxes[:, [2, 0]]
+            boxes[:, 1 - axis :: 2] = self.size[axis] - boxes[:, [3 - axis, 1 - axis]]
 
     def warp(self, sample: int, operation: int, magnitude: float) -> None:
         """A box becomes the smallest that holds its four corners."""

@@ -17,8 +17,8 @@ and the batch is those rows of it. Masks or boxes are `annotations`, which becom
 class Annotations(Protocol):
     """A batch's masks or boxes, while they still follow the images."""
 
-    def flip(self, flipped: Ints) -> None:
-        """Mirror those of the samples for which this is 1."""
+    def flip(self, flipped: Ints, axis: int) -> None:
+        """Mirror the rows (axis 0) or the columns (1) of the samples for which `flipped` is not 0."""
 
     def warp(self, sample: int, operation: int, magnitude: float) -> None:
         """Shear, shift or rotate one sample's, as that `Operation` does its image."""
