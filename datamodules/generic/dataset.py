@@ -12,14 +12,18 @@ import torch
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
 
 from datamodules.checks import declared
-from datamodules.core import SPLITS, BaseDataModule, Split, make_order
+from datamodules.core import SPLITS, BaseDataModule, Split, held, make_order
 from datamodules.core.trained import Trained
 from datamodules.errors import OptionError
-from datamodules.generic.labels import LabelledDataset, Labelling, as_labels, find_column_labels, find_labels
+from datamodules.generic.class_lists import check_like_train, check_own_classes
+from datamodules.generic.labels import LabelledDataset, Labelling, find_column_labels, find_labels
+from datamodules.generic.origins import check_apart, repeated_samples
 from datamodules.generic.recipe import DatasetRecipe
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
 from datamodules.index import MixedOrder, Order, Place, as_array, renumber
-from datamodules.loader import Recipe, Source, is_graph, running, unchanged
+from datamodules.loader import Digests, Recipe, Source, is_graph, running, unchanged
+from datamodules.loader.tensors import as_labels
+from datamodules.rows.tables.label_checks import check_unlabelled
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
 _NEED_TRAIN_INDICES = "num_folds", "sampler", "samples_per_class", "labels", "groups", "mix_weights", "consumed_samples"
@@ -123,11 +127,21 @@ class DatasetDataModule(BaseDataModule):
         sets = self._sets(name)
         if not sets or name in self.streams():
             return None
+        if name != "predict":
+            _ = self._are_apart
         if name != "train":
             return [self._source(d, name if len(sets) == 1 else f"{name}[{n}]") for n, d in enumerate(sets)]
         source = self._source(sets[0] if len(sets) == 1 else ConcatDataset(sets), name)
         source.groups = None if self.groups is None else renumber(np.ravel(self.groups))
+        if (numbers := repeated_samples(source.dataset)) is not None:
+            source.identities = Digests(numbers)
         return source
+
+    @held
+    def _are_apart(self) -> bool:
+        with self.opening():
+            check_apart({name: self._sets_to_read(name) for name in ("train", "val", "test")})
+        return True
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         transform = self.train_transform if training else self.eval_transform
@@ -155,6 +169,8 @@ class DatasetDataModule(BaseDataModule):
         if name not in self.streams():
             return super().loaders(name)
         self.checkpoint_keeper.before_loaders(name)
+        if name != "predict":
+            _ = self._are_apart
         sets = self._sets_to_read(name)
         if name == "train" and len(sets) > 1:
             sets = [ChainDataset(sets)]
@@ -179,13 +195,22 @@ class DatasetDataModule(BaseDataModule):
         source = LabelledDataset(dataset, name)
         found = self._find_labels(dataset, name)
         source.ignores_labels = self.labels is False or (name == "train" and self._was_trained_without(found))
-        if found is None or source.ignores_labels:
+        if source.ignores_labels:
             return source
         train = None if name == "train" else next(iter(self.opened_sources("train")), None)
-        if not isinstance(train, LabelledDataset) or train.labels is None:
-            source.label(found)
-        else:
-            source.label_like(train, found)
+        is_scored = not name.startswith("predict")
+        if is_scored and not (found and found.names):
+            check_own_classes(dataset, name)
+        if is_scored and isinstance(train, LabelledDataset) and not (found and found.names and train.class_names):
+            check_like_train(dataset, name, train.dataset)
+        if found is None:
+            return source
+        if isinstance(train, LabelledDataset) and train.labels is not None:
+            source.label_like(train, found, is_scored, self.classes is not None)
+            return source
+        source.label(found)
+        if is_scored and self.classes is None and not found.names and found.labels.dtype.kind == "i":
+            check_unlabelled(source.class_names or (), f"`{name}`", ". If there are no classes, set `labels=False`")
         return source
 
     def _was_trained_without(self, found: Labelling | None) -> bool:

@@ -12,23 +12,8 @@ from datamodules.errors import DataError, OptionError
 from datamodules.generic.digests import dataset_digests
 from datamodules.index import Ints, are_class_numbers
 from datamodules.loader import DatasetSource
-
-
-def as_labels(values: Any) -> np.ndarray | None:
-    """Return the values as a vector of integers or text, or None if they cannot be classes."""
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError, RuntimeError):
-        return None
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        return None
-    if array.dtype.kind == "O" and all(isinstance(value, str) for value in array):
-        return array.astype(str)
-    if array.dtype.kind in "iub":
-        return array.astype(np.int64, copy=False)
-    return array if array.dtype.kind == "U" else None
+from datamodules.loader.tensors import as_labels
+from datamodules.rules import is_old_run, refuse
 
 
 class Labelling(NamedTuple):
@@ -83,8 +68,10 @@ def find_column_labels(dataset: Any, name: str, column: str | bool) -> Labelling
     )
     if required:
         raise DataError(f"{fault}. {way_out}.")
-    if len(unlabelled) < len(found.own):  # Published test sets often hide all their labels.
-        warnings.warn(f"{fault}, so its classes are not used to split, sample or count. {way_out}.", stacklevel=2)
+    if len(unlabelled) < len(found.own) and not name.startswith(
+        "predict"
+    ):  # Published test sets often hide all labels.
+        refuse(f"{fault}. {way_out}, or set `labels=False` to serve every row as it is.")
     return None
 
 
@@ -115,9 +102,7 @@ def _joined(parts: list[Labelling]) -> Labelling:
     longest, names = max(lists, key=len), sorted(set().union(*lists))
     if not all(lists) or all(listed == longest[: len(listed)] for listed in lists):
         return Labelling(own, labels, list(longest) if all(lists) else None)
-    if len(names) == sum(map(len, lists)):
-        firsts = " and ".join(repr(listed[0]) for listed in lists)
-        warnings.warn(f"Datasets that share no class name are joined, so label 0 means both {firsts}.", stacklevel=2)
+    if len(names) == sum(map(len, lists)) and is_old_run():
         return Labelling(own, labels, None)
     numbered = [number_by_name(np.array(part.names), names)[part.labels] for part in parts]
     return Labelling(own, np.concatenate(numbered), names)
@@ -151,18 +136,29 @@ class LabelledDataset(DatasetSource):
                 found.own if found.names else None,
             )
 
-    def label_like(self, train: "LabelledDataset", found: Labelling) -> None:
-        """Set the labels of a set to evaluate on. Negative ones, or a name that `train` lacks, leave it unlabelled."""
+    def label_like(self, train: "LabelledDataset", found: Labelling, is_scored: bool, are_chosen: bool) -> None:
+        """Set the labels of a set to evaluate on. If none is one of the training classes, it stays unlabelled.
+
+        `are_chosen` is whether the option `classes` leaves out the samples of other classes.
+        """
         names = list(train.class_names or ())
-        if train._labelled_by_name:
-            labels = number_by_name(found.labels, names)
-            self.labels = labels if labels.min(initial=0) >= 0 else None
-            if self.labels is None and labels.max() >= 0:
-                unknown = found.labels[labels.argmin()].item()
-                warnings.warn(f"`{self.name}` has the label {unknown!r}, which `train` lacks.", stacklevel=2)
-        elif are_class_numbers(found.labels):
+        if not train._labelled_by_name and are_class_numbers(found.labels):
             # Classes that follow train's need no new numbers, and may be meant for open-set evaluation.
             self.label(found._replace(names=None) if (found.names or [])[: len(names)] == names else found)
+            return
+        if train._labelled_by_name:
+            labels = number_by_name(found.labels, names)
+        elif found.labels.dtype.kind == "i":
+            labels = np.where(found.labels > np.max(train.labels), -1, found.labels).clip(-1)  # type: ignore[arg-type]
+        else:
+            return
+        if labels.min(initial=0) >= 0 or (are_chosen and is_scored):
+            self.labels = labels
+        elif labels.max() >= 0 and is_scored:
+            refuse(
+                f"`{self.name}` has the label {found.labels[labels.argmin()].item()!r}, which `train` lacks. Correct "
+                "it, leave such samples out with a Subset, or list the classes to keep in `classes`."
+            )
 
 
 def number_by_name(labels: np.ndarray, names: Sequence[str]) -> Ints:

@@ -45,15 +45,14 @@ def test_classes_renumbers_that_column_and_no_other():
 
 def test_another_sets_classes_are_matched_by_name():
     module = make(val=rows(["fig", "pear"], kind=[0, 0, 1]))
-    with pytest.warns(UserWarning, match="number their classes differently"):
-        assert next(iter(module.val_dataloader()))["kind"].tolist() == [1, 1, 0]
+    assert next(iter(module.val_dataloader()))["kind"].tolist() == [1, 1, 0]
 
 
 def test_several_columns_need_a_choice():
     both = rows(coarse=[0, 1] * 50, fine=LABELS)
     with pytest.warns(UserWarning, match=r"several ClassLabel columns \(coarse, fine\)"):
         assert make(both).class_names is None
-    module = make(both, labels="fine", val_split=0, test=both)
+    module = make(both, labels="fine", val_split=0, test=rows(coarse=[0, 1] * 50, fine=LABELS))
     assert module.class_counts("train").tolist() == module.class_counts("test").tolist() == [70, 20, 7, 3]
     for column, message in ("row", "not a ClassLabel column"), ("fin", "no Hugging Face Dataset with that column"):
         with pytest.raises(dm.OptionError, match=message):
@@ -63,8 +62,10 @@ def test_several_columns_need_a_choice():
 @pytest.mark.parametrize("mark", [-1, None])
 def test_unlabelled_rows_are_not_a_class(mark):
     partly, hidden = rows(kind=[*LABELS[:98], mark, mark]), rows(kind=[mark] * 5)
-    with pytest.warns(UserWarning, match="2 of the 100 rows of `train` have no label, such as row 98"):
-        assert make(partly).class_names is None
+    with pytest.raises(dm.DataError, match="2 of the 100 rows of `train` have no label, such as row 98"):
+        make(partly).setup()
+    assert make(partly, labels=False).class_names is None
+    assert len(make(predict=partly).split_indices("predict")) == 100
     with pytest.raises(dm.DataError, match="2 of the 100 rows"):
         make(partly, labels="kind").setup()
     with warnings.catch_warnings():

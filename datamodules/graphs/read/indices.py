@@ -127,7 +127,7 @@ def misread_names(graph: "BaseData", name: str) -> Iterator[str]:
 def _is_offset_in_error(graph: "BaseData", store: "BaseStorage", key: str, value: torch.Tensor | int) -> bool:
     """A subclass that gives its own offset is followed."""
     value = value.long() if isinstance(value, torch.Tensor) else value
-    usual = [base for base in type(graph).__mro__ if base.__name__ in ("Data", "HeteroData")]
+    usual: list[Any] = [base for base in type(graph).__mro__ if base.__name__ in ("Data", "HeteroData")]
     if not usual or (graph.num_nodes is None and type(graph).__inc__ is not usual[-1].__inc__):
         return False
     step, own = (torch.as_tensor(kind.__inc__(graph, key, value, store)) for kind in (usual[-1], type(graph)))
