@@ -37,8 +37,8 @@ def logged(package, whole_module, precision):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    rows, model = TensorDataset(torch.arange(25)), Model()
-    data = DatasetDataModule(train=rows, val=rows, global_batch_size=9, sampler="sequential", num_workers=0)
+    (train, val), model = (TensorDataset(torch.arange(25)) for _ in range(2)), Model()
+    data = DatasetDataModule(train=train, val=val, global_batch_size=9, sampler="sequential", num_workers=0)
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=2, precision=precision, **quiet)
     if whole_module:
