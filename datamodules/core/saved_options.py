@@ -96,7 +96,7 @@ class SavedOptions(Checked, LightningDataModule):
             checkpoint_path.seek(start)
         changes = checkpoint_option_changes(cls, checkpoint, kwargs, "The checkpoint")
         with options_at_hand(checkpoint.get("datamodule_hyper_parameters", {})):
-            module = super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
+            module: Any = super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
         module.checkpoint_keeper.keep_options()
         return module
 

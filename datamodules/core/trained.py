@@ -4,7 +4,6 @@ import copy
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from datamodules.core.upgrade import DEFAULT, VERSION, VERSION_1_DEFAULTS, VERSION_KEY
@@ -109,7 +108,8 @@ class FixedValues:
         """
         if given is None:
             is_old = self.rules_version == 1 and option in VERSION_1_DEFAULTS
-            given = self.settle(DEFAULT + option, partial(VERSION_1_DEFAULTS.get, option) if is_old else find)
+            old: Any = VERSION_1_DEFAULTS.get(option)
+            given = self.settle(DEFAULT + option, (lambda: old) if is_old else find)
         self._defaults[self._prefix + DEFAULT + option] = given
         return cast(Value, given)
 
