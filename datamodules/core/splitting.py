@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.core.by_time import latest, rolling_origin
 from datamodules.core.classes import Classes
 from datamodules.core.copies import WAY_OUT, CopyRule
 from datamodules.core.options import Options
@@ -169,6 +170,8 @@ class Splitter:
     @cached_property
     def _train_and_val(self) -> tuple[Split, list[Split]]:
         options, rest = self._options, self._rest_and_test[0]
+        if options.num_folds and rest.source.moments is not None:
+            return self._parted(*rolling_origin(rest, options.num_folds, options.fold), "val")
         if options.num_folds:
             key = derive(options.split_seed, "folds")
             strata, (groups, sets) = self._strata(rest), self._kept_together(rest)
@@ -187,6 +190,8 @@ class Splitter:
             return split, []
         # Both fractions are of all the training data, so 0.1 and 0.1 give 80, 10 and 10 per cent.
         count = count_of(size, len(self.whole("train")[0]))
+        if split.source.moments is not None:
+            return self._parted(split, latest(split, count, f"{name}_split"), name)
         if split.source.overlap is not None:
             return _hold_out_latest(split, name, count, split.source.overlap)
         key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split
@@ -204,6 +209,10 @@ class Splitter:
         source = split.source
         if any(part is not None for part in (source.groups, source.strata, source.tags)) or not self._options.stratify:
             warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
+        return split.where(~held), [split.where(held)]
+
+    def _parted(self, split: Split, held: np.ndarray, name: str) -> tuple[Split, list[Split]]:
+        warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
         return split.where(~held), [split.where(held)]
 
     def _kept_together(self, split: Split) -> tuple[Ints | None, Ints | None]:

@@ -41,6 +41,8 @@ class Source(ABC):
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
     row_ids: RowIds | None = None
     """The user's own names for the samples, which predictions carry."""
+    moments: Ints | None = None
+    """Each sample's place among the distinct times, if the latest are to be held out."""
     overlap: int | None = None
     """For windows in time: how many later windows share a step with each. Splits are then cut by time."""
     usable_indices: Indices | None = None

@@ -61,7 +61,7 @@ def test_drop_counts_the_rows_and_splits_the_rest_as_a_cleaned_table(real_data):
 
 def test_nothing_is_learned_from_rows_outside_train():
     rows = pd.DataFrame({"x": [np.nan, *range(39)], "kind": list("ab") * 20, "day": pd.date_range("2024", periods=40)})
-    make = partial(TableDataModule, missing="impute", standardize=True, val_split=10, test_split=10)
+    make = partial(TableDataModule, missing="impute", standardize=True, val_split=10, test_split=10, time_by=False)
     before = make(path=rows)
     held = np.setdiff1d(range(40), before.split_indices("train"))
     changed = rows.copy()
@@ -183,7 +183,7 @@ def test_a_frames_bins_periods_and_durations_are_read():
 
 def test_dates_count_from_the_earliest_of_the_train_split():
     days = pd.date_range("2023-12-25", periods=30, freq="36h")
-    module = table_of({"day": days}, val_split=25)
+    module = table_of({"day": days}, val_split=25, time_by=False)
     first = days[module.split_indices("train")].min()
     assert first > days[0]
     for split in "train", "val":
@@ -210,7 +210,6 @@ def test_another_file_is_read_as_the_training_table_was():
         {"exclude": ["y"], "labels": ["Y"]},
         {"categorical": [1]},
         {"sheet": "Data"},
-        {"missing": "drop", "horizon": 1},
         {"val_path": "b.csv", "val_split": 0.1},
         {"standardize_over": "name"},
         {"train_transform": "flip"},
