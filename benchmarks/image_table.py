@@ -26,6 +26,7 @@ _TASKS: dict[str, dict[str, Any]] = {
 
 
 def _ours(kind: type, root: Path, **options: Any) -> Settings:
+    options |= set_ups.IMAGENET
     return set_ups.ours(kind, data_dir=root, cache_dir=root.parent, val_split=0, batch_size=64, **options)
 
 

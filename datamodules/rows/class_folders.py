@@ -20,7 +20,7 @@ from datamodules.rows.layout import (
     is_note,
 )
 from datamodules.rows.tables.targets import Targets
-from datamodules.rules import refuse
+from datamodules.rules import is_old_run, refuse
 from datamodules.storage.listing import Listing, list_files, subfolders
 from datamodules.storage.path_array import Paths
 
@@ -106,6 +106,9 @@ def _listed(folder: Path, kind: FileKind, cache_root: Path, skips: bool | None) 
     if not folder.is_dir():
         raise MissingDataError(f"There is no folder or archive {folder.absolute()}. It should hold the {kind.noun}s.")
     listing = list_files(folder, kind.suffixes, kind.unread_suffixes, cache_root)
+    if listing.paths.any_ends_in(later := kind.later_suffixes) and is_old_run():
+        first = tuple(suffix for suffix in kind.suffixes if suffix not in later)
+        listing = list_files(folder, first, (*kind.unread_suffixes, *later), cache_root)
     if unread := listing.unread:
         fault = f"{len(unread):,} {kind.noun}s in {folder}, such as {min(unread)}, are in a format that is not read"
         if skips:
