@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
 from itertools import pairwise
@@ -256,3 +257,23 @@ def test_options_are_keyword_only_and_checked(make):
         make("data")
     with pytest.raises(datamodules.OptionError, match="`batch_size` must be"):
         make(batch_size=0)
+
+
+def test_a_checkpoint_is_scored_as_it_was_trained_or_not_at_all(make):
+    trained = ready(make())
+    next(iter(trained.train_dataloader()))
+    state, parts = trained.state_dict(), trained.combined_parts()
+    needed = "labels", "inputs", "horizon", "lookback", "series_by", "prompt_column", "response_column"
+    unset = state.get("options", {}).keys() - needed
+    later = make.func(**{name: value for name, value in make.keywords.items() if name not in unset})
+    later.load_state_dict(state)
+    for name in "val", "test", "predict":
+        now, then = (epoch_of(module.loaders(name)[0], rows_of) for module in (later, trained))
+        assert now == then
+    if not parts:
+        (train,), (val, *_) = (other := make(split_seed=1)).splits_named("train"), other.splits_named("val")
+        is_cut = val.source is train.source or (isinstance(val.source, PackedRows) and not other.val_path)
+        leaks = is_cut and other.fingerprint()["split"] != trained.fingerprint()["split"]
+        other.load_state_dict(state)
+        with pytest.raises(datamodules.DataError, match="`split_seed` was 0") if leaks else nullcontext():
+            other.val_dataloader()
