@@ -65,7 +65,12 @@ class CorpusCutter:
 
     def streams(self, name: str, cap: int | None) -> list[TokenStream]:
         """Return a stream of at most `cap` samples for each of a split's loaders."""
-        sets = [] if name == "predict" or self.counts[name] == 0 else self._portion_sets(name)
+        if name == "predict":  # Text that is given stays whole. Without any, the test split serves.
+            name = "test"
+            given = self._corpora_of(name) if self.held_out[name] and self.counts[name] != 0 else []
+            sets = [self.portions(name, corpora) for corpora in given]
+        else:
+            sets = [] if self.counts[name] == 0 else self._portion_sets(name)
         return [stream for portions in sets if (stream := self._stream(name, portions, cap)) is not None]
 
     def documents(self, name: str) -> list[tuple[Path, IndexedFile, range]]:

@@ -94,6 +94,12 @@ def test_a_split_that_is_mostly_copies_is_refused(planted):
         gpt(corpora=write_txt("twice.txt", long_texts(5) * 2), splits=[1, 1, 0]).setup()
 
 
+def test_text_to_predict_on_stays_whole(planted):
+    for name in "train.txt", "val.jsonl":
+        data = gpt(corpora="train.txt", test_corpora=name)
+        assert ids(data.predict_dataloader()) == ids(gpt(test_corpora=name).test_dataloader())
+
+
 def test_evaluation_needs_no_training_text(planted):
     tokenizer = Tokenizer(models.BPE({"?": 0}, [], unk_token="?"))
     assert len(gpt(corpora="gone.txt", val_corpora="val.jsonl", tokenizer=tokenizer).documents("val")[0][2]) == 20

@@ -41,7 +41,8 @@ class Conversations(PaddedRows):
         return {"input_ids": out[0], "labels": out[2], "attention_mask": out[1]}
 
     def compared_sample(self, index: int) -> np.ndarray:
-        return self.rows.arrays["prompt"][index : index + 1]
+        tokens, arrays = slice(*self.rows.bounds[index : index + 2]), self.rows.arrays
+        return np.stack([arrays["ids"][tokens], arrays["ignored"][tokens]])
 
     @cached_property
     def targets_kept(self) -> Ints:
