@@ -1,4 +1,4 @@
-"""Errors that a user can put right, which the command line prints without a traceback, and a kind of warning."""
+"""Errors that a user can put right, which the command line prints without a traceback."""
 
 
 class DataModuleError(Exception):
@@ -27,7 +27,3 @@ class MissingDataError(DataModuleError, FileNotFoundError):
 
 class MissingExtraError(DataModuleError, ImportError):
     """An optional dependency is not installed."""
-
-
-class Float32Warning(UserWarning):
-    """float32 loses values that training with `precision='64-true'` would keep."""

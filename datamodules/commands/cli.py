@@ -22,7 +22,7 @@ from datamodules.commands.summary import Summary
 from datamodules.commands.untrained import TrainedWeights
 from datamodules.core import BaseDataModule
 from datamodules.core.splitting import STAGES
-from datamodules.errors import Float32Warning, MissingDataError, OptionError
+from datamodules.errors import MissingDataError, OptionError
 from datamodules.extras import optional
 from datamodules.storage.urls import parse_url, written_path
 
@@ -180,9 +180,6 @@ class DataModulesCLI(LightningCLI):
         trainer = config.trainer
         if trainer.max_epochs is None and trainer.max_steps == -1 and trainer.max_time is None:
             trainer.max_epochs = DEFAULT_EPOCHS
-        if str(trainer.precision) in ("64", "64-true"):
-            # The model's sizes come from a first reading in float32. The Trainer has the data read again in float64.
-            warnings.filterwarnings("ignore", category=Float32Warning)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = self.config[str(self.subcommand)]

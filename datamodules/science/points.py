@@ -1,6 +1,5 @@
 """Sources that draw collocation points at random, and the recipe that labels them."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -14,7 +13,7 @@ from datamodules.columns.arrays.batch import Batch
 from datamodules.columns.arrays.read.arrays import batch_dtype
 from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.columns.arrays.reshaping import fitted_weights
-from datamodules.errors import Float32Warning, OptionError
+from datamodules.errors import OptionError
 from datamodules.generators import seeded
 from datamodules.index import Ints, Ticket, derive, epoch_key, salts, sobol_tables
 from datamodules.loader import Source, as_numpy
@@ -58,14 +57,13 @@ class BoxPoints(Points):
         self._names, self._dtype = list(bounds), batch_dtype(np.dtype(float), double)
         ends = np.array([np.broadcast_to(np.asarray(pair, np.float64), 2) for pair in bounds.values()])
         self._method, self._spans = method, np.stack([ends[:, 0], ends[:, 1] - ends[:, 0]], axis=1)
-        for name, (low, high) in zip(self._names, ends.tolist(), strict=True):
-            if 0 < high - low < _FEWEST_VALUES * np.finfo(self._dtype).eps * max(abs(low), abs(high)):
-                warnings.warn(
-                    f"{self._dtype} has few values between the `bounds` of {name!r}, {low} and {high}, so points will "
-                    "repeat. Shift the range to start near 0.",
-                    Float32Warning if self._dtype == np.float32 else UserWarning,
-                    stacklevel=2,
-                )
+        self.losses = [
+            f"{self._dtype} has few values between the `bounds` of {name!r}, {low} and {high}, so points would repeat. "
+            "Shift the range to start near 0."
+            for name, (low, high) in zip(self._names, ends.tolist(), strict=True)
+            if 0 < high - low < _FEWEST_VALUES * np.finfo(self._dtype).eps * max(abs(low), abs(high))
+        ]
+        """As those of arrays, they stop a loader, since a Trainer may yet ask for double precision."""
         # Part of every key, so that two boxes under one seed do not draw the same numbers.
         self._box = derive(*self._names, *map(float.hex, ends.ravel().tolist()))
         self._constants: np.ndarray = salts("box", len(ends))

@@ -70,6 +70,7 @@ ARRAYS = {
     "npz": lambda: {"path": written("a.npz", partial(np.savez, **as_arrays()))},
     "a folder": lambda: {"path": as_folder()},
     "a coordinate": lambda: {"path": as_cube(time=ROWS.index)},
+    "a coordinate of text": lambda: {"path": as_cube(time=list(ROWS.index.strftime("%Y-%m-%d")))},
     "a bare axis": lambda: {"path": as_cube()},
 }
 

@@ -9,7 +9,6 @@ import numpy as np
 from lightning.pytorch import Trainer
 
 from datamodules.columns.arrays.precision import HALVES, halving_faults
-from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.index import fixed_ticket, pick
 from datamodules.loader import Recipe, Split, running
 from datamodules.rules import refuse
@@ -21,7 +20,7 @@ def check_precision(
     split: Split, name: str, recipe: Callable[[], Recipe], trainer: Trainer | None, is_old: Callable[[], bool]
 ) -> None:
     """Check a split that is about to be served. `recipe` makes its batches, without augmentation."""
-    faults = list(split.source.losses) if isinstance(split.source, ArraySource) else []
+    faults = list(getattr(split.source, "losses", ()))
     trainer = running(trainer)
     # Beside train, val's narrower spread is no measure of what matters.
     if trainer and trainer.precision in HALVES and not (name == "val" and trainer.state.fn == "fit"):

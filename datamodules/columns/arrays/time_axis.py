@@ -47,7 +47,7 @@ class TimeAxis:
     def planned(self, plan: Plan, name: str, is_named: bool) -> Plan:
         """Return a plan that reads these times. Unless `is_named`, a table's column keeps its other roles."""
         store, stored = self._store, plan.stored(name)
-        if not store.has(stored) and stored == store.time_axis:
+        if stored == store.time_axis and not store.time_name:
             return replace(plan, time_by=None, rows_are_steps=True)
         is_found = isinstance(store, TableStore) and not (is_named and store.has(stored))
         if not (is_found and (dates := self._dates_named(stored))):
@@ -80,7 +80,8 @@ class TimeAxis:
     def _among_dates(self, plan: Plan, inputs: Callable[[], Collection[str]]) -> tuple[str | None, str]:
         """Return the dates that are the time, if any are, and why the user must choose, if so."""
         origin = self._store.origin
-        dated = {name: dates for name, dates in self._dates.items() if _varies(dates.values)}
+        labels = {self._store.find(plan.stored(name), "labels") for name in plan.labels} if self._dates else ()
+        dated = {name: dates for name, dates in self._dates.items() if name not in labels and _varies(dates.values)}
         clocks = [name for name, dates in dated.items() if _is_regular(dates)]
         if not clocks and (plan.horizon or plan.series_by):  # The user has said that the rows are in time.
             clocks = [name for name, dates in dated.items() if not (dates.is_of_day and _repeats(dates.values))]

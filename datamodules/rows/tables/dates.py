@@ -24,6 +24,7 @@ _DAYS = (
     r"\d{4}[-/ ]\pL{3,9}[-/ ]\d\d?",
 )
 _DATE = rf"(?i)({_WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?|\d\d?:\d\d(:[\d.]+)? ?([ap]m)?"
+_ONE_DATE = re.compile(_DATE.replace(r"\pL", r"[^\W\d]"))
 _TIME = re.compile(
     r"[T ,]*(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)?"
     r" ?((?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hours>\d\d)(:?(?P<zone_minutes>\d\d))?)?",
@@ -48,7 +49,7 @@ def date_cells(column: Cells) -> np.ndarray:
 def looks_like_date(cell: object) -> bool:
     """Whether one cell, as Python has it, is a date, a duration or a time of day, or is spelled as one."""
     if isinstance(cell, str):
-        return bool(re.fullmatch(_DATE.replace(r"\pL", r"[^\W\d]"), cell.strip()))
+        return bool(_ONE_DATE.fullmatch(cell.strip()))
     return isinstance(cell, date | time | timedelta)
 
 

@@ -57,10 +57,11 @@ class CubeStore(SampleStore):
         stored = [part.dataset.variables[self._time] for part in self._parts if self._time in part.dataset.variables]
         if any(variable.ndim > 1 for variable in stored):
             raise DataError(f"`time_by` names {self._time!r}, which has more than one axis in {self.origin}.")
-        self.time_name, self.time_axis = self._time if stored else None, self._time if is_time else None
         self._dim = next((variable.dims[0] for variable in stored if variable.dims), self._time)
         read = {part.origin: self._times_of(part) for part in self._parts if self._time in part.dataset.variables}
         self._times = {origin: times for origin, (times, _) in read.items()}
+        has_values = bool(read) and all(times.dtype.kind in "iufMm" for times in self._times.values())
+        self.time_name, self.time_axis = self._time if has_values else None, self._time if is_time else None
         if len(units := sorted({unit for _, unit in read.values()})) > 1:
             raise DataError(f"The files of {self.origin} count {self._time!r} in different ways: {listed(units)}.")
         self.has_dates = any("calendar" in unit for unit in units)
@@ -167,11 +168,14 @@ class CubeStore(SampleStore):
                     return dates.astype("M8[us]"), "the standard calendar"
                 days = optional("cftime", "cubes").date2num(dates, "days since 1970-01-01")
                 return np.asarray(days, np.float64), f"days of the calendar {dates[0].calendar}"
+        if times.dtype.kind in "OSU":
+            with suppress(ValueError):
+                return times.astype("M8[us]"), "the standard calendar"
         return times, str(variable.attrs.get("units", "plain numbers"))
 
     def _joined(self, name: str, parts: list[CubeFilePart], remember: bool) -> Array:
         for part in parts:
-            if not self._is_timed(part, name) or (self.time_name and part.origin not in self._times):
+            if not self._is_timed(part, name) or (self._times and part.origin not in self._times):
                 raise DataError(f"{name!r} has no {self._time!r} in {part.origin}, as it has in other files.")
         own = self._times
         parts = sorted(parts, key=lambda part: tuple(own[part.origin][:1])) if own else parts

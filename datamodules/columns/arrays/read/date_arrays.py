@@ -31,7 +31,7 @@ def dates_in_file(path: Path) -> list[str]:
                 return _in_archive(archive)
         if path.suffix.lower() != ".npy":
             return []
-        with Path(path).open("rb") as file:
+        with path.open("rb") as file:
             dtype, shape = _header(file)
     own = {name: dtype[name] for name in dtype.names or ()} or {path.stem: dtype}
     return [name for name in own if _are_dates(own[name], shape)]
