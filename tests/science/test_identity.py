@@ -211,5 +211,5 @@ def test_a_group_column_that_is_also_a_number_keeps_its_numeric_order(role):
 
 
 def test_collocation_bounds_too_narrow_for_float32_are_named():
-    with pytest.warns(UserWarning, match="few values between the `bounds` of 't'"):
-        CollocationDataModule(bounds={"x": (0, 1), "t": (START, START + 60)}).setup()
+    with pytest.raises(DataError, match="few values between the `bounds` of 't'"):
+        CollocationDataModule(bounds={"x": (0, 1), "t": (START, START + 60)}).train_dataloader()
