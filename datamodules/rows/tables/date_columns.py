@@ -26,6 +26,8 @@ class Dates(NamedTuple):
     fault: str = ""
     """Why they may have been misread."""
     order: DateOrder | None = None
+    is_complete: bool = False
+    """Whether `read_dates` gives these for the whole column, so that it need not be parsed again."""
 
 
 def date_columns(table: Table, orders: Mapping[str, DateOrder]) -> list[Dates]:
@@ -63,4 +65,4 @@ def _read(column: Cells, order: DateOrder | None) -> Dates | None:
         if np.isnat(values).all():
             return None
     is_of_day = column.sql_type == "INTERVAL" or not values[present].astype("M8[D]").astype(np.int64).any()
-    return Dates(column.name, values, is_of_day, fault, order)
+    return Dates(column.name, values, is_of_day, fault, order, bool(present.all()) and not fault)
