@@ -123,19 +123,16 @@ def images(root, classes, **options):
 
 def test_datasets_that_number_their_classes_differently_are_renumbered_by_name():
     module = datasets(train=[images("one", "ac"), Subset(images("two", "bc"), range(1, 7))], val=images("three", "c"))
-    with pytest.warns(UserWarning, match="labels are replaced"):
-        found = numbering(module.train_dataloader()), numbering(module.val_dataloader())
+    found = numbering(module.train_dataloader()), numbering(module.val_dataloader())
     assert found == ([("a", 0), ("b", 1), ("c", 2)], [("c", 2)])
     assert (module.class_names, module.class_counts("train").tolist()) == (["a", "b", "c"], [4, 3, 7])
 
 
 def test_a_dataset_alone_gets_the_checkpoints_numbers():
     checkpoint = checkpoint_of(datasets(train=images("all", "abc"), val_split=0))
-    with pytest.warns(UserWarning, match="labels are replaced"):
-        assert evaluated(datasets(test=images("few", "bc")), checkpoint) == [("b", 1), ("c", 2)]
+    assert evaluated(datasets(test=images("few", "bc")), checkpoint) == [("b", 1), ("c", 2)]
 
 
-@pytest.mark.filterwarnings("ignore:.*labels are replaced")
 def test_datasets_whose_classes_cannot_be_matched_are_named():
     train = images("train", "ab")
     with pytest.raises(dm.DataError, match="val data has the class 'c'"):
@@ -144,8 +141,7 @@ def test_datasets_whose_classes_cannot_be_matched_are_named():
         datasets(train=train, val=images("cd", "cd")).setup()
     embeds = datasets(train=train, val=ImageFolder("cd", ToTensor()), samples_per_class=2)
     assert numbering(embeds.val_dataloader()) == [("c", 0), ("d", 1)]
-    with pytest.warns(UserWarning, match="label 0 means both 'a' and 'c'"):
-        datasets(train=[train, ImageFolder("cd")]).setup()
+    assert datasets(train=[train, ImageFolder("cd")]).class_names == ["a", "b", "c", "d"]
     with pytest.raises(dm.DataError, match="test data has the label 3, but there are 2 classes"):
         datasets(train=Numbers(20, classes=2), test=Numbers(8)).setup()
     with pytest.raises(dm.DataError, match="cannot be renumbered"):
