@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from datamodules.checks import declared
 from datamodules.columns.image.column import ImageColumn
+from datamodules.columns.image.options import ImageOptions
 from datamodules.columns.image.photos import IMAGES, ImageFiles
 from datamodules.columns.image.usual import ImageFacts
 from datamodules.core import BaseDataModule
@@ -49,4 +50,5 @@ class OwnPhotoOptions(PhotoFacts):
 
 def photos_in(folder: str | Path, module: BaseDataModule) -> ImageFiles:
     """Return all images under a folder, which may be a URL or an archive, without labels."""
-    return ImageFiles(read_unlabelled(module.locations.folder(folder), IMAGES, module.cache_root))
+    skips = module.on_bad_image != "error" if isinstance(module, ImageOptions) else None
+    return ImageFiles(read_unlabelled(module.locations.folder(folder), IMAGES, module.cache_root, skips))
