@@ -47,7 +47,7 @@ class Paths:
         words = np.ndarray(len(self.text) - 3, "<u4", self.text, strides=1)
         tails = [int.from_bytes(suffix[-3:].encode(), "little") | 0x202020 for suffix in suffixes]
         likely = np.isin(words[np.maximum(self.bounds[1:] - 4, 0)] | 0x202020, tails)
-        return any(self[index].lower().endswith(suffixes) for index in np.flatnonzero(likely))
+        return any(self[index].lower().endswith(suffixes) for index in np.flatnonzero(likely).tolist())
 
 
 @dataclass(frozen=True, eq=False)

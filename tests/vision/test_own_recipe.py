@@ -102,6 +102,13 @@ def test_training_keeps_most_of_an_image_and_squashes_it_as_evaluation_does(cach
     assert (kept[:, 0] - kept[:, 1]).abs().max() < 0.04
 
 
+def test_what_a_transform_returns_is_fitted_as_evaluation_is():
+    same = v2.Identity()
+    assert spans(first(folder(train_transform=same))).min() > 0.95
+    assert spans(first(folder(train_transform=same, eval_transform=same))).min() > 0.95
+    assert spans(first(folder(train_transform=same, crop_pct=0.9)))[:, 1].max() < 0.34
+
+
 def test_crop_pct_brings_back_the_usual_aspect_and_not_the_small_crops():
     for number in range(48):  # Square, so that such a crop fits.
         save(

@@ -141,7 +141,8 @@ class ImageColumn(ImageOptions, Column):
         if transform is None:
             return built_in
         needs = len(self.normalisation()[0]), needs_bytes, needs_one_view
-        return Transformed(split.source, built_in.whole, transform, option, given_size(self), *needs)
+        squash = isinstance(built_in, Cropped) and built_in.centre is None
+        return Transformed(split.source, built_in.whole, transform, option, given_size(self), *needs, squash)
 
     def transform_of(self, training: bool) -> tuple[str, Callable[..., Any] | None]:
         """Return the option that holds the user's transform, and that transform."""

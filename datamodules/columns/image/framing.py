@@ -111,11 +111,12 @@ class Transformed:
     needs_bytes: bool
     """Whether a later step works on uint8 images only."""
     needs_one_view: bool
+    squash: bool = False
 
     @property
     def planes(self) -> Transform:
         """A function from a Pillow image to a (channels, height, width) array, or to a tuple of them for views."""
-        return partial(_transformed, of_samples(self.transform), self.option, self.size)
+        return partial(_transformed, of_samples(self.transform), self.option, self.size, self.squash)
 
     def __call__(self, ticket: Ticket) -> np.ndarray | tuple[np.ndarray, ...]:
         indices = ticket.indices.tolist()
@@ -162,15 +163,15 @@ def _as_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _transformed(transform: Transform, option: str, size: int | Size | None, image: Image.Image) -> Any:
+def _transformed(transform: Transform, option: str, size: int | Size | None, squash: bool, image: Image.Image) -> Any:
     result = transform(image)
     if isinstance(result, tuple | list) and result:
-        return tuple(as_planes(view, option, size) for view in result)
-    return as_planes(result, option, size)
+        return tuple(as_planes(view, option, size, squash) for view in result)
+    return as_planes(result, option, size, squash)
 
 
-def as_planes(result: Any, option: str, size: int | Size | None) -> np.ndarray:
-    """Return a transform's image as (channels, height, width). With a `size`, uint8 is resized and cropped to it."""
+def as_planes(result: Any, option: str, size: int | Size | None, squash: bool = False) -> np.ndarray:
+    """Return a transform's image as (channels, height, width). With a `size`, uint8 is cropped or squashed to it."""
     if isinstance(result, torch.Tensor):
         planes = result.numpy(force=True)
         channels_last = planes.ndim == 3 and planes.shape[2] in (1, 3) and min(planes.shape[:2]) > 4
@@ -192,7 +193,7 @@ def as_planes(result: Any, option: str, size: int | Size | None) -> np.ndarray:
             "from 0 to 255, or normalised floats."
         )
     if size and planes.ndim == 3 and planes.shape[1:] != (sides := as_size(size)):
-        rows, columns, *_ = Centre(sides, sides).window(*planes.shape[1:])
+        rows, columns, *_ = Centre(sides, sides, squash).window(*planes.shape[1:])
         resized = functional.resize(torch.tensor(planes), [rows, columns], antialias=True)
         return functional.center_crop(resized, list(sides)).numpy()
     return planes

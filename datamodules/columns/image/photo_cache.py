@@ -160,7 +160,7 @@ def _shrunk(source: Photos, size: int | Size | None, skip: bool, interpolation: 
     if not size:
         pixels = pixels[:1, :1].copy()
     else:  # The same resize as in evaluation, so that caching does not change validation results.
-        pixels = pillow_resize(pixels, *_limited(*pixels.shape[:2], size), interpolation)
+        pixels = pillow_resize(pixels, *_limited(len(pixels), pixels.shape[1], size), interpolation)
     return pixels, picture.doubts, (*picture.full_size, picture.orientation)
 
 

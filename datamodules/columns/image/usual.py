@@ -49,7 +49,7 @@ def photo_areas(options: ImageOptions, facts: ImageFacts, fixed: Fixing) -> tupl
 def photo_centre(options: ImageOptions, facts: ImageFacts, fixed: Fixing, size: Size) -> Centre | None:
     """Return evaluation's crop of a photograph, or None if the whole of it is squashed."""
     usual, given = usual_centre(size), given_centre(options, size)
-    is_unused = options.train_transform is not None and options.eval_transform is not None
+    is_unused = options.train_transform is not None and options.eval_transform is not None and not options.image_size
     if facts.least_area or of_model(options) or is_unused:
         return given or usual
     default = _IMAGENET_SHARE if options.views else False
