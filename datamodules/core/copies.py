@@ -141,7 +141,7 @@ class CopyRule:
 
     @cached_property
     def _left_train(self) -> list[int]:
-        left = self._fixed.derived("training samples", self._leaving_train, lambda _: None)
+        left = self._fixed.derived("training samples", self._leaving_train)
         if left and not self._fixed.trained.get(_SAVED):
             self._check_given(self._sets_of("train"), "val", "test")
             own = self._served["train"][0]
@@ -169,7 +169,7 @@ class CopyRule:
             own = self._served["train"][0]
             trained = own.sets[~np.isin(own.indices, self._left_train)]
         has_both = np.isin(self._sets_of("val"), self._sets_of("test")).any()
-        is_late = has_both and self._fixed.derived("test data", _lacked_test, lambda _: None)
+        is_late = has_both and self._fixed.derived("test data", _lacked_test)
         others = ["val" if is_late else "test"] * (name == ("test" if is_late else "val"))
         self._check_given(taken := np.append(trained, self._sets_of(*others)), name)
         if name == "test":

@@ -49,7 +49,7 @@ class _Taken(NamedTuple):
 class _Derived(NamedTuple):
     value: Any
     derive: Callable[[Trained], Any]
-    option_for: Callable[[Any], str | None]
+    option_for: Callable[[Any], str | None] | None
 
 
 class _Fitted(NamedTuple):
@@ -127,7 +127,7 @@ class FixedValues:
         return 1 in (self.rules_version, self.trained.get(DEFAULT + "rules_version"))
 
     def derived(
-        self, name: str, derive: Callable[[Trained], Value], option_for: Callable[[Value], str | None]
+        self, name: str, derive: Callable[[Trained], Value], option_for: Callable[[Value], str | None] | None = None
     ) -> Value:
         """Return something that decides how data is opened, and that depends on the checkpoint and the data together.
 
@@ -166,8 +166,8 @@ class FixedValues:
 
     def options_to_match(self, trained: Trained) -> list[str]:
         """Name the options that would undo those changes, as far as there are any."""
-        values = [(known, known.derive(trained)) for known in self._derived.values()]
-        options = [option for known, value in values if value != known.value and (option := known.option_for(value))]
+        changed = [(own, value) for own in self._derived.values() if (value := own.derive(trained)) != own.value]
+        options = [option for own, value in changed if own.option_for and (option := own.option_for(value))]
         defaults = (name for name in self.changed_by(trained) if name.startswith(DEFAULT))
         return options + [f"`{name.removeprefix(DEFAULT)}={trained.get(name)!r}`" for name in defaults]
 

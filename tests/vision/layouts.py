@@ -198,5 +198,5 @@ def write_hdf5(root, grouped=False, shape=(16, 20, 3)):
             if not grouped:
                 file.update(images=noise(count, count, *shape), labels=np.arange(count) % CLASSES)
             for n in range(count * grouped):
-                file.create_group(str(n)).update(data=noise(n, 30 + n % 5, 40, 3), target=n % CLASSES)
+                file.create_group(str(n)).update(data=noise(n + 100 * count, 30 + n % 5, 40, 3), target=n % CLASSES)
     return root
