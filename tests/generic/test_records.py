@@ -178,7 +178,7 @@ def test_files_of_unlike_shapes_are_a_list():
 
 
 def test_two_image_columns_draw_their_own_crops():
-    column = dm.ImageColumn("jpg", image_size=16)
+    column = dm.ImageColumn("jpg", image_size=16, crop_scale=0.08, crop_pct=0.875)
     module = records(write("table")[0], {"one": column, "other": column})
     train, val = module.sample_batch(8), module.sample_batch(3, "val")
     assert not any(map(torch.equal, train["one"], train["other"]))

@@ -146,7 +146,7 @@ def test_another_file_is_labelled_by_the_training_files_names():
 
     other = write_boxes(ROOT / "other", 3, renumber)["path"]
     other.write_text("\ufeff" + json.dumps(json.loads(other.read_text())))
-    files = write_boxes(ROOT / "train", 3) | {"data_dir": ROOT, "test_path": other}
+    files = write_boxes(ROOT / "train", 3) | {"data_dir": ROOT, "test_path": other, "group_repeats": False}
     module = boxes(**files)
     assert module.class_names == ["__background__", "red", "green", "blue"]
     assert [target["labels"].tolist() for target in next(iter(module.test_dataloader()))[1]] == [[3], [1], []]

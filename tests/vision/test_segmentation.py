@@ -118,8 +118,8 @@ def test_masks_as_people_save_them(saved, expected, names):
 
 def test_the_training_masks_decide_whether_255_is_a_class():
     write_masks(ROOT / "train", 3)
-    write_masks(ROOT / "val", 1, first=2)
-    save(MASK * 85, ROOT / "val/masks/002.png")
+    write_masks(ROOT / "val", 1, first=3)
+    save(scene(3)[0] * 255, ROOT / "val/masks/003.png")
     assert masks(val_split=None).sample_batch(1, "val")[1].unique().tolist() == [0, 255]
 
 
