@@ -8,6 +8,8 @@ from tests.support.training import SaveEverywhere
 
 # The resizing kernel fuses a multiply and an add where the CPU can, which may move a pixel by one level.
 TOLERANCES = {"folder": 0.02}
+# What a new run must name, where the defaults have changed.
+AS_THEN = {"folder": {"flip": "horizontal", "crop_scale": 0.08, "crop_pct": 0.875}, "hdf5": {"flip": "horizontal"}}
 
 pytestmark = pytest.mark.parametrize("name", CASES)
 
@@ -40,7 +42,7 @@ def test_a_mid_epoch_checkpoint_goes_on_with_the_same_batches(name):
 
 
 def test_a_new_run_has_the_same_batches_and_writes_the_same_state(name, tmp_path):
-    module, saver = make(name, seed=5), SaveEverywhere(tmp_path, ["train_batch_end"])
+    module, saver = make(name, seed=5, **AS_THEN.get(name, {})), SaveEverywhere(tmp_path, ["train_batch_end"])
     model, expected = train(module, callbacks=[saver]), stored(name, "batches")
     assert_same_batches(model.trained, expected["train"], name)
     assert_same_batches(model.validated, expected["val"], name)
