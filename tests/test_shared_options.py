@@ -53,7 +53,9 @@ def test_one_name_or_path_is_a_list_of_one(kind, single, others):
 
 def test_one_dataset_is_a_list_of_one():
     rows = datasets.Dataset.from_dict({"text": [TEXT, TEXT.upper()]})
-    one, listed = (dm.GPTDataModule(corpora=given, val_corpora=given, seq_length=16) for given in (rows, [rows]))
+    val = datasets.Dataset.from_dict({"text": [TEXT.title()]})
+    one = dm.GPTDataModule(corpora=rows, val_corpora=val, seq_length=16)
+    listed = dm.GPTDataModule(corpora=[rows], val_corpora=[val], seq_length=16)
     assert values(one) == values(listed)
 
 
