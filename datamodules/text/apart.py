@@ -105,9 +105,9 @@ def _named_splits(files: Sequence[Path]) -> dict[Path, str]:
                 rest = _SHARD.sub("", f"{name[: word.start()]} {name[word.end() :]}")
                 alike[tuple(re.findall(r"[^\W\d_]+", rest))][file] = word[1].removesuffix("ing")
     splits: dict[Path, str] = {}
-    for rest, found in alike.items():
+    for others, found in alike.items():
         words = set(found.values())
-        if ("train" in words and len(words) > 1) or not rest:
+        if ("train" in words and len(words) > 1) or not others:
             # Without a train beside them, these two are as often a topic.
             splits |= {file: word for file, word in found.items() if "train" in words or word not in ("dev", "eval")}
     return splits

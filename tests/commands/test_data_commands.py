@@ -87,7 +87,7 @@ def test_only_a_long_document_in_two_splits_is_a_leak():
     Path("a.txt").write_text("\n\n".join(["Amen.", *documents, "Amen."]))
     assert inspected(*options)["repeats"]["count"] == 1
     Path("a.txt").write_text("\n\n".join([*documents, documents[3]]))
-    (leak,) = inspected(*options, fails=True)["leaks"]["listed"]
+    (leak,) = inspected(*options, "--data.group_repeats=false", fails=True)["leaks"]["listed"]
     assert [member["sample"] for member in leak] == ["document 3 of a.txt", "document 20 of a.txt"]
 
 

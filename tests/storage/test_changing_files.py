@@ -177,8 +177,8 @@ def test_a_chat_template_is_read_once():
     Path("t.jinja").write_text(
         first := "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
     )
-    path = write_records(Path("a.jsonl"), talks(4))
-    module = dm.ChatDataModule(path=path, test_path=path, chat_template="t.jinja", loss_on="all", val_split=0)
+    path, test = write_records(Path("a.jsonl"), talks(4)), write_records(Path("b.jsonl"), talks(4, seed=1))
+    module = dm.ChatDataModule(path=path, test_path=test, chat_template="t.jinja", loss_on="all", val_split=0)
     module.setup("fit")
     Path("t.jinja").write_text(first.replace(":", "!!"))
     assert "user: " in module.decode(next(iter(module.test_dataloader()))["input_ids"][0])

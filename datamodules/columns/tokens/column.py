@@ -22,7 +22,7 @@ from datamodules.columns.tokens.padding import ModelInputs, PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import DataError, OptionError, RefusalError
-from datamodules.index import Ints, select
+from datamodules.index import Ints, as_array
 from datamodules.loader import Passages, Recipe, Source, Split, TokenCounts
 from datamodules.loader.row_ids import with_id
 from datamodules.rows import Texts, WantedTexts
@@ -148,7 +148,7 @@ class TextColumn(TokenizerOptions, Column):
         longest = f"The longest has {source.whole_lengths.max():,}."
         if treatment == "error" or (treatment == _UP_TO_A_TENTH and 10 * count > len(source)):
             raise RefusalError(f"{these}. {longest} Raise `seq_length`, or set `on_too_long` to truncate or drop.")
-        if treatment == "drop" and not len(split := split.where(~select(long, split.indices))):
+        if treatment == "drop" and not len(split := split.where(~long[as_array(split.indices)])):
             raise DataError(f"{these}, and `on_too_long` drops all of the {name} split. Raise `seq_length`.")
         if (message := f"{these}, and are {'left out' if treatment == 'drop' else 'cut to that'}.") not in self._told:
             self._told.add(message)
@@ -181,7 +181,8 @@ class TextColumn(TokenizerOptions, Column):
         return set()
 
     def _treatment(self) -> str:
-        return self.setting.fixed.default("on_too_long", self.on_too_long, lambda: _UP_TO_A_TENTH)
+        given: str | None = self.on_too_long
+        return self.setting.fixed.default("on_too_long", given, lambda: _UP_TO_A_TENTH)
 
     def _tokenizers_limit(self) -> int:
         if self.tokenizer is None:

@@ -59,10 +59,10 @@ class SeenDocuments:
 
     @cached_property
     def _digests(self) -> Keys:
-        return np.sort(np.concatenate([select(_digests_of(file, self._cache), own) for file, own in self._parts]))
+        return np.sort(np.concatenate([_digests_of(*part, self._cache) for part in self._parts]))
 
     def _build(self, file: IndexedFile, documents: range, folder: Path) -> None:
-        own = select(_digests_of(file, self._cache), documents)
+        own = _digests_of(file, documents, self._cache)
         is_seen = (own != 0) & (self._digests.take(self._digests.searchsorted(own), mode="clip") == own)
         if not is_seen.any():
             (folder / "whole").touch()
@@ -76,8 +76,8 @@ def _entry_of(file: IndexedFile) -> str:
     return file.prefix.parent.name
 
 
-def _digests_of(file: IndexedFile, cache: Path) -> Keys:
-    """Return a digest of each document's ids, or 0 if it is short."""
+def _digests_of(file: IndexedFile, documents: range, cache: Path) -> Keys:
+    """Return a digest of each document's ids, or 0 if it is short. The cache has those of the whole file."""
 
     def build(folder: Path) -> None:
         starts, tokens = file.document_starts(range(len(file))), file.tokens
@@ -90,7 +90,7 @@ def _digests_of(file: IndexedFile, cache: Path) -> Keys:
 
     def read(folder: Path) -> Keys:
         with reading(folder):
-            return np.load(folder / "digests.npy", mmap_mode="r")
+            return np.load(folder / "digests.npy", mmap_mode="r")[documents.start : documents.stop]
 
     return opened_entry(cache / f"documents-{cache_key(_VERSION, _entry_of(file))}", build, read, file.snapshot)
 
