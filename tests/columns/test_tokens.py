@@ -35,7 +35,8 @@ def first_byte(content):
 @pytest.mark.parametrize("labels", ["kind", "score"])
 def test_it_gives_the_batches_of_labelled_texts(names, labels):
     table = pd.DataFrame({"a": prose(24), "b": prose(24, 1), "kind": list("xyz") * 8, "score": np.arange(24) / 7})
-    shared, own = {"path": table, "labels": labels, "batch_size": 5, "seed": 3}, {"tokenizer": BERT, "seq_length": 20}
+    shared = {"path": table, "labels": labels, "batch_size": 5, "seed": 3}
+    own = {"tokenizer": BERT, "seq_length": 20, "on_too_long": "truncate"}
     found = RecordsDataModule(columns={"words": TextColumn(names, **own)}, **shared).train_dataloader()
     expected = TextClassificationDataModule(text_columns=names, **own, **shared).train_dataloader()
     for batch, other in zip(found, map(lists, expected), strict=True):
@@ -89,7 +90,8 @@ def test_a_checkpoint_refuses_another_vocabulary():
 
 def test_it_can_be_given_in_yaml():
     pd.DataFrame({"a": TEXTS, "b": TEXTS[::-1]}).to_csv("a.csv", index=False)
-    column = {"class_path": "datamodules.TextColumn", "init_args": {"name": ["a", "b"], "seq_length": 30}}
+    options = {"name": ["a", "b"], "seq_length": 30, "on_too_long": "truncate"}
+    column = {"class_path": "datamodules.TextColumn", "init_args": options}
     data = {"class_path": "datamodules.RecordsDataModule", "init_args": {"path": "a.csv", "columns": {"pair": column}}}
     Path("a.yaml").write_text(yaml.safe_dump({"data": data}))
     with pytest.warns(UserWarning, match="12 of 12 rows, .* more than `seq_length`, 30 tokens"):
