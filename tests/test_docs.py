@@ -69,11 +69,11 @@ def test_a_users_subclass_works_by_class_path_with_every_command(capsys, monkeyp
     Path("waves.py").write_text(next(block for block in blocks(page, "python") if "class Waves(" in block))
     monkeypatch.setattr(sys, "path", list(sys.path))
     for line in blocks(page, "sh")[0].splitlines():
-        run(*shlex.split(line)[1:])
+        run(*shlex.split(line)[1:], "--data.test_split=10")
     data = "--data=waves.WavesDataModule", "--data.length=32"
     checkpoint = f"--ckpt_path={next(Path().glob('lightning_logs/*/checkpoints/*'))}"
     for command in "validate", "test", "predict":
-        run(command, *data, checkpoint, "--data.test_split=10")
+        run(command, *data, checkpoint)
     run("prepare", *data)
     run("list", *data)
     run("bench", *data, "--seconds=0.01")

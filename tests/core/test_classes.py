@@ -206,5 +206,5 @@ def test_a_few_rows_are_a_checkpoints_classes_though_they_look_like_numbers(trai
     assert few.class_names == trained.split()
     assert [few.class_names[number] for number in batch.labels["c"].ravel()] == present.split()
     (other := table("other.csv", ["0.5", "0.7"])).follow_checkpoint(whole.state_dict())
-    with pytest.warns(UserWarning, match="served as plain numbers"):
+    with pytest.raises(dm.DataError, match="holds other values, which are no classes"):
         other.setup()

@@ -113,7 +113,8 @@ def test_points_and_standardised_arrays_restart_and_keep_their_statistics(tmp_pa
     assert len(set(flat(of_part(whole, "points")))) == 32
     path, done = saver.saved[4]
     assert fit(make(), path, max_epochs=2).trained == whole[done:]
-    quiet_trainer().validate(Recorder(), datamodule=other, ckpt_path=path)
+    with pytest.raises(DataError, match="Part `measured`: The data differs"):
+        quiet_trainer().validate(Recorder(), datamodule=other, ckpt_path=path)
     ours, theirs = (module.parts["measured"].standardizer.invert({"x": torch.ones(1)}) for module in (trained, other))
     assert ours == theirs
 
@@ -203,6 +204,7 @@ def test_version_one_of_the_state_is_written_and_read(tmp_path):
     fit(combined({"a": part(6, 2), "b": part(4, 2)}, seed=5), max_steps=5, callbacks=[saver])
     written = torch.load(saver.saved[-1][0], weights_only=True)["CombinedDataModule"]
     assert [state.pop("trained_version") for state in (written, *written["modules"].values())] == [2, 2, 2]
+    assert [state.pop("num_classes") for state in written["modules"].values()] == [4, 4]
     assert written == GOLDEN
     module = combined({"a": part(6, 2), "b": part(4, 2)}, return_indices=True)
     module.load_state_dict(GOLDEN)

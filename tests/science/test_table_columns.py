@@ -98,11 +98,12 @@ def test_a_checkpoint_encodes_new_rows_as_in_training(path):
     assert (batch["city"].ravel().tolist(), batch["floor"].ravel().tolist()) == ([3, 0], [4, 4])
 
 
-def test_a_checkpoint_on_another_scale_is_named():
+def test_a_checkpoint_gives_a_column_its_scale():
     fit(trained := records(write("table")), view=len, max_steps=1)
     plain = dm.RecordsDataModule(path="rows.csv", columns={"facts": dm.TableColumns(NAMES, missing="impute")})
-    with pytest.warns(UserWarning, match="trained with `standardize`"):
-        plain.load_state_dict(trained.state_dict())
+    plain.load_state_dict(trained.state_dict())
+    ours, theirs = (module.placed_columns["facts"].standardizer for module in (plain, trained))
+    assert not ours.differs(theirs)
 
 
 def test_it_is_given_in_yaml():
