@@ -80,7 +80,7 @@ def test_loaded_statistics_outlast_the_change_of_precision():
     trained = arrays(standardize=True)
     fit(trained, max_steps=1)
     module = arrays(VALUES + 5, standardize=True, val_split=0.5, batch_size=40)
-    module.load_state_dict(trained.state_dict())
+    module.load_state_dict({"standardize": trained.state_dict()["standardize"]})
     module.setup()
     model = Recorder(lambda batch: batch.inputs["x"])
     quiet_trainer(precision="64-true").validate(model, datamodule=module, verbose=False)

@@ -50,15 +50,16 @@ def test_complex_values_get_a_mean_square_of_one():
 def test_a_checkpoints_statistics_hold_on_other_data_until_a_new_run(tmp_path):
     trained, path = make(), tmp_path / "last.ckpt"
     fit(trained, max_steps=1).trainer.save_checkpoint(path)
-    other = make(DATA | {"u": DATA["u"] + 100}, test_split=10)
+    np.savez(new := tmp_path / "new.npz", **{name: rows[:10] + 100 for name, rows in DATA.items()})
+    other = make(DATA | {"u": DATA["u"] + 100}, test_path=new)
     model = Recorder(lambda batch: batch.labels["u"])
     with weights_only():
         (labels,) = quiet_trainer().predict(model, datamodule=other, ckpt_path=path)
     raw = trained.standardizer.invert({"u": labels})["u"]
-    assert_allclose(raw, DATA["u"][other.split_indices("test")] + 100, rtol=1e-5)
+    assert_allclose(raw, DATA["u"][:10] + 100, rtol=1e-5)
     fit(other, max_steps=1)
     assert other.standardizer.mean["u"] > 100
-    with pytest.warns(UserWarning, match="trained with `standardize`"):
+    with pytest.raises(OptionError, match="trained with `standardize`"):
         quiet_trainer().validate(Recorder(), make(standardize=False), ckpt_path=path, verbose=False)
 
 
