@@ -36,13 +36,17 @@ IDS = [f"{7 * n:04d}" for n in range(12)]
     ],
 )
 def test_a_column_that_is_no_measurement_needs_a_decision(name, values):
-    columns = {name: values} | NOISE
     with pytest.raises(dm.DataError, match=f"'{name}'.*`id_column` or `exclude`.*`inputs`"):
-        table_of(columns, labels="y").setup()
-    for way, inputs in ("id_column", ["noise"]), ("exclude", ["noise"]), ("inputs", [name]):
-        assert list(table_of(columns, labels="y", **{way: name}).input_shapes) == inputs
+        table_of({name: values} | NOISE, labels="y").setup()
+
+
+@pytest.mark.parametrize("values", [SPARSE, [f"user {n}" for n in SPARSE]], ids=["numbers", "names"])
+def test_each_way_out_works(values):
+    columns = {"id": values} | NOISE
+    for way, inputs in ("id_column", ["noise"]), ("exclude", ["noise"]), ("inputs", ["id"]):
+        assert list(table_of(columns, labels="y", **{way: "id"}).input_shapes) == inputs
     with pytest.warns(UserWarning, match="let pass"):
-        assert name in table_of(columns, labels="y", rules_version=1).input_shapes
+        assert "id" in table_of(columns, labels="y", rules_version=1).input_shapes
 
 
 def test_measurements_coordinates_and_codes_that_repeat_are_ordinary():

@@ -25,7 +25,7 @@ def table(labels, **options):
     return dm.TableDataModule(path=frame, labels="label", val_split=0, **options)
 
 
-def shards(labels, **options):
+def shards(labels, /, **options):
     files = {f"{n}.jpg": jpeg(n) for n in range(len(labels))} | {f"{n}.cls": str(v) for n, v in enumerate(labels)}
     return dm.WebDatasetDataModule(path=write_tar(Path("a.tar"), files), val_split=0, **options)
 
@@ -94,6 +94,12 @@ def test_a_word_among_the_class_numbers_of_a_shard_is_refused():
     with pytest.raises(dm.DataError, match="others would lose their numbers"):
         shards([1, "cat", "dog"]).setup()
     assert shards([1, "cat", "dog"], labels="cls").class_names == ["1", "cat", "dog"]
+
+
+def test_a_shards_images_in_a_format_that_cannot_be_read_are_not_left_out():
+    path = write_tar(Path("a.tar"), {"0.jpg": jpeg(0), "1.heic": b"unread"})
+    with pytest.raises(dm.DataError, match=r"end in \.heic, which cannot be read"):
+        dm.WebDatasetDataModule(path=path, views=2, val_split=0).setup()
 
 
 def test_numbers_to_regress_on_must_be_meant_and_fit_float32():

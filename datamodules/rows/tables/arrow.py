@@ -7,7 +7,7 @@ from typing import Any
 from datamodules.extras import optional
 from datamodules.rows.tables.cells import NUMBER_TYPE
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.totals import refuse_totals, total_among
+from datamodules.rows.tables.totals import likely_totals, refuse_totals
 
 
 class ArrowTable(Table):
@@ -50,5 +50,5 @@ class ArrowTable(Table):
         types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
         texts = [key for key, kind in types.items() if kind == "VARCHAR"]
         if texts and (numbers := [key for key, kind in types.items() if NUMBER_TYPE.fullmatch(kind)]):
-            refuse_totals(database, total_among(texts, f"concat({', '.join(texts)})"), numbers, self.place)
+            refuse_totals(database, likely_totals(texts, f"concat({', '.join(texts)})"), numbers, self.place)
         return keys

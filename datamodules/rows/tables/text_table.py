@@ -19,7 +19,7 @@ from datamodules.rows.tables.cells import Cells, trimmed
 from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
 from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
 from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Table
-from datamodules.rows.tables.totals import refuse_totals, total_among
+from datamodules.rows.tables.totals import likely_totals, refuse_totals
 from datamodules.storage.text_files import format_of, open_text
 
 _LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
@@ -97,7 +97,7 @@ class TextTable(Table):
         cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
-        total = "NULL::VARCHAR" if self._prose else total_among(columns[:width], "joined")
+        total = "NULL::VARCHAR" if self._prose else likely_totals(columns[:width], "joined")
         database.execute(
             f"""CREATE TABLE cells AS
             SELECT {", ".join(cells)}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,

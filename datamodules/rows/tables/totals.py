@@ -9,33 +9,32 @@ from datamodules.rules import refuse
 
 _WORD = r"(grand |sub[- ]?)?totals?|gesamt(summe|ergebnis)?|(zwischen)?summe|sum"
 _STEMS = "otal", "OTAL", "Sum", "SUM", "summe", "esamt"
-_ONLY_A_TOTAL = r"(grand |sub[- ]?)totals?:?|zwischensumme:?"
+_NAMED = rf"({_WORD})\b[^\x1f]*|[^\x1f]* ({_WORD})"
+_ONLY_A_TOTAL = r"(grand |sub[- ]?)totals?|zwischensumme"
 _ROUNDING = 0.001
 
 
-def total_among(cells: Sequence[str], joined: str) -> str:
-    """Return the SQL for a row's first cell that starts or ends with a word for a total. `joined` has all its text."""
-    pattern = rf"\x1f *((({_WORD})\b[^\x1f]{{0,40}})|([^\x1f]{{1,40}} ({_WORD}):?)) *\x1f"
-    parted = f"lower(concat_ws(chr(31), '', {', '.join(cells)}, ''))"
-    is_likely = " OR ".join(f"contains({joined}, '{stem}')" for stem in _STEMS)  # Far quicker than the pattern.
-    return f"CASE WHEN {is_likely} THEN nullif(trim(regexp_extract({parted}, '{pattern}', 1)), '') END"
+def likely_totals(cells: Sequence[str], joined: str) -> str:
+    """Return the SQL for the cells of a row that may be a total, and NULL for most. `joined` has all its text."""
+    is_likely = " OR ".join(f"contains({joined}, '{stem}')" for stem in _STEMS)  # Far quicker than a pattern.
+    return f"CASE WHEN {is_likely} THEN lower(concat_ws(chr(31), '', {', '.join(cells)}, '')) END"
 
 
-def refuse_totals(database: Any, total: str, keys: Sequence[str], place: Callable[[int], str]) -> None:
+def refuse_totals(database: Any, likely: str, keys: Sequence[str], place: Callable[[int], str]) -> None:
     """Refuse the rows of `cells` that are called totals, and hold the sums of their neighbours in one of `keys`.
 
-    The name alone does not tell, since a company or a category may have it. `total` is from `total_among`.
+    The name alone does not tell, since a company or a category may have it. `likely` is from `likely_totals`.
     """
-    if not database.execute(f"SELECT count({total}) FROM cells").fetchall()[0][0]:
-        return
 
     def fetch(expression: str) -> np.ndarray:
         return database.execute(f"SELECT {expression} AS result FROM cells").fetchnumpy()["result"]
 
-    plain, bare, named = (
-        fetch(f"coalesce(regexp_full_match({total}, '{pattern}'), false)")
-        for pattern in (_ONLY_A_TOTAL, f"({_WORD}):?", ".*")
-    )
+    def having(cell: str) -> np.ndarray:
+        return fetch(rf"coalesce(regexp_matches({likely}, '\x1f *({cell}):? *\x1f'), false)")
+
+    if not fetch(f"count({likely})")[0] or not (named := having(_NAMED)).any():
+        return
+    plain, bare = having(_ONLY_A_TOTAL), having(_WORD)
     found = plain if 0 < plain.sum() <= max(len(plain) // 4, 1) else None
     for key in keys if found is None else ():
         values = fetch(f"coalesce(TRY_CAST(replace({key}::VARCHAR, ',', '.') AS DOUBLE), 0)")

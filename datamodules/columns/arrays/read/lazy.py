@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from datamodules.columns.arrays.read.arrays import Array, LazyArray, row_bytes
-from datamodules.errors import DataError
+from datamodules.errors import RefusalError
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import catch_bus_errors
 from datamodules.storage.files import ProcessHandle, reading
@@ -134,8 +134,8 @@ def _first_not_finite(rows: np.ndarray) -> int | None:
     return None
 
 
-def _not_finite(what: str, sample: np.ndarray, index: int) -> DataError:
-    return DataError(
+def _not_finite(what: str, sample: np.ndarray, index: int) -> RefusalError:
+    return RefusalError(
         f"{what} has {'NaN' if np.isnan(sample).any() else 'an infinite value'} at sample {index}, which would make "
         f"the loss NaN. {FILL_IN} If the model or a transform deals with it, set `missing` to keep."
     )
