@@ -22,6 +22,7 @@ _WHOLE_IN_FLOAT32 = 2**24
 _LARGEST = float(np.finfo(np.float32).max)
 _RUN_BYTES = 1 << 20
 _RUN_ROWS = 4096
+_MOST_ENTRIES = 1024
 
 
 def probed_rows(count: int, bytes_each: int) -> Ints:
@@ -37,7 +38,7 @@ def has_more_digits(dtype: np.dtype) -> bool:
     return dtype.itemsize > {"i": 2, "u": 2, "f": 4, "c": 8}.get(dtype.kind, dtype.itemsize)
 
 
-def is_blurred(array: Array) -> bool:
+def is_blurred(array: np.ndarray) -> bool:
     """Whether float32 rounds some entry of the samples by a noticeable share of that entry's spread."""
     rows = _probe(array)
     rows = rows.astype(np.result_type(rows, np.float64), copy=False)
@@ -50,21 +51,23 @@ def is_blurred(array: Array) -> bool:
     return bool(((error > TOLERANCE * spread) & ((spread > NOISE * size) | (size > _WHOLE_IN_FLOAT32))).any())
 
 
-def loss_in(array: Array, dtype: type[np.floating]) -> str | None:
-    """Say how a cast would blur the values, if it would. An array that stays in its file is judged by some rows."""
-    loss = noticeable_rounding(_probe(array), dtype)
-    return (
-        noticeable_rounding(array, dtype)
-        if loss and isinstance(array, np.ndarray) and array.size == len(array)
-        else loss
-    )
+def judged_rows(array: Array) -> np.ndarray:
+    """Return an array that is in memory as it is, and some rows of one that stays in its file."""
+    return array if isinstance(array, np.ndarray) else _probe(array)
 
 
-def overflow_in(array: Array) -> str | None:
+def loss_in(rows: np.ndarray, dtype: type[np.floating]) -> str | None:
+    """Say how a cast would blur the values, if it would. Some rows and entries are tried first."""
+    some = _probe(rows)
+    some = some.reshape(len(some), -1)
+    loss = noticeable_rounding(some[:, :: some.shape[1] // _MOST_ENTRIES + 1], dtype)
+    return noticeable_rounding(rows, dtype) if loss and rows.size == len(rows) else loss
+
+
+def overflow_in(rows: np.ndarray) -> str | None:
     """Say which value float32 would make infinite, if any."""
-    if array.dtype.kind not in "fc":
+    if rows.dtype.kind not in "fc":
         return None
-    rows = array if isinstance(array, np.ndarray) else _probe(array)
     for part in (rows.real, rows.imag) if rows.dtype.kind == "c" else (rows,):
         if not part.size or -_LARGEST <= np.fmin.reduce(part, None) <= np.fmax.reduce(part, None) <= _LARGEST:
             continue
@@ -117,4 +120,6 @@ def are_rounded(values: Array) -> bool:
 
 def _probe(array: Array) -> np.ndarray:
     indices = probed_rows(len(array), row_bytes(array))
-    return array[indices] if isinstance(array, np.ndarray) else array.take(indices, 0)  # `take` may copy it all.
+    if not isinstance(array, np.ndarray):
+        return array.take(indices, 0)
+    return array if len(indices) == len(array) else array[indices]  # `take` may copy it all.

@@ -9,7 +9,7 @@ import numpy as np
 from datamodules.checks import as_list
 from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.options import ValueOptions
-from datamodules.columns.arrays.precision import loss_in, overflow_in, probed_rows, single_fault
+from datamodules.columns.arrays.precision import judged_rows, loss_in, overflow_in, probed_rows, single_fault
 from datamodules.columns.arrays.read.arrays import Array, row_bytes, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.recipe import ArrayRecipe, Transform
@@ -71,7 +71,7 @@ class Processing:
 
 
 def _loss_in_single(array: Array) -> str | None:
-    return overflow_in(array) or loss_in(array, np.float32)
+    return overflow_in(rows := judged_rows(array)) or loss_in(rows, np.float32)
 
 
 def are_built_in(transforms: Sequence[Transform]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.columns.arrays.read.arrays import Array, LazyArray, row_bytes
+from datamodules.columns.arrays.read.arrays import Array, LazyArray
 from datamodules.errors import RefusalError
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import catch_bus_errors
@@ -20,7 +20,6 @@ from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
-_CHECKED_AT_ONCE = 1 << 20
 
 
 def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
@@ -127,11 +126,10 @@ def finite(array: Array, what: str, keeps: Callable[[], bool]) -> Array:
 
 
 def _first_not_finite(rows: np.ndarray) -> int | None:
-    step = max(_CHECKED_AT_ONCE // row_bytes(rows), 1)
-    for start in range(0, len(rows), step):
-        if not (marks := np.isfinite(rows[start : start + step])).all():
-            return start + int(np.unravel_index(marks.argmin(), marks.shape)[0])
-    return None
+    if np.isfinite(np.einsum(rows, list(range(rows.ndim)), [])):  # The quickest pass there is, and it makes no copy.
+        return None
+    marks = np.isfinite(rows)
+    return None if marks.all() else int(np.unravel_index(marks.argmin(), marks.shape)[0])
 
 
 def _not_finite(what: str, sample: np.ndarray, index: int) -> RefusalError:
