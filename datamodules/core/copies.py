@@ -45,7 +45,7 @@ class CopyRule:
         self._option, self._fixed, self._cache_root = option, fixed, cache_root
         self._sources, self._whole, self._given = sources, whole, given
         self._left: dict[str, list[Ints]] = {}
-        self._predicts = False
+        self._predicts = self._is_late = False
         self.test_leaks: list[str] = []
         """What the given test data shares with the rest. That is refused only once it is to be scored."""
 
@@ -81,6 +81,8 @@ class CopyRule:
         """Return splits without the samples that leave them. `origin` names their sources."""
         if not splits or (self._predicts and origin == "test") or not self._applies_to(splits[0].source):
             return splits
+        if origin not in self._compared and self._compared:
+            self._take_in_late()
         if origin != "train" and (origin not in self._compared or len(self._compared) < 2):
             return splits
         if origin not in self._left:
@@ -102,6 +104,13 @@ class CopyRule:
             return {}
         length = len(self._sources("train")[0])
         return {_SAVED: {"samples": length, "indices": self._left_train, "compared": list(self._compared)}}
+
+    def _take_in_late(self) -> None:
+        """Compare anew, since a file that was absent has come. What has left train stays as it is."""
+        self._is_late = True
+        vars(self).setdefault("_left_train", [])
+        for name in "_compared", "_copies", "_served":
+            vars(self).pop(name, None)
 
     def _applies_to(self, source: Source) -> bool:
         if source.identities is None or isinstance(source.identities, NoCopies):
@@ -169,7 +178,7 @@ class CopyRule:
             own = self._served["train"][0]
             trained = own.sets[~np.isin(own.indices, self._left_train)]
         has_both = np.isin(self._sets_of("val"), self._sets_of("test")).any()
-        is_late = has_both and self._fixed.derived("test data", _lacked_test)
+        is_late = has_both and (self._is_late or self._fixed.derived("test data", _lacked_test))
         others = ["val" if is_late else "test"] * (name == ("test" if is_late else "val"))
         self._check_given(taken := np.append(trained, self._sets_of(*others)), name)
         if name == "test":

@@ -106,10 +106,12 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
         _find_equals(alike := Report("", None), scans)
         _know_by_identities(splits, list(scans.values()))
         _find_equals(report, scans)
-        if (more := alike.leaks.count - report.leaks.count) > 0:
+        if alike.leaks.count and not report.leaks.count:
+            example = " and ".join({one["split"]: one["sample"] for one in alike.leaks.listed[0]}.values())
             report.notes.append(
-                f"{more:,} sets of samples in different splits look the same to a model, though they are not stored as "
-                "copies. If such samples are one thing, name what joins them in `group_by` or `groups`."
+                f"{alike.leaks.count:,} sets of samples in different splits look the same to a model, though they are "
+                f"not stored alike, such as {example}. If those are one thing, remove all but one, or join them with "
+                "`group_by` or `groups`."
             )
     elif splits:
         _find_equals(report, scans)

@@ -43,7 +43,7 @@ def as_text(report: Report, title: str) -> str:
         _statistics(report),
         *_tokens(report),
         "\n".join(_findings(report)),
-        "\n".join(report.notes),
+        "\n".join(map(printable, report.notes)),
     ]
     if report.pictures:
         blocks.append("Pictures: " + ", ".join(report.pictures))

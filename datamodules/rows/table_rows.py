@@ -21,6 +21,7 @@ from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.row_groups import RowGroups
 from datamodules.rows.tables.targets import label_columns, read_strata
 from datamodules.storage.patterns import is_paths
+from datamodules.storage.virtual import real_name
 
 _FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
 
@@ -33,7 +34,7 @@ def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     expected += filter(None, [*labels, request.group_by, request.stratify_by, request.id_column])
     is_prose = any(isinstance(wanted, WantedTexts) for wanted in request.fields.values())
     table = open_table(given.value, given.option, expected, is_prose, root=request.root)
-    rows = Rows(fields={}, origin=table.origin, place=table.describe)
+    rows = Rows(fields={}, origin=table.origin, place=table.describe, shards=list(map(real_name, table.files)))
     read_table(rows, table, request.fields, request, given.split, train, learned)
     return rows
 

@@ -44,13 +44,14 @@ def test_a_planted_photograph_and_a_cut_off_file_are_named_after_all_is_written(
     os.truncate(write_photo(root / "train/cow/cut\x1b.jpg", size=(300, 300)), 2000)
     write_photo(root / "train/$\\rare$/only.jpg")
     report = inspected("--data=ImageFolderDataModule", "--data.image_size=16", "--data.cache=true", fails=True)
-    assert list(map(names, report["leaks"]["listed"])) == [[("train", "train_0.jpg"), ("val", "planted $x$.png")]]
+    assert report["leaks"]["count"] == 0
+    assert re.search(r"look the same .*/train_0\.jpg and .*/planted", report["notes"][0])
     assert list(map(names, report["repeats"]["listed"])) == [[("train", "train_1.jpg"), ("train", "twice.jpg")]]
     assert names(report["unreadable"]["listed"]) == [("train", "cut\x1b.jpg")]
     assert report["missing_classes"]["listed"] == [{"split": "val", "class": "$\\rare$"}]
     assert [Image.open(path).format for path in report["pictures"]] == ["PNG", "PNG"]
     out = capsys.readouterr().out
-    assert "planted $x$.png (val)" in out
+    assert "planted $x$.png. If those" in out
     assert "cut\\x1b.jpg (train): image file is truncated" in out
 
 
@@ -68,15 +69,16 @@ def test_clean_data_passes_with_numpys_statistics_as_json(capsys):
 
 def test_the_wine_tables_repeated_rows_are_found(real_data):
     options = "--data=TableDataModule", f"--data.path={real_data}/tables/winequality-red.csv", "--data.labels=[quality]"
-    assert inspected(*options, fails=True)["surplus_samples"] == 1599 - 1359
-    assert inspected(*options, "--data.val_split=0")["repeats"]["count"] > 200
+    assert inspected(*options)["repeats"]["count"] == 220
+    assert inspected(*options, "--data.group_repeats=false", fails=True)["surplus_samples"] == 1599 - 1359
 
 
 def test_non_finite_values_are_named_and_left_out_of_the_mean():
     values = np.arange(40.0)[:, None]
     values[7], values[9] = np.nan, np.inf
     np.savez("a.npz", x=values, y=np.arange(40.0)[:, None])
-    report = inspected("--data=ArrayDataModule", "--data.path=a.npz", "--data.labels=[y]", "--data.val_split=0")
+    options = "--data.path=a.npz", "--data.labels=[y]", "--data.val_split=0", "--data.missing=keep"
+    report = inspected("--data=ArrayDataModule", *options)
     assert [(f["sample"].split()[1], f["in"]) for f in report["non_finite"]["listed"]] == [("7", "x"), ("9", "x")]
     assert report["splits"]["train"]["statistics"]["x"]["mean"] == pytest.approx([(780 - 16) / 38])
 

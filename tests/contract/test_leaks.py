@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import datamodules as dm
 from datamodules.inspection.audit import audit
 from tests.contract.given import DATA, samples
-from tests.contract.test_given import TEST, TRAIN, VAL, cases, make, numbers, options_of, state_after_a_step
+from tests.contract.test_given import TEST, TRAIN, VAL, cases, make, numbers, options_of, remove, state_after_a_step
 
 SPLITS = "train", "val", "test"
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules")
@@ -108,12 +108,22 @@ def test_a_split_that_is_first_given_with_a_checkpoint_loses_its_copies(case):
     assert shown(case, module, "val") == sorted(numbers(VAL))
 
 
+@cases("test_path")
+def test_so_does_one_whose_file_comes_only_after_training(case):
+    module = make(case, test=(test := TEST + copied(TRAIN[:2])))
+    remove(module.test_path)
+    module.setup("fit")
+    case.write(DATA / "test", test)
+    with pytest.warns(UserWarning, match="^2 test samples are left out"):
+        assert shown(case, module, "test") == sorted(numbers(TEST))
+
+
 @cases()
 def test_a_run_resumes_without_the_test_data_whose_copies_left_train(case):
     with pytest.warns(UserWarning, match="^2 train samples"):
         state = state_after_a_step(first := make(case, val=VAL, test=TEST + copied(TRAIN[:2])))
     for path in DATA.glob("test*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        remove(path)
     resumed = first.with_options(**{"test_path": None} if "test_path" in options_of(case.kind) else {})
     resumed.load_state_dict(state)
     assert resumed.split_indices("train").tolist() == first.split_indices("train").tolist()

@@ -23,6 +23,7 @@ WRITERS = {
     "images in a table": changing.embedded(),
     "boxes": changing.boxes,
 }
+LATE = {"group_repeats": False}  # Or the test data is read with train, to look for copies.
 
 
 def write(case, folder, version):
@@ -35,7 +36,7 @@ def test_train_and_test_are_not_of_two_versions(case):
     make, test = write(case, "train", 0), write(case, "test", 0)
     given, other = ("corpora", "test_corpora") if "corpora" in make.keywords else ("path", "test_path")
     split = {} if given == "corpora" else {"val_split": 0}
-    make = partial(make, **{other: test.keywords[given]}, **split, batch_size=2, num_workers=0)
+    make = partial(make, **{other: test.keywords[given]}, **split, **LATE, batch_size=2, num_workers=0)
     first, second = make(), make()
     for module in first, second:
         getattr(module, "task", None)  # The command line asks before `setup`.
@@ -60,7 +61,7 @@ def test_the_same_holds_for_a_store(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     write("csv", "train", 0)
     with WebServer(Path.cwd()) as web:
-        module = dm.TableDataModule(path=f"{web.url}/train/rows.csv", test_path=f"{web.url}/test/rows.csv")
+        module = dm.TableDataModule(path=f"{web.url}/train/rows.csv", test_path=f"{web.url}/test/rows.csv", **LATE)
         module.setup("fit")
         for folder in "train", "test":
             write("csv", folder, 1)
