@@ -204,7 +204,8 @@ def test_version_one_of_the_state_is_written_and_read(tmp_path):
     fit(combined({"a": part(6, 2), "b": part(4, 2)}, seed=5), max_steps=5, callbacks=[saver])
     written = torch.load(saver.saved[-1][0], weights_only=True)["CombinedDataModule"]
     assert [state.pop("trained_version") for state in (written, *written["modules"].values())] == [2, 2, 2]
-    assert [state.pop("num_classes") for state in written["modules"].values()] == [4, 4]
+    for state in written["modules"].values():
+        assert (state.pop("num_classes"), state.pop("unsaved_options")) == (4, ["train_transform"])
     assert written == GOLDEN
     module = combined({"a": part(6, 2), "b": part(4, 2)}, return_indices=True)
     module.load_state_dict(GOLDEN)
