@@ -153,8 +153,9 @@ class CopyRule:
         left = self._fixed.derived("training samples", self._leaving_train)
         if left and not self._fixed.trained.get(_SAVED):
             self._check_given(self._sets_of("train"), "val", "test")
-            own = self._served["train"][0]
-            self._tell("train", 0, own.where(np.isin(own.indices, left)), self._given)
+            if not self.test_leaks:
+                own = self._served["train"][0]
+                self._tell("train", 0, own.where(np.isin(own.indices, left)), self._given)
         return left
 
     def _leaving_train(self, trained: Trained) -> list[int]:

@@ -116,7 +116,8 @@ def write_masks(stem, rows):
 
 def write_hdf5(stem, rows):
     stem.parent.mkdir(parents=True, exist_ok=True)
-    with h5py.File(path := stem.with_suffix(".h5"), "w") as file:
+    (path := stem.with_suffix(".h5")).unlink(missing_ok=True)  # A DataModule may have it open.
+    with h5py.File(path, "w") as file:
         file["images"] = np.array([np.full((4, 4, 3), row["number"], np.uint8) for row in rows])
         file["labels"] = [NAMES.index(row["label"]) for row in rows]
     return path

@@ -79,7 +79,6 @@ def test_copies_of_a_given_split_leave_the_earlier_ones_and_are_counted(case):
 
 
 @cases()
-@pytest.mark.filterwarnings("ignore:4 train samples are left out")
 @pytest.mark.parametrize("name", ["val", "test"])
 def test_a_given_split_that_is_mostly_copies_is_refused(case, name):
     module = make(case, **{name: VAL[:3] + copied(TRAIN[:4])})
