@@ -61,7 +61,8 @@ def test_drop_counts_the_rows_and_splits_the_rest_as_a_cleaned_table(real_data):
 
 def test_nothing_is_learned_from_rows_outside_train():
     rows = pd.DataFrame({"x": [np.nan, *range(39)], "kind": list("ab") * 20, "day": pd.date_range("2024", periods=40)})
-    make = partial(TableDataModule, missing="impute", standardize=True, val_split=10, test_split=10, time_by=False)
+    cut = {"val_split": 10, "test_split": 10, "time_by": False, "group_repeats": False}
+    make = partial(TableDataModule, missing="impute", standardize=True, **cut)
     before = make(path=rows)
     held = np.setdiff1d(range(40), before.split_indices("train"))
     changed = rows.copy()

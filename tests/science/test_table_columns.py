@@ -65,7 +65,7 @@ def noisy(inputs, labels, weights):
 )
 @pytest.mark.parametrize("container", ["table", "folders", "shards"])
 def test_it_gives_the_inputs_of_a_table(container, more):
-    table = dm.TableDataModule(path=write("table"), labels="label", **OPTIONS | more, **COMMON)
+    table = dm.TableDataModule(path=write("table"), labels="label", time_by=False, **OPTIONS | more, **COMMON)
     if container == "table":
         columns, labels = {"facts": dm.TableColumns(NAMES, **OPTIONS | more)}, "label"
     else:

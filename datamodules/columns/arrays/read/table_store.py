@@ -12,6 +12,7 @@ from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.errors import DataError
 from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
+from datamodules.rows.tables.date_columns import Dates
 from datamodules.rows.tables.dates import read_compact_dates, read_dates
 from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
 from datamodules.rows.tables.ids import are_nearly_distinct, counts_rows, is_numeric_id
@@ -127,7 +128,7 @@ class TableStore(SampleStore):
         refuse_nested(column, self.origin, way_out)
         known = next(filter(None, map(plan.known.forms.get, names)), None) if plan.known else None
         text = bool(plan.known and set(names) & set(plan.known.texts))
-        form: Form = known or find_form(column)
+        form: Form = known or ("dates" if self._found(own) else find_form(column))
         text = text or (not known and form == "categories")
         inputs = [name for name in names if name in plan.inputs]
         if not known and (set(names) & set(plan.categorical) or self.table.declares_categories(own)):
@@ -209,9 +210,16 @@ class TableStore(SampleStore):
         else:
             warn_of_lookalikes(survey.spellings[name], what, "categories")
 
+    def _found(self, own: str) -> Dates | None:
+        """Return the column if it was read in the search for the time."""
+        return dates if (dates := self._plan.dates) and dates.name == own and dates.is_complete else None
+
     def _dates(self, own: str, column: Cells) -> np.ndarray:
         names, known = self._names_of(own), self._plan.known
-        dates, order = read_dates(column, known.date_orders.get(names[0]) if known else None)
+        if found := self._found(own):
+            dates, order = found.values[self._usable(own)], found.order
+        else:
+            dates, order = read_dates(column, known.date_orders.get(names[0]) if known else None)
         if order:
             self._survey.date_orders |= dict.fromkeys(names, order)
         return dates
