@@ -1,7 +1,7 @@
 """The one base DataModule: it joins the options, the splits and the loaders to Lightning's hooks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -27,7 +27,7 @@ from datamodules.core.saved_options import SavedOptions
 from datamodules.core.splitting import SPLITS, STAGES, Splitter, check_own_split
 from datamodules.core.trained import Trained
 from datamodules.core.unseen import require_unseen
-from datamodules.errors import DataError, MissingDataError, OptionError, RefusalError, StoreError
+from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError, RefusalError, StoreError
 from datamodules.index import (
     ClassShareOrder,
     Ints,
@@ -99,6 +99,7 @@ class BaseDataModule(Options, SavedOptions):
         """What `set_ranks` was told."""
         self.train_progress = Progress()
         self._stage: str | None = None
+        self._last_run: dict[str, Any] = {}
         self.device_hook = DeviceHook(self)
         self.checkpoint_keeper = self.keeper_class(self)
         self.apply_options()
@@ -474,10 +475,18 @@ class BaseDataModule(Options, SavedOptions):
             self.apply_options()
             self._options_seen = self.option_snapshot()
             self.hparams.update(self.plain_options())
+            if self._last_run and stage not in (None, "fit") and not self.fixed_values.trained.values:
+                self.follow_checkpoint(self._last_run)
         check_tuner(self, self.trainer)
         self._begin_stage(stage)
         self.train_progress.update_seed(self.seed)
         choose_transfer(self)
+
+    def teardown(self, stage: str) -> None:
+        """After a fit, keep its state. If options then change, the model is judged by it as by a checkpoint."""
+        if stage == "fit":
+            with suppress(DataModuleError):  # The files may be gone by now.
+                self._last_run = self.state_dict()
 
     def _begin_stage(self, stage: str | None) -> None:
         self._stage = stage

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import datamodules as dm
+from tests.support.training import Recorder, quiet_trainer
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
@@ -184,3 +185,15 @@ def test_other_targets_are_refused():
     state = state_of(tables(path=table(rows=slice(100))))
     later = tables(path="all.csv", labels="site", test_path=table("test.csv", slice(100, 200)))
     assert "model predicts 'y', but `labels` gives 'site'" in refusal(later, state, "test")
+
+
+def test_a_model_in_memory_is_judged_as_its_checkpoint_would_be():
+    module, model, trainer = datasets(), Recorder(lambda batch: None), quiet_trainer(max_steps=2)
+    trainer.fit(model, datamodule=module)
+    module.batch_size = 4
+    trainer.validate(model, datamodule=module, verbose=False)
+    module.test_split = 0.2
+    with pytest.raises(dm.DataError, match=r"\d+ of the 40 test samples were trained on"):
+        trainer.test(model, datamodule=module, verbose=False)
+    quiet_trainer(max_steps=2).fit(model, datamodule=module)
+    trainer.test(model, datamodule=module, verbose=False)
