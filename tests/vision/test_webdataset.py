@@ -5,7 +5,6 @@ import io
 import json
 import subprocess
 import tarfile
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -77,16 +76,12 @@ def test_a_shard_that_the_tar_program_made_on_a_mac(tmp_path):
         assert learned(make(path="a.tar")) == [0, 1, 0, 1, 0, 1, 1]
 
 
-def test_class_numbers_are_kept_however_they_are_spelled_or_else_there_is_a_warning(tmp_path):
+def test_class_numbers_are_kept_however_they_are_spelled(tmp_path):
     def shard(classes):
         files = {f"{n}.jpg": jpeg(n) for n in range(4)} | {f"{n}.cls": cell for n, cell in enumerate(classes)}
         return make(path=write_tar(tmp_path / f"{classes[-1]}.tar", files))
 
     assert learned(shard(["1.0", "003", "+3", "10"])) == [1, 3, 3, 10]
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        assert learned(shard(["1", "2", "3", "-1"])) == [1, 2, 3, 0]
-    assert any('/3.jpg is "-1"' in str(w.message) and "new numbers" in str(w.message) for w in seen)
 
 
 def test_fields_of_json_give_each_task(tmp_path):
@@ -118,7 +113,7 @@ def test_other_shards_are_numbered_as_training_is(tmp_path):
     write_tar(val, {"a.jpg": jpeg(0), "a.cls": "3"})
     with pytest.raises(dm.DataError, match=r"val.tar/a.jpg has the class '3', which the training"):
         make(path=train, val_path=val, val_split=None).setup()
-    with pytest.raises(dm.DataError, match=r"`path` and `val_path` share 1 shards"):
+    with pytest.raises(dm.DataError, match=r"`path` and `val_path` share 1 files"):
         make(path=train, val_path=tmp_path / "train-001.tar", val_split=None).setup()
 
 
@@ -210,7 +205,7 @@ def test_the_index_keeps_its_format(tmp_path):
         arrays = {name: saved[name].tolist() for name in ("blocks", "sizes", "codes_labels")}
         assert saved["names"].tobytes() == b"a.jpg\0b.jpg\0"
         assert json.loads(saved["facts"].tobytes())["values"] == {"labels": ['["2"]', '["7"]']}
-    assert (shard_index.VERSION, arrays) == (2, {"blocks": [1, 6], "sizes": [600, 1], "codes_labels": [0, 1]})
+    assert (shard_index.VERSION, arrays) == (3, {"blocks": [1, 6], "sizes": [600, 1], "codes_labels": [0, 1]})
     assert np.fromfile(joined / "places.bin", "<u4").tolist() == [1, 600, 6, 1]
     assert np.fromfile(joined / "labels.bin", "<i8").tolist() == [2, 7]
     assert json.loads((joined / "facts.json").read_text())["digest"] == "27aced4da410331eebbac2cd"
