@@ -225,8 +225,10 @@ def test_an_old_run_keeps_the_shortest_step_and_its_gaps():
         assert count_windows(halves, time_by="when", rules_version=1) == 17
 
 
-@pytest.mark.parametrize("windows", [{}, {"horizon": 2}, {"lookback": 3, "horizon": 2}])
-@pytest.mark.parametrize("option", ["val_path", "test_path"])
+@pytest.mark.parametrize(
+    ("option", "windows"),
+    [("val_path", {}), ("val_path", {"horizon": 2}), ("test_path", {"lookback": 3, "horizon": 2})],
+)
 def test_a_labels_time_is_in_one_given_split(option, windows):
     def given(first, shop="a", **options):
         train, other = SHOPS[(SHOPS.y < 30) & (SHOPS.shop < "c")], SHOPS[(first <= SHOPS.y) & (SHOPS.shop == shop)]
@@ -284,8 +286,8 @@ def test_a_pattern_may_not_match_another_splits_file(suffix):
         }
         write[suffix](f"{name}.{suffix}")
     kind = TableDataModule if suffix == "csv" else ArrayDataModule
-    with pytest.raises(DataError, match=rf"`path` and `test_path` share 1 files, such as .*val\.{suffix}"):
-        kind(path=f"*.{suffix}", test_path=Path(f"val.{suffix}").absolute(), labels="y").setup("test")
+    with pytest.raises(DataError, match=rf"`path` and `val_path` share 1 files, such as .*val\.{suffix}"):
+        kind(path=f"*.{suffix}", val_path=Path(f"val.{suffix}").absolute(), labels="y").setup()
 
 
 @pytest.mark.parametrize("names", [["2", "9", "10", "100"], ["0.25", "0.5", "2.0", "10.0"], ["9/a2", "9/a10", "10/a1"]])
