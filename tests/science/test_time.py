@@ -127,6 +127,11 @@ def test_other_dates_leave_the_split_as_it_is(rows):
     assert days_in(table(**options), "val") == days_in(table(**options, time_by=False), "val") != [36, 37, 38, 39]
 
 
+def test_dates_along_another_axis_are_not_the_samples():
+    arrays = {"x": np.outer(np.arange(40.0), np.ones(9)), "y": np.arange(40.0), "when": DAYS[:9].to_numpy()}
+    assert days_in(ArrayDataModule(arrays=arrays, inputs="x", labels="y"), "val") != [36, 37, 38, 39]
+
+
 def test_a_cube_whose_samples_are_no_times_is_split_at_random():
     cube = xr.Dataset({name: (("member", "cell"), np.arange(40.0)[:, None]) for name in "xy"}, {"member": range(40)})
     assert days_in(ArrayDataModule(path=save(cube, "a.nc"), labels="y"), "val") != [36, 37, 38, 39]

@@ -231,7 +231,7 @@ def _arranged(
     def column(key: str) -> Any:
         return one_each(arrays[key], f"{key} in {store.origin}") if key in arrays else None
 
-    rows, timeline, added = None, None, {}
+    rows, timeline, added = None, None, dict[str, Any]()
     if plan.has_timeline:
         stated = plan.default("time_step", plan.time_step, bool) or None
         series, step = {name: column(_SERIES + name) for name in plan.series_by}, train.time_step if train else None

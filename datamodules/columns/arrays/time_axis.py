@@ -71,7 +71,7 @@ class TimeAxis:
     def _dates(self) -> dict[str, Dates]:
         store = self._store
         if not isinstance(store, TableStore):
-            arrays = store.load(dict.fromkeys(store.date_names, Kind.TIMES)) if store.date_names else {}
+            arrays = {name: store.load({name: Kind.TIMES})[name] for name in store.date_names}
             return {name: Dates(name, in_memory(array, "`time_by`").reshape(-1)) for name, array in arrays.items()}
         found = date_columns(store.table, self._orders)
         index = next((dates for dates in found if dates.name not in store.names and not store.has(INDEX)), None)
@@ -82,6 +82,9 @@ class TimeAxis:
         origin = self._store.origin
         labels = {self._store.find(plan.stored(name), "labels") for name in plan.labels} if self._dates else ()
         dated = {name: dates for name, dates in self._dates.items() if name not in labels and _varies(dates.values)}
+        if self._store.date_names and (other := min(set(inputs()) - set(self._store.date_names), default=None)):
+            count = len(self._store.load({other: Kind.IDENTIFIERS})[other])  # Dates may lie along another axis.
+            dated = {name: dates for name, dates in dated.items() if len(dates.values) == count}
         clocks = [name for name, dates in dated.items() if _is_regular(dates)]
         if not clocks and (plan.horizon or plan.series_by):  # The user has said that the rows are in time.
             clocks = [name for name, dates in dated.items() if not (dates.is_of_day and _repeats(dates.values))]
