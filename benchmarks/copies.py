@@ -26,7 +26,7 @@ def _contents(count: int) -> Iterator[bytes]:
     Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
     rng, content = np.random.default_rng(0), b""
     for number in range(count):
-        content = content if number % 100 == 99 else jpeg.getvalue() + rng.bytes(rng.integers(5_000, 10_000))
+        content = content if number % 100 == 99 else jpeg.getvalue() + rng.bytes(int(rng.integers(5_000, 10_000)))
         yield content
 
 

@@ -86,7 +86,7 @@ class CopyRule:
         if origin != "train" and (origin not in self._compared or len(self._compared) < 2):
             return splits
         if origin not in self._left:
-            self._left[origin] = [np.int64(self._left_train)] if origin == "train" else self._leaving(origin)
+            self._left[origin] = [np.array(self._left_train, np.int64)] if origin == "train" else self._leaving(origin)
         kept = []
         for split, own in zip(splits, self._left[origin], strict=True):
             kept.append(split.where(~np.isin(as_array(split.indices), own)) if own.size else split)
@@ -146,7 +146,7 @@ class CopyRule:
         }
 
     def _sets_of(self, *names: str) -> Ints:
-        return np.concatenate([np.int64([]), *(own.sets for name in names for own in self._served.get(name, ()))])
+        return np.concatenate([np.array([], np.int64), *(own.sets for name in names for own in self._served.get(name, ()))])
 
     @cached_property
     def _left_train(self) -> list[int]:
@@ -174,7 +174,7 @@ class CopyRule:
 
     def _leaving(self, name: str) -> list[Ints]:
         """What leaves val or test. Val gives way to test, unless a checkpoint was validated before that was given."""
-        trained = np.int64([])
+        trained = np.array([], np.int64)
         if "train" in self._served:
             own = self._served["train"][0]
             trained = own.sets[~np.isin(own.indices, self._left_train)]

@@ -66,7 +66,7 @@ def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> In
     left = [as_array(_usable(source)) for source in sources]  # type: ignore[arg-type]
     keys = None
     for stage in (*(zip(*hints, strict=True) if are_alike else ()), [own.digests for own in identities]):
-        digests = np.concatenate([digest(own) if own.size else np.uint64([]) for digest, own in zip(stage, left)])  # noqa: B905
+        digests = np.concatenate([digest(own) if own.size else np.array([], np.uint64) for digest, own in zip(stage, left)])  # noqa: B905
         keys = digests if keys is None else hashes(0, keys.view(np.int64)) + digests
         kept = _repeated(keys)
         marks = np.split(kept, np.cumsum(list(map(len, left)))[:-1])

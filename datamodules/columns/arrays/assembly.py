@@ -114,7 +114,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
         _finished(source, plan.weights)
     if plan.horizon or label_times:
         source.identities = NoCopies()
-    elif store.snapshot is not None and not plan.grid:
+    elif store.snapshot is not None and not plan.grid and not source.losses:  # Those would make false copies.
         used = [spelled[name] for name in (*plan.inputs, *plan.labels)]
         others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None
         source.identities = WholeRows(source, others, store.snapshot)

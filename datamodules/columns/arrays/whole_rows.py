@@ -51,7 +51,7 @@ class WholeRows(Identities):
     def _arrays(self) -> list[tuple[str, Array, Keys | None]]:
         """Each file has codes of its own, so those of categories come with a hash of what they stand for."""
         inputs, labels = self._parts
-        coded = {name: np.uint64([0, *map(derive, own)]) for name, own in self._spellings.items()}
+        coded = {name: np.array([0, *map(derive, own)], np.uint64) for name, own in self._spellings.items()}
         return [(name, array, coded.get(name)) for name, array in inputs.items()] + [
             (f"{name} (label)", array, None) for name, array in labels.items()
         ]
