@@ -364,6 +364,8 @@ class BaseDataModule(Options, SavedOptions):
                 splits = [self._splitter.cap(split, name, self.max_samples if in_runs else key[1]) for split in splits]
                 splits = [cap_to_runs(self, split, self.global_batch(name)) if in_runs else split for split in splits]
             self._splitter.served[key] = list(map(self._splitter.numbered_as_saved, splits))
+            if not running(self.trainer):
+                self._splitter.copies.tell()
         return self._splitter.served[key]
 
     def _test_to_predict_on(self) -> list[Split]:
@@ -530,7 +532,7 @@ class BaseDataModule(Options, SavedOptions):
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, and what it has fixed."""
         state = self.checkpoint_keeper.state()
-        return state | self._splitter.copies.fixed() if "epoch" in state else state
+        return state | self._splitter.copies.fixed(self.split_to_fit_on) if "epoch" in state else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take what a checkpoint's run fixed. Train loaders go on from its place, those already made too."""
@@ -549,6 +551,7 @@ class BaseDataModule(Options, SavedOptions):
             self.checkpoint_keeper.follow(self.fixed_values.trained.without("class_names"))
         self.checkpoint_keeper.before_loaders(name)
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
+        self._splitter.copies.tell()
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])
         return [*loaders]

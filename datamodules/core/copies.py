@@ -3,22 +3,24 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from datamodules.core.remembered import REMEMBERED, is_run_data, recognised, remember
 from datamodules.core.trained import FixedValues, Trained
 from datamodules.core.upgrade import DEFAULT
-from datamodules.errors import MissingDataError
+from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints, as_array
 from datamodules.loader import NoCopies, Source, Split
-from datamodules.rows.copies import Copies, find_copies
+from datamodules.rows.copies import Copies, find_copies, is_distribution
 from datamodules.rules import refuse
 
 WAY_OUT = "To treat identical samples as different ones, set `group_repeats` to false."
 _SAVED = "left_train"
+_NONE = np.empty(0, np.int64)
 
 
 class CopyRule:
@@ -45,7 +47,9 @@ class CopyRule:
         self._option, self._fixed, self._cache_root = option, fixed, cache_root
         self._sources, self._whole, self._given = sources, whole, given
         self._left: dict[str, list[Ints]] = {}
-        self._predicts = self._is_late = False
+        self._predicts = self._is_late = self._is_distribution = False
+        self._untold: list[str] = []
+        self._remembered: dict[str, Any] | None = None
         self.test_leaks: list[str] = []
         """What the given test data shares with the rest. That is refused only once it is to be scored."""
 
@@ -83,10 +87,13 @@ class CopyRule:
             return splits
         if origin not in self._compared and self._compared:
             self._take_in_late()
-        if origin != "train" and (origin not in self._compared or len(self._compared) < 2):
+        if origin not in self._compared:
             return splits
-        if origin not in self._left:
-            self._left[origin] = [np.array(self._left_train, np.int64)] if origin == "train" else self._leaving(origin)
+        if origin == "train":
+            self._left[origin] = [np.array(self._left_train, np.int64)]
+        elif origin not in self._left:
+            left = self._leaving(origin) if len(self._compared) > 1 else [_NONE] * len(splits)
+            self._left[origin] = list(map(partial(self._with_recognised, origin), splits, left))
         kept = []
         for split, own in zip(splits, self._left[origin], strict=True):
             kept.append(split.where(~np.isin(as_array(split.indices), own)) if own.size else split)
@@ -96,14 +103,42 @@ class CopyRule:
                 kept[-1] = split
         return kept
 
-    def fixed(self) -> dict[str, Any]:
+    def tell(self) -> None:
+        """Count what has been left out. Under a Trainer that must wait for its checkpoint, which may change it."""
+        while self._untold:
+            warnings.warn(self._untold.pop(0), stacklevel=2)
+
+    def fixed(self, train: Callable[[], Split]) -> dict[str, Any]:
         """Return what a checkpoint keeps, so that its run has the same splits whatever is given later."""
-        if saved := self._fixed.trained.get(_SAVED):
-            return {_SAVED: saved}
-        if not vars(self).get("_left_train") and len(vars(self).get("_compared", ())) < 2:
+        trained = self._fixed.trained
+        if trained.get("fingerprint"):
+            return {name: trained.get(name) for name in (_SAVED, REMEMBERED) if trained.get(name)}
+        if not ((sources := self._sources("train")) and self._applies_to(sources[0])):
             return {}
-        length = len(self._sources("train")[0])
-        return {_SAVED: {"samples": length, "indices": self._left_train, "compared": list(self._compared)}}
+        if self._remembered is None:
+            may_repeat = sources[0].identities and sources[0].identities.may_be_distribution and self._copies
+            self._remembered = {} if may_repeat and self._is_distribution else {REMEMBERED: remember(train())}
+        left = {"samples": len(sources[0]), "indices": self._left_train, "compared": list(self._compared)}
+        return self._remembered | ({_SAVED: left} if len(self._compared) > 1 else {})
+
+    def _with_recognised(self, name: str, split: Split, left: Ints) -> Ints:
+        """Add those that the checkpoint knows it was trained on, if its training data is not at hand to tell."""
+        if not (entry := self._fixed.derived("training samples that are known", self._needed_memory)):
+            return left
+        if not (found := np.setdiff1d(recognised(split, entry), left)).size:
+            return left
+        first = split.source.describe(int(found[0]))
+        if not entry["are_all"] or 2 * (len(found) + len(left)) > len(split):
+            raise DataError(
+                f"The checkpoint was trained on {len(found):,} or more of the {len(split):,} {name} samples, such as "
+                f"{first}. Give other data, or also give the training data as it was, so that those can be left out."
+            )
+        self._untold.append(f"{len(found):,} {name} samples are left out, as the checkpoint trained on them: {first}.")
+        return np.union1d(left, found)
+
+    def _needed_memory(self, trained: Trained) -> Any:
+        entry, at_hand = trained.get(REMEMBERED, on_resume=False), self._compared.get("train")
+        return None if entry and at_hand and is_run_data(at_hand[0], trained.get("fingerprint")["data"]) else entry
 
     def _take_in_late(self) -> None:
         """Compare anew, since a file that was absent has come. What has left train stays as it is."""
@@ -132,7 +167,9 @@ class CopyRule:
 
     @cached_property
     def _copies(self) -> dict[str, list[Copies]]:
-        found = find_copies([source for own in self._compared.values() for source in own], self._cache_root)
+        found = find_copies(sources := [source for own in self._compared.values() for source in own], self._cache_root)
+        if self._option is None and is_distribution(sources[0], found[0]):
+            self._is_distribution, found = True, [own.where(own.indices < 0) for own in found]
         if any(own.indices.size for own in found):
             self._is_on()
         return {name: [found.pop(0) for _ in own] for name, own in self._compared.items()}
@@ -146,7 +183,7 @@ class CopyRule:
         }
 
     def _sets_of(self, *names: str) -> Ints:
-        return np.concatenate([np.array([], np.int64), *(own.sets for name in names for own in self._served.get(name, ()))])
+        return np.concatenate([_NONE, *(own.sets for name in names for own in self._served.get(name, ()))])
 
     @cached_property
     def _left_train(self) -> list[int]:
@@ -161,12 +198,9 @@ class CopyRule:
     def _leaving_train(self, trained: Trained) -> list[int]:
         if "train" not in self._compared:
             return []
-        length = len(self._compared["train"][0])
-        if saved := trained.get(_SAVED):
-            if saved["samples"] == length:
-                return saved["indices"]
-        elif trained.get("fingerprint") and trained.get("fingerprint")["data"].get("length") == length:
-            return []
+        if trained.get("fingerprint"):  # What has been trained on cannot leave any more.
+            saved = trained.get(_SAVED)
+            return saved["indices"] if saved and saved["samples"] == len(self._compared["train"][0]) else []
         if len(self._compared) < 2:
             return []
         own = self._served["train"][0]
@@ -174,7 +208,7 @@ class CopyRule:
 
     def _leaving(self, name: str) -> list[Ints]:
         """What leaves val or test. Val gives way to test, unless a checkpoint was validated before that was given."""
-        trained = np.array([], np.int64)
+        trained = _NONE
         if "train" in self._served:
             own = self._served["train"][0]
             trained = own.sets[~np.isin(own.indices, self._left_train)]
@@ -203,10 +237,9 @@ class CopyRule:
 
     def _tell(self, name: str, number: int, leaving: Copies, others: Sequence[str]) -> None:
         if leaving.indices.size:
-            warnings.warn(
+            self._untold.append(
                 f"{len(leaving.indices):,} {name} samples are left out, as copies of "
-                f"{self._example(name, number, leaving, others)}.",
-                stacklevel=2,
+                f"{self._example(name, number, leaving, others)}."
             )
 
     def _example(self, name: str, number: int, shared: Copies, others: Sequence[str]) -> str:

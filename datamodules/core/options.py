@@ -60,7 +60,7 @@ class Options(Checked):
     """Chooses the splits. They depend on nothing else but the data."""
     group_repeats: bool | None = None
     """Keep identical samples in one split, and take the copies of a given val or test split out of train. By default,
-    true."""
+    true, but not for a table or array of which under half of the rows are distinct."""
     rules_version: Literal[1, 2] | None = None
     """Leave this unset. A checkpoint, saved config or `crossval` folder from before 0.3.0 sets it to 1, which keeps the
     defaults, split and order of its run, and turns the refusals that came later into warnings."""

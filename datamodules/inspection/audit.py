@@ -10,7 +10,7 @@ from datamodules.index import as_array
 from datamodules.inspection.scans import Scan, scan_split
 from datamodules.loader import TokenCounts
 from datamodules.loader.inspected import CountsTokens, columns_of
-from datamodules.rows.copies import find_copies
+from datamodules.rows.copies import find_copies, is_distribution
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
 
@@ -104,13 +104,13 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     splits = [split for _, split in named.values()]
     if splits and all(split.source.identities for split in splits):
         _find_equals(alike := Report("", None), scans)
-        _know_by_identities(splits, list(scans.values()))
+        _know_by_identities(splits, list(scans.values()), module.group_repeats is True)
         _find_equals(report, scans)
         if alike.leaks.count and not report.leaks.count:
             example = " and ".join({one["split"]: one["sample"] for one in alike.leaks.listed[0]}.values())
             report.notes.append(
-                f"{alike.leaks.count:,} sets of samples in different splits look the same to a model, though they are "
-                f"not stored alike, such as {example}. If those are one thing, remove all but one, or join them with "
+                f"{alike.leaks.count:,} sets of samples in different splits look the same to a model, but do not "
+                f"count as copies, such as {example}. If those are one thing, remove all but one, or join them with "
                 "`group_by` or `groups`."
             )
     elif splits:
@@ -118,13 +118,16 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     return report, scans
 
 
-def _know_by_identities(splits: list[Split], scans: list[Scan]) -> None:
+def _know_by_identities(splits: list[Split], scans: list[Scan], insists: bool) -> None:
     """Make equal the hashes of exactly those samples that splitting takes for copies. No cache is trusted."""
     sources = list({id(split.source): split.source for split in splits}.values())
     numbers, first = {}, sum(map(len, sources))
-    for source, copies in zip(sources, find_copies(sources, None), strict=True):
+    found = find_copies(sources, None)
+    are_copies = insists or not is_distribution(sources[0], found[0])
+    for source, copies in zip(sources, found, strict=True):
         own = numbers[id(source)] = np.arange(first, first := first + len(source), dtype=np.uint64)
-        own[copies.indices] = copies.sets
+        if are_copies:
+            own[copies.indices] = copies.sets
     for split, scan in zip(splits, scans, strict=True):
         scan.hashes = numbers[id(split.source)][as_array(split.indices)]
 

@@ -32,7 +32,7 @@ class Copies(NamedTuple):
 
 
 def find_copies(sources: Sequence[Source], cache_root: Path | None) -> list[Copies]:
-    """Compare sources that have `identities`. The first is the training data. Without a cache, all is read anew."""
+    """Compare sources that have `identities`. Without a cache, all is read anew."""
     identities = [source.identities for source in sources if source.identities]
     versions = [own.version() for own in identities] if cache_root else [None]
 
@@ -47,12 +47,15 @@ def find_copies(sources: Sequence[Source], cache_root: Path | None) -> list[Copi
     else:
         owners, indices, sets = _compared(sources, identities)
     bounds = owners.searchsorted(np.arange(len(sources) + 1))
-    found = [Copies(indices[start:stop], sets[start:stop]) for start, stop in pairwise(bounds)]
-    if identities[0].may_be_distribution:
-        total = len(_usable(sources[0]))
-        if 2 * (total - len(found[0].sets) + len(np.unique(found[0].sets))) < total:
-            return [Copies(indices[:0], sets[:0]) for _ in sources]
-    return found
+    return [Copies(indices[start:stop], sets[start:stop]) for start, stop in pairwise(bounds)]
+
+
+def is_distribution(source: Source, copies: Copies) -> bool:
+    """Whether the source is a table or an array of which under half of the rows are distinct."""
+    if not (source.identities and source.identities.may_be_distribution):
+        return False
+    total = len(_usable(source))
+    return 2 * (total - len(copies.sets) + len(np.unique(copies.sets))) < total
 
 
 def _usable(source: Source) -> Sequence[int] | Ints:
@@ -66,7 +69,8 @@ def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> In
     left = [as_array(_usable(source)) for source in sources]  # type: ignore[arg-type]
     keys = None
     for stage in (*(zip(*hints, strict=True) if are_alike else ()), [own.digests for own in identities]):
-        digests = np.concatenate([digest(own) if own.size else np.array([], np.uint64) for digest, own in zip(stage, left)])  # noqa: B905
+        asked = (digest(own) for digest, own in zip(stage, left, strict=True) if own.size)
+        digests = np.concatenate([np.empty(0, np.uint64), *asked])
         keys = digests if keys is None else hashes(0, keys.view(np.int64)) + digests
         kept = _repeated(keys)
         marks = np.split(kept, np.cumsum(list(map(len, left)))[:-1])

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index import Ints, Keys
+from datamodules.index import Ints, Keys, derive
 from datamodules.loader import Identities
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.reader import Table
@@ -163,9 +164,8 @@ class TextIdentities(Identities):
         self._texts, self.are_grouped = texts, len(texts) == 1
 
     def digests(self, indices: Ints) -> Keys:
-        # Python's hash differs between processes, but digests are only compared in the one that made them.
         rows = zip(*(map(own.identity, indices.tolist()) for own in self._texts), strict=True)
-        return np.fromiter(map(hash, rows), np.int64, len(indices)).view(np.uint64)
+        return np.fromiter(starmap(derive, rows), np.uint64, len(indices))
 
 
 class Values(NamedTuple):

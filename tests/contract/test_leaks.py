@@ -107,6 +107,16 @@ def test_a_split_that_is_first_given_with_a_checkpoint_loses_its_copies(case):
     assert shown(case, module, "val") == sorted(numbers(VAL))
 
 
+@cases()
+def test_so_does_one_that_was_moved_out_of_the_training_data(case):
+    state = state_after_a_step(make(case, val=VAL))
+    shutil.rmtree(DATA)
+    module = make(case, TRAIN[2:], val=VAL, test=TEST + TRAIN[:2])
+    module.follow_checkpoint(state)
+    with pytest.warns(UserWarning, match="^2 test samples are left out, as the checkpoint trained on them"):
+        assert shown(case, module, "test") == sorted(numbers(TEST))
+
+
 @cases("test_path")
 def test_so_does_one_whose_file_comes_only_after_training(case):
     module = make(case, test=(test := TEST + copied(TRAIN[:2])))

@@ -158,3 +158,24 @@ def test_rows_that_differ_in_an_excluded_column_are_no_leak():
     assert sets_of(module) == []
     assert report.passed
     assert "look the same to a model" in report.notes[0]
+
+
+def test_a_checkpoint_of_many_rows_refuses_some_of_them_when_its_training_data_is_gone():
+    rows = pd.DataFrame(np.random.default_rng(0).random((2100, 2)), columns=["x", "y"])
+    next(iter((module := dm.TableDataModule(path=rows[:2000], labels="y", val_split=0)).train_dataloader()))
+    state = module.state_dict()
+    assert len(str(state["trained_samples"])) < 2100
+    new, mixed = (dm.TableDataModule(test_path=rows[first:], labels="y") for first in (2000, 1950))
+    for module in new, mixed:
+        module.follow_checkpoint(state)
+    assert len(new.test_dataloader().dataset) == 100
+    assert len(mixed.predict_dataloader().dataset) == 150
+    with pytest.raises(dm.DataError, match="trained on 6 or more of the 150 test samples"):
+        mixed.test_dataloader()
+
+
+def test_rows_that_mostly_repeat_stay_together_only_on_request():
+    x = np.tile(np.arange(40.0), 3)
+    for group_repeats, are_apart in (None, False), (True, True):
+        module = dm.ArrayDataModule(arrays={"x": x, "y": x}, labels="y", group_repeats=group_repeats)
+        assert set(x[module.split_indices("val")]).isdisjoint(x[module.split_indices("train")]) == are_apart

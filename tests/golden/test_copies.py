@@ -24,6 +24,7 @@ def test_the_state_lists_what_left_train():
     state = module.state_dict()
     assert state["left_train"] == {"samples": 30, "indices": [3, 27, 28], "compared": ["train", "test"]}
     assert state["default_group_repeats"] is True
+    assert state["trained_samples"]["digests"][:24] == "em161KwHQo/SRZwQV/XpuSce"
 
 
 def test_a_state_of_version_1_keeps_the_split_that_parted_copies():
