@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from datamodules.checks import Checked, Found, as_list, declared
+from datamodules.core.kept_options import OPTIONS
+from datamodules.core.trained import FixedValues
 from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, Request, Rows, Wanted
@@ -92,6 +94,11 @@ def check_groups(options: Checked) -> None:
         re.compile(pattern or "")
     except re.error as error:
         raise OptionError(f"`groups` is {pattern!r}, which is not a regular expression: {error}.") from None
+
+
+def is_runs_pattern(fixed: FixedValues, groups: str | None) -> bool:
+    """Whether this is the `groups` of a checkpoint that is being evaluated, which new data need not match."""
+    return bool((fixed.known(OPTIONS, on_resume=False) or {}).get("groups") == groups)
 
 
 class LabelledRows:
@@ -201,7 +208,7 @@ class LabelledRows:
         has_none = request.labels_are == "optional" and not (train.targets if train else request.trained_task)
         rows.only_predicted = given.split == "test" and rows.targets is None and not has_none
         if self._groups is not None and not rows.only_predicted:
-            group_by_pattern(rows, self._groups)
+            group_by_pattern(rows, self._groups, partial(is_runs_pattern, self._fixed, self._groups))
         rows.join_repeats()
         return rows
 

@@ -33,6 +33,8 @@ class FileKind(NamedTuple):
     """The option that leaves out bad files, if there is one."""
     later_suffixes: Suffixes = ()
     """Those of `suffixes` that folders were not searched for under `rules_version` 1."""
+    signature: bytes = b""
+    """A regular expression for the first bytes of such a file, to notice one whose name does not show what it is."""
 
     @property
     def one(self) -> str:

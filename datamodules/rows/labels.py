@@ -42,14 +42,19 @@ def like_train(own: Targets, request: Request, split: str, train: Rows | None, p
     return numbered_like(own, known, place, " To only predict, remove the labels." if split == "test" else "")
 
 
-def group_by_pattern(rows: Rows, pattern: str) -> None:
-    """Group the rows by the pattern's first capture group in each file's path, or else by its whole match."""
+def group_by_pattern(rows: Rows, pattern: str, may_miss: Callable[[], bool] = bool) -> None:
+    """Group the rows by the pattern's first capture group in each file's path, or else by its whole match.
+
+    `may_miss` is asked if a path does not match. The groups of the others are then only compared with another split's.
+    """
     files = next(own for own in rows.fields.values() if isinstance(own, Files))
     search, names = re.compile(pattern).search, []
     for row, path in enumerate(files.paths if isinstance(files, FolderFiles) else map(files.name, range(len(files)))):
-        if not (match := search(path)):
+        if match := search(path):
+            names.append(match[1] if match.re.groups else match[0])
+        elif not may_miss():
             shown = f"{path} in {rows.origin}" if path else f"the nameless file of {rows.place(row)}"
             raise OptionError(f"`groups` is {pattern!r}, which does not match {shown}.")
-        names.append(match[1] if match.re.groups else match[0])
-    rows.groups, distinct = numbered(names)
-    rows.group_names = np.array(distinct, object)
+    if names:
+        groups, distinct = numbered(names)
+        rows.groups, rows.group_names = groups if len(names) == len(files) else None, np.array(distinct, object)
