@@ -122,7 +122,8 @@ def option_changes(kind: type | None, options: Mapping[str, Any], version: int, 
     if version < 2 and "rules_version" in getattr(kind, "__dataclass_fields__", ()):
         changes["rules_version"] = 1
     if version < 2 and kind and issubclass(kind, PathOptions):
-        for split in ("val",) if kind.predicts_beside_test_split else ("val", "test"):
+        predicted = kind.predicts_beside_test_split and not hasattr(kind, "horizon")  # Tables and arrays did not.
+        for split in ("val",) if predicted else ("val", "test"):
             if options.get(f"{split}_split") and options.get(f"{split}_path") is not None:
                 changes[f"{split}_path"] = None
                 warnings.warn(
