@@ -113,7 +113,7 @@ class CopyRule:
         trained = self._fixed.trained
         if trained.get("fingerprint"):
             return {name: trained.get(name) for name in (_SAVED, REMEMBERED) if trained.get(name)}
-        if not ((sources := self._sources("train")) and self._applies_to(sources[0])):
+        if not ((sources := vars(self).get("_compared", {}).get("train")) and self._applies_to(sources[0])):
             return {}
         if self._remembered is None:
             may_repeat = sources[0].identities and sources[0].identities.may_be_distribution and self._copies
