@@ -108,6 +108,9 @@ def _implied_by_version_1(state: Mapping[str, Any], options: Mapping[str, Any]) 
         implied["consumed_samples"] = began
     if "labels" in data and data["labels"] is None:  # 0.1.0 read no labels from a `ClassLabel` column.
         implied["unlabelled_rows"] = data["length"]
+    if "corpora" in data and "corpora" in options and options.get("splits") is None:
+        has_held_out = options.get("val_corpora") is not None or options.get("test_corpora") is not None
+        implied[DEFAULT + "splits"] = [1, 0, 0] if has_held_out else [949, 50, 1]
     if "corpora" in data and "blend" not in state:  # 0.1.0 did not list the corpora, and kept only their digests.
         implied["blend_digests"] = [data["corpora"], split["documents"], order["mix_weights"]]
     return implied

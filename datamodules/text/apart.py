@@ -38,7 +38,7 @@ def check_corpora_apart(entries: Sequence[Entry], library: Library) -> None:
     """Check the names of each corpus's files, and compare the corpora with each other."""
     holders: dict[object, tuple[Entry, object]] = {}
     for entry in entries:
-        pairs, texts = _files_of(entry.path, library)
+        pairs, texts = files_of(entry.path, library)
         _check_names(entry, pairs + texts)
         if len(entries) == 1:
             return
@@ -61,7 +61,7 @@ def check_corpora_apart(entries: Sequence[Entry], library: Library) -> None:
                 warnings.warn(f"The corpora {both}, which are read twice.", stacklevel=2)
 
 
-def _files_of(path: Path, library: Library) -> tuple[list[Path], list[Path]]:
+def files_of(path: Path, library: Library) -> tuple[list[Path], list[Path]]:
     """Return a corpus's token files and its files of text."""
     with suppress(DataError, MissingDataError):  # The stage that reads this corpus reports it.
         _, prefixes, texts = library.corpus(path)

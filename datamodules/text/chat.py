@@ -92,6 +92,7 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
             prompt_column=self.prompt_column,
             response_column=self.response_column,
             group_by=self.group_by,
+            group_repeats=self.group_repeats,
             seq_length=int(self.seq_length),
             loss_on=self.loss_on,
             on_too_long=self.on_too_long,
@@ -128,6 +129,11 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
         if name not in self._packed:
             self._packed[name] = list(map(packed, self._unpacked(name)))
         return self._packed[name]
+
+    def split_to_fit_on(self) -> Split:
+        """A checkpoint knows conversations, and not the rows that they are packed in."""
+        train = super().split_to_fit_on()
+        return self._unpacked("train")[0] if self.packing else train
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return (_PackedInputs if self.packing else ModelInputs)(split.source, None)

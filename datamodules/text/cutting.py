@@ -18,6 +18,7 @@ from datamodules.text.apart import Entry, check_corpora_apart
 from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS
 from datamodules.text.read.copies import SeenDocuments
+from datamodules.text.read.raw_parts import Part
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.token_file import IndexedFile
@@ -41,6 +42,8 @@ class Portion(NamedTuple):
     documents: list[DocumentRange]
     copies: int = 0
     """How many of its documents were left out, since an earlier split has them."""
+    twins: str = ""
+    """Names a file that they come from, and its copy."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -123,41 +126,55 @@ class CorpusCutter:
 
     def _without_copies(self, name: str, portions: list[Portion]) -> list[Portion]:
         """Leave out the long documents of raw text that train has, or for test that val has, and say how many."""
-        is_raw = self.library.is_tokenised
-        raw = [own.weight != 0 and is_raw(own.documents[-1][0]) and bool(own.documents[-1][1]) for own in portions]
-        if not any(raw) or not (earlier := self._raw_text_before(name)):
+        parts = [None if portion.weight == 0 else self._raw_part(portion) for portion in portions]
+        if not any(parts) or not (earlier := self._raw_text_before(name)):
             return portions
-        seen, kept = SeenDocuments(earlier, self.library.cache), []
-        for portion, compares in zip(portions, raw, strict=True):
-            *pairs, text = portion.documents
-            left = seen.without(*text) if compares else text
-            kept.append(portion._replace(documents=[*pairs, left], copies=len(text[1]) - len(left[1])))
-        if not (copies := sum(portion.copies for portion in kept)) or not self.leaves_out_copies():
+        seen, kept, leaking = SeenDocuments(earlier, self.library.cache), [], []
+        total = sum(len(own) for *_, own in _documents_of(portions))
+        for portion, part in zip(portions, parts, strict=True):
+            if part is None:
+                kept.append(portion)
+                continue
+            found = seen.without(part)
+            kept.append(Portion(*portion[:2], [*portion.documents[:-1], found.left], found.copies, found.twins))
+            total += found.total - len(part.documents)
+            leaking += [found.twins] * found.leaks
+        copies, others = sum(portion.copies for portion in kept), "train" if name == "val" else "train or val"
+        if not (copies or leaking) or not self.leaves_out_copies():
             return portions
-        total, example = sum(len(own) for *_, own in _documents_of(portions)), next(p.path for p in kept if p.copies)
+        if leaking:
+            raise RefusalError(
+                f"{leaking[0]}, so {name} would hold text that {others} has. Remove one of them, or set "
+                "`group_repeats` to false to evaluate on it all the same."
+            )
+        example = next(portion for portion in kept if portion.copies)
         these = (
-            f"{copies:,} of the {total:,} {name} documents, such as some of {example}, have {SHORT_DOCUMENT} tokens "
-            f"or more and are in {'train' if name == 'val' else 'train or val'} too"
+            f"{copies:,} of the {total:,} {name} documents, such as some of {example.path}, have {SHORT_DOCUMENT} "
+            f"tokens or more and are in {others} too"
         )
         if self.held_out[name] and 2 * copies > total:
             raise RefusalError(
-                f"{these}, which is over half. Give `{CORPORA_OPTIONS[name]}` other text, or set `group_repeats` to "
-                "false to evaluate on them all the same."
+                f"{these}, which is over half.{_twins_of(example)} Give `{CORPORA_OPTIONS[name]}` other text, or set "
+                "`group_repeats` to false to evaluate on them all the same."
             )
-        warnings.warn(f"{these}, so {name} leaves them out.", stacklevel=2)
+        warnings.warn(f"{these}, so {name} leaves them out.{_twins_of(example)}", stacklevel=2)
         return kept
 
-    def _raw_text_before(self, name: str) -> list[DocumentRange]:
+    def _raw_part(self, portion: Portion) -> Part | None:
+        file, documents = portion.documents[-1]
+        return Part(text, documents) if documents and (text := self.library.raw_text(file)) else None
+
+    def _raw_text_before(self, name: str) -> list[Part]:
         """Return the raw text of the earlier splits, as far as it is at hand. Evaluation needs no training data."""
-        found: list[DocumentRange] = []
+        found = []
         for place, split in enumerate(["train"] if name == "val" else ["train", "val"]):
             for corpus in (corpus for corpora in self._corpora_of(split) for corpus in corpora):
                 try:
                     if corpus.weight != 0 and corpus.shares[place] and self.library.corpus(corpus.path).texts:
-                        found.append(self.portions(split, [corpus])[0].documents[-1])
+                        found.append(self._raw_part(self.portions(split, [corpus])[0]))
                 except (MissingDataError, StoreError) as error:
                     warn_if_unreachable(error)
-        return [part for part in found if part[1]]
+        return list(filter(None, found))
 
     def _stream(self, name: str, portions: list[Portion], cap: int | None) -> TokenStream | None:
         count = self.counts[name]
@@ -207,7 +224,7 @@ class CorpusCutter:
         if portion.copies:
             raise RefusalError(
                 f"The {name} split of {path} makes no sample without its {portion.copies:,} documents that an earlier "
-                "split has too. Remove the copies, give other `splits`, or set `group_repeats` to false."
+                f"split has too.{_twins_of(portion)} Remove the copies, or set `group_repeats` to false."
             )
         documents, total = sum(len(samples.documents) for samples in group), sum(len(samples.file) for samples in group)
         tokens = sum(len(samples.extent) for samples in group)
@@ -216,6 +233,10 @@ class CorpusCutter:
             f"tokens make no sample at `seq_length` {self.seq_length}. Give {name} a larger share in `splits`, or 0. "
             "Documents end at blank lines in a .txt file, and at each line in a .jsonl file."
         )
+
+
+def _twins_of(portion: Portion) -> str:
+    return portion.twins and f" {portion.twins}."
 
 
 def _documents_of(portions: list[Portion]) -> list[tuple[Path, IndexedFile, range]]:

@@ -17,6 +17,7 @@ from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote, joined
 from datamodules.text.read.bare_file import open_bare
 from datamodules.text.read.corpora import Corpus, corpus_exists, find_corpus, largest_id
+from datamodules.text.read.raw_parts import RawText
 from datamodules.text.read.token_file import IndexedFile, pair_of
 from datamodules.text.read.tokenising import Tokenising
 from datamodules.text.vocabulary import Role, Vocabulary, first_known
@@ -47,7 +48,7 @@ class Library:
     _corpora: dict[Path, Corpus] = field(default_factory=dict, init=False)
     _pairs: dict[Path, IndexedFile] = field(default_factory=dict, init=False)
     _files: dict[Path, list[IndexedFile]] = field(default_factory=dict, init=False)
-    _tokenised: set[IndexedFile] = field(default_factory=set, init=False)
+    _raw_texts: dict[IndexedFile, RawText] = field(default_factory=dict, init=False)
 
     def files(self, path: Path) -> list[IndexedFile]:
         """Return a corpus's token files: its Megatron pairs, then its raw text as one more."""
@@ -56,8 +57,9 @@ class Library:
             at_once = _REMOTE_AT_ONCE if is_remote(corpus.path) else 1
             files = list(side_by_side(self._pair, corpus.prefixes, at_once))
             if corpus.texts:
-                files.append(self._tokenising().cached(corpus))
-                self._tokenised.add(files[-1])
+                text = RawText(corpus.texts, *self._tokenising().cached(corpus), self._tokenising())
+                self._raw_texts[text.file] = text
+                files.append(text.file)
             self._files[path] = files
         return self._files[path]
 
@@ -84,9 +86,16 @@ class Library:
     def _is_bare(self, prefix: Path) -> bool:
         return self.token_dtype is not None and not pair_of(prefix)[1].exists()
 
-    def is_tokenised(self, file: IndexedFile) -> bool:
-        """Whether one of `files` was made from raw text."""
-        return file in self._tokenised
+    def raw_text(self, file: IndexedFile) -> RawText | None:
+        """Return what one of `files` was made from, unless it was given as it is."""
+        return self._raw_texts.get(file)
+
+    def file_keys(self, path: Path) -> dict[str, Path]:
+        """Return the files that a corpus was given as, by a digest of their content."""
+        keys: dict[str, Path] = {}
+        for file in self.files(path):
+            keys |= text.file_keys if (text := self.raw_text(file)) else {file.digest: pair_of(file.prefix)[0]}
+        return keys
 
     def digest(self, paths: Sequence[Path]) -> str:
         """Return a digest of these corpora's tokens."""

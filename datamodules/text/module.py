@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from datamodules.columns.tokens.tokenizers import TrainedTokenizer
 from datamodules.core import BaseDataModule, Split, as_list, held
 from datamodules.core.sampling import warn_of_unused_window
 from datamodules.core.trained import Trained
-from datamodules.errors import OptionError
+from datamodules.errors import DataError, OptionError
 from datamodules.index import Order, Place, SequentialOrder, ShuffledOrder
 from datamodules.loader import DataState, Fingerprint, Passages, Recipe, running
 from datamodules.rows.tables.record_stream import library_of
@@ -25,12 +26,12 @@ from datamodules.text.blending import Blender, saved_blend, with_blend_of
 from datamodules.text.cutting import CorpusCutter, SharedCorpus
 from datamodules.text.kept_tokens import KeptTokens
 from datamodules.text.library import Library
-from datamodules.text.options import CORPORA_OPTIONS, TextOptions, check_text_options, split_shares
+from datamodules.text.options import CORPORA_OPTIONS, TextOptions, check_text_options, default_shares, split_shares
 from datamodules.text.read.samples import Samples
 from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.token_stream import TokenStream
-from datamodules.text.unseen import require_unseen_text
+from datamodules.text.unseen import FILES, require_unseen_text, trained_files
 from datamodules.text.vocabulary import Role, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class TextDataModule(TextOptions, BaseDataModule):
     shortest_sequence: ClassVar[int] = 1
     by_sentence: ClassVar[bool] = False
     """Whether raw text is stored as sentences, or as documents that end with `eod_token`."""
+    _opens_all = False
 
     # What an objective overrides
 
@@ -118,6 +120,22 @@ class TextDataModule(TextOptions, BaseDataModule):
             for name in CORPORA_OPTIONS:
                 self.documents(name)
 
+    def begin_setup(self, stage: str | None) -> None:
+        super().begin_setup(stage)
+        self._opens_all = stage is None
+
+    def has_split(self, name: str) -> bool:
+        if name == "train" or not self._cuts_by_default:
+            return super().has_split(name)
+        if trainer := running(self.trainer):
+            # It loads its checkpoint only after `setup`, and that run's shares may give the split.
+            return super().has_split(name) or (trainer.state.fn != "fit" and not self.fixed_values.has_checkpoint())
+        if name != "val" and self._opens_all and self.test_corpora is None:
+            with suppress(DataError):  # A small corpus has no default test share. Whatever reads that says so.
+                return super().has_split(name)
+            return False
+        return super().has_split(name)
+
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
         return self._library.jobs()
 
@@ -170,6 +188,7 @@ class TextDataModule(TextOptions, BaseDataModule):
             return {}
         blend = self.train_progress.history or self._blender.new_blend
         fixed = {"epoch_length": len(self.splits_named("train")[0]), "blend": blend.to_dict()}
+        fixed[FILES] = trained_files(self._cutter, self.fixed_values.trained)
         if declared := self._library.declared_tokens:
             fixed["declared_tokens"] = dict(declared)
         if isinstance(tokenizer := self._library.tokenizer, TrainedTokenizer):
@@ -244,7 +263,7 @@ class TextDataModule(TextOptions, BaseDataModule):
         leaves_out_copies = partial(self.fixed_values.default, "group_repeats", self.group_repeats, lambda: True)
         return CorpusCutter(
             library=self._library,
-            corpora=list(map(SharedCorpus, paths, weights, split_shares(self))),
+            corpora=list(map(SharedCorpus, paths, weights, split_shares(self, self._default_shares()))),
             held_out={name: [[path for path, _ in own] for own in self._sets(name)] for name in ("val", "test")},
             counts=dict(zip(CORPORA_OPTIONS, self.num_samples or [None] * 3, strict=True)),
             samples=self._samples,
@@ -258,6 +277,17 @@ class TextDataModule(TextOptions, BaseDataModule):
     @held
     def _blender(self) -> Blender:
         return Blender(self._cutter)
+
+    def _default_shares(self) -> list[int]:
+        """A run keeps its own, so that text which is given later to evaluate on moves neither train nor val."""
+        if not self._cuts_by_default:
+            return []
+        has_held_out = self.val_corpora is not None or self.test_corpora is not None
+        return self.fixed_values.default("splits", None, partial(default_shares, has_held_out))
+
+    @property
+    def _cuts_by_default(self) -> bool:
+        return self.splits is None and self.corpora is not None
 
     def _sets(self, split: str) -> list[list[tuple[Path, Any]]]:
         """Return each set of corpora that a split's option names: their paths, with the tables that are in memory."""

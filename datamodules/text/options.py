@@ -1,6 +1,6 @@
 """The options that the four text DataModules share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -44,7 +44,8 @@ class TextOptions:
     Evaluation repeats no sample to meet a share, unless `num_samples` gives it a count."""
     splits: list[float] | list[list[float]] | None = None
     """The shares of documents for train, val and test: three numbers, or three for each corpus. By default, 949, 50
-    and 1; or all for train if `val_corpora` or `test_corpora` is given."""
+    and 1; or all for train if `val_corpora` or `test_corpora` is given; or as in a checkpoint's run that left it
+    unset."""
     num_samples: list[int | None] | None = None
     """The samples in an epoch of train, val and test, going over the data as often as needed. By default, or for a
     null, one pass."""
@@ -70,11 +71,15 @@ def check_text_options(options: Checked) -> None:
             options.refuse(name, "`on_blend_change` needs a stream that goes on. Use `num_samples`")
 
 
-def split_shares(options: Checked) -> list[Any]:
+def default_shares(has_held_out: bool) -> list[int]:
+    """Return what an unset `splits` stands for in a new run, which may have `val_corpora` or `test_corpora`."""
+    return [1, 0, 0] if has_held_out else list(_DEFAULT_SPLITS)
+
+
+def split_shares(options: Checked, default: Sequence[float]) -> list[Any]:
     """Return the shares of train, val and test for each of `corpora`."""
     given = options.as_given
-    if (shares := given("splits")) is None:
-        shares = _DEFAULT_SPLITS if given("val_corpora") is given("test_corpora") is None else (1, 0, 0)
+    shares = default if given("splits") is None else given("splits")
     nested = isinstance(shares, list | tuple) and not any(map(is_number, shares))
     return list(shares) if nested else [shares] * len(as_list(given("corpora")))
 
@@ -101,7 +106,7 @@ def _check_corpora(options: Checked) -> None:
 
 
 def _check_shares(options: Checked) -> None:
-    given, shares = options.as_given, split_shares(options)
+    given, shares = options.as_given, split_shares(options, (1, 0, 0))
     rows = [numbers_in(row) for row in shares]
     holds = all(row is not None and len(row) == 3 and row.min() >= 0 and row.sum() > 0 for row in rows)
     count = len(as_list(given("corpora")))

@@ -1,16 +1,26 @@
 """Refuse to evaluate a checkpoint on documents that it may have trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from datamodules.checks import is_number
 from datamodules.core.trained import Trained
 from datamodules.core.unseen import ONLY_WEIGHTS
-from datamodules.errors import DataError
+from datamodules.errors import DataError, MissingDataError
+from datamodules.storage.virtual import real_name
+from datamodules.text.apart import files_of
 from datamodules.text.blend_history import Identity
 from datamodules.text.blending import saved_blend
 from datamodules.text.cutting import CorpusCutter, SharedCorpus
+from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS
+from datamodules.text.read.folders import named
+from datamodules.text.read.raw_text import is_raw_text
+
+FILES = "corpus_files"
+"""The entry of a data state that holds `trained_files`."""
 
 
 def require_unseen_text(cutter: CorpusCutter, name: str, trained: Trained, predicts: bool, may_add: bool) -> None:
@@ -25,6 +35,7 @@ def require_unseen_text(cutter: CorpusCutter, name: str, trained: Trained, predi
                     f"`{option}` has {path}, which the checkpoint was trained on. Give other text, or give this as "
                     f"`corpora`, with the run's `splits`, to cut the run's {name} split."
                 )
+            _check_files(cutter, option, path, trained)
         return
     place = list(CORPORA_OPTIONS).index(name)
     if not any(corpus.shares[place] for corpus in cutter.corpora):
@@ -45,6 +56,44 @@ def require_unseen_text(cutter: CorpusCutter, name: str, trained: Trained, predi
                 f"hold documents that the model was trained on. Use the run's `corpora`, or give new text as "
                 f"`{option}`. {ONLY_WEIGHTS}"
             )
+        elif weight != 0 and not predicts:
+            _check_files(cutter, "corpora", path, trained)
+
+
+def trained_files(cutter: CorpusCutter, trained: Trained) -> str:
+    """Return a digest of each file of the corpora that a run trains on, or that it did before its blend changed."""
+    used = (corpus.path for corpus in cutter.corpora if corpus.shares[0] and corpus.weight != 0)
+    keys = [key for path in used for key in cutter.library.file_keys(path)]
+    return " ".join(dict.fromkeys([*(trained.get(FILES) or "").split(), *keys]))
+
+
+def _check_files(cutter: CorpusCutter, option: str, path: Path, trained: Trained) -> None:
+    """Refuse a file of the run's corpora, wherever it lies now. Raw text that train still has is judged as a copy."""
+    library, saved = cutter.library, trained.get(FILES)
+    files = library.file_keys(path)
+    known = _files_in_place(library, files.values(), trained) if saved is None else set(saved.split())
+    found = {key: file for key, file in files.items() if key in known}
+    for other, weight, shares in cutter.corpora if found else ():
+        with suppress(MissingDataError):
+            if shares[0] and weight != 0 and other != path:
+                own = library.file_keys(other)
+                found = {key: file for key, file in found.items() if key not in own or not is_raw_text(file)}
+    if found:
+        raise DataError(
+            f"`{option}` has {named(list(found.values()))}, which the checkpoint's run had in its `corpora`, and may "
+            "have trained on. Give other text, or only the run's `corpora` and `splits`, to cut the run's own split."
+        )
+
+
+def _files_in_place(library: Library, files: Iterable[Path], trained: Trained) -> set[str]:
+    """If a checkpoint lists only corpora, return the keys of the unchanged ones that hold any of these files."""
+    names, found = set(map(real_name, files)), set[str]()
+    for name, content, _ in blend.corpora if (blend := saved_blend(trained)) else ():
+        pairs, texts = files_of(path := Path(name), library)
+        can_read = library.tokenizer or not texts
+        if can_read and not names.isdisjoint(map(real_name, pairs + texts)) and library.digest([path]) == content:
+            found.update(library.file_keys(path))
+    return found
 
 
 def _check_cut(cutter: CorpusCutter, name: str, part: Sequence[SharedCorpus], identity: Identity, splits: Any) -> None:

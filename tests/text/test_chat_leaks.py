@@ -74,3 +74,36 @@ def test_each_conversation_needs_its_group():
         ChatDataModule(path=path, group_by="meta").setup()
     with pytest.raises(DataError, match=r"line 4, has no value for 'meta\.user'"):
         ChatDataModule(path=write_records("b.jsonl", [*answered([0]), talk("a", "b")]), group_by="meta.user").setup()
+
+
+def splits_of(data):
+    return [set(members(data, name)) for name in ("train", "val")]
+
+
+def test_white_space_at_a_prompts_ends_makes_no_other_prompt():
+    path = write_records("a.jsonl", [talk(form.format(n), form) for n in range(40) for form in ("Q{}", " Q{}\n")])
+    train, val = splits_of(ChatDataModule(path=path))
+    assert val
+    assert not {n // 2 for n in train} & {n // 2 for n in val}
+
+
+@pytest.mark.parametrize("group_by", [None, "user"])
+def test_a_conversation_stays_with_its_beginnings(group_by):
+    turns = [talk("Be kind.", f"Q{n}", "A", "Why?", "So.", "Thanks.", "Bye.", first="system") for n in range(40)]
+    logged = [{"messages": own[:end], "user": f"{n} {end}"} for n, own in enumerate(turns) for end in (5, 3, 7)]
+    make = partial(ChatDataModule, path=write_records("a.jsonl", logged), group_by=group_by)
+    for data in make(), *(make(num_folds=3, fold=fold) for fold in range(3)):
+        train, val = splits_of(data)
+        assert len(train | val) == 120
+        assert not {n // 3 for n in train} & {n // 3 for n in val}
+    if group_by is None:
+        distinct = ChatDataModule(path=write_records("b.jsonl", answered(range(120), ["Yes."])))
+        assert splits_of(make(rules_version=1)) == splits_of(make(group_repeats=False)) == splits_of(distinct)
+
+
+def test_a_greeting_joins_no_conversations():
+    turns = [talk("Hi.", f"Hello, {n}.", f"Q{n}", "A", "Why?", "So.") for n in range(40)]
+    path = write_records("a.jsonl", [own[:end] for own in turns for end in (2, 4, 6)])
+    train, val = splits_of(ChatDataModule(path=path))
+    assert len(val) == 12
+    assert not {n // 3 for n in train if n % 3} & {n // 3 for n in val if n % 3}

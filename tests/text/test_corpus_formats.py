@@ -135,7 +135,7 @@ def test_a_null_text_is_left_out_with_a_warning(name, expected):
 def test_a_folder_that_may_hold_more_than_was_meant_gives_a_warning(names, doubt, recwarn):
     Path("train").mkdir()
     for name in names:
-        write(f"train/{name}", TEXTS)
+        write(f"train/{name}", [name, *TEXTS])
     served(["train"])
     said = [str(warning.message) for warning in recwarn if "The corpus" in str(warning.message)]
     assert [doubt in message for message in said] == [True] * bool(doubt)

@@ -94,6 +94,74 @@ def test_a_split_that_is_mostly_copies_is_refused(planted):
         gpt(corpora=write_txt("twice.txt", long_texts(5) * 2), splits=[1, 1, 0]).setup()
 
 
+def write_lines(path, lines):
+    Path(path).write_text("\n".join(lines) + "\n")
+    return path
+
+
+def texts_of(data, name):
+    return [data.decode(file[n][:-1]) for _, file, own in data.documents(name) for n in own]
+
+
+@pytest.mark.parametrize("module", [GPTDataModule, BERTDataModule])
+@pytest.mark.parametrize("write_train", [write_lines, write_txt])
+def test_lines_are_compared_where_no_blank_line_parts_documents(module, write_train):
+    train, val = [*long_texts(500), "Contents."], [*long_texts(19, 1000), "Contents."]
+    val[0], val[7], val[8] = train[3], train[3], train[499]
+    make = partial(module, corpora=write_train("train.txt", train), seq_length=32, batch_size=16)
+    clean = make(val_corpora=write_lines("clean.txt", val[1:7] + val[9:]))
+    with pytest.warns(UserWarning, match="3 of the 20 val documents"):
+        assert ids(make(val_corpora=write_lines("val.txt", val)).val_dataloader()) == ids(clean.val_dataloader())
+    whole_val = ids(module(val_corpora="val.txt", seq_length=32, batch_size=16).val_dataloader())
+    for old in {"rules_version": 1}, {"group_repeats": False}:
+        assert ids(make(val_corpora="val.txt", **old).val_dataloader()) == whole_val
+    with pytest.raises(DataError, match=r"7 of the 10 val documents.*over half"):
+        make(val_corpora=write_lines("most.txt", train[:7] + val[1:4])).setup()
+
+
+def test_lines_leave_the_cut_where_it_is():
+    lines = long_texts(1200)
+    make = partial(gpt, corpora=write_lines("all.txt", lines + lines[:9]), splits=[3, 1, 0])
+    data, old = make(), make(group_repeats=False)
+    with pytest.warns(UserWarning, match="9 of the .* val documents"):
+        assert "\n".join(texts_of(data, "val")).split("\n") == "\n".join(texts_of(old, "val")).split("\n")[:-9]
+    assert texts_of(data, "train") == texts_of(old, "train")
+
+
+def test_a_line_is_long_by_its_tokens_and_a_document_may_have_none():
+    tokenizer = Tokenizer(models.BPE({"a": 0, "b": 1, "c": 2, "</s>": 3}, []))  # It drops all else, line ends too.
+    long, short = "a" * 127, "b" * 126 + " " * 9
+    train, val = write_txt("train.txt", ["?", short, long]), write_lines("val.txt", ["c" * 40, long, short])
+    with pytest.warns(UserWarning, match="gives no token"), pytest.warns(UserWarning, match="1 of the 3 val"):
+        ((_, file, _),) = gpt(corpora=train, val_corpora=val, tokenizer=tokenizer, eod_token=3).documents("val")
+    assert file.tokens.tolist() == [2] * 40 + [1] * 126 + [3]
+
+
+def test_a_line_within_a_document_is_no_document():
+    (header,) = long_texts(1, 100)
+    texts = [f"{header}\n{text}" for text in long_texts(20)]
+    for write, name in (write_txt, "a.txt"), (write_jsonl, "a.jsonl"):
+        assert texts_of(gpt(corpora=write(name, texts), splits=[3, 1, 0]), "val") == texts[15:]
+
+
+def test_a_copied_file_is_named_if_it_lies_in_two_splits():
+    Path("c").mkdir()
+    short = [f"Speech number {n}." for n in range(100)]
+    write_txt("c/a.txt", short), write_txt("c/a (1).txt", short)
+    for options in {"corpora": "c"}, {"corpora": "c/a (1).txt", "val_corpora": "c/a.txt"}:
+        with pytest.raises(DataError, match=r"c/a\.txt has the same bytes as c/a \(1\)\.txt, so val would hold"):
+            gpt(**options).setup("fit")
+    for old in {"rules_version": 1}, {"group_repeats": False}:
+        assert texts_of(gpt(corpora="c", **old), "val") == short[-10:]
+    gpt(corpora=["c/a.txt", "c/a (1).txt"]).setup("fit")  # Both are cut alike.
+    write_txt("c/b.txt", long := long_texts(40))
+    assert texts_of(gpt(corpora="c"), "val") == long[-12:]  # Both are trained on.
+    write_txt("c/c.txt", long)
+    named = r"no sample .* c/c\.txt has the same bytes as c/b\.txt\."
+    with pytest.warns(UserWarning, match="leaves them out"), pytest.raises(DataError, match=named):
+        gpt(corpora="c").setup("fit")
+
+
 def test_text_to_predict_on_stays_whole(planted):
     for name in "train.txt", "val.jsonl":
         data = gpt(corpora="train.txt", test_corpora=name)

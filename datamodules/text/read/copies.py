@@ -1,10 +1,12 @@
-"""Leave out of evaluation the long documents that another split has. Only tokenised raw text is compared."""
+"""Leave out of evaluation the long documents and lines that another split has. Only raw text is compared."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -16,11 +18,13 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import keep_with
 from datamodules.storage.files import reading, save_array
 from datamodules.storage.snapshot import Snapshot
+from datamodules.text.read.raw_parts import Part
 from datamodules.text.read.sentence_table import DocumentRange
 from datamodules.text.read.token_file import IndexedFile
 from datamodules.text.read.token_writer import Block, write_pair
+from datamodules.text.read.twins import Twins, find_twins
 
-_VERSION = 1
+_VERSION = 2
 """Of the cache's entries."""
 _DOCUMENTS_AT_ONCE = 4096
 
@@ -40,35 +44,94 @@ class RemainingFile(IndexedFile):
         return super().__getstate__() | {"_numbers": self._numbers}
 
 
+class Unseen(NamedTuple):
+    """What is left of a part."""
+
+    left: DocumentRange
+    copies: int
+    total: int
+    """Both count a line as a document, where it stands for one."""
+    twins: str = ""
+    """Names a file that it shares with an earlier split, if there is one."""
+    leaks: bool = False
+    """Whether text of that file is left."""
+
+
 class SeenDocuments:
-    """The documents of the earlier splits. Their digests are read only if a result is not in the cache."""
+    """The documents of the earlier splits. They are read only if a result is not in the cache."""
 
-    def __init__(self, parts: Sequence[DocumentRange], cache: Path) -> None:
+    def __init__(self, parts: Sequence[Part], cache: Path) -> None:
         self._parts, self._cache = parts, cache
-        self._key = cache_key(_VERSION, *((_entry_of(file), documents) for file, documents in parts))
+        self._key = cache_key(_VERSION, *((_entry_of(text.file), documents) for text, documents in parts))
 
-    def without(self, file: IndexedFile, documents: range) -> DocumentRange:
-        """Return a range of documents, less those that were seen."""
-        folder = self._cache / f"unseen-{cache_key(self._key, _entry_of(file), documents)}"
-        files = Snapshot.joined([own.snapshot for own, _ in (*self._parts, (file, documents))])
-        held = cached_folder(folder, partial(self._build, file, documents), made_from=files)
-        if (held / "whole").exists():
-            return file, documents
-        keep_with(left := RemainingFile(folder), held)
-        return left, range(len(left))
+    def without(self, part: Part) -> Unseen:
+        """Return a part, less the documents that were seen."""
+        text, documents = part
+        folder = self._cache / f"unseen-{cache_key(self._key, _entry_of(text.file), documents)}"
+        files = Snapshot.joined([own.file.snapshot for own, _ in (*self._parts, part)])
+        held = cached_folder(folder, partial(self._build, part), made_from=files)
+        with reading(folder):
+            copies, total, twins = json.loads((folder / "found.json").read_text())
+        left = text.file, documents
+        if copies:
+            keep_with(file := RemainingFile(folder), held)
+            left = file, range(len(file))
+        if not (twins := twins and Twins(*twins)):
+            return Unseen(left, copies, total)
+        return Unseen(left, copies, total, twins.describe(part, self._parts), twins.leaks)
 
     @cached_property
     def _digests(self) -> Keys:
-        return np.sort(np.concatenate([_digests_of(*part, self._cache) for part in self._parts]))
+        return np.sort(np.concatenate([_digests_of(text.file, own, self._cache) for text, own in self._parts]))
 
-    def _build(self, file: IndexedFile, documents: range, folder: Path) -> None:
-        own = _digests_of(file, documents, self._cache)
-        is_seen = (own != 0) & (self._digests.take(self._digests.searchsorted(own), mode="clip") == own)
-        if not is_seen.any():
-            (folder / "whole").touch()
-            return
-        save_array(folder / "numbers.npy", numbers := as_array(documents)[~is_seen])
-        write_pair(folder / "tokens", _blocks(file, numbers), file.tokens.dtype)
+    @cached_property
+    def _piece_digests(self) -> Keys:
+        pieces = (piece for text, own in self._parts for pieces in text.pieces(own) for piece in pieces)
+        bar = tqdm(pieces, "Looking for copies", unit=" lines", delay=1)
+        return np.sort(np.fromiter(filter(None, map(_text_digest, bar)), np.uint64))
+
+    def _build(self, part: Part, folder: Path) -> None:
+        texts = [own.text for own in (*self._parts, part)]
+        is_seen = _are_among(_digests_of(part.text.file, part.documents, self._cache), self._digests)
+        with Snapshot.joined([text.content.files for text in texts]):
+            write = self._write_by_line if any(any(text.by_line) for text in texts) else _write_by_document
+            found = *write(part, is_seen, folder), find_twins(part, self._parts)
+        (folder / "found.json").write_text(json.dumps(found))
+
+    def _write_by_line(self, part: Part, is_seen: np.ndarray, folder: Path) -> tuple[int, int]:
+        """Do what `_write_by_document` does, and compare the pieces too. A tokenizer may drop line ends, so by text."""
+        text, documents = part
+        kept = []
+        for pieces, is_whole_seen in zip(text.pieces(documents), is_seen, strict=True):
+            marks = _are_among(np.array(list(map(_text_digest, pieces)), np.uint64), self._piece_digests)
+            each = zip(pieces, marks, strict=True)
+            kept.append([not is_whole_seen and not (mark and text.is_long(piece)) for piece, mark in each])
+        if copies := sum(own.count(False) for own in kept):
+            save_array(folder / "numbers.npy", as_array(documents)[list(map(any, kept))])
+            left = ("\n".join(compress(*pair)) for pair in zip(text.pieces(documents), kept, strict=True))
+            text.tokenising.write(filter(None, left), folder / "tokens")
+        return copies, sum(map(len, kept))
+
+
+def _write_by_document(part: Part, is_seen: np.ndarray, folder: Path) -> tuple[int, int]:
+    """Write what remains, if any is left out. Return how many documents are, and of how many."""
+    if is_seen.any():
+        save_array(folder / "numbers.npy", numbers := as_array(part.documents)[~is_seen])
+        write_pair(folder / "tokens", _blocks(part.text.file, numbers), part.text.file.tokens.dtype)
+    return int(is_seen.sum()), len(is_seen)
+
+
+def _are_among(digests: Keys, ordered: Keys) -> np.ndarray:
+    if not ordered.size:
+        return np.zeros(len(digests), bool)
+    return (digests != 0) & (ordered.take(ordered.searchsorted(digests), mode="clip") == digests)
+
+
+def _text_digest(text: str) -> int:
+    """Return 0 if it has too few bytes to be long, even with an end token."""
+    if len(data := text.encode()) + 1 < SHORT_DOCUMENT:
+        return 0
+    return int.from_bytes(hashlib.sha256(data.strip()).digest()[:8], "little")
 
 
 def _entry_of(file: IndexedFile) -> str:

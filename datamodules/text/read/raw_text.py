@@ -33,6 +33,15 @@ def is_raw_text(path: Path) -> bool:
     return format_of(path) in _PLAIN or holds_records(path)
 
 
+def holds_lines(shard: Shard) -> bool:
+    """Whether a shard is a text file that starts with several lines, and no blank line to part documents."""
+    if isinstance(shard, Records) or format_of(shard) not in _PLAIN:
+        return False
+    with open_text(shard) as (text, _):
+        lines = text.read(_LONGEST_DOCUMENT).strip().split("\n")
+    return len(lines) > 1 and all(map(str.strip, lines))
+
+
 def split_sentences(document: str) -> list[str]:
     """Cut at line ends, and after a full stop, `!` or `?`. The pieces join to give the document again."""
     return _SENTENCE_END.split(document)

@@ -4,11 +4,11 @@ import hashlib
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -17,6 +17,7 @@ from datamodules.columns.tokens.entries import VERSION, content_key, opened_entr
 from datamodules.columns.tokens.loop import encode_in_bundles
 from datamodules.columns.tokens.tokenizers import Tokenizer
 from datamodules.errors import DataError
+from datamodules.loader.inspected import SHORT_DOCUMENT
 from datamodules.rows.tables.record_stream import Records
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import hold
@@ -32,6 +33,15 @@ _SMALL_VOCABULARY = 65_500
 _MANY_FILES, _SMALL_FILE, _FILES_A_GROUP = 1000, 1 << 20, 256
 
 
+class Content(NamedTuple):
+    """What some shards held when they were opened."""
+
+    files: Snapshot
+    key: str
+    file_keys: str
+    """A word for each shard: a digest of its bytes, or "-" if it is no file or too small to tell by them."""
+
+
 @dataclass(frozen=True)
 class Tokenising:
     """How raw text becomes a token file."""
@@ -43,16 +53,16 @@ class Tokenising:
     field: str
     cache: Path
 
-    def cached(self, corpus: Corpus) -> IndexedFile:
+    def cached(self, corpus: Corpus) -> tuple[IndexedFile, Content]:
         """Return the corpus's text as one token file. Only shards that were never tokenised this way are read."""
-        groups = _grouped(corpus.texts)
+        groups, content = _grouped(corpus.texts), self._content(corpus.texts)
         if len(groups) == 1:
-            file = self._entry(corpus.texts, lambda prefix: self._tokenise_all(corpus, groups, prefix))
+            file = self._entry(content, lambda prefix: self._tokenise_all(corpus, groups, prefix))
         else:
-            file = self._entry(corpus.texts, partial(self._join, corpus, groups))
+            file = self._entry(content, partial(self._join, corpus, groups))
         if not len(file):
             raise DataError(f"The corpus {corpus.path} holds no text.")
-        return file
+        return file, content
 
     def jobs(self, corpus: Corpus) -> list[Callable[[], object]]:
         """Return the parts of `cached` that can be done in any order, and by different processes."""
@@ -64,15 +74,25 @@ class Tokenising:
         entries = self._tokenise_all(corpus, groups, None)
         join_pairs(prefix, [entry / "tokens" for entry in entries])
 
-    def _entry(self, shards: list[Shard], write: Callable[[Path], object]) -> IndexedFile:
+    def _content(self, shards: list[Shard]) -> Content:
+        def find() -> str:
+            each = list(map(self._content_of, shards))
+            tells = (not isinstance(shard, Records) and _size(shard) >= SHORT_DOCUMENT for shard in shards)
+            keys = (own[:16] if is_told else "-" for is_told, (_, own) in zip(tells, each, strict=True))
+            return " ".join([cache_key(*each), *keys])
+
         files = Snapshot.of(*(shard for shard in shards if not isinstance(shard, Records)))
-        content = remembered("content", files, self.cache, lambda: cache_key(*map(self._content_of, shards)))
-        key = cache_key(VERSION, content, self.tokenizer.digest, self.by_sentence, self.eod_token, self.field)
+        return Content(files, *remembered("contents", files, self.cache, find).split(" ", 1))
+
+    def _entry(self, content: Content, write: Callable[[Path], object]) -> IndexedFile:
+        key = cache_key(VERSION, content.key, self.tokenizer.digest, self.by_sentence, self.eod_token, self.field)
 
         def build(folder: Path) -> None:
             write(folder / "tokens")
 
-        return opened_entry(self.cache / f"tokens-{key}", build, lambda folder: IndexedFile(folder / "tokens"), files)
+        return opened_entry(
+            self.cache / f"tokens-{key}", build, lambda folder: IndexedFile(folder / "tokens"), content.files
+        )
 
     def _content_of(self, shard: Shard) -> tuple[str, str]:
         if not isinstance(shard, Records):
@@ -92,7 +112,7 @@ class Tokenising:
             for group in groups:
                 end, write = bar.n + sum(map(_size, group)), partial(self._tokenise, group, bar, lost)
                 if prefix is None:
-                    file = self._entry(group, write)
+                    file = self._entry(self._content(group), write)
                     parts.append(hold(file.prefix.parent))
                 else:
                     write(prefix)
@@ -113,15 +133,23 @@ class Tokenising:
                 yield from read_documents(shard, self.field, reached)
                 start += size
 
+        lost[0] += self.write(texts(), prefix)
+
+    def write(self, texts: Iterable[str], prefix: Path) -> int:
+        """Write these documents as a token file, and return how many have no token."""
+        lost = 0
+
         def blocks() -> Iterator[Block]:
-            for block, empty in encode_in_bundles(texts(), len, self._encoded):
-                lost[0] += empty
+            nonlocal lost
+            for block, empty in encode_in_bundles(texts, len, self.encoded):
+                lost += empty
                 yield block
 
         small = max(self.tokenizer.size, self.eod_token or 0) < _SMALL_VOCABULARY
         write_pair(prefix, blocks(), np.dtype("uint16" if small else "int32"))
+        return lost
 
-    def _encoded(self, texts: list[str]) -> tuple[Block, int]:
+    def encoded(self, texts: list[str]) -> tuple[Block, int]:
         """Return the documents' ids, and how many documents have none."""
         documents = [split_sentences(text) if self.by_sentence else [text] for text in texts]
         encoded = self.tokenizer.encode([piece for pieces in documents for piece in pieces])

@@ -38,6 +38,7 @@ class ConversationColumn:
     prompt_column: str | None
     response_column: str | None
     group_by: str | None
+    group_repeats: bool | None
     seq_length: int
     loss_on: Literal["assistant", "all"]
     on_too_long: Literal["error", "truncate", "drop"]
@@ -49,6 +50,8 @@ class ConversationColumn:
         cache = self.setting.cache_root / TEXT_FOLDER
         encoder = ChatEncoder(self.tokenizer, template, columns, self.loss_on == "all", self.group_by, cache)
         source = Conversations(*encoder.cached(given, root), self.seq_length, self.tokenizer.pad)
+        if given.split == "train":
+            source.join_continued(lambda: self.setting.fixed.default("group_repeats", self.group_repeats, lambda: True))
         self._check_groups(source, given.split)
         self._check_lengths(source, given.shown)
         return source

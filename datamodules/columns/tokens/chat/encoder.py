@@ -28,7 +28,7 @@ from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import real_name
 
-_VERSION = 4
+_VERSION = 5
 """Of the cache's entries. It changes with the rules that read conversations and find their turns."""
 
 _DOUBTS = {
@@ -61,6 +61,7 @@ class _Written(NamedTuple):
     learned: list[Stretch]
     identity: bytes
     prompt: bytes
+    earlier: bytes
     group: int
 
 
@@ -68,7 +69,8 @@ class _Written(NamedTuple):
 class ChatEncoder:
     """Turns conversations into token rows. Each token has a flag `ignored`.
 
-    Each row has a hash of its text, `identity`, one of its `prompt`, and its `group` as a place in the fact `groups`.
+    Each row has a hash of its text, `identity`, one of its `prompt`, one of its `earlier` prompt, and its `group` as a
+    place in the fact `groups`.
     """
 
     tokenizer: ModelTokenizer
@@ -142,7 +144,7 @@ class ChatEncoder:
                 if "fields" not in facts:
                     facts["fields"] = list(map(str, record)) if isinstance(record, dict) else []
                 groups.setdefault(group, len(groups))
-                yield _Written(text, spans, identity, conversation.prompt_digest(), groups[group])
+                yield _Written(text, spans, identity, *conversation.prompt_digests(), groups[group])
             facts["files"].append({"first": first, "noun": file.noun, "numbers": skips})
         facts["groups"] = list(groups)
 
@@ -184,6 +186,7 @@ class ChatEncoder:
         per_row = {
             "identity": np.frombuffer(b"".join(written.identity for written in bundle), np.int64),
             "prompt": np.frombuffer(b"".join(written.prompt for written in bundle), np.uint64),
+            "earlier": np.frombuffer(b"".join(written.earlier for written in bundle), np.uint64),
             "group": np.array([written.group for written in bundle], np.int64),
         }
         return EncodedRows(ids, {"ignored": ignored}, per_row)

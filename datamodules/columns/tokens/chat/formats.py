@@ -33,14 +33,21 @@ class Conversation(NamedTuple):
     settings: Mapping[str, Any] = {}
     """Further variables for the template."""
 
-    def prompt_digest(self) -> bytes:
-        """Hash the turns before the last answer, or all of them if there are none such. No template changes it."""
-        last = max((n for n, message in enumerate(self.messages) if message["role"] == "assistant"), default=0)
+    def prompt_digests(self) -> tuple[bytes, bytes]:
+        """Hash the turns before the last answer, or all of them if there are none such. No template changes it.
+
+        Also return the same for the conversation as it was after the answer before, or zeros if it has none.
+        """
+        answers = [n for n, message in enumerate(self.messages) if n and message["role"] == "assistant"]
         turns = [
-            (message["role"], message["content"], list(map(function_of, message.get("tool_calls", ()))))
-            for message in self.messages[: last or None]
+            (message["role"], message["content"].strip(), list(map(function_of, message.get("tool_calls", ()))))
+            for message in self.messages
         ]
-        return hashlib.sha256(json.dumps(turns, sort_keys=True, default=str).encode()).digest()[:8]
+
+        def digest(end: int | None) -> bytes:
+            return hashlib.sha256(json.dumps(turns[:end], sort_keys=True, default=str).encode()).digest()[:8]
+
+        return digest(answers[-1] if answers else None), digest(answers[-2]) if len(answers) > 1 else bytes(8)
 
 
 def conversation_of(record: object, columns: tuple[str, str] | None) -> Conversation:

@@ -1,5 +1,6 @@
 """The sources of a chat split: conversations that are padded, or packed into full rows."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from datamodules.columns.tokens.chat.encoder import place_of_conversation
 from datamodules.columns.tokens.padding import PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
-from datamodules.index import Ints, best_fit, joined_groups
+from datamodules.index import Ints, best_fit, by_first_place, joined_groups
 from datamodules.loader import BufferPool, Digests, Source
 from datamodules.rows import Contents
 
@@ -27,6 +28,29 @@ class Conversations(PaddedRows):
         elif len(firsts) < len(rows):
             self.groups = firsts[numbers]
         self.identities = Digests(rows.arrays["prompt"])
+
+    def join_continued(self, is_wanted: Callable[[], bool]) -> None:
+        """Group each conversation with the one that goes on from it, as a log that is written after each turn has them.
+
+        A prompt that goes on in several ways, as a greeting does, joins none. `is_wanted` is asked only if any would.
+        """
+        prompts, earlier = self.rows.arrays["prompt"], self.rows.arrays["earlier"]
+        if not (later := np.flatnonzero(earlier)).size:
+            return
+        distinct, firsts, own = np.unique(prompts, return_index=True, return_inverse=True)
+        later = later[firsts[own[later]] == later]
+        found = distinct.searchsorted(earlier[later]).clip(max=len(distinct) - 1)
+        goes_on = distinct[found] == earlier[later]
+        later, found = later[goes_on], found[goes_on]
+        is_only = np.bincount(found)[found] == 1
+        if not is_only.any() or not is_wanted():
+            return
+        continued = np.arange(len(distinct))
+        continued[found[is_only]] = own[later[is_only]]
+        while not np.array_equal(ends := continued[continued], continued):
+            continued = ends
+        chains = by_first_place(continued[own])
+        self.groups = chains if self.groups is None else joined_groups(self.groups, chains)
 
     def contents(self) -> Contents:
         """Return what they are compared with another split's by."""
