@@ -532,7 +532,12 @@ class BaseDataModule(Options, SavedOptions):
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, and what it has fixed."""
         state = self.checkpoint_keeper.state()
-        return state | self._splitter.copies.fixed(self.split_to_fit_on) if "epoch" in state else state
+        return state | self._splitter.copies.fixed(self._samples_trained_on) if "epoch" in state else state
+
+    def _samples_trained_on(self) -> Split:
+        """Return the train split, or if it is made into something else, such as packed rows, what that is made of."""
+        train = self.split_to_fit_on()
+        return train if train.source.identities else self._splitter.splits("train")[0]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take what a checkpoint's run fixed. Train loaders go on from its place, those already made too."""

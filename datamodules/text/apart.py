@@ -22,7 +22,7 @@ _SHARD = re.compile(r"-of-\d+(-[0-9a-f]{8,})?|(?<![a-z])(part|shard|chunk|split|
 _ENDINGS = re.compile(r"\.[a-z]+(\.(gz|zstd?))?$")
 
 
-class Entry(NamedTuple):
+class CorpusUse(NamedTuple):
     """One corpus that an option lists."""
 
     option: str
@@ -34,9 +34,9 @@ class Entry(NamedTuple):
         return f"{self.path} in `{self.option}`"
 
 
-def check_corpora_apart(entries: Sequence[Entry], library: Library) -> None:
+def check_corpora_apart(entries: Sequence[CorpusUse], library: Library) -> None:
     """Check the names of each corpus's files, and compare the corpora with each other."""
-    holders: dict[object, tuple[Entry, object]] = {}
+    holders: dict[object, tuple[CorpusUse, object]] = {}
     for entry in entries:
         pairs, texts = files_of(entry.path, library)
         _check_names(entry, pairs + texts)
@@ -69,7 +69,7 @@ def files_of(path: Path, library: Library) -> tuple[list[Path], list[Path]]:
     return [], []
 
 
-def _check_names(entry: Entry, files: Sequence[Path]) -> None:
+def _check_names(entry: CorpusUse, files: Sequence[Path]) -> None:
     if len(files) < 2:
         return
     splits = _named_splits(files)

@@ -14,7 +14,7 @@ from datamodules.loader.inspected import SHORT_DOCUMENT
 from datamodules.rules import refuse
 from datamodules.storage.cache import cache_key
 from datamodules.storage.locations import warn_if_unreachable
-from datamodules.text.apart import Entry, check_corpora_apart
+from datamodules.text.apart import CorpusUse, check_corpora_apart
 from datamodules.text.library import Library
 from datamodules.text.options import CORPORA_OPTIONS
 from datamodules.text.read.copies import SeenDocuments
@@ -113,10 +113,10 @@ class CorpusCutter:
         return given or [self.corpora]
 
     @cached_property
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[CorpusUse]:
         """The corpora that any split reads."""
         return [
-            Entry(option, path, tuple(share / sum(shares) for share in map(float, shares)))
+            CorpusUse(option, path, tuple(share / sum(shares) for share in map(float, shares)))
             for name, option in CORPORA_OPTIONS.items()
             if name == "train" or self.held_out[name]
             for corpora in self._corpora_of(name)

@@ -260,7 +260,7 @@ class TextDataModule(TextOptions, BaseDataModule):
     def _cutter(self) -> CorpusCutter:
         paths = self._paths("train")
         weights = [None] * len(paths) if self.mix_weights is None else self.mix_weights
-        leaves_out_copies = partial(self.fixed_values.default, "group_repeats", self.group_repeats, lambda: True)
+        leaves_out_copies = partial(self.fixed_values.default, "group_repeats", self.group_repeats, partial(bool, True))
         return CorpusCutter(
             library=self._library,
             corpora=list(map(SharedCorpus, paths, weights, split_shares(self, self._default_shares()))),

@@ -177,7 +177,7 @@ def test_inspect_names_each_bad_file_and_finds_a_leak_under_another_caption():
         Path("data", name).write_text("damaged")
     np.save("data/7.npy", np.full((4, 5, 6), np.nan))
     with pytest.raises(SystemExit, match="error: the data has"):
-        run("inspect", FIT[0], "--data.val_split=0")
+        run("inspect", FIT[0], "--data.val_split=0", "--data.group_repeats=false")
 
     def named(findings):
         return [Path(finding["sample"]).name for finding in findings]

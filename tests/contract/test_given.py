@@ -20,6 +20,9 @@ OPTIONS = {"path", "val_path", "test_path", "labels", "task", "group_by", "group
 NO_FILES = {
     dm.DatasetDataModule: "its `labels` and `groups` are values, and the last test here gives them",
     dm.VOCSegmentationDataModule: "it refuses `groups`, as the data set fixes its splits",
+    **dict.fromkeys(
+        (dm.GraphDataModule, dm.TUGraphDataModule, dm.GridMeshDataModule), "`groups` are values, as in test_leaks.py"
+    ),
     dm.CollocationDataModule: "its `labels` are functions of points that are drawn",
 }
 

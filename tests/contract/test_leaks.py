@@ -1,16 +1,25 @@
-"""No sample, copy or group lies in two splits, in every DataModule that can know of them."""
+"""No sample, copy, group or time lies in two splits, in every DataModule that can know of them."""
 
+import json
 import shutil
-from itertools import combinations
+import warnings
+from itertools import combinations, pairwise
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import torch
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.data import Subset
 
 import datamodules as dm
 from datamodules.inspection.audit import audit
 from tests.contract.given import DATA, samples
 from tests.contract.test_given import TEST, TRAIN, VAL, cases, make, numbers, options_of, remove, state_after_a_step
+from tests.support.datasets import Numbers
 
 SPLITS = "train", "val", "test"
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules")
@@ -32,6 +41,12 @@ def grouping(case):
     return {"groups": r"(p\d+)_"} if "groups" in options_of(case.kind) else {}
 
 
+def cuts_of(module):
+    """Yield the DataModule with a hold-out, and with each fold."""
+    yield module.with_options(val_split=0.2)
+    yield from (module.with_options(num_folds=3, fold=fold) for fold in range(3))
+
+
 @cases()
 @settings(max_examples=3)
 @given(
@@ -48,14 +63,87 @@ def test_no_copy_or_group_is_in_two_splits_of_any_fold(case, planted, order, is_
     unit = (lambda number: number // 3) if options else (lambda number: number)
     shutil.rmtree(DATA, ignore_errors=True)
     module, validated = make(case, rows, test_split=0.2, split_seed=seed, **options), []
-    for cut in {"val_split": 0.2}, *({"num_folds": 3, "fold": fold} for fold in range(3)):
-        own = module.with_options(**cut)
+    for own in cuts_of(module):
         splits = [shown(case, own, name) for name in SPLITS]
         assert all(splits)
         assert sorted(n for split in splits for n in split) == sorted(row["number"] for row in rows)
         assert all(set(map(unit, one)).isdisjoint(map(unit, other)) for one, other in combinations(splits, 2))
-        validated += splits[1] if "fold" in cut else []
+        validated += splits[1] if own.num_folds else []
     assert sorted(validated) == sorted(splits[0] + splits[1])
+
+
+def graphs(values, groups, seed):
+    edges = torch.tensor([[0], [1]])
+    listed = [{"x": torch.full((2, 1), float(n)), "edge_index": edges, "y": torch.tensor([n % 2])} for n in values]
+    return dm.GraphDataModule(graphs=listed, groups=groups, test_split=0.2, split_seed=seed)
+
+
+def subset(values, groups, seed):
+    """A Dataset is never read, so its copies are the indices that it has twice."""
+    return dm.DatasetDataModule(train=Subset(Numbers(36), values), groups=groups, test_split=0.2, split_seed=seed)
+
+
+@pytest.mark.parametrize("make_module", [graphs, subset])
+@settings(max_examples=5)
+@given(planted=st.lists(st.integers(0, 35), min_size=6, max_size=14), is_grouped=st.booleans(), seed=st.integers(0, 99))
+def test_nor_where_groups_are_values(make_module, planted, is_grouped, seed):
+    values = np.array([*range(36), *planted])
+    units = values // 3 if is_grouped else values
+    for module in cuts_of(make_module(values.tolist(), units.tolist() if is_grouped else None, seed)):
+        splits = [module.split_indices(name) for name in SPLITS]
+        assert sorted(np.concatenate(splits)) == list(range(len(values)))
+        assert all(set(units[one]).isdisjoint(units[other]) for one, other in combinations(splits, 2))
+
+
+def timed(kind, steps, series, order):
+    """Return the options of data whose `y` is the number of its step. The rows come in any order."""
+    rows = [(shop, step) for shop in range(series) for step in range(steps)]
+    order.shuffle(rows)
+    shop, step = np.array(rows).T
+    dates = np.datetime64("2024-01-01", "ns") + step * np.timedelta64(1, "D")
+    columns = {"date": dates, "x": step % 5 / 2, "y": step.astype(float)}
+    if kind == "cube":
+        fields = {name: (("time", "lat"), columns[name][:, None]) for name in "xy"}
+        xr.Dataset(fields, {"time": dates, "lat": [0.0]}).sortby("time", ascending=False).to_netcdf("cube.nc")
+        return dm.ArrayDataModule, {"path": "cube.nc"}
+    columns, options = (columns | {"shop": shop}, {"series_by": "shop"}) if series > 1 else (columns, {})
+    if kind == "arrays":
+        return dm.ArrayDataModule, options | {"arrays": columns, "inputs": "x"}
+    return dm.TableDataModule, options | {"path": pd.DataFrame(columns)}
+
+
+@pytest.mark.parametrize("kind", ["table", "arrays", "cube"])
+@pytest.mark.parametrize(
+    "windows", [{}, {"horizon": 2}, {"lookback": 3, "horizon": 2}], ids=["rows", "horizon", "both"]
+)
+@settings(max_examples=2)
+@given(steps=st.integers(50, 70), series=st.integers(1, 2), order=st.randoms(use_true_random=False))
+def test_labels_come_later_in_each_split_of_any_fold(kind, windows, steps, series, order):
+    Path("cube.nc").unlink(missing_ok=True)
+    make_module, options = timed(kind, steps, 1 if kind == "cube" else series, order)
+    for module in cuts_of(make_module(**options, **windows, labels="y", test_split=0.2, num_workers=0)):
+        loaders = (getattr(module, f"{name}_dataloader")() for name in SPLITS)
+        train, val, test = (torch.cat([batch.labels["y"].flatten() for batch in loader]) for loader in loaders)
+        assert 0 <= train.min() <= train.max() < val.min() <= val.max() < test.min() <= test.max() == steps - 1
+
+
+@pytest.mark.parametrize("kind", [dm.GPTDataModule, dm.BERTDataModule, dm.RoBERTaDataModule, dm.T5DataModule])
+@settings(max_examples=2)
+@given(planted=st.dictionaries(st.integers(20, 59), st.integers(0, 59), min_size=4, max_size=8))
+def test_no_long_document_is_in_two_splits(kind, planted):
+    warnings.filterwarnings("ignore", ".* leaves them out")
+    letters = [chr(0x100 + planted.get(number, number)) for number in range(60)]
+    Path("web.jsonl").write_text("".join(json.dumps({"text": f"{own * 30}. " * 3}) + "\n" for own in letters))
+    module = kind(corpora="web.jsonl", splits=[1, 1, 1], seq_length=64)
+    splits = [
+        {
+            tuple(part.tokens[start:stop].tolist())
+            for part in module.splits_named(name)[0].source.compared_documents()
+            for start, stop in pairwise(part.bounds)
+        }
+        for name in SPLITS
+    ]
+    assert sum(map(len, splits)) == len(set().union(*splits)) == len(set(letters))
 
 
 @cases()

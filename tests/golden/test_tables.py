@@ -34,7 +34,8 @@ OPTIONS = {"labels": ["y"], "categorical": ["rank"], "missing": "impute", "val_s
 
 def test_the_same_state_is_written():
     Path("train.csv").write_text(TRAIN)
-    assert TableDataModule(path="train.csv", **OPTIONS).state_dict() == STATE | {"trained_version": 2}
+    added = {"trained_version": 2, "options": {"categorical": ["rank"], "labels": ["y"], "missing": "impute"}}
+    assert TableDataModule(path="train.csv", **OPTIONS).state_dict() == STATE | added
 
 
 def test_it_reads_a_new_file():

@@ -59,6 +59,7 @@ def test_a_new_run_has_the_same_batches_and_writes_the_same_state(name):
     assert state.pop("trained_version") == 2
     assert state.pop("default_seq_length", None) == (2048 if name == "labelled texts" else None)
     state = {key: value for key, value in state.items() if key not in ("options", "corpus_files", "trained_samples")}
+    state = {key: value for key, value in state.items() if key not in ("options", "trained_samples")}
     assert (state.keys(), state | {"day": None}) == (pinned["state"].keys(), pinned["state"] | {"day": None})
 
 

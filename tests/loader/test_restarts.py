@@ -182,8 +182,8 @@ def test_other_data_can_be_tested_predicted_and_fine_tuned_on(checkpoint):
     assert len(flat(model.trained)) == 54
 
 
-def test_evaluating_on_another_cut_of_the_same_data_warns_of_a_leak(checkpoint):
-    with pytest.warns(UserWarning, match="may have trained on"):
+def test_evaluating_on_another_cut_of_the_same_data_is_refused(checkpoint):
+    with pytest.raises(DataError, match="9 of the 9 test samples were trained on"):
         quiet_trainer().test(Recorder(), datamodule=numbers(test_split=0.2), ckpt_path=checkpoint)
 
 

@@ -157,9 +157,10 @@ def test_a_checkpoint_predicts_without_access_to_its_training_bucket(kind, s3, t
     (root := tmp_path / "files").mkdir()
     write_shards(root, shards=2)
     (root / "a.csv").write_text("x,y\n" + "".join(f"{n},{n / 7}\n" for n in range(30)))
+    (root / "b.csv").write_text("x,y\n" + "".join(f"{n},{n / 7}\n" for n in range(30, 40)))
     url = s3.upload(root)
     make = {
-        "table": partial(dm.TableDataModule, path=f"{url}/a.csv", labels=["y"], test_path=root / "a.csv"),
+        "table": partial(dm.TableDataModule, path=f"{url}/a.csv", labels=["y"], test_path=root / "b.csv"),
         "shards": partial(shards, path=f"{url}/train-000.tar", test_path=root / "train-001.tar"),
     }[kind]
     trained, denied = make(storage_options=s3.options), make(storage_options=s3.options | {"secret": "a-wrong-one"})

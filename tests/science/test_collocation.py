@@ -105,7 +105,7 @@ def test_a_restart_with_another_batch_repeats_nothing(tmp_path, kind):
     points = flat(before.trained + after)
     assert len(after) == 6
     assert len(set(points)) == len(points)
-    with pytest.raises(DataError, match="training data differs"):
+    with pytest.raises(DataError, match="with `sample_fn`" if "sample_fn" in kind else "training data differs"):
         fit(CollocationDataModule(bounds={"x": (0, 1)}), path, max_steps=3)
 
 

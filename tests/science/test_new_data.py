@@ -216,8 +216,10 @@ def test_inspect_compares_categories_by_their_values(capsys):
     Path("val.csv").write_text("kind,x\nc,1\n")
     cli.run("inspect", *options)
     Path("val.csv").write_text("kind,x\nb,1\n")
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit, match=r"is the same as sample 1 of table\.csv"):
         cli.run("inspect", *options)
+    with pytest.raises(SystemExit):
+        cli.run("inspect", *options, "--data.group_repeats=false")
     assert "sample 1 of table.csv" in capsys.readouterr().out
 
 

@@ -61,8 +61,8 @@ def test_groups_in_two_tables_are_refused_where_both_have_the_column():
 
 
 def test_groups_in_two_files_of_arrays_are_refused():
-    np.savez("val.npz", x=np.ones(2), run=["c", "d"])
-    np.savez("test.npz", x=np.ones(2), run=["d", "e"])
+    np.savez("val.npz", x=[2.0, 3], run=["c", "d"])
+    np.savez("test.npz", x=[4.0, 5], run=["d", "e"])
     arrays = {"x": np.ones(2), "run": ["a", "b"]}
     with pytest.raises(DataError, match="1 groups, such as 'd', lie in both `val_path` and `test_path`"):
         ArrayDataModule(arrays=arrays, val_path="val.npz", test_path="test.npz", group_by="run").setup()

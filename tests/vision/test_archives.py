@@ -34,6 +34,7 @@ def test_an_archive_gives_the_batches_of_its_folder_and_torchvisions_order(tmp_p
         Path(p).parts[-2:] for p, _ in ImageFolder(root / "train").imgs
     ]
     assert {file.name for file in Path("cache").glob("*/*/*")} == {
+        ".written-by-datamodules",
         "copies.npz",
         "keys.npy",
         "rows.npy",

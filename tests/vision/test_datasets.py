@@ -310,8 +310,9 @@ def test_hdf5_arrays_keep_their_pixels_in_any_axis_order(tmp_path, shape, axes):
 
 
 def test_hdf5_groups_come_in_numeric_order_and_other_types_are_refused(tmp_path):
-    module = dm.HDF5ImageDataModule(**PLAIN, data_dir=layouts.write_hdf5(tmp_path, True), image_size=28, val_split=0)
-    theirs = [(PHOTO(transforms.ToPILImage()(layouts.noise(n, 30 + n % 5, 40, 3))), n % 3) for n in range(45)]
+    root = layouts.write_hdf5(tmp_path, True)
+    module = dm.HDF5ImageDataModule(**PLAIN, data_dir=root, image_size=28, crop_pct=0.875, val_split=0)
+    theirs = [(PHOTO(transforms.ToPILImage()(layouts.noise(n + 4500, 30 + n % 5, 40, 3))), n % 3) for n in range(45)]
     assert_equal(module, "train", theirs, levels=2)
     with h5py.File(tmp_path / "floats.h5", "w") as file:
         file.update(images=np.zeros((4, 8, 8)), labels=[0] * 4)

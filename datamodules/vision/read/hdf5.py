@@ -1,5 +1,6 @@
 """Images in HDF5: whole `images` and `labels` arrays, or a group with `data` and `target` for each sample."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -88,23 +89,24 @@ class HDF5Images(Photos):
                 digests.append(digest(self.read(np.array([index]))[0]))
         return {"pixels": cache_key(*digests)}
 
-    def content_key(self, index: int) -> int:
-        """Hash an image as it is stored, or return 0 if it cannot be read."""
-        with suppress(UnreadableImage), self.reading(index):
-            stored = self._stored(index)
-            return content_key((image := stored[() if self._grouped else index]).tobytes() + str(image.shape).encode())
-        return 0
-
-    def _stored(self, index: int) -> Any:
-        opened = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
-        return opened[f"{index}/data"] if self._grouped else opened
+    def content_keys(self, indices: Iterable[int]) -> Iterator[int]:
+        """Hash images as they are stored. One that cannot be read gives 0."""
+        with self._seen, self._open_file() as file:
+            images = None if self._grouped else file["images"]
+            for index in indices:
+                try:
+                    image = file[f"{index}/data"][()] if images is None else images[index]
+                    yield content_key(image.tobytes() + str(image.shape).encode())
+                except OSError:
+                    yield 0
 
     def _open_file(self) -> Any:
         return open_hdf5(self._path)
 
     def _image(self, index: int) -> tuple[NDArray[np.uint8], list[str]]:
         """Return an image with its channels first, and the doubts about it."""
-        stored = self._stored(index)
+        opened = self._handle.get(lambda: self._open_file() if self._grouped else self._open_file()["images"])
+        stored = opened[f"{index}/data"] if self._grouped else opened
         image = stored[() if self._grouped else index]
         if self._marks_missing:
             refuse_missing(stored, image)
@@ -133,7 +135,7 @@ class _Pixels(Identities):
 
     def digests(self, indices: Ints) -> Keys:
         bar = tqdm(indices, "Looking for copies", delay=2, mininterval=1, unit=" images")
-        return np.array(list(map(self._images.content_key, bar)), np.uint64)
+        return np.array(list(self._images.content_keys(bar)), np.uint64)
 
     def version(self) -> str:
         return self._images.snapshot(np.arange(0)).key()
