@@ -3,7 +3,7 @@
 import copy
 import pickle
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from datamodules.commands.class_paths import baselines, class_path, parameters, 
 from datamodules.commands.plain_values import is_plain, option_types
 from datamodules.core import BaseDataModule
 from datamodules.core.kept_options import OPTIONS, TRANSFORMS
+from datamodules.core.saved_options import replaced_options
 from datamodules.core.upgrade import checkpoint_option_changes, upgraded_state
 from datamodules.errors import DataError, OptionError
 
@@ -70,7 +71,7 @@ class Checkpoint:
         if not (issubclass(kind, BaseDataModule) and self.has_data_of(kind)):
             return {}
         chosen = [name for name, value in given.items() if value not in (None, "null")]
-        replaced = {*given, *_replaced(kind, chosen)}
+        replaced = {*given, *replaced_options(kind, chosen)}
         defaults = {option.name: option.default for option in fields(kind) if option.init}
         saved = {name: self._data[name] for name in defaults if name in self._data and name not in replaced}
         saved |= checkpoint_option_changes(kind, self.content, replaced, f"The checkpoint {self.path}")
@@ -117,15 +118,6 @@ class Checkpoint:
             f"The {section} of the checkpoint {self.path} is {named!s:.200} from outside this package, and a "
             f"checkpoint may not import code. If you trust it, name it yourself, with `--{section}` or `--config`."
         )
-
-
-def _replaced(kind: type[BaseDataModule], chosen: Collection[str]) -> Iterator[str]:
-    """Yield the saved options that would clash with those that the user sets, or overrule them."""
-    for name, facts in kind.option_facts().items():
-        if name in chosen:
-            yield from facts.replaces
-        if any(other in chosen for other in facts.replaced_by):
-            yield name
 
 
 def _parsable(state: Mapping[str, Any]) -> dict[str, Any]:

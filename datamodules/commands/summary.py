@@ -6,6 +6,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.core import BaseDataModule
 from datamodules.loader import BatchLoader
+from datamodules.loader.reported import CutByTime
 
 
 def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
@@ -19,6 +20,10 @@ def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
             own, loaders = module.loader_names(name), enumerate(module.loaders(name))
             described = [_describe(loader) + (f" ({own[n]})" if own else "") for n, loader in loaders]
             lines += [f"  {name:<5} {text}" for text in described or ["none"]]
+    for part in module.combined_parts().values() or [module]:
+        for source in () if "train" in part.streams() else part.opened_sources("train"):
+            if isinstance(source, CutByTime) and source.cut_by:
+                lines.append(f"  Split by time: the latest in {source.cut_by!r} are held out (`time_by`).")
     return "\n".join(lines)
 
 

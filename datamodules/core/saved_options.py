@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from io import IOBase
 from pathlib import Path
@@ -88,14 +88,17 @@ class SavedOptions(Checked, LightningDataModule):
 
     @_restricted_classmethod
     def load_from_checkpoint(cls: Any, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """Make the DataModule that a checkpoint was trained with. Keywords replace its options, as in Lightning."""
+        """Make the DataModule that a checkpoint was trained with. Keywords replace its options, and any that clash."""
         how = {name: kwargs[name] for name in kwargs.keys() & {"weights_only"}}
         start = checkpoint_path.tell() if isinstance(checkpoint_path, IOBase) else None
         checkpoint = read_checkpoint(checkpoint_path, map_location="meta", **how)
         if start is not None:
             checkpoint_path.seek(start)
-        changes = checkpoint_option_changes(cls, checkpoint, kwargs, "The checkpoint")
-        with options_at_hand(checkpoint.get("datamodule_hyper_parameters", {})):
+        saved = checkpoint.get("datamodule_hyper_parameters", {})
+        dropped = replaced_options(cls, [name for name, value in kwargs.items() if value is not None])
+        changes = {option.name: option.default for option in fields(cls) if option.name in dropped & saved.keys()}
+        changes |= checkpoint_option_changes(cls, checkpoint, {*kwargs, *dropped}, "The checkpoint")
+        with options_at_hand(saved):
             module: Any = super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
         module.checkpoint_keeper.keep_options()
         return module
@@ -120,6 +123,13 @@ class SavedOptions(Checked, LightningDataModule):
     def unsaved_options(self) -> list[str]:
         """Name the given options that shape the batches but that a checkpoint cannot hold, such as functions."""
         return unsaved_options(self, self.plain_options())
+
+
+def replaced_options(kind: type[Checked], chosen: Collection[str]) -> set[str]:
+    """Name a checkpoint's options that would clash with those that the user sets, or overrule them."""
+    facts = kind.option_facts()
+    clashing = {name for name in facts if any(other in chosen for other in facts[name].replaced_by)}
+    return clashing.union(*(facts[name].replaces for name in facts if name in chosen))
 
 
 def plain_options(options: Checked) -> dict[str, Any]:

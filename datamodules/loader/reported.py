@@ -1,4 +1,4 @@
-"""What a source can tell `predict` and `crossval`. Each protocol is optional, as those of `inspected` are."""
+"""What a source can tell `fit`, `predict` and `crossval`. Each protocol is optional, as those of `inspected` are."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
@@ -21,6 +21,14 @@ class ReadsFiles(Protocol):
 
     def files_of(self, index: int) -> Sequence[str]:
         """Return the path of a sample's file, and then those of any others that it needs, such as its mask."""
+
+
+@runtime_checkable
+class CutByTime(Protocol):
+    """May have its latest samples held out."""
+
+    cut_by: str | None
+    """The name of the time, if so."""
 
 
 @runtime_checkable

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -69,6 +69,8 @@ class SampleOptions(PathOptions, ValueOptions):
     error if they cost over a tenth of the windows."""
     series_by: list[str] | str | None = None
     """The name or names whose values tell several series in time apart. No window spans two series."""
+
+    predicts_beside_test_split: ClassVar[bool] = True
 
 
 def check_samples(options: Checked) -> None:

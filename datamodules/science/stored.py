@@ -1,9 +1,13 @@
 """What the DataModules of arrays and of tables share."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
+
+import numpy as np
+from torch.utils.data import DataLoader
 
 from datamodules.columns.arrays.assembly import OpenedArrays
 from datamodules.columns.arrays.fitting import ArrayFitting
@@ -17,6 +21,7 @@ from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.shared_times import LabelTimes, check_times_apart
 from datamodules.columns.arrays.standardizer import Standardizer
+from datamodules.columns.arrays.trained_times import PERIODS, check_untrained, digest_of, trained_periods
 from datamodules.core import Predictions, PredictionTable, Split, as_list, held, value_columns
 from datamodules.core.prediction_table import task_columns
 from datamodules.core.trained import Trained
@@ -25,7 +30,7 @@ from datamodules.index import Order, SequentialOrder, as_array
 from datamodules.loader import Fingerprint
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.tables.targets import Task
-from datamodules.rules import leaks_kept_in
+from datamodules.rules import leaks_kept_in, refuse
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.options import SampleOptions, check_samples
 
@@ -123,7 +128,8 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         if (given := self._given("test")) is None:
             return None
         self._paths.opened("train")
-        return self._reader.open_unlabelled(self._open_store(given, self._reader.expected_names(is_train=False)))
+        store = self._open_store(given, self._reader.expected_names(is_train=False))
+        return self._reader.open_unlabelled(store) or (self.open_source("test") if self.test_split else None)
 
     def _read(self, given: Given, train: OpenedArrays | None) -> OpenedArrays:
         store = self._open_store(given, self._reader.expected_names(is_train=given.split == "train"))
@@ -134,12 +140,26 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
     def _check_times(self, name: str, times: LabelTimes) -> None:
         for other in {"val": ["train"], "test": ["train", "val"]}.get(name, []):
             if (earlier := self._paths.if_open(other)) and earlier.label_times:
+                if other == "train" and self.fixed_values.derived("training period", self._lacks_times_of):
+                    continue
                 shown = [given.shown for given in map(self._given, (other, name)) if given]
-                check_times_apart(earlier.label_times, shown[0], times, shown[1])
+                check_times_apart(earlier.label_times, shown[0], times, shown[1], other == "train")
+
+    def _lacks_times_of(self, trained: Trained) -> bool:
+        """Whether a checkpoint knows its period, and the training data is absent or has other times by now."""
+        saved, train = trained.get(PERIODS, on_resume=False), self._paths.if_open("train")
+        return bool(saved) and not (train and train.label_times and digest_of(train.label_times) == saved["digest"])
+
+    def _check_cut_test(self) -> None:
+        """Refuse a `test_path` with labels beside `test_split`, since nothing would score it."""
+        with suppress(MissingDataError):  # Only predicting needs it.
+            if self.test_split and (test := self._paths.opened("test")) and test.source and test.source.outputs:
+                self.refuse("test_path", "it has labels, but `test_split` cuts the test data from `path`")
 
     def cut_splits(self, name: str) -> list[Split]:
         """Cut the windows of all series at the same moments."""
         train = self._reader.train if self.opened_sources("train") else None
+        self._check_cut_test()
         if name == "val" and train is None:
             return self.whole_splits(name)
         if train is None or train.timeline is None or name == "predict":
@@ -167,6 +187,18 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     # Batches
 
+    def loaders(self, name: str) -> list[DataLoader]:
+        if name == "predict" and self.predict_on == "test" and not self.horizon:  # Else a dropped row is a gap.
+            for source in (split.source for split in self.splits_named(name)):
+                if source is not self._reader.train and (kept := source.usable_indices) is not None:
+                    first = source.describe(int(np.setdiff1d(np.arange(len(source)), kept)[0]))
+                    refuse(
+                        f"`missing: drop` would leave {len(source) - len(kept):,} rows without a prediction, such as "
+                        f"{first}. Fill them in, or set `missing` to impute.",
+                        self.fixed_values.is_old_run,
+                    )
+        return super().loaders(name)
+
     def recipe(self, split: Split, training: bool) -> ArrayRecipe:
         return self._fitting.recipe(split, training)
 
@@ -192,7 +224,24 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
         if has_begun or self.standardize or self._reader.plan.all_floats:
             self.opened_sources("train")
-        return self._fitting.fixed(has_begun)
+        periods = has_begun and (self.fixed_values.trained.get(PERIODS) or self._periods)
+        return self._fitting.fixed(has_begun) | ({PERIODS: periods} if periods else {})
+
+    @held
+    def _periods(self) -> dict[str, Any]:
+        if not ((train := self._paths.if_open("train")) and train.label_times):
+            return {}
+        split = self.split_to_fit_on()
+        is_own = split.source is train.source  # A subclass may serve another.
+        return trained_periods(train.label_times, as_array(split.indices), self.horizon or 0) if is_own else {}
+
+    def check_unseen(self, name: str, predicts: bool) -> None:
+        super().check_unseen(name, predicts)
+        opened, trained = self._paths.if_open(name), self.fixed_values.trained
+        if predicts or not (opened and opened.label_times and self._lacks_times_of(trained)):
+            return
+        if any(split.source is opened.source for split in self.splits_named(name)):
+            check_untrained(trained.get(PERIODS), opened.label_times, f"`{name}_path`")
 
     def check_trained(self, trained: Trained) -> None:
         self._fitting.check_trained(trained.values)

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import TimeSeriesSplit
 
 from datamodules import ArrayDataModule, DataError, OptionError, TableDataModule
+from datamodules.commands.summary import describe_loaders
 from tests.science.cubes import save, weather
 from tests.science.support import whole
 from tests.support.training import fit
@@ -23,6 +24,7 @@ ROWS = pd.DataFrame({"x": AGES + 0.5, "y": AGES + 0.25}, DAYS[AGES])
 DATED = ROWS.rename_axis("day").reset_index()
 SHOPS = pd.concat([DATED.assign(shop=shop, x=DATED.x + n / 8) for n, shop in enumerate("abc")], ignore_index=True)
 BIRTHS = pd.Timestamp("1950") + pd.to_timedelta(np.random.default_rng(1).integers(20_000, size=40), "D")
+WEEKS, MONTHS = (pd.date_range("2020-11", periods=40, freq=step)[AGES] for step in ("W-MON", "MS"))
 table = partial(TableDataModule, labels="y", num_workers=0)
 
 
@@ -63,6 +65,10 @@ TABLES = {
     "an index with a zone": lambda: ROWS.tz_localize("Asia/Tokyo"),
     "an index of months": lambda: ROWS.set_axis(pd.period_range("2020-01", periods=40, freq="M")[AGES]),
     "a second level": lambda: ROWS.set_axis(pd.MultiIndex.from_arrays([["a"] * 40, ROWS.index])),
+    "weeks": lambda: DATED.assign(day=WEEKS.strftime("%G-W%V")),
+    "periods of a week": lambda: DATED.assign(day=WEEKS.to_period("W").astype(str)),
+    "numbered months": lambda: DATED.assign(day=MONTHS.strftime("%YM%m")),
+    "named months": lambda: DATED.assign(day=MONTHS.strftime("%Y-%b")),
     "digits": lambda: DATED.assign(day=DATED.day.dt.strftime("%Y%m%d").astype(int)),
 }
 ARRAYS = {
@@ -143,6 +149,7 @@ def test_a_cube_whose_samples_are_no_times_is_split_at_random():
         (DATED.assign(born=BIRTHS), {}, "several dates .*'day', 'born'"),
         (DATED.assign(due=DAYS), {}, "several dates .*'day', 'due'"),
         (DATED.assign(day=BIRTHS.sort_values()), {}, "in the order of the dates in 'day'"),
+        (DATED.assign(day=DAYS[AGES % 3]), {}, "only 3 dates in 'day'"),
         (DATED.assign(kind=AGES % 2), {"stratify_by": "kind"}, "times in 'day', and `stratify_by`"),
         (DATED.assign(ward=AGES // 4), {"group_by": "ward"}, "times in 'day', and `group_by`"),
         (DATED.assign(day=DATED.day.where(AGES != 7)), {"missing": "impute"}, "has no date in 'day'"),
@@ -154,6 +161,59 @@ def test_the_user_must_choose_only_if_a_split_is_cut(rows, options, message):
         make().setup()
     assert len(make(val_split=0).split_indices("train")) == 40
     assert len(make(time_by=False).split_indices("val")) == 4
+
+
+UNREAD = {
+    "one bad date": ("when", DAYS[AGES].strftime("%Y-%m-%d").where(AGES != 7, "2024-02-30")),
+    "short years": ("when", MONTHS.strftime("%b-%y")),
+    "either order": ("when", MONTHS.strftime("%d/%m/%Y")),
+    "another script": ("Date", DAYS[AGES].strftime("%Y年%m月%d日")),
+}
+
+
+@pytest.mark.parametrize("spelling", UNREAD)
+@pytest.mark.parametrize(("way", "windows"), [("exclude", {}), ("categorical", {"horizon": 1})])
+def test_a_time_that_cannot_be_read_is_not_lost(spelling, way, windows):
+    name, cells = UNREAD[spelling]
+    make = partial(table, path=ROWS.reset_index(drop=True).assign(**{name: cells}), **{way: name}, **windows)
+    with pytest.raises(DataError, match=r"Write the dates as 2024-01-31, [^.]*\. Or, .* `time_by` to false"):
+        make().setup()
+    assert len(make(time_by=False).split_indices("val")) == 4
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"year": MONTHS.year, "month": MONTHS.month},
+        {"Timestamp": 1_700_000_000 + 60 * AGES},
+        {"time": AGES / 2},
+    ],
+    ids=" ".join,
+)
+def test_windows_must_follow_a_time_of_plain_numbers(clock):
+    rows = ROWS.reset_index(drop=True).assign(**clock).sort_values("y")
+    stacked = pd.concat([rows.assign(shop=shop) for shop in "ab"])
+    assert days_in(table(path=stacked, series_by="shop", horizon=1, inputs="x"), "val")[::2] == [36, 37, 38, 39]
+    with pytest.raises(DataError, match=f"row 2 is earlier than the row before it, by {next(iter(clock))!r}"):
+        table(path=rows[::-1], horizon=1, inputs="x").setup()
+
+
+def test_columns_that_only_resemble_a_time_raise_no_doubt():
+    rows = ROWS.sort_index().reset_index(drop=True).assign(time=AGES, day=AGES % 7, month="May")
+    assert days_in(table(path=rows, horizon=1), "val") == [36, 37, 38, 39]
+    born = BIRTHS.strftime("%Y-%m-%d").where(AGES != 7, "0000-00-00")
+    assert len(table(path=rows.assign(born=born), exclude="born").split_indices("val")) == 4
+
+
+def test_the_summary_names_the_time():
+    assert "the latest in 'day' are held out" in describe_loaders(table(path=DATED), ("train", "val"))
+    assert "time" not in describe_loaders(table(path=DATED, time_by=False), ("train", "val"))
+
+
+def test_the_bounds_of_a_cubes_time_are_no_input():
+    cube = weather(12)[["sst"]].assign(time_bnds=(("time", "nv"), np.arange(24.0).reshape(12, 2)))
+    make = partial(ArrayDataModule, path=save(cube, "a.nc"), lookback=2, horizon=1)
+    assert [list(make(rules_version=old).label_shapes) for old in (None, 1)] == [["sst"], ["sst", "time_bnds"]]
 
 
 def test_dates_that_are_left_out_raise_no_doubt():
@@ -246,13 +306,23 @@ def test_a_labels_time_is_in_one_given_split(option, windows):
         given(29 - early).setup()
 
 
-def test_val_and_test_are_compared_and_earlier_times_are_allowed():
+def test_val_and_test_are_compared_and_earlier_times_get_a_warning():
     first, second, third = (ROWS[part == AGES // 15] for part in range(3))
-    table(path=third, val_path=first, test_path=second).setup()
+    table(path=first, val_path=third, test_path=second).setup()
+    with pytest.warns(UserWarning, match="times of `test_path` lie before those of `path`"):
+        table(path=third, test_path=second).setup()
     with pytest.raises(DataError, match="`val_path` and `test_path` both have labels at 10 times"):
         table(path=first, val_path=third, test_path=third + 1).setup()
     with pytest.warns(UserWarning, match="5 times of `val_path` lie between those of `path`"):
         table(path=ROWS[AGES % 8 != 3], val_path=ROWS[AGES % 8 == 3]).setup()
+
+
+def test_given_rows_that_share_dates_with_train_get_a_warning():
+    table(path=SHOPS[SHOPS.y < 30], test_path=SHOPS[SHOPS.y > 30]).setup()
+    with pytest.warns(UserWarning, match="20 rows of `test_path` have dates that `path` has too"):
+        table(path=SHOPS[:100], test_path=SHOPS[100:]).setup()
+    with pytest.raises(DataError, match="10 of the 10 test samples are copies"), pytest.warns(match="have dates"):
+        table(path=SHOPS, test_path=SHOPS[:10]).setup()
 
 
 def test_other_data_needs_the_time_only_for_windows():

@@ -33,7 +33,7 @@ from datamodules.columns.arrays.timeline import Timeline, arrange, ticks_of
 from datamodules.columns.arrays.whole_rows import WholeRows
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
-from datamodules.index import renumber
+from datamodules.index import as_array, renumber
 from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
@@ -54,7 +54,7 @@ class OpenedArrays:
     compared: Contents | None = None
     why_untested: str = ""
     label_times: LabelTimes | None = None
-    """They are known if another split is given, and the times of its series can be compared with these."""
+    """None if it has no time, or if only its groups are to be kept apart."""
 
     def contents(self) -> Contents | None:
         """Return what it is compared with another split's data by."""
@@ -84,6 +84,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     source = ArraySource(
         {}, {}, {}, store.origin, plan.precision, None, frozenset(), survey.spellings, is_raw, timeline
     )
+    source.cut_by = plan.time_name if plan.is_cut else None
     has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon
     classify(source, arrays, spelled, plan, train, store.place if has_stored_rows else source.describe)
     if _REPEATED in arrays and not plan.group_by and plan.default("group_repeats", plan.group_repeats, lambda: True):
@@ -112,7 +113,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     }
     if not is_raw:
         _finished(source, plan.weights)
-    if plan.horizon or label_times:
+    if plan.horizon or (label_times and not label_times.hides_series):
         source.identities = NoCopies()
     elif store.snapshot is not None and not plan.grid and not source.losses:  # Those would make false copies.
         used = [spelled[name] for name in (*plan.inputs, *plan.labels)]
@@ -123,10 +124,10 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
 
 
 def _place_in_time(source: ArraySource, arrays: Arrays, store: SampleStore, plan: Plan) -> LabelTimes | None:
-    """Give samples that are no windows their moments. Return the labels' times, if it is known whose they are."""
+    """Give samples that are no windows their moments. Return the labels' times."""
     is_named = isinstance(plan.time_option, str)
     if plan.horizon:
-        if not (plan.is_compared and source.timeline and source.timeline.times is not None and plan.labels):
+        if not (source.timeline and source.timeline.times is not None and plan.labels):
             return None
         may_restart = not (is_named or store.has_dates or source.timeline.times.dtype.kind == "M")
         found = LabelTimes.of_windows(store.origin, source.timeline, plan.lookback or 1, plan.horizon, may_restart)
@@ -137,13 +138,13 @@ def _place_in_time(source: ArraySource, arrays: Arrays, store: SampleStore, plan
         return None
     times = one_each(arrays[_TIMES], f"{_TIMES} in {store.origin}")
     source.moments = renumber(ticks_of(times, store.place))
-    used = slice(None) if source.usable_indices is None else source.usable_indices
-    times, moments = times[used], source.moments[used]
-    is_one_series = not plan.compared_groups and (is_named or np.bincount(moments).max() == 1)
-    if not (plan.series_by or is_one_series):
+    if plan.compared_groups and not plan.series_by:
         return None
-    series = [one_each(arrays[_SERIES + name], f"`series_by` in {store.origin}")[used] for name in plan.series_by]
-    return LabelTimes(store.origin, times, series, not (is_named or store.has_dates or times.dtype.kind == "M"))
+    rows = as_array(range(len(times)) if source.usable_indices is None else source.usable_indices)
+    series = [one_each(arrays[_SERIES + name], f"`series_by` in {store.origin}") for name in plan.series_by]
+    may_restart = not (is_named or store.has_dates or times.dtype.kind == "M")
+    hides_series = not (series or is_named) and (plan.hides_series or bool(np.bincount(source.moments[rows]).max() > 1))
+    return LabelTimes(store.origin, rows, times[rows], series, rows, may_restart, hides_series)
 
 
 def encoded(source: ArraySource, encoding: Encoding, weights: Mapping[str, WeightRule], warn: bool) -> ArraySource:

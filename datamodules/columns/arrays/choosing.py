@@ -8,6 +8,7 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import DataError, OptionError
 from datamodules.rows.tables.names import folded, listed
+from datamodules.rules import refuse
 
 
 def expected_names(plan: Plan, inputs: Sequence[str]) -> list[str]:
@@ -33,6 +34,18 @@ def chosen_inputs(plan: Plan, store: SampleStore) -> list[str]:
     if strays := found("categorical", plan.categorical) - found("labels", [*inputs, *plan.labels]) - excluded:
         raise OptionError(f"`categorical` names {min(strays)!r}, which is neither an input nor a label.")
     return inputs
+
+
+def with_trained_inputs(plan: Plan, trained: Sequence[str]) -> Plan:
+    """Return the plan with a checkpoint's inputs, in the order that its model knows. Refuse options for others."""
+    excluded = {folded(plan.stored(name)) for name in plan.exclude}
+    asked = [name for name in plan.inputs or trained if folded(plan.stored(name)) not in excluded]
+    if set(map(folded, asked)) != set(map(folded, trained)):
+        refuse(
+            f"The checkpoint's model takes the inputs {listed(trained)}, but the options give {listed(asked)}. Leave "
+            "out the option that changes them. If an input has another name in this data, give that in `aliases`."
+        )
+    return replace(plan, inputs=trained, leave_out="train a new model without it")
 
 
 def with_inputs(plan: Plan, store: SampleStore, inputs: Sequence[str]) -> Plan:

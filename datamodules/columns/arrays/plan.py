@@ -49,6 +49,8 @@ class Plan:
     """`time_by` as it was given. `time_axis.py` turns it into one of the next three."""
     time_by: str | None = None
     """The name to read the times from."""
+    time_name: str | None = None
+    """What the option `time_by` calls the training data's time, given or found."""
     dates: Dates | None = None
     """The times, if they were found in a table."""
     rows_are_steps: bool = False
@@ -78,6 +80,8 @@ class Plan:
 
     known: Schema | None = None
     """How the training data, or a checkpoint's, was read."""
+    hides_series: bool = False
+    """Whether several of its rows had one date, so that rows are compared, and not times."""
     known_classes: frozenset[str] = frozenset()
     """The classes that `stratify_by` had for the checkpoint that is being evaluated."""
     serves_predict: bool = False

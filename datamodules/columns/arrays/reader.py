@@ -6,13 +6,14 @@ from functools import cache, partial
 from typing import Any
 
 from datamodules.columns.arrays.assembly import OpenedArrays, assemble
-from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, with_inputs
+from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, with_inputs, with_trained_inputs
 from datamodules.columns.arrays.forecasting import NoWindowError
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_axis import TimeAxis
+from datamodules.columns.arrays.trained_times import PERIODS
 from datamodules.columns.column import Fixing
 from datamodules.errors import OptionError, RefusalError
 from datamodules.rows.tables.names import folded, listed
@@ -34,6 +35,7 @@ class ArrayReader:
         self.train: ArraySource | None = None
         """The training data, once it is open."""
         self._labelled_share: float | None = None
+        self._hides_series = False
 
     def saved_schema(self) -> Schema | None:
         """Return the checkpoint's schema. A resumed run has none, so that its fingerprint notices other options."""
@@ -69,12 +71,11 @@ class ArrayReader:
         """Choose the inputs, find what each holds, and read the samples."""
         saved = self.saved_schema()
         classes = self._saved_classes(saved)
-        plan = self._train_plan(
-            replace(self.plan, task=self.task, known=saved, known_classes=frozenset(classes)), store
-        )
+        plan = self._train_plan(replace(self._trained_plan(), known=saved, known_classes=frozenset(classes)), store)
         opened = assemble(store, plan, None)
         train = self.train = opened.source
         assert train
+        self._hides_series = bool(opened.label_times and opened.label_times.hides_series)
         # A checkpoint that arrives later with other values has the data opened again.
         self.fixed.settle("schema", train.schema.to_state, on_resume=False)
         if plan.stratify_by and not saved and not plan.keeps_some_classes:
@@ -112,6 +113,11 @@ class ArrayReader:
                 pass
         return assemble(store, replace(plan, labels=(), weights={}, stratify_by=None), self.schema).source
 
+    def _trained_plan(self) -> Plan:
+        """Return the plan with the task and the inputs of the checkpoint, if there is one."""
+        plan, saved = replace(self.plan, task=self.task), self.saved_schema()
+        return with_trained_inputs(plan, saved.inputs) if saved else plan
+
     def _saved_classes(self, saved: Schema | None) -> list[str]:
         """Return the classes that a checkpoint has from `stratify_by`. A few samples may not look like classes."""
         if (by := self.plan.stratify_by) is None or self.task is not None:
@@ -137,10 +143,7 @@ class ArrayReader:
             plan = replace(plan, time_by=name)
         elif name and not store.has(plan.stored(name)):
             plan = replace(plan, time_by=None)
-        inputs = chosen_inputs(plan, store)
-        if saved and not plan.inputs and sorted(map(folded, inputs)) == sorted(map(folded, saved.inputs)):
-            inputs = saved.inputs  # The model knows them in this order.
-        plan = with_inputs(plan, store, inputs)
+        plan = with_inputs(replace(plan, time_name=name or None), store, chosen_inputs(plan, store))
         return axis.planned(plan, name, is_named) if name else plan
 
     def _time_name(self, store: SampleStore, find: Callable[[], str | bool]) -> Any:
@@ -170,7 +173,8 @@ class ArrayReader:
     def _other_plan(self, store: SampleStore, is_compared: bool = True) -> Plan:
         """Data to evaluate on need not have what only cuts the training data."""
         schema = self.schema
-        plan = with_inputs(replace(self.plan, task=self.task, known=schema), store, schema.inputs)
+        hides_series = self._hides_series or bool((self.fixed.known(PERIODS, False) or {}).get("hides_series"))
+        plan = with_inputs(replace(self._trained_plan(), known=schema, hides_series=hides_series), store, schema.inputs)
         by = plan.stratify_by if plan.keeps_some_classes and not schema.class_label else None
         plan = replace(plan, labels=list(schema.label_shapes), forecasts_inputs=False, stratify_by=by, group_by=None)
         return self._with_times(plan if is_compared else replace(plan, is_compared=False, compared_groups=None), store)

@@ -13,13 +13,17 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.columns.arrays.time_step import GAP_FROM, commonest
 from datamodules.errors import RefusalError
-from datamodules.rows.tables.date_columns import Dates, date_columns
+from datamodules.rows.tables.date_columns import Dates, date_columns, is_named_as_time
 from datamodules.rows.tables.names import Kind, listed
+from datamodules.rows.tables.numbered_times import unfollowed_time
 from datamodules.rules import refuse
 
 INDEX = "index"
 """What `time_by` calls the dates in pandas' unnamed index."""
 _FEWEST_TIMES, _FEWEST_MOVES = 3, 5
+_SURE_FROM = 6
+"""Fewer dates that repeat may as well be categories, such as the years in which cards expire."""
+_NAME = "To hold out the latest times, name them in `time_by`."
 
 
 class TimeAxis:
@@ -37,11 +41,11 @@ class TimeAxis:
         else:
             found, doubt = self._among_dates(plan, inputs)
         rival = "`group_by`" if plan.group_by else "`stratify_by`" if plan.stratify_by else None
-        if found and rival and plan.is_cut and not doubt:
-            doubt = f"{store.origin} has times in {found!r}, and {rival} asks for a split that is not by time."
-        if doubt:
-            otherwise = "to take the rows as they come" if plan.horizon else "to split without regard to time"
-            refuse(f"{doubt} To hold out the latest times, name them in `time_by`; {otherwise}, set it to false.")
+        if found and rival and plan.is_cut:
+            doubt = f"{store.origin} has times in {found!r}, and {rival} asks for a split that is not by time. {_NAME}"
+        if doubt and (plan.is_cut or plan.horizon):
+            otherwise = "take the rows as they come, oldest first" if plan.horizon else "split without regard to time"
+            refuse(f"{doubt} Or, to {otherwise}, set `time_by` to false.")
         return found if found and not doubt else False
 
     def planned(self, plan: Plan, name: str, is_named: bool) -> Plan:
@@ -90,17 +94,40 @@ class TimeAxis:
             clocks = [name for name, dates in dated.items() if not (dates.is_of_day and _repeats(dates.values))]
         if not clocks:
             logs = [name for name in dated if plan.is_cut and _is_in_order(dated[name].values) and name in inputs()]
-            return None, f"{origin} is in the order of the dates in {logs[0]!r}, which are uneven." if logs else ""
+            if logs:
+                return None, f"{origin} is in the order of the dates in {logs[0]!r}, which are uneven. {_NAME}"
+            return None, self._unread_time(plan)
         if len(clocks) > 1:  # One that the user has left out is not the time.
             clocks = [name for name in clocks if name in inputs()] or clocks
         others = [name for name in dated if name != clocks[0] and plan.is_cut and name in inputs()]
         if len(clocks) > 1 or others:
-            doubt = (
-                f"{origin} has several dates that could be the time: {listed(list(dict.fromkeys(clocks + others)))}."
-            )
-        else:
-            doubt = self._fault(dated[clocks[0]], clocks[0] in inputs())
-        return (clocks[0], "") if not doubt else (None, doubt if plan.is_cut or plan.horizon else "")
+            names = listed(list(dict.fromkeys(clocks + others)))
+            return None, f"{origin} has several dates that could be the time: {names}. {_NAME}"
+        if fault := self._fault(dated[clocks[0]], clocks[0] in inputs()):
+            return None, fault
+        times = _known(dated[clocks[0]].values)
+        if not (plan.horizon or plan.series_by) and (count := len(np.unique(times))) < min(_SURE_FROM, len(times)):
+            return None, f"{origin} has only {count} dates in {clocks[0]!r}, which may not be its time. {_NAME}"
+        return clocks[0], ""
+
+    def _unread_time(self, plan: Plan) -> str:
+        """Say why the user must choose, if a table without a clock has a column that looks like one."""
+        if not isinstance(store := self._store, TableStore):
+            return ""
+        labels = {store.find(plan.stored(name), "labels") for name in plan.labels}
+        series = [store.find(plan.stored(name), "series_by") for name in plan.series_by]
+        for name, dates in self._dates.items():
+            is_unread = dates.fault and np.isnat(dates.values).all() and name not in (*labels, *series)
+            if is_unread and (plan.horizon or series or is_named_as_time(name)):
+                return dates.fault
+        if not (plan.horizon and (found := unfollowed_time(store.table, series, labels))):
+            return ""
+        return (
+            f"{store.place(found[1])} is earlier than the row before it, by {listed(found[0])}, so windows would not "
+            f"follow the time. Sort the rows{'' if series else ', name any series in `series_by`'}, or "
+            f"{'name that column' if len(found[0]) == 1 else 'join those columns into a date, and name it'} in "
+            "`time_by`."
+        )
 
     def _fault(self, dates: Dates, may_drop: bool) -> str:
         absent = np.isnat(dates.values)

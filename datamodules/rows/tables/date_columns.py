@@ -2,17 +2,27 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.rows.tables.cells import Cells
-from datamodules.rows.tables.dates import DateOrder, date_cells, looks_like_date, read_compact_dates, read_dates
+from datamodules.rows.tables.dates import (
+    PERIOD,
+    DateOrder,
+    date_cells,
+    guess_dates,
+    looks_like_date,
+    read_compact_dates,
+    read_dates,
+)
+from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.reader import Table
 
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_WITH_YEAR = r"(.*\D)?(19|20)\d\d(\D.*)?"
+_TIME_NAME = re.compile(r"date|(date|unix)?[ _]?time([ _]?stamp)?|ds|ts|week|month|quarter|period")
 
 
 class Dates(NamedTuple):
@@ -24,7 +34,7 @@ class Dates(NamedTuple):
     is_of_day: bool = False
     """Whether these are times of day or durations, which need not belong to one clock."""
     fault: str = ""
-    """Why they may have been misread."""
+    """Why they cannot be read. The values are then a guess, or all NaT."""
     order: DateOrder | None = None
     is_complete: bool = False
     """Whether `read_dates` gives these for the whole column, so that it need not be parsed again."""
@@ -33,18 +43,26 @@ class Dates(NamedTuple):
 def date_columns(table: Table, orders: Mapping[str, DateOrder]) -> list[Dates]:
     """Return the columns in which most cells are dates. Numbers such as 20240131 are, if all of them can be.
 
-    `orders` are those that the training table showed.
+    So is text with a year in it, under a name such as `date`. `orders` are those that the training table showed.
     """
     cells = table.some_cells()
-    names = [name for name in (*table.unnamed, *table.names) if name not in cells or any(map(_may_be, cells[name]))]
+    names = [n for n in (*table.unnamed, *table.names) if n not in cells or any(_may_be(n, cell) for cell in cells[n])]
     if not (names := [name for name in names if table.names.count(name) < 2]):
         return []
     with table.columns(names) as columns:
         return list(filter(None, (_read(column, orders.get(name)) for name, column in columns.items())))
 
 
-def _may_be(cell: object) -> bool:
-    return looks_like_date(cell) or (isinstance(cell, str | int) and bool(_COMPACT.fullmatch(str(cell))))
+def is_named_as_time(name: str) -> bool:
+    """Whether a column has a name such as `date` or `Time stamp`."""
+    return bool(_TIME_NAME.fullmatch(folded(name)))
+
+
+def _may_be(name: str, cell: object) -> bool:
+    if not isinstance(cell, str | int):
+        return looks_like_date(cell)
+    patterns = _COMPACT.pattern, PERIOD, *[_WITH_YEAR] * is_named_as_time(name)
+    return looks_like_date(cell) or any(re.fullmatch(pattern, str(cell).strip()) for pattern in patterns)
 
 
 def _read(column: Cells, order: DateOrder | None) -> Dates | None:
@@ -53,16 +71,20 @@ def _read(column: Cells, order: DateOrder | None) -> Dates | None:
     present = date_cells(column)
     if 2 * present.sum() <= len(present):
         is_compact = column.matches(_COMPACT.pattern).all()
-        values = read_compact_dates(column.plain_numbers) if is_compact else np.empty(0)
-        return Dates(column.name, values) if values.dtype.kind == "M" else None
+        if is_compact and (values := read_compact_dates(column.plain_numbers)).dtype.kind == "M":
+            return Dates(column.name, values)
+        if not is_named_as_time(column.name):
+            return None
+        present = column.matches(_WITH_YEAR) & np.isnan(column.plain_numbers)
+        if 2 * present.sum() <= len(present):
+            return None
     values, fault, filled = np.full(len(present), "NaT", "M8[us]"), "", column.only(present)
     try:
         values[present], order = read_dates(filled, order)
     except DataError as error:
-        fault = str(error)
-        with suppress(DataError):  # If either order fails, they are codes that only look like dates.
-            values[present] = read_dates(filled, "day first")[0]
-        if np.isnat(values).all():
-            return None
+        fault, guessed = str(error), guess_dates(filled)
+        if 2 * np.isnat(guessed).sum() >= len(guessed):
+            return Dates(column.name, values, fault=fault) if len(filled.spellings()) > 1 else None
+        values[present] = guessed
     is_of_day = column.sql_type == "INTERVAL" or not values[present].astype("M8[D]").astype(np.int64).any()
     return Dates(column.name, values, is_of_day, fault, order, bool(present.all()) and not fault)

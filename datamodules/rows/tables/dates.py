@@ -1,6 +1,7 @@
 """Read a column of dates or times, however they are spelled, and refuse those that could mean two things."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, time, timedelta
 from typing import Literal
@@ -24,6 +25,9 @@ _DAYS = (
     r"\d{4}[-/ ]\pL{3,9}[-/ ]\d\d?",
 )
 _DATE = rf"(?i)({_WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?|\d\d?:\d\d(:[\d.]+)? ?([ap]m)?"
+_YEAR = r"(?:19|20)\d\d"
+PERIOD = rf"(?i){_YEAR}(-?W\d\d?(-\d)?|[- ]?M\d\d?|[- ]({'|'.join(_MONTH_NUMBERS)})|-\d\d-\d\d/{_YEAR}-\d\d-\d\d)"
+"""Weeks and months that are dates if they are the time, and else categories."""
 _ONE_DATE = re.compile(_DATE.replace(r"\pL", r"[^\W\d]"))
 _TIME = re.compile(
     r"[T ,]*(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d)([.,](?P<fraction>\d+))?)?"
@@ -38,12 +42,12 @@ _A_DAY = 86_400_000_000
 
 def holds_dates(column: Cells) -> bool:
     """Whether the column has a type of date, or at least half of its cells look like dates."""
-    return _is_typed(column) or bool(2 * date_cells(column).mean() >= 1)
+    return _is_typed(column) or bool(2 * column.matches(_DATE).mean() >= 1)
 
 
 def date_cells(column: Cells) -> np.ndarray:
-    """Mark the cells that are dates, or look like them."""
-    return column.where(f"{column.key} IS NOT NULL") if _is_typed(column) else column.matches(_DATE)
+    """Mark the cells that are dates or periods, or look like them."""
+    return column.where(f"{column.key} IS NOT NULL") if _is_typed(column) else column.matches(f"{_DATE}|{PERIOD}")
 
 
 def looks_like_date(cell: object) -> bool:
@@ -62,19 +66,20 @@ def read_dates(column: Cells, known: DateOrder | None = None) -> tuple[np.ndarra
     if _is_typed(column):
         column.refuse(column.matches("-?infinity"), "is not a date")
         return column.fetch(f"epoch_us({column.key})").astype("M8[us]"), None
-    cell = trimmed(column.key)
-    day_rows, spelled_days = column.distinct(f"regexp_replace({cell}, '{_CLOCK}$', '')")
-    time_rows, spelled_times = column.distinct(f"regexp_extract({cell}, '{_CLOCK}$')")
-    days = np.array(list(map(_days, spelled_days)), float)[day_rows]
-    times, zoned = np.array(list(map(_time, spelled_times)), float)[time_rows].T
-    if spelled_days == [""]:  # Times of day alone.
-        days[:] = 0
+    days, times, zoned = _parts(column, _days)
     column.refuse(np.isnan(days).all(axis=1) | np.isnan(times), f"is not a date that can be read. {_AS_ISO}")
     if zoned.any():
         column.refuse(zoned == 0, "has no time zone, where other cells have one. Give all of them one")
     order = _order(column, days, known)
     whole = days[:, int(order == "month first")].astype(np.int64) * _A_DAY
     return (whole + times.astype(np.int64)).astype("M8[us]"), order
+
+
+def guess_dates(column: Cells) -> np.ndarray:
+    """Return what cells that `read_dates` refuses are likely to mean, or NaT. It shows only how they are spaced."""
+    days, times, _ = _parts(column, lambda text: _days(re.sub(r"^(\D+[- ])(\d\d)$", r"\g<1>20\2", text)))
+    guessed = days[:, np.isnan(days).sum(axis=0).argmin()] * _A_DAY + np.nan_to_num(times)
+    return np.where(np.isnan(guessed), np.datetime64("NaT"), np.nan_to_num(guessed).astype(np.int64).astype("M8[us]"))
 
 
 def read_compact_dates(numbers: np.ndarray) -> np.ndarray:
@@ -93,6 +98,17 @@ def _is_typed(column: Cells) -> bool:
     return column.sql_type.startswith(("DATE", "TIMESTAMP", "INTERVAL")) and not column.holds_lists
 
 
+def _parts(column: Cells, read_day: Callable[[str], tuple[float, float]]) -> tuple[np.ndarray, ...]:
+    """Return what `read_day` gives for each cell, and the two values of `_time`."""
+    cell = trimmed(column.key)
+    day_rows, spelled_days = column.distinct(f"regexp_replace({cell}, '{_CLOCK}$', '')")
+    time_rows, spelled_times = column.distinct(f"regexp_extract({cell}, '{_CLOCK}$')")
+    days = np.array(list(map(read_day, spelled_days)), float)[day_rows]
+    if spelled_days == [""]:  # Times of day alone.
+        days[:] = 0
+    return days, *np.array(list(map(_time, spelled_times)), float)[time_rows].T
+
+
 def _order(column: Cells, days: np.ndarray, known: DateOrder | None) -> DateOrder | None:
     not_day_first, not_month_first = np.isnan(days).T
     if not_month_first.any():
@@ -109,7 +125,12 @@ def _order(column: Cells, days: np.ndarray, known: DateOrder | None) -> DateOrde
 
 def _days(text: str) -> tuple[float, float]:
     """Return the days since 1970 if the day comes before the month, and if it comes after. NaN is for no date."""
-    if quarter := re.fullmatch(r"(\d{4})[- ]?[qQ]([1-4])", text):
+    if week := re.fullmatch(r"(\d{4})-?[wW](\d\d?)(?:-(\d))?", text):
+        with suppress(ValueError):
+            text = date.fromisocalendar(int(week[1]), int(week[2]), int(week[3] or 1)).isoformat()
+    elif period := re.fullmatch(r"(\d{4})[- ]?[mM](\d\d?)|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d", text):
+        text = period[3] or f"{period[1]}-{period[2]}"
+    elif quarter := re.fullmatch(r"(\d{4})[- ]?[qQ]([1-4])", text):
         text = f"{quarter[1]}-{3 * int(quarter[2]) - 2}"
     text = re.sub(rf"^{_WEEKDAY}|(?<=\d)(st|nd|rd|th)\b", "", text.lower())
     numbers, words = re.findall(r"\d+", text), re.findall(r"[^\W\d]+", text)

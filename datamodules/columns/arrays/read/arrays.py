@@ -249,7 +249,10 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
         needed = "numbers or datetime64" if kind is Kind.TIMES else "numbers"
         raise DataError(f"{what} holds {held}, where {needed} are needed.")
     if not array.shape:
-        raise DataError(f"{what} is a single value, where one for each sample is needed.")
+        raise DataError(
+            f"{what} is a single value, where one for each sample is needed. To leave it out, name the other arrays "
+            "in `inputs`."
+        )
     if array.dtype.kind == "U" and isinstance(value, list | tuple):  # NumPy spells a NaN among text as "nan".
         given = np.array(value, object)
         _refuse_marked(np.not_equal(given, given), what)

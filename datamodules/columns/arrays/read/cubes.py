@@ -27,7 +27,7 @@ from datamodules.columns.arrays.timeline import spelled as spelled_times
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.names import Kind, folded, listed
-from datamodules.rules import refuse
+from datamodules.rules import is_old_run, refuse
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote
@@ -74,6 +74,9 @@ class CubeStore(SampleStore):
         """The numbers that change in time, less the coordinates and their bounds."""
         variables = [variable for part in self._parts for variable in part.dataset.variables.values()]
         bounds = {variable.attrs.get(key) for variable in variables for key in ("bounds", "climatology")}
+        usual = {f"{self._time}_bnds", f"{self._time}_bounds"}.intersection(self.names) - bounds
+        if usual and not is_old_run():  # The attribute that names them is easily lost.
+            bounds |= usual
         found = (
             str(name)
             for part in self._parts

@@ -57,6 +57,8 @@ class ArraySource(Source):
     """Whether the inputs wait for an `Encoding`: they hold codes, dates or missing cells."""
     timeline: Timeline | None = None
     """The steps that windows are cut from."""
+    cut_by: str | None = None
+    """The name of the time, if splits are cut by one."""
     schema: Schema = field(init=False)
     losses: list[str] = field(default_factory=list, init=False)
     """A message for each array that float32 spoils. No loader serves such a source."""
