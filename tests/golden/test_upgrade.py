@@ -77,8 +77,8 @@ def test_such_a_checkpoint_opens_from_python(given):
 def test_the_users_own_options_are_never_dropped():
     module = ImageTableDataModule.load_from_checkpoint(CHECKPOINT, test_split=None)
     assert (module.val_path, module.test_path) == (None, PATHS["image_numbers"])
-    with pytest.raises(OptionError, match="`val_path` cannot apply"):
-        ImageTableDataModule.load_from_checkpoint(CHECKPOINT, val_path="other.csv")
+    module = ImageTableDataModule.load_from_checkpoint(CHECKPOINT, val_path="other.csv")
+    assert (module.val_path, module.val_split) == ("other.csv", None)
 
 
 def test_a_command_that_reads_only_the_data_upgrades_it_too():
@@ -105,7 +105,7 @@ def test_such_a_run_still_tests_on_the_split_that_was_cut():
         module.setup("test")
     assert module.splits_named("test")[0].source is module.splits_named("train")[0].source
     other = ImageTableDataModule.load_from_checkpoint(
-        CHECKPOINT, val_path=None, test_path="files/table/../table/test.csv"
+        CHECKPOINT, val_path=None, test_path="files/table/../table/test.csv", test_split=module.test_split
     )
     with pytest.raises(OptionError, match="`test_path` cannot apply: it has labels"):
         other.setup("test")

@@ -95,7 +95,8 @@ def test_the_forecaster_is_tested_at_another_resolution_with_missing_cells():
     save(weather(), "a.zarr")
     cli.run("fit", "--data=ArrayDataModule", *(f"--data.{option}" for option in options), "--trainer.max_epochs=1")
     shutil.rmtree("a.zarr")
-    cli.run("test", f"--ckpt_path={cli.last_checkpoint()}", f"--data.test_path={save(weather(rows=9), 'fine.nc')}")
+    later = weather(rows=9).assign_coords(time=lambda cube: cube.time + np.timedelta64(365, "D"))
+    cli.run("test", f"--ckpt_path={cli.last_checkpoint()}", f"--data.test_path={save(later, 'fine.nc')}")
     assert 1 < cli.logged("test_loss")[0] < 2  # The mean of two draws misses a third by 1.5 variances.
 
 
