@@ -96,7 +96,7 @@ class SavedOptions(Checked, LightningDataModule):
             checkpoint_path.seek(start)
         saved = checkpoint.get("datamodule_hyper_parameters", {})
         dropped = replaced_options(cls, [name for name, value in kwargs.items() if value is not None])
-        changes = {option.name: option.default for option in fields(cls) if option.name in dropped & saved.keys()}
+        changes = {name: cls.__dataclass_fields__[name].default for name in dropped & saved.keys()}
         changes |= checkpoint_option_changes(cls, checkpoint, {*kwargs, *dropped}, "The checkpoint")
         with options_at_hand(saved):
             module: Any = super().load_from_checkpoint(checkpoint_path, *args, **changes | kwargs)
