@@ -183,7 +183,8 @@ class RecordsDataModule(LabelOptions, BaseDataModule):
         return super().runs_user_code() or any(column.runs_user_code() for column in self.placed_columns.values())
 
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
-        return self.labelled_rows.jobs(any_jobs)
+        with self.opening():
+            return self.labelled_rows.jobs(any_jobs)
 
     def shown_sample(self, split: Split, sample: Any) -> Any:
         return dict(sample) | {key: column.shown(sample[key]) for key, column in self.placed_columns.items()}

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import MissingDataError, OptionError
-from datamodules.rules import is_old_run
+from datamodules.rules import is_old_run, refuse
 from datamodules.storage.reads import side_by_side
+from datamodules.storage.split_names import held_out_among
 from datamodules.storage.urls import without_secrets
 from datamodules.storage.virtual import VirtualPath, can_list, is_remote
 
@@ -33,7 +34,8 @@ def is_paths(given: Any) -> bool:
 def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
     """Return what an option names by a path, a pattern or a list of those. `root` is the second place to look.
 
-    A pattern's files come in the order of their names, in which numbers count by their values.
+    A pattern's files come in the order of their names, in which numbers count by their values. A pattern in
+    `path`, which is trained on, may not match another split's files.
     """
     paths: list[Path] = []
     entries = given if isinstance(given, list | tuple) else [given]
@@ -52,6 +54,12 @@ def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
             raise MissingDataError(f"`{option}` is {entry}, but there is no {' or '.join(map(str, places))}.")
         if not found:
             raise MissingDataError(f"`{option}` names {spelled.absolute()}, and there is no such file.")
+        if option == "path" and (held_out := held_out_among(found)):
+            refuse(
+                f"The pattern in `path` matches {held_out[0]}, which by name is for evaluation, and would be trained "
+                "on. Narrow it to the training files, and give the others as `val_path` and `test_path`. To pool such "
+                "files and cut them anew, give `path` a list, with a name or a pattern for each split."
+            )
         paths += found
     if len({path.resolve() for path in paths}) < len(paths):
         raise OptionError(f"`{option}` names a file twice, so its rows would count twice: {without_secrets(given)}.")

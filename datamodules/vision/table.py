@@ -44,7 +44,8 @@ class ImageTableDataModule(LabelOptions, OwnPhotoOptions, ImageDataModule):
         return open_photos(self, name, self.predict_dir)
 
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
-        return self.labelled_rows.jobs(table_jobs)
+        with self.opening():
+            return self.labelled_rows.jobs(table_jobs)
 
     def missing_split_advice(self, name: str) -> str:
         other = "`predict_dir` or `test_path`" if name == "predict" else f"`{name}_path` to data with labels"

@@ -55,7 +55,8 @@ class WebDatasetDataModule(LabelOptions, OwnPhotoOptions, ImageDataModule):
         return open_photos(self, name, self.predict_dir)
 
     def shard_jobs(self) -> Sequence[Callable[[], object]]:
-        return self.labelled_rows.jobs(shard_jobs)
+        with self.opening():
+            return self.labelled_rows.jobs(shard_jobs)
 
     def missing_split_advice(self, name: str) -> str:
         other = "`predict_dir` or `test_path`" if name == "predict" else f"`{name}_path` to data with labels"
