@@ -1,17 +1,18 @@
 """Make batches from a user's Dataset, one sample at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from itertools import repeat
 from numbers import Integral
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import Subset, TensorDataset, default_collate
 
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.generators.own import own_seeding
+from datamodules.generators.reachable import reachable
 from datamodules.index import Ints, Ticket, derive
 from datamodules.loader import (
     Recipe,
@@ -24,6 +25,7 @@ from datamodules.loader import (
     replaced,
     transform_each,
 )
+from datamodules.rules import refuse
 
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
@@ -66,6 +68,30 @@ class DatasetRecipe(Recipe):
                 samples, ticket.keys, self._transform, lambda slot: self.source.describe(indices[slot]), self._is_old
             )
         return samples
+
+
+def check_scales(train_transform: Transform | None, trains: Sequence[Any], given: Any, is_old: bool) -> None:
+    """Refuse to serve a set with no transform if training normalises. It is `given`, or else cut from `trains`.
+
+    Any other Dataset than train's, or than plain samples, may well normalise by itself.
+    """
+    if given is not None:
+        whole = _whole_of(given)
+        if type(whole) not in (TensorDataset, list, tuple) and all(whole is not _whole_of(own) for own in trains):
+            return
+    for kind in map(type, reachable(train_transform)):
+        if kind.__name__ == "Normalize" and kind.__module__.startswith(("torchvision.", "albumentations.")):
+            refuse(
+                "`train_transform` has a `Normalize`, and there is no `eval_transform`, so the model would be "
+                "evaluated on another scale than it is trained on. Give an `eval_transform` with the same `Normalize`, "
+                "or `torch.nn.Identity()` if the data to evaluate on is normalised already.",
+                lambda: is_old,
+            )
+            return
+
+
+def _whole_of(dataset: Any) -> Any:
+    return _whole_of(dataset.dataset) if type(dataset) is Subset else dataset
 
 
 def _joined_graphs(graphs: list[Any], floats: torch.dtype) -> Any:

@@ -17,15 +17,16 @@ COORDINATES = "bbox", "bboxes", "boxes", "keypoints"
 _SMALLEST_PICTURE = 8
 
 
-def annotations_of(sample: Any, home: Any, of_any_size: bool = False) -> dict[Path, Any]:
+def annotations_of(sample: Any, home: Any, of_any_size: bool = False, within: Path = ()) -> dict[Path, Any]:
     """Return what goes with the image `sample[home]`, at any depth: tv_tensors, pictures of its size, coordinates.
 
     With `of_any_size`, a larger or smaller picture of its shape counts too, such as the target of super-resolution.
+    `within` leads on to the image, if `sample[home]` only holds it.
     """
-    size = size_of(sample[home])
+    size = size_of(part_at(sample[home], within))
 
     def search(part: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-        if path == (home,):
+        if path == (home, *within):
             return
         coordinates = path and path[-1] in COORDINATES
         fits = size_of(part) == size or (of_any_size and are_in_proportion(size_of(part), size))
@@ -39,6 +40,15 @@ def annotations_of(sample: Any, home: Any, of_any_size: bool = False) -> dict[Pa
                 yield from search(value, (*path, slot))
 
     return dict(search(sample, ()))
+
+
+def pictures_in(item: Any) -> list[Path]:
+    """Return the places of the pictures in a pair or a dict, with first the one that torchvision's v2 would take."""
+    if not isinstance(item, Mapping | tuple | list) or (not isinstance(item, Mapping) and _is_numbers(item)):
+        return []
+    keys = [key for key, value in (item.items() if isinstance(item, Mapping) else enumerate(item)) if size_of(value)]
+    marked = Image.Image | tv_tensors.Image | tv_tensors.Video
+    return [(key,) for key in sorted(keys, key=lambda key: not isinstance(item[key], marked))]
 
 
 def are_in_proportion(first: tuple[int, ...] | None, second: tuple[int, ...] | None) -> bool:

@@ -1,22 +1,26 @@
 """Find out whether a user's transform moves pixels, by following a bright dot through it."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torchvision import tv_tensors
 
 from datamodules.generators.own import trial_runs
-from datamodules.loader.annotations import channels_last, size_of
+from datamodules.loader.annotations import Path, channels_last, needs_size, part_at, pictures_in, replaced_at, size_of
 
 _TRIALS = 16
 _SMALL_TRIALS, _SMALL_SIDE = 128, 24  # Cheap ones, for a step that seldom acts.
 _DARK, _GREY, _BRIGHT = 0.3, 0.6, 0.9
 _VERDICTS_KEPT = 64
 _verdicts: dict[tuple[int, type], tuple[Any, bool]] = {}
+_passed_over: dict[int, tuple[Any, Path | None]] = {}
 
 
 def moves_pixels(transform: Any, image: Any, call: Callable[[Any], Any] | None = None) -> bool:
@@ -38,6 +42,43 @@ def moves_pixels(transform: Any, image: Any, call: Callable[[Any], Any] | None =
                 moves = any(_moves_a_dot(partial(run, key), key, image, small) for key in range(_SMALL_TRIALS))
         known = _verdicts[id(transform), type(image)] = transform, moves  # Held, so that its id is not reused.
     return known[1]
+
+
+def passed_over(step: Any, call: Callable[[Any], Any], sample: Any, parts: Mapping[Path, Any]) -> Path | None:
+    """Find a plain tensor or array that a function hands to torchvision's v2, which leaves it where it is.
+
+    Such a part never changes, but does once it is marked as a mask. One that is left on purpose changes in neither
+    case. `call` applies the step to a sample. A process tries each step once.
+    """
+    plain = [path for path, part in parts.items() if type(part) in (torch.Tensor, np.ndarray) and part.ndim > 1]
+    if not plain or "torchvision.transforms.v2" not in sys.modules:
+        return None
+    if (known := _passed_over.get(id(step))) is None:
+        if len(_passed_over) >= _VERDICTS_KEPT:
+            _passed_over.clear()
+        found = (path for path in plain if _is_passed_over(call, sample, path))
+        known = _passed_over[id(step)] = step, next(found, None)
+    return known[1] if known[1] in plain else None
+
+
+def _is_passed_over(call: Callable[[Any], Any], sample: Any, path: Path) -> bool:
+    part = part_at(sample, path)
+    with suppress(Exception), trial_runs(call) as run:
+        noise = torch.from_numpy(np.random.default_rng(0).integers(0, 2, part.shape)).to(torch.as_tensor(part).dtype)
+
+        def results(stand_in: Any) -> Iterator[torch.Tensor]:
+            for key in range(_TRIALS):
+                yield torch.as_tensor(part_at(run(key, deepcopy(replaced_at(sample, {path: stand_in}))), path))
+
+        plain = noise.numpy() if isinstance(part, np.ndarray) else noise
+        if all(torch.equal(result.flatten().to(noise.dtype), noise.flatten()) for result in results(plain)):
+            size = size_of(part_at(sample, home)) if (home := next(iter(pictures_in(sample)), None)) else None
+            return any(
+                not torch.equal(result.flatten().to(noise.dtype), noise.flatten())
+                and (result.numel() == noise.numel() or needs_size(path, part, size))
+                for result in results(tv_tensors.Mask(noise))
+            )
+    return False
 
 
 def _moves_a_dot(run: Callable[[Any], Any], key: int, image: Any, size: tuple[int, ...]) -> bool:

@@ -22,10 +22,11 @@ from datamodules.loader.annotations import (
     named,
     needs_size,
     part_at,
+    pictures_in,
     replaced_at,
     size_of,
 )
-from datamodules.loader.movement import moves_pixels
+from datamodules.loader.movement import moves_pixels, passed_over
 from datamodules.rules import refuse
 
 Transform = Callable[[Any], Any]
@@ -95,7 +96,7 @@ class _Caller:
                 break
         else:  # The usual sample, which has only labels, needs no search.
             return replaced(sample, 0, self._whole(sample[0], (0,)))
-        found = annotations_of(sample, 0, of_any_size=True)
+        found = _beside_the_first(sample)
         # Wrapped COCO has a dict with no boxes for an empty image, and steps of two arguments must still get it.
         if not found and not (isinstance(sample[-1], Mapping) and any(taken == len(sample) for _, taken in self.steps)):
             return replaced(sample, 0, self._whole(sample[0], (0,)))
@@ -104,8 +105,11 @@ class _Caller:
     def _step_by_step(self, sample: Any, found: dict[Path, Any]) -> Any:
         for step, taken in self.steps:
             if taken == len(sample) > 1:
-                sample = _like(sample, step(*sample))
-                found = annotations_of(sample, 0, of_any_size=True)
+                given, sample = sample, _like(sample, step(*sample))
+                parts = _beside_the_first(given) | {(0, *path): part for path, part in _companions(given[0]).items()}
+                if path := passed_over(step, partial(_spread, step), given, parts):
+                    self._refuse(step, path)
+                found = _beside_the_first(sample)
                 continue
             image = sample[0]
             plain = {path: value for path, value in found.items() if not isinstance(value, tv_tensors.TVTensor)}
@@ -113,45 +117,77 @@ class _Caller:
             unconverted = isinstance(image, np.ndarray) and image.ndim > 1
             together = taken is None and len(plain) < len(found) and not unconverted
             sample = _together(step, sample, found) if together else replaced(sample, 0, step(image))
+            self._check_inside(step, taken is None, image, sample[0], (0,))
             if left := plain if together else found:
                 self._check(step, image, sample[0], {path: part_at(sample, path) for path in left})
         return sample
 
     def _whole(self, given: Any, place: Path) -> Any:
-        """Of several plain tensors, v2 transforms only the first, and none if there is a marked image."""
         result = self.transform(given)
-        if self.checked:
-            return result
-        self.checked = True
-        if not isinstance(given, Mapping | tuple | list) or not _is_v2(self.transform):
-            return result
-        items = given.items() if isinstance(given, Mapping) else enumerate(given)
-        pictures = [key for key, value in items if size_of(value)]
-        marked = [key for key in pictures if isinstance(given[key], Image.Image | tv_tensors.Image | tv_tensors.Video)]
-        if pictures and all(taken is None for _, taken in self.steps):
-            home = (marked or pictures)[0]
-            found, moved = annotations_of(given, home, of_any_size=True), tv_tensors.TVTensor | Image.Image
-            if left := {(*place, *path): value for path, value in found.items() if not isinstance(value, moved)}:
-                self._check(self.transform, given[home], result[home], left)
+        if not self.checked:
+            self.checked = True
+            if isinstance(given, Mapping | tuple | list):
+                is_v2 = _is_v2(self.transform) and all(taken is None for _, taken in self.steps)
+                self._check_inside(self.transform, is_v2, given, result, place)
         return result
 
-    def _check(self, step: Any, image: Any, result: Any, left: dict[Path, Any]) -> None:
+    def _check_inside(self, step: Any, is_v2: bool, given: Any, result: Any, place: Path) -> None:
+        """Of several plain tensors, v2 transforms only the first, and none if there is a marked image."""
+        moved = tv_tensors.TVTensor | Image.Image
+        if not (left := {path: part for path, part in _companions(given).items() if not isinstance(part, moved)}):
+            return
+        if is_v2:
+            self._check(step, given, result, {(*place, *path): part for path, part in left.items()})
+        elif path := passed_over(step, step, given, left):
+            self._refuse(step, (*place, *path))
+
+    def _check(self, step: Any, given: Any, result: Any, left: dict[Path, Any]) -> None:
         """Refuse a step that was not given these annotations, if they no longer fit its result."""
-        size = size_of(image)
-        is_resized = size is not None and size_of(result) not in (None, size)
+        size = size_of(image := _image_of(given))
+        is_resized = size is not None and size_of(_image_of(result)) not in (None, size)
         if is_resized and (unfit := [path for path, part in left.items() if needs_size(path, part, size)]):
             self._refuse(step, unfit[0])
-        elif moves_pixels(step, image):
+        elif moves_pixels(step, image, None if image is given else partial(_in_place_of, given, step)):
             self._refuse(step, next(iter(left)))
 
     def _refuse(self, step: Any, path: Path) -> None:
         refuse(
             f"`{getattr(step, '__name__', type(step).__name__)}` in `train_transform` or `eval_transform` moves the "
-            f"image's pixels, but not its mask or boxes, or a second image: it is not applied to {named(path)}. Use "
-            "torchvision's `transforms.v2`, with those as `tv_tensors.Mask`, `BoundingBoxes` or `Image`. Or give a "
-            "function with an argument for each item of the sample, which may also leave one as it is.",
+            f"image's pixels, but not its mask or boxes, or a second image: it is not applied to {named(path)}. "
+            "torchvision's `transforms.v2` moves those only as `tv_tensors.Mask`, `BoundingBoxes` or `Image`, so mark "
+            "each in the sample, or in a function with an argument for each item, as in `lambda x, y: step(x, "
+            "tv_tensors.Mask(y))`. To leave one as it is, give `lambda x, y: (step(x), y)`.",
             lambda: self.is_old,
         )
+
+
+def _home_in(item: Any) -> Path:
+    return next(iter(pictures_in(item)), ())
+
+
+def _image_of(item: Any) -> Any:
+    """Return an image, or the first one of a pair or a dict."""
+    return part_at(item, _home_in(item))
+
+
+def _in_place_of(item: Any, step: Any, picture: Any) -> Any:
+    """Apply a step of a pair or a dict to one picture."""
+    return _image_of(step(replaced_at(item, dict.fromkeys(pictures_in(item), picture))))
+
+
+def _spread(step: Any, sample: Any) -> Any:
+    return step(*sample)
+
+
+def _beside_the_first(sample: Any) -> dict[Path, Any]:
+    """Return the annotations among a sample's later items."""
+    found = annotations_of(sample, 0, of_any_size=True, within=_home_in(sample[0]))
+    return {path: part for path, part in found.items() if path[0]}
+
+
+def _companions(item: Any) -> dict[Path, Any]:
+    """Return those that a pair or a dict holds beside its image."""
+    return annotations_of(item, home[0], of_any_size=True) if (home := _home_in(item)) else {}
 
 
 def _together(step: Any, sample: Any, found: dict[Path, Any]) -> Any:
@@ -160,9 +196,9 @@ def _together(step: Any, sample: Any, found: dict[Path, Any]) -> Any:
     # It would take a Pillow or NumPy mask for a photograph, and blur or recolour it.
     hidden = {path: part for path, part in parts.items() if isinstance(part, Image.Image | np.ndarray)}
     # It passes over plain tensors in a sample that has a marked image.
-    marked = (part for part in parts.values() if isinstance(part, tv_tensors.Image))
-    if type(sample[0]) is torch.Tensor and any(are_in_proportion(size_of(sample[0]), size_of(p)) for p in marked):
-        sample = replaced(sample, 0, tv_tensors.Image(sample[0]))
+    marked, image = (part for part in parts.values() if isinstance(part, tv_tensors.Image)), _image_of(sample[0])
+    if type(image) is torch.Tensor and any(are_in_proportion(size_of(image), size_of(part)) for part in marked):
+        parts[(0, *_home_in(sample[0]))] = tv_tensors.Image(image)
     # Putting the parts back turns any mapping that holds one into a dict. v2 would not look into a class of the user's.
     return replaced_at(step(replaced_at(sample, parts | dict.fromkeys(hidden))), hidden)
 

@@ -134,6 +134,11 @@ LEFT_BEHIND = {
     "v1 resize": (PILLOW, transforms.Resize(5)),
     "pillow": (PILLOW, FLIP),
     "pillow beside boxes": ((*PILLOW, annotated()["deep"][1]), FLIP),
+    "v2 in a function": ((PLANES, MASK), lambda image, mask: v2.RandomHorizontalFlip()(image, mask)),
+    "v2 in a function of a dict": ({0: PLANES, 1: MASK}, lambda sample: FLIP(sample)),
+    "v2 resize in a function": ((PLANES, MASK.numpy()), lambda image, mask: v2.Resize(5)(image, mask)),
+    "image in a dict": (({"image": PLANES}, MASK), FLIP),
+    "function of a pair": (((PLANES, PLANES), MASK), lambda pair: [image.flip(-1) for image in pair]),
     "arrays": ((PIXELS, MASK.numpy()), np.flipud),
     "tensors": ((PLANES, MASK), FLIP),
     "dict": ({0: PLANES, 1: MASK}, FLIP),
@@ -164,6 +169,37 @@ def test_a_stream_a_nested_pair_and_a_later_size_are_checked_too():
     for train, transform in (Stream(sizes), FLIP), ([((PLANES, PLANES), 0)] * 4, FLIP), (sizes, v2.Resize(8)):
         with pytest.raises(OptionError, match="moves the image's pixels"):
             list(module_of(train, transform, collate_fn=list).train_dataloader())
+
+
+def test_a_pair_beside_a_mask_moves_whole_or_is_refused():
+    mask, image = tv_tensors.Mask(MASK), tv_tensors.Image(PLANES)
+    for transform in FLIP, lambda pair, mask: FLIP(pair, mask):
+        with pytest.raises(OptionError, match=r"not applied to `sample\[0\]\[1\]`"):
+            transformed(((PLANES, PLANES), mask), transform)
+        assert_equal(transformed(((image, image), mask), transform), ((PLANES.flip(-1),) * 2, MASK.flip(-1)))
+    assert_equal(transformed(({"x": PLANES}, image), FLIP), ({"x": PLANES.flip(-1)}, PLANES.flip(-1)))
+
+
+def test_the_functions_that_the_refusal_advises_do_as_it_says():
+    assert_equal(
+        transformed((PLANES, MASK), lambda x, y: FLIP(x, tv_tensors.Mask(y))), (PLANES.flip(-1), MASK.flip(-1))
+    )
+    assert_equal(transformed((PLANES, MASK), lambda x, y: (FLIP(x), y)), (PLANES.flip(-1), MASK))
+    assert transformed((PLANES, MASK), lambda x, y: v2.ColorJitter(0.5)(x, y))[1] is MASK
+    assert transformed((PLANES, LARGER), lambda x, y: v2.Resize((5, 6))(x, y))[1] is LARGER
+
+
+@pytest.mark.parametrize("step", [v2.Normalize([1], [2]), transforms.Compose([FLIP, transforms.Normalize(1, 2)])])
+def test_to_normalise_only_in_training_is_refused(step):
+    samples = [(PLANES + float(number), 0) for number in range(8)]
+    for options in {"val_split": 0.25}, {"val_split": None, "val": [(PLANES - 1.0, 0)]}:
+        with pytest.raises(OptionError, match="no `eval_transform`"):
+            module_of(samples, step, **options).val_dataloader()
+        with pytest.warns(UserWarning, match="began before this was refused"):
+            module_of(samples, step, rules_version=1, **options).val_dataloader()
+        assert len(module_of(samples, step, eval_transform=step, **options).val_dataloader()) == 1
+    own = datasets.FakeData(2, (3, 10, 12), transform=transforms.Compose([transforms.ToTensor(), step]))
+    assert len(module_of(samples, step, val_split=None, val=own).val_dataloader()) == 1
 
 
 def test_a_larger_target_moves_if_it_is_marked_and_may_be_left_by_a_resize():
