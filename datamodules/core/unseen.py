@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 HELD_OUT = "test_indices"
 """The entry of a data state with a digest of the test split, if that was cut from the training data."""
 ONLY_WEIGHTS = "To use the model all the same, load only its weights, with `load_from_checkpoint`."
+CUT_ALIKE = f"Cut it as the run did, which for `random_split` takes a `generator` with the run's seed. {ONLY_WEIGHTS}"
 
 _KEEP_THE_ROWS = "seq_length", "on_too_long", "loss_on", "chat_template", "packing", "lookback", "horizon"
 """These change the digests of the data, but not which row has which number."""
@@ -59,6 +60,16 @@ def require_unseen(
                 f"The {name} data is what the checkpoint was trained on, from {split.source.describe(0)} on. Give "
                 f"other data, or give this as the training data, with the run's options, to cut the run's {name} split."
             )
+
+
+def require_same_train(module: "BaseDataModule", name: str) -> None:
+    """Raise unless the training data is the checkpoint's. The user has cut the split `name` from the same whole."""
+    state = DataState.from_dict(module.fixed_values.trained.values)
+    if edits := [part for part in _edits(state, module.fingerprint()) if part != "labels"]:
+        raise DataError(
+            f"`train` differs from the checkpoint's (in {', '.join(edits)}), and `{name}` is cut from the same "
+            f"Dataset, so it may hold samples that the model was trained on. {CUT_ALIKE}"
+        )
 
 
 def _check_cut(module: "BaseDataModule", name: str, split: Split, trained: Trained) -> None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any, Literal
 
 import numpy as np
@@ -14,12 +14,14 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 from datamodules.checks import declared
 from datamodules.core import SPLITS, BaseDataModule, Split, held, make_order
 from datamodules.core.trained import Trained
+from datamodules.core.unseen import require_same_train
 from datamodules.errors import OptionError
 from datamodules.generic.class_lists import check_like_train, check_own_classes
 from datamodules.generic.labels import LabelledDataset, Labelling, find_column_labels, find_labels
-from datamodules.generic.origins import check_apart, repeated_samples
-from datamodules.generic.recipe import DatasetRecipe
+from datamodules.generic.origins import are_of_one_whole, check_apart, repeated_samples
+from datamodules.generic.recipe import DatasetRecipe, check_scales
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
+from datamodules.generic.trained_rows import require_untrained, trained_rows
 from datamodules.index import MixedOrder, Order, Place, as_array, renumber
 from datamodules.loader import Digests, Recipe, Source, is_graph, running, unchanged
 from datamodules.loader.tensors import as_labels
@@ -103,10 +105,16 @@ class DatasetDataModule(BaseDataModule):
                     raise OptionError(f"`{name}` has {len(values)} entries for the {size} samples of `train`.")
 
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
-        """Keep the size of training data that was split without the labels that it may have."""
+        """Keep the size of training data that is split without the labels that it may have, and a Subset's rows."""
         trains = self.opened_sources("train") if has_begun else []
         unlabelled = [train for train in trains if isinstance(train, LabelledDataset) and train.ignores_labels]
-        return {"unlabelled_rows": len(unlabelled[0])} if unlabelled else {}
+        fixed = self._trained_rows if trains else {}
+        return fixed | ({"unlabelled_rows": len(unlabelled[0])} if unlabelled else {})
+
+    @held
+    def _trained_rows(self) -> dict[str, Any]:
+        (train,) = self.splits_named("train")
+        return trained_rows(train.source.dataset, as_array(train.indices))  # type: ignore[attr-defined]
 
     def runs_user_code(self) -> bool:
         return True
@@ -143,10 +151,24 @@ class DatasetDataModule(BaseDataModule):
             check_apart({name: self._sets_to_read(name) for name in ("train", "val", "test")})
         return True
 
+    def check_unseen(self, name: str, predicts: bool) -> None:
+        super().check_unseen(name, predicts)
+        if predicts or not (sets := self._sets_to_read(name)):
+            return
+        for split in self.splits_named(name):
+            if isinstance(source := split.source, LabelledDataset):
+                require_untrained(source.dataset, source.name, as_array(split.indices), self.fixed_values.trained)
+        trains = [] if "train" in self.streams() else self._sets("train")
+        if any(are_of_one_whole(*pair) for pair in product(trains, sets)):
+            require_same_train(self, name)
+
     def recipe(self, split: Split, training: bool) -> Recipe:
         transform = self.train_transform if training else self.eval_transform
         source, labels, own = split.source, split.source_labels, getattr(split.source, "own_labels", None)
         is_old = self.fixed_values.is_old_so_far()
+        if not training and transform is None and isinstance(source, LabelledDataset):
+            is_cut = source.name == "train"
+            check_scales(self.train_transform, self._sets("train"), None if is_cut else source.dataset, is_old)
         if self.classes is not None:
             return DatasetRecipe(source, labels, transform, None, is_old)
         if own is None or labels is None or own is labels or np.array_equal(own, labels):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ChainDataset, ConcatDataset, Dataset, IterableDataset, Subset
+from torch.utils.data import ChainDataset, ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
 from datamodules.index import Ints
@@ -20,6 +20,7 @@ from datamodules.rules import refuse
 from datamodules.storage.digest import digest
 
 _FILES, _OBJECTS = "files", "objects"
+_ADDRESSES = 1 << 62  # Where the numbers of a tensor's rows begin.
 _LABELS = "targets", "labels", "_labels"
 _SETTING = str | int | float | PurePath
 _WAY_OUT = "Give each split its own samples, or give only `train`, and cut it with `val_split` and `test_split`."
@@ -49,6 +50,28 @@ def repeated_samples(dataset: Any) -> Ints | None:
         return None
     distinct, numbers = np.unique(origins.numbers(dataset), return_inverse=True)
     return numbers + 1 if len(distinct) < len(numbers) else None
+
+
+def are_of_one_whole(first: Any, second: Any) -> bool:
+    """Whether two Datasets are cut from the same one, from the same folders or from the same tensor."""
+    origins = _Origins(lists_hold_objects=False)
+
+    def wholes(dataset: Any) -> Iterator[Hashable]:
+        for leaf in _leaves(dataset):
+            rows = _widest_tensor(leaf)
+            yield from origins.homes(leaf) if rows is None else [rows.untyped_storage().data_ptr()]
+
+    return not set(wholes(first)).isdisjoint(wholes(second))
+
+
+def rows_in_whole(dataset: Any, rows: Ints) -> tuple[Any, Ints]:
+    """Return the Dataset that this one is a `Subset` of, at any depth, or None, and these rows' places in it."""
+    whole = None
+    while len(parts := _parts(dataset)) == 1:
+        if _is_subset(dataset):
+            whole, rows = parts[0], np.asarray(dataset.indices, np.int64)[rows] % max(len(parts[0]), 1)
+        dataset = parts[0]
+    return None if whole is None else dataset, rows
 
 
 class _Origins:
@@ -101,6 +124,8 @@ class _Origins:
             return self._of_names([(self._real_folder(folder), name) for folder, name in paths])
         if home == _OBJECTS:
             return self._of_names([id(dataset[row]) for row in rows.tolist()])
+        if (held := _widest_tensor(dataset)) is not None:
+            return _ADDRESSES + held.data_ptr() + rows * held.stride(0) * held.element_size()
         size = len(dataset)
         if _holds_graphs(dataset):
             rows, size = np.asarray(dataset.indices(), np.int64)[rows], dataset.len()
@@ -118,6 +143,8 @@ class _Origins:
             return _OBJECTS if self._lists_hold_objects and _is_an_object(dataset[0]) else id(dataset)
         if _holds_graphs(dataset):
             return id(dataset._data)
+        if (held := _widest_tensor(dataset)) is not None:  # Slices of one NumPy array have no storage in common.
+            return held.device, held.dtype, held.shape[1:]
         kind: Any = type(dataset)
         attributes = getattr(dataset, "__dict__", {})
         if isinstance(dataset, DatasetFolder) and _lists_files(attributes.get("samples"), len(dataset)):
@@ -168,6 +195,14 @@ def _has_repeated_index(dataset: Any) -> bool:
         if (ordered[1:] == ordered[:-1]).any():
             return True
     return any(map(_has_repeated_index, _parts(dataset)))
+
+
+def _widest_tensor(dataset: Any) -> torch.Tensor | None:
+    """Return the one whose rows stand for a `TensorDataset`'s samples. Two splits may well share their labels."""
+    tensors = getattr(dataset, "tensors", ()) if isinstance(dataset, TensorDataset) else ()
+    dense = (own for own in tensors if isinstance(own, torch.Tensor) and own.layout == torch.strided)
+    with_rows = [own for own in dense if _has_rows(own, len(dataset)) and own.stride(0) and own.data_ptr()]
+    return max(with_rows, key=torch.Tensor.numel, default=None)
 
 
 def _holds_graphs(dataset: Any) -> bool:

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ChainDataset, ConcatDataset, Dataset, Subset, TensorDataset
+from torch.utils.data import ChainDataset, ConcatDataset, Dataset, Subset, TensorDataset, random_split
 from torch_geometric.datasets import FakeDataset
 from torchvision.datasets import MNIST, ImageFolder
 from torchvision.transforms import ToTensor, v2
 
 from datamodules import DataError, DatasetDataModule, holdout_split
+from tests.core.test_unseen import state_of
 from tests.generic.test_transforms import Stream
 from tests.support.training import fit
 from tests.vision.layouts import write_class_folders, write_mnist
@@ -160,3 +161,56 @@ def test_ordinary_labels_pass():
         module_of(train=train, test=labelled([-9]), predict=labelled([1, -9])).setup()
     module = module_of(train=labelled([0, 1, 2, -1]), val=labelled([0, 1, 7, -1]), classes=["0", "1", "2"])
     assert module.class_counts("val").tolist() == [3, 3, 0]
+
+
+def test_tensor_datasets_are_compared_by_the_memory_of_their_rows():
+    rows, labels = np.random.default_rng(0).normal(size=(40, 3)), torch.arange(40) % 2
+
+    def of(part, values=rows):
+        return TensorDataset(torch.from_numpy(values[part]), labels[part].clone())
+
+    for first, second in (slice(40), slice(40)), (slice(30), slice(24, 40)), (slice(0, 40, 2), slice(0, 40, 3)):
+        shared = len(set(range(40)[first]) & set(range(40)[second]))
+        with pytest.raises(DataError, match=f"{shared} of the .* samples of `val`"):
+            module_of(train=of(first), val=of(second)).setup()
+    module_of(train=of(slice(30)), val=of(slice(30, 40))).setup()
+    module_of(train=of(slice(0, 40, 2)), val=of(slice(1, 40, 2))).setup()
+    grid = torch.zeros(9).expand(40, 9)
+    module_of(
+        train=TensorDataset(grid, labels, torch.rand(40, 2)), val=TensorDataset(grid, labels, torch.rand(40, 2))
+    ).setup()
+
+
+def scored(module, state):
+    module.checkpoint_keeper.load_for_evaluation(state)
+    return sum(len(batch[0]) for batch in module.test_dataloader())
+
+
+@pytest.mark.parametrize("with_train", [True, False])
+def test_a_checkpoint_is_not_scored_on_a_random_split_that_is_drawn_again(with_train):
+    def drawn(seed, values=0):
+        whole = TensorDataset(torch.arange(100.0)[:, None] + values, torch.arange(100) % 5)
+        return random_split(whole, [60, 20, 20], torch.Generator().manual_seed(seed))
+
+    def later(train, _, test):
+        return module_of(train=train if with_train else None, test=test)
+
+    train, val, _ = drawn(0)
+    state = state_of(module_of(train=train, val=val))
+    shared = len(set(train.indices) & set(drawn(1)[2].indices))
+    with pytest.raises(DataError, match=f"trained on {shared} of the 20 samples of `test`"):
+        scored(later(*drawn(1)), state)
+    assert scored(later(*drawn(0)), state) == scored(module_of(test=drawn(1, 0.5)[2]), state) == 20
+
+
+def test_a_split_of_the_same_whole_as_another_train_is_not_scored():
+    def cut(start, end, values=None):
+        values = torch.arange(100.0) if values is None else values
+        return module_of(train=TensorDataset(values[start:end]), test=TensorDataset(values[end:]), val_split=0)
+
+    state = state_of(cut(0, 80))
+    assert scored(cut(0, 80), state) == 20
+    for other in cut(0, 60), cut(0, 80, torch.arange(100.0).flip(0)):
+        with pytest.raises(DataError, match="`train` differs from the checkpoint's"):
+            scored(other, state)
+    assert scored(module_of(train=TensorDataset(torch.rand(9)), test=TensorDataset(torch.rand(7))), state) == 7
