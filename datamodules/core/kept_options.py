@@ -26,6 +26,7 @@ KEPT = frozenset(
     (
         *TRANSFORMS,
         *("inputs", "exclude", "labels", "label_separator", "weights", "aliases", "id_column", "categorical"),
+        *("groups", "group_by"),  # They shape no batch, but say which samples the model knows.
         *("missing", "standardize", "standardize_over", "grid", "timestamps"),
         *("lookback", "horizon", "time_by", "series_by", "time_step", "on_gap"),
         *("image_column", "preprocessing", "image_size", "interpolation", "crop_pct", "normalize", "mean", "std"),

@@ -19,6 +19,7 @@ from datamodules.rows.layout import (
     check_real_classes,
     is_note,
 )
+from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.targets import Targets
 from datamodules.rules import is_old_run, refuse
 from datamodules.storage.listing import Listing, list_files, subfolders
@@ -34,11 +35,13 @@ def read_classes(
     *,
     skips: bool | None = None,
     are_chosen: bool = False,
+    option: str = "data_dir",
 ) -> tuple[FolderFiles, Targets]:
     """Label each file with its subfolder's place in `classes`. By default those are the sorted subfolders.
 
     `advice` says what else to do with files that lie in no class folder. `skips` is as in `read_unlabelled`.
     `are_chosen` is whether the user has listed the classes, so that those are real, and other files unwanted.
+    `option` is what gave the folder.
     """
     names = subfolders(folder)
     if names_the_classes := classes is None or list(classes) == names:
@@ -48,7 +51,7 @@ def read_classes(
         check_nesting(folder, listing.with_files)
     is_held_out = classes is not None or folder.name.lower() in SPLIT_FOLDERS["val"] + SPLIT_FOLDERS["test"]
     if classes is None and not are_chosen and not (is_held_out and len(listing.with_files) == 1):
-        check_real_classes(folder, listing.with_files)
+        check_real_classes(folder, listing.with_files, option)
     if not is_held_out:
         check_no_splits(folder, listing.with_files, has_classes=True)
     loose, counts, noun = int(listing.counts[0]), listing.counts[1:], kind.noun
@@ -63,7 +66,8 @@ def read_classes(
             f"{len(strays):,} {noun}s, such as {strays[0]}, lie outside the class folders of {folder}, and would be "
             "left out. Move them into their classes or out of the folder, or list the classes to read in `classes`."
         )
-    classes = listing.subfolders if classes is None else classes
+    if classes is None:
+        warn_of_lookalikes(classes := listing.subfolders, str(folder), "class folders")
     # macOS and Linux can spell an accented name with different code points.
     numbers = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classes)}
     labels = np.array([numbers.get(unicodedata.normalize("NFC", name), -1) for name in listing.subfolders], np.int64)
@@ -105,17 +109,19 @@ def _like_samples(listing: Listing, kind: FileKind) -> list[str]:
 def _listed(folder: Path, kind: FileKind, cache_root: Path, skips: bool | None) -> Listing:
     if not folder.is_dir():
         raise MissingDataError(f"There is no folder or archive {folder.absolute()}. It should hold the {kind.noun}s.")
-    listing = list_files(folder, kind.suffixes, kind.unread_suffixes, cache_root)
+    listing = list_files(folder, kind.suffixes, kind.unread_suffixes, cache_root, kind.signature)
     if listing.paths.any_ends_in(later := kind.later_suffixes) and is_old_run():
         first = tuple(suffix for suffix in kind.suffixes if suffix not in later)
         listing = list_files(folder, first, (*kind.unread_suffixes, *later), cache_root)
     if unread := listing.unread:
         fault = f"{len(unread):,} {kind.noun}s in {folder}, such as {min(unread)}, are in a format that is not read"
+        fault += ", or lack their format's ending"
         if skips:
             warnings.warn(f"{fault}, and `{kind.skip_option}` skips them.", stacklevel=2)
         else:
             refuse(
-                f"{fault}. Save each beside itself in one that is, such as {kind.suffixes[0]}, or move them out."
+                f"{fault}. Rename each, or save it beside itself in a format that is read, such as "
+                f"{kind.suffixes[0]}, or move them out."
                 f"{'' if skips is None else kind.or_skip()}"
             )
     if not len(listing.paths):

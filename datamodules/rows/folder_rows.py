@@ -56,8 +56,9 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         if classes and request.keeps_some_classes:
             classes = with_others(classes, subfolders(folder))
         advice = "" if request.labels_are == "optional" else _WITHOUT_CLASSES
+        are_chosen = request.keeps_some_classes
         found, targets = read_classes(
-            folder, kind, cache_root, classes, advice, skips=wanted.skips, are_chosen=request.keeps_some_classes
+            folder, kind, cache_root, classes, advice, skips=wanted.skips, are_chosen=are_chosen, option=given.option
         )
     if request.labels_are == "optional":  # Then the fields are the user's, and a sample may have several files.
         taken = (*(f".{ending_of(name)}" for name in names), *(end for _, own in others for end in _suffixes(own)))
@@ -86,12 +87,13 @@ def _kind_in(folder: Path, wanted: WantedFiles, cache_root: Path) -> FileKind:
     is_one_word = not any("." in ending for ending in wanted.endings)
     if is_one_word and not len(list_files(folder, suffixes, (), cache_root).paths):
         return wanted.kind
-    return wanted.kind._replace(suffixes=suffixes, unread_suffixes=())
+    return wanted.kind._replace(suffixes=suffixes, unread_suffixes=(), signature=b"")
 
 
 def _has_no_classes(folder: Path, kind: FileKind, request: Request, train: Rows | None) -> bool:
     """Whether no subfolder has a file of this kind, or only one such as `images/`."""
-    listing = subfolders(folder) and list_files(folder, kind.suffixes, kind.unread_suffixes, request.cache_root)
+    cache_root = request.cache_root
+    listing = subfolders(folder) and list_files(folder, kind.suffixes, kind.unread_suffixes, cache_root, kind.signature)
     if not (listing and listing.with_files):
         return True
     may_be_class = request.keeps_some_classes or (train and train.targets)

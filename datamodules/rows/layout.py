@@ -59,7 +59,7 @@ def check_no_splits(folder: Path, with_files: Sequence[str], has_classes: bool) 
             return
 
 
-def check_real_classes(folder: Path, with_files: Sequence[str]) -> None:
+def check_real_classes(folder: Path, with_files: Sequence[str], option: str) -> None:
     """Refuse a class folder of the training data that only wraps the files, or other classes."""
     inside = _children(with_files)
     names, way_out = inside[""], "If it is a class, list the classes in `classes`."
@@ -67,7 +67,7 @@ def check_real_classes(folder: Path, with_files: Sequence[str]) -> None:
     if len(names) == 1 and sum("/" in path for path in with_files) > 1:
         refuse(
             f"{folder / min(names)} is the only class, so every sample would have the label 0. If it wraps the real "
-            f"classes, give it as `data_dir` or `path`, or move its folders up one level. {way_out}"
+            f"classes, give it as `{option}`, or move its folders up one level. {way_out}"
         )
     elif holds_no_class(with_files):
         refuse(

@@ -25,7 +25,7 @@ def given_folder(
     root = unwrapped(root, suffixes)
     folder = split_folders(root).get(split)
     if split == "train":
-        _check_unread_folders(root, suffixes, also_read)
+        _check_unread_folders(root, option, suffixes, also_read)
     return None if folder is None else Given(split, option, folder, is_folder=True, is_subfolder=True)
 
 
@@ -54,7 +54,7 @@ def unwrapped(root: Path, suffixes: Suffixes) -> Path:
     return root
 
 
-def _check_unread_folders(root: Path, suffixes: Suffixes, also_read: Iterable[Path | None]) -> None:
+def _check_unread_folders(root: Path, option: str, suffixes: Suffixes, also_read: Iterable[Path | None]) -> None:
     """Refuse folders beside `train/` that look like splits or classes, and would be read as neither."""
     if not (train := split_folder(root, "train")) or not subfolders(train):
         return
@@ -74,7 +74,7 @@ def _check_unread_folders(root: Path, suffixes: Suffixes, also_read: Iterable[Pa
         if len(unread) > 1:
             refuse(
                 f"Only train is read in {root}, and not {_names(unread)}. If train is a class as they are, move them "
-                f"all into a new folder train. If it is the training split, give {train} as `data_dir` or `path`."
+                f"all into a new folder train. If it is the training split, give {train} as `{option}`."
             )
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.path_array import Paths
+from datamodules.storage.signatures import starting_with
 from datamodules.storage.snapshot import ABSENT, Stamp, stamp, wait_out_tick
 from datamodules.storage.stamped import Found, while_unchanged
 from datamodules.storage.virtual import VirtualPath
@@ -34,7 +36,8 @@ class Listing:
     counts: NDArray[np.int64]
     """The number of files directly in the folder, then the number under each subfolder."""
     unread: list[str]
-    """The files that have one of the `unread_suffixes`, and no listed file of their name beside them."""
+    """The files that have one of the `unread_suffixes`, and no listed file of their name beside them, and those
+    with any other name that start with the `signature`."""
     with_files: list[str]
     """The folders at any depth below it that have files directly in them."""
 
@@ -65,11 +68,13 @@ def child_among(folder: Path, listed: Iterable[str], names: Iterable[str]) -> Pa
     return next((folder / found[name.lower()] for name in names if name.lower() in found), None)
 
 
-def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cache_root: Path) -> Listing:
+def list_files(
+    folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cache_root: Path, signature: bytes = b""
+) -> Listing:
     """List the files that have these suffixes, in any letter case. The listing is cached until a folder changes."""
-    kinds = suffixes, unread_suffixes
+    kinds = suffixes, unread_suffixes, signature
     if isinstance(folder, VirtualPath):  # Only a new listing could show that a bucket's has changed.
-        return _of_store(folder.store.below(folder.key), *kinds)
+        return _of_store(folder, *kinds)
     root = folder.resolve()
 
     def walk() -> tuple[Found, dict[str, Stamp]]:
@@ -78,22 +83,22 @@ def list_files(folder: Path, suffixes: Suffixes, unread_suffixes: Suffixes, cach
         own["counts"] = done.listing.counts.tolist()
         return own | vars(done.listing.paths), {os.path.join(root, name): was for name, was in done.stamps.items()}
 
-    entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), kinds) / "listing.npz"
+    entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), repr(kinds)) / "listing.npz"
     saved = while_unchanged(entry, walk, f"The listing of {folder}")
     paths = Paths(saved["text"], saved["bounds"])
     return Listing(paths, saved["subfolders"], np.array(saved["counts"]), saved["unread"], saved["with_files"])
 
 
-def _of_store(keys: Iterable[str], suffixes: Suffixes, unread_suffixes: Suffixes) -> Listing:
+def _of_store(root: Any, suffixes: Suffixes, unread_suffixes: Suffixes, signature: bytes) -> Listing:
     folders: dict[str, list[str]] = {"": []}
     others: dict[str, list[str]] = {}
-    for key in keys:
+    for key in root.store.below(root.key):
         if not is_clutter(key):
             folder, _, name = key.rpartition("/")
             files = folders.setdefault(folder, [])
             if name.lower().endswith(suffixes):
                 files.append(name)
-            elif name.lower().endswith(unread_suffixes):
+            elif signature or name.lower().endswith(unread_suffixes):
                 others.setdefault(folder, []).append(name)
     order = sorted(folders, key=lambda folder: (folder.partition("/")[0], folder))
     counts = Counter[str]()
@@ -101,21 +106,29 @@ def _of_store(keys: Iterable[str], suffixes: Suffixes, unread_suffixes: Suffixes
         counts[folder.partition("/")[0]] += len(folders[folder])
     paths = Paths.of(f"{folder}/{name}".lstrip("/") for folder in order for name in sorted(folders[folder]))
     with_files = [folder for folder in order[1:] if folders[folder]]
-    unread = [path for folder, names in others.items() for path in _unmatched(folder, names, folders[folder])]
+    alone = [path for folder, names in others.items() for path in _unmatched(folder, names, folders[folder])]
+    unread = _of_the_kind(root, alone, unread_suffixes, signature)
     return Listing(paths, list(counts)[1:], np.array(list(counts.values())), unread, with_files)
 
 
 def _unmatched(folder: str, unread: list[str], files: list[str]) -> list[str]:
     """A camera's `1.CR2` is matched by `1.JPG`, and a converted `1.heic` by `1.heic.jpg` too."""
     stems = {os.path.splitext(name)[0] for name in files} if unread else set()
-    return [f"{folder}/{name}".lstrip("/") for name in unread if stems.isdisjoint((name, os.path.splitext(name)[0]))]
+    alone = (name for name in unread if "." not in name or stems.isdisjoint((name, os.path.splitext(name)[0])))
+    return [f"{folder}/{name}".lstrip("/") for name in alone]
+
+
+def _of_the_kind(root: Path, paths: list[str], unread_suffixes: Suffixes, signature: bytes) -> list[str]:
+    known = [path for path in paths if path.lower().endswith(unread_suffixes)]
+    return known + starting_with(signature, root, sorted(set(paths).difference(known)))
 
 
 class _Walk:
     """Scans a folder tree for files, and records each folder's size and times in `stamps`."""
 
-    def __init__(self, root: Path, suffixes: Suffixes, unread_suffixes: Suffixes) -> None:
-        self._root, self._suffixes, self._unread_suffixes = root, suffixes, unread_suffixes
+    def __init__(self, root: Path, suffixes: Suffixes, unread_suffixes: Suffixes, signature: bytes) -> None:
+        self._root, self._suffixes = root, suffixes
+        self._unread_suffixes = ("",) if signature else unread_suffixes
         self._unread: list[str] = []
         self.stamps: dict[str, tuple[int, int, int]] = {}
         self._with_files: list[str] = []
@@ -129,7 +142,9 @@ class _Walk:
                 counts.append(len(below))
                 yield from below
 
-        self.listing = Listing(Paths.of(paths()), names, np.array(counts), self._unread, self._with_files)
+        listed = Paths.of(paths())
+        unread = _of_the_kind(root, self._unread, unread_suffixes, signature)
+        self.listing = Listing(listed, names, np.array(counts), unread, self._with_files)
 
     def _below(self, folder: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
         real = (self._root / folder).resolve()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from datamodules.columns.image.augment.objects import BoxAnnotator
 from datamodules.columns.image.coco import CocoFiles
 from datamodules.columns.image.column import ImageColumn
 from datamodules.core import Predictions, PredictionTable, Split, check_groups, held
+from datamodules.core.labelled import is_runs_pattern
 from datamodules.generators.own import is_albumentations
 from datamodules.loader import Source
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, check_paths
@@ -66,7 +68,7 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
         first, *others = find_paths(given.value, given.option, self.data_root)
         self.require(given.option, not others, f"one COCO JSON file, and it matches {len(others) + 1}")
         source = CocoFiles(self.locations.folder(first), self.data_root, self.cache_root, self.on_bad_image != "error")
-        source.group(self.groups)
+        source.group(self.groups, partial(is_runs_pattern, self.fixed_values, self.groups))
         return source
 
     def new_column(self) -> ImageColumn:

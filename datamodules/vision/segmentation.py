@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from datamodules.columns.image.augment.masks import MaskAnnotator
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.mask_files import MaskedFiles, read_pairs
 from datamodules.core import Predictions, PredictionTable, Split, check_groups, held
+from datamodules.core.labelled import is_runs_pattern
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.loader import Source
 from datamodules.rows import Given, GivenPaths
@@ -75,10 +77,10 @@ class SegmentationDataModule(OwnPhotoOptions, ImageDataModule):
     def _read(self, given: Given, train: MaskedFiles | None) -> MaskedFiles:
         if (masks := self._folder(self.mask_dir, given.split)) is None:
             raise MissingDataError(f"{given.value} has no masks: `mask_dir` has no folder for {given.split}.")
-        source = read_pairs(given.value, masks, self.cache_root)
+        source = read_pairs(given.value, masks, self.cache_root, given.split == "train")
         values = list(map(int, train.class_names or ())) if train else source.class_values(self.ignore_index)
         source.name_classes(values, list(map(str, values)))
-        source.group(self.groups)
+        source.group(self.groups, partial(is_runs_pattern, self.fixed_values, self.groups))
         return source
 
     def new_column(self) -> ImageColumn:

@@ -80,7 +80,7 @@ def test_a_split_is_refused_exactly_if_it_has_a_sample_of_the_runs_train_split(c
 
 def test_other_groups_are_refused():
     grouped = tables(path=table(), group_by="site")
-    assert "`group_by`" in refusal(tables(path="all.csv"), state_of(grouped), "val")
+    assert "`group_by`" in refusal(tables(path="all.csv", group_by="x"), state_of(grouped), "val")
     assert "`group_by`" in refusal(tables(path="all.csv", group_by="site"), state_of(tables(path="all.csv")), "val")
     assert "`groups`" in refusal(datasets(groups=SITE % 7), state_of(datasets(groups=SITE)), "val")
 

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from datamodules import DataError, FileColumn, ImageColumn, ImageFolderDataModule, RecordsDataModule
+from datamodules import (
+    DataError,
+    FileColumn,
+    ImageColumn,
+    ImageFolderDataModule,
+    RecordsDataModule,
+    SegmentationDataModule,
+)
+from tests.vision.annotated import write_masks
 from tests.vision.layouts import write_photo
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:datamodules")
@@ -170,3 +178,23 @@ def test_a_photograph_in_an_unread_format_is_refused_unless_it_has_a_readable_tw
         counts()
     with pytest.warns(UserWarning, match="`on_bad_image` skips them"):
         assert counts(on_bad_image="skip") == [1, 1]
+
+
+def test_a_wrapper_is_refused_with_the_option_that_gave_it():
+    with pytest.raises(DataError, match="give it as `data_dir`, or"):
+        classes_of("cat dog", "pets")
+    with pytest.raises(DataError, match="give it as `path`, or"):
+        RecordsDataModule(path="data", columns={"image": ImageColumn()}).setup()
+
+
+def test_classes_that_differ_only_in_case_are_named():
+    with pytest.warns(UserWarning, match="two class folders, 'Roses' and 'roses'"):
+        assert classes_of("Roses roses tulips") == ["Roses", "roses", "tulips"]
+
+
+def test_held_out_images_among_those_with_masks_are_refused():
+    write_masks(Path("data"), 4, "images/paris/day", "masks/paris/day")
+    SegmentationDataModule().setup()
+    write_masks(Path("data"), 4, "images/paris/test", "masks/paris/test", first=4)
+    with pytest.raises(DataError, match="paris/test looks like held-out data"):
+        SegmentationDataModule().setup()

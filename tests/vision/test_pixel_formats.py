@@ -139,8 +139,12 @@ def test_one_scale_holds_for_all_images(cache):
             assert levels(rules_version=1) == [200, 0, 4, 16]
     with pytest.raises(DataError, match="`bit_depth`"):
         levels()
-    Image.fromarray(np.full((4, 4), 51400, np.uint16)).save("data/a/w.png")  # So the others are merely dark.
-    assert levels() == [200, 0, 4, 16]
+    Image.fromarray(np.full((4, 4), 51400, np.uint16)).save("data/a/w.png")
+    with pytest.raises(DataError, match="`bit_depth`"):
+        levels()
+    for number in range(5):  # With three in four that use all the bits, the others are merely dark.
+        Image.fromarray(np.full((4, 4), 65535 - number, np.uint16)).save(f"data/a/{number}.png")
+    assert levels() == [255] * 5 + [200, 0, 4, 16]
 
 
 @pytest.mark.parametrize(("ending", "extremes"), [("tif", False), ("tif", True), ("jp2", True), ("png", False)])

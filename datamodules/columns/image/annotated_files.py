@@ -1,6 +1,6 @@
 """What the sources of images with masks and with boxes share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from datamodules.columns.image.augment.crops import Size
@@ -27,11 +27,11 @@ class AnnotatedFiles(ImageFiles):
         super().__init__(FolderFiles(root, paths, IMAGES), None, class_names)
         self.rows = Rows(fields={"image": self.files}, origin=str(root), place=self.files.describe)
 
-    def group(self, pattern: str | None) -> None:
+    def group(self, pattern: str | None, may_miss: Callable[[], bool]) -> None:
         """Keep copies together, and the images in whose paths a pattern finds the same, if there is one."""
         self.identities = self.files.identities()
         if pattern is not None:
-            group_by_pattern(self.rows, pattern)
+            group_by_pattern(self.rows, pattern, may_miss)
             self.groups = self.rows.groups
 
     def contents(self) -> Contents | None:

@@ -4,7 +4,7 @@ KEEP_BANDS = "Save the three that you need as RGB, or read them all with a `File
 
 DARK = (
     "has 16 bits or more but uses at most 14, so it would come out dim or black. Set `bit_depth` to the bits that your "
-    "files use, such as 12, or to 16 if they are meant to be dark"
+    "files use, such as 12, or to 16 if they are meant to be dark. If they differ in depth, save them all at one"
 )
 EXTRA_BAND = f"has a further band, which would be left out because nothing says that it is alpha. {KEEP_BANDS}"
 BAND_AS_ALPHA = (

@@ -130,9 +130,10 @@ class MaskedFiles(AnnotatedFiles):
         return super().fingerprint() | {"masks": digest(self.census)}
 
 
-def read_pairs(images: Path, masks: Path, cache_root: Path) -> MaskedFiles:
+def read_pairs(images: Path, masks: Path, cache_root: Path, is_train: bool) -> MaskedFiles:
     """Pair each image with the mask of its name, which may have another suffix, and a word such as `mask` at an end."""
-    photos, exact, loose = read_unlabelled(images, IMAGES, cache_root).paths, defaultdict(list), defaultdict(list)
+    photos = read_unlabelled(images, IMAGES, cache_root, is_train=is_train).paths
+    exact, loose = defaultdict(list), defaultdict(list)
     for mask in (listed := list(read_unlabelled(masks, IMAGES, cache_root).paths)):
         exact[stem := os.path.splitext(mask)[0]].append(mask)
         for name in {stem.casefold(), *(_without(affix) for affix in _AFFIX.finditer(stem)), _bare(stem)}:

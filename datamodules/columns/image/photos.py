@@ -26,7 +26,12 @@ from datamodules.storage.snapshot import NO_FILES, Snapshot
 _FIRST = ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"
 _LATER = *[".avif"] * HAS_AVIF, ".jp2", ".j2k", ".jpf", ".jpx", ".apng", ".mpo", ".pbm", ".pnm", ".qoi", ".pcx", ".tga"
 _RAW = ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"
+_SIGNATURE = (
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|qoif|\0\0\0\x0cjP  "
+    rb"|.{4}ftyp(avi[fs]|hei[cx]|mif1)"
+)
 _PROBED = 64
+_MOST_DARK = 1 / 4
 
 IMAGES = FileKind(
     "image",
@@ -35,6 +40,7 @@ IMAGES = FileKind(
     later_suffixes=_LATER,
     usual_columns=("image_id", "image_name", "image_path", "img"),
     skip_option="on_bad_image",
+    signature=_SIGNATURE,
 )
 
 
@@ -170,11 +176,13 @@ class ImageFiles(Photos):
 
     @cached_property
     def _uses_16_bits(self) -> bool:
+        """Whether so few of the deep files are dark that they are not from a source of fewer bits."""
+        full = dark = 0
         for index in np.unique(np.linspace(0, len(self) - 1, _PROBED).round().astype(int)).tolist():
             with suppress(UnreadableImage, RefusalError), self.reading(index):
-                if open_picture(self.files.content(index)).uses_16_bits:
-                    return True
-        return False
+                picture = open_picture(self.files.content(index))
+                full, dark = full + picture.uses_16_bits, dark + (DARK in picture.doubts)
+        return full > 0 and dark <= _MOST_DARK * (full + dark)
 
     def in_order(self, indices: Ints) -> Photos:
         if (files := self.files.in_order(indices)) is self.files:

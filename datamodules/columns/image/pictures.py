@@ -25,7 +25,7 @@ class Picture:
     doubts: Sequence[str] = ()
     """Why the pixels may not be what the file's owner expects. `doubts.py` lists them."""
     uses_16_bits = False
-    """Whether it shows that its data set's 16-bit files need no `bit_depth`."""
+    """Whether it has 16 bits, and uses more than 14 of them."""
     orientation = 1
     """The EXIF orientation by which the stored pixels were turned upright."""
 
