@@ -1,25 +1,19 @@
 """Refuse corpora that put one file in two splits, or the files of several splits in one."""
 
-import re
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from datamodules.errors import DataError, MissingDataError
 from datamodules.rows.tables.record_stream import Records
 from datamodules.rules import refuse
+from datamodules.storage.split_names import held_out_among, named_splits
 from datamodules.storage.virtual import real_name
 from datamodules.text.library import Library
 from datamodules.text.read.folders import named
 from datamodules.text.read.token_file import pair_of
-
-_SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|val|valid|validation|dev|eval|test)(?![a-z])")
-_SHARD = re.compile(r"-of-\d+(-[0-9a-f]{8,})?|(?<![a-z])(part|shard|chunk|split|set|data|text_document)(?![a-z])")
-_ENDINGS = re.compile(r"\.[a-z]+(\.(gz|zstd?))?$")
 
 
 class CorpusUse(NamedTuple):
@@ -70,44 +64,16 @@ def files_of(path: Path, library: Library) -> tuple[list[Path], list[Path]]:
 
 
 def _check_names(entry: CorpusUse, files: Sequence[Path]) -> None:
-    if len(files) < 2:
+    if not (held_out := held_out_among(files)):
         return
-    splits = _named_splits(files)
-    held_out = [file for file, split in splits.items() if split != "train"]
     if entry.shares[0]:
-        is_mixed = len(splits) < len(files) or len(set(splits.values())) > 1
-        if held_out and is_mixed:
-            refuse(
-                f"The corpus {entry} holds {named(held_out)}, which by name is for evaluation, and would be trained "
-                "on. Give `corpora` only the training files, as a list or a pattern, and the others to `val_corpora` "
-                "or `test_corpora`. To train on such a file, list it as a corpus of its own."
-            )
-    elif held_out and len(held_out) < len(splits):
         refuse(
-            f"The corpus {entry} holds {named([file for file in splits if splits[file] == 'train'])}, which by name is "
-            f"for training, beside {held_out[0]}. List only the files to evaluate on."
+            f"The corpus {entry} holds {named(held_out)}, which by name is for evaluation, and would be trained "
+            "on. Give `corpora` only the training files, as a list or a pattern, and the others to `val_corpora` "
+            "or `test_corpora`. To train on such a file, list it as a corpus of its own."
         )
-
-
-def _named_splits(files: Sequence[Path]) -> dict[Path, str]:
-    """Return the split of each file whose path names one.
-
-    The word must be all of a name but for numbers, as in `test-01.txt`, or all that tells two names apart, as in
-    `wiki.train.txt` and `wiki.test.txt`. So `night_train.txt` beside `test_pilots.txt` names none.
-    """
-    columns = zip(*(file.parts for file in files), strict=False)
-    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, columns))
-    alike: dict[tuple[str, ...], dict[Path, str]] = defaultdict(dict)
-    for file in files:
-        path = "/".join(file.parts[shared:]).lower()
-        for name in _ENDINGS.sub("", path).split("/") if _SPLIT.search(path) else ():
-            for word in _SPLIT.finditer(name):
-                rest = _SHARD.sub("", f"{name[: word.start()]} {name[word.end() :]}")
-                alike[tuple(re.findall(r"[^\W\d_]+", rest))][file] = word[1].removesuffix("ing")
-    splits: dict[Path, str] = {}
-    for others, found in alike.items():
-        words = set(found.values())
-        if ("train" in words and len(words) > 1) or not others:
-            # Without a train beside them, these two are as often a topic.
-            splits |= {file: word for file, word in found.items() if "train" in words or word not in ("dev", "eval")}
-    return splits
+    elif trains := [file for file, split in named_splits(files).items() if split == "train"]:
+        refuse(
+            f"The corpus {entry} holds {named(trains)}, which by name is for training, beside {held_out[0]}. List "
+            "only the files to evaluate on."
+        )
