@@ -192,7 +192,9 @@ def test_a_checkpoints_day_matters_only_to_a_template_that_writes_it():
     data, state = started(chat_template=(dated := "{{ strftime_now('%d %b %Y') }}{{ messages }}"))
     with pytest.raises(DataError, match="another day than the loaders that are already made"):
         data.load_state_dict(state)
-    data = ChatDataModule(test_path="a.jsonl", loss_on="all", chat_template=dated)
+    data = ChatDataModule(
+        test_path=write_records("b.jsonl", [talk("New?", "Yes.")]), loss_on="all", chat_template=dated
+    )
     data.setup()
     data.load_state_dict(state)
     assert data.decode(data.sample_batch(1, "test")["input_ids"]).startswith("02 Jan 1999")
