@@ -95,16 +95,16 @@ def test_a_run_with_its_own_val_split_trained_on_all_but_the_test_split():
 
 
 @pytest.mark.parametrize("rows", [slice(None, None, -1), slice(199)], ids=["reordered", "edited"])
-def test_other_data_is_not_cut_anew_but_may_be_given(rows):
+def test_edited_data_is_neither_cut_anew_nor_scored_whole(rows):
     state = state_of(tables(path=table(rows=slice(200)), test_split=0.2))
     for name in "val", "test", "predict":
         assert "is cut from it anew" in refusal(tables(path=table("new.csv", rows), test_split=0.2), state, name)
-    assert refusal(tables(test_path="new.csv"), state, "test") is None
+    assert "The checkpoint was trained on 1" in refusal(tables(test_path="new.csv"), state, "test")
 
 
 def test_the_training_data_is_not_scored_as_a_given_split_but_is_predicted_on():
     state = state_of(tables(path=table()))
-    assert "what the checkpoint was trained on" in refusal(tables(test_path="all.csv"), state, "test")
+    assert "trained on 180 or more of the 200" in refusal(tables(test_path="all.csv"), state, "test")
     assert refusal(tables(test_path="all.csv"), state, "predict") is None
     state = state_of(datasets(train=own(slice(100))))
     assert "what the checkpoint was trained on" in refusal(datasets(train=None, val=own(slice(100))), state, "val")
