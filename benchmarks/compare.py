@@ -119,7 +119,9 @@ def _turn(server: "subprocess.Popen[str]", name: str) -> float:
 def _write(folders: Folders) -> None:
     corpora.write(folders)
     for copy in range(20):
-        shutil.copytree(folders.samples / "photos", folders.scratch / f"photos/{copy}")
+        shutil.copytree(folders.samples / "photos", own := folders.scratch / f"photos/{copy}")
+        for path in own.glob("*/*.jpg"):
+            path.write_bytes(path.read_bytes() + b"%d" % copy)  # So that it is no copy.
     rows = np.random.default_rng(0).random((200_000, 4))
     np.savetxt(folders.scratch / "rows.csv", rows, "%.6f", ",", header="x,y,t,u", comments="")
     pairs = [(f"question {n} " * (n % 9 + 1), f"answer {n} " * (n % 31 + 1)) for n in range(20_000)]
