@@ -119,7 +119,9 @@ def _turn(server: "subprocess.Popen[str]", name: str) -> float:
 def _write(folders: Folders) -> None:
     corpora.write(folders)
     for copy in range(20):
-        shutil.copytree(folders.samples / "photos", own := folders.scratch / f"photos/{copy}")
+        shutil.copytree(
+            folders.samples / "photos", own := folders.scratch / f"photos/{copy}", copy_function=shutil.copyfile
+        )
         for path in own.glob("*/*.jpg"):
             path.write_bytes(path.read_bytes() + b"%d" % copy)  # So that it is no copy.
     rows = np.random.default_rng(0).random((200_000, 4))

@@ -21,7 +21,7 @@ def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
             described = [_describe(loader) + (f" ({own[n]})" if own else "") for n, loader in loaders]
             lines += [f"  {name:<5} {text}" for text in described or ["none"]]
     for part in module.combined_parts().values() or [module]:
-        for source in () if "train" in part.streams() else part.opened_sources("train"):
+        for source in () if "train" in part.streams() else (split.source for split in part.splits_named("train")):
             if isinstance(source, CutByTime) and source.cut_by:
                 lines.append(f"  Split by time: the latest in {source.cut_by!r} are held out (`time_by`).")
     return "\n".join(lines)
