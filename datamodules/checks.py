@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, Field, field, fields
+from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
@@ -49,7 +50,8 @@ class Checked:
     """Options that this class cannot honour, each with the reason."""
 
     @classmethod
-    def option_facts(cls) -> dict[str, OptionFacts]:
+    @cache
+    def option_facts(cls) -> Mapping[str, OptionFacts]:
         """Return what was `declared` of each option."""
         facts = dict.fromkeys((option.name for option in fields(cls)), OptionFacts())
         for base in reversed(cls.__mro__):
@@ -167,7 +169,8 @@ def is_plain(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str, SealedUrl)
 
 
-def _annotations(kind: type[Checked]) -> dict[str, Any]:
+@cache
+def _annotations(kind: type[Checked]) -> Mapping[str, Any]:
     """Return the annotation to check each option against. Of a user's own options, only the switches are checked."""
     found = {option.name: option.type for option in fields(kind) if option.type in (bool, bool | None)}
     for base in reversed(kind.__mro__):

@@ -80,7 +80,7 @@ def read_classes(
             f"The class folder {folder / listing.subfolders[counts.argmin()]} has no {noun}s. Fill or remove it."
         )
     first = listing.paths.bounds[loose]
-    paths = Paths(listing.paths.text[first:], listing.paths.bounds[loose:] - first)
+    paths = Paths(listing.paths.text[first:], listing.paths.bounds[loose:] - first, listing.paths.version)
     return FolderFiles(folder, paths, kind), Targets("multiclass", list(classes), np.repeat(labels, counts))
 
 

@@ -41,13 +41,14 @@ class FileContents(Identities):
         # A store has listed every file's version, and all files of an archive have the archive's.
         names = self._paths if is_remote(self._root) else self._spread() if isinstance(self._root, VirtualPath) else ()
         stamps = Snapshot([self._root / name for name in names], tells=False).key() if names else ""
-        return cache_key(real_name(self._root), len(self._paths), zlib.crc32(self._paths.text.data), stamps)
+        listed = self._paths.version or zlib.crc32(self._paths.text.data)
+        return cache_key(real_name(self._root), len(self._paths), listed, stamps)
 
     def watched(self) -> Sequence[str]:
         """Asking after each of a million files would take longer than the rest of a start."""
         if isinstance(self._root, VirtualPath):
             return ()
-        folders = dict.fromkeys(path.rpartition("/")[0] for path in self._paths)
+        folders = () if self._paths.version else dict.fromkeys(path.rpartition("/")[0] for path in self._paths)
         return [inside(self._root, name) for name in (*folders, *self._spread())]
 
     def _spread(self) -> list[str]:

@@ -23,7 +23,7 @@ _FOLDER = cache_folder("listings", "listings of folders")
 
 Suffixes = tuple[str, ...]
 
-_VERSION = 6
+_VERSION = 7
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
@@ -81,11 +81,12 @@ def list_files(
         done = _Walk(folder, *kinds)
         own = {name: value for name, value in vars(done.listing).items() if name != "paths"}
         own["counts"] = done.listing.counts.tolist()
-        return own | vars(done.listing.paths), {os.path.join(root, name): was for name, was in done.stamps.items()}
+        stamps = {os.path.join(root, name): was for name, was in done.stamps.items()}
+        return own | vars(done.listing.paths) | {"version": cache_key(stamps, kinds)}, stamps
 
     entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), repr(kinds)) / "listing.npz"
     saved = while_unchanged(entry, walk, f"The listing of {folder}")
-    paths = Paths(saved["text"], saved["bounds"])
+    paths = Paths(saved["text"], saved["bounds"], saved["version"])
     return Listing(paths, saved["subfolders"], np.array(saved["counts"]), saved["unread"], saved["with_files"])
 
 

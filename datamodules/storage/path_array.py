@@ -19,6 +19,8 @@ class Paths:
 
     text: NDArray[np.uint8]
     bounds: NDArray[np.int64]
+    version: str = ""
+    """If they were listed on a disk, a digest that changes when they or their folders do."""
 
     @classmethod
     def of(cls, paths: Iterable[str]) -> "Paths":

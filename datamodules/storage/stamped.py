@@ -56,7 +56,7 @@ def _load(entry: Path) -> Found | None:
     try:
         with entry.open("rb") as file, np.load(file) as saved:
             found, stamps = json.loads(saved["plain"].tobytes())
-            if any(stamp_or_absent(path) != tuple(was) for path, was in stamps.items()):
+            if list(map(stamp_or_absent, stamps)) != list(map(tuple, stamps.values())):
                 return None
             return found | {name: saved[name] for name in saved.files if name != "plain"}
     except Exception:  # A damaged zip file can raise nearly anything, and the arrays are then found again.
