@@ -33,12 +33,14 @@ def joined_groups(groups: Ints, sets: Ints) -> Ints:
 
 def holdout_with_copies(strata: Ints, count: int, sets: Ints, key: int) -> np.ndarray:
     """Do what `holdout_mask` does. Every class keeps at least one sample."""
-    total, members, singles = len(sets), np.flatnonzero(sets >= 0), np.flatnonzero(sets < 0)
+    total, is_single = len(sets), sets < 0
     if count >= total:
         raise DataError(f"Holding out {count} of {total} samples leaves none to train on.")
-    strata, own = strata if strata.ndim == 2 else renumber(strata), renumber(sets[members])
+    strata, members = strata if strata.ndim == 2 else renumber(strata), np.flatnonzero(~is_single)
+    own, singles = renumber(sets[members]), strata[is_single]
     sizes = np.bincount(own)
-    room = len(singles) - (len(np.flatnonzero(np.bincount(strata[singles]))) if strata.ndim == 1 else 1)
+    has_single = np.bincount(singles, minlength=strata[members].max() + 1) > 0 if strata.ndim == 1 else np.ones(1, bool)
+    room = len(singles) - int(has_single.sum())
     needs_set = room <= 0
     is_held = _dealt_sets(own, strata[members], [1 - count / total, count / total], key, needs_set) == 1
     # Where single samples can take their place, the held sets do not exceed the count.
@@ -48,10 +50,10 @@ def holdout_with_copies(strata: Ints, count: int, sets: Ints, key: int) -> np.nd
     held = np.zeros(total, bool)
     held[members] = is_held[own]
     if strata.ndim == 1:
-        is_lost = np.bincount(strata[~held], minlength=strata.max() + 1) == 0
+        is_lost = ~has_single & (np.bincount(strata[members[~held[members]]], minlength=len(has_single)) == 0)
         lost = members[is_lost[strata[members]]]
         held[members[np.isin(sets[members], sets[lost[np.unique(strata[lost], return_index=True)[1]]])]] = False
-    held[singles] = holdout_mask(strata[singles], max(min(count - int(held.sum()), room), 0), None, key, warn=False)
+    held[is_single] = holdout_mask(singles, max(min(count - int(held[members].sum()), room), 0), None, key, warn=False)
     if not held.any():
         raise DataError(f"The {len(sizes) + len(singles)} different samples are too few for train to keep each class.")
     return held

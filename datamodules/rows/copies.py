@@ -42,7 +42,7 @@ def find_copies(sources: Sequence[Source], cache_root: Path | None) -> list[Copi
         return {"copies": _compared(sources, identities)}, stamps  # type: ignore[return-value]
 
     if cache_root and all(versions):
-        entry = cache_root / _FOLDER / cache_key(_VERSION, versions) / "copies.npz"
+        entry = cache_root / _FOLDER / cache_key(_VERSION, versions) / "copies.bin"
         owners, indices, sets = while_unchanged(entry, find, "The list of identical samples")["copies"]
     else:
         owners, indices, sets = _compared(sources, identities)

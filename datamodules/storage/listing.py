@@ -84,7 +84,7 @@ def list_files(
         stamps = {os.path.join(root, name): was for name, was in done.stamps.items()}
         return own | vars(done.listing.paths) | {"version": cache_key(stamps, kinds)}, stamps
 
-    entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), repr(kinds)) / "listing.npz"
+    entry = cache_root / _FOLDER / cache_key(_VERSION, str(root), repr(kinds)) / "listing.bin"
     saved = while_unchanged(entry, walk, f"The listing of {folder}")
     paths = Paths(saved["text"], saved["bounds"], saved["version"])
     return Listing(paths, saved["subfolders"], np.array(saved["counts"]), saved["unread"], saved["with_files"])

@@ -2,8 +2,11 @@
 
 import json
 import logging
+import math
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +42,8 @@ def while_unchanged(entry: Path, find: Callable[[], tuple[Found, Mapping[str, St
         if found := _load(entry):
             return found
         (found, stamps), unfinished = find(), entry.with_suffix(".unfinished")
-        arrays: dict[str, Any] = {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
-        plain = json.dumps([{name: found[name] for name in found.keys() - arrays.keys()}, stamps])
         try:
-            with unfinished.open("wb") as file:
-                np.savez(file, **arrays, plain=np.frombuffer(plain.encode(), np.uint8))
+            _save(unfinished, found, stamps)
             unfinished.replace(entry)
         except OSError as error:
             log.warning(_NOT_CACHED, what, held.parent, error.strerror or error)
@@ -52,12 +52,25 @@ def while_unchanged(entry: Path, find: Callable[[], tuple[Found, Mapping[str, St
         return found
 
 
+def _save(file: Path, found: Found, stamps: Mapping[str, Stamp]) -> None:
+    """Write a checksum, a line of JSON, and the arrays' bytes. NumPy's archives take a fifth of a small start."""
+    arrays = {name: np.ascontiguousarray(value) for name, value in found.items() if isinstance(value, np.ndarray)}
+    layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
+    head = json.dumps([{name: found[name] for name in found.keys() - arrays.keys()}, stamps, layout]).encode() + b"\n"
+    checksum = reduce(lambda so_far, part: zlib.crc32(part, so_far), arrays.values(), zlib.crc32(head))
+    with file.open("wb") as opened:
+        opened.writelines(
+            [checksum.to_bytes(4, "little"), head, *(array.reshape(-1).data for array in arrays.values())]
+        )
+
+
 def _load(entry: Path) -> Found | None:
-    try:
-        with entry.open("rb") as file, np.load(file) as saved:
-            found, stamps = json.loads(saved["plain"].tobytes())
-            if list(map(stamp_or_absent, stamps)) != list(map(tuple, stamps.values())):
-                return None
-            return found | {name: saved[name] for name in saved.files if name != "plain"}
-    except Exception:  # A damaged zip file can raise nearly anything, and the arrays are then found again.
-        return None
+    with suppress(OSError, ValueError, TypeError, MemoryError), entry.open("rb") as file:
+        saved, head = int.from_bytes(file.read(4), "little"), file.readline()
+        (found, stamps, layout), checksum = json.loads(head), zlib.crc32(head)
+        for name, (dtype, shape) in layout.items():
+            found[name] = np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
+            checksum = zlib.crc32(found[name], checksum)
+        if checksum == saved and list(map(stamp_or_absent, stamps)) == list(map(tuple, stamps.values())):
+            return found
+    return None

@@ -35,7 +35,7 @@ def test_an_archive_gives_the_batches_of_its_folder_and_torchvisions_order(tmp_p
     ]
     assert {file.name for file in Path("cache").glob("*/*/*")} == {
         ".written-by-datamodules",
-        "copies.npz",
+        "copies.bin",
         "keys.npy",
         "rows.npy",
         *["plain.tar"] * (kind == "gztar"),
