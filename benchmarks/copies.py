@@ -17,8 +17,7 @@ from benchmarks.measure import Folders, isolated
 from benchmarks.results import Table, figure
 from datamodules import ImageFolderDataModule, TableDataModule, WebDatasetDataModule
 
-_FILES, _ROWS, _CLASSES = 20_000, 200_000, 100
-_LATER_STARTS = 15
+_FILES, _ROWS, _CLASSES = 10_000, 100_000, 100
 
 
 def _contents(count: int) -> Iterator[bytes]:
@@ -64,7 +63,8 @@ def _starts(kind: Any, options: dict[str, Any], scratch: Path) -> list[str]:
     start = partial(_seconds, kind, options)
     start(cache := mkdtemp(dir=scratch), True)  # Imports and compiles.
     firsts = np.median([[start(mkdtemp(dir=scratch), looks) for looks in (True, False)] for _ in range(3)], axis=0)
-    later = np.array([[start(cache, looks) for looks in (True, False)] for _ in range(_LATER_STARTS)])
+    turns = max(round(2 / start(cache, True)), 7)
+    later = np.array([[start(cache, looks) for looks in (True, False)] for _ in range(turns)])
     ratio = np.median(later[:, 0] / later[:, 1])
     return [*map(figure, firsts), figure(float(np.median(later[:, 0]))), f"{ratio:.2f}"]
 

@@ -13,13 +13,14 @@ from datamodules.generic.origins import rows_in_whole
 from datamodules.index import Ints
 
 _ENTRY = "trained_rows"
+_MOST_ROWS = 1 << 24  # So that a state stays under 3 MB.
 _OF_LABELS = ".targets", ".labels"
 
 
 def trained_rows(train: Any, indices: Ints) -> dict[str, Any]:
     """Return the entry of a data state for these samples of `train`: a bit for each row of the whole."""
     whole, rows = rows_in_whole(train, indices)
-    if whole is None:
+    if whole is None or len(whole) > _MOST_ROWS:
         return {}
     bits = np.zeros(len(whole), bool)
     bits[rows] = True
