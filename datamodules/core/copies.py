@@ -15,7 +15,7 @@ from datamodules.core.upgrade import DEFAULT
 from datamodules.errors import DataError, MissingDataError
 from datamodules.index import Ints, as_array
 from datamodules.loader import NoCopies, Source, Split
-from datamodules.rows.copies import Copies, find_copies, is_distribution
+from datamodules.rows.copies import Copies, find_copies, is_distribution, is_plainly_distribution
 from datamodules.rules import refuse
 
 WAY_OUT = "To treat identical samples as different ones, set `group_repeats` to false."
@@ -167,9 +167,10 @@ class CopyRule:
 
     @cached_property
     def _copies(self) -> dict[str, list[Copies]]:
-        found = find_copies(sources := [source for own in self._compared.values() for source in own], self._cache_root)
-        if self._option is None and is_distribution(sources[0], found[0]):
-            self._is_distribution, found = True, [own.where(own.indices < 0) for own in found]
+        sources, may_repeat = [source for own in self._compared.values() for source in own], self._option is None
+        found = [] if may_repeat and is_plainly_distribution(sources[0]) else find_copies(sources, self._cache_root)
+        if not found or (may_repeat and is_distribution(sources[0], found[0])):
+            self._is_distribution, found = True, [Copies(_NONE, _NONE)] * len(sources)
         if any(own.indices.size for own in found):
             self._is_on()
         return {name: [found.pop(0) for _ in own] for name, own in self._compared.items()}

@@ -13,6 +13,8 @@ class Identities(ABC):
 
     may_be_distribution = False
     """Whether repeats are left alone if under half of the training samples are distinct, as in a table."""
+    is_large = False
+    """Whether that is first judged by a few samples, since all of them might have to be read."""
     are_grouped = False
     """Whether the source's `groups` already hold its copies together."""
 

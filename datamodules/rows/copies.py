@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index import Ints, Keys, as_array, by_first_place, hashes
+from datamodules.index import Ints, Keys, Permutation, as_array, by_first_place, hashes
 from datamodules.loader import Identities, Source
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import cache_folder
@@ -15,7 +15,8 @@ from datamodules.storage.snapshot import Snapshot, Stamp
 from datamodules.storage.stamped import Found, while_unchanged
 
 _FOLDER = cache_folder("repeats", "lists of identical samples")
-_VERSION = 1
+_VERSION = 2
+_PROBED = 64
 
 
 class Copies(NamedTuple):
@@ -56,6 +57,14 @@ def is_distribution(source: Source, copies: Copies) -> bool:
         return False
     total = len(_usable(source))
     return 2 * (total - len(copies.sets) + len(np.unique(copies.sets))) < total
+
+
+def is_plainly_distribution(source: Source) -> bool:
+    """Whether a few samples of a large source leave no doubt of that. A sample has fewer repeats than the whole."""
+    if not (source.identities and source.identities.is_large and len(source) > _PROBED):
+        return False
+    probed = np.sort(Permutation(len(source), 0).take(np.arange(_PROBED)))
+    return 8 * len(np.unique(source.identities.digests(probed))) <= _PROBED
 
 
 def _usable(source: Source) -> Sequence[int] | Ints:

@@ -179,3 +179,18 @@ def test_rows_that_mostly_repeat_stay_together_only_on_request():
     for group_repeats, are_apart in (None, False), (True, True):
         module = dm.ArrayDataModule(arrays={"x": x, "y": x}, labels="y", group_repeats=group_repeats)
         assert set(x[module.split_indices("val")]).isdisjoint(x[module.split_indices("train")]) == are_apart
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_large_arrays_are_compared_with_small_ones_and_hardly_read(order, monkeypatch):
+    monkeypatch.setattr(lazy, "LAZY_FROM", 15_000)
+    x = np.random.default_rng(0).random((210, 6, 7), np.float32)
+    for name, rows in {"a": x[:100], "b": x[100:200], "c": x[[150, *range(200, 210)]]}.items():
+        Path(name).mkdir()
+        np.save(f"{name}/x.npy", np.asarray(rows, order=order))
+    taken, real = [], lazy.MappedArray._read
+    monkeypatch.setattr(lazy.MappedArray, "_read", lambda *given: taken.extend(given[-1]) or real(*given))
+    with pytest.warns(UserWarning, match="^1 train samples"):
+        train = dm.ArrayDataModule(path=["a", "b"], val_path="c").split_indices("train")
+    assert set(range(200)) - set(train) == {150}
+    assert 0 < len(taken) < 100

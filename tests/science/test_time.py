@@ -352,7 +352,7 @@ def test_cubes_may_share_a_mask_a_look_back_or_the_clock_of_a_simulation():
 
 @pytest.mark.parametrize("suffix", ["csv", "npz", "nc"])
 def test_a_pattern_may_not_match_another_splits_file(suffix):
-    for number, name in enumerate(["one", "two", "val"]):
+    for number, name in enumerate(["one", "two", "three"]):
         rows = pd.DataFrame({"x": np.arange(9) / 9 + number, "y": 0.5})
         write = {
             "csv": rows.to_csv,
@@ -361,8 +361,8 @@ def test_a_pattern_may_not_match_another_splits_file(suffix):
         }
         write[suffix](f"{name}.{suffix}")
     kind = TableDataModule if suffix == "csv" else ArrayDataModule
-    with pytest.raises(DataError, match=rf"`path` and `val_path` share 1 files, such as .*val\.{suffix}"):
-        kind(path=f"*.{suffix}", val_path=Path(f"val.{suffix}").absolute(), labels="y").setup()
+    with pytest.raises(DataError, match=rf"`path` and `val_path` share 1 files, such as .*three\.{suffix}"):
+        kind(path=f"*.{suffix}", val_path=Path(f"three.{suffix}").absolute(), labels="y").setup()
 
 
 @pytest.mark.parametrize("names", [["2", "9", "10", "100"], ["0.25", "0.5", "2.0", "10.0"], ["9/a2", "9/a10", "10/a1"]])

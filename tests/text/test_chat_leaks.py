@@ -59,7 +59,7 @@ def test_copies_of_a_given_split_leave_train_whatever_their_format():
 def test_a_file_or_a_group_in_two_given_splits_is_refused():
     write_records("a-train.jsonl", answered(range(8))), write_records("a-val.jsonl", answered(range(8, 12)))
     with pytest.raises(DataError, match=r"share 1 files, such as .*a-val\.jsonl"):
-        ChatDataModule(path="a-*.jsonl", val_path="a-val.jsonl").setup()
+        ChatDataModule(path=["a-train.jsonl", "a-val.jsonl"], val_path="a-val.jsonl").setup()
     make = partial(ChatDataModule, path="a-train.jsonl", group_by="meta.user")
     make(val_path="a-val.jsonl", test_path=write_records("bare.jsonl", [talk("a", "b")])).setup()
     with pytest.raises(DataError, match="1 groups, such as '1', lie in both `path` and `val_path`"):

@@ -38,6 +38,10 @@ class LazyArray(ABC):
         """Return what `take` will ask a store for."""
         return ()
 
+    def middles(self, indices: Ints, count: int) -> np.ndarray:
+        """Return so many values from the middle of each of these ascending rows, and read no more than it must."""
+        return middles_of(self.take(indices, 0), slice(None), count)
+
     def chunk_numbers(self) -> Ints:
         """Return a number for each row, which rows that are stored together share."""
         return np.arange(len(self)) // self.chunk_rows
@@ -45,6 +49,23 @@ class LazyArray(ABC):
 
 Array = np.ndarray | LazyArray
 Arrays = dict[str, Array]
+
+
+def middles_of(array: Array, indices: Ints | slice, count: int) -> np.ndarray:
+    """Do what `LazyArray.middles` does, for any array."""
+    if isinstance(array, LazyArray):
+        assert not isinstance(indices, slice)
+        return array.middles(indices, count)
+    size = math.prod(array.shape[1:])
+    places = np.arange(first := max(size - count, 0) // 2, min(first + count, size))
+    if array.ndim <= 2:
+        return array.reshape(len(array), size)[indices, places[0] : places[-1] + 1]
+    return array[
+        (
+            (np.arange(len(array)) if isinstance(indices, slice) else indices)[:, None],
+            *np.unravel_index(places, array.shape[1:]),
+        )
+    ]
 
 
 class ChosenRows(LazyArray):
@@ -123,6 +144,12 @@ class _Stacked(LazyArray):
     def chunk_numbers(self) -> Ints:
         return np.concatenate([_chunk_numbers(part) + at for part, at in zip(self._parts, self._bounds, strict=False)])
 
+    def middles(self, indices: Ints, count: int) -> np.ndarray:
+        each = zip(self._parts, np.split(indices, indices.searchsorted(self._bounds[1:-1])), self._bounds, strict=False)
+        return np.concatenate(
+            [middles_of(part, own - at, count) for part, own, at in each if own.size], dtype=self.dtype
+        )
+
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         rows, owners = (
             np.empty((len(indices), *self.shape[1:]), self.dtype),
@@ -164,6 +191,9 @@ class _Converted(LazyArray):
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         return np.ascontiguousarray(self._array.take(indices, 0), self.dtype).reshape(len(indices), *self.shape[1:])
+
+    def middles(self, indices: Ints, count: int) -> np.ndarray:
+        return self._array.middles(indices, count).astype(self.dtype)
 
 
 def converted(array: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:

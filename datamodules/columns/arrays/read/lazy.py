@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.columns.arrays.read.arrays import Array, LazyArray
+from datamodules.columns.arrays.read.arrays import Array, LazyArray, middles_of
 from datamodules.errors import RefusalError
 from datamodules.index import Ints
 from datamodules.storage.bus_errors import catch_bus_errors
@@ -62,6 +62,11 @@ class MappedArray(_InFile):
         content = mapped(self._path, watched=True)
         return np.ndarray(self.shape, self._stored, content.data, self._offset, order=self._order)
 
+    def middles(self, indices: Ints, count: int) -> np.ndarray:
+        with self._seen, reading(self._path):
+            catch_bus_errors()
+            return join_complex(np.array(middles_of(self._handle.get(self._open), indices, count)))
+
     def copied(self, field: str | None = None) -> np.ndarray:
         """Read all the values as they are stored, or one field of each record."""
         with self._seen:
@@ -112,6 +117,9 @@ class _Finite(LazyArray):
         if (row := _first_not_finite(rows := self._array.take(indices, 0))) is not None:
             raise _not_finite(self._what, rows[row], int(indices[row]))
         return rows
+
+    def middles(self, indices: Ints, count: int) -> np.ndarray:
+        return self._array.middles(indices, count)
 
 
 def finite(array: Array, what: str, keeps: Callable[[], bool]) -> Array:
