@@ -71,7 +71,8 @@ class Checked:
         """Raise `OptionError` for an option that cannot apply or does not fit its annotation. Subclasses add more."""
         for name, reason in self.inapplicable.items():
             self.refuse(name, reason)
-        for name, annotation in _annotations(type(self)).items():
+        kind: Any = type(self)
+        for name, annotation in _annotations(kind).items():
             value = self.as_given(name)
             if value is not self.__dataclass_fields__[name].default:
                 is_blank = annotation in (str, str | None) and isinstance(value, str) and not value

@@ -57,7 +57,7 @@ def _save(file: Path, found: Found, stamps: Mapping[str, Stamp]) -> None:
     arrays = {name: np.ascontiguousarray(value) for name, value in found.items() if isinstance(value, np.ndarray)}
     layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
     head = json.dumps([{name: found[name] for name in found.keys() - arrays.keys()}, stamps, layout]).encode() + b"\n"
-    checksum = reduce(lambda so_far, part: zlib.crc32(part, so_far), arrays.values(), zlib.crc32(head))
+    checksum = reduce(lambda so_far, part: zlib.crc32(part.data, so_far), arrays.values(), zlib.crc32(head))
     with file.open("wb") as opened:
         opened.writelines(
             [checksum.to_bytes(4, "little"), head, *(array.reshape(-1).data for array in arrays.values())]
