@@ -1,6 +1,6 @@
 """Images that a table labels: against the same ones in class folders, and with a million rows."""
 
-import io
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -31,17 +31,20 @@ def _ours(kind: type, root: Path, **options: Any) -> Settings:
 
 
 def _write_million(root: Path) -> None:
-    """One flat folder of tiny JPEGs that differ after their end, and ids without their suffix, as on Kaggle."""
+    """One flat folder of hard links to tiny JPEGs, and ids without their suffix, as on Kaggle."""
     root.mkdir()
-    Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
     random, lines = np.random.default_rng(0), ["id,label,tags,price,patient"]
     for row, (label, *tags) in enumerate(random.integers(0, 1000, (_ROWS, 4)).tolist()):
-        (root / f"{row:016x}.jpg").write_bytes(jpeg.getvalue() + b"%d" % row)
+        if row % 10_000 == 0:  # A file can have only so many links.
+            Image.new("RGB", (8, 8)).save(first := f"{root}/{row:016x}.jpg")
+        else:
+            os.link(first, f"{root}/{row:016x}.jpg")
         lines.append(f"{row:016x},c{label},{' '.join(f't{tag % 20}' for tag in tags)},{tags[0] / 7:.2f},p{row // 4}")
     root.with_suffix(".csv").write_text("\n".join(lines) + "\n")
 
 
 def _start(root: Path, options: dict[str, Any]) -> tuple[float, float]:
+    options = options | {"group_repeats": False}  # The files are links, and so all copies.
     with Cost() as cost:
         module = ImageTableDataModule(data_dir=root, path=root.with_suffix(".csv"), image_size=8, **options)
         next(iter(module.train_dataloader()))

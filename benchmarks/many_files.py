@@ -1,10 +1,11 @@
 """The start on a folder of ImageNet's size."""
 
-import io
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 import psutil
 from PIL import Image
@@ -14,20 +15,22 @@ from benchmarks.measure import Cost, Folders, in_turns, isolated
 from benchmarks.results import Table, spreads
 from datamodules import ImageFolderDataModule
 
+_LINKS: dict[str, Any] = {"group_repeats": False}  # The files are links, and so all copies.
+
 
 def _write(root: Path, classes: int = 1000, each: int = 1300) -> None:
-    """Tiny JPEGs that differ after their end, under names as long as ImageNet's."""
-    Image.new("RGB", (8, 8)).save(jpeg := io.BytesIO(), "JPEG")
+    """Hard links to a tiny JPEG for each class, under names as long as ImageNet's."""
     for number in range(classes):
         folder = root / f"n{number:08d}"
         folder.mkdir(parents=True)
-        for name in (f"{folder.name}_{own}.JPEG" for own in range(each)):
-            (folder / name).write_bytes(jpeg.getvalue() + name.encode())
+        Image.new("RGB", (8, 8)).save(first := f"{folder}/{folder.name}_0.JPEG")
+        for copy in range(1, each):
+            os.link(first, f"{folder}/{folder.name}_{copy}.JPEG")
 
 
 def _start(root: Path, cached: bool) -> tuple[float, float]:
     cache_dir = root.parent if cached else mkdtemp(dir=root.parent)
-    module = ImageFolderDataModule(data_dir=root, cache_dir=cache_dir, image_size=8)
+    module = ImageFolderDataModule(data_dir=root, cache_dir=cache_dir, image_size=8, **_LINKS)
     with Cost() as start:
         with Cost() as index:
             module.setup()
@@ -43,7 +46,7 @@ def _torchvision_start(root: Path) -> tuple[float, float]:
 
 def _memory_by_epoch(root: Path) -> list[str]:
     """Each epoch orders all the files, and reads the first hundred batches."""
-    loader = ImageFolderDataModule(data_dir=root, cache_dir=root.parent, image_size=8).train_dataloader()
+    loader = ImageFolderDataModule(data_dir=root, cache_dir=root.parent, image_size=8, **_LINKS).train_dataloader()
     sizes = []
     for _ in range(6):
         for _ in zip(range(100), loader, strict=False):

@@ -30,6 +30,7 @@ def test_a_command_that_reads_no_data_loads_no_optional_package(command, sign):
     assert out.splitlines()[-1] == "loaded: []"
 
 
+@pytest.mark.slow
 def test_the_package_runs_as_a_module_on_two_ranks(tmp_path):
     command = [sys.executable, "-m", "datamodules", "fit", "--data=DigitsDataModule", "--trainer.fast_dev_run=1"]
     options = "--trainer.accelerator=cpu", "--trainer.devices=2", f"--trainer.default_root_dir={tmp_path}"

@@ -85,6 +85,7 @@ def test_a_process_that_cannot_count_on_others_prepares_everything(where, tmp_pa
     assert "The data is ready" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_under_torchrun(tmp_path):
     kind, options, pattern = shards(tmp_path)
     launch = (

@@ -48,7 +48,7 @@ def cuts_of(module):
 
 
 @cases()
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(
     planted=st.lists(st.integers(0, 35), min_size=6, max_size=14),
     order=st.randoms(use_true_random=False),

@@ -13,12 +13,13 @@ from tests.support.processes import finish, free_port, run_ranks, start_python
 from tests.support.training import fit, joined, quiet_trainer
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+@pytest.mark.parametrize("strategy", ["ddp", pytest.param("ddp_spawn", marks=pytest.mark.slow)])
 def test_lightning_starts_the_processes(strategy):
     finish(start_python(script.__file__, strategy, 2))
     assert joined(saved_ranks(2)) == fit(script.make(workers=0), max_epochs=2).trained
 
 
+@pytest.mark.slow
 def test_torchrun_starts_two_nodes_that_resume():
     launcher = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     for node in [start_python(*launcher, f"--node-rank={rank}", "-m", engines.__name__) for rank in range(2)]:

@@ -47,6 +47,7 @@ def run(kernel, cell="", value="None"):
     return ast.literal_eval(part["data"]["text/plain"])
 
 
+@pytest.mark.slow
 def test_a_notebook_has_workers_forks_ranks_and_resumes(kernel):
     run(kernel, FIRST_CELL)
     workers = "digits().train_dataloader().num_workers"

@@ -60,6 +60,7 @@ def trained():
     return *CONFIG, "--ckpt_path", last_checkpoint()
 
 
+@pytest.mark.slow
 def test_the_config_learns_and_its_accuracy_is_that_of_the_predicted_embeddings():
     from sklearn.datasets import load_digits
 

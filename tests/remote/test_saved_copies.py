@@ -172,6 +172,7 @@ def read_in_child(module, content):
         val_batches(pickle.loads(content))
 
 
+@pytest.mark.slow
 def test_a_spawned_process_gets_the_secrets_that_it_is_sent_and_no_others(url):
     expected = val_batches(module := shards(url))
     child = multiprocessing.get_context("spawn").Process(

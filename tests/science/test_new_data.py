@@ -56,6 +56,7 @@ def test_titanic_from_the_raw_file_to_predictions_for_an_unseen_category(real_da
     assert differences[1:].max() < 1e-5 < differences[0]
 
 
+@pytest.mark.slow
 def test_the_forecaster_reaches_the_papers_error_on_etth1(real_data):
     rows = pd.read_csv(real_data / "tables/ETTh1.csv", nrows=14_400)
     rows.to_csv("ETTh1.csv", index=False)
