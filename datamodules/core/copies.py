@@ -13,7 +13,7 @@ from datamodules.core.remembered import REMEMBERED, is_run_data, recognised, rem
 from datamodules.core.trained import FixedValues, Trained
 from datamodules.core.upgrade import DEFAULT
 from datamodules.errors import DataError, MissingDataError
-from datamodules.index import Ints, as_array
+from datamodules.index import Ints, are_in, as_array
 from datamodules.loader import NoCopies, Source, Split
 from datamodules.rows.copies import Copies, find_copies, is_distribution, is_plainly_distribution
 from datamodules.rules import refuse
@@ -263,5 +263,4 @@ def _lacked_test(trained: Trained) -> bool:
 def _among(copies: Copies, split: Split) -> Copies:
     if len(split) == len(split.source):
         return copies
-    indices = as_array(split.indices)
-    return copies.where(indices.take(indices.searchsorted(copies.indices), mode="clip") == copies.indices)
+    return copies.where(are_in(copies.indices, as_array(split.indices)))

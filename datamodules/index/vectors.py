@@ -26,6 +26,13 @@ def select(values: Ints, indices: Indices) -> Ints:
     return values[indices.start : indices.stop] if isinstance(indices, range) else values.take(indices, 0)
 
 
+def are_in(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Mark the values that an ascending array has. `np.isin` takes far longer."""
+    if not ordered.size:
+        return np.zeros(len(values), bool)
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
+
+
 def run_starts(lengths: Ints) -> Ints:
     """Return where each run starts when runs of these lengths are laid end to end."""
     return lengths.cumsum() - lengths

@@ -36,16 +36,13 @@ class Identities(ABC):
 
 
 class Digests(Identities):
-    """Digests that are at hand, one for each sample. With a `version`, they are not even compared twice."""
+    """Digests that are at hand, one for each sample."""
 
-    def __init__(self, values: np.ndarray, version: str | None = None, are_grouped: bool = False) -> None:
-        self._values, self._version, self.are_grouped = values, version, are_grouped
+    def __init__(self, values: np.ndarray, are_grouped: bool = False) -> None:
+        self._values, self.are_grouped = values, are_grouped
 
     def digests(self, indices: Ints) -> Keys:
         return self._values[indices].astype(np.uint64, copy=False)
-
-    def version(self) -> str | None:
-        return self._version
 
 
 class NoCopies(Identities):

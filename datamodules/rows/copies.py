@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.index import Ints, Keys, Permutation, as_array, by_first_place, hashes
+from datamodules.index import Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes
 from datamodules.loader import Identities, Source
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import cache_folder
@@ -89,8 +89,6 @@ def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> In
 
 
 def _repeated(keys: Keys) -> np.ndarray:
-    """Mark the keys that occur more than once. `np.isin` and `np.unique` take far longer."""
+    """Mark the keys that occur more than once. `np.unique` takes far longer."""
     ordered = np.sort(keys)
-    if not (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-        return np.zeros(len(keys), bool)
-    return twice.take(twice.searchsorted(keys), mode="clip") == keys
+    return are_in(keys, ordered[1:][ordered[1:] == ordered[:-1]])

@@ -13,26 +13,15 @@ from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.defaults import find_data_class
 from datamodules.core.upgrade import upgraded_config
 from tests.golden.release1 import cases as release1
-from tests.golden.release2.cases import CROSSVAL, Idle, arguments, fit, unpack
+from tests.golden.release2.cases import CROSSVAL, Idle, arguments, fit
 from tests.golden.test_golden import for_this_lightning
+from tests.golden.test_release2 import files, stored  # noqa: F401
 from tests.support.cli import last_run, run
 from tests.support.datasets import Numbers
 from tests.support.training import quiet_trainer
 
 OLD = "runs/repeats/run.ckpt"
 """Its table has repeated rows, which today's rules would split otherwise."""
-
-
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    unpack(folder := tmp_path_factory.mktemp("rules"))
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def files(isolated, stored):
-    for part in "files", "runs":
-        Path(part).symlink_to(stored / part)
 
 
 def repeats(**options):

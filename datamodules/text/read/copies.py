@@ -12,9 +12,10 @@ import numpy as np
 from tqdm import tqdm
 
 from datamodules.columns.tokens.entries import opened_entry
-from datamodules.index import Indices, Ints, Keys, as_array, select
+from datamodules.index import Indices, Ints, Keys, are_in, as_array, select
 from datamodules.loader.inspected import SHORT_DOCUMENT
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.digest import content_key
 from datamodules.storage.eviction import keep_with
 from datamodules.storage.files import reading, save_array
 from datamodules.storage.snapshot import Snapshot
@@ -122,9 +123,7 @@ def _write_by_document(part: Part, is_seen: np.ndarray, folder: Path) -> tuple[i
 
 
 def _are_among(digests: Keys, ordered: Keys) -> np.ndarray:
-    if not ordered.size:
-        return np.zeros(len(digests), bool)
-    return (digests != 0) & (ordered.take(ordered.searchsorted(digests), mode="clip") == digests)
+    return (digests != 0) & are_in(digests, ordered)
 
 
 def _text_digest(text: str) -> int:
@@ -147,8 +146,7 @@ def _digests_of(file: IndexedFile, documents: range, cache: Path) -> Keys:
         digests = np.zeros(len(file), np.uint64)
         long = np.flatnonzero(np.diff(starts) >= SHORT_DOCUMENT)
         for number in tqdm(long, "Looking for copies", unit=" documents", delay=1):
-            digest = hashlib.sha256(tokens[starts[number] : starts[number + 1]].data).digest()
-            digests[number] = int.from_bytes(digest[:8], "little")
+            digests[number] = content_key(tokens[starts[number] : starts[number + 1]].data)
         save_array(folder / "digests.npy", digests)
 
     def read(folder: Path) -> Keys:
