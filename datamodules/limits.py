@@ -1,0 +1,48 @@
+"""The largest size that a file or an option may ask for. The manual's table of limits lists each one."""
+
+from typing import NamedTuple, NoReturn
+
+from datamodules.errors import RefusalError
+from datamodules.rules import refuse
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+class Limit(NamedTuple):
+    """A size that is checked before the memory or the time for it is taken."""
+
+    what: str
+    """Such as "a line of a text file"."""
+    most: int
+    unit: str = "bytes"
+    spares_old_runs: bool = False
+    """Whether an earlier release went past it, so that a run which began there only gets a warning."""
+
+    def __str__(self) -> str:
+        for size, name in (GIB, "GiB"), (MIB, "MiB"):
+            if self.unit == "bytes" and self.most % size == 0:
+                return f"{self.most // size} {name}"
+        return f"{self.most:,} {self.unit}"
+
+    def check(self, size: int, subject: str, way_out: str = "") -> None:
+        """Refuse a size over the limit. `subject` names the file or option, as in "Line 3 of a.csv"."""
+        if size > self.most and self.spares_old_runs:
+            refuse(self._message(subject, way_out))
+        elif size > self.most:
+            self.passed(subject, way_out)
+
+    def passed(self, subject: str, way_out: str = "") -> NoReturn:
+        """Raise for something that is known to be over the limit."""
+        raise RefusalError(self._message(subject, way_out)) from None
+
+    def _message(self, subject: str, way_out: str) -> str:
+        return f"{subject} is too large: the limit for {self.what} is {self}. {way_out}".strip()
+
+
+LINE = Limit("a line of a text file, or a row of a CSV file", 64 * MIB)
+CELL = Limit("a cell of a table", 64 * MIB)
+SHEET = Limit("a sheet of a workbook, from its first cell in use to its last", 20_000_000, "cells")
+CONVERSATION = Limit("a conversation", 64 * MIB)
+PACKED_IMAGE = Limit("an image in an archive or a shard", 256 * MIB)
+MEMBER = Limit("any other file that is unpacked from an archive into memory", 2 * GIB)
+RANGE = Limit("the ranges in one path", 1_000_000, "names")
