@@ -35,6 +35,11 @@ class Limit(NamedTuple):
         """Raise for something that is known to be over the limit."""
         raise RefusalError(self._message(subject, way_out)) from None
 
+    def require(self, size: int) -> None:
+        """Raise a plain `ValueError`, for a caller that names the file and may skip it."""
+        if size > self.most:
+            raise ValueError(f"it is too large: the limit for {self.what} is {self}")
+
     def _message(self, subject: str, way_out: str) -> str:
         return f"{subject} is too large: the limit for {self.what} is {self}. {way_out}".strip()
 
@@ -45,4 +50,9 @@ SHEET = Limit("a sheet of a workbook, from its first cell in use to its last", 2
 CONVERSATION = Limit("a conversation", 64 * MIB)
 PACKED_IMAGE = Limit("an image in an archive or a shard", 256 * MIB)
 MEMBER = Limit("any other file that is unpacked from an archive into memory", 2 * GIB)
+SIDECAR = Limit("a sample's file of labels or text", 16 * MIB)
+TAR_HEADER = Limit("a header in a tar", 16 * MIB)
+SHARD = Limit("a tar shard", 2048 * GIB)
+LOADED_ARRAY = Limit("an array that is needed whole in memory", 2 * GIB)
+GRID = Limit("a `grid`", 1 << 28, "points")
 RANGE = Limit("the ranges in one path", 1_000_000, "names")

@@ -21,10 +21,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import DataError, OptionError, StoreError
 from datamodules.rows.fields import ANY_SUFFIX, WantedFiles
 from datamodules.rows.sidecars import ending_of, parsed, values_in
 from datamodules.rows.tables.cells import numbered
+from datamodules.storage.archives import packed_limit
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import cache_folder
@@ -37,7 +39,7 @@ from datamodules.storage.tars import BLOCK, Member, members, plain_tar
 
 SHARDS_FOLDER = cache_folder("shards", "indexes of shards")
 VERSION = 3
-_LARGEST_NUMBER = 2**32 - 1
+_LARGEST_EMPTY = 1 << 20  # A longer run of zeros is the room for a download that never came.
 
 
 class ShardLayout(NamedTuple):
@@ -82,7 +84,8 @@ def save_index(
     arrays["digests"] = np.array(digests, np.uint64)
     summary = digest(arrays["names"])
     for number, own in enumerate(files):
-        places = np.array([(member.start // BLOCK, member.size) for member in own], np.uint32)
+        places = np.array([(member.start // BLOCK, min(member.size, 2**32 - 1)) for member in own], np.uint32)
+        places = places.reshape(-1, 2)
         arrays |= {f"blocks{number or ''}": places[:, 0], f"sizes{number or ''}": places[:, 1]}
         summary += digest(places[:, 1])
     facts = facts | {"count": len(files[0]), "digest": summary, "values": {}}
@@ -100,8 +103,9 @@ def _index(path: Path, layout: ShardLayout, cache_root: Path, folder: Path) -> N
         shard = _ShardSamples(path, layout)
         for member in members(file):
             shard.add(member, file)
+        is_empty = not shard.endings and file.tell() <= _LARGEST_EMPTY
     for wanted, found in zip(layout.files, shard.files, strict=True):
-        if not found:
+        if not found and not is_empty:
             ends = f" that ends in .{wanted.endings[0]}" if wanted.endings else ""
             raise DataError(
                 f"{path} holds no {wanted.kind.noun}{ends}. Its files end in: "
@@ -130,6 +134,7 @@ class _ShardSamples:
         self._names = list(dict.fromkeys([*(n for names in layout.columns.values() for n in names), *layout.values]))
         self._value_endings = set(map(ending_of, self._names))
         self._by_ending = {ending: n for n, wanted in enumerate(layout.files) for ending in wanted.endings}
+        self._limits = [packed_limit(wanted.kind.suffixes[0]) for wanted in layout.files]
         self._seen: set[tuple[str, str]] = set()
         self.files: list[dict[str, Member]] = [{} for _ in layout.files]
         self.values: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -153,7 +158,7 @@ class _ShardSamples:
         self.endings[ending] = None
         for number in self._fields_of(ending):
             self._add_file(number, key, member)
-            if number == 0:
+            if number == 0 and member.size <= self._limits[0].most:
                 self.digests[key] = content_key(_content(member, file))
         if ending in self._value_endings:
             read, place = partial(_content, member, file), f"{self._path}/{member.name}"
@@ -180,10 +185,11 @@ class _ShardSamples:
                 f"{self._path} has two {wanted.kind.noun}s for one sample, {first.name} and {member.name}. Set "
                 f"`{wanted.option}` to the ending of the one to read. A sample's name ends at its first full stop."
             )
-        if max(member.size, member.start // BLOCK) > _LARGEST_NUMBER:
-            raise DataError(
-                f"{self._path}/{member.name} is over the limits of 4 GiB {wanted.kind.one} and 2 TiB a shard."
-            )
+        if member.start >= limits.SHARD.most:
+            limits.SHARD.passed(str(self._path), "Cut it into several.")
+        if not wanted.skips and member.size > self._limits[number].most:
+            way_out = f"Make it smaller, or remove it.{wanted.kind.or_skip()}"
+            self._limits[number].passed(f"{self._path}/{member.name}", way_out)
 
     def _note_fields(self, member: Member, file: BinaryIO) -> None:
         try:

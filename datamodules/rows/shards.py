@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from datamodules.errors import DataError
 from datamodules.index import Ints, Keys, run_starts
 from datamodules.loader import Identities
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.shard_index import SHARDS_FOLDER, ShardLayout, load_index, shard_index
+from datamodules.storage.archives import packed_limit
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
@@ -124,6 +126,10 @@ class Shards:
             noted += load_index(entry, "facts")
             for column, values in noted[-1].pop("values").items():
                 spelled[column].update(values)
+        if not (filled := [own for own in noted if own["count"]]):
+            others = f", and so are the other {len(noted) - 1:,} shards" * (len(noted) > 1)
+            raise DataError(f"{self.paths[0]} is empty{others}.")
+        entries = [entry for entry, own in zip(entries, noted, strict=True) if own["count"]]
         fields = range(len(self._layout.files))
         for mark in (field or "" for field in fields):
             with (folder / f"places{mark}.bin").open("wb") as file:
@@ -133,8 +139,8 @@ class Shards:
             file.writelines(load_index(entry, "digests")[0].data for entry in entries)
         facts = {
             "counts": [own["count"] for own in noted],
-            "digest": cache_key(*(own["digest"] for own in noted)),
-            "fields": noted[0]["fields"],
+            "digest": cache_key(*(own["digest"] for own in filled)),
+            "fields": filled[0]["fields"],
             "values": {
                 name: _join_column(name, names == CLASS_FIELD, entries, spelled[name], folder)
                 for name, names in self._layout.columns.items()
@@ -152,6 +158,7 @@ class ShardFiles(Files):
     def __init__(self, shards: Shards, field: int, kind: FileKind) -> None:
         self._shards, self._field, self._handle = shards, field, ProcessHandle()
         self.kind, self.is_remote = kind, shards.is_remote
+        self._limit = packed_limit(kind.suffixes[0])
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -160,6 +167,7 @@ class ShardFiles(Files):
         block, size = self._places()[index].tolist()
         if not size:
             raise ValueError(f"its {self.kind.noun} is missing or empty")
+        self._limit.require(size)
         return self._shards.read(index, block, size)
 
     def name(self, row: int) -> str:
@@ -179,7 +187,9 @@ class ShardFiles(Files):
         return self._shards.seen
 
     def reads(self, indices: Ints) -> Sequence[Read]:
-        return self._shards.spans(indices, self._places()[indices])
+        places = self._places()[indices]
+        fit = places[:, 1] <= self._limit.most
+        return self._shards.spans(indices[fit], places[fit])
 
     def identities(self) -> Identities:
         return _FirstFiles(self._shards)

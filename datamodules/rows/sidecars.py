@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.rows.fields import WantedFiles
 from datamodules.rows.rows import Request
@@ -13,7 +14,6 @@ from datamodules.storage.files import reading
 
 TEXT_ENDING = "txt"
 """That of a sample's text, unless the column names another."""
-_LARGEST = 1 << 24
 
 
 class SidecarTable(Frame):
@@ -52,8 +52,7 @@ def values_in(ending: str, names: Sequence[str], size: int, read: Callable[[], b
 def parsed(ending: str, size: int, read: Callable[[], bytes], place: str) -> Any:
     """Return a small file's JSON, or else its text."""
     with reading(place):
-        if size > _LARGEST:
-            raise ValueError("it is over the limit of 16 MiB for a file of labels or text")
+        limits.SIDECAR.require(size)
         try:
             text = read().decode("utf-8-sig")
         except UnicodeDecodeError:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.catalogue import Catalogue
@@ -24,7 +25,9 @@ _SUFFIXES = ".zip", ".tar", *COMPRESSED_TARS
 _IN_TAR = -1
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
-_LARGEST_MEMBER = 1 << 31
+_INFLATED_AT_ONCE = 1 << 24
+FIRST_IMAGES = ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"
+LATER_IMAGES = ".jp2", ".j2k", ".jpf", ".jpx", ".apng", ".mpo", ".pbm", ".pnm", ".qoi", ".pcx", ".tga"
 
 
 def as_folder(path: Path, cache_root: Path) -> Path:
@@ -40,6 +43,11 @@ def as_folder(path: Path, cache_root: Path) -> Path:
 def is_archive(path: Path) -> bool:
     """Whether `as_folder` gave this for a whole archive."""
     return isinstance(path, VirtualPath) and isinstance(path.store, ArchiveStore) and not path.key
+
+
+def packed_limit(name: str) -> limits.Limit:
+    """Return the limit for a file of this name in an archive or a shard."""
+    return limits.PACKED_IMAGE if name.lower().endswith((*FIRST_IMAGES, *LATER_IMAGES, ".avif")) else limits.MEMBER
 
 
 class ArchiveStore(Store):
@@ -71,20 +79,21 @@ class ArchiveStore(Store):
         row = self._catalogue.find(key)
         assert row
         size, first, end, method, crc = row
+        packed_limit(key).require(stop - start if method == _IN_TAR else size)
         if method == _IN_TAR:
             return self._file.read(first + start, first + stop)
-        if size > _LARGEST_MEMBER:
-            raise ValueError("it is over the limit of 2 GiB for a file in a zip")
-        stored = self._file.read(first, end)
+        stored, kept, done, found_crc = self._file.read(first, end), [], 0, 0
         try:
             mark, *lengths = _ZIP_HEADER.unpack_from(stored)
-            content: Any = memoryview(stored)[_ZIP_HEADER.size + sum(lengths) :]
-            content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size) if method else content[:size]
+            content = memoryview(stored)[_ZIP_HEADER.size + sum(lengths) :]
+            for piece in _inflated(content, size) if method else [content[:size]]:
+                kept.append(piece[max(start - done, 0) : max(stop - done, 0)])
+                done, found_crc = done + len(piece), zlib.crc32(piece, found_crc)
         except (struct.error, zlib.error) as error:
             raise ValueError(f"its archive is damaged there ({error})") from None
-        if mark != b"PK\3\4" or zlib.crc32(content) != crc:
+        if (mark, done, found_crc) != (b"PK\3\4", size, crc):
             raise ValueError("it fails its archive's checksum")
-        return bytes(content[start:stop])
+        return b"".join(kept)
 
     @property
     def _catalogue(self) -> Catalogue:
@@ -106,6 +115,16 @@ class ArchiveStore(Store):
             save_array(folder / f"{name}.npy", array)
 
 
+def _inflated(content: memoryview, size: int) -> Iterator[bytes]:
+    """Yield up to `size` bytes in pieces, so that a look at the start of a large file takes little memory."""
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    for start in range(0, len(content), _INFLATED_AT_ONCE):
+        rest: Any = content[start : start + _INFLATED_AT_ONCE]
+        while size and (piece := inflater.decompress(rest, min(size, _INFLATED_AT_ONCE))):
+            size, rest = size - len(piece), inflater.unconsumed_tail
+            yield piece
+
+
 def _zip_members(file: BinaryIO) -> Iterator[tuple[Any, ...]]:
     """A member's own header is of unknown length, so its range runs to the start of the next."""
     with zipfile.ZipFile(file) as archive:
@@ -113,6 +132,8 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[Any, ...]]:
         ends = [*(info.header_offset for info in listed[1:]), archive.start_dir]
     for info, end in zip(listed, ends, strict=False):
         name = info.filename
+        if not 0 <= info.header_offset <= end <= ends[-1]:
+            raise ValueError(f"its list of files is damaged at {name}")
         if not info.flag_bits & _UTF8_NAME:  # macOS and Linux write UTF-8 without saying so.
             with suppress(UnicodeError):
                 name = name.encode("cp437").decode()

@@ -1,24 +1,28 @@
 """Find the files that a path names, when it may be a glob or hold a brace range such as `{000..127}`."""
 
 import glob
+import math
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from datamodules import limits
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.rules import is_old_run, refuse
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.split_names import held_out_among
 from datamodules.storage.urls import without_secrets
-from datamodules.storage.virtual import VirtualPath, can_list, is_remote
+from datamodules.storage.virtual import Store, VirtualPath, can_list, is_remote
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?[]")
 _NUMBER = re.compile(r"(?<!\d)(?<!\d\.)\d+")  # But for the decimals of one.
-_MOST_NAMES = 1_000_000
+_NAMES_AT_ONCE, _MISSED_BEFORE_GIVING_UP = 256, 2048
 _OTHER_LISTS = re.compile(r"\{[^{}]*,[^{}]*\}|::")
 _JOB_MARK = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+")
 UNFINISHED = "_temporary"
@@ -68,15 +72,28 @@ def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
 
 def matches(pattern: str | Path, in_order: Callable[[list[Path]], list[Path]] = list) -> list[Path]:
     """Return the path itself if it exists, and else what it matches, in order. A range may have no gap."""
+    look_for: Callable[[list[str]], dict[str, list[Path]]]
     if isinstance(pattern, VirtualPath):
-        found = _in_store(pattern)
+        if (pattern.store.can_list or not is_pattern(pattern)) and pattern.exists():
+            return [pattern]
+        spelled, look_for = pattern.key, partial(_in_store, pattern.store)
     elif os.path.lexists(spelled := os.path.expanduser(pattern)):
         return [Path(spelled)]
     else:
-        found = {name: sorted(map(Path, glob.glob(name, recursive=True))) for name in spelled_out(spelled)}
-    if any(found.values()) and (missing := [name for name, paths in found.items() if not paths]):
-        raise MissingDataError(f"{pattern} lacks {len(missing):,} of its {len(found):,} files, such as {missing[0]}.")
-    return list(dict.fromkeys(path for paths in found.values() for path in in_order(paths)))
+        look_for = _on_disk
+    count, names = _spelled_out(spelled, pattern)
+    found: list[Path] = []
+    missing: list[str] = []
+    asked = 0
+    while len(missing) < (1 if found else _MISSED_BEFORE_GIVING_UP) and (run := list(islice(names, _NAMES_AT_ONCE))):
+        asked += len(run)
+        for name, paths in look_for(run).items():
+            found += in_order(paths)
+            missing += [name] * (not paths)
+    if found and missing:
+        among = f"the first {asked:,} of " * (asked < count)
+        raise MissingDataError(f"{pattern} lacks {len(missing):,} of {among}its {count:,} files, such as {missing[0]}.")
+    return list(dict.fromkeys(found))
 
 
 def _by_number(paths: list[Path]) -> list[Path]:
@@ -106,10 +123,12 @@ def _without_job_files(found: list[Path], pattern: Path, option: str) -> list[Pa
     return [path for path in found if path not in left_out]
 
 
-def _in_store(pattern: Any) -> dict[str, list[Path]]:
-    store, paths = pattern.store, [VirtualPath(pattern.store, key) for key in spelled_out(pattern.key)]
-    if (store.can_list or not is_pattern(pattern)) and pattern.exists():
-        return {str(pattern): [pattern]}
+def _on_disk(names: list[str]) -> dict[str, list[Path]]:
+    return {name: sorted(map(Path, glob.glob(name, recursive=True))) for name in names}
+
+
+def _in_store(store: Store, keys: list[str]) -> dict[str, list[Path]]:
+    paths = [VirtualPath(store, key) for key in keys]
     if store.can_list and len(folders := {path.parent for path in paths}) < len(paths) / 2:
         for folder in folders:  # One listing tells of a thousand files.
             store.children(folder.key)
@@ -122,12 +141,19 @@ def _in_store(pattern: Any) -> dict[str, list[Path]]:
     return dict(zip(map(str, paths), side_by_side(found, paths), strict=True))
 
 
-def spelled_out(pattern: str) -> list[str]:
-    """Return a name for each number in the pattern's brace ranges. Leading zeros give the numbers' width."""
-    names = [""]
-    parts = _RANGE.split(pattern)
-    for text, first, last in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
-        if not 0 < len(names) * (int(last) + 1 - int(first)) <= _MOST_NAMES:
-            raise OptionError(f"The ranges in {pattern} must count upwards, to at most {_MOST_NAMES:,} names in all.")
-        names = [f"{name}{text}{n:0{len(first)}}" for name in names for n in range(int(first), int(last) + 1)]
-    return [name + parts[-1] for name in names]
+def _spelled_out(spelled: str, pattern: object) -> tuple[int, Iterator[str]]:
+    """Count and yield a name for each number in the brace ranges. Leading zeros give the numbers' width."""
+    parts = _RANGE.split(spelled)
+    sizes = [int(last) + 1 - int(first) for first, last in zip(parts[1::3], parts[2::3], strict=True)]
+    if min(sizes, default=1) < 1:
+        raise OptionError(f"The ranges in {pattern} must count upwards.")
+    limits.RANGE.check(count := math.prod(sizes), f"The range in {pattern}", "Name only the files that exist.")
+
+    def name(number: int) -> str:
+        text = parts[-1]
+        for before, first, size in reversed(list(zip(parts[::3], parts[1::3], sizes, strict=False))):
+            number, step = divmod(number, size)
+            text = f"{before}{int(first) + step:0{len(first)}}{text}"
+        return text
+
+    return count, map(name, range(count))

@@ -1,11 +1,13 @@
 """Find where each file of a tar archive lies."""
 
+import os
 import posixpath
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from datamodules import limits
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import cache_folder, keep_with, require_room
 from datamodules.storage.files import reading
@@ -17,6 +19,7 @@ ARCHIVES_FOLDER = cache_folder("archives", "indexes of archives, and tars that w
 BLOCK = tarfile.BLOCKSIZE
 COMPRESSED_TARS = ".tgz", *(f".tar.{ending}" for ending in ("gz", "bz2", "xz", "zst", "zstd"))
 _COPIED_AT_ONCE = 1 << 24
+_LONG_HEADERS = b"L", b"K", b"x", b"X", b"g"
 
 
 class Member(NamedTuple):
@@ -25,6 +28,17 @@ class Member(NamedTuple):
     name: str
     start: int
     size: int
+
+
+class _Header(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, whatever size it states."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.size < 0:
+            raise tarfile.ReadError("a size is negative")
+        if self.type in _LONG_HEADERS:
+            limits.TAR_HEADER.require(self.size)
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 def plain_tar(path: Path, cache_root: Path) -> RangedFile:
@@ -57,16 +71,19 @@ def members(file: BinaryIO) -> Iterator[Member]:
     found: dict[str, Member] = {}
     links: list[tuple[str, str]] = []
     start: int | None = 0
+    length = file.seek(0, os.SEEK_END)
     while start is not None:
         try:
             file.seek(start)
-            with tarfile.open(fileobj=file, mode="r:") as tar:
+            with tarfile.open(fileobj=file, mode="r:", tarinfo=_Header) as tar:
                 while info := tar.next():
                     tar.members.clear()  # type: ignore[attr-defined]
                     name = member_name(info.name)
                     if info.issparse():
                         raise ValueError(f"its {name} is stored as a sparse file. Make the tar without --sparse")
                     if info.isfile():
+                        if not 0 <= info.size <= length - info.offset_data:
+                            raise ValueError(f"it is cut short or damaged in its {name}, of {info.size:,} bytes")
                         found[name] = Member(name, info.offset_data, info.size)
                         yield found[name]
                     elif info.islnk() or info.issym():

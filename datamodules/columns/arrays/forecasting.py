@@ -31,16 +31,16 @@ def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
     """Turn the source's steps into windows, and return the weights as windows like their labels."""
     if (timeline := source.timeline) is None:
         horizon = source.overlap = plan.horizon or 0
-        inputs, labels, count = np.array(0), np.arange(1, horizon + 1), len(source) - horizon
-        if count < 1:
+        if (count := len(source) - horizon) < 1:
             raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
+        inputs, labels = np.array(0), np.arange(1, horizon + 1)
     else:
         lookback, horizon = plan.lookback or 1, (plan.horizon or 0) if source.outputs else 0
-        inputs, labels, count = np.arange(lookback), lookback + np.arange(horizon), len(source) - lookback - horizon + 1
-        inputs, lengths = inputs if plan.lookback else np.array(0), np.diff(timeline.bounds)
+        count, lengths = len(source) - lookback - horizon + 1, np.diff(timeline.bounds)
         if plan.serves_predict and ((lengths >= lookback) & (lengths < lookback + horizon)).any():
             raise NoWindowError(f"A series of {source.origin} has the steps of `lookback`, but not of `horizon` too.")
         _check_runs(timeline, lookback + horizon, plan, source.origin)
+        inputs, labels = np.arange(lookback) if plan.lookback else np.array(0), lookback + np.arange(horizon)
         source.usable_indices = timeline.windows(lookback, horizon, plan.stride, range(timeline.length))
     source.inputs = {name: TimeWindows(array, count, inputs) for name, array in source.inputs.items()}
     source.outputs = {name: TimeWindows(array, count, labels) for name, array in source.outputs.items()}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.columns.arrays.read.arrays import Array, Arrays, ChosenRows, batch_dtype, converted, in_memory
 from datamodules.errors import DataError
 from datamodules.index import Ints
 
 _TIMES_LISTED = 5
-_MOST_POINTS = 1 << 28
 
 
 def common_length(arrays: Sequence[tuple[str, Array]], origin: str) -> int:
@@ -40,8 +40,7 @@ class Grid:
                 )
         self._axes = {name: in_memory(array, "`grid`").reshape(-1) for name, array in coordinates.items()}
         self._sizes, self._origin = [len(axis) for axis in self._axes.values()], origin
-        if (count := math.prod(self._sizes)) > _MOST_POINTS:
-            raise DataError(f"`grid` would make {count:,} points of {origin}, over the limit of {_MOST_POINTS:,}.")
+        limits.GRID.check(count := math.prod(self._sizes), f"The `grid` of {origin}", f"It would have {count:,}.")
 
     def points(self, name: str, array: Array) -> np.ndarray:
         """Return a coordinate's or a field's value at each point."""

@@ -20,11 +20,11 @@ from datamodules.errors import DataError, DataModuleError, RefusalError
 from datamodules.index import Ints
 from datamodules.loader import Source
 from datamodules.rows import FileKind, Files
+from datamodules.storage.archives import FIRST_IMAGES, LATER_IMAGES
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
-_FIRST = ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"
-_LATER = *[".avif"] * HAS_AVIF, ".jp2", ".j2k", ".jpf", ".jpx", ".apng", ".mpo", ".pbm", ".pnm", ".qoi", ".pcx", ".tga"
+_LATER = *[".avif"] * HAS_AVIF, *LATER_IMAGES
 _RAW = ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"
 _SIGNATURE = (
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|qoif|\0\0\0\x0cjP  "
@@ -35,7 +35,7 @@ _MOST_DARK = 1 / 4
 
 IMAGES = FileKind(
     "image",
-    (*_FIRST, *_LATER),
+    (*FIRST_IMAGES, *_LATER),
     unread_suffixes=(".heic", ".heif", ".hif", ".jxl", ".dcm", ".exr", *_RAW, *[".avif"] * (not HAS_AVIF)),
     later_suffixes=_LATER,
     usual_columns=("image_id", "image_name", "image_path", "img"),
