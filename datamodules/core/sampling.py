@@ -26,8 +26,11 @@ from datamodules.index import (
     as_array,
     derive,
     renumber,
+    select,
 )
+from datamodules.index.vectors import Keep, Selected, counts_of
 from datamodules.loader import Split
+from datamodules.storage.shared import Shared
 
 if TYPE_CHECKING:
     from datamodules.core.base import BaseDataModule
@@ -42,34 +45,45 @@ def make_order(options: "BaseDataModule", split: Split, num_classes: int | None)
     if options.shuffle_window and split.source.block_starts is not None:
         return _lane_order(split, split.source.block_starts, options.shuffle_window)
     warn_of_unused_window(options)
-    labels = split.labels
-    sampler = options.sampler or ("shuffle" if labels is None else "stratified")
+    sampler = options.sampler or ("shuffle" if split.source_labels is None else "stratified")
     if callable(sampler):
         return UserOrder(sampler, split)
     if sampler == "sequential":
         return SequentialOrder(split.indices)
     if sampler == "shuffle":
         return ShuffledOrder(split.indices)
+    return _order_by_class(options, split, sampler, num_classes)
+
+
+def _order_by_class(options: "BaseDataModule", split: Split, sampler: str, num_classes: int | None) -> Order:
+    """Return one of the orders that take memory for each sample, which the ranks share."""
+    indices, strata = split.indices, split.source.strata
+    labels = None if split.source_labels is None else Selected(split.source_labels, indices)
+
+    def shared_as(*inputs: object) -> Keep:
+        return Shared(options.cache_root, "order", len(split), indices, *inputs).array
+
     if options.sample_weights is not None:
         weights = _weights("sample_weights", options.sample_weights, len(split.source), "samples of the training data")
-        weights = weights[as_array(split.indices)]
-        if not weights.any():
+        if not (weights := select(weights, indices)).any():
             raise OptionError("`sample_weights` is 0 for every sample of the train split.")
-        return SampleWeightOrder(split.indices, np.zeros(len(split), np.int64) if labels is None else labels, weights)
-    if sampler == "stratified" and (strata := split.strata) is not None:
-        if labels is not None and labels.min() < 0:
-            raise DataError(f"The train `labels` must count from 0 for a stratified order, but one is {labels.min()}.")
-        return StratifiedOrder(split.indices, strata if strata.dtype.kind in "biu" else renumber(strata))
+        keep = shared_as("weights", split.source_labels, weights)
+        return SampleWeightOrder(indices, labels or np.zeros(len(split), np.int64), weights, keep=keep)
+    if sampler == "stratified" and (by := split.source_labels if strata is None else strata) is not None:
+        if labels and labels.values.min() < 0 and (lowest := labels[:].min()) < 0:
+            raise DataError(f"The train `labels` must count from 0 for a stratified order, but one is {lowest}.")
+        own = Selected(by, indices) if by.dtype.kind in "biu" else renumber(select(by, indices))
+        return StratifiedOrder(indices, own, keep=shared_as("strata", by))
     if labels is None or num_classes is None:
         raise OptionError(f"`sampler` is {sampler!r}, which needs labels, and this data has none.")
     if sampler == "balanced":
-        return ClassShareOrder.balanced(split.indices, labels, len(split))
+        return ClassShareOrder.balanced(indices, labels, len(split), shared_as("balanced", labels.values))
     shares = _weights("class_weights", options.class_weights, num_classes, "classes")
-    if (absent := np.flatnonzero((shares > 0) & (np.bincount(labels, minlength=num_classes) == 0))).size:
+    if (absent := np.setdiff1d(np.flatnonzero(shares), np.flatnonzero(counts_of(labels)))).size:
         raise OptionError(
             f"`class_weights` gives a share to class {absent[0]}, which the train split lacks. Give it 0."
         )
-    return ClassShareOrder(split.indices, labels, shares, len(split))
+    return ClassShareOrder(indices, labels, shares, len(split), shared_as("shares", labels.values, shares))
 
 
 def warn_of_unused_window(options: Options) -> None:

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from datamodules.index.strata import (
     shuffle_each_class,
     sort_by_class,
 )
-from datamodules.index.vectors import Floats, Indices, Ints, pick
+from datamodules.index.vectors import Floats, Indices, Ints, Keep, Selected, computed, counts_of, pick
 
 Lookup = Callable[[Ints], Ints]
 """Maps positions in an epoch to the indices of the samples there."""
@@ -75,11 +75,16 @@ class ShuffledOrder(SequentialOrder):
 class StratifiedOrder(SequentialOrder):
     """Each sample once, shuffled so that every stretch of the order is close to the class proportions."""
 
-    labels: Ints
+    labels: Ints | Selected
+    keep: Keep = field(default=computed, kw_only=True)
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return counts_of(self.labels)
 
     def arrange(self, seed: int, epoch: int) -> Lookup:
         key = derive(seed, epoch, "order")
-        classes, spread = ShuffledClasses(self.labels, key), Interleaving(np.bincount(self.labels), key)
+        classes, spread = ShuffledClasses(self.labels, key, self.keep), Interleaving(self._counts, key)
         return lambda positions: pick(self.indices, classes.take(spread.take(positions)))
 
 
@@ -91,22 +96,26 @@ class ClassShareOrder(Order):
     """
 
     indices: Indices
-    labels: Ints
+    labels: Ints | Selected
     shares: Floats
     size: int
+    keep: Keep = computed
 
     @classmethod
-    def balanced(cls, indices: Indices, labels: Ints, size: int) -> "ClassShareOrder":
+    def balanced(cls, indices: Indices, labels: Ints | Selected, size: int, keep: Keep = computed) -> "ClassShareOrder":
         """Give equal shares to the classes that have samples."""
-        return cls(indices, labels, (np.bincount(labels) > 0).astype(np.float64), size)
+        return cls(indices, labels, (counts_of(labels) > 0).astype(np.float64), size, keep)
 
     def __len__(self) -> int:
         return self.size
 
     def arrange(self, seed: int, epoch: int) -> Lookup:
         key = derive(seed, epoch, "order")
+        return self.keep(key, partial(self._drawn, key)).take
+
+    def _drawn(self, key: int) -> Ints:
         quotas = apportion(self.size, self.shares, key)
-        return pick(self.indices, draw_from_classes(self.labels, quotas, key)[interleave(quotas, key)]).take
+        return pick(self.indices, draw_from_classes(self.labels[:], quotas, key)[interleave(quotas, key)])
 
 
 @dataclass(eq=False)
@@ -116,17 +125,21 @@ class SampleWeightOrder(StratifiedOrder):
     weights: Floats
 
     def arrange(self, seed: int, epoch: int) -> Lookup:
-        key, size = derive(seed, epoch, "order"), len(self)
+        key = derive(seed, epoch, "order")
+        return self.keep(key, partial(self._drawn, key)).take
+
+    def _drawn(self, key: int) -> Ints:
+        size, labels = len(self), self.labels[:]
         # Systematic sampling: evenly spaced marks on the summed weights. Each class is one stretch of
         # the line, so its total is right to within one draw too.
-        line = shuffle_each_class(self.labels, key)
+        line = shuffle_each_class(labels, key)
         reach = np.cumsum(self.weights[line])
         offset = to_unit(hashes(derive(key, "offset"), np.arange(1)))
         marks = np.minimum(reach / reach[-1] * size + offset, size).astype(np.int64)
         copies = np.diff(marks, prepend=0)
         drawn = np.repeat(line, copies)[interleave(copies, derive(key, "copies"))]
-        labels = self.labels[drawn]
-        return pick(self.indices, drawn[sort_by_class(labels)][interleave(np.bincount(labels), key)]).take
+        labels = labels[drawn]
+        return pick(self.indices, drawn[sort_by_class(labels)][interleave(np.bincount(labels), key)])
 
 
 @dataclass(eq=False)

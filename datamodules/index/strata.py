@@ -4,7 +4,7 @@ import numpy as np
 
 from datamodules.index.keys import derive, hashes, to_unit
 from datamodules.index.permutation import Permutation
-from datamodules.index.vectors import Floats, Ints, ranges, run_starts
+from datamodules.index.vectors import Floats, Ints, Keep, Selected, computed, ranges, run_starts
 
 _LARGEST_CLASS_NUMBER = 1_000_000  # Larger whole numbers are identifiers, and are treated as names.
 _PACKED_AT_ONCE = _SORTED_AT_ONCE = 1 << 16
@@ -22,14 +22,18 @@ def sort_by_class(labels: Ints) -> Ints:
 class ShuffledClasses:
     """Positions grouped by class, and within a class in the order of one shuffle of them all."""
 
-    def __init__(self, labels: Ints, key: int) -> None:
-        self._shuffle, bits = Permutation(len(labels), key), len(labels).bit_length()
-        # Sorting each sample's class and turn as one number spares an argsort, and two reads of memory at random.
-        self._turns, self._mask = self._shuffle.positions(), (1 << bits) - 1
+    def __init__(self, labels: Ints | Selected, key: int, keep: Keep = computed) -> None:
+        self._shuffle, self._mask = Permutation(len(labels), key), (1 << len(labels).bit_length()) - 1
+        self._turns = keep(key, lambda: self._sorted_turns(labels))
+
+    def _sorted_turns(self, labels: Ints | Selected) -> Ints:
+        """Sorting each sample's class and turn as one number spares an argsort, and two reads of memory at random."""
+        turns, bits = self._shuffle.positions(), len(labels).bit_length()
         for start in range(0, len(labels), _PACKED_AT_ONCE):
             part = slice(start, start + _PACKED_AT_ONCE)
-            self._turns[part] |= labels[part].astype(np.int64, copy=False) << bits
-        self._turns.sort()
+            turns[part] |= labels[part].astype(np.int64, copy=False) << bits
+        turns.sort()
+        return turns
 
     def take(self, slots: Ints | slice) -> Ints:
         """Return a part of them. Its cost is that of the part alone."""

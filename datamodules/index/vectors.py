@@ -1,5 +1,9 @@
 """Array type aliases, and helpers for indices and for runs (consecutive segments of a flat array)."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +13,16 @@ Keys = NDArray[np.uint64]
 
 Indices = Ints | range
 """Ascending sample indices. A `range` stands for a whole source without taking memory."""
+
+Keep = Callable[[int, Callable[[], Ints]], Ints]
+"""Returns what a function computes for a key, perhaps from a copy that other processes share."""
+
+_COUNTED_AT_ONCE = 1 << 17
+
+
+def computed(key: int, compute: Callable[[], Ints]) -> Ints:
+    """The `Keep` that keeps nothing."""
+    return compute()
 
 
 def pick(indices: Indices, positions: Ints) -> Ints:
@@ -23,7 +37,36 @@ def as_array(indices: Indices) -> Ints:
 
 def select(values: Ints, indices: Indices) -> Ints:
     """Return `values[indices]`."""
-    return values[indices.start : indices.stop] if isinstance(indices, range) else values.take(indices, 0)
+    if isinstance(indices, range):
+        return values[indices.start : indices.stop : indices.step]
+    return values.take(indices, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """Stands for `values[indices]` where that is only read in slices, and so takes no memory."""
+
+    values: np.ndarray
+    indices: Indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        return select(self.values, self.indices[part])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+def counts_of(labels: Ints | Selected) -> Ints:
+    """Like `np.bincount`, which would copy all the labels."""
+    counts = np.zeros(0, np.int64)
+    for start in range(0, len(labels), _COUNTED_AT_ONCE):
+        more = np.bincount(labels[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
+        more[: len(counts)] += counts
+        counts = more
+    return counts
 
 
 def are_in(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:

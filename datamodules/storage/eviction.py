@@ -1,5 +1,6 @@
 """Keep the cache under `cache_limit`: know which entries are in use, and remove those that were used longest ago."""
 
+import heapq
 import logging
 import os
 import re
@@ -7,7 +8,7 @@ import threading
 import weakref
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -178,22 +179,72 @@ class Entry:
 
 def entries(root: Path) -> list[Entry]:
     """Return what this package has written in a cache, with what was used longest ago first."""
-    named: dict[tuple[Path, str], list[Path]] = {}
-    for kind in HOLDINGS:
-        folder = Path(os.path.realpath(root / kind))
-        for name in _names_in(folder):
-            if match := _ENTRY.fullmatch(name):
-                named.setdefault((folder / match[1], kind), []).append(folder / name)
-    found = []
-    for (path, kind), alike in named.items():
-        with suppress(OSError):  # Another process may be removing it.
+    return sorted(Inventory(root).entries(), key=lambda entry: entry.used)
+
+
+class Inventory:
+    """Keeps track of a cache. Examining an entry is slow, so a finished one is left alone until its names change."""
+
+    def __init__(self, root: Path, kinds: Iterable[str] = HOLDINGS) -> None:
+        self._root, self._kinds = root, kinds
+        self._names: dict[str, set[str]] = {}
+        self._alike: dict[tuple[str, str], set[str]] = {}
+        """By kind and entry, the names that may be its parts."""
+        self._entries: dict[tuple[str, str], Entry] = {}
+        self._growing: set[tuple[str, str]] = set()
+
+    def entries(self) -> list[Entry]:
+        """Return the entries that there are now. One may have been used later than it says."""
+        stale = set(self._growing)
+        for kind in self._kinds:
+            names = set(_names_in(os.path.join(self._root, kind)))
+            for name in names ^ self._names.get(kind, set()):
+                if match := _ENTRY.fullmatch(name):
+                    self._alike.setdefault((kind, match[1]), set()).symmetric_difference_update([name])
+                    stale.add((kind, match[1]))
+            self._names[kind] = names
+        for key in stale:
+            self._examined(key)
+        return list(self._entries.values())
+
+    def remove_oldest(self, excess: int) -> int:
+        """Remove what was used longest ago, until so many bytes are freed. Return how many still are not."""
+        queue = [(entry.used, key) for key, entry in self._entries.items()] if excess > 0 else []
+        heapq.heapify(queue)
+        while queue and excess > 0:
+            used, key = heapq.heappop(queue)
+            if self._entries[key].is_in_use():
+                continue
+            size, entry = self._entries[key].size, self._examined(key)
+            if entry is None:
+                excess -= size
+            elif entry.used > used:
+                heapq.heappush(queue, (entry.used, key))
+            elif entry.remove():
+                excess -= size
+                self._growing.add(key)  # Another process may make it again, under the same names.
+        return excess
+
+    def _examined(self, key: tuple[str, str]) -> Entry | None:
+        self._entries.pop(key, None)
+        self._growing.discard(key)
+        if not (names := self._alike.get(key)):
+            self._alike.pop(key, None)
+            return None
+        path = Path(os.path.realpath(self._root / key[0]), key[1])
+        alike = [path.with_name(name) for name in names]
+        try:
             if parts := _own_parts(path, alike):
                 used = max(other.lstat().st_mtime for other in alike)
-                found.append(Entry(path, kind, parts, sum(map(_size_of, parts)), used))
-    return sorted(found, key=lambda entry: entry.used)
+                self._entries[key] = Entry(path, key[0], parts, sum(map(_size_of, parts)), used)
+            if any(map(is_own_folder, alike)):
+                self._growing.add(key)
+        except OSError:  # Another process may be removing it.
+            self._growing.add(key)
+        return self._entries.get(key)
 
 
-def _names_in(folder: Path) -> list[str]:
+def _names_in(folder: str) -> list[str]:
     """List a folder. `cache_dir` may also hold a user's files, and folders that we may not read."""
     try:
         return os.listdir(folder)
@@ -232,6 +283,7 @@ class Limit:
     _has_warned: bool = False
 
     def __post_init__(self) -> None:
+        self._inventory = Inventory(self.root)
         _limits.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -241,14 +293,12 @@ class Limit:
         """Remove entries until the rest, and `room` more bytes, fit."""
         if self.size is None:
             return
-        self._added, found = 0, entries(self.root)
-        total = room + sum(entry.size for entry in found)
-        for entry in found:
-            if total > self.size and entry.remove():
-                total -= entry.size
-        if total > self.size and not self._has_warned:
+        with _marks.lock:
+            self._added, total = 0, room + sum(entry.size for entry in self._inventory.entries())
+            excess = self._inventory.remove_oldest(total - self.size)
+        if excess > 0 and not self._has_warned:
             self._has_warned = True
-            sizes = spelled_size(total), spelled_size(self.size)
+            sizes = spelled_size(self.size + excess), spelled_size(self.size)
             log.warning("The cache %s needs %s for what is in use, over its `cache_limit` of %s.", self.root, *sizes)
 
     def note(self, added: int, room: int = 0) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from datamodules.columns.arrays.read.arrays import LazyArray, row_bytes
 from datamodules.columns.arrays.read.zarr_changes import local_arrays
 from datamodules.columns.arrays.read.zarr_chunks import Chunks
-from datamodules.columns.arrays.read.zarr_store import zarr_store
+from datamodules.columns.arrays.read.zarr_store import list_chunks, zarr_store
 from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.storage.files import ProcessHandle, reading
@@ -131,6 +131,8 @@ class CubeArray(LazyArray):
         self._memory = np.empty(self.shape if remember else 0, self.dtype)
         self._remembered = np.zeros(len(self) * remember, bool)
         self.reads_remotely = file.is_zarr and is_remote(file.path)
+        if self.reads_remotely:
+            list_chunks(file.path / name)  # Now, or each worker would.
 
     def remote_reads(self, indices: Ints) -> Sequence[Read]:
         rows = indices[~self._remembered[indices]] if self._remembered.size else indices

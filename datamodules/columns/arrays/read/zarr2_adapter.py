@@ -5,7 +5,7 @@ from typing import Any
 
 from zarr import storage
 
-from datamodules.columns.arrays.read.zarr_store import StoredFile
+from datamodules.columns.arrays.read.zarr_store import StoredFile, stored_file
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import VirtualPath
 
@@ -24,12 +24,12 @@ class Zarr2Folder(_Store):
         return self.getitems([key])[key]
 
     def getitems(self, keys: list[str], **_: Any) -> dict[str, bytes]:
-        files = [StoredFile(self._path / key, self._keeps_chunks) for key in keys]
+        files = [StoredFile(stored_file(self._path, key), self._keeps_chunks) for key in keys]
         contents = zip(keys, side_by_side(StoredFile.fetch, files), strict=True)
         return {key: content for key, content in contents if content is not False}
 
     def __contains__(self, key: str) -> bool:
-        return (self._path / key).is_file()
+        return stored_file(self._path, key).is_file()
 
     def __iter__(self) -> Iterator[str]:
         return self._path.store.below(self._path.key)

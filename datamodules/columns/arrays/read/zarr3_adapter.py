@@ -6,7 +6,7 @@ from typing import Any
 
 from zarr.abc.store import Store
 
-from datamodules.columns.arrays.read.zarr_store import StoredFile
+from datamodules.columns.arrays.read.zarr_store import StoredFile, stored_file
 from datamodules.storage.virtual import VirtualPath
 
 
@@ -28,10 +28,11 @@ class Zarr3Folder(Store):
         return str(self._path)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        content = await asyncio.to_thread(self._read, self._path / key, byte_range)
+        content = await asyncio.to_thread(self._read, key, byte_range)
         return None if content is False else prototype.buffer.from_bytes(content)
 
-    def _read(self, file: VirtualPath, part: Any) -> Any:
+    def _read(self, key: str, part: Any) -> Any:
+        file = stored_file(self._path, key)
         if part is None or not file.is_file():
             return StoredFile(file, self._keeps_chunks).fetch()
         size = file.stat().st_size

@@ -1,6 +1,8 @@
 """Give the zarr library a folder or a URL to read, once it is known to hold no pickles."""
 
 import json
+import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from datamodules.storage.virtual import VirtualPath
 
 _METADATA = ".zarray", ".zmetadata", "zarr.json", ".zgroup", ".zattrs"
 _CODEC_KEYS = "filters", "compressor", "codecs", "storage_transformers"
+_listing_locks: dict[int, threading.Lock] = {}
+"""One for each process, since the library asks for many chunks at once."""
 
 
 def zarr_store(path: Path, keeps_chunks: bool) -> Any:
@@ -20,15 +24,27 @@ def zarr_store(path: Path, keeps_chunks: bool) -> Any:
         for file in (file for pattern in ("*/.zarray", "*/zarr.json", "zarr.json") for file in path.glob(pattern)):
             _refuse_pickles(file, json.loads(file.read_bytes()))
         return path
-    if path.store.can_list:
-        path.store.below(path.key)  # One listing then tells which chunks there are, and pins their versions.
-    elif not (path / ".zmetadata").is_file() and not _lists_its_arrays(path / "zarr.json"):
+    if not (path.store.can_list or (path / ".zmetadata").is_file() or _lists_its_arrays(path / "zarr.json")):
         raise DataError(f"{path} is on a web server, which lists no files. Run `zarr.consolidate_metadata` on it.")
     if zarr.__version__.startswith("2."):
         from datamodules.columns.arrays.read.zarr2_adapter import Zarr2Folder as Adapter
     else:
         from datamodules.columns.arrays.read.zarr3_adapter import Zarr3Folder as Adapter  # type: ignore[assignment]
     return Adapter(path, keeps_chunks)
+
+
+def list_chunks(array: Path) -> None:
+    """Learn which chunks a remote array has, and pin their versions. The store's other arrays are never listed."""
+    if isinstance(array, VirtualPath) and array.store.can_list:
+        with _listing_locks.setdefault(os.getpid(), threading.Lock()):
+            array.store.below(array.key)
+
+
+def stored_file(store: VirtualPath, key: str) -> VirtualPath:
+    """Return the path of a file that the library asks for."""
+    if (file := store / key).name not in _METADATA:
+        list_chunks(store / key.partition("/")[0])  # type: ignore[arg-type]
+    return file
 
 
 class StoredFile(Read):
