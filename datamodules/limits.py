@@ -44,9 +44,19 @@ class Limit(NamedTuple):
         return f"{subject} is too large: the limit for {self.what} is {self}. {way_out}".strip()
 
 
-LINE = Limit("a line of a text file, or a row of a CSV file", 64 * MIB)
-CELL = Limit("a cell of a table", 64 * MIB)
-SHEET = Limit("a sheet of a workbook, from its first cell in use to its last", 20_000_000, "cells")
+LINE = Limit("a line of a text file, a row of a CSV file, or a record of JSON", 64 * MIB, spares_old_runs=True)
+ROW_LINES = Limit("a row of a CSV file, with the line breaks in its cells", 4_000_000, "lines")
+CELL = Limit("a cell of a table", 64 * MIB, spares_old_runs=True)
+COLUMNS = Limit("the width of a table", 100_000, "columns", spares_old_runs=True)
+PACKED_COLUMN = Limit(
+    "a column of one row group or batch that unpacks to 1,000 times its file's size", 256 * MIB, spares_old_runs=True
+)
+PACKED_ROWS = Limit(
+    "a Parquet or Arrow file with less than a bit for each row", 100_000_000, "rows", spares_old_runs=True
+)
+WORKBOOK = Limit("a workbook, once it is unpacked", 2 * GIB, spares_old_runs=True)
+SHEET = Limit("a sheet, from its first cell in use to its last", 50_000_000, "cells", spares_old_runs=True)
+SPARSE_SHEET = Limit("a sheet with under 1% of its cells filled", 5_000_000, "cells", spares_old_runs=True)
 CONVERSATION = Limit("a conversation", 64 * MIB)
 PACKED_IMAGE = Limit("an image in an archive or a shard", 256 * MIB)
 MEMBER = Limit("any other file that is unpacked from an archive into memory", 2 * GIB)
