@@ -147,6 +147,8 @@ def _connect(lists: bool, scheme: str, login: str, host: str, query: str, given:
 
     options, retries = dict(given), _LISTING_RETRIES if lists else {"max_retries": 0}
     client = {"allow_http": True, "pool_idle_timeout": "10s", **options.pop("client_options", {})}
+    # obstore's `timeout` would drop a request whose bytes still flow. Ours is a limit on silence.
+    client = {"read_timeout": client.get("timeout", "30s"), **client, "timeout": "1year"}
     shared = {"client_options": client, "retry_config": options.pop("retry_config", retries)}
     if scheme.startswith("http"):  # The other options may be meant for a bucket of the same DataModule.
         headers = {"Authorization": f"Basic {base64.b64encode(unquote(login).encode()).decode()}"} if login else {}
