@@ -5,17 +5,20 @@ that do not fit. So the layout is detected here and passed to DuckDB.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.rows.tables.header import commented_header, filled_width, find_header, usual
-from datamodules.rows.tables.lines import COMMA_NUMBER, GROUPED_NUMBER, Row, numbers_at, rows_in
+from datamodules.rows.tables.lines import COMMA_NUMBER, GROUPED_NUMBER, LargeRowError, Row, numbers_at, rows_in
 from datamodules.rows.tables.names import folded
 
 HEAD_LINES = 200
 _TITLE_LINES = 8
+_LONGEST_SPACED = 1 << 21
+"""A longer line is not searched for cells that spaces part."""
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and in text.
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n?', re.IGNORECASE)
 _R_ROW = re.compile(r'"[^"]*"( ("(\\"|[^"])*"|[^\s",;|]+))+\n?')
@@ -38,6 +41,16 @@ class Head:
     """Whether some number has a comma that can only be a decimal one."""
 
 
+def first_lines(file: Iterable[str]) -> list[str]:
+    """Return the lines that the layout is detected from. Of very long ones, there are fewer."""
+    lines, size = [], 0
+    for line in islice(file, HEAD_LINES):
+        lines.append(line)
+        if (size := size + len(line)) > limits.LINE.most:
+            break
+    return lines
+
+
 def find_separator(lines: list[str]) -> str:
     """Return the separator that Excel's first line declares, or else the one that gives most lines the same width."""
     if lines and (declared := _EXCEL_SEPARATOR.fullmatch(lines[0])):
@@ -46,11 +59,17 @@ def find_separator(lines: list[str]) -> str:
 
     def agreeing(separator: str, quoted: bool = True) -> int:
         """Count lines and not rows, or a separator that breaks quoted cells at their line ends would gain by it."""
-        rows = list(rows_in(lines, separator, quoted))
+        try:
+            rows = list(rows_in(lines, separator, quoted))
+        except LargeRowError as error:
+            if error.line == 1 and error.limit is limits.COLUMNS:
+                raise
+            rows = list(rows_in(lines[: error.line - 1], separator, quoted))  # It may be a long text full of commas.
         width = usual(len(row.cells) for row in rows) if rows else 0
         return sum(len(row.lines) for row in rows if len(row.cells) == width) if width > 1 else 0
 
     last = next((line for line in reversed(lines) if line.strip() and not line.startswith("# ")), "")
+    last = last if len(last) < _LONGEST_SPACED else ""
     if _R_ROW.fullmatch(last):
         return " "
     scores = {separator: agreeing(separator) for separator in _SEPARATORS}
@@ -63,7 +82,7 @@ def find_separator(lines: list[str]) -> str:
 def prose_separator(lines: list[str], expected: Collection[str]) -> str:
     """Return the separator of a table of running text. Its header shows it best, since text is full of them all."""
     wanted = set(map(folded, expected))
-    for line in lines[:_TITLE_LINES]:
+    for line in (whole[: limits.COLUMNS.most] for whole in lines[:_TITLE_LINES]):
         for separator in _SEPARATORS:  # A single column gets the tab, so that its commas need no quotes.
             if any(wanted.intersection(map(folded, row.cells)) for row in rows_in([line], separator)):
                 return separator

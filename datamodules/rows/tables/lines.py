@@ -4,7 +4,11 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
+
+from datamodules import limits
+from datamodules.rows.tables.unpacked_sizes import TOO_WIDE
 
 NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 COMMA_NUMBER = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
@@ -16,6 +20,16 @@ NO_VALUE = rf"NA|[nN]/[aA]|<NA>|[+-]?(nan|NaN|NAN)|NULL|null|\\N|\?|{EXCEL_ERROR
 MISSING = rf"{NO_VALUE}|[+-]?(inf|Inf)"
 
 _UNCLOSED = re.compile(r'(^|\t)"(?![^"]*(""[^"]*)*" *(\t|$))')
+_QUOTED = re.compile(r'"[^"]*"?')
+_TOO_LONG = "If it is several rows, a cell there starts with a quote, and does not end with the matching one."
+
+
+class LargeRowError(csv.Error):
+    """The row that starts on this line is over a limit."""
+
+    def __init__(self, line: int, limit: limits.Limit) -> None:
+        self.line, self.limit = line, limit
+        self.way_out = TOO_WIDE if limit is limits.COLUMNS else _TOO_LONG
 
 
 class Row(NamedTuple):
@@ -28,12 +42,22 @@ class Row(NamedTuple):
     """The row as it is written."""
 
 
-def rows_in(lines: Iterable[str], separator: str, quoted: bool = True, strict: bool = False) -> Iterator[Row]:
-    """Yield the rows that have anything in them. Unless `quoted`, a quote is a character like any other."""
+def rows_in(
+    lines: Iterable[str], separator: str, quoted: bool = True, strict: bool = False, skip: int = 0
+) -> Iterator[Row]:
+    """Yield the rows that have anything in them, after `skip` lines. Unless `quoted`, a quote is like any character."""
     taken: list[str] = []
 
     def noted() -> Iterator[str]:
-        for line in lines:
+        size, widest = 0, limits.COLUMNS.most
+        for number, line in enumerate(islice(lines, skip, None), skip + 1):
+            size = (size if taken else 0) + (len(line) if line.isascii() else len(line.encode()))
+            if taken and (size > limits.LINE.most or len(taken) >= limits.ROW_LINES.most):
+                raise LargeRowError(number - len(taken), limits.LINE if size > limits.LINE.most else limits.ROW_LINES)
+            if len(line) > widest and line.count(separator) > widest:
+                bare = _QUOTED.sub("", '"' * bool(taken) + line) if quoted else line
+                if bare.count(separator) > widest:
+                    raise LargeRowError(number - len(taken), limits.COLUMNS)
             taken.append(line)
             yield line
 
@@ -60,12 +84,14 @@ def opens_a_quote(line: str) -> bool:
     return '"' in line and bool(_UNCLOSED.search(line))
 
 
-def misquoted_line(lines: Iterable[str], separator: str) -> int | None:
+def misquoted_line(lines: Iterable[str], separator: str, skip: int = 0) -> int | None:
     """Return the line after the last sound row, if some quoted cell never ends or goes on after its closing quote."""
     line = 0
     try:
-        for row in rows_in(lines, separator, strict=True):
+        for row in rows_in(lines, separator, strict=True, skip=skip):
             line = row.line
+    except LargeRowError:
+        raise
     except csv.Error:
         return line + 1
     return None
@@ -73,14 +99,15 @@ def misquoted_line(lines: Iterable[str], separator: str) -> int | None:
 
 def swallows_rows(row: Row, separator: str) -> bool:
     """Whether a row of several lines would be as many whole rows, if its quotes were text."""
-    lines = [line.split(separator) for line in row.lines if line.strip()]
-    ends, numeric = (lines[0], lines[-1]), numbers_at(row.cells)
-    if len(lines) < 2 or min(map(len, ends)) < len(row.cells):
+    lines = [line for line in row.lines if line.strip()]
+    widths, numeric = [line.count(separator) + 1 for line in lines], numbers_at(row.cells)
+    if len(lines) < 2 or min(widths[0], widths[-1]) < len(row.cells):
         return False
+    ends = [line.split(separator, len(row.cells)) for line in (lines[0], lines[-1])]
     filled = [all(re.fullmatch(f"{NUMBER.pattern}|{MISSING}", end[n].strip()) for end in ends) for n in numeric]
     if separator == "\t":  # Real text is full of commas but has few tabs, so here less evidence will do.
         return any(filled) or not numeric
-    return all(filled) and all(len(cells) == len(row.cells) for cells in lines)
+    return all(filled) and all(width == len(row.cells) for width in widths)
 
 
 def with_labels(doubtful: list[Row], rows: Iterable[Row], separator: str) -> list[Row]:

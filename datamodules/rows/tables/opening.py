@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
+from datamodules.rows.tables.arrow_file import ARROW_SUFFIXES, ArrowFile
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.parquet import ParquetFile
@@ -18,6 +19,7 @@ from datamodules.rows.tables.partitions import Partitions, partitions_of
 from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS, Table
 from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.text_table import TextTable
+from datamodules.rows.tables.unpacked_sizes import TOO_WIDE
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.reads import side_by_side
@@ -85,6 +87,8 @@ def _fetch(path: Path) -> object:
 def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return ParquetFile(path)
+    if path.suffix.lower() in ARROW_SUFFIXES:
+        return ArrowFile(path)
     if not holds_records(path):
         return TextTable(path, expected, prose)
     file = Records(path)
@@ -94,6 +98,7 @@ def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     if not records:
         raise DataError(f"{path} is empty.")
     names = dict.fromkeys(name for _, record in records for name in record)
+    limits.COLUMNS.check(len(names), f"{path}, whose records have {len(names):,} different keys,", TOO_WIDE)
     table = Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
     table.files, table.snapshot = [path], file.snapshot
     return table
@@ -136,11 +141,7 @@ class Frame(ArrowTable):
         yield from self._table[name].chunks
 
     def some_cells(self) -> dict[str, list[Any]]:
-        cells, first = self._nested(), self._table.slice(0, SAMPLED_ROWS)
-        for name, column in zip(first.column_names, first.columns, strict=True):
-            with suppress(ValueError, OverflowError):  # Python has no such date.
-                cells[name] = [] if name in cells else column.drop_null().to_pylist()
-        return cells
+        return self._cells_in(self._table.slice(0, SAMPLED_ROWS))
 
 
 def _with_index(frame: Any) -> Any:

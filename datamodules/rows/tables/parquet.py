@@ -8,10 +8,12 @@ from typing import Any
 
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
+from datamodules.rows.tables.unpacked_sizes import check_cells, check_footer, check_shape
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
+from datamodules.storage.text_files import refuse_pointer
 from datamodules.storage.virtual import VirtualPath
 
 TABLES_FOLDER = cache_folder("tables", "columns and files of Parquet")
@@ -20,6 +22,8 @@ _ROWS_AT_ONCE = 256
 _LONG_TEXT = 100
 _BYTES_IN_FLIGHT = 1 << 28
 _GROUPS_IN_FLIGHT = 32
+_FEW_BYTES = 1 << 22
+"""A smaller file's dictionaries are measured before they are decoded, which takes a second reading."""
 
 
 class ParquetFile(ArrowTable):
@@ -32,17 +36,23 @@ class ParquetFile(ArrowTable):
             entry = cached_folder(self._entry("footer"), self._save_footer, made_from=self.snapshot)
             with reading(self.origin):
                 self.metadata = _library().read_metadata(entry / "footer")
+        else:
+            refuse_pointer(path)
         with self._file() as file:
-            self.metadata = file.metadata
-            self._describe(file.schema_arrow)
+            self.metadata, self._size = file.metadata, path.stat().st_size
+            check_shape(self.origin, self._size, sum(self.group_rows()), len(schema := file.schema_arrow))
+            self._describe(schema)
+        self._checked: set[str] = set()
 
     def arrow(self, names: list[str]) -> Any:
         if isinstance(self._path, VirtualPath):
             entry = self.fetch(names)
             with reading(entry), optional("pyarrow", "tables").ipc.open_stream(str(entry / "columns.arrow")) as file:
                 return file.read_all()
+        self.check_sizes(names)
         with self._file() as file:
-            return file.read(names).select(names)
+            check_cells(rows := file.read(names).select(names), self.origin, self._size)
+            return rows
 
     def fetch(self, names: list[str]) -> Path:
         """Copy these columns of a remote file to the cache, and return the entry."""
@@ -71,23 +81,47 @@ class ParquetFile(ArrowTable):
         return cells
 
     def pieces(self, name: str) -> Iterator[Any]:
+        return (batch.column(0) for batch in self.batches([name]))
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        """Yield these columns, some rows at a time."""
         if isinstance(self._path, VirtualPath):
-            yield from (piece for group in self.row_groups([name]) for piece in group.column(0).chunks)
+            yield from (batch for group in self.row_groups(names) for batch in group.to_batches(_ROWS_AT_ONCE))
             return
+        self.check_sizes(names)
+        done = 0
         with self._file() as file:
-            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False):
-                yield batch.column(0)
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
+                check_cells(batch, self.origin, self._size, done)
+                done += len(batch)
+                yield batch
+
+    def check_sizes(self, names: list[str]) -> None:
+        """Refuse columns that would unpack to too much. Call it before they are read."""
+        if not (new := [name for name in names if name not in self._checked]):
+            return
+        doubtful = check_footer(self.metadata, new, self.origin, self._size)
+        for number, leaf in doubtful if self._size < _FEW_BYTES else ():
+            with self._file(read_dictionary=[leaf]) as file:
+                check_cells(file.read_row_group(number, [leaf], use_threads=False), self.origin, self._size)
+        self._checked.update(new)
 
     def row_group(self, names: list[str], number: int) -> Any:
         """Return these columns of one row group. Threads may call it at once."""
+        self.check_sizes(names)
         with self._file(buffer_size=0) as file:
             return file.read_row_group(number, names, use_threads=False).select(names)
 
     def row_groups(self, names: list[str]) -> Iterator[Any]:
         """Yield them all in order, with several under way."""
+        self.check_sizes(names)
         largest = max(self.group_bytes(names), default=0)
         most = min(_BYTES_IN_FLIGHT // (largest + 1) + 1, _GROUPS_IN_FLIGHT)
-        return side_by_side(partial(self.row_group, names), range(self.metadata.num_row_groups), most)
+        done = 0
+        for group in side_by_side(partial(self.row_group, names), range(self.metadata.num_row_groups), most):
+            check_cells(group, self.origin, self._size, done)
+            done += len(group)
+            yield group
 
     def group_rows(self) -> list[int]:
         """Return the number of rows in each row group."""
@@ -115,8 +149,8 @@ class ParquetFile(ArrowTable):
         (folder / "footer").write_bytes(b"PAR1" + path.span(start, size).fetch())
 
     @contextmanager
-    def _file(self, buffer_size: int = 1 << 20) -> Iterator[Any]:
-        options = {"metadata": self.metadata, "buffer_size": buffer_size, "pre_buffer": False}
+    def _file(self, buffer_size: int = 1 << 20, **options: Any) -> Iterator[Any]:
+        options |= {"metadata": self.metadata, "buffer_size": buffer_size, "pre_buffer": False}
         with (
             self.snapshot,
             reading(self.origin),

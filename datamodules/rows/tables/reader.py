@@ -1,6 +1,5 @@
 """What all tables share: their columns are loaded into DuckDB, and parsed there."""
 
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from datamodules.loader.row_ids import RowIds, with_id
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.ids import read_ids
 from datamodules.rows.tables.names import NamedData
+from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import Snapshot
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
@@ -108,11 +108,11 @@ class Table(NamedData, ABC):
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         try:
             with (
-                tempfile.TemporaryDirectory() as scratch,
-                duckdb.connect(config=offline | {"temp_directory": scratch}) as database,
+                scratch_folder() as scratch,
+                duckdb.connect(config=offline | {"temp_directory": str(scratch)}) as database,
             ):
                 database.execute("SET enable_progress_bar = false")
-                yield database, Path(scratch)
+                yield database, scratch
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible")[0].partition("\nLINE ")[0].split())
             raise DataError(f"Cannot read {self.origin}: {cause[:400]}") from error

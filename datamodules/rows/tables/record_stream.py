@@ -10,8 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from datamodules.errors import DataError
-from datamodules.extras import optional
+from datamodules.rows.tables.arrow_file import ARROW_SUFFIXES, ArrowFile
+from datamodules.rows.tables.json_records import ListReader, holds_a_list, records_in_lines
 from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.rows.tables.reader import PARQUET_SUFFIXES
@@ -19,10 +19,8 @@ from datamodules.rules import refuse
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.text_files import format_of, open_text, refuse_pointer
-from datamodules.storage.virtual import is_remote
 
 JSON_SUFFIXES = ".json", ".jsonl", ".ndjson"
-_ARROW_SUFFIXES = *PARQUET_SUFFIXES, ".arrow"
 _ROWS_AT_ONCE = 256
 
 Record = dict[str, Any]
@@ -48,7 +46,7 @@ def as_stored(dataset: Any, origin: str, columns: list[str] | None = None) -> An
 
 def holds_records(path: Path) -> bool:
     """Whether `Records` can read a file of this name."""
-    return format_of(path) in JSON_SUFFIXES or path.suffix.lower() in _ARROW_SUFFIXES
+    return format_of(path) in JSON_SUFFIXES or path.suffix.lower() in (*PARQUET_SUFFIXES, *ARROW_SUFFIXES)
 
 
 def value_of(record: Mapping[str, Any], name: str, missing: Any = None) -> Any:
@@ -87,21 +85,12 @@ class Records:
     def _json(self) -> Iterator[tuple[int, Any]]:
         assert self.path
         refuse_pointer(self.path)
-        with self.snapshot, open_text(path := self.path) as (text, tell):
-            size, may_be_a_list = max(path.stat().st_size, 1), True
-            self.share_read = lambda: tell() / size
-            for number, line in enumerate(text, 1):
-                if line.isspace():
-                    continue
-                start = line.strip() if may_be_a_list else ""
-                # In JSON Lines, a list that ends on its own line is one record.
-                if start.startswith("[") and (format_of(path) == ".json" or not start.endswith("]")):
-                    records = _parsed(line + text.read(), path, number, "")
-                    self.noun = "record"
-                    yield from enumerate(records, 1)
-                    return
-                may_be_a_list = False
-                yield number, _parsed(line.rstrip("\n"), path, number, " Each line must be one object.")
+        with self.snapshot:
+            is_list = holds_a_list(path := self.path)
+            with open_text(path, long_lines=is_list) as (text, tell):
+                size, self.noun = max(path.stat().st_size, 1), "record" if is_list else "line"
+                self.share_read = lambda: tell() / size
+                yield from ListReader(text, path) if is_list else records_in_lines(text, path)
 
     def _batches(self, field: str | None) -> Iterator[Any]:
         with self.snapshot, reading(self.origin):
@@ -113,16 +102,12 @@ class Records:
 
     def _from_file(self, field: str | None) -> tuple[Iterable[Any], int]:
         assert self.path
-        if is_remote(self.path) and self.path.suffix.lower() in PARQUET_SUFFIXES:
-            remote = ParquetFile(self.path)
-            groups = remote.row_groups(_holding(field, remote.schema.names))
-            return (batch for group in groups for batch in group.to_batches(_ROWS_AT_ONCE)), remote.metadata.num_rows
-        refuse_pointer(self.path)
         if self.path.suffix.lower() in PARQUET_SUFFIXES:
-            file = optional("pyarrow.parquet", "tables").ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)
-            columns = _holding(field, file.schema_arrow.names)
-            return file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False), file.metadata.num_rows
-        return optional("pyarrow", "tables").ipc.open_stream(os.fspath(self.path)), 0  # As `save_to_disk` writes it.
+            parquet = ParquetFile(self.path)
+            return parquet.batches(_holding(field, parquet.schema.names)), parquet.metadata.num_rows
+        file = ArrowFile(self.path)
+        stored = file.batches(_holding(field, file.schema.names))
+        return (own.slice(row, _ROWS_AT_ONCE) for own in stored for row in range(0, len(own), _ROWS_AT_ONCE)), file.rows
 
     def _from_memory(self, field: str | None) -> tuple[Iterable[Any], int]:
         table, library = self._given, library_of(self._given)
@@ -174,13 +159,3 @@ def _holding(field: str | None, names: Sequence[str]) -> list[str]:
     """Return the columns in which `value_of` could find the field, or all if there is none."""
     wanted = () if field is None else (folded(field), folded(field.partition(".")[0]))
     return [name for name in names if folded(str(name)) in wanted] or list(names)
-
-
-def _parsed(text: str, path: Path, number: int, advice: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause: object = error
-        if isinstance(error, json.JSONDecodeError):
-            cause, number = f"{error.msg}, column {error.colno}", number + error.lineno - 1
-        raise DataError(f"{path}, line {number}, is not JSON ({cause}).{advice}") from None

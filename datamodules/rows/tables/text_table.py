@@ -13,16 +13,25 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.cells import Cells, trimmed
-from datamodules.rows.tables.head import HEAD_LINES, find_separator, prose_separator, read_head
-from datamodules.rows.tables.lines import Row, misquoted_line, opens_a_quote, rows_in, swallows_rows, with_labels
+from datamodules.rows.tables.head import find_separator, first_lines, prose_separator, read_head
+from datamodules.rows.tables.lines import (
+    LargeRowError,
+    Row,
+    misquoted_line,
+    opens_a_quote,
+    rows_in,
+    swallows_rows,
+    with_labels,
+)
 from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Table
 from datamodules.rows.tables.totals import likely_totals, refuse_totals
 from datamodules.storage.text_files import format_of, open_text
 
-_LONGEST_CELL = 1 << 21  # DuckDB's limit for a row. The `csv` module's own is far lower.
+_SPARE_BYTES = 1 << 12
 _SUMMARY = r"(grand )?totals?:?|sum:?"
 
 
@@ -40,7 +49,7 @@ class TextTable(Table):
         self.origin = origin or self.origin
         self._prose = prose
         with self._text() as file:
-            lines = list(islice(file, HEAD_LINES))
+            lines = first_lines(file)
             separator = self._separator or (prose_separator(lines, expected) if prose else find_separator(lines))
             quoted = separator != "\t" or not self._quotes_are_text(lines)
             self._head = read_head(lines, separator, quoted, expected, self.origin)
@@ -60,7 +69,10 @@ class TextTable(Table):
             if not any(map(opens_a_quote, file)):
                 return False
         with self._text() as file:
-            return misquoted_line(file, "\t") is not None
+            try:
+                return misquoted_line(file, "\t") is not None
+            except LargeRowError:  # The quote is never closed.
+                return True
 
     @contextmanager
     def columns(self, names: list[str]) -> Iterator[dict[str, Cells]]:
@@ -104,7 +116,8 @@ class TextTable(Table):
                 {blank} AS blank, contains(joined, chr(10)) AS several_lines, {total} AS total
             FROM (SELECT *, concat({", ".join(columns)}) AS joined FROM read_csv(
                 $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,
-                header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false
+                header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false,
+                max_line_size = {min(body.stat().st_size, limits.LINE.most) + _SPARE_BYTES}
             ))
             WHERE CASE WHEN {columns[width - 1]} IS NULL THEN NOT {blank} ELSE true END""",
             {
@@ -152,7 +165,7 @@ class TextTable(Table):
 
     def _refuse_misquoted(self) -> None:
         with self._text() as file:
-            line = self._head.quoted and misquoted_line(islice(file, self._head.skip, None), self._head.separator)
+            line = self._head.quoted and misquoted_line(file, self._head.separator, self._head.skip)
         if line:
             raise DataError(
                 f"{self.origin}, line {self._head.skip + line}: a cell starts with a quote, and does not end with the "
@@ -183,26 +196,27 @@ class TextTable(Table):
 
     def _rows(self) -> Iterator[Row]:
         with self._text() as file:
-            yield from rows_in(islice(file, self._head.skip, None), self._head.separator, self._head.quoted)
+            yield from rows_in(file, self._head.separator, self._head.quoted, skip=self._head.skip)
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         with (
             self.snapshot,
-            long_cells(),
+            parsing_rows(self.origin),
             open_text(self._path, "Save it as CSV in UTF-8, or as .parquet.") as (file, _),
         ):
-            try:
-                yield file
-            except csv.Error as error:
-                raise DataError(f"Cannot read {self.origin}: {error}") from error
+            yield file
 
 
 @contextmanager
-def long_cells() -> Iterator[None]:
-    """Let the `csv` module read cells as long as DuckDB does."""
-    limit = csv.field_size_limit(_LONGEST_CELL)
+def parsing_rows(origin: str) -> Iterator[None]:
+    """Lift the `csv` module's own limit for a cell, which is far below ours, and name the file in its errors."""
+    limit = csv.field_size_limit(2**31 - 1)
     try:
         yield
+    except LargeRowError as error:
+        error.limit.passed(f"The row from line {error.line} of {origin}", error.way_out)
+    except csv.Error as error:
+        raise DataError(f"Cannot read {origin}: {error}") from error
     finally:
         csv.field_size_limit(limit)

@@ -15,7 +15,7 @@ from datamodules.rows.tables.formulas import uncomputed_cells
 from datamodules.rows.tables.head import HEAD_LINES
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.text_table import TextTable, long_cells
+from datamodules.rows.tables.text_table import TextTable, parsing_rows
 from datamodules.rules import refuse
 from datamodules.storage.files import reading
 from datamodules.storage.snapshot import Snapshot
@@ -70,7 +70,7 @@ class Sheet(TextTable):
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
-        with long_cells():
+        with parsing_rows(self.origin):
             yield io.StringIO(self._saved, newline=None)
 
 

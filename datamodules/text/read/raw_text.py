@@ -37,7 +37,7 @@ def holds_lines(shard: Shard) -> bool:
     """Whether a shard is a text file that starts with several lines, and no blank line to part documents."""
     if isinstance(shard, Records) or format_of(shard) not in _PLAIN:
         return False
-    with open_text(shard) as (text, _):
+    with open_text(shard, long_lines=True) as (text, _):
         lines = text.read(_LONGEST_DOCUMENT).strip().split("\n")
     return len(lines) > 1 and all(map(str.strip, lines))
 
@@ -51,7 +51,7 @@ def read_documents(shard: Shard, field: str, reached: Callable[[float], object])
     """Yield a shard's non-blank documents. `reached` is told the share that has been read, to show progress."""
     if not isinstance(shard, Records) and format_of(shard) in _PLAIN:
         refuse_pointer(shard)
-        with open_text(shard) as (text, tell):
+        with open_text(shard, long_lines=True) as (text, tell):
             size = max(shard.stat().st_size, 1)
             for document in filter(str.strip, _paragraphs(text, shard)):
                 yield document
