@@ -1,9 +1,9 @@
 """Find what a split's samples are really labelled, to put beside their predictions."""
 
-import numpy as np
+from itertools import pairwise
 
 from datamodules.core import BaseDataModule, PredictionTable, Split, named_columns, value_columns
-from datamodules.index import Ints
+from datamodules.index import Ints, Tags
 from datamodules.loader import own_targets
 from datamodules.loader.reported import HoldsTargets
 
@@ -20,9 +20,9 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Predict
         return _named(columns)
     if source.tags is not None:
         own, separator = source.class_names or names, rows.tag_separator if rows else ";"
-        return {
-            "label": [separator.join(str(own[n]) for n in np.flatnonzero(row).tolist()) for row in source.tags[indices]]
-        }
+        tags = Tags.of(source.tags).rows(indices)
+        spelled = [str(own[number]) for number in tags.numbers.tolist()]
+        return {"label": [separator.join(spelled[start:stop]) for start, stop in pairwise(tags.bounds.tolist())]}
     if (targets := own_targets(source)) is not None:
         if rows and rows.label_names:
             return _named(named_columns([f"label_{name}" for name in rows.label_names], targets[indices]))

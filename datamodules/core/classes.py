@@ -108,7 +108,7 @@ class Classes:
         if self._first.class_names is not None:
             return list(self._first.class_names)
         if self._first.labels is None:
-            return list(map(str, range(np.shape(self._first.tags)[1])))  # type: ignore[arg-type]
+            return list(map(str, range(np.shape(self._first.tags)[1])))
         return [str(number) for number in range(int(self._first.labels.max(initial=-1)) + 1)]
 
     @property
@@ -122,7 +122,8 @@ class Classes:
         if names is None:
             raise OptionError("`classes` needs labels, and this data has none.")
         if self.saved and len(self.saved) == len(option) and self.are_named and not self._sources("train"):
-            option = [name for name in self.saved if name in names]  # Its numbers count classes that are absent here.
+            present = set(names)  # The option's numbers count classes that are absent here.
+            option = [name for name in self.saved if name in present]
         return kept_classes(option, names)
 
     def _aligned(self, source: Source, labels: Ints, name: str) -> Ints:

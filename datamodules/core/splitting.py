@@ -16,6 +16,7 @@ from datamodules.core.trained import FixedValues
 from datamodules.errors import DataError, OptionError, RefusalError
 from datamodules.index import (
     Ints,
+    Strata,
     as_array,
     capped,
     count_of,
@@ -223,12 +224,12 @@ class Splitter:
         joined = joined_groups(groups, sets)
         return (groups, None) if joined.max() == renumber(groups).max() else (joined, sets)
 
-    def _stratified_by(self, split: Split) -> np.ndarray | None:
+    def _stratified_by(self, split: Split) -> Strata | None:
         if not self._options.stratify:
             return None
         return _classes(split) if split.source.strata is None else split.strata
 
-    def _strata(self, split: Split) -> Ints:
+    def _strata(self, split: Split) -> Strata:
         strata = self._stratified_by(split)
         return np.zeros(len(split), np.int64) if strata is None else strata
 
@@ -255,12 +256,9 @@ def _hold_out_latest(split: Split, name: str, count: int, overlap: int) -> tuple
     return replace(split, indices=split.indices[:kept]), [replace(split, indices=split.indices[-count:])]
 
 
-def _classes(split: Split) -> np.ndarray | None:
+def _classes(split: Split) -> Strata | None:
     """Return the split's labels, or else its tags."""
-    if split.source_labels is not None or split.source.tags is None:
-        return split.labels
-    tags = np.asarray(split.source.tags, bool)
-    return tags if len(split) == len(tags) else tags[as_array(split.indices)]
+    return split.tags if split.source_labels is None else split.labels
 
 
 def _groups(split: Split) -> Ints | None:

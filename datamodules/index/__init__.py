@@ -35,4 +35,5 @@ from datamodules.index.splits import (
 )
 from datamodules.index.steps import Steps, plan_steps, rank_slices
 from datamodules.index.strata import are_class_numbers
+from datamodules.index.tag_table import Strata, Tags
 from datamodules.index.vectors import Floats, Indices, Ints, Keys, are_in, as_array, pick, ranges, run_starts, select

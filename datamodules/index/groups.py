@@ -6,6 +6,7 @@ import numpy as np
 
 from datamodules.index.keys import hashes, to_unit
 from datamodules.index.strata import apportion, shuffle_each_class
+from datamodules.index.tag_table import Strata, Tags
 from datamodules.index.tags import assign_tagged, dealt, with_untagged
 from datamodules.index.vectors import Ints
 
@@ -14,21 +15,19 @@ MANY_GROUPS = 20_000
 _SWEEPS = 3
 
 
-def assign_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: int) -> Ints:
+def assign_groups(groups: Ints, labels: Strata, shares: Sequence[float], key: int) -> Ints:
     """Return each sample's part. Groups and labels are numbered from 0 without gaps; no part is left empty.
 
     Large groups go first, each to the part where it adds least to the sum over parts and classes of
     (the class's fraction in the part)² / (the part's share). That sum is smallest when every class
     follows the shares. Later sweeps reconsider each group with all others in place. The arithmetic
     is plain Python, so that no BLAS can change a split.
-
-    `labels` may also be tags: booleans of shape (samples, classes).
     """
     sizes = np.bincount(groups)
     members = groups
-    if labels.ndim == 2:
-        rows, labels = np.nonzero(with_untagged(labels))
-        members = groups[rows]
+    if isinstance(labels, Tags):
+        tags = with_untagged(labels)
+        members, labels = groups[tags.samples()], tags.numbers
     contents = _contents(sizes, members, labels)
     # Random jitter on the sizes makes the split depend on the key even if all groups differ in size.
     queue = np.argsort(-sizes * (1 + to_unit(hashes(key, np.arange(len(sizes))))), kind="stable").tolist()
@@ -55,20 +54,18 @@ def assign_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key
     return _fill_empty_parts(np.array(homes), sizes, len(shares))[groups]
 
 
-def deal_groups(groups: Ints, labels: np.ndarray, shares: Sequence[float], key: int, fills: bool = True) -> Ints:
+def deal_groups(groups: Ints, labels: Strata, shares: Sequence[float], key: int, fills: bool = True) -> Ints:
     """Do the same for many groups, quickly: stratify the groups themselves, by their classes and rough size.
 
     Unless it `fills`, a part whose share is under one group may stay empty.
     """
     sizes = np.bincount(groups)
     quotas, magnitudes = apportion(len(sizes), np.array(shares), key), np.frexp(sizes)[1].astype(np.int64)
-    if labels.ndim == 2:
-        rows, columns = np.nonzero(labels)
-        tags = np.zeros((len(sizes), labels.shape[1] + magnitudes.max() + 1), bool)
-        tags[groups[rows], columns] = True
-        tags[:, labels.shape[1]] = ~tags.any(axis=1)
-        tags[np.arange(len(sizes)), labels.shape[1] + magnitudes] = True
-        homes = assign_tagged(tags, quotas, key)
+    if isinstance(labels, Tags):
+        untagged = np.flatnonzero(np.bincount(tagged := groups[labels.samples()], minlength=len(sizes)) == 0)
+        owners = np.concatenate([tagged, untagged, np.arange(len(sizes))])
+        numbers = np.concatenate([labels.numbers, np.full(len(untagged), labels.classes), labels.classes + magnitudes])
+        homes = assign_tagged(Tags.of_pairs(owners, numbers, (len(sizes), numbers.max() + 1)), quotas, key)
     else:
         by_rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))[labels]
         rarest, homes = np.full(len(sizes), by_rarity.max()), np.empty(len(sizes), np.int64)

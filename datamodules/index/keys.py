@@ -28,7 +28,7 @@ def _scramble(bits: Keys) -> Keys:
     return bits
 
 
-def hashes(key: int, counters: Ints) -> Keys:
+def hashes(key: int | Keys, counters: Ints) -> Keys:
     """Return one 64-bit key for each counter."""
     bits = counters.astype(np.uint64)
     bits *= np.uint64(0x9E3779B97F4A7C15)

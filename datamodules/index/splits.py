@@ -1,7 +1,7 @@
 """Make hold-out splits, k-fold splits and size-capped subsets. Each depends on nothing but its arguments.
 
 `strata` has, for each sample, the number of the class to stratify by. Where a sample can have several classes, it
-is their tags instead: booleans of shape (samples, classes).
+is their `Tags` instead.
 """
 
 import math
@@ -19,6 +19,7 @@ from datamodules.index.groups import MANY_GROUPS, assign_groups, deal_groups
 from datamodules.index.keys import derive
 from datamodules.index.permutation import Permutation
 from datamodules.index.strata import apportion, draw_from_classes, shuffle_each_class
+from datamodules.index.tag_table import Strata, Tags, strata_of
 from datamodules.index.tags import assign_tagged
 from datamodules.index.vectors import Ints
 
@@ -73,8 +74,13 @@ def renumber(values: ArrayLike) -> Ints:
     return np.unique(array, return_inverse=True)[1].astype(np.int64)
 
 
+def numbered_strata(strata: Strata) -> Strata:
+    """Number classes without gaps. An array with a row for each sample becomes `Tags`."""
+    return Tags.of(strata) if isinstance(strata, Tags) or strata.ndim == 2 else renumber(strata)
+
+
 def holdout_mask(
-    strata: Ints, count: int, groups: Ints | None, key: int, *, warn: bool = True, quick: bool = False
+    strata: Strata, count: int, groups: Ints | None, key: int, *, warn: bool = True, quick: bool = False
 ) -> np.ndarray:
     """Return a mask of `count` samples to hold out. Every class keeps at least one sample.
 
@@ -87,10 +93,10 @@ def holdout_mask(
         return held
     if count >= total:
         raise DataError(f"Holding out {count} of {total} samples leaves none to train on.")
-    strata = strata if strata.ndim == 2 else renumber(strata)
+    strata = numbered_strata(strata)
     if groups is not None:
         return _parts_of_groups(groups, strata, [1 - count / total, count / total], key, quick) == 1
-    if strata.ndim == 2:
+    if isinstance(strata, Tags):
         return assign_tagged(strata, [total - count, count], key) == 1
     counts = np.bincount(strata)
     if count > total - len(counts):
@@ -104,14 +110,14 @@ def holdout_mask(
     return held
 
 
-def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int, *, quick: bool = False) -> Ints:
+def fold_numbers(strata: Strata, num_folds: int, groups: Ints | None, key: int, *, quick: bool = False) -> Ints:
     """Give each sample a fold. Without groups, fold sizes differ by at most one, overall and within each class."""
     if not 2 <= num_folds <= len(strata):
         raise OptionError(f"`num_folds` must be from 2 to the {len(strata)} samples, not {num_folds}.")
-    strata = strata if strata.ndim == 2 else renumber(strata)
+    strata = numbered_strata(strata)
     if groups is not None:
         return _parts_of_groups(groups, strata, [1 / num_folds] * num_folds, key, quick)
-    if strata.ndim == 2:
+    if isinstance(strata, Tags):
         return assign_tagged(strata, np.bincount(np.arange(len(strata)) % num_folds), key)
     folds = np.empty(len(strata), np.int64)
     folds[shuffle_each_class(strata, key)] = np.arange(len(strata)) % num_folds
@@ -119,13 +125,13 @@ def fold_numbers(strata: Ints, num_folds: int, groups: Ints | None, key: int, *,
 
 
 def warn_of_unseen_classes(
-    labels: Ints | None, parts: np.ndarray, held_out: Iterable[int], what: str, names: Sequence[Any] | None
+    labels: Strata | None, parts: np.ndarray, held_out: Iterable[int], what: str, names: Sequence[Any] | None
 ) -> None:
     """Warn of the classes that lie wholly in one of the `held_out` parts, since train then lacks them."""
-    if labels is None or names is None or labels.min(initial=0) < 0:
+    if labels is None or names is None or (not isinstance(labels, Tags) and labels.min(initial=0) < 0):
         return
     totals = _counts(labels, 0)
-    alone = sum(_counts(labels[parts == part], len(totals)) == totals for part in held_out) * (totals > 0)
+    alone = sum(_counts(strata_of(labels, parts == part), len(totals)) == totals for part in held_out) * (totals > 0)
     if unseen := [str(names[number]) for number in np.flatnonzero(alone[: len(names)]).tolist()]:
         warnings.warn(
             f"All samples of a class are in {what}, so the model is evaluated on it without having trained on it. "
@@ -134,24 +140,24 @@ def warn_of_unseen_classes(
         )
 
 
-def capped(total: int, strata: Ints | None, count: int, key: int) -> Ints:
+def capped(total: int, strata: Strata | None, count: int, key: int) -> Ints:
     """Choose `count` ascending positions out of `total` at random, keeping the class proportions of `strata`."""
     if strata is None:
         return np.sort(Permutation(total, key).take(np.arange(count)))
-    if strata.ndim == 2:
-        return np.flatnonzero(assign_tagged(strata, [total - count, count], key))
+    if isinstance(strata, Tags) or strata.ndim == 2:
+        return np.flatnonzero(assign_tagged(Tags.of(strata), [total - count, count], key))
     return np.sort(draw_from_classes(strata, apportion(count, np.bincount(strata), key), key))
 
 
-def _counts(labels: np.ndarray, classes: int) -> Ints:
-    return labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
+def _counts(labels: Strata, classes: int) -> Ints:
+    return labels.counts() if isinstance(labels, Tags) else np.bincount(labels, minlength=classes)
 
 
-def _parts_of_groups(groups: Ints, strata: Ints, shares: list[float], key: int, quick: bool) -> Ints:
+def _parts_of_groups(groups: Ints, strata: Strata, shares: list[float], key: int, quick: bool) -> Ints:
     groups = renumber(groups)
     if (found := int(groups.max()) + 1) < len(shares):
         raise DataError(f"{len(shares)} parts need at least as many groups, but there are only {found}.")
-    deals = found >= MANY_GROUPS and (quick or strata.ndim == 2)
+    deals = found >= MANY_GROUPS and (quick or isinstance(strata, Tags))
     return (deal_groups if deals else assign_groups)(groups, strata, shares, key)
 
 

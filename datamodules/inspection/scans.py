@@ -16,7 +16,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from datamodules.generators import seeded
-from datamodules.index import Floats, Keys, as_array, derive, hashes, pick, row_hashes
+from datamodules.index import Floats, Keys, Tags, as_array, derive, hashes, pick, row_hashes
 from datamodules.loader import Documents, Recipe, Source, Split, as_numpy
 from datamodules.loader.inspected import (
     SHORT_DOCUMENT,
@@ -121,7 +121,10 @@ def scan_split(split: Split, label: str) -> Scan:
         scan = _joined(scans, identifying or list(scans))
         targets = Recipe(source, split.source_labels).targets
         if not identifying and targets is not None:
-            scan.hashes += row_hashes(derive("labels"), targets[as_array(split.indices)])
+            key, indices = derive("labels"), as_array(split.indices)
+            scan.hashes += (
+                targets.row_hashes(key)[indices] if isinstance(targets, Tags) else row_hashes(key, targets[indices])
+            )
         return scan
     if isinstance(source, ComparesDocuments):
         return _scan_documents(source.compared_documents(), label)

@@ -10,7 +10,7 @@ from lightning_utilities import apply_to_collection
 from torch.utils.data import default_convert
 
 from datamodules.errors import DataError
-from datamodules.index import Ints, Ticket
+from datamodules.index import Ints, Tags, Ticket
 from datamodules.loader.source import Source, own_targets
 from datamodules.storage.reads import Read
 
@@ -29,7 +29,7 @@ class Recipe:
         self.source, self.labels = source, labels
 
     @cached_property
-    def targets(self) -> np.ndarray | None:
+    def targets(self) -> np.ndarray | Tags | None:
         """What follows the inputs in a batch: the source's `targets`, else the labels, which `classes` renumbers."""
         return self.labels if (targets := own_targets(self.source)) is None else targets
 

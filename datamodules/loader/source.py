@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.index import Indices, Ints
+from datamodules.index import Indices, Ints, Tags
 from datamodules.loader.identities import Identities
 from datamodules.loader.row_ids import RowIds
 from datamodules.loader.tensors import as_numpy
@@ -28,9 +28,9 @@ class Source(ABC):
     returns in a batch, so `read` must leave it out."""
     class_names: Sequence[str] | None = None
     """The name of each class. Without them, classes are named by their numbers."""
-    tags: np.ndarray | None = None
+    tags: Any = None
     """If a sample can have several classes, which ones it has: booleans of shape (samples, classes), in place of
-    `labels`. Splits go by these."""
+    `labels`. For many classes, give a sparse matrix of SciPy's. Splits go by these."""
     groups: Ints | None = None
     """Each sample's group, such as a patient, if splits must keep groups whole."""
     identities: Identities | None = None
@@ -93,15 +93,15 @@ def checked(source: Any, name: str) -> Source:
             raise DataError(f"{what} has no value for {source.describe(int(missing.argmax()))}.")
         if not isinstance(given, np.ndarray):
             setattr(source, attribute, values)
-    if source.targets is not None:
+    if source.targets is not None and not isinstance(source.targets, Tags):
         _check_targets(source)
     return source
 
 
-def own_targets(source: Source) -> np.ndarray | None:
+def own_targets(source: Source) -> np.ndarray | Tags | None:
     """Return the source's `targets`, unless they only repeat its labels, as those of torchvision's data sets do."""
-    if source.targets is None:
-        return None
+    if source.targets is None or isinstance(source.targets, Tags):
+        return source.targets
     targets, labels = as_numpy(source.targets), source.labels
     are_labels = labels is not None and targets.dtype == labels.dtype and np.array_equal(targets, labels)
     return None if are_labels else targets

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.index import Indices, Ints, as_array, select
+from datamodules.index import Indices, Ints, Tags, as_array, select
 from datamodules.loader.source import Source
 
 
@@ -29,6 +29,14 @@ class Split:
         return None if self.source_labels is None else select(self.source_labels, self.indices)
 
     @property
+    def tags(self) -> Tags | None:
+        """The classes of each sample of the split, if it can have several."""
+        if self.source.tags is None:
+            return None
+        tags = Tags.of(self.source.tags)
+        return tags if len(self) == len(tags) else tags.rows(as_array(self.indices))
+
+    @property
     def strata(self) -> Ints | None:
         """What to stratify each sample of the split by."""
         return self.labels if self.source.strata is None else select(self.source.strata, self.indices)
@@ -37,10 +45,9 @@ class Split:
         """Count the samples that have each of these classes, or return None if the samples have no classes."""
         if (labels := self.labels) is not None:
             return np.bincount(labels, minlength=len(names))
-        if self.source.tags is None:
+        if (tags := self.tags) is None:
             return None
-        counts = self.source.tags[as_array(self.indices)].sum(0)
-        by_name = dict(zip(self.source.class_names or names, counts.tolist(), strict=False))
+        by_name = dict(zip(self.source.class_names or names, tags.counts().tolist(), strict=False))
         return np.array([by_name.get(name, 0) for name in names], np.int64)
 
     def where(self, mask: np.ndarray) -> "Split":

@@ -46,12 +46,13 @@ class MeanAveragePrecision(Metric):
     def compute(self) -> torch.Tensor:
         rows = dim_zero_cat(self.rows).cpu().numpy()
         # Equal scores are ordered by their outcomes, misses first, and not by the rank that they came from.
-        rows = rows[np.lexsort([*rows.T[:1:-1], -rows[:, 1]])]
+        rows = rows[np.lexsort([*rows.T[:1:-1], -rows[:, 1], rows[:, 0]])]
+        bounds = rows[:, 0].searchsorted(np.arange(len(self.truths) + 1))
         precisions = [
             _average_precision(outcomes[outcomes != _ON_A_CROWD], truths)
             for label, truths in enumerate(self.truths.tolist())
             if truths
-            for outcomes in rows[rows[:, 0] == label, 2:].T
+            for outcomes in rows[bounds[label] : bounds[label + 1], 2:].T
         ]
         return torch.tensor(np.mean(precisions) if precisions else np.nan, dtype=torch.float32)
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from datamodules.index import Ints, joined_groups
+from datamodules.index import Ints, Tags, derive, joined_groups
 from datamodules.loader import Identities, Source
 from datamodules.loader.row_ids import RowIds
 from datamodules.rows.fields import Field, Files, TextIdentities, Texts, Values, Wanted
@@ -107,7 +107,7 @@ class Rows:
             source.labels, source.class_names = targets.values, targets.names
         elif targets.task == "multilabel":
             source.tags, source.class_names = targets.values, targets.names
-            source.targets = targets.values.astype(np.float32)
+            source.targets = targets.values.as_targets()
         else:
             source.targets = targets.values
             source.strata = regression_strata(targets.values) if self.strata is None else self.strata
@@ -131,7 +131,8 @@ class Rows:
 
     def _warn_of_conflicts(self, numbers: Ints, targets: Targets, noun: str) -> None:
         firsts = np.unique(numbers, return_index=True)[1][numbers]
-        differ = np.flatnonzero((targets.values != targets.values[firsts]).reshape(len(numbers), -1).any(axis=1))
+        values = targets.values.row_hashes(derive("tags")) if isinstance(targets.values, Tags) else targets.values
+        differ = np.flatnonzero((values != values[firsts]).reshape(len(numbers), -1).any(axis=1))
         if differ.size:
             warnings.warn(
                 f"{len(differ)} rows give {noun} other labels than an earlier row does, such as "

@@ -13,7 +13,7 @@ import numpy as np
 from datamodules.columns.image.annotated_files import AnnotatedFiles, require_none_missing, some
 from datamodules.columns.image.pictures import UPRIGHT, Picture
 from datamodules.errors import MissingDataError
-from datamodules.index import Floats, Ints, renumber
+from datamodules.index import Floats, Ints, Tags, renumber
 from datamodules.rows import Contents
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
@@ -56,9 +56,9 @@ class CocoFiles(AnnotatedFiles):
         super().__init__(root, Paths.of(names), [BACKGROUND, *listed["classes"]])
         self.rows.origin = str(file)
         self._bounds = owners.searchsorted(np.arange(len(names) + 1))
-        self.tags = np.zeros((len(names), len(listed["classes"]) + 1), bool)
-        self.tags[owners, self._kinds[:, 0]] = True
-        self.tags[:, 0] = ~self.tags.any(1)
+        bare = np.flatnonzero(np.diff(self._bounds) == 0)  # These have the background as their tag.
+        pairs = np.append(owners, bare), np.append(self._kinds[:, 0], 0 * bare)
+        self.tags = Tags.of_pairs(*pairs, (len(names), len(listed["classes"]) + 1))
         if len(set(names)) < len(names):
             self.groups = renumber(names)
         if empty := listed["empty"]:

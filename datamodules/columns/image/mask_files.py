@@ -18,7 +18,7 @@ from datamodules.columns.image.decoding import has_more_frames
 from datamodules.columns.image.photos import IMAGES
 from datamodules.columns.image.pictures import Picture, open_image, orientation_of, turn_upright
 from datamodules.errors import DataError
-from datamodules.index import Ints
+from datamodules.index import Ints, Tags
 from datamodules.rows.class_folders import read_unlabelled
 from datamodules.rules import refuse
 from datamodules.storage.cache import cache_key, cached_folder
@@ -90,8 +90,8 @@ class MaskedFiles(AnnotatedFiles):
     def name_classes(self, values: list[int], names: list[str]) -> None:
         """Take these mask values for the classes, and tag each sample with those that it has."""
         known = self.census[np.isin(self.census[:, 1], values)]
-        self.class_names, self.tags = names, np.zeros((len(self), len(values)), bool)
-        self.tags[known[:, 0], np.searchsorted(values, known[:, 1])] = True
+        self.class_names = names
+        self.tags = Tags.of_pairs(known[:, 0], np.searchsorted(values, known[:, 1]), (len(self), len(values)))
 
     def class_values(self, ignore_index: int) -> list[int]:
         """Return the mask value of each class: 0 and white if there is no other, else all up to the largest."""

@@ -4,12 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Ints
+from datamodules.index import Ints, Tags
 from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.label_checks import PRINTED_LIST, check_classes, check_joined_tags, check_unlabelled
@@ -32,8 +32,8 @@ class Targets:
     task: Task
     names: list[str]
     """The classes, or the columns of a regression."""
-    values: np.ndarray
-    """For each row: a class number, a boolean for each class, or a float32 for each column."""
+    values: Any
+    """An array with each row's class number or its float32 for each column, or else `Tags`."""
 
 
 def label_columns(table: Table, used: Sequence[str], guesses: bool) -> list[str]:
@@ -105,7 +105,7 @@ def read_targets(
     for column, rows in zip(columns, other.T, strict=True):
         column.refuse(rows, f"is neither 0 nor 1, as `task` {task} needs. For other numbers, set `task` to regression")
     if task != "multiclass":
-        return Targets("multilabel", names, numbers == 1)
+        return Targets("multilabel", names, Tags.of(numbers))
     if (odd := numbers.sum(axis=1) != 1).any():
         raise DataError(
             f"{first.place(int(odd.argmax()))} needs exactly one 1 in {listed(names)}. Or set `task` to multilabel."
@@ -115,17 +115,18 @@ def read_targets(
 
 def numbered_like(own: Targets, known: list[str], place: Callable[[int], str], advice: str = "") -> Targets:
     """Number another split's classes or tags as the training data, whose names are `known`. `place` names a row."""
-    has = own.values.any(axis=0) if own.task == "multilabel" else np.bincount(own.values, minlength=len(own.names))
+    has = own.values.counts() if own.task == "multilabel" else np.bincount(own.values, minlength=len(own.names))
     used, places = np.flatnonzero(has).tolist(), {label: number for number, label in enumerate(known)}
     for number in (number for number in used if own.names[number] not in places):
-        rows = own.values[:, number] if own.task == "multilabel" else own.values == number
+        is_one = own.task == "multiclass"
+        rows = np.flatnonzero(own.values == number) if is_one else own.values.samples()[own.values.numbers == number]
         raise DataError(
-            f"{place(int(rows.argmax()))} has the class {own.names[number]!r}, which the training data "
+            f"{place(int(rows[0]))} has the class {own.names[number]!r}, which the training data "
             f"lacks. It has: {listed(known)}." + advice
         )
     if own.task == "multiclass":
         return Targets(own.task, known, np.array([places.get(label, -1) for label in own.names])[own.values])
-    return Targets(own.task, known, by_name(own.values[:, used], [own.names[n] for n in used], known))
+    return Targets(own.task, known, by_name(own.values, own.names, known))
 
 
 def with_others(known: list[str], own: list[str]) -> list[str]:
@@ -147,14 +148,14 @@ def regression_strata(values: np.ndarray) -> Ints:
     return distinct.searchsorted(first) if few else quantiles(first)
 
 
-def by_name(values: np.ndarray, own: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """Put columns that are named `own` in the order `wanted`, which has them all. Further ones are zero."""
+def by_name(values: Any, own: Sequence[str], wanted: Sequence[str]) -> np.ndarray | Tags:
+    """Put tags or columns that are named `own` in the order `wanted`, which has all in use. Further ones are zero."""
     if list(own) == list(wanted):
         return values
-    places, arranged = (
-        {name: place for place, name in enumerate(wanted)},
-        np.zeros((len(values), len(wanted)), values.dtype),
-    )
+    places = {name: place for place, name in enumerate(wanted)}
+    if isinstance(values, Tags):
+        return values.renumbered(np.array([places.get(name, -1) for name in own], np.int64), len(wanted))
+    arranged = np.zeros((len(values), len(wanted)), values.dtype)
     arranged[:, [places[name] for name in own]] = values
     return arranged
 
@@ -195,7 +196,7 @@ def _sorted(spellings: list[str], what: str) -> tuple[Ints, list[str]]:
     """Sort class names: by value if all are plain whole numbers, which 007 is not."""
     if all(_WHOLE.fullmatch(name) for name in spellings):
         return number_classes(np.array([int(name.partition(".")[0]) for name in spellings]), what)
-    return number_classes(np.array(spellings), what)
+    return number_classes(np.array(spellings, object), what)
 
 
 def _tags(column: Cells, separator: str | None, declared: Sequence[str] | None) -> Targets:
@@ -213,6 +214,5 @@ def _tags(column: Cells, separator: str | None, declared: Sequence[str] | None) 
         places = np.array(spellings, np.int64)
     else:
         places, names = _sorted(spellings, f"The column {column.name!r}")
-    table = np.zeros((len(sets), len(names)), bool)
-    table[np.repeat(np.arange(len(sets)), list(map(len, sets))), places[numbers]] = True
-    return Targets("multilabel", names, table[rows])
+    owners = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    return Targets("multilabel", names, Tags.of_pairs(owners, places[numbers], (len(sets), len(names))).rows(rows))

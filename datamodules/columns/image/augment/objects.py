@@ -10,7 +10,7 @@ from datamodules.columns.image.augment.crops import Size, Window
 from datamodules.columns.image.coco import CocoFiles
 from datamodules.columns.image.pictures import Picture
 from datamodules.errors import DataError
-from datamodules.index import Floats, Ints
+from datamodules.index import Floats, Ints, Tags
 from datamodules.loader import Source, as_numpy
 
 Objects = tuple[Floats, Ints]
@@ -67,8 +67,9 @@ class BoxAnnotator:
         self._source, self._with_crowds = source, with_crowds
         places, own = {name: place for place, name in enumerate(class_names)}, source.class_names or []
         self._labels = np.array([places.get(name, -1) for name in own], np.int64)
-        if source.tags is not None and (unknown := source.tags & (self._labels < 0)).any():
-            index, column = np.argwhere(unknown)[0].tolist()
+        tags = None if source.tags is None else Tags.of(source.tags)
+        if tags is not None and (unknown := self._labels[tags.numbers] < 0).any():
+            index, column = int(tags.samples()[unknown][0]), int(tags.numbers[unknown][0])
             raise DataError(
                 f"{source.describe(index)} has a box of the category {own[column]!r}, which the training data lacks. "
                 "List the same categories in each file."
