@@ -130,6 +130,8 @@ def _labels(shards: Shards, layout: ShardLayout, request: Request, split: str, t
         targets = targets_of(table, columns, request, split, train)
     if targets and targets.task == "multiclass" and not (train and train.targets) and not request.labels:
         _check_renumbering(shards, targets)
+    if targets and targets.task == "multilabel":
+        return replace(targets, values=targets.values.rows(places[shards.codes("labels")]))
     return targets and replace(targets, values=_looked_up(targets.values[places], shards.codes("labels")))
 
 
