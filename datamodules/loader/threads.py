@@ -9,23 +9,23 @@ from typing import Any
 
 from datamodules.generators import leave_generators_alone
 from datamodules.index import Ticket
+from datamodules.storage.reads import Dismissible
 
 
-class _Worker(threading.Thread):
+class _Worker(Dismissible):
     """A daemon thread, unlike ThreadPoolExecutor's, so that a stuck read cannot keep the program from exiting."""
 
     def __init__(self, number: int, make: Callable[[Ticket], Any], init: Callable[[int], None]) -> None:
-        super().__init__(name=f"datamodules-{number}", daemon=True)
+        super().__init__(f"datamodules-{number}", threading.Event())
         self.tickets: SimpleQueue[Ticket | None] = SimpleQueue()
         self.answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        self.dismissed = False
         self._number, self._make, self._init = number, make, init
 
     def run(self) -> None:
         leave_generators_alone()
         try:
             self._init(self._number)
-            while (ticket := self.tickets.get()) is not None and not self.dismissed:
+            while (ticket := self.tickets.get()) is not None and not self.closed.is_set():
                 self.answers.put((self._make(ticket), None))
         except BaseException as error:
             self.answers.put((None, error))
@@ -69,7 +69,7 @@ def fetch_in_threads(
             yield ticket, batch
     finally:
         for worker in pool:
-            worker.dismissed = True
+            worker.closed.set()
             worker.tickets.put(None)
         # Join the threads, so that none of them holds a lock when another loader forks.
         for worker in pool:

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import unquote
 
 from datamodules.errors import OptionError, StoreError
 from datamodules.storage.archives import as_folder
+from datamodules.storage.remote.patience import Patience
 from datamodules.storage.sealed import require_secrets, sealed_options, sealed_urls
-from datamodules.storage.urls import WEB, parse_url
+from datamodules.storage.urls import WEB, Spelling, Url, parse_url
 from datamodules.storage.virtual import Store, VirtualPath
 
 
@@ -20,7 +20,8 @@ class Locations:
 
     def __init__(self, options: Mapping[str, Any] | None, cache_root: Path) -> None:
         self._options, self._cache_root = sealed_options(options) or {}, cache_root
-        self._stores: dict[str, Store] = {}
+        self._stores: dict[tuple[str, str], Store] = {}
+        self._patience: dict[str, Patience] = {}
         self._folders: dict[Path, Path] = {}
 
     def path(self, given: str | Path) -> Path:
@@ -36,13 +37,23 @@ class Locations:
                 f"{url.root} starts a chain of URLs. Give the last one alone: archives are read in place."
             )
         require_secrets(url, self._options)
-        if (root := url.signed_root) not in self._stores:
-            from datamodules.storage.remote.bucket import Bucket
-
-            root = sealed_urls(root)
-            self._stores[root] = Bucket(root, self._options, self._cache_root)
+        spelled = Spelling.unusual(url.key) if url.scheme in WEB else ""
+        if (url.signed_root, spelled) not in self._stores:
+            root = sealed_urls(url.signed_root)
+            self._stores[root, spelled] = self._new_store(url, root, spelled)
         # A key is the file's own name, as a table would spell it. Only a web address is written with escapes.
-        return cast(Path, VirtualPath(self._stores[root]) / (unquote(url.key) if url.scheme in WEB else url.key))
+        key = Spelling.key_of(url.key) if url.scheme in WEB else url.key
+        return cast(Path, VirtualPath(self._stores[url.signed_root, spelled]) / key)
+
+    def _new_store(self, url: Url, root: str, spelled: str) -> Store:
+        from datamodules.storage.remote.bucket import Bucket
+        from datamodules.storage.remote.hub import Hub
+        from datamodules.storage.remote.web_server import WebServer
+
+        parts = root, self._options, self._cache_root, self._patience.setdefault(url.root, Patience(self._options))
+        if url.scheme in WEB:
+            return WebServer(*parts, Spelling(spelled))
+        return Hub(*parts) if url.scheme == "hf" and url.host != "buckets" else Bucket(*parts)
 
     def folder(self, given: str | Path) -> Path:
         """Do what `path` does, but take a zip or tar file, or a path into one, for the folder that it holds."""

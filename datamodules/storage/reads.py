@@ -1,6 +1,7 @@
 """Describe what a batch will read from a store, so that it can be fetched ahead of time and side by side."""
 
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -124,10 +125,19 @@ class Fetchers:
         return future
 
 
-class _Fetcher(threading.Thread):
+class Dismissible(threading.Thread):
+    """A daemon thread that stops waiting for a store once `closed` is set, as do the threads that work for it."""
+
+    def __init__(self, name: str, closed: threading.Event) -> None:
+        super().__init__(name=name, daemon=True)
+        self.closed = closed
+        self.dismissals: tuple[threading.Event, ...] = (*_dismissals(), closed)
+
+
+class _Fetcher(Dismissible):
     def __init__(self, closed: threading.Event, jobs: SimpleQueue[Any]) -> None:
-        super().__init__(name="datamodules-fetch", daemon=True)
-        self.closed, self._jobs = closed, jobs
+        super().__init__("datamodules-fetch", closed)
+        self._jobs = jobs
 
     def run(self) -> None:
         while (job := self._jobs.get()) and not self.closed.is_set():
@@ -141,7 +151,31 @@ class _Fetcher(threading.Thread):
 
 def pause(seconds: float) -> bool:
     """Wait before another attempt, and return whether the answer is still wanted."""
-    return not getattr(threading.current_thread(), "closed", threading.Event()).wait(seconds)
+    end, dismissals = time.monotonic() + seconds, _dismissals()
+    while is_wanted() and (left := end - time.monotonic()) > 0:
+        (dismissals[-1].wait if dismissals else time.sleep)(min(left, 0.5))
+    return is_wanted()
+
+
+def is_wanted() -> bool:
+    """Whether anyone still waits for this thread's work."""
+    return not any(event.is_set() for event in _dismissals())
+
+
+def interruptibly(work: Callable[[], Result]) -> Result:
+    """Call native code, which would hold back Ctrl-C until it returns, in such a way that it does not."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    jobs.put((future := Future[Result](), work, ()))
+    jobs.put(None)
+    (thread := _Fetcher(threading.Event(), jobs)).start()
+    thread.join()
+    return future.result()
+
+
+def _dismissals() -> tuple[threading.Event, ...]:
+    return getattr(threading.current_thread(), "dismissals", ())
 
 
 def _close(closed: threading.Event, jobs: SimpleQueue[Any], threads: list[threading.Thread]) -> None:

@@ -40,7 +40,7 @@ def fetch(url: str, part: Path, *, checked_later: bool) -> Path:
     except urllib3.exceptions.HTTPError as error:
         raise OSError(error) from error
     try:
-        file = _decoded(part, version.get("Content-Encoding", "").lower(), url)
+        file = decoded_file(part, version.get("Content-Encoding", "").lower(), url)
         with file.open("rb") as opened:
             _refuse_web_page(opened.read(_CHUNK), url)
     except DataError:
@@ -122,7 +122,7 @@ def _continues(response: requests.Response, held: dict[str, str], start: int) ->
     return all(response.headers[name] == held.get(name) for name in _VERSION_HEADERS if name in response.headers)
 
 
-def _decoded(part: Path, encoding: str, url: str) -> Path:
+def decoded_file(part: Path, encoding: str, url: str) -> Path:
     """Undo the server's compression. Some servers only label a `.gz` file as compressed, and that stays as it is."""
     if encoding in ("br", "zstd", "compress"):
         raise DataError(f"comes in the encoding {encoding}, which was not asked for")

@@ -78,6 +78,13 @@ class Store(ABC):
     def read(self, key: str, start: int, stop: int) -> bytes:
         """Return a range of a file that `status` has found."""
 
+    def read_to_copy(self, key: str, start: int, stop: int) -> bytes:
+        """Do the same for the file's copy in the cache, which `read` may itself rely on."""
+        return self.read(key, start, stop)
+
+    def note_spelling(self, path: str) -> None:  # noqa: B027
+        """Learn how a URL in a table spells a file's path, which only a web server cares about."""
+
 
 class Span(Read):
     """A range of one file's bytes."""
@@ -203,10 +210,17 @@ class VirtualPath:
     def read_bytes(self) -> bytes:
         return self.read_copy() if self.store.is_remote and self.stat().st_size <= SMALL else self.span().fetch()
 
-    def read_copy(self) -> bytes:
-        """Return the whole file by way of the cache, from which it may then be evicted."""
+    def read_copy(self, start: int = 0, stop: int | None = None) -> bytes:
+        """Return the file, or a range of it, by way of a copy in the cache, which may then be evicted."""
         entry = self._copied()
-        return (entry / self.name).read_bytes()
+        with (entry / self.name).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    @property
+    def copy_entry(self) -> Path:
+        """Where in the cache that copy lies, if there is one."""
+        return self.store.cache_root / COPIES_FOLDER / cache_key(str(self), self.stat())
 
     def read_text(self, encoding: str) -> str:
         with io.TextIOWrapper(self.open(), encoding) as file:
@@ -231,18 +245,20 @@ class VirtualPath:
 
         def copy(folder: Path) -> None:
             step = PIECE if self.store.is_remote else max(size, 1)
-            spans = [self.span(start, min(start + step, size)) for start in range(0, size, step)]
+
+            def piece(start: int) -> bytes:
+                return self.store.read_to_copy(self.key, start, min(start + step, size))
+
             with (folder / self.name).open("wb") as file:
                 try:
-                    file.writelines(side_by_side(Span.fetch, spans, 8))
+                    file.writelines(side_by_side(piece, range(0, size, step), 8))
                 except IgnoredRangeError:
                     if size > 1 << 30:
                         raise
                     file.seek(0)
-                    file.write(self.span().fetch())
+                    file.write(self.store.read_to_copy(self.key, 0, size))
 
-        entry = self.store.cache_root / COPIES_FOLDER / cache_key(str(self), self.stat())
-        return cached_folder(entry, copy, (size, f"A copy of {self}"), made_from=NO_FILES)
+        return cached_folder(self.copy_entry, copy, (size, f"A copy of {self}"), made_from=NO_FILES)
 
 
 class _Ranges(io.RawIOBase):

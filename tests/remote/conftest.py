@@ -19,7 +19,9 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("datamodules.storage.remote.bucket.PAUSES", (0.001,) * 11)
+    monkeypatch.setattr("datamodules.storage.remote.bucket.PAUSES", (0.001,) * 10 + (0.1,))
+    monkeypatch.setattr("datamodules.storage.remote.patience.MAX_WAIT", 5)
+    monkeypatch.setattr("datamodules.storage.remote.patience.FIRST_CONTACT", 0.6)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 

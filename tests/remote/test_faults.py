@@ -10,7 +10,7 @@ import pytest
 
 import datamodules as dm
 from datamodules.storage.locations import Locations
-from datamodules.storage.remote import bucket, obstore_client
+from datamodules.storage.remote import obstore_client
 from tests.remote.families import FAMILIES, moved
 from tests.remote.seaweed import options_for
 from tests.support.processes import free_port
@@ -63,24 +63,14 @@ def test_an_object_that_is_removed_during_a_run_is_never_skipped(s3, url):
 
 
 def test_a_store_that_stays_down_is_not_taken_for_bad_images(proxy, url, tmp_path):
-    module = shards(path=f"{url}/train-*.tar", storage_options=proxy.options, on_bad_image="skip")
+    module = shards(path=f"{url}/train-*.tar", storage_options=proxy.options | {"max_wait": 0.1}, on_bad_image="skip")
     module.opened_sources("train")
     proxy.failing, proxy.kinds = 1, [503]
-    with pytest.raises(dm.StoreError, match=rf"{url}/train-00\d.tar: 503 .*in 12 attempts"):
+    with pytest.raises(dm.StoreError, match=rf"{url}/train-00\d.tar: 503 .*`max_wait`"):
         module.setup()
     proxy.failing = 0
     module.setup()
     assert module.skipped_images == []
-
-
-def test_pauses_grow_between_attempts(proxy, url, monkeypatch):
-    monkeypatch.undo()
-    monkeypatch.setattr(bucket, "pause", lambda seconds: pauses.append(seconds) or True)
-    pauses, proxy.failing, proxy.kinds = [], 1, [429]
-    with pytest.raises(dm.StoreError, match="429"):
-        shards(path=f"{url}/train-000.tar", storage_options=proxy.options).setup()
-    assert len(pauses) == 11
-    assert pauses[0] <= 0.05 < pauses[2] < pauses[4] < pauses[6] < 10 <= pauses[-1]
 
 
 def test_a_request_that_times_out_is_retried(s3, proxy, url):

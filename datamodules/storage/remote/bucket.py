@@ -1,52 +1,56 @@
-"""A bucket or a web server as a store. It retries what may pass, and checks each answer's version and length."""
+"""A bucket as a store. It retries what may pass, and checks each answer's version and length."""
 
 import hashlib
 import os
-import random
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from datamodules.errors import DataModuleError, OptionError, StoreError
 from datamodules.extras import optional
 from datamodules.storage.catalogue import Catalogue
-from datamodules.storage.reads import pause, side_by_side
+from datamodules.storage.reads import interruptibly, side_by_side
 from datamodules.storage.remote.fsspec_client import FsspecClient
 from datamodules.storage.remote.obstore_client import SCHEMES, TOO_MANY_FILES, About, ObstoreClient
+from datamodules.storage.remote.patience import BusyError, Patience, spelled_time
+from datamodules.storage.remote.web_client import pause_asked_by
 from datamodules.storage.sealed import require_secrets
 from datamodules.storage.urls import WEB, Url, parse_url, redacted
 from datamodules.storage.virtual import PIECE, IgnoredRangeError, Status, Store, VirtualPath
 
-PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 20.0, 20.0)
-"""The most seconds before each further attempt. A pause is drawn from its upper half, so that ranks drift apart."""
-_FIRST_CONTACT = 6
-"""So many pauses only, while the store has never answered: its address is probably wrong."""
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 10.0)
+"""The most seconds before each further attempt. The last holds from then on."""
 _PASSING = 0, 408, 425, 429, 500, 502, 503, 504, 507, 509, *range(520, 530)
 _ENDPOINTS = "endpoint", "endpoint_url", "aws_endpoint", "aws_endpoint_url"
-_ZARR = ".zarr"
-"""The only kind of folder that can be known on a web server, by the files that it must hold."""
-_jitter = random.SystemRandom()  # It leaves the global generator alone.
 
 Answer = TypeVar("Answer")
+
+
+class ForbiddenError(StoreError):
+    """A status of 403, which some stores also give for a key that they lack."""
 
 
 class Bucket(Store):
     """All objects under one URL's root. That and `options`, the user's `storage_options`, must be sealed."""
 
-    def __init__(self, root: str, options: Mapping[str, Any], cache_root: Path) -> None:
-        self._root, self._options = root, options
+    def __init__(self, root: str, options: Mapping[str, Any], cache_root: Path, patience: Patience) -> None:
+        self._root, self._options, self._patience = root, options, patience
         url = self._url
         super().__init__(url.root, cache_root)
-        self.can_list, self._has_answered, self._has_query = url.scheme not in WEB, False, bool(url.query)
-        self.is_signed, self._has_warned = self._has_query and not self.can_list, False
+        self._has_query, self._has_warned = bool(url.query), False
         _ = self._client  # Refuses wrong options now.
         self._files: dict[str, Status | None] = {}
         self._folders: dict[str, tuple[list[str], list[str]]] = {}
         self._trees: dict[str, Catalogue] = {}
+        self._readable: dict[str, str] = {}
+        """One file of each folder that could be asked about."""
+        self._forbids_absent: dict[str, bool] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the client, whose secrets are not sealed."""
@@ -57,10 +61,13 @@ class Bucket(Store):
         return cast(Url, parse_url(self._root))
 
     @cached_property
-    def _client(self) -> ObstoreClient | FsspecClient:
-        url, options = self._url, dict(self._options)
-        require_secrets(url, options)
+    def _client(self) -> Any:
+        url = self._url
+        require_secrets(url, self._options)
         _check_url(url)
+        return self._connect(url, {name: value for name, value in self._options.items() if name != "max_wait"})
+
+    def _connect(self, url: Url, options: dict[str, Any]) -> Any:
         if url.scheme not in SCHEMES:
             return FsspecClient(url, options)
         optional("obstore", "remote")
@@ -68,26 +75,31 @@ class Bucket(Store):
         return ObstoreClient(url.scheme, url.login, url.host, url.query, options)
 
     def status(self, key: str) -> Status | None:
-        if key in self._files or not key or (not self.can_list and key.endswith(_ZARR)):
+        if key in self._files or not key:
             return self._files.get(key)
-        if tree := self._tree_of(key.rpartition("/")[0]):
+        if tree := self._tree_of(folder := key.rpartition("/")[0]):
             return Status(*row) if (row := tree.find(key)) else None
-        if key.rpartition("/")[0] not in self._folders:
-            about = self._asked(key, "read", lambda: self._client.about(key))
+        if folder not in self._folders:
+            try:
+                about = self._about(key)
+            except ForbiddenError:
+                if not self._is_absent_if_forbidden(folder):
+                    raise
+                about = None
+            if about:
+                self._readable.setdefault(folder, key)
             self._files.setdefault(key, about and self._status_of(about))
         return self._files.get(key)
 
     def has_changed(self, key: str) -> bool:
         with suppress(StoreError):  # A signature may have expired since.
-            about = self._asked(key, "read", lambda: self._client.about(key))
+            about = self._about(key)
             return about is not None and self._status_of(about) != self.status(key)
         return False
 
     def is_folder(self, key: str) -> bool:
         if tree := self._tree_of(key):
             return tree.has_folder(key)
-        if not self.can_list:
-            return key.endswith(_ZARR) and any(self.status(f"{key}/{name}") for name in ("zarr.json", ".zgroup"))
         parent, _, name = key.rpartition("/")
         if key and parent in self._folders:
             return name in self._folders[parent][0]
@@ -98,8 +110,7 @@ class Bucket(Store):
             folders, names = tree.children(key)
             return folders, sorted(set(names).difference(folders))
         if key not in self._folders:
-            self._require_listing(key)
-            found, files = self._asked(key, "list", lambda: self._client.children(key)) or ([], [])
+            found, files = self._children(key)
             for file, about in files:
                 self._files.setdefault(file, self._status_of(about))
             folders = sorted(folder.rpartition("/")[2] for folder in found)
@@ -109,30 +120,29 @@ class Bucket(Store):
 
     def below(self, key: str) -> Iterator[str]:
         if not (tree := self._tree_of(key)):
-            self._require_listing(key)
-            tree = self._trees[key] = Catalogue.of(self._listed(key), 2)
+            rows = ((file, *self._status_of(about)[:2]) for file, about in self._listed(key))
+            tree = self._trees[key] = Catalogue.of(rows, 2)
         return tree.below(key)
 
     def look_up(self, key: str, names: Iterable[str]) -> None:
         if not self._tree_of(key):
-            top = VirtualPath(self, key)
-            asked = {name.rpartition("/")[0] for name in names} if self.can_list else set(names)
-            ask: Callable[[str], object] = self.children if self.can_list else self.status
-            list(side_by_side(ask, [(top / name).key for name in asked]))
+            top, folders = VirtualPath(self, key), {name.rpartition("/")[0] for name in names}
+            list(side_by_side(self.children, [(top / folder).key for folder in folders]))
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         known = self.status(key)
         assert known is not None
         if stop - start > 2 * PIECE:
             try:
-                return b"".join(self.read(key, at, min(at + PIECE, stop)) for at in range(start, stop, PIECE))
+                pieces = range(start, stop, PIECE)
+                return b"".join(self.read_to_copy(key, at, min(at + PIECE, stop)) for at in pieces)
             except IgnoredRangeError:
                 if stop - start < known.st_size:
                     raise
 
         def attempt() -> bytes:
-            content, about = self._client.read(key, None if stop - start == known.st_size else (start, stop))
-            if self._status_of(about) != known:
+            content, status = self._content(key, None if stop - start == known.st_size else (start, stop))
+            if status != known:
                 raise OSError(412, "it has another ETag or size")
             if len(content) != stop - start:
                 raise OSError(200 if len(content) == known.st_size else 0, "the answer was cut short")
@@ -142,24 +152,50 @@ class Bucket(Store):
             raise StoreError(f"Cannot read {self.name}/{key}: it has been removed since it was opened (404).")
         return content
 
-    def _listed(self, key: str) -> Iterator[tuple[str, int, int]]:
+    def _about(self, key: str) -> About | None:
+        return self._asked(key, "read", lambda: self._client.about(key))
+
+    def _content(self, key: str, span: tuple[int, int] | None) -> tuple[bytes, Status]:
+        """Make one attempt."""
+        content, about = self._client.read(key, span)
+        return content, self._status_of(about)
+
+    def _children(self, key: str) -> tuple[list[str], list[tuple[str, About]]]:
+        return self._asked(key, "list", lambda: self._client.children(key)) or ([], [])
+
+    def _listed(self, key: str) -> Iterator[tuple[str, About]]:
         """It comes in parts, so that a fault does not start a long listing again."""
         after, more = None, True
         while more:
             page, more = self._asked(key, "list", lambda at=after: self._client.page(key, at)) or ([], False)  # type: ignore[misc]
             for after, about in page:
-                yield after, *self._status_of(about)[:2]
+                yield after, about
 
     def _tree_of(self, folder: str) -> Catalogue | None:
         trees = list(self._trees.items())
         return next((tree for top, tree in trees if not top or f"{folder}/".startswith(f"{top}/")), None)
 
-    def _require_listing(self, key: str) -> None:
-        if not self.can_list:
-            raise StoreError(
-                f"Cannot list {self.name}/{key}: a web server does not list its files. Name them in a list or with a "
-                "range such as {000..127}, or put a folder of images in a zip or tar file."
-            )
+    def _is_absent_if_forbidden(self, folder: str) -> bool:
+        """S3 answers 403 for an absent key to those who may not list, and so does a website in front of it.
+
+        That is believed only where a made-up name gets 403 too, and a file in the folder or above it is served even
+        now. So credentials that have expired never pass for absent files.
+        """
+        above = folder
+        while above and above not in self._readable:
+            above = above.rpartition("/")[0]
+        if above not in self._readable or self.is_signed:
+            return False
+        if folder not in self._forbids_absent:
+            self._forbids_absent[folder] = self._is_forbidden(f"{folder}/absent-{self.token}".lstrip("/"))
+        return self._forbids_absent[folder] and not self._is_forbidden(self._readable[above])
+
+    def _is_forbidden(self, key: str) -> bool:
+        try:
+            self._about(key)
+        except ForbiddenError:
+            return True
+        return False
 
     def _status_of(self, about: About) -> Status:
         size, tag, changed = about
@@ -173,35 +209,61 @@ class Bucket(Store):
 
     def _asked(self, key: str, verb: str, attempt: Callable[[], Answer]) -> Answer | None:
         """Return the answer to a request, or None if there is no such object."""
-        attempts = 0
-        while True:
+        patience, since, is_native = self._patience, time.monotonic(), isinstance(self._client, ObstoreClient)
+        url = f"{self.name}/{key}".rstrip("/")
+        for attempts in count(1):
+            if not patience.wait_turn():
+                raise StoreError(f"{url} is no longer wanted.")
             try:
-                answer, self._has_answered = attempt(), True
-                return answer
+                answer = interruptibly(attempt) if is_native else attempt()
             except DataModuleError:
                 raise
             except OSError as error:
-                status, cause = error.errno or 0, str(error.strerror or error)
-            attempts, self._has_answered = attempts + 1, self._has_answered or status > 0
-            if status == 404 and "NoSuchBucket" not in cause:
+                status, cause = error.errno or 0, self._without_secrets(str(error.strerror or error))
+                asked = error.seconds if isinstance(error, BusyError) else self._pause_asked(error)
+            else:
+                patience.note_success(self.name)
+                return answer
+            # Credentials that have worked can be renewed, and a service that hands them out may be down for a while.
+            lacks_credentials = "no credentials" in cause
+            patience.has_answered |= status > 0 and not lacks_credentials
+            if status == 404 and "NoSuchBucket" not in cause and not lacks_credentials:
                 return None
-            pauses = PAUSES if self._has_answered else PAUSES[:_FIRST_CONTACT]
-            if status not in _PASSING or attempts > len(pauses) or "no credentials" in cause:
+            if not (patience.has_served if lacks_credentials else status in _PASSING or asked):
                 break
-            if not pause(pauses[attempts - 1] * _jitter.uniform(0.5, 1)):
+            since = time.monotonic() if attempts == 1 and patience.has_answered else since
+            if not patience.wait(since, PAUSES[min(attempts, len(PAUSES)) - 1], asked, self.name, cause):
+                if patience.has_answered:
+                    raise _outage(url, verb, cause, time.monotonic() - since, asked)
                 break
-        for secret in filter(None, [self._url.login, self._url.query, *_secrets_in(self._options)]):
-            cause = cause.replace(secret, "...")
-        url, cause = f"{self.name}/{key}".rstrip("/"), redacted(cause).rstrip(".")
         if status in (401, 403) and self._url.login:
-            raise StoreError(
+            raise (ForbiddenError if status == 403 else StoreError)(
                 f"Cannot {verb} {url}: access is denied ({cause}) to the login in the URL. Check its name and "
                 "password, in which a sign such as % is written as %25."
             )
-        raise _error(url, verb, status, cause, attempts)
+        raise _error(url, verb, status, cause)
+
+    def _pause_asked(self, error: OSError) -> float:
+        """obstore shows no headers, but names the address. So one thread asks there again, to see `Retry-After`."""
+        if error.errno not in (429, 503) or not parse_url(error.filename):
+            return 0
+        return self._patience.now_and_then(lambda: pause_asked_by(error.filename, self._options))
+
+    def _without_secrets(self, cause: str) -> str:
+        for secret in filter(None, [self._url.login, self._url.query, *_secrets_in(self._options)]):
+            cause = cause.replace(secret, "...")
+        return redacted(cause).rstrip(".")
 
 
-def _error(url: str, verb: str, status: int, cause: str, attempts: int) -> DataModuleError:
+def _outage(url: str, verb: str, cause: str, waited: float, asked: float) -> StoreError:
+    end = f", and it asks for a pause of {spelled_time(asked)}" if asked else ""
+    return StoreError(
+        f"Cannot {verb} {url}: {cause}, after {spelled_time(waited)} of trying{end}. To wait longer for a store, "
+        'set `max_wait` in `storage_options`, such as "1h".'
+    )
+
+
+def _error(url: str, verb: str, status: int, cause: str) -> DataModuleError:
     if status == 200:
         return IgnoredRangeError(
             f"Cannot read {url}: the server ignores Range requests, and the file is read in parts. Serve it from one "
@@ -217,13 +279,12 @@ def _error(url: str, verb: str, status: int, cause: str, attempts: int) -> DataM
     if status == -1:
         return OptionError(f"Cannot {verb} {url}: {cause}. Check the URL and `storage_options`.")
     if status in (401, 403) or "no credentials" in cause:
-        return StoreError(
+        return (ForbiddenError if status == 403 else StoreError)(
             f"Cannot {verb} {url}: access is denied ({cause}). Check the credentials in the environment or in "
             "`storage_options`, or set `anon: true` there for a public bucket. A checkpoint or saved config holds "
             "none, and no URL's signature."
         )
-    tried = f", in {attempts} attempts" if attempts > 1 else ""
-    return StoreError(f"Cannot {verb} {url}: {cause}{tried}. Check the URL, and the endpoint and region of the store.")
+    return StoreError(f"Cannot {verb} {url}: {cause}. Check the URL, and the endpoint and region of the store.")
 
 
 def _check_url(url: Url) -> None:

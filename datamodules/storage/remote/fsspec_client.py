@@ -1,4 +1,4 @@
-"""Make single requests through fsspec, for `hf://` and the other schemes that obstore lacks."""
+"""Make single requests through fsspec, for the schemes that obstore lacks."""
 
 import time
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from typing import Any
 
 from datamodules.errors import MissingExtraError, OptionError
 from datamodules.storage.remote.obstore_client import About
+from datamodules.storage.remote.patience import BusyError
+from datamodules.storage.remote.web_client import pause_asked
 from datamodules.storage.urls import Url
 from datamodules.storage.virtual import PIECE
 
@@ -34,9 +36,14 @@ class FsspecClient:
 
     def read(self, key: str, span: tuple[int, int] | None) -> tuple[bytes, About]:
         """fsspec does not say which version it has read, so that is asked for afterwards."""
+        from fsspec import AbstractFileSystem
+
         with _as_status():
             start, end = span or (None, None)
-            content = self._system().cat_file(self._path(key), start=start, end=end)
+            system = self._system()
+            # This method opens the file, which then reads 5 MiB ahead unless it is told not to.
+            exact = {"cache_type": "none"} if type(system).cat_file is AbstractFileSystem.cat_file else {}
+            content = system.cat_file(self._path(key), start=start, end=end, **exact)
         now, checked = time.monotonic(), self._checked.get(key)
         # What may be a piece of a copy in the cache is always checked.
         if (
@@ -96,9 +103,13 @@ def _as_status() -> Iterator[None]:
     except (MissingExtraError, OptionError):
         raise
     except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
+        response = getattr(error, "response", error)
+        status = getattr(response, "status_code", None) or getattr(error, "status", None)
         if not isinstance(status, int):
             absent = isinstance(error, FileNotFoundError | NotADirectoryError)
             refused = -1 if isinstance(error, ValueError | NotImplementedError) else 0
             status = 404 if absent else 403 if isinstance(error, PermissionError) else refused
-        raise OSError(status, str(error).partition("\n")[0] or type(error).__name__) from None
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        if seconds := pause_asked(status, getattr(response, "headers", None) or {}):
+            raise BusyError(status, cause, seconds) from None
+        raise OSError(status, cause) from None
