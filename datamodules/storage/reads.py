@@ -171,7 +171,10 @@ def interruptibly(work: Callable[[], Result]) -> Result:
     jobs.put(None)
     (thread := _Fetcher(threading.Event(), jobs)).start()
     thread.join()
-    return future.result()
+    try:
+        return future.result()
+    finally:
+        del future  # Or an error would hold itself, and with it the store's connections.
 
 
 def _dismissals() -> tuple[threading.Event, ...]:
