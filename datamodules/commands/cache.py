@@ -8,6 +8,7 @@ from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
 from datamodules.storage.cache import default_cache
 from datamodules.storage.eviction import HOLDINGS, Entry, entries, spelled_size
+from datamodules.storage.scratch import remove_abandoned
 
 
 def cache(args: list[str]) -> None:
@@ -26,6 +27,8 @@ def cache(args: list[str]) -> None:
         print(f"Removed {_amount(len(found) - len(kept), _size(found) - _size(kept))} from {root}.")
         if kept:
             print(f"Kept {_amount(len(kept), _size(kept))}, in use or not yours to remove.")
+        if freed := remove_abandoned():
+            print(f"Removed {spelled_size(freed)} that killed runs had left in the temporary folder.")
         return
     kinds = sorted({entry.kind for entry in found})
     rows = [_row(kind, [entry for entry in found if entry.kind == kind]) for kind in kinds]

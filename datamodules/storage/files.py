@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError, DataModuleError
+from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 _DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError
@@ -45,12 +46,9 @@ def parsing(what: object) -> Iterator[None]:
 def replacing(path: Path, put_in_place: Callable[[Path, Path], object] = os.replace) -> Iterator[Path]:
     """Yield a path to write to, whose file takes the place of `path` only once the block has ended well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{os.urandom(8).hex()}.{path.name[-200:]}")
-    try:
-        yield unfinished
-        put_in_place(unfinished, path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with scratch_folder(path.parent) as scratch:
+        yield scratch / path.name
+        put_in_place(scratch / path.name, path)
 
 
 def save_array(path: Path, array: np.ndarray) -> None:

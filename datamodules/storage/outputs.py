@@ -7,7 +7,6 @@ the user's folder, or else a hidden file beside it. An edit or a lost mark makes
 import filecmp
 import os
 import sys
-import tempfile
 from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from datamodules.errors import OptionError
 from datamodules.storage.files import replacing
+from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import content_digest
 from datamodules.storage.urls import written_path
 
@@ -60,9 +60,9 @@ def writing(path: Path, option: str) -> AbstractContextManager[Path]:
 def writing_into(folder: str | Path, option: str) -> Iterator[Path]:
     """Yield an empty folder for another library to write in. Then all its files move into `folder`, or none do."""
     (folder := written_path(folder, option)).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished.", dir=folder) as unfinished:
-        yield Path(unfinished)
-        files = sorted(path for path in Path(unfinished).rglob("*") if path.is_file())
+    with scratch_folder(folder) as unfinished:
+        yield unfinished
+        files = sorted(path for path in unfinished.rglob("*") if path.is_file())
         _put_in_place({file: folder / file.relative_to(unfinished) for file in files}, option)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import tempfile
 import time
 import zlib
@@ -14,8 +15,8 @@ from filelock import FileLock
 
 from datamodules.storage.ownership import is_own_folder, make_own_folder, remove_own_folder
 
-PREFIX = ".datamodules.unfinished."
-_OWN_PREFIX = f"{PREFIX}{zlib.crc32(platform.node().encode()):08x}."
+SCRATCH_PREFIX = ".datamodules.unfinished."
+_OWN_PREFIX = f"{SCRATCH_PREFIX}{zlib.crc32(platform.node().encode()):08x}."
 _DAY = 24 * 3600
 _NO_LOCK = OSError, NotImplementedError
 
@@ -29,6 +30,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         with suppress(*_NO_LOCK):
             stack.enter_context(FileLock(folder / "lock", timeout=0))
         (work := folder / "work").mkdir()  # Only now can it be taken for abandoned.
+        stack.callback(shutil.rmtree, work, ignore_errors=True)  # Before the mark, by which the rest is known.
         yield work
 
 
@@ -36,7 +38,7 @@ def remove_abandoned(parent: Path | None = None) -> int:
     """Remove the scratch folders whose process has ended, and return how many bytes they held."""
     freed, parent = 0, parent or Path(tempfile.gettempdir())
     with suppress(OSError):
-        for folder in [parent / name for name in os.listdir(parent) if name.startswith(PREFIX)]:
+        for folder in [parent / name for name in os.listdir(parent) if name.startswith(SCRATCH_PREFIX)]:
             with suppress(*_NO_LOCK):  # It is in use, or another process is removing it.
                 freed += _remove_if_abandoned(folder)
     return freed

@@ -15,15 +15,13 @@ from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.storage.files import reading
 
-COMPRESSED = ".gz", ".bz2", ".xz", ".zst", ".zstd"
-
 _CHUNK = 1 << 16
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1"
 
 
 def format_of(path: Path) -> str:
     """Return the suffix in lower case, or the one before it if the file is compressed."""
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
 def refuse_pointer(path: Path) -> None:
@@ -70,7 +68,8 @@ class _ShortLines(io.BufferedIOBase):
         chunk = self._plain.read(min(size, _CHUNK) if size >= 0 else _CHUNK)
         end = b"\n" if b"\n" in chunk else b"\r"
         first, last = chunk.find(end), chunk.rfind(end)
-        if self._length <= limits.LINE.most < (length := self._length + (len(chunk) if first < 0 else first)):
+        length = self._length + (len(chunk) if first < 0 else first)
+        if self._length <= limits.LINE.most < length:
             limits.LINE.check(length, f"Line {self._line} of {self._path}", "Give each record a line, or shorten it.")
         self._line, self._length = self._line + chunk.count(end), length if last < 0 else len(chunk) - last - 1
         return chunk

@@ -5,7 +5,8 @@ import re
 import zipfile
 from collections import defaultdict
 from pathlib import Path
-from xml.etree import ElementTree
+
+from datamodules.rows.tables.sheet_sizes import column_number, sheet_members
 
 _STALE = re.compile(rb'<(\w+:)?calcPr [^>]*(fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)")')
 _FORMULA = re.compile(
@@ -26,11 +27,11 @@ def uncomputed_cells(path: Path, sheet: str, first_row: int) -> dict[int, str]:
         if "xl/workbook.xml" not in book.namelist():
             return {}
         about = book.read("xl/workbook.xml")
-        cells = book.read(_member(about, book.read("xl/_rels/workbook.xml.rels"), sheet))
+        cells = book.read(sheet_members(book)[sheet])
     formulas: dict[int, list[tuple[str, bytes | None]]] = defaultdict(list)
     for attributes, value in _FORMULA.findall(cells) if _ANY_FORMULA.search(cells) else ():
         if (place := _PLACE.search(attributes)) and int(place[3]) > first_row:
-            column = sum((letter - 64) * 26**power for power, letter in enumerate(reversed(place[2]))) - 1
+            column = column_number(place[2])
             formulas[column].append((place[1].decode(), value if value or b't="str"' in attributes else None))
     is_stale, found = bool(_STALE.search(about)), {}
     for column, own in formulas.items():
@@ -39,10 +40,3 @@ def uncomputed_cells(path: Path, sheet: str, first_row: int) -> dict[int, str]:
         elif is_stale and all(value == b"0" for _, value in own):
             found[column] = own[0][0]
     return found
-
-
-def _member(about: bytes, relations: bytes, sheet: str) -> str:
-    entry = next(entry for entry in ElementTree.fromstring(about).findall(".//{*}sheet") if entry.get("name") == sheet)
-    key = next(value for name, value in entry.attrib.items() if name.endswith("}id"))
-    target = next(own.attrib["Target"] for own in ElementTree.fromstring(relations) if own.get("Id") == key)
-    return target[1:] if target.startswith("/") else f"xl/{target}"

@@ -20,8 +20,9 @@ _LONGEST_WORD = 16
 def holds_a_list(path: Path) -> bool:
     """Whether the file is one list of records. In JSON Lines, a list that ends on its own line is one record."""
     with open_text(path, long_lines=True) as (text, _):
-        while (start := text.readline(_AT_ONCE)).isspace():
-            pass
+        blank = 0
+        while (start := text.readline(_AT_ONCE)).isspace() and blank < limits.LINE.most:
+            blank += len(start)
         if not start.lstrip().startswith("["):
             return False
         if format_of(path) == ".json":

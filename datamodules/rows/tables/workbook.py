@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
+from xml.etree import ElementTree
 
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
@@ -15,6 +16,7 @@ from datamodules.rows.tables.formulas import uncomputed_cells
 from datamodules.rows.tables.head import HEAD_LINES
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.sheet_sizes import check_sheets, check_workbook
 from datamodules.rows.tables.text_table import TextTable, parsing_rows
 from datamodules.rules import refuse
 from datamodules.storage.files import reading
@@ -35,11 +37,12 @@ class Sheet(TextTable):
 
     def __init__(self, path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> None:
         with Snapshot.of(path):
-            name, rows = _read_sheet(path, expected, sheet, insist)
+            name, rows, (top, left) = _read_sheet(path, expected, sheet, insist)
         margin = min(
             (next(n for n, cell in enumerate(row) if cell != "") for row in filter(_is_filled, rows)), default=0
         )
         text = io.StringIO()
+        text.write("\n" * top)
         # An empty row is an empty line, unless it may be a lone column's empty cell.
         rows = [row[margin:] if _is_filled(row) or len(row) == margin + 1 else [] for row in rows]
         csv.writer(text).writerows(map(_spelled, row) for row in rows)
@@ -47,7 +50,7 @@ class Sheet(TextTable):
         super().__init__(path, expected, False, f"{path}, sheet {name!r}")
         with self.snapshot, reading(path):
             found = uncomputed_cells(path, name, self._head.skip) if path.suffix.lower() in (".xlsx", ".xlsm") else {}
-        self._uncomputed = {own: found[n] for n, own in enumerate(self._head.names, margin) if n in found}
+        self._uncomputed = {own: found[n] for n, own in enumerate(self._head.names, left + margin) if n in found}
 
     def check_computed(self, name: str, way_out: str = "") -> None:
         if name in self._uncomputed:
@@ -74,33 +77,43 @@ class Sheet(TextTable):
             yield io.StringIO(self._saved, newline=None)
 
 
-def _read_sheet(path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> tuple[str, Grid]:
-    calamine = optional("python_calamine", "tables")
+def _read_sheet(
+    path: Path, expected: Collection[str], sheet: str | int | None, insist: bool
+) -> tuple[str, Grid, tuple[int, int]]:
+    """Return the sheet's name, its cells in use, and the row and column of the first."""
+    calamine, merges = optional("python_calamine", "tables"), path.suffix.lower() != ".ods"
+    options = {"load_merged_cells": merges} if hasattr(calamine, "MergedCellsNotLoaded") else {}  # Newer ones ask.
     try:
-        with reading(path), calamine.CalamineWorkbook.from_path(os.fspath(path)) as book:
-            names = [about.name for about in book.sheets_metadata if about.typ == calamine.SheetTypeEnum.WorkSheet]
-            asked = names if sheet is None or (len(names) == 1 and not insist) else [_named(sheet, names, path)]
-            sheets = {name: _cells(book.get_sheet_by_name(name)) for name in asked}
-    except calamine.CalamineError as error:
+        with reading(path):
+            check_workbook(path)
+            with calamine.CalamineWorkbook.from_path(os.fspath(path)) as book:
+                names = [own.name for own in book.sheets_metadata if own.typ == calamine.SheetTypeEnum.WorkSheet]
+                asked = names if sheet is None or (len(names) == 1 and not insist) else [_named(sheet, names, path)]
+                check_sheets(path, asked)
+                sheets = {name: book.get_sheet_by_name(name, **options) for name in asked}
+    except (calamine.CalamineError, ElementTree.ParseError) as error:
         raise DataError(f"Cannot read {path} as a workbook: {error}.") from error
-    filled = [name for name, rows in sheets.items() if any(map(_is_filled, rows))]
+    heads = {name: own.to_python(nrows=HEAD_LINES) for name, own in sheets.items()}
+    filled = [n for n in asked if any(map(_is_filled, heads[n])) or any(map(_is_filled, sheets[n].to_python()))]
     if not filled:
         raise DataError(f"{path} is empty" + ("." if sheet is None else f" in the sheet {asked[0]!r}."))
     wanted = set(map(folded, expected))
-    found = [name for name in filled if any(wanted & _folded_cells(row) for row in sheets[name][:HEAD_LINES])] or filled
+    heads = {name: heads[name][: max(HEAD_LINES - sheets[name].start[0], 0)] for name in filled}
+    found = [name for name in filled if any(wanted & _folded_cells(row) for row in heads[name])] or filled
     if len(found) > 1:
         raise OptionError(
             f"{path} has the sheets {listed(filled)}. Choose one with `sheet`, which TableDataModule has, or save it "
             "by itself."
         )
-    return found[0], sheets[found[0]]
+    return found[0], _cells(sheets[found[0]], merges), sheets[found[0]].start
 
 
-def _cells(sheet: Any) -> Grid:
-    """A cell that is merged over several rows is stored in the first, but stands for all."""
-    rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in filter(_is_filled, rows[top + 1 : bottom + 1]):
+def _cells(sheet: Any, merges: bool) -> Grid:
+    """A cell that is merged over several rows is stored in the first, but stands for all. An `.ods` gives no `merges`."""
+    rows, (first_row, first_column) = sheet.to_python(), sheet.start
+    for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
+        top, bottom, left = top - first_row, bottom - first_row, left - first_column
+        for row in filter(_is_filled, rows[top + 1 : bottom + 1] if min(top, left) >= 0 else ()):
             row[left : left + 1] = rows[top][left : left + 1]
     return rows
 
@@ -115,7 +128,7 @@ def _named(sheet: str | int, names: list[str], path: Path) -> str:
 
 
 def _is_filled(row: list[Any]) -> bool:
-    return any(cell != "" for cell in row)
+    return row.count("") < len(row)
 
 
 def _folded_cells(row: list[Any]) -> set[str]:

@@ -16,7 +16,7 @@ from datamodules.storage.virtual import VirtualPath
 from datamodules.text.read.raw_text import MARKUP, is_raw_text
 
 PAIR_ENDINGS = ".bin", ".idx"
-READABLE = ".txt, .md, .rst, .jsonl or .json (also with .gz or .zst), .parquet, .arrow, or .bin and .idx"
+READABLE = ".txt, .md, .rst, .jsonl or .json (also compressed), .parquet, .arrow, .feather, or .bin and .idx"
 
 _PAPERWORK = re.compile(
     r"""( (?P<kind>licen[cs]e|readme|requirements) (?P<rest>[-_.][a-z][\w.-]*)?
@@ -38,7 +38,7 @@ _ABOUT_THE_TEXT = re.compile(
     re.VERBOSE,
 )
 _PACKED = re.compile(r"(\.tar)?\.(gz|zst|zstd|bz2|xz|lz4|br|zip|7z|rar|tar|tgz)$", re.IGNORECASE)
-_SHARDS = ".feather", ".orc", ".avro", ".jsonlines", ".tfrecord", ".mds"
+_SHARDS = ".orc", ".avro", ".jsonlines", ".tfrecord", ".mds"
 _OWN_TEXT = ".txt", ".jsonl", ".txt.gz", ".jsonl.gz"
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # What `map` leaves beside a saved Dataset.
 _NUMBERED = re.compile(r"(.*)-\d{4,}-of-(\d{4,})\D.*")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import uuid
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import run_starts
 from datamodules.storage.cache import NO_ROOM
 from datamodules.storage.outputs import mark_written, require_writable
+from datamodules.storage.scratch import SCRATCH_PREFIX, scratch_folder
 from datamodules.storage.urls import written_path
 from datamodules.text.read.token_file import DTYPES, HEADER, MAGIC, VERSION, IndexedFile, pair_of
 
@@ -53,7 +53,7 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
             mark_written(path)
     except OSError as error:
         named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes) else None
-        ours = named and (".unfinished." in named.name or named in Path(prefix).parents)
+        ours = named and (SCRATCH_PREFIX in str(named) or named in Path(prefix).parents)
         if not ours and error.errno not in NO_ROOM:
             raise  # It comes from reading `documents`.
         message = f"Cannot write {prefix}.bin: {error.strerror}. Make room, or give another `prefix`"
@@ -63,9 +63,9 @@ def write_token_file(prefix: str | Path, documents: Iterable[Any], dtype: DTypeL
 def write_pair(prefix: str | Path, blocks: Iterable[Block], kind: np.dtype) -> None:
     """Write the `.bin` and `.idx` files, from ids that are known to fit `kind`. The caller explains any `OSError`."""
     data, index = pair_of(prefix)
-    new_data, new_index = pair_of(f"{prefix}.{uuid.uuid4().hex}.unfinished")
     data.parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with scratch_folder(data.parent) as scratch:
+        new_data, new_index = pair_of(scratch / "tokens")
         lengths, sizes = array("q"), array("q", [0])
         with new_data.open("wb") as file:
             for block in blocks:
@@ -76,9 +76,6 @@ def write_pair(prefix: str | Path, blocks: Iterable[Block], kind: np.dtype) -> N
         index.unlink(missing_ok=True)  # Or an old index could be left beside the new ids.
         new_data.replace(data)
         new_index.replace(index)
-    finally:
-        new_data.unlink(missing_ok=True)
-        new_index.unlink(missing_ok=True)
 
 
 def write_index(path: Path, lengths: np.ndarray, bounds: np.ndarray, kind: np.dtype) -> None:
