@@ -67,6 +67,11 @@ FORMS = {
     "zip": lambda: zipped("t.csv", "__MACOSX/._t.csv"),
     "Parquet": lambda: written("t.parquet", pd.DataFrame(ROWS).to_parquet()),
     "JSON Lines": lambda: written("t.jsonl", pl.DataFrame(ROWS).write_ndjson().encode()),
+    "JSON Lines in bzip2": lambda: written("t.JSONL.BZ2", bz2.compress(pl.DataFrame(ROWS).write_ndjson().encode())),
+    "JSON in xz": lambda: written("t.json.xz", lzma.compress(pl.DataFrame(ROWS).write_json().encode())),
+    "Polars' Arrow file": lambda: written("t.ipc", pl.DataFrame(ROWS).write_ipc(None, compression="zstd").getvalue()),
+    "Arrow stream": lambda: written("t.ARROW", pl.DataFrame(ROWS).write_ipc_stream(None).getvalue()),
+    "Feather": lambda: pd.DataFrame(ROWS).to_feather("t.feather", chunksize=3) or "t.feather",
     "workbook": lambda: workbook(Data=CELLS),
     "untidy workbook": lambda: workbook(
         Notes=[["Do not edit"]], Data=[[], [None, "Sales, 2024"], [], *([None, None, *row] for row in CELLS)]
@@ -89,7 +94,8 @@ def test_every_form_gives_the_same_values(form):
 @pytest.mark.filterwarnings("error::UserWarning:datamodules")
 def test_merged_cells_fill_their_rows_and_empty_rows_are_none():
     book = openpyxl.load_workbook(workbook(Data=[["Sales"], ["shop", "x"], ["a", 1], [None, 2], [], ["b", 3]]))
-    for cells in "A1:B1", "A3:A4":
+    book["Data"].move_range("A1:B6", rows=2, cols=1)
+    for cells in "B3:C3", "B5:B6", "A1:A9":
         book["Data"].merge_cells(cells)
     book.save("t.xlsx")
     assert lists_of(TableDataModule(path="t.xlsx", val_split=0)) == {"shop": [1, 1, 2], "x": [1, 2, 3]}
@@ -118,11 +124,17 @@ def test_a_sheet_is_chosen_and_never_guessed():
         (lambda: workbook(Data=[["Title"], [], *CELLS]), r"t\.xlsx, sheet 'Data', row 6, column 'size': the cell is"),
         (lambda: workbook(Data=[["x", "y"], [1, 2], [3, 4], ["Total", 6]]), "row 4 is a total"),
         (lambda: workbook(Data=[["x", "y"], [1, "=A2"], [2, 3]]), "column 'y': the formula in B2 was never"),
+        (lambda: workbook(Data=[[], [None, "x", "y"], [None, 1, "=B3"], [None, 2, 3]]), "'y': the formula in C3"),
+        (lambda: workbook(Data=[[], [None, "x", "y"], [None, 1, 2], [None, None, 3]]), "row 4, column 'x'"),
         (lambda: workbook(Data=[["x", "y"], [1, 2], [3, 4, "ask"], [5, 6]]), "row 3 has a value in a column without"),
         (workbook, r"t\.xlsx is empty"),
         (lambda: written("t.xlsx", TEXT), r"Cannot read t\.xlsx"),
         (lambda: written("t.csv.gz", gzip.compress(TEXT)[:-9]), r"Cannot read t\.csv\.gz"),
         (lambda: written("t.csv.xz", TEXT), r"Cannot read t\.csv\.xz"),
+        (lambda: written("t.arrow", TEXT), r"t\.arrow: it is cut short, or is not an Arrow file"),
+        (lambda: written("t.arrow", pl.DataFrame(ROWS).write_ipc(None).getvalue()[:-9]), "it is cut short"),
+        (lambda: written("t.arrow", pl.DataFrame(ROWS).write_ipc_stream(None).getvalue()[:-99]), "it is cut short"),
+        (lambda: written("t.feather", b"FEA1" + TEXT), "version 1 of Feather"),
         (lambda: zipped("train.csv", "test.csv"), r"t\.zip: it holds 2 files"),
         (lambda: [written("a.csv", TEXT), written("b.csv", b"kind,y\na,1\n")], "has the columns 'day', 'paid', 'size'"),
     ],

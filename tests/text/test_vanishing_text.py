@@ -18,7 +18,7 @@ def corpus(isolated):
     write_jsonl("c/a.jsonl", ["one"])
 
 
-@pytest.mark.parametrize("name", ["b.avro", "sub/b.orc", "b.jsonl.xz", "b.txt.bz2", "b.zip"])
+@pytest.mark.parametrize("name", ["b.avro", "sub/b.orc", "b.jsonl.lz4", "b.parquet.bz2", "b.zip"])
 def test_a_shard_that_cannot_be_read_is_refused(name):
     write_jsonl(f"c/{name}", ["two"])
     with pytest.raises(DataError, match=re.escape(f"cannot be read: c/{name}")):
