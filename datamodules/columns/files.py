@@ -13,9 +13,11 @@ from datamodules.checks import declared, is_plain
 from datamodules.columns.column import Column
 from datamodules.errors import DataError, DataModuleError, OptionError
 from datamodules.index import Ints, Keys, Ticket, as_array
+from datamodules.index.windows import StoredOrder
 from datamodules.loader import Recipe, Source, Split, as_numpy, transform_each
 from datamodules.rows import FileKind, Files, WantedFiles
 from datamodules.rows.fields import ANY_SUFFIX
+from datamodules.storage.neighbours import joined
 from datamodules.storage.reads import IN_FLIGHT, Read, fetching
 
 
@@ -121,10 +123,13 @@ class DecodedFiles(Source):
         """Yield these samples, and fetch several at a time from a store."""
         for first in range(0, len(indices), IN_FLIGHT):
             some = indices[first : first + IN_FLIGHT]
-            yield from map(fetching(self._one, self.remote_reads(some)), some.tolist())
+            yield from map(fetching(self._one, joined(self.remote_reads(some))), some.tolist())
 
     def remote_reads(self, indices: Ints) -> Sequence[Read]:
         return self.files.reads(indices) if self.reads_remotely else ()
+
+    def stored_order(self) -> StoredOrder | None:
+        return self.files.stored_order()
 
     def fingerprint(self) -> dict[str, str]:
         return self.files.fingerprint()

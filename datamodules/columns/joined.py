@@ -11,6 +11,7 @@ import torch
 
 from datamodules.columns.column import Column
 from datamodules.index import Ints, Ticket, as_array, derive, hashes
+from datamodules.index.windows import StoredOrder
 from datamodules.loader import Recipe, Source, Split
 from datamodules.storage.reads import Read
 
@@ -37,6 +38,9 @@ class JoinedSource(Source):
 
     def remote_reads(self, indices: Ints) -> Sequence[Read]:
         return [read for part in self.parts.values() if part.reads_remotely for read in part.remote_reads(indices)]
+
+    def stored_order(self) -> StoredOrder | None:
+        return next(filter(None, (part.stored_order() for part in self.parts.values())), None)
 
     def fingerprint(self) -> dict[str, str]:
         return {

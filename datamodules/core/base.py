@@ -21,6 +21,7 @@ from datamodules.core.labelled import LabelledRows, LabelOptions
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options, check_shared, check_tuner
 from datamodules.core.prediction_table import Predictions, PredictionTable, default_columns, task_columns
+from datamodules.core.request_count import tell_requests
 from datamodules.core.sampling import cap_to_runs, make_order, sampler_parameters
 from datamodules.core.saved_config import prepare_saved_config, runs_old_config
 from datamodules.core.saved_options import SavedOptions
@@ -557,6 +558,8 @@ class BaseDataModule(Options, SavedOptions):
         self.checkpoint_keeper.before_loaders(name)
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
         self._splitter.copies.tell()
+        if name == "train" and loaders:
+            tell_requests(self, loaders[0])
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])
         return [*loaders]

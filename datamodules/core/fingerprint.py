@@ -7,6 +7,7 @@ import numpy as np
 
 from datamodules.core.options import Options
 from datamodules.core.saved_options import plain_options
+from datamodules.core.window import window_fingerprint
 from datamodules.errors import DataError
 from datamodules.index import Indices
 from datamodules.loader import Fingerprint, Split, own_targets
@@ -32,8 +33,7 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
     if run := options.samples_per_class:
         order = {"samples_per_class": int(run), "sampler": f"`samples_per_class` of {run}"}
-    if options.shuffle_window and source.block_starts is not None:
-        order = {"sampler": f"a `shuffle_window` of {options.shuffle_window}", "blocks": digest(source.block_starts)}
+    order = window_fingerprint(options, source) or order
     mixing = (name for name, facts in options.option_facts().items() if facts.mixes_sources)
     shares = next(map(options.as_given, mixing), None)
     weights = {"class_weights": options.class_weights, "sample_weights": options.sample_weights, "mix_weights": shares}

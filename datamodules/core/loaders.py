@@ -1,6 +1,5 @@
 """Build a split's DataLoader from a DataModule's options and hooks."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,8 +8,9 @@ import torch
 from lightning.pytorch import Trainer
 
 from datamodules.core.options import Options
+from datamodules.core.window import warn_of_small_window
 from datamodules.errors import DataError, OptionError
-from datamodules.index import EarlierBatches, LaneOrder, Order, RunOrder, Schedule, SequentialOrder
+from datamodules.index import EarlierBatches, Order, RunOrder, Schedule, SequentialOrder
 from datamodules.loader import Batches, BatchLoader, Split, StepSampler, TrainSampler, automatic_workers, running
 from datamodules.rows.tables.targets import by_name
 
@@ -29,7 +29,9 @@ def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoad
     meant_for_processes = module.runs_user_code() or module.multiprocessing_context or module.worker_init_fn
     mode = module.worker_mode or ("process" if meant_for_processes else "thread")
     options = module.worker_options(name) | {"sampler": sampler, "batch_size": None, "collate_fn": module.collate_fn}
-    batches = replace(batches_of(module, split, name), draws_anew=name == "train")
+    batches = replace(
+        batches_of(module, split, name), draws_anew=name == "train", has_window=bool(module.shuffle_window)
+    )
     loader = BatchLoader(batches, worker_mode=mode, **options)
     loader.sized_for_each_rank = name == "train" and not module.global_batch_size
     loader.pins_with_cuda = module.pin_memory is None and not running(module.trainer)
@@ -61,12 +63,7 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     training, ranks, size = name == "train", module.ranks, module.global_batch(name)
     if training and module.samples_per_class:
         order = _fit_runs(module, order, size)
-    if isinstance(order, LaneOrder) and order.lanes < 3 * ranks.total <= order.blocks:
-        warnings.warn(
-            f"`shuffle_window` keeps {order.lanes} blocks open, so several of the {ranks.total} ranks read each one. "
-            f"Raise it to {4 * ranks.total * len(order) // order.blocks} or more.",
-            stacklevel=2,
-        )
+    warn_of_small_window(order, ranks.total)
     history = module.train_progress.history if training else None
     schedule = Schedule(order, size, module.seed_of(name), *ranks, training, training and module.drop_last, history)
     if len(order) < ranks.total:

@@ -84,8 +84,8 @@ class Options(Checked):
     """Make each training batch from groups of this many samples of one class, with as many different classes as
     possible, for metric learning. The batch size must be a multiple of it."""
     shuffle_window: int | None = None
-    """For data that is read in blocks, as Parquet's images and chunked cubes are: mix about this many training samples
-    at a time, so that each block is read once an epoch. By default, all are mixed."""
+    """For tar shards, archives, Parquet's images and chunked cubes: mix about this many training samples at a time, so
+    that neighbours are read together, in few requests. By default, all are mixed."""
 
     classes: list[int | str] | None = None
     """Keep only these classes, given by number or name, and renumber them from 0 in this order."""

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from datamodules.core.options import Options
+from datamodules.core.window import window_order
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
 from datamodules.index import (
     ClassShareOrder,
     Floats,
     Ints,
-    LaneOrder,
     Lookup,
     Order,
     RunOrder,
@@ -42,8 +42,8 @@ def make_order(options: "BaseDataModule", split: Split, num_classes: int | None)
     """Return the training order that the options ask for."""
     if options.samples_per_class:
         return _run_order(options, split, options.samples_per_class)
-    if options.shuffle_window and split.source.block_starts is not None:
-        return _lane_order(split, split.source.block_starts, options.shuffle_window)
+    if (order := window_order(options, split)) is not None:
+        return order
     warn_of_unused_window(options)
     sampler = options.sampler or ("shuffle" if split.source_labels is None else "stratified")
     if callable(sampler):
@@ -89,7 +89,11 @@ def _order_by_class(options: "BaseDataModule", split: Split, sampler: str, num_c
 def warn_of_unused_window(options: Options) -> None:
     """Warn if `shuffle_window` is given for data that has no blocks."""
     if options.shuffle_window:
-        warnings.warn("`shuffle_window` is ignored: this data needs none, so all of it is mixed.", stacklevel=2)
+        warnings.warn(
+            "`shuffle_window` is ignored, so all of this data is mixed. It applies to images and other files in tar "
+            "shards, an archive or Parquet, and to cubes in chunks.",
+            stacklevel=2,
+        )
 
 
 def cap_to_runs(options: "BaseDataModule", split: Split, global_batch: int) -> Split:
@@ -98,22 +102,6 @@ def cap_to_runs(options: "BaseDataModule", split: Split, global_batch: int) -> S
     if (count := (options.max_batches or 0) * global_batch) >= len(order):
         return split
     return replace(split, indices=np.sort(order.arrange(derive(options.split_seed, "cap"), 0)(np.arange(count))))
-
-
-def _lane_order(split: Split, starts: Ints, window: int) -> LaneOrder:
-    """Warn of files that are sorted by class, whose windows hold few classes."""
-    order = LaneOrder(split.indices, starts, window)
-    if split.source_labels is not None:
-        first = np.arange(min(order.lanes * (len(order) // order.blocks), len(order), 1 << 16))
-        orders = order, ShuffledOrder(split.indices)
-        found, usual = (len(np.unique(split.source_labels[each.arrange(0, 0)(first)])) for each in orders)
-        if 2 * found < usual:
-            warnings.warn(
-                f"A `shuffle_window` of {window} holds about {found} classes at a time, where a full shuffle has "
-                f"{usual}, since the files are sorted by class. Raise it, or save the rows in a random order.",
-                stacklevel=2,
-            )
-    return order
 
 
 def _run_order(options: "BaseDataModule", split: Split, run: int) -> RunOrder:

@@ -27,6 +27,7 @@ from datamodules.loader.inspected import (
     JoinsColumns,
     MeasuresRows,
 )
+from datamodules.storage.neighbours import joined
 from datamodules.storage.reads import IN_FLIGHT, fetching
 
 _BYTES_AT_ONCE = 1 << 22
@@ -160,7 +161,7 @@ def _scan_source(split: Split, label: str, column: str) -> Scan:
                 size = max(_BYTES_AT_ONCE * len(indices) // _scan_rows(scan, start, source, arrays), 1)
             else:
                 each = pool.map if in_threads else map
-                reads = source.remote_reads(indices) if source.reads_remotely else ()
+                reads = joined(source.remote_reads(indices)) if source.reads_remotely else ()
                 scan_one = fetching(partial(_scan_sample, scan, source, in_threads), reads)
                 # Added up here, in order, so that the rounding does not depend on the threads.
                 for found in each(scan_one, count(start), indices.tolist()):

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from datamodules.generators import seeded
 from datamodules.index import Indices, Ticket, derive, fixed_ticket, hashes
 from datamodules.loader.recipe import Recipe
+from datamodules.storage.neighbours import joined
 from datamodules.storage.reads import at_hand, fetch_all
 
 Collate = Callable[[list[Any]], Any]
@@ -27,6 +28,8 @@ class Batches(Dataset):
     """For a sample that is asked for by number. A ticket brings its own."""
     draws_anew: bool = False
     """Whether such a sample is augmented anew each time, from torch's generator, as in any other Dataset."""
+    has_window: bool = False
+    """Whether `shuffle_window` is set, which asks for few requests even at the cost of more bytes."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -41,7 +44,7 @@ class Batches(Dataset):
             return self.recipe.samples(ticket)[0]
         if not self.recipe.reads_remotely:
             return self._batch(item)
-        with at_hand(fetch_all(self.recipe.remote_reads(item)) if item.fetched is None else item.fetched):
+        with at_hand(fetch_all(joined(self.recipe.remote_reads(item))) if item.fetched is None else item.fetched):
             return self._batch(item)
 
     def _batch(self, ticket: Ticket) -> Any:

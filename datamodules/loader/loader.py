@@ -10,6 +10,7 @@ from datamodules.index import Place, Ticket
 from datamodules.loader.accelerated import Loader
 from datamodules.loader.batches import Batches
 from datamodules.loader.pinning import make_pinned, pinned
+from datamodules.loader.planning import plans
 from datamodules.loader.processes import ProcessPool
 from datamodules.loader.read_ahead import read_ahead
 from datamodules.loader.sampler import SizedBatches, StepSampler, TrainSampler
@@ -61,7 +62,9 @@ class BatchLoader(Loader):
         # A generator, so that the place is read at the first batch: Lightning calls iter() before set_epoch().
         tickets = self.sampler.tickets()
         if (recipe := self.dataset.recipe).reads_remotely:
-            with closing(read_ahead(tickets, recipe.remote_reads, self.sampler.schedule.order.reach)) as ready:
+            schedule = self.sampler.schedule
+            planned = plans(tickets, recipe.remote_reads, schedule, self.dataset.has_window)
+            with closing(read_ahead(planned, schedule.order.reach)) as ready:
                 yield from self._batches(ready, pool, count)
         else:
             yield from self._batches(tickets, pool, count)

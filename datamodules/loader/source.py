@@ -8,6 +8,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.index import Indices, Ints, Tags
+from datamodules.index.windows import StoredOrder
 from datamodules.loader.identities import Identities
 from datamodules.loader.row_ids import RowIds
 from datamodules.loader.tensors import as_numpy
@@ -63,6 +64,10 @@ class Source(ABC):
     def remote_reads(self, indices: Ints) -> Sequence[Read]:
         """Return what `read` will ask a store for, so that it can be fetched ahead of time."""
         return ()
+
+    def stored_order(self) -> StoredOrder | None:
+        """Say how the samples lie, if that is side by side in shards or an archive. `shuffle_window` goes by this."""
+        return None
 
     def fingerprint(self) -> dict[str, str]:
         """Return named digests of the content, by which a restart notices other data.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.index import Ints, Keys, derive
+from datamodules.index.windows import StoredOrder
 from datamodules.loader import Identities
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.reader import Table
@@ -123,6 +124,10 @@ class Files(ABC):
     def reads(self, indices: Ints) -> Sequence[Read]:
         """Return what `content` will ask a store for."""
         return ()
+
+    def stored_order(self) -> StoredOrder | None:
+        """Say how the files lie, if that is side by side in shards or an archive."""
+        return None
 
     def in_order(self, indices: Ints) -> "Files":
         """Return what to read these rows from, if every pass takes them in order. It may be a copy in the cache."""

@@ -1,7 +1,7 @@
 """Tell which loose files have the same bytes: by their sizes, then by a piece from the middle, and only then whole."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,9 +13,10 @@ from tqdm import tqdm
 from datamodules.errors import DataModuleError
 from datamodules.index import Ints, Keys
 from datamodules.loader import Identities
+from datamodules.storage.archives import each_packed, is_in_remote_archive
 from datamodules.storage.cache import cache_key
 from datamodules.storage.digest import content_key
-from datamodules.storage.path_array import Paths
+from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, side_by_side
 from datamodules.storage.snapshot import Snapshot, stamp
 from datamodules.storage.virtual import VirtualPath, inside, is_remote, real_name, whole_file
@@ -61,9 +62,14 @@ class FileContents(Identities):
         # A store has listed the sizes. A disk gets a few requests at a time, since it may be slow or far away too.
         size, at_once = (1, IN_FLIGHT) if is_remote(self._root) and digest is not _size else (_RUN, _THREADS)
         runs = [indices[start : start + size] for start in range(0, len(indices), size)]
-        found = chain.from_iterable(side_by_side(of_run, runs, at_once))
-        bar = tqdm(found, f"Looking for copies, by {what}", len(indices), delay=2, mininterval=1, unit=" files")
-        return np.array(list(bar), np.uint64)
+        found: Iterator[tuple[int, int]] = enumerate(chain.from_iterable(side_by_side(of_run, runs, at_once)))
+        if is_in_remote_archive(self._root) and digest is not _size:
+            files = FilesIn(self._root, self._paths, indices)
+            found = each_packed(lambda place: _or_zero(digest, files[place]), files)
+        digests, task = np.zeros(len(indices), np.uint64), f"Looking for copies, by {what}"
+        for place, key in tqdm(found, task, len(indices), delay=2, mininterval=1, unit=" files"):
+            digests[place] = key
+        return digests
 
 
 def _or_zero(digest: Callable[[Any], int], file: Any) -> int:
@@ -82,6 +88,8 @@ def _size(file: Any) -> int:
 def _middle(file: Any) -> int:
     if isinstance(file, VirtualPath):
         start = max((size := _size(file)) - _MIDDLE, 0) // 2
+        if is_in_remote_archive(file):  # It has been fetched whole, with its neighbours.
+            return content_key(whole_file(file)[start : start + _MIDDLE])
         return content_key(file.span(start, min(start + _MIDDLE, size)).fetch())
     with open(file, "rb", buffering=0) as opened:
         opened.seek(max(opened.seek(0, 2) - _MIDDLE, 0) // 2)

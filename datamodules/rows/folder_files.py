@@ -1,20 +1,23 @@
 """Files under one folder, which may be in a store or an archive."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.index import Ints
+from datamodules.index.windows import StoredOrder
 from datamodules.loader import Identities
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.file_contents import FileContents
+from datamodules.storage.archives import file_reads, offsets_of
 from datamodules.storage.digest import digest
 from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import Snapshot, stamp_or_absent
-from datamodules.storage.virtual import inside, is_remote, look_up, real_name, spans_of, whole_file
+from datamodules.storage.virtual import inside, is_remote, look_up, real_name, whole_file
 
 _SIZES_COMPARED = 256
 
@@ -52,7 +55,10 @@ class FolderFiles(Files):
         return Snapshot(FilesIn(self.root, self.paths, indices))
 
     def reads(self, indices: Ints) -> Sequence[Read]:
-        return spans_of(map(self._file_of, indices.tolist()))
+        return file_reads(map(self._file_of, indices.tolist()))
+
+    def stored_order(self) -> StoredOrder | None:
+        return self._stored_order
 
     def numbers(self) -> Ints | None:
         return self._numbers
@@ -65,6 +71,11 @@ class FolderFiles(Files):
         parts = [path.rpartition("/") for path in self.paths]
         real = {head: real_name(self.root / head) for head in {head + slash for head, slash, _ in parts}}
         return [f"{real[head + slash]}/{file}" for head, slash, file in parts]
+
+    @cached_property
+    def _stored_order(self) -> StoredOrder | None:
+        offsets = offsets_of(self.root, self.paths)
+        return None if offsets is None else StoredOrder(np.zeros(1, np.int64), offsets.argsort(kind="stable"))
 
     def _file_of(self, index: int) -> Any:
         return inside(self.root, self.paths[index])

@@ -17,10 +17,11 @@ from tqdm import tqdm
 
 from datamodules.errors import DataError
 from datamodules.index import Ints, Keys, run_starts
+from datamodules.index.windows import StoredOrder
 from datamodules.loader import Identities
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.shard_index import SHARDS_FOLDER, ShardLayout, load_index, shard_index
-from datamodules.storage.archives import packed_limit
+from datamodules.storage.archives import TAR_HEADERS, packed_limit
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
 from datamodules.storage.files import ProcessHandle, reading
@@ -97,11 +98,15 @@ class Shards:
         """Return some bytes of a sample's shard."""
         return self._files[self._shard_of(index)].read(block * BLOCK, block * BLOCK + size)
 
-    def spans(self, indices: Ints, places: np.ndarray) -> Sequence[Read]:
+    def spans(self, indices: Ints, places: np.ndarray, rooms: Ints) -> Sequence[Read]:
         """Return what reading those would ask a store for."""
         files = map(self._files.__getitem__, (self._starts.searchsorted(indices, "right") - 1).tolist())
-        each = zip(files, places.tolist(), strict=True)
-        return [file.span(block * BLOCK, block * BLOCK + size) for file, (block, size) in each if file.is_remote]
+        each = zip(files, places.tolist(), rooms.tolist(), strict=True)
+        return [file.member(at * BLOCK, at * BLOCK + size, room) for file, (at, size), room in each if file.is_remote]
+
+    def stored_order(self) -> StoredOrder:
+        """Say where the shards begin. An empty one changes nothing."""
+        return StoredOrder(np.unique(self._starts)[:-1])
 
     def _shard_of(self, index: int) -> int:
         return int(self._starts.searchsorted(index, "right")) - 1
@@ -187,9 +192,17 @@ class ShardFiles(Files):
         return self._shards.seen
 
     def reads(self, indices: Ints) -> Sequence[Read]:
-        places = self._places()[indices]
-        fit = places[:, 1] <= self._limit.most
-        return self._shards.spans(indices[fit], places[fit])
+        places = self._places()
+        indices = indices[places[indices, 1] <= self._limit.most]
+        blocks, sizes = places[indices].T.astype(np.int64)
+        rooms = sizes + TAR_HEADERS
+        if not self._field:  # A sample's other files lie beside its first. At a shard's end, go by the one before.
+            after, before = (places[:, 0][(indices + step) % len(places)] for step in (1, -1))
+            rooms = np.maximum(rooms, BLOCK * np.where(after > blocks, after - blocks, blocks - before))
+        return self._shards.spans(indices, places[indices], rooms)
+
+    def stored_order(self) -> StoredOrder:
+        return self._shards.stored_order()
 
     def identities(self) -> Identities:
         return _FirstFiles(self._shards)

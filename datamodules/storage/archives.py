@@ -3,26 +3,35 @@
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.catalogue import Catalogue
 from datamodules.storage.files import ProcessHandle, reading, save_array
+from datamodules.storage.neighbours import LooseFile, joined
+from datamodules.storage.path_array import FilesIn
 from datamodules.storage.ranged import streamed
+from datamodules.storage.reads import Read, Result, fetching, side_by_side
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import ARCHIVES_FOLDER, COMPRESSED_TARS, member_name, members, plain_tar
-from datamodules.storage.virtual import Status, Store, VirtualPath
+from datamodules.storage.virtual import Status, Store, VirtualPath, is_remote
 
 _VERSION = 1
 _SUFFIXES = ".zip", ".tar", *COMPRESSED_TARS
 _IN_TAR = -1
+_FIRST_BYTE = 1
+_FILES_IN_RUN, _RUNS_AT_ONCE = 128, 4
+TAR_HEADERS = 2048
+"""About the most bytes that a tar adds to a file."""
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
 _INFLATED_AT_ONCE = 1 << 24
@@ -43,6 +52,45 @@ def as_folder(path: Path, cache_root: Path) -> Path:
 def is_archive(path: Path) -> bool:
     """Whether `as_folder` gave this for a whole archive."""
     return isinstance(path, VirtualPath) and isinstance(path.store, ArchiveStore) and not path.key
+
+
+def offsets_of(folder: Path, names: Iterable[str]) -> NDArray[np.int64] | None:
+    """Return where each of a folder's files begins in its archive, or None if it is in none."""
+    if not (isinstance(folder, VirtualPath) and isinstance(folder.store, ArchiveStore)):
+        return None
+    return folder.store.offsets(f"{folder.key}/{name}" if folder.key else name for name in names)
+
+
+def file_reads(paths: Iterable[Any]) -> list[Read]:
+    """Return what `whole_file` will ask a store for. It reports any file that is missing or too large."""
+    reads = (
+        path.store.stored(path.key) if isinstance(path.store, ArchiveStore) else LooseFile(path)
+        for path in paths
+        if is_remote(path) and path.store.status(path.key)
+    )
+    return list(filter(None, reads))
+
+
+def is_in_remote_archive(path: Any) -> bool:
+    """Whether `each_packed` is the way to read many files under this path."""
+    return is_remote(path) and isinstance(path.store, ArchiveStore)
+
+
+def each_packed(work: Callable[[int], Result], files: FilesIn) -> Iterator[tuple[int, Result]]:
+    """Yield each file's place in `files` with what `work` gives for it, in the order of their remote archive.
+
+    `work` finds the file at hand, since neighbours are fetched together.
+    """
+    offsets = offsets_of(files.folder, (files.paths[int(number)] for number in files.numbers))
+    assert offsets is not None
+    order = offsets.argsort(kind="stable")
+
+    def of_run(first: int) -> list[tuple[int, Result]]:
+        places = order[first : first + _FILES_IN_RUN].tolist()
+        served = fetching(work, joined(file_reads(map(files.__getitem__, places))))
+        return [(place, served(place)) for place in places]
+
+    return chain.from_iterable(side_by_side(of_run, range(0, len(order), _FILES_IN_RUN), _RUNS_AT_ONCE))
 
 
 def packed_limit(name: str) -> limits.Limit:
@@ -74,6 +122,16 @@ class ArchiveStore(Store):
 
     def is_folder(self, key: str) -> bool:
         return not key or self._catalogue.has_folder(key)
+
+    def offsets(self, keys: Iterable[str]) -> NDArray[np.int64]:
+        """Return where each file begins, or -1."""
+        return self._catalogue.column(keys, _FIRST_BYTE)
+
+    def stored(self, key: str) -> Read | None:
+        """Describe the range that `read` needs for a whole file. A zip's is still packed, so workers unpack it."""
+        size, first, end, method, _ = cast(list[int], self._catalogue.find(key))
+        room = end - first + TAR_HEADERS * (method == _IN_TAR)
+        return self._file.member(first, end, room) if max(size, end - first) <= packed_limit(key).most else None
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         row = self._catalogue.find(key)

@@ -34,6 +34,14 @@ class Catalogue:
         place = self._place(name := os.fsencode(key))
         return self.rows[place].tolist() if place < len(self.keys) and self.keys[place] == name else None
 
+    def column(self, keys: Iterable[str], number: int) -> NDArray[np.int64]:
+        """Return one of the numbers of many files, or -1 for those that are absent."""
+        found, rest = [np.empty(0, np.int64)], iter(keys)
+        while block := list(map(os.fsencode, islice(rest, _AT_ONCE))):
+            places = self.keys.searchsorted(np.array(block, self.keys.dtype)).clip(max=len(self.keys) - 1)
+            found.append(np.where(self.keys[places] == np.array(block, "S"), self.rows[places, number], -1))
+        return np.concatenate(found)
+
     def below(self, folder: str) -> Iterator[str]:
         """Yield the keys at any depth in a folder, less the folder's own."""
         prefix, start, stop = self._extent(folder)

@@ -1,10 +1,10 @@
 """Read parts of a file that lies on a disk or in a store."""
 
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from datamodules.errors import StoreError
-from datamodules.storage.reads import Read
+from datamodules.storage.neighbours import Member
 from datamodules.storage.snapshot import Snapshot, changed, stamp
 from datamodules.storage.virtual import VirtualPath, is_remote
 
@@ -16,14 +16,14 @@ class RangedFile:
         self.path, self.is_remote = path.absolute(), is_remote(path)
         self._stamp = Snapshot([self.path]).stamp_of(0)[:2]
 
-    def span(self, start: int, stop: int) -> Read:
+    def member(self, start: int, stop: int, room: int) -> Member:
         """Describe a range of a remote file."""
-        return self.path.span(start, stop)  # type: ignore[attr-defined]
+        return Member(cast(VirtualPath, self.path), start, stop, room)
 
     def read(self, start: int, stop: int) -> bytes:
         """Return a range."""
         if not isinstance(self.path, Path):
-            return self.span(start, stop).result()
+            return self.path.span(start, stop).result()
         try:
             with open(self.path, "rb", buffering=0) as file:
                 file.seek(start)

@@ -33,6 +33,11 @@ class Read(ABC):
     size: int
     """About how many bytes it takes."""
 
+    @property
+    def requests(self) -> int:
+        """About how many requests it makes in each epoch."""
+        return 1
+
     @abstractmethod
     def fetch(self) -> Any:
         """Ask the store."""
@@ -49,6 +54,10 @@ class Read(ABC):
     def part(self, content: Any) -> Any:
         """Return as much of the content as is wanted. Only that is sent to a worker."""
         return content
+
+    def found(self, content: Any) -> Fetched:
+        """Return that part under the names by which it will be asked for."""
+        return {self.name: self.part(content)}
 
     def result(self) -> Any:
         """Return that part. It is fetched now unless `at_hand` has it, so no batch depends on reading ahead."""
@@ -70,8 +79,13 @@ def fetch_all(reads: Iterable[Read]) -> Fetched:
     """Fetch side by side whatever is not at hand."""
     known, named = _at_hand.get({}), {read.name: read for read in reads}
     lacking = [read for name, read in named.items() if name not in known]
-    contents = zip(lacking, side_by_side(Read.ahead, lacking), strict=True)
-    return {**known, **{read.name: read.part(content) for read, content in contents if content is not None}}
+    return {**known, **found_in(lacking, side_by_side(Read.ahead, lacking))}
+
+
+def found_in(reads: Iterable[Read], contents: Iterable[Any]) -> Fetched:
+    """Gather what `ahead` gave for each read."""
+    pairs = zip(reads, contents, strict=True)
+    return {name: part for read, content in pairs if content is not None for name, part in read.found(content).items()}
 
 
 def fetching(work: Callable[..., Result], reads: Iterable[Read]) -> Callable[..., Result]:

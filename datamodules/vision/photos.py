@@ -46,6 +46,7 @@ class OwnPhotoOptions(PhotoFacts):
 
     inapplicable: ClassVar[Mapping[str, str]] = NOTHING_TO_DOWNLOAD
     reads_archives: ClassVar[bool] = True
+    may_have_blocks: ClassVar[bool] = True
 
 
 def photos_in(folder: str | Path, module: BaseDataModule) -> ImageFiles:

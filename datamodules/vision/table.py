@@ -22,7 +22,6 @@ class ImageTableDataModule(LabelOptions, OwnPhotoOptions, ImageDataModule):
     """The column that holds the images, or their file names from `data_dir` on, with or without the suffix. By
     default, the only one that holds images or has a name such as `image` or `id`."""
 
-    may_have_blocks = True
     linked_to_model = (*ImageDataModule.linked_to_model, "task", "num_outputs")
 
     def check_options(self) -> None:

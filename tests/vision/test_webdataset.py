@@ -214,7 +214,6 @@ def test_the_index_keeps_its_format(tmp_path):
 def test_options_that_cannot_apply_are_refused(tmp_path):
     for options, message in (
         ({"path": "pipe:curl -s http://127.0.0.1/a.tar"}, "`pipe:` command"),
-        ({"path": "a.tar", "shuffle_window": 1000}, "`shuffle_window` cannot apply"),
         ({}, "`path` must be a tar file"),
     ):
         with pytest.raises(dm.OptionError, match=message):

@@ -21,6 +21,7 @@ from datamodules.errors import DataError
 from datamodules.index import Ints, Tags
 from datamodules.rows.class_folders import read_unlabelled
 from datamodules.rules import refuse
+from datamodules.storage.archives import each_packed, file_reads, is_in_remote_archive
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import cache_folder
@@ -28,7 +29,7 @@ from datamodules.storage.files import reading, save_array
 from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, Read, side_by_side
 from datamodules.storage.snapshot import Snapshot
-from datamodules.storage.virtual import inside, is_remote, look_up, spans_of, whole_file
+from datamodules.storage.virtual import inside, is_remote, look_up, whole_file
 
 _FOLDER = cache_folder("masks", "the classes in masks")
 _VERSION = 3
@@ -70,7 +71,7 @@ class MaskedFiles(AnnotatedFiles):
             )
 
     def annotation_reads(self, indices: Ints) -> Sequence[Read]:
-        return spans_of(map(self.mask_file, indices.tolist()))
+        return file_reads(map(self.mask_file, indices.tolist()))
 
     def files_of(self, index: int) -> list[str]:
         return [self.describe(index), str(self.mask_file(index))]
@@ -194,6 +195,8 @@ def _scan(files: FilesIn, folder: Path) -> None:
         colours = [int.from_bytes(palette[3 * v : 3 * v + 3], "big") if palette else -1 for v in values.tolist()]
         return np.stack(np.broadcast_arrays(index, values, pixels[values], colours, has_more_frames(opened)), 1)
 
-    read = side_by_side(rows_of, range(len(files)), IN_FLIGHT if is_remote(files[0]) else 2 * cpu_count())
-    rows = list(tqdm(read, "Reading masks", len(files), delay=2, unit=" masks"))
-    save_array(folder / "census.npy", np.concatenate(rows))
+    most = IN_FLIGHT if is_remote(files[0]) else 2 * cpu_count()
+    in_turn = enumerate(side_by_side(rows_of, range(len(files)), most))
+    read = each_packed(rows_of, files) if is_in_remote_archive(files.folder) else in_turn
+    rows = dict(iter(tqdm(read, "Reading masks", len(files), delay=2, unit=" masks")))
+    save_array(folder / "census.npy", np.concatenate([rows[index] for index in range(len(files))]))

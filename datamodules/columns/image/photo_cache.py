@@ -20,6 +20,7 @@ from datamodules.index import Ints, run_starts
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import cache_folder, make_room
 from datamodules.storage.files import ProcessHandle, save_array
+from datamodules.storage.neighbours import joined
 from datamodules.storage.reads import fetching
 
 _FOLDER = cache_folder("images", "shrunk or checked images")
@@ -144,7 +145,7 @@ def _shrunk_all(
     with ThreadPoolExecutor(cpu_count()) as pool:
         for first in range(0, len(indices), _AT_ONCE):
             some, shrink = indices[first : first + _AT_ONCE], partial(_shrunk, source, size, skip, interpolation)
-            reads = source.image_reads(some) if source.reads_remotely else ()
+            reads = joined(source.image_reads(some)) if source.reads_remotely else ()
             yield from pool.map(fetching(shrink, reads), some.tolist())
 
 

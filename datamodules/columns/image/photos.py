@@ -18,6 +18,7 @@ from datamodules.columns.image.jpeg import open_picture
 from datamodules.columns.image.pictures import HAS_AVIF, Picture
 from datamodules.errors import DataError, DataModuleError, RefusalError
 from datamodules.index import Ints
+from datamodules.index.windows import StoredOrder
 from datamodules.loader import Source
 from datamodules.rows import FileKind, Files
 from datamodules.storage.archives import FIRST_IMAGES, LATER_IMAGES
@@ -166,6 +167,9 @@ class ImageFiles(Photos):
 
     def image_reads(self, indices: Ints) -> Sequence[Read]:
         return self.files.reads(indices)
+
+    def stored_order(self) -> StoredOrder | None:
+        return self.files.stored_order()
 
     def open(self, index: int) -> Picture:
         picture = open_picture(self.files.content(index), self.decoding.bit_depth)

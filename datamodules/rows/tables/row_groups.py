@@ -18,6 +18,7 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
 from datamodules.storage.eviction import could_fit
 from datamodules.storage.files import ProcessHandle
+from datamodules.storage.neighbours import requests_for
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.shares import own_first
 from datamodules.storage.snapshot import Snapshot
@@ -38,7 +39,7 @@ class RowGroups(Embedded):
         self.kind, self.origin = kind, origin
         self._copies: dict[str, Files] = {}
         self._parts, self._columns = parts, [part.find(column, "path") for part in parts]
-        self._cache_root = cache_root
+        self._cache_root, self._is_in_store = cache_root, any(is_remote(part.files[0]) for part in parts)
         self._token = os.urandom(8).hex()
         numbers = own_first(range(len(parts)))
         self._indexes = dict(zip(numbers, side_by_side(self._index, numbers, 2), strict=True))
@@ -84,6 +85,12 @@ class RowGroups(Embedded):
             last = self._last_group = group, pyarrow.chunked_array([fields_of(piece)[0] for piece in pieces])
         return last[1]
 
+    def requests(self, group: int) -> int:
+        """Return about how many requests a row group takes. Names that are stored with the files take one more."""
+        number, _, _, size = self._groups[group].tolist()
+        kind = self._parts[number].schema.field(self._columns[number]).type
+        return (requests_for(size) + max(kind.num_fields - 1, 0)) * self._is_in_store
+
     def in_order(self, indices: Ints) -> Files:
         if (key := digest(indices)) not in self._copies:
             self._copies[key] = self._copied(indices)
@@ -93,7 +100,7 @@ class RowGroups(Embedded):
         """Return a copy of some remote rows in the cache, if it fits. Every rank would else fetch all their groups."""
         key = cache_key(_VERSION, digest(rows), digest(self.digests[rows]))
         entry, size = self._cache_root / TABLES_FOLDER / f"rows-{key}", self._groups[:, 3].sum() / len(self) * len(rows)
-        if not any(is_remote(part.files[0]) for part in self._parts) or not could_fit(entry, 2 * size):
+        if not self._is_in_store or not could_fit(entry, 2 * size):
             return self
 
         def pieces() -> Iterator[Any]:
@@ -121,6 +128,10 @@ class _GroupRead(Read):
 
     def __init__(self, files: RowGroups, name: tuple[str, int], size: int, rows: list[int]) -> None:
         self._files, self.name, self._group, self.size, self._rows = files, name, name[1], size, rows
+
+    @property
+    def requests(self) -> int:
+        return self._files.requests(self._group)
 
     def fetch(self) -> Any:
         return self._files.group(self._group)

@@ -53,6 +53,10 @@ class StoredFile(Read):
     def __init__(self, path: VirtualPath, keeps_chunks: bool, size: int = 0) -> None:
         self._path, self._keeps, self.name, self.size = path, keeps_chunks, (path.store.token, path.key), size
 
+    @property
+    def requests(self) -> int:
+        return 0 if self._keeps else 1
+
     def fetch(self) -> Any:
         if not (path := self._path).is_file():
             return False

@@ -1,0 +1,122 @@
+"""Fetch files that lie side by side in a shard or an archive with one request."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from datamodules.storage.reads import Fetched, Read
+from datamodules.storage.virtual import PIECE, Span, VirtualPath
+
+_LONG_RUN = 1 << 21
+_WIDEST_HOLE = 32
+"""Samples. A wider one may be a run that another rank reads."""
+
+
+class LooseFile(Span):
+    """A whole object in a store, which has no neighbours."""
+
+    __slots__ = ()
+
+    def __init__(self, path: VirtualPath) -> None:
+        super().__init__(path.store, path.key, 0, path.stat().st_size)
+
+
+class Member(Span):
+    """A file in a remote shard or archive. Its `room` is the bytes that it takes there, with its header and any other
+    files of its sample."""
+
+    __slots__ = "path", "room"
+
+    def __init__(self, path: VirtualPath, start: int, stop: int, room: int) -> None:
+        super().__init__(path.store, path.key, start, stop)
+        self.path, self.room = path, room
+
+
+class Thrift(NamedTuple):
+    """How much a request may fetch in vain, to save others."""
+
+    stretch: float = 1.5
+    """The most that it may span, as a multiple of the room of the files that are wanted."""
+    gap: int = 1 << 16
+    """The most bytes between two of those."""
+
+
+class _Run(Read):
+    """One request for neighbours. It keeps nothing of what lies between them."""
+
+    __slots__ = "_members", "span"
+
+    def __init__(self, members: Sequence[Member], stop: int) -> None:
+        self._members, self.span = members, members[0].path.span(members[0].name[2], stop)
+        self.name, self.size = object(), sum(member.size for member in members)
+
+    def fetch(self) -> dict[Hashable, bytes]:
+        content, first = self.span.fetch(), self.span.name[2]
+        return {member.name: content[member.name[2] - first : member.name[3] - first] for member in self._members}
+
+
+class _Share(Read):
+    """The files that one batch wants of a run."""
+
+    __slots__ = "run", "wanted"
+
+    def __init__(self, run: _Run) -> None:
+        self.run, self.name, self.size, self.wanted = run, run.name, run.size, list[Hashable]()
+
+    def fetch(self) -> Any:
+        return self.run.fetch()
+
+    def found(self, content: Any) -> Fetched:
+        return {name: content[name] for name in self.wanted}
+
+
+def is_long_run(read: Read) -> bool:
+    """Whether a read is of many neighbours. Few of those fill a link, and each holds all that it spans for a while."""
+    return isinstance(read, _Share) and read.run.span.size >= _LONG_RUN
+
+
+def requests_for(size: int) -> int:
+    """Return how many requests a store makes for one range."""
+    return -(-size // PIECE) if size > 2 * PIECE else 1
+
+
+def joined(reads: Iterable[Read]) -> list[Read]:
+    """Return reads that bring the same, in fewer requests where some are of neighbours."""
+    return joined_for_each([list(reads)], Thrift())[0]
+
+
+def joined_for_each(batches: Sequence[Sequence[Read]], thrift: Thrift) -> list[list[Read]]:
+    """Do the same for several batches, which then share requests."""
+    members = {read.name: read for reads in batches for read in reads if isinstance(read, Member)}
+    run_of: dict[Hashable, _Run] = {}
+    for neighbours, stop in _runs([members[name] for name in sorted(members)], thrift):
+        if len(neighbours) > 1:
+            run_of |= dict.fromkeys((member.name for member in neighbours), _Run(neighbours, stop))
+    result = []
+    for reads in batches:
+        shares: dict[_Run, _Share] = {}
+        for read in reads:
+            if run := run_of.get(read.name):
+                (shares.get(run) or shares.setdefault(run, _Share(run))).wanted.append(read.name)
+        result.append([*shares.values(), *(read for read in reads if read.name not in run_of)])
+    return result
+
+
+def _runs(members: Sequence[Member], thrift: Thrift) -> Iterator[tuple[list[Member], int]]:
+    """Cut members that are in stored order into those of each request. Yield them with the end of their range."""
+    run: list[Member] = []
+    first = end = room = 0
+    for member in members:
+        _, _, start, stop = member.name
+        if run and not (
+            member.name[:2] == run[0].name[:2]
+            and start - end <= min(thrift.gap, _WIDEST_HOLE * room // len(run))
+            and stop - first <= min(thrift.stretch * (room + member.room), 2 * PIECE)
+        ):
+            yield run, end
+            run = []
+        if not run:
+            first, end, room = start, stop, 0
+        run.append(member)
+        end, room = max(end, stop), room + member.room
+    if run:
+        yield run, end
