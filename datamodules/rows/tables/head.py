@@ -72,9 +72,10 @@ def find_separator(lines: list[str]) -> str:
     last = last if len(last) < _LONGEST_SPACED else ""
     if _R_ROW.fullmatch(last):
         return " "
-    scores = {separator: agreeing(separator) for separator in _SEPARATORS}
+    likely_first = sorted(_SEPARATORS, key=lambda own: -lines[0].count(own) if lines else 0)  # It may be too wide.
+    scores = {separator: agreeing(separator) for separator in likely_first}
     scores["\t"] = max(scores["\t"], agreeing("\t", quoted=False))
-    best = max(scores, key=scores.__getitem__)
+    best = max(_SEPARATORS, key=scores.__getitem__)
     # A space is the separator only beside numbers, since a single column of text may hold spaces too.
     return " " if not scores[best] and len(last.split()) > 1 and numbers_at(last.split()) else best
 

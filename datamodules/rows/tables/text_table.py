@@ -32,6 +32,8 @@ from datamodules.rows.tables.totals import likely_totals, refuse_totals
 from datamodules.storage.text_files import format_of, open_text
 
 _SPARE_BYTES = 1 << 12
+_LAST_ROW = '\n"\u00a0"\n'
+"""It is blank, but an error after a quote that was never closed. DuckDB would drop all rows from there in silence."""
 _SUMMARY = r"(grand )?totals?:?|sum:?"
 
 
@@ -103,6 +105,7 @@ class TextTable(Table):
         with self._text() as file, body.open("w", encoding="utf-8", newline="\n") as copy:
             copy.writelines("\n" for _ in islice(file, head.skip))
             shutil.copyfileobj(file, copy)
+            copy.write(_LAST_ROW if head.quoted else "")
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
         keys = {name: columns[self._headings.index(name)] for name in names}
