@@ -54,7 +54,7 @@ PACKED_COLUMN = Limit(
 PACKED_ROWS = Limit(
     "a Parquet or Arrow file with less than a bit for each row", 100_000_000, "rows", spares_old_runs=True
 )
-WORKBOOK = Limit("a workbook, once it is unpacked", 2 * GIB, spares_old_runs=True)
+WORKBOOK = Limit("an unpacked workbook", 2 * GIB, spares_old_runs=True)
 SHEET = Limit("a sheet, from its first cell in use to its last", 50_000_000, "cells", spares_old_runs=True)
 SPARSE_SHEET = Limit("a sheet with under 1% of its cells filled", 5_000_000, "cells", spares_old_runs=True)
 CONVERSATION = Limit("a conversation", 64 * MIB)
