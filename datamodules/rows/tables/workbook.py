@@ -109,7 +109,7 @@ def _read_sheet(
 
 
 def _cells(sheet: Any, merges: bool) -> Grid:
-    """A cell that is merged over several rows is stored in the first, but stands for all. An `.ods` gives no `merges`."""
+    """A cell that is merged over several rows is stored in the first, but stands for all. An `.ods` tells of none."""
     rows, (first_row, first_column) = sheet.to_python(), sheet.start
     for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
         top, bottom, left = top - first_row, bottom - first_row, left - first_column
