@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from datamodules.core.remembered import REMEMBERED, is_run_data, recognised, rem
 from datamodules.core.trained import FixedValues, Trained
 from datamodules.core.upgrade import DEFAULT
 from datamodules.errors import DataError, MissingDataError
-from datamodules.index import Ints, are_in, as_array
+from datamodules.index import Ints, are_in, as_array, pick
 from datamodules.loader import NoCopies, Source, Split
 from datamodules.rows.copies import Copies, find_copies, is_distribution, is_plainly_distribution
 from datamodules.rules import refuse
+from datamodules.storage.shared import Shared
 
 WAY_OUT = "To treat identical samples as different ones, set `group_repeats` to false."
 _SAVED = "left_train"
@@ -67,12 +69,15 @@ class CopyRule:
         for message in () if self._predicts else self.test_leaks:
             refuse(message)
 
-    def sets_in(self, split: Split) -> Ints | None:
-        """For each sample of a part of train, number its set of copies, or give -1. Return None if there is no set."""
+    def found_in(self, split: Split) -> Copies | None:
+        """Return the copies in the source of a part of train, if a cut has any to keep together."""
         if not self._applies_to(split.source) or split.source.identities.are_grouped:  # type: ignore[union-attr]
             return None
-        own = self._copies["train"][0]
-        if not own.indices.size:
+        return own if (own := self._copies["train"][0]).indices.size else None
+
+    def sets_in(self, split: Split) -> Ints | None:
+        """For each sample of a part of train, number its set of copies, or give -1. Return None if there is no set."""
+        if (own := self.found_in(split)) is None:
             return None
         own = _among(own, split)
         if not (own := own.where(np.bincount(own.sets)[own.sets] > 1)).indices.size:
@@ -96,12 +101,19 @@ class CopyRule:
             self._left[origin] = list(map(partial(self._with_recognised, origin), splits, left))
         kept = []
         for split, own in zip(splits, self._left[origin], strict=True):
-            kept.append(split.where(~np.isin(as_array(split.indices), own)) if own.size else split)
+            kept.append(self._without(split, own) if own.size else split)
             if not len(kept[-1]):
                 self.refuse_test_leaks()
                 refuse(f"A split of the {origin} data is nothing but copies of another split. {WAY_OUT}")
                 kept[-1] = split
         return kept
+
+    def _without(self, split: Split, leaving: Ints) -> Split:
+        def rest() -> Ints:
+            return pick(split.indices, np.flatnonzero(~np.isin(as_array(split.indices), leaving)))
+
+        shared = Shared(self._cache_root, "rest", len(split), split.indices, leaving)
+        return replace(split, indices=shared.array(None, rest))
 
     def tell(self) -> None:
         """Count what has been left out. Under a Trainer that must wait for its checkpoint, which may change it."""

@@ -32,6 +32,7 @@ from datamodules.index import (
     warn_of_unseen_classes,
 )
 from datamodules.loader import Source, Split, checked
+from datamodules.storage.shared import Shared
 
 SPLITS = ("train", "val", "test", "predict")
 STAGES = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
@@ -84,7 +85,7 @@ class Splitter:
 
     def look_for_copies(self, fixed: FixedValues, cache_root: Path) -> None:
         """Get ready to keep identical samples in one split. Call it before any is asked for."""
-        options = self._options
+        options, self._cache_root = self._options, cache_root
         sizes = {"val": options.num_folds or options.val_split, "test": options.test_split}
         given = [name for name, size in sizes.items() if size is None and name not in self._streams]
         self.copies = CopyRule(options.group_repeats, fixed, self.sources, self.whole, given, cache_root)
@@ -174,16 +175,7 @@ class Splitter:
         if options.num_folds and rest.source.moments is not None:
             return self._parted(*rolling_origin(rest, options.num_folds, options.fold), "val")
         if options.num_folds:
-            key = derive(options.split_seed, "folds")
-            strata, (groups, sets) = self._strata(rest), self._kept_together(rest)
-            with _blaming_copies(sets):
-                if groups is None and sets is not None:
-                    folds = folds_with_copies(strata, options.num_folds, sets, key)
-                else:
-                    folds = fold_numbers(strata, options.num_folds, groups, key, quick=rest.source.quick_groups)
-            warn_of_unseen_classes(_classes(rest), folds, range(options.num_folds), "one fold", self.classes.kept)
-            held = folds == options.fold
-            return rest.where(~held), [rest.where(held)]
+            return self._shared_cut(rest, self._fold, options.num_folds, options.fold)
         return self._hold_out(rest, "val", (options.val_split or _DEFAULT_VAL) if self._cuts_val() else 0)
 
     def _hold_out(self, split: Split, name: str, size: int | float) -> tuple[Split, list[Split]]:
@@ -195,22 +187,50 @@ class Splitter:
             return self._parted(split, latest(split, count, f"{name}_split"), name)
         if split.source.overlap is not None:
             return _hold_out_latest(split, name, count, split.source.overlap)
-        key, first_cut = derive(self._options.split_seed, name), name == "test" or not self._options.test_split
+        return self._shared_cut(split, self._drawn, name, size, count, name == "test" or not self._options.test_split)
+
+    def _shared_cut(self, split: Split, held: Callable[..., np.ndarray], *how: object) -> tuple[Split, list[Split]]:
+        """Part a split by the mask `held(split, *how)`, once for all ranks. `inputs` has all else that it reads."""
+        options, source = self._options, split.source
+        inputs = (
+            *(split.indices, split.source_labels, source.strata, source.tags, source.groups, source.quick_groups),
+            *(*(self.copies.found_in(split) or ()), options.stratify, options.split_seed, self.classes.kept),
+        )
+
+        def parts() -> list[Ints]:
+            mask = held(split, *how)
+            return [pick(split.indices, np.flatnonzero(own)) for own in (~mask, mask)]
+
+        kept, out = Shared(self._cache_root, "split", len(split), *inputs).arrays(how, parts)
+        return replace(split, indices=kept), [replace(split, indices=out)]
+
+    def _fold(self, split: Split, num_folds: int, fold: int) -> np.ndarray:
+        key = derive(self._options.split_seed, "folds")
+        strata, (groups, sets) = self._strata(split), self._kept_together(split)
+        with _blaming_copies(sets):
+            if groups is None and sets is not None:
+                folds = folds_with_copies(strata, num_folds, sets, key)
+            else:
+                folds = fold_numbers(strata, num_folds, groups, key, quick=split.source.quick_groups)
+        warn_of_unseen_classes(_classes(split), folds, range(num_folds), "one fold", self.classes.kept)
+        return folds == fold
+
+    def _drawn(self, split: Split, name: str, size: int | float, count: int, is_first_cut: bool) -> np.ndarray:
+        key, source = derive(self._options.split_seed, name), split.source
         strata, (groups, sets) = self._strata(split), self._kept_together(split)
         with _blaming_copies(sets):
             try:
                 if groups is None and sets is not None:
                     held = holdout_with_copies(strata, count, sets, key)
                 else:
-                    held = holdout_mask(strata, count, groups, key, warn=first_cut, quick=split.source.quick_groups)
+                    held = holdout_mask(strata, count, groups, key, warn=is_first_cut, quick=source.quick_groups)
                 if sets is not None and 2 * held.sum() < count:
                     raise DataError(f"Whole groups give only {held.sum():,} of the {count:,} samples to hold out.")
             except DataError as error:
                 raise OptionError(f"`{name}_split` is {size}. {error}") from None
-        source = split.source
         if any(part is not None for part in (source.groups, source.strata, source.tags)) or not self._options.stratify:
             warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
-        return split.where(~held), [split.where(held)]
+        return held
 
     def _parted(self, split: Split, held: np.ndarray, name: str) -> tuple[Split, list[Split]]:
         warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import datamodules as dm
+from datamodules.storage import eviction
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import HOLDINGS, Limit, entries, parse_size
 from datamodules.storage.snapshot import NO_FILES
@@ -62,6 +63,29 @@ def test_what_was_used_longest_ago_goes_first_and_never_what_is_in_use(tmp_path)
     del held
     limit.enforce(10_000)
     assert names(tmp_path) == ["b", "d"]
+
+
+def test_a_full_cache_is_not_examined_again_for_each_entry(tmp_path, monkeypatch):
+    examined, own_parts = [], eviction._own_parts
+    monkeypatch.setattr(eviction, "_own_parts", lambda *args: examined.append(1) or own_parts(*args))
+    limit = Limit(tmp_path, 60_000)
+    for number in range(150):
+        put(tmp_path, str(number), 1000)
+    assert len(examined) <= 2 * 150
+    assert limit.size - 2000 < sum(entry.size for entry in entries(tmp_path)) <= limit.size
+
+
+def test_a_limit_sees_what_others_have_added_and_removed(tmp_path):
+    limit, other = Limit(tmp_path, 25_000), tmp_path / "other"
+    put(tmp_path, "a")
+    put(tmp_path, "b")
+    put(other, "c")
+    entries(tmp_path)[0].remove()
+    shutil.copytree(other / "copies", tmp_path / "copies", dirs_exist_ok=True)
+    limit.enforce()
+    assert len(names(tmp_path)) == 2
+    limit.enforce(10_000)
+    assert len(names(tmp_path)) == 1
 
 
 def keep_in_use(root, connection):
