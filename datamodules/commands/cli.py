@@ -8,6 +8,7 @@ from typing import Any
 from jsonargparse import Namespace
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.class_paths import class_path, find_class, is_baseline, parameters, takes_option
@@ -214,6 +215,11 @@ class DataModulesCLI(LightningCLI):
             if "predict" in self.datamodule.streams():
                 raise OptionError("`--output` names each sample, and a stream has no names. Use predictions.pt.")
         self.trainer.callbacks.append(PredictionSaver(self.output, self.inputs))  # type: ignore[attr-defined]
+        # Lightning would keep them all in memory too, which only a user's own hook may need.
+        owners = self.model, *self.trainer.callbacks  # type: ignore[attr-defined]
+        has_hook = any(is_overridden("on_predict_epoch_end", owner) for owner in owners)
+        if kwargs.get("return_predictions") is None and not has_hook:
+            kwargs["return_predictions"] = False
         self.trainer.predict(**kwargs)
 
 

@@ -16,8 +16,9 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from datamodules.commands.class_paths import find_class
 from datamodules.commands.cli import DataModulesCLI
-from datamodules.commands.csv_file import check_output, stacked, write_csv
+from datamodules.commands.csv_file import check_output
 from datamodules.commands.defaults import find_data_class, settings_in
+from datamodules.commands.fold_rows import join_rows
 from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, RunRecord, read_json, write_json
 from datamodules.commands.same_model import require_model_of
 from datamodules.commands.summary import Summary
@@ -89,7 +90,7 @@ class _CrossValidation(DataModulesCLI):
                 self._save_with_code(record)  # The fold may have imported more.
         if self.trainer.is_global_zero:
             with protecting(self.inputs):
-                _report([read_json(fold.result) for fold in folds], root, output)
+                _report({fold.folder: read_json(fold.result) for fold in folds}, root, output)
 
     def _require_same_model(self, record: RunRecord, folds: list[Fold], config: Any) -> None:
         """Compare the user's code with what a folder that has no record of it still shows."""
@@ -180,11 +181,12 @@ class _CrossValidation(DataModulesCLI):
             trainer.callbacks.append(FoldSaver(fold, metrics, self.inputs, output))  # type: ignore[attr-defined]
             trainer.predict(**both, return_predictions=False)
         elif trainer.is_global_zero:
-            write_json(fold.result, {"metrics": metrics, "rows": {}})
+            write_json(fold.result, {"metrics": metrics})
 
 
-def _report(results: list[dict[str, Any]], root: Path, output: Path) -> None:
+def _report(folds: dict[Path, dict[str, Any]], root: Path, output: Path) -> None:
     """Print and save the metrics, and join the folds' predictions in sample order."""
+    results = list(folds.values())
     lines, summary = [("metric", *(f"fold {number}" for number in range(len(results))), "mean", "std")], {}
     for name in dict.fromkeys(name for result in results for name in result["metrics"]):
         values = [result["metrics"].get(name, np.nan) for result in results]
@@ -195,8 +197,5 @@ def _report(results: list[dict[str, Any]], root: Path, output: Path) -> None:
         unfinished.write_text(json.dumps(summary))
     shown = table(lines) if summary else "The model logged no metric in validation."
     print(f"\n{shown}\n\nEach fold's final.ckpt, and these metrics, are in {root}")
-    if all(result["rows"] for result in results):
-        rows = stacked([result["rows"] for result in results])
-        order = np.argsort(np.array(rows["index"], np.int64), kind="stable").tolist()
-        write_csv(output, {heading: [cells[row] for row in order] for heading, cells in rows.items()})
+    if join_rows(folds, output):
         print(f"Saved the out-of-fold predictions in {output}")

@@ -12,11 +12,12 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules.checks import Checked
 from datamodules.commands.checkpoint import Checkpoint
-from datamodules.commands.csv_file import as_text
 from datamodules.commands.defaults import find_data_class
+from datamodules.commands.fold_rows import save_rows
 from datamodules.commands.inputs import Inputs
 from datamodules.commands.predictions import PredictionSaver, prediction_table
 from datamodules.commands.true_labels import true_columns
+from datamodules.core.spill import Spill
 from datamodules.core.upgrade import VERSION, VERSION_KEY, predates_code, record_defaults, record_option_changes
 from datamodules.errors import DataError, OptionError
 from datamodules.storage.files import replacing
@@ -167,13 +168,14 @@ class FoldSaver(PredictionSaver):
     def check(self, trainer: Any, folder: Path) -> None:
         """The command has done this before training."""
 
-    def save(self, trainer: Any, folder: Path, batches: dict[int, list[Any]]) -> None:
-        module, table = trainer.datamodule, prediction_table(trainer, 0, batches.get(0, []), self._table)
+    def save(self, trainer: Any, folder: Path, batches: dict[int, Spill]) -> None:
+        module = trainer.datamodule
+        table = prediction_table(trainer, 0, batches[0].joined() if batches else [], self._table)
         names, indices = table.pop("name"), table.pop("index")
         known = {"name": names, "index": indices, "fold": [self._fold.number] * len(indices)}
         known |= true_columns(module, module.splits_named("predict")[0], indices)
         rows = known | {heading + "_" * (heading in known): cells for heading, cells in table.items()}
-        write_json(self._fold.result, {"metrics": self._metrics, "rows": as_text(rows)})
+        write_json(self._fold.result, {"metrics": self._metrics, **save_rows(self._fold.folder, rows)})
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import replace
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ import torch.distributed as dist
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.commands.csv_file import as_text, stacked, write_csv
+from datamodules.commands.csv_file import write_csv
 from datamodules.core import BaseDataModule, Predictions, PredictionTable, Split
+from datamodules.core.prediction_table import ComputedColumn
+from datamodules.core.spill import HELD_AT_MOST, Spill, release_pages
 from datamodules.errors import DataError
-from datamodules.index import as_array
+from datamodules.index import Ints, as_array
 from datamodules.loader import find_ranks, in_process_group
 from datamodules.loader.inspected import columns_of
 from datamodules.loader.reported import ReadsFiles
@@ -35,10 +37,11 @@ class PredictionSaver(Callback):
 
     def __init__(self, output: Path | None = None, inputs: Container[Path] = ()) -> None:
         self._inputs, self.output = inputs, output
-        self._outputs: dict[int, list[Any]] = defaultdict(list)
+        self._outputs: dict[int, Spill] = {}
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         folder = Path(trainer.log_dir or trainer.default_root_dir)
+        self._outputs = defaultdict(lambda: Spill(folder))
         with protecting(self._inputs):
             self.check(trainer, folder)
 
@@ -63,27 +66,24 @@ class PredictionSaver(Callback):
         self._outputs[dataloader_idx].append(move_data_to_device(outputs, torch.device("cpu")))
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        folder = Path(trainer.log_dir or trainer.default_root_dir)
-        gathered: list[Any] = [(find_ranks(trainer).rank, dict(self._outputs))] * trainer.world_size
+        folder, outputs = Path(trainer.log_dir or trainer.default_root_dir), dict(self._outputs)
+        self._outputs.clear()
         if in_process_group():
-            dist.gather_object(gathered[0], gathered if trainer.is_global_zero else None)
+            outputs = _gathered(trainer, outputs, folder)
         if not trainer.is_global_zero:
             return
-        ranks = [outputs for _, outputs in sorted(dict(gathered).items())]  # One process of each model replica.
-        steps = {loader: zip_longest(*(outputs[loader] for outputs in ranks)) for loader in self._outputs}
-        batches = {loader: [b for b in chain.from_iterable(steps[loader]) if b is not None] for loader in steps}
         with protecting(self._inputs):
-            self.save(trainer, folder, batches)
+            self.save(trainer, folder, outputs)
 
-    def save(self, trainer: Any, folder: Path, batches: dict[int, list[Any]]) -> None:
+    def save(self, trainer: Any, folder: Path, batches: dict[int, Spill]) -> None:
         """Write the files, from each loader's predictions in sample order. Only the first rank gets here."""
-        module = trainer.datamodule
+        module, joined = trainer.datamodule, {loader: spill.joined() for loader, spill in batches.items()}
         for loader in batches:
-            saved = _joined(batches[loader])
+            saved: dict[str, Any] = {"predictions": joined[loader]}
             if isinstance(module, BaseDataModule) and "predict" not in module.streams():
                 indices = torch.from_numpy(module.split_indices("predict", loader))
-                joined = isinstance(saved["predictions"], torch.Tensor)
-                saved["indices"] = indices[: len(saved["predictions"])] if joined else indices
+                is_tensor = isinstance(joined[loader], torch.Tensor)
+                saved["indices"] = indices[: len(joined[loader])] if is_tensor else indices
                 whole = module.splits_named("predict")[loader].source
                 if whole.row_ids:
                     saved["ids"] = whole.row_ids.values[saved["indices"].numpy()].tolist()
@@ -92,16 +92,37 @@ class PredictionSaver(Callback):
                     saved["files"] = [with_files[0].files_of(index)[0] for index in saved["indices"].tolist()]
             with writing(path := folder / _file_name(trainer, loader), _LOG_FOLDER) as unfinished:
                 torch.save(saved, unfinished)
+            release_pages()
             if names := _class_names(module):
                 with writing(folder / "class_names.json", _LOG_FOLDER) as unfinished:
                     unfinished.write_text(json.dumps(names))
             print(f"Saved the predictions in {path}")
         if self.output:
-            tables = [as_text(prediction_table(trainer, n, batches.get(n, []), self.output)) for n in batches or [0]]
+            tables = [prediction_table(trainer, n, joined.get(n, []), self.output) for n in joined or [0]]
             if len(tables) > 1:
-                tables = [{"loader": [str(n)] * len(table["index"])} | table for n, table in enumerate(tables)]
-            write_csv(self.output, stacked(tables))
+                tables = [{"loader": [n] * len(table["index"])} | table for n, table in enumerate(tables)]
+            write_csv(self.output, tables)
             print(f"Saved the table of predictions in {self.output}")
+
+
+def _gathered(trainer: Trainer, own: dict[int, Spill], folder: Path) -> dict[int, Spill]:
+    """Bring each loader's batches to the first rank in sample order, a few steps at a time."""
+    sizes: list[Any] = [None] * trainer.world_size
+    dist.all_gather_object(sizes, {loader: (len(spill), spill.size) for loader, spill in own.items()})
+    gathered, rank = {loader: Spill(folder) for loader in sizes[0]}, find_ranks(trainer).rank
+    for loader, whole in gathered.items():
+        counts, held = zip(*(each.get(loader, (0, 0)) for each in sizes), strict=True)
+        batches = iter(own.pop(loader, ()))
+        steps = max(max(counts) * HELD_AT_MOST // max(sum(held), 1), 1)
+        for _ in range(0, max(counts), steps):
+            parts: list[Any] = [(rank, list(islice(batches, steps)))] * trainer.world_size
+            dist.gather_object(parts[0], parts if trainer.is_global_zero else None)
+            release_pages()
+            if trainer.is_global_zero:
+                ranks = [part for _, part in sorted(dict(parts).items())]  # One process of each model replica.
+                for batch in chain.from_iterable(zip_longest(*ranks)):
+                    whole.append(batch)
+    return gathered
 
 
 def _file_name(trainer: Any, loader: int) -> str:
@@ -112,11 +133,14 @@ def _class_names(module: Any) -> list[str]:
     return list(map(str, module.predicted_classes or ())) if isinstance(module, BaseDataModule) else []
 
 
-def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path) -> PredictionTable:
-    """Return the `name` and `index` of each row's sample, its `id_column`, and then the DataModule's own columns."""
+def prediction_table(trainer: Any, loader: int, joined: Predictions, output: Path) -> PredictionTable:
+    """Return the `name` and `index` of each row's sample, its `id_column`, and then the DataModule's own columns.
+
+    `joined` is what `Spill.joined` returns.
+    """
     module: BaseDataModule = trainer.datamodule
     split: Split = module.splits_named("predict")[loader]
-    if not len(predictions := _by_sample(batches)):
+    if not len(predictions := _by_sample(joined)):
         raise DataError("The model's `predict_step` returned nothing, so there are no predictions to write.")
     if len(predictions) < len(split) and (trainer.fast_dev_run or str(trainer.limit_predict_batches) != "1.0"):
         warnings.warn(f"The Trainer's limit leaves {len(split) - len(predictions)} samples unpredicted.", stacklevel=2)
@@ -128,19 +152,24 @@ def prediction_table(trainer: Any, loader: int, batches: list[Any], output: Path
             f"There are {wrong.pop()} predictions for {len(indices)} samples. For a table, the model's `predict_step` "
             "must return a row for each sample."
         )
-    if (ids := split.source.row_ids) is None:
-        return {"name": list(map(split.source.describe, indices.tolist())), "index": indices, **columns}
-    own = ids.values[indices].tolist()
-    names = [text or split.source.describe(index) for text, index in zip(own, indices.tolist(), strict=True)]
-    heading = ids.column
-    while heading in (*columns, "index", "loader"):
+    ids = split.source.row_ids
+
+    def ids_at(rows: Ints) -> list[str]:
+        return ids.values[indices[rows]].tolist() if ids else [""] * len(rows)
+
+    def names_at(rows: Ints) -> list[str]:
+        each = zip(ids_at(rows), indices[rows].tolist(), strict=True)
+        return [text or split.source.describe(index) for text, index in each]
+
+    names, own = ComputedColumn(len(indices), names_at), ComputedColumn(len(indices), ids_at)
+    heading = ids.column if ids else "name"
+    while ids and heading in (*columns, "index", "loader"):
         heading += "_"
     return {"name": names, "index": indices} | ({} if heading == "name" else {heading: own}) | columns
 
 
-def _by_sample(batches: list[Any]) -> Predictions:
-    joined = _joined(batches)["predictions"]
-    return joined if isinstance(joined, torch.Tensor) else [entry for batch in batches for entry in _entries(batch)]
+def _by_sample(joined: Predictions) -> Predictions:
+    return joined if isinstance(joined, torch.Tensor) else [entry for batch in joined for entry in _entries(batch)]
 
 
 def _entries(batch: Any) -> list[Any]:
@@ -154,9 +183,3 @@ def _entries(batch: Any) -> list[Any]:
     elif isinstance(batch, list) or getattr(batch, "shape", None):
         return list(batch)
     raise DataError("For a table, all that the model's `predict_step` returns must have a row for each sample.")
-
-
-def _joined(batches: list[Any]) -> dict[str, Any]:
-    """Concatenate tensors that allow it; keep anything else as a list of batches."""
-    shapes = {batch.shape[1:] if isinstance(batch, torch.Tensor) and batch.ndim else None for batch in batches}
-    return {"predictions": torch.cat(batches) if len(shapes) == 1 and None not in shapes else batches}

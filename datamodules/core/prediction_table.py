@@ -1,20 +1,38 @@
 """Lay predictions out as the columns of a table."""
 
-from collections.abc import Mapping, Sequence
-from itertools import compress
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from datamodules.core.spill import row_blocks
 from datamodules.errors import DataError
+from datamodules.index import Ints
 
 Predictions = torch.Tensor | list[Any]
 """What a model predicted for a split, in sample order: a tensor, or a list with an entry for each sample."""
 PredictionTable = dict[str, Any]
-"""A list or a one-dimensional array under each heading, all of one length."""
+"""A sequence or a one-dimensional array under each heading, all of one length."""
 
 _TAKEN = "name", "index", "class", "label", "fold", "loader", "node"
+
+
+class ComputedColumn(Sequence[Any]):
+    """A column whose cells are made when they are read. `cells_at` returns those of some rows."""
+
+    def __init__(self, length: int, cells_at: Callable[[Ints], list[Any]]) -> None:
+        self._rows, self.cells_at = range(length), cells_at
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, key: Any) -> Any:
+        cells = self.cells_at(np.array(self._rows[key], np.int64, ndmin=1))
+        return cells if isinstance(key, slice) else cells[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | ComputedColumn) and list(self) == list(other)
 
 
 def default_columns(predictions: Predictions, classes: Sequence[str] | None) -> PredictionTable:
@@ -37,15 +55,21 @@ def task_columns(predictions: Predictions, names: Sequence[str], tag_separator: 
     values = predictions.reshape(len(predictions), -1)
     if tag_separator is None:
         return named_columns(names, values)
-    tags = [tag_separator.join(compress(names, row)) for row in (values > 0.5).tolist()]
-    return {"class": tags, **named_columns(names, values)}
+    spelled = np.array(names, object)
+
+    def tags_at(rows: Ints) -> list[str]:
+        return [tag_separator.join(spelled[row].tolist()) for row in (values[rows] > 0.5).numpy(force=True)]
+
+    return {"class": ComputedColumn(len(values), tags_at), **named_columns(names, values)}
 
 
 def class_columns(classes: Sequence[str], probabilities: Any) -> PredictionTable:
     """Return the likeliest `class` of each row, and a column of probabilities for each class."""
     values, names = _as_array(probabilities), list(map(str, classes))
-    likeliest = np.where(np.isnan(values).any(1), "", np.array(names, object)[values.argmax(1)])
-    return {"class": likeliest.tolist(), **named_columns(names, values)}
+    spelled, likeliest = np.array(names, object), list[str]()
+    for block in map(values.__getitem__, row_blocks(len(values), len(names))):
+        likeliest += np.where(np.isnan(block).any(1), "", spelled[block.argmax(1)]).tolist()
+    return {"class": likeliest, **named_columns(names, values)}
 
 
 def named_columns(names: Sequence[str], rows: Any) -> PredictionTable:

@@ -214,6 +214,11 @@ def require_older_code(record: Path, files: Iterable[Path]) -> None:
         )
 
 
+def cells_in_result(result: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the columns of text that a fold's result held itself, before its rows had a file of their own."""
+    return result.get("rows", {})
+
+
 def claim_reports(folder: Path) -> None:
     """Mark such a folder's reports as ours, so that a fold which is trained again can replace them."""
     for name, start in _REPORTS.items():

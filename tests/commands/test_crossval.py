@@ -1,5 +1,6 @@
 """The `crossval` command."""
 
+import csv
 import json
 import signal
 import statistics
@@ -11,6 +12,8 @@ import torch
 from lightning.pytorch import Callback
 from sklearn.metrics import accuracy_score, log_loss
 
+from datamodules import DataError
+from datamodules.commands import fold_rows
 from tests.support.cli import QUIET, csv_rows, run
 from tests.support.processes import ROOT, finish, run_ranks, start_python
 from tests.test_docs import blocks
@@ -127,3 +130,30 @@ def test_the_manuals_commands_run():
     for line in "".join(blocks(ROOT / "docs/commands.md", "sh")[:3]).splitlines():
         run(*(next(Path().glob(word)) if "*" in word else word for word in line.split()[2:]))
     assert (len(csv_rows("digits.csv")), len(csv_rows("crossval/predictions.csv"))) == (360, 1797)
+
+
+def test_the_folds_rows_are_merged_whatever_their_cells_and_columns(monkeypatch):
+    monkeypatch.setattr(fold_rows, "_READ_AT_ONCE", 8)
+    tables = {
+        Path("a"): {"name": ['x,"9",\r\n', "y", "z"], "index": np.array([10, 2, 10]), "p": np.float32([1, 2, -np.inf])},
+        Path("b"): {"name": ['""', "\n"], "index": np.array([3, 11]), "q": ["=1", 'a,"'], "p": [4, 5]},
+    }
+    results = {folder: fold_rows.save_rows(folder, table) for folder, table in tables.items()}
+    results[Path("older")] = {"rows": {"name": ["u", "v,"], "index": ["12", "0"], "p": ["-inf", "7"]}}
+    assert fold_rows.join_rows(results, Path("p.csv"))
+    with open("p.csv", newline="") as file:
+        assert list(csv.reader(file)) == [
+            ["name", "index", "p", "q"],
+            ["v,", "0", "7", ""],
+            ["y", "2", "2.0", ""],
+            ['""', "3", "4", "'=1"],
+            ['x,"9",\r\n', "10", "1.0", ""],
+            ["z", "10", "-inf", ""],
+            ["'\n", "11", "5", 'a,"'],
+            ["u", "12", "-inf", ""],
+        ]
+    whole = Path("p.csv").read_bytes()
+    Path("b/rows.csv").write_text("name,index\r\n")
+    with pytest.raises(DataError, match=r"rows\.csv is missing, or has changed"):
+        fold_rows.join_rows(results, Path("p.csv"))
+    assert Path("p.csv").read_bytes() == whole

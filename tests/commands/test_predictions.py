@@ -1,7 +1,10 @@
 """`predict --output`."""
 
+import csv
+import io
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,10 +12,14 @@ import torch
 from lightning.pytorch import LightningModule
 
 import datamodules
-from datamodules.commands.csv_file import as_text, write_csv
+from datamodules.commands.csv_file import write_csv
+from datamodules.commands.digits import spelled_rows
 from datamodules.commands.predictions import PredictionSaver
+from datamodules.core import spill
+from datamodules.core.prediction_table import ComputedColumn, class_columns
 from datamodules.models.graph_network import GraphNetwork
 from tests.core.test_classes import write
+from tests.support.capped import capped
 from tests.support.cli import csv_rows, last_checkpoint, last_run, run
 from tests.support.processes import run_ranks
 from tests.support.training import quiet_trainer
@@ -107,11 +114,76 @@ def test_a_dict_gives_columns_and_a_summary_of_the_batch_is_refused():
 
 def test_text_stays_text_and_a_failed_write_keeps_the_old_file():
     risky, safe = ["=1+1", "+a", "-a", "-1+1", "@a", "\ta", "\ra"], ["-1", "-2.5e-3", 'a,"b"\nc', "é"]
-    write_csv(Path("p.csv"), as_text({"cells": risky + safe}))
-    with pytest.raises(ValueError, match="shorter"):
-        write_csv(Path("p.csv"), {"a": ["1"], "b": []})
+    write_csv(Path("p.csv"), [{"cells": risky + safe}])
+    with pytest.raises(ZeroDivisionError):
+        write_csv(Path("p.csv"), [{"cells": safe}, {"cells": ComputedColumn(1, lambda rows: 1 / 0)}])
     assert [row["cells"] for row in csv_rows("p.csv")] == [f"'{cell}" for cell in risky] + safe
     assert not list(Path().glob(".*p.csv"))
+
+
+def test_floats_are_spelled_as_numpy_does():
+    rng = np.random.default_rng(0)
+    round_ones = np.float32([*2.0 ** np.arange(-149, 128), *10.0 ** np.arange(-45, 39), np.inf, -0.0])
+    near = (round_ones.view(np.int32)[:, None] + np.arange(-2, 3, dtype=np.int32)).view(np.float32)
+    short = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32).reshape(-1, 64)
+    for values in near, short, rng.integers(0, 1 << 32, (500, 99), np.uint32).view(np.float32):
+        assert spelled_rows(values) == list(map(",".join, values.astype(str).tolist()))
+
+
+def test_blocks_of_rows_have_the_bytes_of_pythons_csv(monkeypatch):
+    monkeypatch.setattr(spill, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("datamodules.commands.csv_file._WORTH_COMPILING", 40)
+    values = np.random.default_rng(0).normal(size=(20, 5)).astype(np.float32)
+    values[3, 1] = np.nan
+    first = {"name": ["a,b", 'c"', "d\ne", None] * 5, **class_columns("v,xyz", values), "again": values[:, 4]}
+    first |= {"back": values[::-1, 0], "double": values[:, 0].astype(float), "big": values[:, 2] > 0}
+    second = {"z": np.arange(3), "other": np.array(["é", "", " "])}
+    write_csv(Path("p.csv"), [first, second])
+    writer = csv.DictWriter(expected := io.StringIO(), first | second)
+    writer.writeheader()
+    for table in first, second:
+        columns = [own.astype(str) if isinstance(own, np.ndarray) else own for own in table.values()]
+        writer.writerows(dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True))
+    assert Path("p.csv").read_bytes() == expected.getvalue().encode()
+    assert first["class"] == ["" if n == 3 else "v,xyz"[best] for n, best in enumerate(values.argmax(1))]
+
+
+@pytest.mark.parametrize("can_map", [True, False])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda batch: (batch * torch.arange(700.0)[:, None]).T,
+        lambda batch: {"odd": batch % 2 == 1, "half": batch.bfloat16() / 2, "none": batch[:, None][:, :0]},
+        lambda batch: batch / 2 if batch[0] else batch,
+    ],
+)
+def test_predictions_that_wait_in_a_file_are_saved_alike(answer, can_map, monkeypatch):
+    def saved():
+        rows = predicted(Echo(answer), datamodules.DatasetDataModule(predict=list(range(11)), batch_size=3))
+        return rows, torch.load("predictions.pt")
+
+    rows, content = saved()
+    monkeypatch.setattr(spill, "HELD_AT_MOST", 16)
+    if not can_map:
+        monkeypatch.setattr(spill, "mmap", Mock(**{"mmap.side_effect": OSError}))
+        monkeypatch.setattr(spill, "_maps", set())
+    spilled_rows, spilled_content = saved()
+    assert spilled_rows == rows
+    torch.testing.assert_close(spilled_content, content, rtol=0, atol=0)
+
+
+def test_predictions_need_not_fit_in_memory(monkeypatch):
+    class Summed(datamodules.DatasetDataModule):
+        def prediction_columns(self, split, predictions, output):
+            return {"last": predictions[:, -1]}
+
+    monkeypatch.setattr(spill, "HELD_AT_MOST", 1 << 20)
+    module = Summed(predict=list(range(96)), batch_size=2, num_workers=0)
+    model = Echo(lambda batch: batch[:, None].repeat(1, 1 << 17))
+    trainer = quiet_trainer(callbacks=[PredictionSaver(Path("p.csv"))])
+    capped(trainer.predict, model, datamodule=module, return_predictions=False, megabytes=64)
+    assert [int(row["last"]) for row in csv_rows("p.csv")] == list(range(96))
+    assert torch.load("predictions.pt", mmap=True)["predictions"][:, 5].tolist() == list(range(96))
 
 
 @pytest.mark.parametrize("label", ["y", "kind"])
