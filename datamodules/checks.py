@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_orig
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import OptionError
 from datamodules.storage.sealed import SealedUrl
 from datamodules.storage.urls import redacted
@@ -78,6 +79,13 @@ class Checked:
                 is_blank = annotation in (str, str | None) and isinstance(value, str) and not value
                 if is_blank or not _fits(value, annotation):
                     self.require(name, False, _described(annotation))
+                self._check_limit(name, value)
+
+    def _check_limit(self, name: str, value: Any) -> None:
+        limit = limits.OF_OPTIONS.get(name, limits.COUNT)
+        numbers = as_list(value) if name in limits.OF_OPTIONS else [value]  # Other lists are data, such as ids.
+        if not name.endswith("seed"):
+            self.require(name, all(abs(int(n)) <= limit.most for n in numbers if is_whole(n)), f"at most {limit}")
 
     def require(self, name: str, holds: bool, allowed: str) -> None:
         """Raise unless `holds`, saying what is allowed."""

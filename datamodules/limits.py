@@ -22,7 +22,7 @@ class Limit(NamedTuple):
         for size, name in (GIB, "GiB"), (MIB, "MiB"):
             if self.unit == "bytes" and self.most % size == 0:
                 return f"{self.most // size} {name}"
-        return f"{self.most:,} {self.unit}"
+        return f"{self.most:,} {self.unit}".strip()
 
     def check(self, size: int, subject: str, way_out: str = "") -> None:
         """Refuse a size over the limit. `subject` names the file or option, as in "Line 3 of a.csv"."""
@@ -57,12 +57,51 @@ PACKED_ROWS = Limit(
 WORKBOOK = Limit("an unpacked workbook", 2 * GIB, spares_old_runs=True)
 SHEET = Limit("a sheet, from its first cell in use to its last", 50_000_000, "cells", spares_old_runs=True)
 SPARSE_SHEET = Limit("a sheet with under 1% of its cells filled", 5_000_000, "cells", spares_old_runs=True)
-CONVERSATION = Limit("a conversation", 64 * MIB)
+
+RANGE = Limit("the ranges in one path", 1_000_000, "names")
 PACKED_IMAGE = Limit("an image in an archive or a shard", 256 * MIB)
 MEMBER = Limit("any other file that is unpacked from an archive into memory", 2 * GIB)
 SIDECAR = Limit("a sample's file of labels or text", 16 * MIB)
 TAR_HEADER = Limit("a header in a tar", 16 * MIB)
 SHARD = Limit("a tar shard", 2048 * GIB)
+
+IMAGE = Limit("an image, a mask or `image_size`", 89_000_000, "pixels")
+POLICY = Limit("a `policy` file", 16 * MIB)
+
+CONVERSATION = Limit("a conversation, before and after its template", 16_000_000, "characters", spares_old_runs=True)
+MESSAGES = Limit("the length of a conversation", 10_000, "messages", spares_old_runs=True)
+TOKENIZER_FILE = Limit("a tokenizer's file, or a chat template", 256 * MIB)
+FOUND_VOCABULARY = Limit("a vocabulary that a tokenizer or a token file gives", 1 << 24, "ids")
+
 LOADED_ARRAY = Limit("an array that is needed whole in memory", 2 * GIB)
+PACKED_ARRAY = Limit("what is read at once from a file of arrays, at 500 times its size", GIB, spares_old_runs=True)
+CUBE_PART = Limit("what is read at once from NetCDF or Zarr", 2 * GIB, spares_old_runs=True)
+CUBE_AXIS = Limit("a cube's time, or another coordinate", 100_000_000, "values", spares_old_runs=True)
 GRID = Limit("a `grid`", 1 << 28, "points")
-RANGE = Limit("the ranges in one path", 1_000_000, "names")
+
+CLASSES = Limit("the class numbers of graphs and of HDF5 images", 1_000_000, "classes")
+BARE_NODES = Limit("a graph's nodes that have neither features nor edges", 10_000_000, "nodes")
+ONE_HOT = Limit("the one-hot features of a TU column of labels", 64 * GIB)
+UNUSED_ONE_HOT = Limit("one-hot features that no row of a TU column has", GIB)
+
+BATCH = Limit("one device's batch", 8 * GIB, spares_old_runs=True)
+SEQUENCE = Limit("`seq_length`", 1 << 24, "tokens")
+VOCABULARY = Limit("`vocab_size`", (1 << 31) - 1, "ids")
+NGRAM = Limit("`max_ngram`", 100, "words")
+STREAM = Limit("`num_samples`", 10**14, "samples")  # Blending is exact while float64 can count well past its end.
+VIEWS = Limit("`views`", 1024, "views")
+WORKERS = Limit("`num_workers` and `eval_num_workers`", 1024, "workers")
+PREFETCH = Limit("`prefetch_factor`", 1024, "batches")
+COUNT = Limit("any other whole number in an option, but for seeds", (1 << 63) - 1, "")
+
+OF_OPTIONS = {
+    name: limit
+    for limit in (SEQUENCE, VOCABULARY, NGRAM, STREAM, VIEWS, WORKERS, PREFETCH)
+    for name in limit.what.split("`")[1::2]
+}
+
+
+def check_unpacked(size: int, stored: int, subject: str) -> None:
+    """Refuse what a file of `stored` bytes only declares, or holds as one endless run."""
+    if size > 500 * stored:
+        PACKED_ARRAY.check(size, subject, f"It takes {size:,} bytes. If that is right, store it as an .npy file.")

@@ -1,10 +1,12 @@
 """Open an HDF5 file as it is now."""
 
 import io
+import math
 import os
 from pathlib import Path
 from typing import Any
 
+from datamodules import limits
 from datamodules.extras import optional
 from datamodules.storage.snapshot import stamp
 
@@ -16,6 +18,22 @@ class _Bytes(io.FileIO):
 
     def __del__(self) -> None:
         self.close()
+
+
+def check_read(dataset: Any, whole: bool) -> None:
+    """Refuse a data set that declares far more than its file holds: all of it, or if not `whole`, what a row needs."""
+    if dataset.is_virtual or dataset.external:
+        return
+    shape, size = dataset.shape or (), dataset.dtype.itemsize
+    sizes = {"A chunk of": math.prod(dataset.chunks or ()) * size}
+    if whole:
+        sizes["All of"] = math.prod(shape) * size
+    else:
+        sizes |= {"One sample of": math.prod(shape[1:]) * size, "The number of samples of": 8 * shape[0]}
+    if max(sizes.values()) > limits.PACKED_ARRAY.most:
+        for part, needed in sizes.items():
+            file = dataset.file
+            limits.check_unpacked(needed, file.id.get_filesize(), f"{part} {dataset.name} in {file.filename}")
 
 
 def open_hdf5(path: Path) -> Any:

@@ -16,7 +16,6 @@ from datamodules.text.read.token_stream import TokenStream
 from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 
-_LONGEST_NGRAM = 100
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,7 +34,7 @@ class MaskedDataModule(TextDataModule):
     def check_options(self) -> None:
         super().check_options()
         self.require("mask_prob", 0 <= self.mask_prob <= 1, "from 0 to 1")
-        self.require("max_ngram", 1 <= self.max_ngram <= _LONGEST_NGRAM, f"a whole number from 1 to {_LONGEST_NGRAM}")
+        self.require_whole(1, "max_ngram")
 
     def _samples(self, parts: Sequence[DocumentRange]) -> list[Samples]:
         return SentenceRuns.of(parts, int(self.seq_length) - 2 - self.pairs, self.pairs, self._library.cache)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from datamodules import limits
 from datamodules.columns.tokens.loading import load_tokenizer
 from datamodules.columns.tokens.tokenizers import MASKING_TOKENS, Tokenizer
 from datamodules.errors import DataError, MissingDataError, RefusalError
@@ -22,7 +23,6 @@ from datamodules.text.read.token_file import IndexedFile, pair_of
 from datamodules.text.read.tokenising import Tokenising
 from datamodules.text.vocabulary import Role, Vocabulary, first_known
 
-_LARGEST_FOUND_VOCABULARY = 2**24
 _REMOTE_AT_ONCE = 16
 
 
@@ -185,11 +185,8 @@ class Library:
             for prefix in self.unexplained:
                 sizes[f"{prefix}.bin"] = largest_id(self._pair(prefix), self.cache) + 1
             for holder, size in (sizes | {"`eod_token`": (self.eod_token or 0) + 1}).items():
-                if size > _LARGEST_FOUND_VOCABULARY:
-                    raise DataError(
-                        f"{holder} has the id {size - 1:,}, and a vocabulary that is not given may have at most "
-                        f"{_LARGEST_FOUND_VOCABULARY:,} ids. Mend the id, or give `vocab_size` if it is meant."
-                    )
+                way_out = f"It has the id {size - 1:,}. Mend that, or give `vocab_size` if it is meant."
+                limits.FOUND_VOCABULARY.check(size, f"The largest id of {holder}", way_out)
         # A checkpoint that found its tokens by spelling has an id for each that it missed, and its model must fit.
         spellings = [MASKING_TOKENS[name] for name in self.declared_tokens if name in MASKING_TOKENS]
         spare = sum(first_known(self.tokenizer, role) is None for role in spellings)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from datamodules import limits
 from datamodules.checks import Checked, Found, as_list, declared, is_number, numbers_in
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 from datamodules.errors import OptionError
@@ -13,9 +14,6 @@ from datamodules.rows.tables.record_stream import library_of
 CORPORA_OPTIONS = {"train": "corpora", "val": "val_corpora", "test": "test_corpora"}
 
 _DEFAULT_SPLITS = (949, 50, 1)
-_MOST_SAMPLES = 10**14  # Blending is exact while float64 can count well past the stream's end.
-_LONGEST_SEQUENCE = 2**24
-_LARGEST_VOCABULARY = 2**31 - 1
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -117,22 +115,16 @@ def _check_shares(options: Checked) -> None:
             unused = not any(row[place] for row in shares)
             options.require("splits", unused, f"0 for {name}, since `{name}_corpora` is given")
     if (counts := given("num_samples")) is not None:
-        holds = (
-            isinstance(counts, list | tuple)
-            and len(counts) == 3
-            and all(n is None or 0 <= n <= _MOST_SAMPLES for n in counts)
-        )
-        options.require("num_samples", holds, "three counts up to 10^14, each of which can be null for one pass")
+        holds = isinstance(counts, list | tuple) and len(counts) == 3 and all(n is None or n >= 0 for n in counts)
+        options.require("num_samples", holds, "three counts, each of which can be null for one pass")
 
 
 def _check_tokens(options: Checked) -> None:
     given = options.as_given
-    options.require("seq_length", given("seq_length") <= _LONGEST_SEQUENCE, "at most 2^24")
     options.require("tokenizer", given("tokenizer") is None or is_tokenizer(given("tokenizer")), TOKENIZERS)
     options.require_whole(1, "vocab_size")
     options.require_whole(0, "eod_token")
-    size, end = given("vocab_size") or _LARGEST_VOCABULARY, given("eod_token") or 0
-    options.require("vocab_size", size <= _LARGEST_VOCABULARY, "under 2^31")
+    size, end = given("vocab_size") or limits.VOCABULARY.most, given("eod_token") or 0
     options.require("eod_token", end < size, "under `vocab_size`")
 
 

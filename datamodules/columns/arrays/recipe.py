@@ -10,7 +10,8 @@ import torch
 
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.built_in import BuiltIn
-from datamodules.columns.arrays.read.arrays import batch_dtype
+from datamodules.columns.arrays.read.arrays import batch_dtype, row_bytes
+from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import borrowed_generators, seeded
@@ -42,6 +43,10 @@ class ArrayRecipe(Recipe):
     tag_labels: frozenset[str] = frozenset()
     """The labels that hold tags."""
     train_transforms: Sequence[Transform] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(source := self.source, ArraySource):
+            self.sample_bytes = sum(map(row_bytes, [*source.inputs.values(), *source.outputs.values()]))
 
     @property
     def _floats(self) -> torch.dtype:

@@ -53,7 +53,7 @@ def parse_step(text: str) -> Any:
     """Return pandas' offset for a duration such as `90 min` or a frequency such as `B`, or None."""
     pandas = optional("pandas", "tables")
     for parse in str, pandas.Timedelta:
-        with suppress(ValueError, TypeError), warnings.catch_warnings():
+        with suppress(ValueError, TypeError, OverflowError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # pandas respells its units from time to time.
             offset = pandas.tseries.frequencies.to_offset(parse(text))
             return offset if offset.n > 0 and any(map(str.isalpha, text)) else None

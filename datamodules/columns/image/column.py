@@ -1,5 +1,6 @@
 """The column of images: it chooses the steps that its options and its data set's facts call for."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -126,6 +127,7 @@ class ImageColumn(ImageOptions, Column):
         last = [normalize, *mixing]
         in_loader, later = (steps, last) if on_device else ([*steps, *last], [])
         recipe = ImageRecipe(source, split.source_labels, framing, in_loader, later, views)
+        recipe.sample_bytes = 4 * math.prod(map(int, self.shape)) * (views or 1)
         if source.reads_remotely and isinstance(source, Photos):
             recipe.is_cached = self.stored(split, training) is not source
         return recipe

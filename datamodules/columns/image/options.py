@@ -1,5 +1,6 @@
 """The options of images, their checks, and what follows from them alone."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.checks import Checked, as_list, declared, is_number, numbers_in
 from datamodules.columns.image.augment.crops import Centre, Size, as_size
 from datamodules.columns.image.augment.policy_tables import load_policy
@@ -129,6 +131,8 @@ def _check_framing(options: ImageOptions, largest_crop: float) -> None:
     options.require_whole(1, "views")
     holds = all(side > 0 for side in as_list(options.image_size))
     options.require("image_size", holds, "a whole number from 1 up, or two for the height and the width")
+    pixels = math.prod(map(int, as_size(options.image_size))) if options.image_size else 0
+    options.require("image_size", pixels <= limits.IMAGE.most, f"at most {limits.IMAGE} in all")
     share = options.crop_pct
     options.require("crop_pct", share is None or 0 < share <= 1, "above 0 and at most 1")
     if options.crop_scale is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-MAX_PIXELS = 89_000_000
+from datamodules import limits
 ORIENTATION = 0x0112
 UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 """For each EXIF orientation: whether to transpose, then the step along rows and along columns."""
@@ -48,8 +48,8 @@ def check_size(height: int, width: int) -> None:
     """Refuse an empty or huge image from its header, before it can fill the memory."""
     if not height or not width:
         raise ValueError(f"its header gives it {width}x{height} pixels")
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"its {width}x{height} pixels are over the limit of {MAX_PIXELS:,}")
+    if height * width > limits.IMAGE.most:
+        raise ValueError(f"its {width}x{height} pixels are over the limit of {limits.IMAGE.most:,}")
 
 
 def orientation_of(opened: Image.Image) -> int:
@@ -72,6 +72,6 @@ def open_image(content: bytes) -> Any:
     except RuntimeError as error:  # AVIF's.
         raise ValueError(str(error)) from error
     except Image.DecompressionBombError:
-        raise ValueError(f"its pixels are over the limit of {MAX_PIXELS:,}") from None
+        raise ValueError(f"its pixels are over the limit of {limits.IMAGE.most:,}") from None
     check_size(opened.height, opened.width)
     return opened

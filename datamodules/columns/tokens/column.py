@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from datamodules import limits
 from datamodules.checks import Checked, as_list
 from datamodules.columns.column import Column
 from datamodules.columns.tokens.entries import TEXT_FOLDER
 from datamodules.columns.tokens.loading import load_model_tokenizer
 from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
-from datamodules.columns.tokens.options import LONGEST_ROW, TokenizerOptions, check_tokenizer
+from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
 from datamodules.columns.tokens.padding import ModelInputs, PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.columns.tokens.tokenizers import ModelTokenizer
@@ -188,7 +189,7 @@ class TextColumn(TokenizerOptions, Column):
         if self.tokenizer is None:
             return _BYTES_LIMIT
         stated = self._loaded.wrapper.model_max_length  # transformers puts a huge number for none.
-        return int(stated) if 2 <= stated <= LONGEST_ROW else _UNSTATED_LIMIT
+        return int(stated) if 2 <= stated <= limits.SEQUENCE.most else _UNSTATED_LIMIT
 
     def _cached(self, texts: Texts, limit: int) -> TokenRows:
         cells, tokenizer, summary = list(texts.cells.values()), self._loaded, hashlib.sha256()

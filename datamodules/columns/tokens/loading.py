@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from datamodules import limits
 from datamodules.columns.tokens.tokenizers import END_OF_TEXT, ModelTokenizer, Tokenizer, TrainedTokenizer, copy_of
-from datamodules.errors import DataError, MissingDataError
+from datamodules.errors import DataError, MissingDataError, StoreError
 from datamodules.extras import optional
 from datamodules.rules import refuse
 from datamodules.storage.cache import cache_key, cached_folder
@@ -24,9 +25,11 @@ if TYPE_CHECKING:
 TOKENIZERS = "a Hugging Face name or a path, or from Python a fast tokenizer"
 
 _MAIN, _CONFIG, _OLD_CONFIG = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
+_TEMPLATE, _PROCESSOR_TEMPLATE, _MORE_TEMPLATES = "chat_template.jinja", "chat_template.json", "additional_chat_templates"
 _FILES = (
-    *(_MAIN, _CONFIG, _OLD_CONFIG, "added_tokens.json", "config.json", "chat_template.jinja"),
-    *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model"),
+    *(_MAIN, _CONFIG, _OLD_CONFIG, "added_tokens.json", "config.json", _TEMPLATE, _PROCESSOR_TEMPLATE),
+    *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+    *("sentencepiece.model", "spm.model", "tekken.json", "tiktoken.model", "normalizer.json"),
 )
 _BYTES_TEMPLATE = (
     "{% for m in messages %}{{ m.role + ': ' + m.content + eos_token }}{% endfor %}"
@@ -75,11 +78,26 @@ def load_model_tokenizer(given: Any) -> ModelTokenizer:
         if isinstance(place, Path) and place.is_file():
             return ModelTokenizer(wrap(tokenizer_file=str(place)), name)
         found = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+        if isinstance(place, Path):
+            found.chat_template = _further_templates(place) or found.chat_template or _template_of_processor(place)
         if not hasattr(found, "backend_tokenizer"):
             raise ValueError("it is not built on the `tokenizers` library")
         if len(found) <= len(found.all_special_ids):  # transformers makes an empty one from a model's config alone.
             raise ValueError("it has no vocabulary")
     return ModelTokenizer(found, name)
+
+
+def _further_templates(copy: Path) -> dict[str, str]:
+    """Name a copy's templates as transformers would, if it has more than the default. A cache entry has no folders."""
+    files = {file.stem.partition(".")[2]: file for file in sorted(copy.glob(f"{_MORE_TEMPLATES}.*.jinja"))}
+    if files and (copy / _TEMPLATE).is_file():
+        files = {"default": copy / _TEMPLATE} | files
+    return {name: file.read_text("utf-8") for name, file in files.items()}
+
+
+def _template_of_processor(folder: Path) -> str | None:
+    file = folder / _PROCESSOR_TEMPLATE
+    return json.loads(file.read_bytes())["chat_template"] if file.is_file() else None
 
 
 def _name_of(given: object) -> str:
@@ -93,6 +111,7 @@ def _located(given: str | os.PathLike[str]) -> Path | str:
     if isinstance(given, VirtualPath):
         return _downloaded(given)
     path = Path(given).expanduser()
+    _check_sizes(file for file in (path, *(path / name for name in _FILES)) if os.path.isfile(file))
     if path.is_file() or (path / _MAIN).is_file():
         return path
     if isinstance(given, str) and not (path.is_absolute() or given.startswith(".") or given.endswith(".json")):
@@ -106,20 +125,39 @@ def _downloaded(given: VirtualPath) -> Path:
     """Copy a tokenizer from a store to the cache, since its libraries read only local files."""
     is_file = bool(given.suffix) and given.is_file()
     if is_file and (given.name != _MAIN or given.store.is_signed):
+        _check_sizes([given])
         return Path(given)
-    named = [(given.parent if is_file else given) / name for name in _FILES]
+    top = given.parent if is_file else given
+    named = [*(top / name for name in _FILES), *_unlisted_files(top)]
     files = [file for file, found in zip(named, side_by_side(VirtualPath.is_file, named), strict=True) if found]
     if not files:
         raise _missing(given)
+    _check_sizes(files)
 
     def copy(folder: Path) -> None:
         for file in files:
-            (folder / file.name).write_bytes(file.span().fetch())
+            (folder / ".".join(file.parts[len(top.parts) :])).write_bytes(file.span().fetch())
 
     seen = Snapshot(files)
     entry = given.store.cache_root / COPIES_FOLDER / cache_key(seen.key())
     held = given.store.copies[f"{given.key}/"] = cached_folder(entry, copy, made_from=seen)
     return held / given.name if is_file else entry
+
+
+def _unlisted_files(top: VirtualPath) -> list[VirtualPath]:
+    """Return what may be further templates, and versions of tokenizer.json.
+
+    Where nothing can be listed, those templates are tried that a conversation can select.
+    """
+    with suppress(StoreError):  # Reading may be allowed, and listing not.
+        if top.store.can_list:
+            return [*top.glob("tokenizer.*.json"), *top.glob(f"{_MORE_TEMPLATES}/*.jinja")]
+    return [top / _MORE_TEMPLATES / f"{name}.jinja" for name in ("default", "tool_use")]
+
+
+def _check_sizes(files: Iterable[Path | VirtualPath]) -> None:
+    for file in files:
+        limits.TOKENIZER_FILE.check(file.stat().st_size, f"{file}, of the `tokenizer`,")
 
 
 def _missing(place: object) -> MissingDataError:

@@ -7,8 +7,6 @@ from typing import Literal
 from datamodules.checks import Checked, Found, declared
 from datamodules.columns.tokens.loading import TOKENIZERS, is_tokenizer
 
-LONGEST_ROW = 2**24
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TokenizerOptions:
@@ -30,4 +28,4 @@ def check_tokenizer(options: Checked) -> None:
     """Refuse wrong `TokenizerOptions`."""
     tokenizer, length = options.as_given("tokenizer"), options.as_given("seq_length")
     options.require("tokenizer", tokenizer is None or is_tokenizer(tokenizer), TOKENIZERS)
-    options.require("seq_length", length is None or 2 <= length <= LONGEST_ROW, "from 2 to 2^24")
+    options.require("seq_length", length is None or length >= 2, "a whole number from 2 up")

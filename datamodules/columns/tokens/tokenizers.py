@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.rules import refuse
 from datamodules.storage.outputs import writing_into
@@ -92,6 +93,7 @@ class TrainedTokenizer(Tokenizer):
         if getattr(self._inner.model, "dropout", None):
             self._inner.model.dropout = None
         self.size = max(self._inner.get_vocab().values(), default=-1) + 1
+        limits.FOUND_VOCABULARY.check(self.size, f"The largest id of the `tokenizer` {name}")
         added = self._inner.get_added_tokens_decoder()
         self.special = {token.content: number for number, token in added.items() if token.special}
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.loader.graphs import is_measured, named_like_indices
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
 """The types that torch can store, but neither compare nor add."""
 _NARROW = UNSIGNED | {torch.uint8, torch.int8, torch.int16}
-_MOST_BARE_NODES = 10_000_000
 
 
 def with_checked_indices(graph: "BaseData", name: str) -> "BaseData":
@@ -68,14 +68,11 @@ def require_indices(indices: torch.Tensor, nodes: torch.Tensor | int, what: str)
 
 def _require_few(graph: "BaseData", nodes: int, name: str) -> None:
     """Refuse millions of nodes that have no data, which one stray id can cause. A batch has an entry for each node."""
-    if nodes <= _MOST_BARE_NODES:
+    if nodes <= limits.BARE_NODES.most:
         return
     held = sum(value.numel() for store in graph.stores for value in store.values() if isinstance(value, torch.Tensor))
-    if nodes - held > _MOST_BARE_NODES:
-        raise DataError(
-            f"By its `num_nodes` or its largest node id, {name} has {nodes:,} nodes. The limit is "
-            f"{_MOST_BARE_NODES:,} with neither features nor edges. Number each graph's nodes from 0, without gaps."
-        )
+    way_out = f"By its `num_nodes` or its largest node id, it has {nodes:,} nodes. Number them from 0, without gaps."
+    limits.BARE_NODES.check(nodes - held, name[0].upper() + name[1:], way_out)
 
 
 def with_wide_indices(graph: "BaseData") -> "BaseData":

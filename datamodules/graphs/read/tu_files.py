@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.graphs.read.ragged import RaggedField
 from datamodules.graphs.read.sources import PackedGraphs, check_float32
@@ -14,8 +15,6 @@ from datamodules.storage.snapshot import Snapshot
 
 REQUIRED = "A", "graph_indicator"
 _OPTIONAL = [f"{kind}_{part}" for kind in ("node", "edge", "graph") for part in ("attributes", "labels")]
-_ONE_HOT_GIB = 64
-_UNUSED_GIB = 1
 
 
 def read_tu(folder: Path, name: str) -> PackedGraphs:
@@ -162,15 +161,14 @@ def _require_room(path: Path, labels: Ints) -> None:
     """Refuse labels whose one-hot features are too large, which a single stray number can make them."""
     for column in labels.T:
         low, high = int(column.min()), int(column.max())
-        gib = 4 * len(column) / 2**30  # For each feature.
-        if (size := gib * (high - low + 1)) <= _UNUSED_GIB:
-            continue
-        if size > _ONE_HOT_GIB or size - gib * len(np.unique(column)) > _UNUSED_GIB:
-            raise DataError(
-                f"{path} has labels from {low} (row {column.argmin() + 1}) to {high} (row {column.argmax() + 1}), "
-                f"which take {size:,.1f} GiB as one-hot features. The limit is {_ONE_HOT_GIB} GiB, and {_UNUSED_GIB} "
-                "GiB for numbers that no row has. Number the labels without gaps, or move them to the attributes."
+        each = 4 * len(column)
+        if (size := each * (high - low + 1)) > limits.UNUSED_ONE_HOT.most:
+            way_out = (
+                f"It has labels from {low} (row {column.argmin() + 1}) to {high} (row {column.argmax() + 1}). Number "
+                "them without gaps, or move them to the attributes."
             )
+            limits.ONE_HOT.check(size, f"A column of {path}", way_out)
+            limits.UNUSED_ONE_HOT.check(size - each * len(np.unique(column)), f"A column of {path}", way_out)
 
 
 def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[Ints, np.ndarray | None]:

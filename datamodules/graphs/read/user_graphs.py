@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.graphs.read.identities import SeparateIdentities
 from datamodules.graphs.read.indices import UNSIGNED, misread_names, with_checked_indices
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 
 _IN_FLOAT64 = " Or keep them in float64: give tensors, or call torch.set_default_dtype(torch.float64)."
 _MOST_JUDGED = 1 << 22  # Numbers of one attribute.
-_LARGEST_CLASS = 1_000_000
 _LARGE_GRAPH = 1 << 18  # Bytes. Above this, copying dominates a batch's cost, and packing only doubles the memory.
 
 
@@ -130,15 +130,15 @@ def _classes(graphs: Iterable["BaseData"]) -> Ints | None:
         if not isinstance(y, Integral):
             return None
         labels.append(int(y))
-    if max(labels) <= _LARGEST_CLASS:
+    if max(labels) <= (most := limits.CLASSES.most):
         return np.array(labels, np.int64) if min(labels) >= 0 else None
     # Large whole numbers are targets to regress on, unless the rest are plainly classes: 0, 1, 2, each many times.
-    rest = [label for label in labels if label <= _LARGEST_CLASS]
+    rest = [label for label in labels if label <= most]
     classes = set(rest)
     if 2 * len(rest) > len(labels) and 2 * len(classes) <= len(rest) and classes <= set(range(len(classes) + 1)):
         raise DataError(
             f"The `y` of {describe_graph(labels.index(max(labels)))} is {max(labels)}, over the limit of "
-            f"{_LARGEST_CLASS:,} for a class. Number the classes from 0, or make `y` a float to regress on it."
+            f"{most:,} for a class. Number the classes from 0, or make `y` a float to regress on it."
         )
     return None
 

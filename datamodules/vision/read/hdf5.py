@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from datamodules import limits
 from datamodules.columns.image.doubts import EXTRA_BAND
 from datamodules.columns.image.photos import Photos, UnreadableImage
 from datamodules.columns.image.pictures import Picture, check_size
@@ -18,7 +19,7 @@ from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import ProcessHandle, parsing
-from datamodules.storage.hdf5 import open_hdf5
+from datamodules.storage.hdf5 import check_read, open_hdf5
 from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.read.hdf5_pixels import check_pixels, refuse_missing, unpacked_labels
 
@@ -53,8 +54,9 @@ class HDF5Images(Photos):
             with np.load(folder / "index.npz") as index:
                 labels, shapes, self._marks_missing = index["labels"], index["shapes"], bool(index["marks_missing"])
         with parsing(self._path):
-            if labels.dtype.kind not in "iuf" or (labels < 0).any() or (labels % 1).any() or (labels > 10**6).any():
-                raise ValueError("its labels are not class numbers from 0 to a million")
+            most = limits.CLASSES.most
+            if labels.dtype.kind not in "iuf" or (labels < 0).any() or (labels % 1).any() or (labels > most).any():
+                raise ValueError(f"its labels are not class numbers from 0 to {most:,}")
         self.labels = labels.astype(np.int64)
         self.class_names = [str(number) for number in range(self.labels.max(initial=-1) + 1)]
         self.shape = tuple(shapes[0].tolist()) if (shapes == shapes[0]).all() else None
@@ -155,4 +157,5 @@ def _shape_of(stored: Any, skipped_axes: int) -> tuple[int, int, int]:
     if stored.dtype != np.uint8 or len(shape) != 3 or shape[0] not in (1, 3) or 0 in shape:
         raise ValueError(f"{stored.name} is {stored.dtype} {stored.shape}, and not grey or colour uint8 images")
     check_size(*shape[1:])
+    check_read(stored, whole=not skipped_axes)
     return shape

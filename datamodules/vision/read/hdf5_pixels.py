@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
+from datamodules.storage.hdf5 import check_read
 from datamodules.storage.scaled import CheckedNumbers
 
 
 def unpacked_labels(stored: Any, path: Path) -> np.ndarray:
     """Read labels as a flat array, scaled and shifted as their attributes say. A missing one is refused."""
+    check_read(stored, whole=True)
     labels = np.ravel(stored)
     if not len(stored.attrs) or labels.dtype.kind not in "iuf":
         return labels

@@ -1,5 +1,6 @@
 """Read named arrays from NumPy, torch, MATLAB and HDF5 files, never in a way that could run code from the file."""
 
+import math
 import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules import limits
 from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, stacked
 from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, finite, is_large, join_complex, unpacked
 from datamodules.columns.arrays.read.store import SampleStore
@@ -17,7 +19,7 @@ from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.names import Kind
 from datamodules.storage.files import reading
-from datamodules.storage.hdf5 import open_hdf5
+from datamodules.storage.hdf5 import check_read, open_hdf5
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 Readers = dict[str, Callable[[], Any]]
@@ -42,6 +44,7 @@ class ArrayStore(SampleStore):
             with self.snapshot, reading(what):
                 values = self._readers[name]()
                 if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
+                    check_read(values, whole=True)
                     values = unpacked(values, np.asarray(values), what)
             arrays[name] = as_samples(values, what, kind)
             if kind <= Kind.EITHER:  # Groups and times are refused with NaN in any case.
@@ -118,28 +121,47 @@ def _mapped_npy(path: Path) -> MappedArray:
 def _npz(path: Path) -> Readers:
     def read(member: str) -> np.ndarray:
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            _check_size(size := archive.getinfo(member).file_size, member, path)
+            shape, _, dtype = _NPY_HEADERS[np.lib.format.read_magic(file) != (1, 0)](file)
+            if math.prod(shape) * dtype.itemsize > size and not dtype.hasobject:
+                raise ValueError(f"it is cut short: {size:,} bytes cannot hold the shape {shape}")
+            file.seek(0)
             return np.lib.format.read_array(file, allow_pickle=False)
 
     with zipfile.ZipFile(path) as archive:
         return {member.removesuffix(".npy"): partial(read, member) for member in archive.namelist()}
 
 
+def _check_size(size: int, name: str, path: Path) -> None:
+    limits.check_unpacked(size, path.stat().st_size, f"{name!r} in {path}")
+
+
 def _pt(path: Path) -> Readers:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            limits.check_unpacked(sum(info.file_size for info in archive.infolist()), path.stat().st_size, str(path))
     content = torch.load(path, map_location="cpu", weights_only=True)
     if isinstance(content, torch.Tensor):
         content = {path.stem: content}
     if not isinstance(content, Mapping):
         raise DataError(f"{path} must hold a tensor or a dict of tensors, not a {type(content).__name__}.")
-    return readers_of(content)
+
+    def read(name: Any) -> Any:
+        if isinstance(values := content[name], torch.Tensor):  # A view may repeat one value without end.
+            _check_size(values.numel() * values.element_size(), name, path)
+        return values
+
+    return {str(name): partial(read, name) for name in content}
 
 
 def _mat(path: Path) -> Readers:
     from scipy.io import matlab
     from scipy.sparse import issparse
 
-    def read(name: str, kind: str) -> np.ndarray:
+    def read(name: str, shape: tuple[int, ...], kind: str) -> np.ndarray:
         if kind not in (*_MATLAB_TYPES, "char", "sparse"):
             raise _not_a_matrix(path, name, kind)
+        _check_size(math.prod(map(int, shape)) * np.dtype(_MATLAB_TYPES.get(kind, "f8")).itemsize, name, path)
         values = matlab.loadmat(path, variable_names=[name])[name]
         if kind == "char":
             return np.char.rstrip(values)  # MATLAB pads the rows of text to one length.
@@ -159,7 +181,7 @@ def _mat(path: Path) -> Readers:
             "it, or save it with -v7.3 and list the matrices in `inputs`."
         ) from error
     # MATLAB keeps the contents of objects and function handles in one nameless array of bytes.
-    return {name: partial(read, name, kind) for name, _, kind in variables if name != "__function_workspace__"}
+    return {name: partial(read, name, shape, kind) for name, shape, kind in variables if name != "__function_workspace__"}
 
 
 def _hdf5(path: Path, matlab: bool = False) -> Readers:
@@ -204,6 +226,7 @@ def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
         if stored.attrs.get("MATLAB_empty"):  # What is stored is its shape.
             raise DataError(f"{name!r} in {path} is an empty array. List the other variables in `inputs`.")
         if kind == "char":
+            check_read(stored, whole=True)
             return ["".join(map(chr, row)).rstrip() for row in stored[()].T]
         return _stored_values(path, name, stored, kind)
 
@@ -211,7 +234,8 @@ def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
 def _stored_values(path: Path, name: str, stored: Any, matlab_class: str | None) -> Array:
     matlab, logical = matlab_class is not None, matlab_class == "logical"
     shape = stored.shape[::-1] if matlab else stored.shape
-    if not is_large(shape, stored.dtype) or logical or (matlab and shape[0] == 1):
+    check_read(stored, whole := not is_large(shape, stored.dtype) or logical or (matlab and shape[0] == 1))
+    if whole:
         values = join_complex(np.asarray(stored[()]))
         return _upright(values.T.astype(bool) if logical else values.T) if matlab else values
     if (offset := stored.id.get_offset()) is not None:
@@ -224,6 +248,7 @@ def _upright(values: np.ndarray) -> np.ndarray:
     return values.T if values.ndim == 2 and len(values) == 1 else values
 
 
+_NPY_HEADERS = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
 _SPARSE = "sparse matrix"
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

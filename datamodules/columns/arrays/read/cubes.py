@@ -1,5 +1,6 @@
 """Join NetCDF or Zarr files along time, and serve their variables as arrays whose first axis is time."""
 
+import math
 import os
 import warnings
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read import lazy
 from datamodules.columns.arrays.read.arrays import Array, Arrays, ChosenRows, as_samples, stacked
@@ -58,6 +60,8 @@ class CubeStore(SampleStore):
         if any(variable.ndim > 1 for variable in stored):
             raise DataError(f"`time_by` names {self._time!r}, which has more than one axis in {self.origin}.")
         self._dim = next((variable.dims[0] for variable in stored if variable.dims), self._time)
+        for part in self._parts:
+            limits.CUBE_AXIS.check(part.dataset.sizes.get(self._dim, 1), f"The axis {self._dim!r} of {part.origin}")
         read = {part.origin: self._times_of(part) for part in self._parts if self._time in part.dataset.variables}
         self._times = {origin: times for origin, (times, _) in read.items()}
         has_values = bool(read) and all(times.dtype.kind in "iufMm" for times in self._times.values())
@@ -106,6 +110,9 @@ class CubeStore(SampleStore):
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         owners = {name: self._owners(name) for name in kinds}
+        for name, parts in owners.items():
+            for part in parts:
+                _check_size(name, part, self._dim)
         size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
         timed = self._changing(list(kinds))
         arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
@@ -161,6 +168,7 @@ class CubeStore(SampleStore):
     def _times_of(self, part: CubeFilePart) -> tuple[np.ndarray, str]:
         """Return dates, or days since 1970 in calendars such as 360_day, or the stored numbers; and which they are."""
         xarray, variable = optional("xarray", "cubes"), part.dataset.variables[self._time]
+        _check_size(self._time, part, self._dim)
         times = np.atleast_1d(part.file.read(self._time, variable.dims))
         if " since " in str(variable.attrs.get("units")):
             about = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
@@ -216,6 +224,16 @@ class CubeStore(SampleStore):
                 raise DataError(f"{name!r} has no axis of time, but differs in {parts[0].origin} and {part.origin}.")
         values = values.take(0, dims.index(self._dim)) if self._dim in dims else values
         return ChosenRows(np.array(values[None], order="C"), np.zeros(count, np.int64))
+
+
+def _check_size(name: str, part: CubeFilePart, time: str) -> None:
+    """Refuse a variable if the least that can be read of it is too large."""
+    variable, what = part.dataset.variables[name], f"{name!r} in {part.origin}"
+    chunk = variable.encoding.get("chunks") or variable.encoding.get("chunksizes") or ()
+    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    limits.CUBE_PART.check(math.prod(chunk) * stored.itemsize, f"A chunk of {what}", "Store it in smaller chunks.")
+    step = math.prod(size for dim, size in variable.sizes.items() if dim != time) * variable.dtype.itemsize
+    limits.CUBE_PART.check(step, f"One time step of {what}", "Cut it into smaller regions.")
 
 
 def _is_time(name: Any, variable: Any) -> bool:

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from datamodules import limits
 from datamodules.columns.image.augment.operations import Operation
 from datamodules.columns.image.augment.policy import NAMES, Policy, Step, named_policy
 from datamodules.errors import OptionError
-
-_LARGEST_FILE = 10_000_000
 
 LevelScale = Callable[[float], float] | None
 
@@ -65,8 +64,7 @@ def load_policy(option: Any) -> Policy:
     path = path.expanduser()
     if not path.is_file():
         raise OptionError(f"`policy` is {str(option)!r}, which is neither a file nor one of: {NAMES}.")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise OptionError(f"The `policy` file {path} is over the limit of {_LARGEST_FILE:,} bytes.")
+    limits.POLICY.check(path.stat().st_size, f"The `policy` file {path}")
     try:
         table = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from datamodules import limits
 from datamodules.columns.column import Setting
 from datamodules.columns.tokens.chat.encoder import ChatEncoder
 from datamodules.columns.tokens.chat.sources import Conversations, PackedRows
@@ -99,6 +100,7 @@ class ConversationColumn:
         if isinstance(text, Path) or (text and "{" not in text):
             if not (path := self.setting.locations.path(text)).is_file():
                 raise MissingDataError(f"`chat_template` is {path}, which is neither a file nor a Jinja template.")
+            limits.TOKENIZER_FILE.check(path.stat().st_size, f"The `chat_template` {path}")
             with reading(path):
                 text = path.read_text("utf-8-sig")
         return text

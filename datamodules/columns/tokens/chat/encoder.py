@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.columns.tokens.chat.formats import EXPECTED_COLUMNS, Conversation, conversation_of, group_of
 from datamodules.columns.tokens.chat.template import Stretch, Template, lacks_reasoning, lacks_text
 from datamodules.columns.tokens.entries import content_key
@@ -31,6 +32,7 @@ from datamodules.storage.virtual import real_name
 _VERSION = 5
 """Of the cache's entries. It changes with the rules that read conversations and find their turns."""
 
+_CUT_IT = "Cut it into several, or leave it out."
 _DOUBTS = {
     "left out": "have a message that the chat template leaves out",
     "reasoning": "end with reasoning that the chat template leaves out, so it is not learned",
@@ -125,7 +127,11 @@ class ChatEncoder:
             for number, record in file.read():
                 try:
                     conversation = conversation_of(record, self.columns)
+                    place, messages = f"{file.place(number)},", conversation.messages
+                    limits.MESSAGES.check(len(messages), place, _CUT_IT)
+                    limits.CONVERSATION.check(sum(len(message["content"]) for message in messages), place, _CUT_IT)
                     text, spans = self._write(self.template.with_arguments_parsed(conversation))
+                    limits.CONVERSATION.check(len(text), f"What the chat template writes for {place}")
                     self.template.require_tool_calls(conversation)
                     doubts = self._doubts(conversation, text)
                     identity = hashlib.sha256(text.encode()).digest()[:8]

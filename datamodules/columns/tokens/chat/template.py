@@ -15,6 +15,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from datamodules import limits
 from datamodules.columns.tokens.chat.formats import Conversation, Message, function_of
 from datamodules.errors import OptionError
 
@@ -65,6 +66,7 @@ class Template:
             )
         added = sorted(map(re.escape, tokenizer.get_added_vocab()), key=len, reverse=True)
         self._added = "|".join([*added, r"(?!)"])
+        self._untried = True
 
     def render(self, conversation: Conversation, count: int | None = None, prompt: bool = False, text: str = "") -> str:
         """Write the first `count` messages. With `prompt`, add the header that asks for the assistant's turn.
@@ -72,6 +74,8 @@ class Template:
         Raises:
             ValueError: Here and below, with what is wrong, worded to follow the conversation's name.
         """
+        if self._untried:
+            self._try_on(conversation)
         try:
             written = self._tokenizer.apply_chat_template(
                 conversation.messages[:count],
@@ -128,6 +132,16 @@ class Template:
         else:
             text = self.render(conversation)
         return text, [self._find(conversation, turn, text) for turn in conversation.learned]
+
+    def _try_on(self, conversation: Conversation) -> None:
+        """Refuse a template that writes without end, before transformers runs it."""
+        from datamodules.columns.tokens.chat.trial import writes_too_much
+
+        self._untried = False
+        short = [message | {"content": message["content"][:1000]} for message in conversation.messages[:100]]
+        variables = {"messages": short, "add_generation_prompt": True, **self._tokenizer.special_tokens_map}
+        if any(writes_too_much(_BLOCK.sub("", template), variables) for template in self.texts.values()):
+            limits.CONVERSATION.passed("What the chat template writes", "Give another `chat_template`.")
 
     def _chosen(self, conversation: Conversation) -> str:
         return self.texts[self._tokenizer.get_chat_template(self._text, conversation.tools)]
