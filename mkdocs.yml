@@ -80,6 +80,7 @@ nav:
       - Options: docs/options.md
       - API: docs/api.md
       - Promises: docs/promises.md
+      - Limits: docs/limits.md
       - Performance: docs/performance.md
   - The project:
       - Architecture: docs/architecture.md

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from lightning.pytorch import Trainer
 
+from datamodules import limits
 from datamodules.core.options import Options
 from datamodules.core.window import warn_of_small_window
 from datamodules.errors import DataError, OptionError
@@ -16,6 +17,8 @@ from datamodules.rows.tables.targets import by_name
 
 if TYPE_CHECKING:
     from datamodules.core.base import BaseDataModule
+
+_TICKET_BYTES = 64  # A sample's index, position and key, and what computing them takes.
 
 
 def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoader:
@@ -32,10 +35,19 @@ def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoad
     batches = replace(
         batches_of(module, split, name), draws_anew=name == "train", has_window=bool(module.shuffle_window)
     )
+    _check_size(batches, min(sampler.batch_size, -(-len(sampler.schedule.order) // sampler.num_replicas)), name)
     loader = BatchLoader(batches, worker_mode=mode, **options)
     loader.sized_for_each_rank = name == "train" and not module.global_batch_size
     loader.pins_with_cuda = module.pin_memory is None and not running(module.trainer)
     return loader
+
+
+def _check_size(batches: Batches, count: int, name: str) -> None:
+    each = batches.recipe.sample_bytes + _TICKET_BYTES
+    option = "batch_size" if name == "train" else "eval_batch_size"
+    sizes = "`image_size`, `views`, `seq_length` or `lookback`"
+    way_out = f"Lower `{option}` or `global_batch_size`, or what sets a sample's size, such as {sizes}."
+    limits.BATCH.check(int(count) * each, f"A {name} batch of {count:,} samples of {each:,} bytes", way_out)
 
 
 def batches_of(module: "BaseDataModule", split: Split, name: str) -> Batches:

@@ -25,6 +25,9 @@ class Recipe:
         labels: The class of every sample of the source, as `classes` renumbers them: a split's `source_labels`.
     """
 
+    sample_bytes = 0
+    """About what a sample takes in a batch, if that is known beforehand. It is held against the limit for a batch."""
+
     def __init__(self, source: Source, labels: Ints | None) -> None:
         self.source, self.labels = source, labels
 

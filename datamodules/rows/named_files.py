@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain, repeat
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,6 +15,7 @@ from datamodules.errors import DataError, MissingDataError
 from datamodules.rows.fields import WantedFiles
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.tables.cells import numbered
+from datamodules.rows.tables.opening import Joined
 from datamodules.rows.tables.reader import Table
 from datamodules.storage.listing import Suffixes, child, subfolders
 from datamodules.storage.path_array import Paths
@@ -22,6 +24,9 @@ from datamodules.storage.virtual import VirtualPath, can_list, inside, look_up, 
 
 _SHOWN = 20
 _PROBED = 100
+_SPLITS = "train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing", "evaluation"
+
+_Start = tuple[Path, list[str]]
 
 
 class _Folder:
@@ -129,11 +134,36 @@ class Finder:
         return [file and spelled + file for file in folder.find(files)]
 
 
-def _finders(root: Path, split: str, wanted: WantedFiles) -> Iterator[Finder]:
-    yield Finder(root, wanted.kind.suffixes)
-    for name in ("val", "valid", "train") if split == "val" else (split,):
+def _starts(root: Path, split: str, names: list[str], table: Table, wanted: WantedFiles) -> Iterator[_Start]:
+    """Yield each folder that the names may start from, with the names as seen from there."""
+    folders = [file.absolute().parent for file in table.files if file.name.lower().startswith("metadata.")]
+    is_metadata, top = 0 < len(folders) == len(table.files), root.absolute().parts
+    is_apart = is_metadata and any(
+        folder.name.lower() in _SPLITS or folder.parts[:-1][: len(top)] == top for folder in folders
+    )
+    if is_apart:
+        yield _beside(folders, names, table)
+    yield root, names
+    for name in ("val", "valid", "validation", *["train"] * (not is_apart)) if split == "val" else (split,):
         if folder := can_list(root) and child(root, name, f"{name}_{wanted.kind.noun}s"):
-            yield Finder(folder, wanted.kind.suffixes)
+            yield folder, names
+    if is_metadata and not is_apart:
+        yield _beside(folders, names, table)
+
+
+def _beside(folders: list[Path], names: list[str], table: Table) -> _Start:
+    """Start each row's name from the folder of its own file."""
+    top = folders[0]
+    while top != top.parent and any(folder.parts[: len(top.parts)] != top.parts for folder in folders):
+        top = top.parent
+    if not isinstance(table, Joined):
+        return top, names
+    if not table.counts:
+        with table.columns(table.names[:1]):  # That counts the rows of each file.
+            pass
+    heads = ("".join(f"{part}/" for part in folder.parts[len(top.parts) :]) for folder in folders)
+    each = chain.from_iterable(map(repeat, heads, table.counts))
+    return top, [name if os.path.isabs(name) else head + name for head, name in zip(each, names, strict=True)]
 
 
 def _hint_of_subfolder(root: Path, names: list[str], suffixes: Suffixes) -> str:
@@ -149,16 +179,16 @@ def _hint_of_subfolder(root: Path, names: list[str], suffixes: Suffixes) -> str:
 def named_files(names: list[str], root: Path, split: str, table: Table, wanted: WantedFiles) -> FolderFiles:
     """Return each row's file. Where bad files are skipped, a missing one is left for the column to find.
 
-    The names start from `root`, or from a folder in it that is named after the split, as Kaggle's often do.
+    The names start from `root`, or from a folder in it that is named after the split, as Kaggle's often do. Those
+    in a `metadata` file that has a folder of its own start from there, as Hugging Face's do.
     """
     if isinstance(root, VirtualPath):  # A whole URL is as good as an absolute path.
         plain = names if can_list(root) else (unquote(name) if parse_url(name) else name for name in names)
         names = [name.removeprefix(f"{root}/") for name in plain]
-    probed = names[:: -(-len(names) // _PROBED)]
-    finder = next(
-        (finder for finder in _finders(root, split, wanted) if any(finder.find(probed))),
-        Finder(root, wanted.kind.suffixes),
-    )
+    step = -(-len(names) // _PROBED)
+    tried = ((Finder(top, wanted.kind.suffixes), own) for top, own in _starts(root, split, names, table, wanted))
+    first = next(tried)
+    finder, names = next((start for start in chain([first], tried) if any(start[0].find(start[1][::step]))), first)
     found = finder.find(names)
     if None in found and not (wanted.skips and any(found)):
         missing = [row for row, path in enumerate(found) if path is None]
@@ -167,10 +197,11 @@ def named_files(names: list[str], root: Path, split: str, table: Table, wanted: 
         )
         raise MissingDataError(
             f"{len(missing)} of the {len(names)} rows name {wanted.kind.one} that is not in "
-            f"{finder.root.absolute()}. File names start from `data_dir`. Correct that or the rows"
+            f"{finder.root.absolute()}. File names start from `data_dir`, or beside a `metadata` file. Correct that or "
+            "the rows"
             + (f", or set `{wanted.kind.skip_option}` to skip." if any(found) and wanted.kind.skip_option else ".")
             + " Ids that were read as numbers have lost any leading zeros." * names[missing[0]].isdigit()
-            + _hint_of_subfolder(root, probed, wanted.kind.suffixes)
+            + _hint_of_subfolder(root, names[::step], wanted.kind.suffixes)
             + " For URLs, set `data_dir` to what all of them start with." * bool(parse_url(names[missing[0]]))
             + " A web server lists no files, so names must be exact, with their suffixes." * (not can_list(root))
             + lines

@@ -17,7 +17,6 @@ from datamodules.text.recipe import TokenRecipe
 from datamodules.text.vocabulary import Role, Vocabulary
 
 
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class MaskedDataModule(TextDataModule):
     """Runs of sentences from one document, with runs of whole words hidden."""

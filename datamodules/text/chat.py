@@ -136,7 +136,9 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
         return self._unpacked("train")[0] if self.packing else train
 
     def recipe(self, split: Split, training: bool) -> Recipe:
-        return (_PackedInputs if self.packing else ModelInputs)(split.source, None)
+        recipe = (_PackedInputs if self.packing else ModelInputs)(split.source, None)
+        recipe.sample_bytes = 3 * 8 * int(self.seq_length) * self.packing
+        return recipe
 
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
         return self.conversation_column.fixed() if has_begun else {}

@@ -16,6 +16,7 @@ class TokenRecipe(Recipe):
     def __init__(self, stream: TokenStream, id_limit: int) -> None:
         super().__init__(stream, None)
         self._stream, self._id_limit, self.buffers = stream, id_limit, BufferPool(np.int64)
+        self.sample_bytes = 3 * 8 * stream.width
 
     def rows(self, ticket: Ticket, out: Any = None) -> Any:
         """Return the ticket's text, in `out` if it is given."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
 TOKENIZERS = "a Hugging Face name or a path, or from Python a fast tokenizer"
 
 _MAIN, _CONFIG, _OLD_CONFIG = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
-_TEMPLATE, _PROCESSOR_TEMPLATE, _MORE_TEMPLATES = "chat_template.jinja", "chat_template.json", "additional_chat_templates"
+_TEMPLATE, _PROCESSOR_TEMPLATE = "chat_template.jinja", "chat_template.json"
+_MORE_TEMPLATES = "additional_chat_templates"
+_LONG_ID = re.compile(rb'": ?\d{8}')
 _FILES = (
     *(_MAIN, _CONFIG, _OLD_CONFIG, "added_tokens.json", "config.json", _TEMPLATE, _PROCESSOR_TEMPLATE),
     *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
@@ -72,6 +75,10 @@ def load_model_tokenizer(given: Any) -> ModelTokenizer:
     if not isinstance(given, str | os.PathLike):
         return ModelTokenizer(wrap(tokenizer_object=given), name)
     place = _located(given)
+    if isinstance(place, Path) and (main := place if place.is_file() else place / _MAIN).is_file():
+        with reading(main):
+            if _LONG_ID.search(main.read_bytes()):
+                load_tokenizer(main)  # It checks the ids. transformers would first count up to the largest.
     if isinstance(place, Path) and place.name == _MAIN and place.with_name(_CONFIG).is_file():
         place = place.parent
     with _loading(place):

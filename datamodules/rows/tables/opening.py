@@ -51,13 +51,15 @@ def open_table(
         return Frame(given, f"`{option}`")
     paths = find_files(given, option, root)
     list(side_by_side(_fetch, list(filter(is_remote, paths)), _FILES_AT_ONCE))
-    parts = [
+    opened = [
         Sheet(path, expected, sheet, insist=option == "path")
         if path.suffix.lower() in WORKBOOK_SUFFIXES
         else _open_file(path, expected, prose)
         for path in paths
     ]
-    partitions = partitions_of(paths, parts[0].names, expected)
+    if not (parts := [part for part in opened if not _is_empty(part)] or [part for part in opened if part.names]):
+        raise DataError(f"{paths[0]} is empty.")
+    partitions = partitions_of([part.files[0] for part in parts], parts[0].names, expected)
     return parts[0] if len(parts) == 1 and not partitions else Joined(parts, partitions)
 
 
@@ -84,6 +86,13 @@ def _fetch(path: Path) -> object:
     return ParquetFile(path) if path.suffix.lower() in PARQUET_SUFFIXES else os.fspath(path)
 
 
+def _is_empty(table: Table) -> bool:
+    """Whether a file is known to have no rows. Its columns may then be missing, or of no type."""
+    if isinstance(table, ParquetFile):
+        return not table.metadata.num_rows
+    return isinstance(table, Frame) and not table.names
+
+
 def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return ParquetFile(path)
@@ -95,8 +104,8 @@ def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     records = list(file.read())
     for number in (number for number, record in records if not isinstance(record, dict)):
         raise DataError(f"{file.place(number)}, is not an object with a value for each column.")
-    if not records:
-        raise DataError(f"{path} is empty.")
+    if not path.stat().st_size:
+        raise DataError(f"{path} is empty: it has no bytes, as after a failed copy. Replace it, or leave it out.")
     names = dict.fromkeys(name for _, record in records for name in record)
     limits.COLUMNS.check(len(names), f"{path}, whose records have {len(names):,} different keys,", TOO_WIDE)
     table = Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
@@ -168,7 +177,7 @@ class Joined(Table):
     """Several files with the same columns, one after another, and the columns in the names of their folders."""
 
     def __init__(self, parts: list[Table], partitions: Partitions) -> None:
-        self.parts, self._partitions, self._counts = parts, partitions, list[int]()
+        self.parts, self._partitions, self.counts = parts, partitions, list[int]()
         self.files, self.names = [path for part in parts for path in part.files], parts[0].names
         self.snapshot = Snapshot.joined([part.snapshot for part in parts])
         self.origin = parts[0].origin + f" (the first of {len(parts)} files)" * (len(parts) > 1)
@@ -208,7 +217,7 @@ class Joined(Table):
         marked = column.matches("NA")
         if not marked.any() or column.name in self._partitions:
             return np.zeros_like(marked)
-        owners = np.repeat(np.arange(len(self.parts)), self._counts)
+        owners = np.repeat(np.arange(len(self.parts)), self.counts)
         return np.concatenate([part.unquoted_nas(column.only(owners == n)) for n, part in enumerate(self.parts)])
 
     def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
@@ -226,11 +235,11 @@ class Joined(Table):
             database.execute("DROP TABLE cells")
         database.execute(f"SET max_expression_depth = {1000 + 4 * len(counts)}")
         database.execute("CREATE TABLE cells AS " + " UNION ALL ".join(f"FROM p{n}" for n in range(len(counts))))
-        self._counts = counts
+        self.counts = counts
         return keys
 
     def place(self, row: int, line: bool = True) -> str:
-        for part, count in zip(self.parts, self._counts, strict=False):
+        for part, count in zip(self.parts, self.counts, strict=False):
             if row < count:
                 return part.place(row, line)
             row -= count

@@ -47,6 +47,7 @@ class TokenStream(Source):
     ) -> None:
         self._seed, self.advances, self.documents = seed, advances, documents
         self._length, self._files = length, [samples for group in groups for samples in group]
+        self.width = max((samples.width for samples in self._files), default=0)
         self._starts = np.cumsum([0, *map(len, self._files)])
         self._course = Course.first([sum(map(len, group)) for group in groups], list(map(len, groups)), weights)
         self.reads_remotely = any(isinstance(samples.file.tokens, RemoteIds) for samples in self._files)

@@ -65,8 +65,11 @@ class JoinedStore(SampleStore):
         for part in self._parts:
             spelled = {name: part.find(name, "path") for name in kinds}
             arrays = part.load({own: kinds[name] for name, own in spelled.items()})
-            common_length(list(arrays.items()), part.origin)
-            loaded[part.origin] = {name: arrays[own] for name, own in spelled.items()}
+            if any(map(len, arrays.values())):
+                common_length(list(arrays.items()), part.origin)
+                loaded[part.origin] = {name: arrays[own] for name, own in spelled.items()}
+        if kinds and not loaded:
+            raise DataError(f"There are no samples in {self.origin}.")
         return {name: stacked({origin: arrays[name] for origin, arrays in loaded.items()}, name) for name in kinds}
 
 
@@ -181,7 +184,7 @@ def _mat(path: Path) -> Readers:
             "it, or save it with -v7.3 and list the matrices in `inputs`."
         ) from error
     # MATLAB keeps the contents of objects and function handles in one nameless array of bytes.
-    return {name: partial(read, name, shape, kind) for name, shape, kind in variables if name != "__function_workspace__"}
+    return {about[0]: partial(read, *about) for about in variables if about[0] != "__function_workspace__"}
 
 
 def _hdf5(path: Path, matlab: bool = False) -> Readers:
