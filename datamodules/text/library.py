@@ -185,8 +185,11 @@ class Library:
             for prefix in self.unexplained:
                 sizes[f"{prefix}.bin"] = largest_id(self._pair(prefix), self.cache) + 1
             for holder, size in (sizes | {"`eod_token`": (self.eod_token or 0) + 1}).items():
-                way_out = f"It has the id {size - 1:,}. Mend that, or give `vocab_size` if it is meant."
-                limits.FOUND_VOCABULARY.check(size, f"The largest id of {holder}", way_out)
+                if size > limits.FOUND_VOCABULARY.most:
+                    raise DataError(
+                        f"{holder} has the id {size - 1:,}, and a vocabulary that is not given may have at most "
+                        f"{limits.FOUND_VOCABULARY}. Mend the id, or give `vocab_size` if it is meant."
+                    )
         # A checkpoint that found its tokens by spelling has an id for each that it missed, and its model must fit.
         spellings = [MASKING_TOKENS[name] for name in self.declared_tokens if name in MASKING_TOKENS]
         spare = sum(first_known(self.tokenizer, role) is None for role in spellings)

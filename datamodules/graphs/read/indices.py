@@ -68,11 +68,14 @@ def require_indices(indices: torch.Tensor, nodes: torch.Tensor | int, what: str)
 
 def _require_few(graph: "BaseData", nodes: int, name: str) -> None:
     """Refuse millions of nodes that have no data, which one stray id can cause. A batch has an entry for each node."""
-    if nodes <= limits.BARE_NODES.most:
+    if nodes <= (most := limits.BARE_NODES.most):
         return
     held = sum(value.numel() for store in graph.stores for value in store.values() if isinstance(value, torch.Tensor))
-    way_out = f"By its `num_nodes` or its largest node id, it has {nodes:,} nodes. Number them from 0, without gaps."
-    limits.BARE_NODES.check(nodes - held, name[0].upper() + name[1:], way_out)
+    if nodes - held > most:
+        raise DataError(
+            f"By its `num_nodes` or its largest node id, {name} has {nodes:,} nodes. The limit is "
+            f"{most:,} with neither features nor edges. Number each graph's nodes from 0, without gaps."
+        )
 
 
 def with_wide_indices(graph: "BaseData") -> "BaseData":

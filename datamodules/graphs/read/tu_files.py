@@ -161,14 +161,15 @@ def _require_room(path: Path, labels: Ints) -> None:
     """Refuse labels whose one-hot features are too large, which a single stray number can make them."""
     for column in labels.T:
         low, high = int(column.min()), int(column.max())
-        each = 4 * len(column)
-        if (size := each * (high - low + 1)) > limits.UNUSED_ONE_HOT.most:
-            way_out = (
-                f"It has labels from {low} (row {column.argmin() + 1}) to {high} (row {column.argmax() + 1}). Number "
-                "them without gaps, or move them to the attributes."
+        each, whole, unused = 4 * len(column), limits.ONE_HOT, limits.UNUSED_ONE_HOT  # Bytes for each feature.
+        if (size := each * (high - low + 1)) <= unused.most:
+            continue
+        if size > whole.most or size - each * len(np.unique(column)) > unused.most:
+            raise DataError(
+                f"{path} has labels from {low} (row {column.argmin() + 1}) to {high} (row {column.argmax() + 1}), "
+                f"which take {size / 2**30:,.1f} GiB as one-hot features. The limit is {whole}, and {unused} for "
+                "numbers that no row has. Number the labels without gaps, or move them to the attributes."
             )
-            limits.ONE_HOT.check(size, f"A column of {path}", way_out)
-            limits.UNUSED_ONE_HOT.check(size - each * len(np.unique(column)), f"A column of {path}", way_out)
 
 
 def _simplified(edges: Ints, features: np.ndarray | None, nodes: int) -> tuple[Ints, np.ndarray | None]:
