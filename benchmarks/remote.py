@@ -25,9 +25,9 @@ from benchmarks.set_ups import counted, normaliser, worker_counts
 from benchmarks.slow_store import slow_store
 from datamodules import ImageTableDataModule, WebDatasetDataModule
 
-_BATCH, _SAMPLES, _SHARDS, _DELAY = 64, 7200, 12, 0.03
-_KEYS = {"key": "benchmark", "secret": "benchmark"}
-_PATTERN = f"train-{{00..{_SHARDS - 1}}}.tar"
+BATCH, SAMPLES, _SHARDS, DELAY = 64, 7200, 12, 0.03
+KEYS = {"key": "benchmark", "secret": "benchmark"}
+PATTERN = f"train-{{00..{_SHARDS - 1}}}.tar"
 _CHUNKS = 16, 64
 """Megabytes. litdata's guide says 64, and smaller ones are shared more evenly among workers."""
 
@@ -36,23 +36,28 @@ def _samples(photos: Path, shard: int) -> list[tuple[bytes, int]]:
     """A shard's share of the sample photographs, repeated and in a random order."""
     files = sorted(photos.glob("*/*.jpg"))
     classes = sorted({file.parent.name for file in files})
-    chosen = np.random.default_rng(0).permutation(_SAMPLES)[shard::_SHARDS] % len(files)
+    chosen = np.random.default_rng(0).permutation(SAMPLES)[shard::_SHARDS] % len(files)
     return [(files[n].read_bytes(), classes.index(files[n].parent.name)) for n in chosen]
 
 
-def _write_shards(photos: Path, bucket: Path) -> None:
-    import pyarrow
-    import pyarrow.parquet
-
+def write_shards(photos: Path, bucket: Path) -> None:
+    """Write the tars of `PATTERN`."""
     bucket.mkdir(parents=True)
     for shard in range(_SHARDS):
-        samples = _samples(photos, shard)
         with tarfile.open(bucket / f"train-{shard:02d}.tar", "w") as tar:
-            for number, (image, label) in enumerate(samples):
+            for number, (image, label) in enumerate(_samples(photos, shard)):
                 for ending, content in ("jpg", image), ("cls", b"%d" % label):
                     info = tarfile.TarInfo(f"{shard}_{number}.{ending}")
                     info.size = len(content)
                     tar.addfile(info, io.BytesIO(content))
+
+
+def _write_parquet(photos: Path, bucket: Path) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    for shard in range(_SHARDS):
+        samples = _samples(photos, shard)
         # Bytes after a JPEG's end are ignored. They keep Parquet, and the splits, from treating copies as one image.
         images = [image + os.urandom(8) for image, _ in samples]
         table = pyarrow.table({"image": images, "label": [label for _, label in samples]})
@@ -62,17 +67,17 @@ def _write_shards(photos: Path, bucket: Path) -> None:
 def _module(place: str, endpoint: str, cache_dir: Path, parquet: bool, **more: Any) -> Any:
     options: Any = {
         "cache_dir": cache_dir,
-        "storage_options": _KEYS | {"endpoint_url": endpoint},
+        "storage_options": KEYS | {"endpoint_url": endpoint},
         "val_split": 0,
         **set_ups.IMAGENET,
     } | more
     if parquet:
         return ImageTableDataModule(path=f"{place}/train-*.parquet", shuffle_window=1200, **options)
-    return WebDatasetDataModule(path=f"{place}/{_PATTERN}", **options)
+    return WebDatasetDataModule(path=f"{place}/{PATTERN}", **options)
 
 
 def _ours(place: str, endpoint: str, cache_dir: Path, parquet: bool = False) -> Settings:
-    ways = set_ups.ours(partial(_module, place, endpoint, cache_dir, parquet), batch_size=_BATCH)
+    ways = set_ups.ours(partial(_module, place, endpoint, cache_dir, parquet), batch_size=BATCH)
     order = "`shuffle_window` of 1,200" if parquet else "full shuffle"
     return {f"{workers}, {order}": set_up for workers, set_up in ways.items()}
 
@@ -111,13 +116,14 @@ def _tried(make: Callable[[int], Any], note: str, clear: Path | None = None, mos
 def _webdataset(endpoint: str) -> Settings:
     import webdataset
 
-    data = webdataset.WebDataset(f"{endpoint}/photos/{_PATTERN}", shardshuffle=_SHARDS, empty_check=False)
+    data = webdataset.WebDataset(f"{endpoint}/photos/{PATTERN}", shardshuffle=_SHARDS, empty_check=False)
     data = data.shuffle(1000).map(lambda sample: _decoded(sample["jpg"], sample["cls"]))
-    data = data.batched(_BATCH, default_collate)
+    data = data.batched(BATCH, default_collate)
     return _tried(lambda workers: DataLoader(data, None, num_workers=workers), "buffer of 1,000")
 
 
-def _in_shards(bucket: Path) -> Iterator[tuple[bytes, int]]:
+def in_shards(bucket: Path) -> Iterator[tuple[bytes, int]]:
+    """Yield each image of the tars, with its class."""
     for path in sorted(bucket.glob("*.tar")):
         with tarfile.open(path) as tar:
             contents = [(tar.extractfile(member) or io.BytesIO()).read() for member in tar]
@@ -128,7 +134,7 @@ def _convert_for_litdata(bucket: Path, folder: Path, megabytes: int = _CHUNKS[0]
     from litdata.streaming import Cache
 
     writer = Cache(f"{folder}-{megabytes}", chunk_bytes=f"{megabytes}MB")
-    for number, sample in enumerate(_in_shards(bucket)):
+    for number, sample in enumerate(in_shards(bucket)):
         writer[number] = sample
     writer.done()
     writer.merge()
@@ -138,12 +144,12 @@ def _convert_for_mosaic(bucket: Path, folder: Path) -> None:
     from streaming import MDSWriter
 
     with MDSWriter(out=str(folder), columns={"image": "bytes", "label": "int"}, size_limit="16mb") as writer:
-        for image, label in _in_shards(bucket):
+        for image, label in in_shards(bucket):
             writer.write({"image": image, "label": label})
 
 
 def _use_store(endpoint: str) -> None:
-    os.environ.update(AWS_ACCESS_KEY_ID=_KEYS["key"], AWS_SECRET_ACCESS_KEY=_KEYS["secret"], AWS_REGION="us-east-1")
+    os.environ.update(AWS_ACCESS_KEY_ID=KEYS["key"], AWS_SECRET_ACCESS_KEY=KEYS["secret"], AWS_REGION="us-east-1")
     os.environ.update(AWS_ENDPOINT_URL=endpoint, S3_ENDPOINT_URL=endpoint, AWS_EC2_METADATA_DISABLED="true")
 
 
@@ -157,7 +163,7 @@ def _litdata(endpoint: str, local: Path) -> Settings:
     def make(megabytes: int, backend: str, workers: int) -> Any:
         options = {"cache_dir": str(local), "shuffle": True, "storage_options": {"endpoint_url": endpoint}}
         data = litdata.StreamingDataset(f"s3://litdata-{megabytes}", transform=lambda s: _decoded(*s), **options)
-        return litdata.StreamingDataLoader(data, batch_size=_BATCH, num_workers=workers, backend=backend)
+        return litdata.StreamingDataLoader(data, batch_size=BATCH, num_workers=workers, backend=backend)
 
     ways: dict[str, Any] = {}
     for megabytes, backend, most in (_CHUNKS[0], "process", 2), (_CHUNKS[0], "thread", 2), (_CHUNKS[1], "process", 1):
@@ -177,8 +183,8 @@ def _mosaic(endpoint: str, local: Path, index: Path) -> Settings:
         # If it fetched its index itself, the forked workers would share that connection, and mix up their shards.
         (own := local / str(workers)).mkdir(parents=True)
         shutil.copy(index, own)
-        data = streaming.StreamingDataset(remote="s3://mosaic", local=str(own), shuffle=True, batch_size=_BATCH)
-        return DataLoader(data, _BATCH, num_workers=workers, collate_fn=collate)
+        data = streaming.StreamingDataset(remote="s3://mosaic", local=str(own), shuffle=True, batch_size=BATCH)
+        return DataLoader(data, BATCH, num_workers=workers, collate_fn=collate)
 
     return _tried(make, "its default shuffle", local)
 
@@ -210,14 +216,15 @@ def _epoch(endpoint: str, cache_dir: Path, parquet: bool, ranks: int) -> None:
 
 
 def _restart(endpoint: str, cache_dir: Path, parquet: bool, share: float) -> None:
-    module = _module("s3://photos", endpoint, cache_dir, parquet, consumed_samples=int(share * _SAMPLES) // 96 * 96)
+    module = _module("s3://photos", endpoint, cache_dir, parquet, consumed_samples=int(share * SAMPLES) // 96 * 96)
     next(iter(module.train_dataloader()))
 
 
 def run(folders: Folders) -> Iterator[Race | Table]:
     """Prepare for each loader, race them, and count our bytes."""
     root, cache_dir = folders.scratch / "store", folders.scratch / "remote-cache"
-    _write_shards(folders.samples / "photos", bucket := root / "photos")
+    write_shards(folders.samples / "photos", bucket := root / "photos")
+    _write_parquet(folders.samples / "photos", bucket)
     converted = {
         name: isolated(_converting, library, convert, bucket, root / name.lower())
         for name, library, convert in (
@@ -226,7 +233,7 @@ def run(folders: Folders) -> Iterator[Race | Table]:
         )
     }
     isolated(_converting, "litdata", partial(_convert_for_litdata, megabytes=_CHUNKS[1]), bucket, root / "litdata")
-    with slow_store(root, _DELAY) as (endpoint, sent):
+    with slow_store(root, DELAY) as (endpoint, sent):
         ours = "s3://photos", endpoint, cache_dir
         rows: list[tuple[str, ...]] = [
             ("datamodules: index the tars in the store", isolated(_indexing, *ours, False), "no"),
@@ -244,16 +251,16 @@ def run(folders: Folders) -> Iterator[Race | Table]:
             Contender("Mosaic's streaming", "peer", mosaic),
             Contender("only decoding", "ceiling", partial(set_ups.decoding, photos * 16)),
         ]
-        title = f"{_SAMPLES:,} JPEGs in a store, with 30 ms added to each request: random resized crop to 224"
+        title = f"{SAMPLES:,} JPEGs in a store, with 30 ms added to each request: random resized crop to 224"
         yield race(title, "images", contenders, "JPEG shards, 30 ms away", rounds=3)
         yield Table(
             "Before the first epoch from that store", ("Work", "Time", "Needs a second copy in the store"), rows
         )
 
         def fetched(parquet: bool, work: Callable[..., None], setting: Any) -> str:
-            before, size = sent.value, sum(f.stat().st_size for f in bucket.glob("*.parquet" if parquet else "*.tar"))
+            before, size = sent.bytes, sum(f.stat().st_size for f in bucket.glob("*.parquet" if parquet else "*.tar"))
             isolated(work, endpoint, cache_dir, parquet, setting)
-            return f"{(sent.value - before) / size:.2f}"
+            return f"{(sent.bytes - before) / size:.2f}"
 
         jobs: list[Any] = [(_epoch, 1), (_epoch, 3), (_restart, 0.9)]
         cells = [fetched(parquet, *job) for parquet, job in product((False, True), jobs)]

@@ -4,6 +4,7 @@ It is kept small because it shares the cores with the loaders, which a real stor
 """
 
 import asyncio
+import ctypes
 import multiprocessing
 import socket
 from collections.abc import Iterator
@@ -14,6 +15,12 @@ from typing import Any
 from urllib.parse import parse_qs, unquote
 
 _CHANGED = "Last-Modified: Thu, 01 Jan 2026 00:00:00 GMT"
+
+
+class Sent(ctypes.Structure):
+    """What the store has answered so far."""
+
+    _fields_ = ("requests", ctypes.c_int64), ("bytes", ctypes.c_int64)
 
 
 class _Connection(asyncio.Protocol):
@@ -40,10 +47,11 @@ class _Connection(asyncio.Protocol):
             head = f"206 Partial Content\r\nContent-Range: bytes {first}-{int(first) + len(body) - 1}/{size}"
         lines = f"HTTP/1.1 {head}", f"Content-Length: {len(body)}", f'ETag: "{size}"', _CHANGED, "", ""
         if not self._transport.is_closing():
+            self._sent.requests += 1
             self._transport.write("\r\n".join(lines).encode())
             if verb == "GET":
                 self._transport.write(body)
-                self._sent.value += len(body)
+                self._sent.bytes += len(body)
 
     def _listing(self, bucket: str, query: str) -> bytes:
         prefix = f"/{bucket}/" + parse_qs(query).get("prefix", [""])[0]
@@ -65,11 +73,11 @@ def _serve(root: Path, delay: float, listener: socket.socket, sent: Any) -> None
 
 @contextmanager
 def slow_store(root: Path, delay: float) -> Iterator[tuple[str, Any]]:
-    """Yield the endpoint, whose buckets are the folders in `root`, and the count of bytes that it has sent."""
+    """Yield the endpoint, whose buckets are the folders in `root`, and what it has `Sent`."""
     context = multiprocessing.get_context("spawn")
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        sent = context.RawValue("q", 0)
+        sent = context.RawValue(Sent)
         process = context.Process(target=_serve, args=(root, delay, listener, sent), daemon=True)
         process.start()
         try:
