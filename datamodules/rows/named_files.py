@@ -183,7 +183,7 @@ def named_files(names: list[str], root: Path, split: str, table: Table, wanted: 
     in a `metadata` file that has a folder of its own start from there, as Hugging Face's do.
     """
     if isinstance(root, VirtualPath):  # A whole URL is as good as an absolute path.
-        plain = names if can_list(root) else (unquote(name) if parse_url(name) else name for name in names)
+        plain = names if can_list(root) else (_unescaped(name, root) for name in names)
         names = [name.removeprefix(f"{root}/") for name in plain]
     step = -(-len(names) // _PROBED)
     tried = ((Finder(top, wanted.kind.suffixes), own) for top, own in _starts(root, split, names, table, wanted))
@@ -209,3 +209,11 @@ def named_files(names: list[str], root: Path, split: str, table: Table, wanted: 
         )
     paths = [path or name for path, name in zip(found, names, strict=True)]
     return FolderFiles(finder.root, Paths.of(paths), wanted.kind, numbered(paths)[0])
+
+
+def _unescaped(name: str, root: VirtualPath) -> str:
+    """Undo the escapes of a web address. The server is still asked for it as it was written."""
+    if not (url := parse_url(name)):
+        return name
+    root.store.note_spelling(url.key)
+    return unquote(name)

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
+from urllib import request
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from requests import certs, utils
@@ -76,7 +77,7 @@ class Connections:
         connection = response = None
         try:
             if connection := _take(idle):
-                with suppress(ConnectionError, ssl.SSLError):  # The server may have closed it meanwhile.
+                with suppress(ConnectionError, ssl.SSLError, HTTPException):  # The server may have closed it meanwhile.
                     connection.request(method, target, headers=headers)
                     response = connection.getresponse()
             if not (connection and response):
@@ -126,7 +127,7 @@ class Connections:
             address, given = f"{url.scheme}://{url.netloc}", self._settings.get("proxy_url")
             if not given:
                 given = utils.select_proxy(address, utils.get_environ_proxies(address))
-            elif utils.should_bypass_proxies(address, self._settings.get("proxy_excludes", ",")):
+            elif request.proxy_bypass_environment(url.netloc, {"no": self._settings.get("proxy_excludes", "")}):
                 given = None
             proxy = urlsplit(given if "://" in given else f"http://{given}") if given else None
             if proxy and proxy.scheme not in ("http", "https"):

@@ -43,18 +43,20 @@ class WebClient:
         given |= {"Authorization": basic_login(login)} if login else {}
         pairs = [*given.items(), *(options.get("headers") or {}).items(), *settings.get("default_headers", {}).items()]
         self.headers = {name.title(): value for name, value in pairs}
+        self._knows_head = False
 
     def about(self, url: str) -> About:
         """Ask for a file's size and version."""
         with self.opened("HEAD", url) as answer:
             if answer.status == 200 and not encoding_of(answer) and (size := _length_of(answer)):
+                self._knows_head = True
                 return _about_of(answer, size)
-            if answer.status in (404, 410, 429) or "Retry-After" in answer.headers:
+            if answer.status == 429 or "Retry-After" in answer.headers or (answer.status == 404 and self._knows_head):
                 require_success(answer)
         # A signed URL allows only GET, and many programs answer nothing else properly.
         with self.opened("GET", url, {"Range": "bytes=0-0"}) as answer:
-            if answer.status == 416:
-                return _about_of(answer, 0)
+            if answer.status == 416:  # It is empty, or the server takes no ranges.
+                raise UnsizedError("")
             require_success(answer)
             size = _range_of(answer)[1] if answer.status == 206 else _length_of(answer)
             if size is None or encoding_of(answer):
