@@ -23,6 +23,7 @@ from datamodules.generic.recipe import DatasetRecipe, check_scales
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
 from datamodules.generic.trained_rows import require_untrained, trained_rows
 from datamodules.index import MixedOrder, Order, Place, as_array, renumber
+from datamodules.index.texts import as_values
 from datamodules.loader import Digests, Recipe, Source, is_graph, running, unchanged
 from datamodules.loader.tensors import as_labels
 from datamodules.rows.tables.label_checks import check_unlabelled
@@ -140,7 +141,7 @@ class DatasetDataModule(BaseDataModule):
         if name != "train":
             return [self._source(d, name if len(sets) == 1 else f"{name}[{n}]") for n, d in enumerate(sets)]
         source = self._source(sets[0] if len(sets) == 1 else ConcatDataset(sets), name)
-        source.groups = None if self.groups is None else renumber(np.ravel(self.groups))
+        source.groups = None if self.groups is None else renumber(as_values(self.groups).ravel())
         if (numbers := repeated_samples(source.dataset)) is not None:
             source.identities = Digests(numbers)
         return source

@@ -11,6 +11,7 @@ from torch.utils.data import ConcatDataset, Subset
 from datamodules.errors import DataError, OptionError
 from datamodules.generic.digests import dataset_digests
 from datamodules.index import Ints, are_class_numbers
+from datamodules.index.texts import sorted_distinct
 from datamodules.loader import DatasetSource
 from datamodules.loader.tensors import as_labels
 from datamodules.rules import is_old_run, refuse
@@ -104,7 +105,7 @@ def _joined(parts: list[Labelling]) -> Labelling:
         return Labelling(own, labels, list(longest) if all(lists) else None)
     if len(names) == sum(map(len, lists)) and is_old_run():
         return Labelling(own, labels, None)
-    numbered = [number_by_name(np.array(part.names), names)[part.labels] for part in parts]
+    numbered = [number_by_name(np.array(part.names, object), names)[part.labels] for part in parts]
     return Labelling(own, np.concatenate(numbered), names)
 
 
@@ -127,7 +128,7 @@ class LabelledDataset(DatasetSource):
         self.label_columns = found.columns
         self._labelled_by_name = not are_class_numbers(found.labels)
         if self._labelled_by_name:
-            self.class_names = [str(value) for value in np.unique(found.labels)]
+            self.class_names = [str(value) for value in sorted_distinct(found.labels)[0]]
             self.labels = number_by_name(found.labels, self.class_names)
         else:
             self.labels, self.class_names, self.own_labels = (
@@ -156,13 +157,13 @@ class LabelledDataset(DatasetSource):
             self.labels = labels
         elif labels.max() >= 0 and is_scored:
             refuse(
-                f"`{self.name}` has the label {found.labels[labels.argmin()].item()!r}, which `train` lacks. Correct "
+                f"`{self.name}` has the label {found.labels.item(labels.argmin())!r}, which `train` lacks. Correct "
                 "it, leave such samples out with a Subset, or list the classes to keep in `classes`."
             )
 
 
 def number_by_name(labels: np.ndarray, names: Sequence[str]) -> Ints:
     """Return each label's index in `names`, or -1."""
-    values, inverse = np.unique(labels, return_inverse=True)
+    values, inverse = sorted_distinct(labels)
     numbers = {name: number for number, name in enumerate(names)}
     return np.array([numbers.get(str(value), -1) for value in values], np.int64)[inverse]

@@ -21,6 +21,7 @@ from datamodules.index.permutation import Permutation
 from datamodules.index.strata import apportion, draw_from_classes, shuffle_each_class
 from datamodules.index.tag_table import Strata, Tags, strata_of
 from datamodules.index.tags import assign_tagged
+from datamodules.index.texts import as_values, sorted_distinct
 from datamodules.index.vectors import Ints
 
 
@@ -64,14 +65,14 @@ def count_of(size: int | float, total: int) -> int:
 
 def renumber(values: ArrayLike) -> Ints:
     """Number the distinct values from 0, in sorted order."""
-    array = np.asarray(values)
+    array = as_values(values)
     if array.ndim != 1:
         raise DataError(f"Labels and groups need one value for each sample, but these have the shape {array.shape}.")
     if array.dtype.kind in "iu" and array.size and array.min() >= 0 and array.max() < array.size:
         array = array.astype(np.int64, copy=False)
         present = np.bincount(array) > 0
         return array if present.all() else (np.cumsum(present) - 1)[array]
-    return np.unique(array, return_inverse=True)[1].astype(np.int64)
+    return sorted_distinct(array)[1].astype(np.int64, copy=False)
 
 
 def numbered_strata(strata: Strata) -> Strata:

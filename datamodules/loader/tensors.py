@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from datamodules.index.texts import as_values, is_text
 from datamodules.loader.graphs import is_graph
 
 
@@ -90,15 +91,13 @@ def as_numpy(value: Any) -> np.ndarray:
 def as_labels(values: Any) -> np.ndarray | None:
     """Return the values as a vector of integers or text, or None if they cannot be classes."""
     try:
-        array = np.asarray(values)
+        array = as_values(values)
     except (TypeError, ValueError, RuntimeError):
         return None
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
         return None
-    if array.dtype.kind == "O" and all(isinstance(value, str) for value in array):
-        return array.astype(str)
     if array.dtype.kind in "iub":
         return array.astype(np.int64, copy=False)
-    return array if array.dtype.kind == "U" else None
+    return array if is_text(array) else None

@@ -17,6 +17,7 @@ from datamodules.storage.stamped import Found, while_unchanged
 _FOLDER = cache_folder("repeats", "lists of identical samples")
 _VERSION = 2
 _PROBED = 64
+_SEARCHED_AT_ONCE = 1 << 18
 
 
 class Copies(NamedTuple):
@@ -91,4 +92,5 @@ def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> In
 def _repeated(keys: Keys) -> np.ndarray:
     """Mark the keys that occur more than once. `np.unique` takes far longer."""
     ordered = np.sort(keys)
-    return are_in(keys, ordered[1:][ordered[1:] == ordered[:-1]])
+    ordered = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.concatenate([are_in(part, ordered) for part in np.array_split(keys, len(keys) // _SEARCHED_AT_ONCE + 1)])

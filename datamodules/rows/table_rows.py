@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.errors import DataError, OptionError
+from datamodules.index.texts import sorted_distinct
 from datamodules.rows.fields import ANY_SUFFIX, Files, Texts, Values, Wanted, WantedFiles, WantedTexts
 from datamodules.rows.labels import targets_of
 from datamodules.rows.named_files import named_files
@@ -86,7 +87,7 @@ def read_table(
                 roles = {}
             if "group_by" in roles:
                 groups = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
-                rows.group_names, rows.groups = np.unique(groups, return_inverse=True)
+                rows.group_names, rows.groups = sorted_distinct(groups)
             if "stratify_by" in roles:
                 rows.strata = read_strata(columns[roles["stratify_by"]])
             cells = {(key, name): read(columns[name]) for (key, name), read in spelled.items()}

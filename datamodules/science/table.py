@@ -69,4 +69,4 @@ class TableDataModule(CellOptions, StoredDataModule):
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
         table = open_table(given.value, given.option, expected, sheet=self.sheet, root=self.data_root)
-        return TableStore(table, self.missing)
+        return TableStore(table, self.missing, self.cache_root)

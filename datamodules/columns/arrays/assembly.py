@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -38,6 +39,7 @@ from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.stored_rows import StoredRows
+from datamodules.storage.shelf import Shelf, let_go
 from datamodules.storage.virtual import real_name
 
 TIME = "t"
@@ -64,7 +66,8 @@ class OpenedArrays:
 def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArrays:
     """Return the store's samples. Data to evaluate on takes its classes and its time step from `train`."""
     spelled = {n: store.find(plan.stored(n), option) for option, names in plan.roles().items() for n in names}
-    with store.surveyed(plan, spelled) as survey:
+    source = ArraySource({}, {}, {}, store.origin, plan.precision)
+    with store.surveyed(plan, spelled, partial(cast_for_batches, source=source, plan=plan, train=train)) as survey:
         if plan.forecasts_inputs:
             given = {*survey.unchanging, *plan.series_by, plan.time_by, plan.dates and plan.dates.name}
             numbers = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
@@ -78,12 +81,11 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     if plan.task == "multilabel":
         arrays |= {name: check_tags(arrays[name], name, store.place) for name in plan.labels}
     inputs = [TIME, *plan.inputs] if plan.timestamps is not None and TIME not in spelled else list(plan.inputs)
-    arrays, weights, timeline = _arranged(store, plan, arrays, weights, train)
+    shelf = source.shelf = survey.shelf
+    arrays, weights, timeline = _arranged(store, plan, arrays, weights, train, shelf)
 
-    is_raw = bool(survey.coded) or survey.needs_fills
-    source = ArraySource(
-        {}, {}, {}, store.origin, plan.precision, None, frozenset(), survey.spellings, is_raw, timeline
-    )
+    source.spellings, source.timeline = survey.spellings, timeline
+    source.is_raw = bool(survey.coded) or survey.needs_fills
     source.cut_by = plan.time_name if plan.is_cut else None
     has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon
     classify(source, arrays, spelled, plan, train, store.place if has_stored_rows else source.describe)
@@ -94,9 +96,13 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     files = () if not plan.is_compared or (timeline and label_times and not label_times.may_restart) else store.files()
     contents = Contents(store.origin, source.describe, groups=groups, shards=list(map(real_name, files)))
     numbers = [name for name in inputs if name not in survey.coded]
-    ready = {}
+    ready = dict(survey.cast)
     for name in dict.fromkeys([*numbers, *(name for name in plan.labels if name != source.class_label)]):
-        ready[name] = cast_for_batches(name, arrays[name], source, plan, train)
+        if name not in ready:
+            shelf.put(ready, name, cast_for_batches(name, arrays[name], shelf, source, plan, train))
+    for name in "labels", "strata", "groups", "moments":
+        shelf.put(vars(source), name, getattr(source, name))
+    shelf.flush()
     source.inputs = {name: arrays[_CODED + name] if name in survey.coded else ready[name] for name in inputs}
     for name in plan.labels:
         if name == source.class_label and source.labels is not None:
@@ -111,7 +117,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
         for name, rule in plan.weights.items()
         if not callable(rule)
     }
-    if not is_raw:
+    if not source.is_raw:
         _finished(source, plan.weights)
     if plan.horizon or (label_times and not label_times.hides_series):
         source.identities = NoCopies()
@@ -190,7 +196,7 @@ def _schema_of(source: ArraySource, plan: Plan, survey: Survey) -> Schema:
 def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Survey) -> tuple[Arrays, Arrays]:
     """Return the arrays by the user's names, and the weights that are arrays."""
     asked = {option: names for option, names in plan.roles().items() if option not in ("time_by", "series_by")}
-    asked["inputs"] = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
+    asked["inputs"] = [n for n in plan.inputs if survey.forms.get(n, "numbers") == "numbers" and n not in survey.cast]
     labels = Kind.NUMBERS if plan.horizon or plan.task in ("multilabel", "regression") else Kind.EITHER
     allowed = {"labels": labels, "stratify_by": Kind.EITHER, "group_by": Kind.IDENTIFIERS}
     kinds: dict[str, Kind] = {}
@@ -202,11 +208,11 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
     for label, rule in plan.weights.items():
         if not callable(rule) and not isinstance(rule, str | Real):
             weights[label] = as_samples(rule, f"`weights` for {label!r}")
-    arrays = {name: loaded[own] for name, own in spelled.items() if own in loaded}
+    arrays = {name: loaded[own] for name, own in spelled.items() if own in loaded} | survey.cast
     again = [(_SERIES + name, name, Kind.IDENTIFIERS) for name in plan.series_by]
     again += [(_TIMES, plan.time_by, Kind.TIMES)] if plan.time_by else []
     for key, by, kind in (GROUP_IDS, plan.group_by, Kind.IDENTIFIERS), (CLASS_IDS, plan.stratify_by, Kind.EITHER):
-        if not by or plan.grid or kinds[spelled[by]] >= kind or arrays[by].dtype.kind == "U":
+        if not by or plan.grid or kinds[spelled[by]] >= kind or arrays[by].dtype.kind in "UO":
             continue
         if (key == GROUP_IDS and plan.all_floats) or are_rounded(arrays[by]):
             again.append((key, by, kind))
@@ -219,7 +225,7 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
 
 
 def _arranged(
-    store: SampleStore, plan: Plan, arrays: Arrays, weights: Arrays, train: Schema | None
+    store: SampleStore, plan: Plan, arrays: Arrays, weights: Arrays, train: Schema | None, shelf: Shelf
 ) -> tuple[Arrays, Arrays, Timeline | None]:
     """Make the rows those of the samples, or of the steps in their order, as `grid`, `timestamps` or `lookback` say."""
     if plan.grid:
@@ -247,7 +253,12 @@ def _arranged(
         added[TIME] = np.repeat(np.asarray(plan.timestamps, np.float64), count)[:, None]
         added |= {_REPEATED: rows} if len(plan.timestamps) > 1 and train is None else {}
     if rows is not None:
-        arrays, weights = ({name: chosen(a, rows) for name, a in part.items()} for part in (arrays, weights))
+        arrays, weights = dict(arrays), dict(weights)
+        for part in arrays, weights:
+            for name, array in part.items():
+                shelf.put(part, name, chosen(array, rows))
+                let_go(array)
+        shelf.flush()
     return arrays | added, weights, timeline
 
 

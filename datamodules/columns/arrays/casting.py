@@ -1,5 +1,7 @@
 """Give a stored array the type that batches have."""
 
+from typing import Any
+
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
@@ -15,14 +17,18 @@ from datamodules.columns.arrays.read.arrays import Array, batch_dtype, converted
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.schema import Schema
 from datamodules.rules import refuse
+from datamodules.storage.shelf import Shelf, let_go
 
 
-def cast_for_batches(name: str, array: Array, source: ArraySource, plan: Plan, train: Schema | None) -> Array:
+def cast_for_batches(
+    name: str, array: Array, shelf: Shelf, source: ArraySource, plan: Plan, train: Schema | None
+) -> Array:
     """Cast an array for batches, unless arithmetic on it needs more digits: then note it in `source.precise`."""
     dtype = np.dtype(float) if plan.all_floats else array.dtype
     computed, what = plan.computes_on(name, array.dtype), f"{name!r} in {source.origin}"
     single, precise = not plan.precision.batches, False
-    if has_more_digits(array.dtype) and (computed or dtype.kind == "f") and (single or array.dtype.kind in "iu"):
+    may_lose = plan.all_floats or has_more_digits(array.dtype)
+    if may_lose and (computed or dtype.kind == "f") and (single or array.dtype.kind in "iu"):
         rows = judged_rows(array)
         overflow = overflow_in(rows) if single else None
         if computed and single:
@@ -32,11 +38,17 @@ def cast_for_batches(name: str, array: Array, source: ArraySource, plan: Plan, t
             refuse(f"{what} does not fit float64, which {loss}. Subtract an offset from the stored values.")
         if single and not precise and (loss := overflow or (None if train else loss_in(rows, np.float32))):
             source.losses.append(single_fault(what, loss))
-    if plan.all_floats:
-        array = converted(array, dtype, array.shape)
     if precise:
         source.precise |= {name}
-        if dtype.kind in "fc":
-            return converted(array, np.dtype(float if dtype.kind == "f" else complex), array.shape)
+    final = batch_dtype(dtype, plan.precision.batches or precise)
+
+    def cast(rows: Any) -> Any:
+        return converted(
+            rows if rows.dtype.kind == dtype.kind else converted(rows, dtype, rows.shape), final, rows.shape
+        )
+
     with np.errstate(over="ignore"):  # It is among the `losses`.
-        return converted(array, batch_dtype(dtype, plan.precision.batches), array.shape)
+        is_copied = isinstance(array, np.ndarray) and array.dtype != final
+        done = shelf.by_rows(cast, [array], "cast") if is_copied else cast(array)  # type: ignore[list-item]
+    let_go(array)
+    return done

@@ -70,7 +70,8 @@ def classify(
             what = f"{name!r} in {source.origin}"
             warn_of_rounded_ids(in_memory(ids, what), what)
 
-    texts = [name for name in plan.labels if arrays[name].dtype.kind == "U" or name in plan.categorical]
+    declared = set(plan.categorical)
+    texts = [name for name in plan.labels if arrays[name].dtype.kind in "UO" or name in declared]
     if len(texts) > 1:
         raise OptionError(f"`labels` can have one name whose values are text, but {texts} in {source.origin} all do.")
     if train is not None:

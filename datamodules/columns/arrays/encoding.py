@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,17 @@ import numpy as np
 from datamodules.columns.arrays.read.arrays import Arrays, batch_dtype, in_memory, steps_of, with_steps
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.errors import DataError
-from datamodules.index import Indices, as_array
+from datamodules.index import Indices, pick
 from datamodules.loader import require_version
 from datamodules.rows.tables.names import listed
+from datamodules.storage.shelf import in_parts, let_go
 
 VERSION = 1
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _UNSEEN_LISTED = 5
+_ROWS_AT_ONCE = 1 << 16
+_SORTED_AT_ONCE = 1 << 24
+_MOST_PASSES = 16
 
 
 @dataclass(frozen=True)
@@ -34,37 +39,40 @@ class Encoding:
     @classmethod
     def fit(cls, source: ArraySource, rows: Indices, leave_out: str) -> "Encoding":
         """Look at these rows of the source's steps, and no others. `leave_out` is the plan's, for a message."""
-        encoding, dates = cls({}, {}, {}), source.schema.named("dates")
+        encoding, dates = cls({}, {}, {}), set(source.schema.named("dates"))
         for name, array in source.inputs.items():
-            values = in_memory(steps_of(array), repr(name))[as_array(rows)]
+            whole = in_memory(steps_of(array), repr(name))
             if name in source.spellings:
-                present = np.flatnonzero(np.bincount(values.ravel())[1:])
+                present = np.flatnonzero(np.bincount(next(_entries(whole, rows)))[1:])
                 encoding.categories[name] = _sorted([source.spellings[name][code] for code in present.tolist()])
                 continue
-            if np.isnan(values).all(axis=0).any():
+            if None in (medians := list(map(_median, _entries(whole, rows)))):
                 raise DataError(
                     f"{name!r} has no value in the train split of {source.origin}, so there is no median to fill it "
                     f"with. To leave it out, {leave_out}."
                 )
-            encoding.fills[name] = np.nanmedian(values.astype(np.float64), axis=0, overwrite_input=True).tolist()
+            encoding.fills[name] = np.array(medians).reshape(whole.shape[1:]).tolist()
             if name in dates:
-                encoding.first_dates[name] = float(np.nanmin(values))
+                encoding.first_dates[name] = float(np.nanmin(next(_entries(whole, rows))))
         return encoding
 
     def apply(self, source: ArraySource, warn: bool) -> Arrays:
         """Return the source's inputs, encoded. `warn` asks to be told of categories that train lacks."""
-        encoded, dates = {}, source.schema.named("dates")
+        encoded, dates, shelf = dict[str, Any](), set(source.schema.named("dates")), source.shelf
         for name, array in source.inputs.items():
-            values = in_memory(steps_of(array), repr(name))
+            values = raw = in_memory(steps_of(array), repr(name))
             if name in source.spellings:
                 values = self._numbers(name, source, warn)[values]
-            elif (absent := np.isnan(values)).any():
-                values = np.where(absent, np.array(_fitted(self.fills, name), values.dtype), values)
+            elif any(np.isnan(part).any() for (part,) in in_parts(values)):
+                fill = _fitted(self.fills, name)
+                values = shelf.by_rows(partial(_filled, np.array(fill, values.dtype)), [values], "filled", fill)
             if name in dates:
                 floats = batch_dtype(values.dtype, source.precision.batches)
                 values = (values - _fitted(self.first_dates, name)).astype(floats)
-            encoded[name] = with_steps(array, values)
-        return encoded
+            shelf.put(encoded, name, values)
+            let_go(raw)
+        shelf.flush()
+        return {name: with_steps(array, encoded[name]) for name, array in source.inputs.items()}
 
     def to_state(self) -> dict[str, Any]:
         """Write the current format."""
@@ -91,6 +99,30 @@ class Encoding:
                 stacklevel=2,
             )
         return numbers
+
+
+def _entries(array: np.ndarray, rows: Indices) -> Iterator[np.ndarray]:
+    """Yield a copy of each entry's values in these rows. Only some entries are in memory at once."""
+    flat = array.reshape(len(array), -1)
+    step = max(_SORTED_AT_ONCE // (len(flat) * flat.itemsize), -(-flat.shape[1] // _MOST_PASSES))
+    for some in (flat[:, first : first + step] for first in range(0, flat.shape[1], step)):
+        values, count = np.empty((some.shape[1], len(rows)), flat.dtype), max(_ROWS_AT_ONCE // some.shape[1], 1)
+        for start in range(0, len(rows), count):
+            values[:, start : start + count] = some[pick(rows, np.arange(start, min(start + count, len(rows))))].T
+        let_go(array)
+        yield from values
+
+
+def _median(values: np.ndarray) -> float | None:
+    """Return that of the values which are not NaN, and change their order."""
+    if not (count := len(values) - np.count_nonzero(np.isnan(values))):
+        return None
+    values.partition(middle := count // 2)
+    return float(values[middle]) if count % 2 else (float(values[:middle].max()) + float(values[middle])) / 2
+
+
+def _filled(fill: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), fill, values)
 
 
 def _fitted(values: Mapping[str, Any], name: str) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -101,9 +102,18 @@ def standardized(source: ArraySource, standardizer: Standardizer) -> ArraySource
     """Return the same windows, cut from standardised steps."""
     windows, done = source.outputs | source.inputs, copy.copy(source)
     floats = torch.float64 if source.precision.batches else torch.float32
-    steps = standardizer.apply({name: torch.tensor(steps_of(array)) for name, array in windows.items()}, floats)
+    steps: Arrays = {}
+
+    def scaled(name: str, rows: np.ndarray) -> np.ndarray:
+        return standardizer.apply({name: torch.tensor(rows)}, floats)[name].numpy()
+
+    for name, array in windows.items():
+        key = [part[name].tolist() for part in (standardizer.mean, standardizer.std) if name in part]
+        rows = np.asarray(steps_of(array))
+        source.shelf.put(steps, name, source.shelf.by_rows(partial(scaled, name), [rows], "standardized", key))
+    source.shelf.flush()
     done.inputs, done.outputs = (
-        {name: with_steps(array, steps[name].numpy()) for name, array in part.items()}
+        {name: with_steps(array, steps[name]) for name, array in part.items()}
         for part in (source.inputs, source.outputs)
     )
     return done

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,10 +105,23 @@ class Plan:
         single = {"stratify_by": self.stratify_by, "group_by": self.group_by, "time_by": self.time_by}
         return roles | {option: [name] for option, name in single.items() if name} | {"series_by": self.series_by}
 
+    def roles_of(self, name: str) -> set[str]:
+        """Return the options that read a name."""
+        return self._roles.get(name, set())
+
+    @cached_property
+    def _roles(self) -> dict[str, set[str]]:
+        roles: dict[str, set[str]] = {}
+        for option, names in self.roles().items():
+            for name in names:
+                roles.setdefault(name, set()).add(option)
+        return roles
+
     def computes_on(self, name: str, dtype: np.dtype) -> bool:
         """Whether `standardize` or a built-in transform does arithmetic on an array before it is cast."""
-        parts = ["labels"] if name in self.labels or self.forecasts_inputs else []
-        if name in self.inputs or name not in self.labels:
+        roles = self.roles_of(name)
+        parts = ["labels"] if "labels" in roles or self.forecasts_inputs else []
+        if "inputs" in roles or "labels" not in roles:
             parts.append("inputs")
         transformed = any(each.computes_on(part, name) for each in self.processing.before_cast() for part in parts)
         return transformed or self.processing.standardizes(name, self.all_floats or dtype.kind in "fc")

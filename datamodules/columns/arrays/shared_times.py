@@ -7,6 +7,7 @@ import numpy as np
 
 from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.index import Ints, Keys, derive, renumber
+from datamodules.index.texts import sorted_distinct
 from datamodules.rules import refuse_leak
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -50,7 +51,7 @@ class LabelTimes(NamedTuple):
         """Hash each time's series. One file may hold as numbers what another holds as text."""
         keys = np.zeros(len(self.times), np.uint64)
         for ids in self.series:
-            distinct, places = np.unique(ids, return_inverse=True)
+            distinct, places = sorted_distinct(ids)
             own = np.array([derive(text) for text in spelled(distinct).tolist()], np.uint64)
             keys = keys * _ODD + own[places[self.owners]]
         return keys

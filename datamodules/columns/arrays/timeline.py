@@ -9,6 +9,7 @@ import numpy as np
 from datamodules.columns.arrays.time_step import GAP_FROM, ROWS, TimeStep, commonest, stated_gaps
 from datamodules.errors import RefusalError
 from datamodules.index import Indices, Ints, renumber
+from datamodules.index.texts import as_text
 from datamodules.rules import is_old_run
 
 
@@ -150,7 +151,7 @@ def spelled(values: np.ndarray) -> np.ndarray:
         unit = next((unit for unit in ("D", "s") if (values == values.astype(f"M8[{unit}]")).all()), None)
         return values.astype(f"M8[{unit}]" if unit else values.dtype).astype(str)
     whole = values.dtype.kind == "f" and ((values == np.round(values)) & (np.abs(values) < 2**63)).all()
-    return (values.astype(np.int64) if whole else values).astype(str)
+    return as_text(values.astype(np.int64) if whole else values)
 
 
 def _positions(ids: Ints) -> np.ndarray:

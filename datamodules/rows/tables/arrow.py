@@ -1,14 +1,23 @@
 """What the tables whose columns have types share: Parquet files, Arrow files and data frames."""
 
 import json
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from datamodules.extras import optional
 from datamodules.rows.tables.cells import NUMBER_TYPE
-from datamodules.rows.tables.reader import Table
-from datamodules.rows.tables.totals import likely_totals, refuse_totals
+from datamodules.rows.tables.loaded import Parts, create_table
+from datamodules.rows.tables.reader import Direct, Table
+from datamodules.rows.tables.totals import amounts, likely_totals, refuse_totals
+
+_WHOLE_TYPES = {"int8": "TINYINT", "int16": "SMALLINT", "int32": "INTEGER", "int64": "BIGINT"}
+_SQL_TYPES = {"halffloat": "FLOAT", "float": "FLOAT", "double": "DOUBLE"} | _WHOLE_TYPES
+_SQL_TYPES |= {f"u{kind}": f"U{name}" for kind, name in _WHOLE_TYPES.items()}
 
 
 class ArrowTable(Table):
@@ -16,9 +25,10 @@ class ArrowTable(Table):
 
     schema: Any
     features: dict[str, Any]
+    rows: int
 
-    def arrow(self, names: list[str]) -> Any:
-        """Return these columns as an Arrow table."""
+    def parts_of(self, names: list[str]) -> Parts:
+        """Get ready to read these columns, or some of them at a time."""
         raise NotImplementedError
 
     def class_names(self, name: str) -> list[str] | None:
@@ -51,16 +61,41 @@ class ArrowTable(Table):
             json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
         )
 
-    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
-        keys = {name: f"c{number}" for number, name in enumerate(names)}
-        database.register("given", without_halves(self.arrow(names).rename_columns(list(keys.values()))))
-        database.execute("CREATE TABLE cells AS FROM given")
-        database.unregister("given")
+    def _direct(self, names: list[str]) -> Direct:
+        parts, kinds = self.parts_of(names), dict(zip(self.schema.names, self.schema.types, strict=True))
+        types = {name: kind for name in names if (kind := _direct_type(kinds[name]))}
+        return Direct(types, self.rows, lambda some: map(without_halves, parts(some)))
+
+    def _fill(self, database: Any, scratch: Path, names: list[str], direct: Collection[str] = ()) -> dict[str, str]:
+        keys, parts = {n: f"c{number}" for number, n in enumerate(names) if n not in direct}, self.parts_of(names)
+
+        def renamed() -> Iterator[Any]:
+            pyarrow = optional("pyarrow", "tables")
+            for part in parts(list(keys)) if self.rows else [self.schema.empty_table().select(list(keys))]:
+                yield without_halves(pyarrow.table(part.columns, names=list(keys.values())))
+
+        def read(name: str) -> np.ndarray:
+            return np.concatenate([np.asarray(part.column(0), float) for part in parts([name])])
+
+        create_table(database, "cells", renamed())
         types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
-        texts = [key for key, kind in types.items() if kind == "VARCHAR"]
-        if texts and (numbers := [key for key, kind in types.items() if NUMBER_TYPE.fullmatch(kind)]):
-            refuse_totals(database, likely_totals(texts, f"concat({', '.join(texts)})"), numbers, self.place)
+        if texts := [key for key, kind in types.items() if kind == "VARCHAR"]:
+            kinds = dict(zip(self.schema.names, self.schema.types, strict=True))
+            plain = [name for name in names if name in direct and str(kinds[name]) in _SQL_TYPES]
+            numbers = [key for key, kind in types.items() if NUMBER_TYPE.fullmatch(kind)]
+            if plain or numbers:
+                columns = chain(map(read, plain), (amounts(database, key) for key in numbers))
+                refuse_totals(database, likely_totals(texts, f"concat({', '.join(texts)})"), columns, self.place)
         return keys
+
+
+def _direct_type(kind: Any) -> str | None:
+    """Return SQL's name for a type of numbers, or of lists of those."""
+    types = optional("pyarrow", "tables").types
+    if not (types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)):
+        return _SQL_TYPES.get(str(kind))
+    inner = "BOOLEAN" if types.is_boolean(kind.value_type) else _direct_type(kind.value_type)
+    return inner and f"{inner}[{getattr(kind, 'list_size', '')}]"
 
 
 def without_halves(rows: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.arrow_layout import declared_sizes, is_stream
+from datamodules.rows.tables.loaded import Parts
 from datamodules.rows.tables.reader import SAMPLED_ROWS
 from datamodules.rows.tables.unpacked_sizes import check_cells, check_column, check_shape
 from datamodules.rules import is_old_run
@@ -36,9 +37,8 @@ class ArrowFile(ArrowTable):
         names = super().class_names(name)
         return None if names and is_old_run() else names  # That run knows its classes by their numbers.
 
-    def arrow(self, names: list[str]) -> Any:
-        schema = self.schema.empty_table().select(names).schema
-        return optional("pyarrow", "tables").Table.from_batches(self.batches(names), schema)
+    def parts_of(self, names: list[str]) -> Parts:
+        return self.batches
 
     def pieces(self, name: str) -> Iterator[Any]:
         return (batch.column(0) for batch in self.batches([name]))

@@ -2,16 +2,17 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.extras import optional
+from datamodules.index.texts import numbered as numbered
 from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
+from datamodules.rows.tables.loaded import KEY, Loaded, filled
 from datamodules.rows.tables.names import Kind, repeat_as_classes
 from datamodules.rules import refuse
 
@@ -31,38 +32,37 @@ def trimmed(column: str) -> str:
     return f"(CASE WHEN {spaced} THEN trim({text}, '{_SPACES}') ELSE {text} END)"
 
 
-def numbered(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
-    """Return each value's place among the distinct ones, and those, in the order in which they first appear."""
-    distinct = list(dict.fromkeys(values))
-    if len(distinct) == len(values):
-        return np.arange(len(values), dtype=np.int64), distinct
-    places = {value: place for place, value in enumerate(distinct)}
-    return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), distinct
-
-
 @dataclass(frozen=True)
 class Cells:
-    """A column of a DuckDB table.
+    """A column of a table. `name` is the user's name for it, and `key` is that of SQL."""
 
-    `name` is the user's name for it. SQL uses the generated `key` instead, so that no user's text is in any query.
-    """
-
-    database: Any
-    key: str
+    key: ClassVar[str] = KEY
+    loaded: Loaded
     name: str
     place: Callable[[int], str]
     """Describes a row's location, for error messages."""
     decimal_commas: bool
-    sql_type: str
     semicolons: bool = False
     """Whether those part the cells, as they do where a point marks thousands."""
-    table: str = "cells"
     repeats: np.ndarray | None = None
     """How many samples each cell stands for, if the table lists each value once."""
 
+    def __len__(self) -> int:
+        return self.loaded.count
+
+    @property
+    def sql_type(self) -> str:
+        """The type that DuckDB gives it."""
+        return self.loaded.sql_type
+
+    def forget(self) -> None:
+        """Free what has been read of the column, and can be read again."""
+        vars(self).pop("plain_numbers", None)
+        self.loaded.forget()
+
     def count(self, rows: np.ndarray | None = None) -> int:
         """Count the samples that these cells stand for, or that all do."""
-        rows = np.ones(len(self.plain_numbers), bool) if rows is None else rows
+        rows = np.ones(len(self), bool) if rows is None else rows
         return int(rows.sum() if self.repeats is None else self.repeats[rows].sum())
 
     @property
@@ -78,25 +78,36 @@ class Cells:
     @cached_property
     def plain_numbers(self) -> np.ndarray:
         """Each cell as a double, or NaN if it is not a number with at most a decimal point."""
+        if self.loaded.is_direct and self.loaded.pieces and self.stored_as_numbers:
+            return filled((piece.to_numpy(False) for piece in self.loaded.pieces()), len(self), np.float64)
         return self._numbers(self.key if self.stored_as_numbers else f"replace({trimmed(self.key)}, '_', '?')")
+
+    def nulls(self) -> np.ndarray:
+        """Mark the cells that a table with types has left out."""
+        if self.loaded.is_direct and self.loaded.pieces:
+            return filled((piece.is_null().to_numpy(False) for piece in self.loaded.pieces()), len(self))
+        return self.where(f"{self.key} IS NULL")
 
     def only(self, rows: np.ndarray) -> "Cells":
         """Return the cells that a mask marks. Messages still name their places in the whole table."""
         if rows.all():
             return self
-        table, numbers = f"{self.table}_{self.key}", np.flatnonzero(rows)
-        self.database.register("marks", optional("pyarrow", "tables").table({"marked": rows}))
-        self.database.execute(
-            f"CREATE OR REPLACE TABLE {table} AS SELECT {self.key} FROM {self.table} POSITIONAL JOIN marks WHERE marked"
-        )
-        self.database.unregister("marks")
-        return replace(self, table=table, place=lambda row: self.place(int(numbers[row])))
+        place, rows = self.place, rows.copy()
+        part = replace(self, loaded=self.loaded.only(rows), place=lambda row: place(int(np.flatnonzero(rows)[row])))
+        if "plain_numbers" in vars(self):
+            vars(part)["plain_numbers"] = self.plain_numbers[rows]
+        return part
 
     def distinct(self, expression: str) -> tuple[np.ndarray, list[str]]:
         """Do what `numbered` does, for the texts that some SQL gives."""
-        texts = self.database.sql(f"SELECT {expression} FROM {self.table}").to_arrow_table().column(0)
-        coded = texts.combine_chunks().dictionary_encode()
-        return coded.indices.to_numpy().astype(np.int64), coded.dictionary.to_pylist()
+        places: dict[str, int] = {}
+
+        def numbers(piece: Any) -> np.ndarray:
+            coded = piece.dictionary_encode()
+            own = [places.setdefault(text, len(places)) for text in coded.dictionary.to_pylist()]
+            return np.array(own, np.int64)[coded.indices.to_numpy()]
+
+        return filled(map(numbers, self.loaded.evaluated(expression, is_safe=True)), len(self), np.int64), list(places)
 
     def read(self, kind: Kind, stratifies: bool) -> np.ndarray:
         """Return a vector of doubles. Where the kind allows it, return integers or text if doubles would lose a value.
@@ -104,10 +115,10 @@ class Cells:
         `stratifies` says that numbers which repeat are classes.
         """
         values = self._parse(kind)
-        if values.dtype.kind == "U":
+        if values.dtype.hasobject:
             self.check_rounded()
             return values
-        large = np.abs(values).max() >= _EXACT_BELOW
+        large = max(values.max(), -values.min()) >= _EXACT_BELOW
         if kind is Kind.NUMBERS:
             return self._as_doubles(values) if large else values
         if not large and self.stored_as_numbers and not self.sql_type.startswith("DECIMAL"):
@@ -139,7 +150,13 @@ class Cells:
         """Return the cells as they are spelled."""
         self.refuse_empty()
         self.refuse_missing(self.matches(EXCEL_ERROR))
-        return self.fetch(f"nfc_normalize({trimmed(self.key)})").astype(str)
+        rows, spellings = self.distinct(f"nfc_normalize({trimmed(self.key)})")
+        return np.array(spellings, object)[rows]
+
+    def spelled_at(self, row: int) -> str:
+        """Return one cell as it is spelled."""
+        (marks := np.zeros(len(self), bool))[row] = True
+        return self.only(marks).spelled()[0]
 
     def spelled(self) -> list[str]:
         """Return the cells as they are spelled, empty ones too, without checking them."""
@@ -151,13 +168,17 @@ class Cells:
 
     def spellings(self) -> list[str]:
         """Return the cells as `spelled` does, without repeats and in no order."""
-        cells = self.database.execute(f"SELECT DISTINCT {trimmed(self.key)} FROM {self.table}").fetchall()
+        cells = self._ask(f"SELECT DISTINCT {trimmed(self.key)} FROM {self.loaded.relation}")
         return [cell for (cell,) in cells]
+
+    def distinct_count(self) -> int:
+        """Count those."""
+        return self._ask(f"SELECT count(DISTINCT {trimmed(self.key)}) FROM {self.loaded.relation}")[0][0]
 
     def lists(self) -> list[tuple[str, ...]]:
         """Return the items of each cell, as text."""
-        self.refuse(self.where(f"{self.key} IS NULL"), "is missing. Give it an empty list, or remove the row")
-        cells = self.database.execute(f"SELECT {self.key}::VARCHAR[] FROM {self.table}").fetchall()
+        self.refuse(self.nulls(), "is missing. Give it an empty list, or remove the row")
+        cells = self._ask(f"SELECT {self.key}::VARCHAR[] FROM {self.loaded.relation}")
         return [tuple(item or "" for item in items) for (items,) in cells]
 
     def refuse_empty(self) -> None:
@@ -213,12 +234,12 @@ class Cells:
         value = "TRY_CAST(replace(id, ',', '.') AS DOUBLE)"
         plain = f"regexp_replace(({value} + 0)::VARCHAR, '^-(0)\\.0$|\\.0$', '\\1')"
         query = f"""SELECT count(DISTINCT CASE WHEN regexp_matches(id, '[eE][+-]|^-0$') THEN {plain} ELSE id END)
-            FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM {self.table}))"""
-        return self.database.execute(query).fetchall()[0][0]
+            FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM {self.loaded.relation}))"""
+        return self._ask(query)[0][0]
 
     def _misnamed(self) -> bool:
         """Whether the double of some whole number has other digits than the cell."""
-        spelled = np.unique(self.fetch(self._digits())).tolist()
+        spelled = self.distinct(self._digits())[1]
         return any(text.lstrip("-").isdecimal() and f"{float(text):.0f}" != text for text in spelled)
 
     def check_rounded(self) -> None:
@@ -252,7 +273,7 @@ class Cells:
     def about(self, rows: np.ndarray, fault: str) -> str:
         """Name the first of these cells, and its fault."""
         row = int(rows.argmax())
-        text = self.fetch(trimmed(self.key))[row][:60]
+        text = self.spelled_at(row)[:60]
         return f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}."
 
     def matches(self, pattern: str) -> np.ndarray:
@@ -260,12 +281,15 @@ class Cells:
         return self.where(f"regexp_full_match({trimmed(self.key)}, '{pattern}')")
 
     def _numbers(self, expression: str) -> np.ndarray:
-        return self.fetch(f"coalesce(TRY_CAST({expression} AS DOUBLE), 'NaN'::DOUBLE)")
+        return self.loaded.fetch(f"coalesce(TRY_CAST({expression} AS DOUBLE), 'NaN'::DOUBLE)", is_safe=True)
 
     def where(self, condition: str) -> np.ndarray:
         """Mark the cells for which some SQL holds."""
-        return self.fetch(f"coalesce({condition}, false)")
+        return self.loaded.fetch(f"coalesce({condition}, false)", is_safe=True)
 
     def fetch(self, expression: str) -> np.ndarray:
         """Return what some SQL gives for each cell."""
-        return self.database.execute(f"SELECT {expression} AS result FROM {self.table}").fetchnumpy()["result"]
+        return self.loaded.fetch(expression)
+
+    def _ask(self, query: str) -> list[tuple[Any, ...]]:
+        return self.loaded.space.database.execute(query).fetchall()

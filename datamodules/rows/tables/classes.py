@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.index import Ints
+from datamodules.index.texts import sorted_distinct
 from datamodules.rows.tables.names import folded, repeat_as_classes
 
 _QUANTILES = 10
@@ -14,7 +15,7 @@ _LEAST_IN_A_QUANTILE = 10
 
 def are_classes(values: np.ndarray, known: frozenset[str]) -> bool:
     """Whether the values are text, whole numbers that repeat as classes do, or all among the `known` classes."""
-    if values.dtype.kind in "Ub":
+    if values.dtype.kind in "UOb":
         return True
     if values.dtype.kind == "f" and (values != np.round(values)).any():
         return False
@@ -27,9 +28,9 @@ def _names(distinct: np.ndarray) -> list[str]:
 
 def number_classes(values: np.ndarray, what: str) -> tuple[Ints, list[str]]:
     """Return each sample's class, and the classes' names, which are the sorted values."""
-    distinct, numbers = np.unique(values, return_inverse=True)
+    distinct, numbers = sorted_distinct(values)
     warn_of_lookalikes(names := _names(distinct), what, "classes")
-    return numbers.astype(np.int64), names
+    return numbers.astype(np.int64, copy=False), names
 
 
 def warn_of_lookalikes(names: Sequence[str], what: str, noun: str) -> None:

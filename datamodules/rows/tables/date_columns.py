@@ -47,9 +47,9 @@ def date_columns(table: Table, orders: Mapping[str, DateOrder]) -> list[Dates]:
     """
     cells = table.some_cells()
     names = [n for n in (*table.unnamed, *table.names) if n not in cells or any(_may_be(n, cell) for cell in cells[n])]
-    if not (names := [name for name in names if table.names.count(name) < 2]):
+    if not (names := [name for name in names if not table.is_repeated(name)]):
         return []
-    with table.columns(names) as columns:
+    with table.columns(names, spills=True) as columns:
         return list(filter(None, (_read(column, orders.get(name)) for name, column in columns.items())))
 
 

@@ -45,10 +45,12 @@ def find_form(column: Cells) -> Form:
 def missing_cells(column: Cells, text: bool) -> np.ndarray:
     """Mark the cells that have no value. Among `text`, a mark such as NA is a name like any other."""
     if column.holds_lists:
-        return column.where(f"{column.key} IS NULL")
+        return column.nulls()
     if (numbers := np.isfinite(column.plain_numbers)).all():
         return ~numbers
-    return column.matches(f"|{EXCEL_ERROR if text and not column.stored_as_numbers else NO_VALUE}")
+    if column.stored_as_numbers:
+        return np.isnan(column.plain_numbers)
+    return column.matches(f"|{EXCEL_ERROR if text else NO_VALUE}")
 
 
 def read_categories(column: Cells) -> Categories:
@@ -72,21 +74,3 @@ def refuse_nested(column: Cells, origin: str, way_out: str) -> None:
             f"{origin}, column {column.name!r}: each cell holds several values ({column.sql_type[:60]}), which are "
             f"not a list of numbers. Give each a column of its own.{way_out}"
         )
-
-
-def read_lists(column: Cells) -> np.ndarray:
-    """Return lists of numbers, or lists of those, as one array of doubles. A missing item is NaN."""
-
-    def fetched(expression: str) -> np.ndarray:
-        return column.database.execute(f"SELECT {expression} AS result FROM {items}").fetchnumpy()["result"]
-
-    key, items, shape = column.key, column.table, [len(column.where("true"))]
-    for _ in range(column.sql_type.count("[")):
-        lengths = fetched(f"coalesce(len({key}), -1)").reshape(shape[0], -1)
-        usual = max(int(np.median(lengths)), 1)
-        column.refuse((lengths != usual).any(axis=1), f"is not a list of {usual}. Give all lists one length")
-        shape.append(usual)
-        items = f"(SELECT unnest({key}) AS {key} FROM {items})"
-    values = fetched(f"coalesce({key}::DOUBLE, 'NaN'::DOUBLE)").reshape(shape)
-    column.refuse(np.isinf(values).reshape(shape[0], -1).any(axis=1), "has an infinite value")
-    return values

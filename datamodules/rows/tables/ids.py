@@ -33,7 +33,7 @@ def is_numeric_id(column: Cells) -> bool:
     if not _ID_NAME.fullmatch(words):
         return False
     values = column.plain_numbers[np.isfinite(column.plain_numbers)]
-    return not (values % 1).any() and are_nearly_distinct(len(column.spellings()), len(values))
+    return not (values % 1).any() and are_nearly_distinct(column.distinct_count(), len(values))
 
 
 def counts_rows(column: Cells) -> bool:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -34,11 +35,23 @@ class NamedData:
 
     def has(self, name: str) -> bool:
         """Whether `find` would find something."""
-        return folded(name) in map(folded, self.names)
+        return folded(name) in self._spellings
+
+    def is_repeated(self, name: str) -> bool:
+        """Whether several have exactly this name."""
+        return self._spellings.get(folded(name), []).count(name) > 1
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            spellings.setdefault(folded(name), []).append(name)
+        return spellings
 
     def find(self, name: str, option: str) -> str:
         """Return the data's spelling of `name`: an exact match, else one by `folded`. Errors mention `option`."""
-        found = [own for own in self.names if own == name] or [own for own in self.names if folded(own) == folded(name)]
+        alike = self._spellings.get(folded(name), [])
+        found = [own for own in alike if own == name] or alike
         if len(found) == 1:
             return found[0]
         if found:

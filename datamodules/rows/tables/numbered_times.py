@@ -21,7 +21,7 @@ def unfollowed_time(table: Table, series: Sequence[str], labels: Collection[str]
     They are `year`, `month` and so on, or Unix time under a name such as `date`. Smaller numbers under such a name may
     be durations or go round, so they count only if nearly all of them fall.
     """
-    names = {folded(name): name for name in table.names if name not in labels and table.names.count(name) == 1}
+    names = {folded(name): name for name in table.names if name not in labels and not table.is_repeated(name)}
     calendar = [names[part] for part in takewhile(names.__contains__, _CALENDAR)]
     clocks = [name for name in names.values() if is_named_as_time(name) and name not in calendar]
     if not (calendar or clocks):

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from datamodules import limits
 from datamodules.errors import DataError, OptionError
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.arrow_file import ARROW_SUFFIXES, ArrowFile
 from datamodules.rows.tables.cells import Cells
+from datamodules.rows.tables.json_columns import json_columns
+from datamodules.rows.tables.loaded import Parts
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.parquet import ParquetFile
 from datamodules.rows.tables.partitions import Partitions, partitions_of
-from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS, Table
+from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS, Direct, Table
 from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.text_table import TextTable
-from datamodules.rows.tables.unpacked_sizes import TOO_WIDE
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.reads import side_by_side
@@ -101,14 +101,9 @@ def _open_file(path: Path, expected: Collection[str], prose: bool) -> Table:
     if not holds_records(path):
         return TextTable(path, expected, prose)
     file = Records(path)
-    records = list(file.read())
-    for number in (number for number, record in records if not isinstance(record, dict)):
-        raise DataError(f"{file.place(number)}, is not an object with a value for each column.")
+    table = Frame(json_columns(file), str(path))
     if not path.stat().st_size:
         raise DataError(f"{path} is empty: it has no bytes, as after a failed copy. Replace it, or leave it out.")
-    names = dict.fromkeys(name for _, record in records for name in record)
-    limits.COLUMNS.check(len(names), f"{path}, whose records have {len(names):,} different keys,", TOO_WIDE)
-    table = Frame({name: [record.get(name) for _, record in records] for name in names}, str(path))
     table.files, table.snapshot = [path], file.snapshot
     return table
 
@@ -125,7 +120,8 @@ class Frame(ArrowTable):
             for name, column in given.items():
                 column = _plain_series(column) if library else column
                 try:
-                    arrays.append(pyarrow.array(column, from_pandas=True))
+                    is_ready = isinstance(column, pyarrow.ChunkedArray)
+                    arrays.append(column if is_ready else pyarrow.array(column, from_pandas=True))
                 except (pyarrow.ArrowException, OverflowError) as error:
                     self._faults[str(name)] = str(error)[:200]
                     arrays.append(pyarrow.nulls(len(column)))
@@ -135,13 +131,14 @@ class Frame(ArrowTable):
         else:
             self._table = given.to_arrow() if library == "polars" else given
         self._describe(self._table.schema)
+        self.rows = len(self._table)
         if library == "datasets":
             self.features = given.features.to_dict()
 
-    def arrow(self, names: list[str]) -> Any:
+    def parts_of(self, names: list[str]) -> Parts:
         for name in self._faults.keys() & names:
             raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name]}")
-        return self._table.select(names)
+        return lambda some: [self._table.select(some)]
 
     def declares_categories(self, name: str) -> bool:
         return optional("pyarrow", "tables").types.is_dictionary(self.schema.field(name).type)
@@ -220,14 +217,37 @@ class Joined(Table):
         owners = np.repeat(np.arange(len(self.parts)), self.counts)
         return np.concatenate([part.unquoted_nas(column.only(owners == n)) for n, part in enumerate(self.parts)])
 
-    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
-        keys, counts = {name: f"c{number}" for number, name in enumerate(names)}, []
-        stored = [name for name in names if name not in self._partitions] or self.names[:1]  # That counts the rows.
+    def _stored(self, names: list[str]) -> list[str]:
+        """Return those that the files hold, or else one that counts the rows. Fetch them if they are remote."""
+        stored = [name for name in names if name not in self._partitions] or self.names[:1]
         remote = [part for part in self.parts if isinstance(part, ParquetFile) and is_remote(part.files[0])]
         list(side_by_side(lambda part: part.fetch([part.find(name, "path") for name in stored]), remote, 4))
+        return stored
+
+    def _direct(self, names: list[str]) -> Direct | None:
+        """A column whose type differs from file to file is left to DuckDB, which finds one for all."""
+        stored, each = self._stored(names), []
+        for part in self.parts:
+            if (direct := part._direct(own := [part.find(name, "path") for name in stored])) is None:
+                return None
+            each.append((direct, dict(zip(stored, own, strict=True))))
+        kinds = {n: {direct.types.get(own[n]) for direct, own in each} for n in names if n not in self._partitions}
+        types = {name: kind for name, found in kinds.items() if len(found) == 1 and (kind := found.pop())}
+        self.counts = [direct.rows for direct, _ in each]
+
+        def parts(some: list[str]) -> Iterator[Any]:
+            for direct, own in each:
+                yield from direct.parts([own[name] for name in some])
+
+        return Direct(types, sum(self.counts), parts)
+
+    def _fill(self, database: Any, scratch: Path, names: list[str], direct: Collection[str] = ()) -> dict[str, str]:
+        keys, counts = {name: f"c{number}" for number, name in enumerate(names) if name not in direct}, []
+        stored = self._stored(names)
+        left_out = direct if len(direct) < len(stored) else stored[1:]
         for number, part in enumerate(self.parts):
             spelled = {name: part.find(name, "path") for name in stored}
-            own = part._fill(database, scratch, list(spelled.values()))
+            own = part._fill(database, scratch, list(spelled.values()), {spelled[name] for name in left_out})
             columns = ", ".join(f"{own[spelled[n]] if n in spelled else '?::VARCHAR'} AS {k}" for n, k in keys.items())
             values = [self._partitions[name][number] for name in keys if name not in spelled]
             made = database.execute(f"CREATE TABLE p{number} AS SELECT {columns} FROM cells", values)

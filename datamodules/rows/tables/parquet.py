@@ -1,16 +1,19 @@
 """Read a Parquet file. Of a remote one, only the footer and the columns that are asked for are fetched."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
+from datamodules.rows.tables.loaded import Parts
 from datamodules.rows.tables.unpacked_sizes import check_cells, check_footer, check_shape
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder
+from datamodules.storage.eviction import cache_folder, keep_with
 from datamodules.storage.files import reading
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.text_files import refuse_pointer
@@ -19,6 +22,7 @@ from datamodules.storage.virtual import VirtualPath
 TABLES_FOLDER = cache_folder("tables", "columns and files of Parquet")
 _VERSION = 1
 _ROWS_AT_ONCE = 256
+_BYTES_AT_ONCE = 1 << 22
 _LONG_TEXT = 100
 _BYTES_IN_FLIGHT = 1 << 28
 _GROUPS_IN_FLIGHT = 32
@@ -27,7 +31,7 @@ _FEW_BYTES = 1 << 22
 
 
 class ParquetFile(ArrowTable):
-    """What `arrow` reads of a remote file is cached, so that a restart and the other ranks need not fetch it."""
+    """What `parts_of` reads of a remote file is cached, so that a restart and the other ranks need not fetch it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -40,28 +44,46 @@ class ParquetFile(ArrowTable):
             refuse_pointer(path)
         with self._file() as file:
             self.metadata, self._size = file.metadata, path.stat().st_size
-            check_shape(self.origin, self._size, sum(self.group_rows()), len(schema := file.schema_arrow))
+            self.rows = sum(self.group_rows())
+            check_shape(self.origin, self._size, self.rows, len(schema := file.schema_arrow))
             self._describe(schema)
         self._checked: set[str] = set()
 
-    def arrow(self, names: list[str]) -> Any:
-        if isinstance(self._path, VirtualPath):
-            entry = self.fetch(names)
-            with reading(entry), optional("pyarrow", "tables").ipc.open_stream(str(entry / "columns.arrow")) as file:
-                return file.read_all()
-        self.check_sizes(names)
-        with self._file() as file:
-            check_cells(rows := file.read(names).select(names), self.origin, self._size)
-            return rows
+    def parts_of(self, names: list[str]) -> Parts:
+        if not isinstance(self._path, VirtualPath):
+            return lambda some: self.batches(some, self._rows_at_once(some))
+        pyarrow, entry = optional("pyarrow", "tables"), self.fetch(names)
+        with reading(entry), pyarrow.ipc.open_stream(pyarrow.memory_map(str(entry / "columns.arrow"))) as file:
+            whole = file.read_all()
+        keep_with(whole, entry)
+        return lambda some: whole.select(some).to_batches(self._rows_at_once(some))
+
+    def _rows_at_once(self, names: list[str]) -> int:
+        """Return how many rows take a few megabytes, but enough that each column is worth a call."""
+        return max(
+            int(max(_BYTES_AT_ONCE, len(names) << 15) / max(sum(map(self._cell_bytes.__getitem__, names)), 8)), 1
+        )
+
+    @cached_property
+    def _cell_bytes(self) -> Counter[str]:
+        """About what a cell of each column takes in memory, by the first row group that has any."""
+        sizes, names = Counter[str](), set(self.schema.names)
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        for group in islice((group for group in groups if group.num_rows), 1):
+            for chunk in map(group.column, range(group.num_columns)):
+                name = path if (path := chunk.path_in_schema) in names else path.partition(".")[0]
+                sizes[name] += (chunk.total_uncompressed_size + 16 * chunk.num_values) // group.num_rows
+        return sizes
 
     def fetch(self, names: list[str]) -> Path:
         """Copy these columns of a remote file to the cache, and return the entry."""
 
         def build(folder: Path) -> None:
             pyarrow = optional("pyarrow", "tables")
-            groups = list(self.row_groups(names)) or [self.schema.empty_table().select(names)]
-            with pyarrow.ipc.new_stream(str(folder / "columns.arrow"), groups[0].schema) as writer:
-                for group in groups:
+            groups = self.row_groups(names)
+            first = next(groups, self.schema.empty_table().select(names))
+            with pyarrow.ipc.new_stream(str(folder / "columns.arrow"), first.schema) as writer:
+                for group in chain([first], groups):
                     writer.write_table(group)
 
         return cached_folder(self._entry("columns", names), build, made_from=self.snapshot)
@@ -83,18 +105,18 @@ class ParquetFile(ArrowTable):
     def pieces(self, name: str) -> Iterator[Any]:
         return (batch.column(0) for batch in self.batches([name]))
 
-    def batches(self, names: list[str]) -> Iterator[Any]:
+    def batches(self, names: list[str], rows: int = _ROWS_AT_ONCE) -> Iterator[Any]:
         """Yield these columns, some rows at a time."""
         if isinstance(self._path, VirtualPath):
-            yield from (batch for group in self.row_groups(names) for batch in group.to_batches(_ROWS_AT_ONCE))
+            yield from (batch for group in self.row_groups(names) for batch in group.to_batches(rows))
             return
         self.check_sizes(names)
         done = 0
-        with self._file() as file:
-            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
+        with self._file(buffer_size=1 << 16) as file:
+            for batch in file.iter_batches(rows, columns=names, use_threads=False):
                 check_cells(batch, self.origin, self._size, done)
                 done += len(batch)
-                yield batch
+                yield batch if batch.schema.names == names else batch.select(names)
 
     def check_sizes(self, names: list[str]) -> None:
         """Refuse columns that would unpack to too much. Call it before they are read."""

@@ -1,10 +1,11 @@
-"""What all tables share: their columns are loaded into DuckDB, and parsed there."""
+"""What all tables share: their columns are parsed in DuckDB, but for those that are numbers already."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from datamodules.extras import optional
 from datamodules.loader.row_ids import RowIds, with_id
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.ids import read_ids
+from datamodules.rows.tables.loaded import KEY, MANY, SHORT, Groups, Loaded, Parts, Workspace, stack_up
 from datamodules.rows.tables.names import NamedData
 from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import Snapshot
@@ -21,6 +23,17 @@ PARQUET_SUFFIXES = ".parquet", ".pq"
 INDEX = "__index_level_{}__"
 """How Arrow names a level of pandas' unnamed index."""
 SAMPLED_ROWS = 20
+_MOST_THREADS = 8
+_MEGABYTES, _MEGABYTES_A_THREAD = 64, 32
+
+
+class Direct(NamedTuple):
+    """The columns of numbers, and of lists of those, that are read from Arrow without DuckDB."""
+
+    types: dict[str, str]
+    """What SQL would call their types."""
+    rows: int
+    parts: Parts
 
 
 class Table(NamedData, ABC):
@@ -42,17 +55,24 @@ class Table(NamedData, ABC):
         self.snapshot = Snapshot.of(path)
 
     @contextmanager
-    def columns(self, names: list[str]) -> Iterator[dict[str, Cells]]:
-        """Load these columns in one pass. They can be read until the block ends."""
+    def columns(self, names: list[str], spills: bool = False) -> Iterator[dict[str, Cells]]:
+        """Load these columns. They can be read until the block ends. If it `spills`, DuckDB keeps most on disk."""
         with self._database() as (database, scratch):
-            keys = self._fill(database, scratch, names)
-            if not database.execute("SELECT count(*) FROM cells").fetchall()[0][0]:
+            space, loaded, direct = Workspace(database), {}, self._direct(names)
+            if direct:
+                groups = Groups(direct.parts, [n for n, kind in direct.types.items() if "[" not in kind], direct.rows)
+                for name, kind in direct.types.items():
+                    loaded[name] = Loaded(space, direct.rows, kind, pieces=partial(groups.pieces, name))
+            is_bounded = spills and bool(self.files)
+            if is_bounded:
+                _bound_memory(database, len(names) - len(loaded))
+            if not direct or len(loaded) < len(names):
+                fill = partial(self._fill, database, scratch, names, set(loaded))
+                loaded |= _filled_columns(space, _despite_bound(database, fill) if is_bounded else fill())
+            if not all(column.count for column in loaded.values()):
                 raise DataError(f"{self.origin} has a header but no rows.")
-            types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
-            yield {
-                name: Cells(database, key, name, self.describe, self._decimal_commas, types[key], self._semicolons)
-                for name, key in keys.items()
-            }
+            stack_up(loaded.values())
+            yield {n: Cells(loaded[n], n, self.describe, self._decimal_commas, self._semicolons) for n in names}
 
     def find(self, name: str, option: str) -> str:
         return name if name in self.unnamed else super().find(name, option)
@@ -88,11 +108,15 @@ class Table(NamedData, ABC):
 
     def unquoted_nas(self, column: Cells) -> np.ndarray:
         """Mark the missing values in a column of text from R. It quotes all text, so only its bare NA is one."""
-        return column.where("false")
+        return np.zeros(len(column), bool)
+
+    def _direct(self, names: list[str]) -> Direct | None:
+        """Say which of these columns need no parsing, if the table has types."""
+        return None
 
     @abstractmethod
-    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
-        """Load these columns into the DuckDB table `cells`, and return the SQL name of each."""
+    def _fill(self, database: Any, scratch: Path, names: list[str], direct: Collection[str] = ()) -> dict[str, str]:
+        """Load these columns, but for the `direct` ones, into the DuckDB table `cells`. Return each one's SQL name."""
 
     def place(self, row: int, line: bool = True) -> str:
         """Name a row in a message, with its `line` in a text file, which takes a pass over the file."""
@@ -116,3 +140,41 @@ class Table(NamedData, ABC):
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible")[0].partition("\nLINE ")[0].split())
             raise DataError(f"Cannot read {self.origin}: {cause[:400]}") from error
+
+
+def _bound_memory(database: Any, columns: int) -> None:
+    """DuckDB would else take four fifths of the machine's. Each column that is being filled has a block in memory."""
+    threads = min(database.execute("SELECT current_setting('threads')").fetchall()[0][0], _MOST_THREADS)
+    megabytes = _MEGABYTES + _MEGABYTES_A_THREAD * threads + columns
+    database.execute(f"SET threads = {threads}; SET memory_limit = '{megabytes}MiB'")
+
+
+def _despite_bound(database: Any, fill: Callable[[], dict[str, str]]) -> dict[str, str]:
+    """Try again without the bound, which a very long row may be over."""
+    try:
+        return fill()
+    except optional("duckdb", "tables").OutOfMemoryException:
+        database.execute("RESET memory_limit")
+        for (name,) in database.execute("SELECT table_name FROM duckdb_tables()").fetchall():
+            database.execute(f"DROP TABLE {name}")
+        return fill()
+
+
+def _filled_columns(space: Workspace, keys: dict[str, str]) -> dict[str, Loaded]:
+    database = space.database
+    rows = database.execute("SELECT count(*) FROM cells").fetchall()[0][0]
+    types = {key: kind for key, kind, *_ in database.execute("DESCRIBE cells").fetchall()}
+    # Only these come back from Arrow as they were.
+    plain = [key for key in keys.values() if types[key] in ("VARCHAR", "BOOLEAN", "DOUBLE", "FLOAT", "BIGINT")]
+    groups = Groups(lambda some: [database.sql(f"SELECT {', '.join(some)} FROM cells").to_arrow_table()], plain, rows)
+    stacked = set(plain if rows <= SHORT and len(plain) >= MANY else ())
+    return {
+        name: Loaded(
+            space,
+            rows,
+            types[key],
+            f"(SELECT {key} AS {KEY} FROM cells)",
+            partial(groups.pieces, key) if key in stacked else None,
+        )
+        for name, key in keys.items()
+    }

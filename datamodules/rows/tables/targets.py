@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Ints, Tags
+from datamodules.index import Ints, Tags, renumber
 from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.label_checks import PRINTED_LIST, check_classes, check_joined_tags, check_unlabelled
@@ -83,7 +83,7 @@ def read_targets(
                     check_classes(targets.names, first.count(), what)
                     check_unlabelled(targets.names, what, ", or set `task` to multiclass")
                 return targets
-        if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.kind == "U" and not _is_truth(first):
+        if task == "multilabel" and first.read(Kind.IDENTIFIERS, False).dtype.hasobject and not _is_truth(first):
             raise OptionError(
                 f"`task` is multilabel, and the column {first.name!r} holds text. Set `label_separator` to what parts "
                 "the tags in a cell, such as ' ' or '|'."
@@ -138,7 +138,7 @@ def with_others(known: list[str], own: list[str]) -> list[str]:
 def read_strata(column: Cells, rows: Ints | slice = slice(None)) -> Ints:
     """Number the classes of these rows of a column, or if it holds measurements their quantiles."""
     values = column.read(Kind.EITHER, True)[rows]
-    return np.unique(values, return_inverse=True)[1] if are_classes(values, frozenset()) else quantiles(values)
+    return renumber(values) if are_classes(values, frozenset()) else quantiles(values)
 
 
 def regression_strata(values: np.ndarray) -> Ints:
@@ -187,7 +187,7 @@ def _declared_classes(column: Cells, declared: Sequence[str]) -> Targets:
 
 
 def _classes(column: Cells, values: np.ndarray) -> Targets:
-    rows, spellings = numbered((values if values.dtype.kind == "U" else column.text()).tolist())
+    rows, spellings = numbered((values if values.dtype.hasobject else column.text()).tolist())
     numbers, names = _sorted(spellings, f"The column {column.name!r}")
     return Targets("multiclass", names, numbers[rows])
 

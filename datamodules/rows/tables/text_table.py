@@ -28,7 +28,7 @@ from datamodules.rows.tables.lines import (
     with_labels,
 )
 from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Table
-from datamodules.rows.tables.totals import likely_totals, refuse_totals
+from datamodules.rows.tables.totals import amounts, likely_totals, refuse_totals
 from datamodules.storage.text_files import format_of, open_text
 
 _SPARE_BYTES = 1 << 12
@@ -77,9 +77,9 @@ class TextTable(Table):
                 return True
 
     @contextmanager
-    def columns(self, names: list[str]) -> Iterator[dict[str, Cells]]:
+    def columns(self, names: list[str], spills: bool = False) -> Iterator[dict[str, Cells]]:
         try:
-            with super().columns(names) as columns:
+            with super().columns(names, spills) as columns:
                 yield columns
         except DataError as error:
             if isinstance(error.__cause__, optional("duckdb", "tables").Error):
@@ -91,7 +91,7 @@ class TextTable(Table):
         return {name: [row[n] for row in rows if n < len(row)] for n, name in enumerate(self._headings) if name}
 
     def unquoted_nas(self, column: Cells) -> np.ndarray:
-        marked = column.matches("NA") & self._head.quoted_names
+        marked = column.matches("NA") if self._head.quoted_names else np.zeros(len(column), bool)
         if marked.any():
             rows = zip(self._rows(), column.spelled(), strict=False)
             bare = np.array([not any(f'"{cell}"' in line for line in row.lines) for row, cell in rows])
@@ -99,7 +99,7 @@ class TextTable(Table):
                 return bare & marked
         return np.zeros_like(marked)
 
-    def _fill(self, database: Any, scratch: Path, names: list[str]) -> dict[str, str]:
+    def _fill(self, database: Any, scratch: Path, names: list[str], direct: Collection[str] = ()) -> dict[str, str]:
         head, body = self._head, scratch / "body.csv"
         # Copy the file, as DuckDB refuses mixed line ends. Lines above the data are blanked, to keep its line numbers.
         with self._text() as file, body.open("w", encoding="utf-8", newline="\n") as copy:
@@ -108,7 +108,8 @@ class TextTable(Table):
             copy.write(_LAST_ROW if head.quoted else "")
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
-        keys = {name: columns[self._headings.index(name)] for name in names}
+        firsts = dict(reversed(list(zip(self._headings, columns, strict=False))))
+        keys = {name: firsts[name] for name in names}
         cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
@@ -134,7 +135,7 @@ class TextTable(Table):
         self._drop_blank_rows(database)
         self._check_quotes(database)
         self._check_rows(database)
-        refuse_totals(database, "total", list(keys.values()), self.place)
+        refuse_totals(database, "total", (amounts(database, key) for key in keys.values()), self.place)
         return keys
 
     def _drop_blank_rows(self, database: Any) -> None:

@@ -1,6 +1,6 @@
 """Find the rows of a report that add up other rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,14 @@ def likely_totals(cells: Sequence[str], joined: str) -> str:
     return f"CASE WHEN {is_likely} THEN lower(concat_ws(chr(31), '', {', '.join(cells)}, '')) END"
 
 
-def refuse_totals(database: Any, likely: str, keys: Sequence[str], place: Callable[[int], str]) -> None:
-    """Refuse the rows of `cells` that are called totals, and hold the sums of their neighbours in one of `keys`.
+def amounts(database: Any, key: str) -> np.ndarray:
+    """Return a column of `cells` as numbers, with 0 for what is none."""
+    query = f"SELECT coalesce(TRY_CAST(replace({key}::VARCHAR, ',', '.') AS DOUBLE), 0) AS result FROM cells"
+    return database.execute(query).fetchnumpy()["result"]
+
+
+def refuse_totals(database: Any, likely: str, columns: Iterable[np.ndarray], place: Callable[[int], str]) -> None:
+    """Refuse the rows of `cells` that are called totals, and hold the sums of their neighbours in one of `columns`.
 
     The name alone does not tell, since a company or a category may have it. `likely` is from `likely_totals`.
     """
@@ -36,8 +42,7 @@ def refuse_totals(database: Any, likely: str, keys: Sequence[str], place: Callab
         return
     plain, bare = having(_ONLY_A_TOTAL), having(_WORD)
     found = plain if 0 < plain.sum() <= max(len(plain) // 4, 1) else None
-    for key in keys if found is None else ():
-        values = fetch(f"coalesce(TRY_CAST(replace({key}::VARCHAR, ',', '.') AS DOUBLE), 0)")
+    for values in columns if found is None else ():
         values = np.where(np.isfinite(values), values, 0)
         if (found := _sums(values, named)) is not None or (found := _sums(values, bare)) is not None:
             break

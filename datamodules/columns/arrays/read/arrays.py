@@ -10,6 +10,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.index import Ints
+from datamodules.index.texts import as_values, is_text
 from datamodules.loader import as_numpy
 from datamodules.rows.tables.names import Kind
 from datamodules.storage.reads import Read
@@ -263,7 +264,11 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
     try:
         if kind is Kind.TIMES and getattr(getattr(value, "dtype", None), "tz", None):  # pandas, with a time zone.
             value = value.to_numpy("datetime64[us]")
-        array = value if isinstance(value, LazyArray) else as_numpy(value)
+        array = (
+            value
+            if isinstance(value, LazyArray)
+            else (as_values if isinstance(value, list | tuple) else as_numpy)(value)
+        )
         if text and isinstance(array, np.ndarray) and (integers := _large_integers(value, array)) is not None:
             if integers.dtype.hasobject and kind is Kind.IDENTIFIERS:
                 return integers
@@ -271,11 +276,11 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
         if isinstance(array, np.ndarray) and array.dtype.kind in "OST":
             items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
             if all(isinstance(item, str) for item in items):
-                array = np.array(items, str).reshape(array.shape)
+                array = np.array(items, object).reshape(array.shape)
     except (TypeError, ValueError) as error:
         raise DataError(f"{what} is not an array: {error}") from error
-    if array.dtype.kind not in ("iufMm" if kind is Kind.TIMES else "biufcU" if text else "biufc"):
-        held = "text" if array.dtype.kind == "U" else f"values of type {array.dtype}"
+    if array.dtype.kind not in ("iufMm" if kind is Kind.TIMES else "biufc") and not (text and is_text(array)):
+        held = "text" if is_text(array) else f"values of type {array.dtype}"
         needed = "numbers or datetime64" if kind is Kind.TIMES else "numbers"
         raise DataError(f"{what} holds {held}, where {needed} are needed.")
     if not array.shape:

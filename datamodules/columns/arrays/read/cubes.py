@@ -24,7 +24,7 @@ from datamodules.columns.arrays.read.cube_checks import (
     refuse_overlap,
 )
 from datamodules.columns.arrays.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
-from datamodules.columns.arrays.read.store import SampleStore, Survey
+from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
 from datamodules.columns.arrays.timeline import spelled as spelled_times
 from datamodules.errors import DataError
 from datamodules.extras import optional
@@ -92,7 +92,7 @@ class CubeStore(SampleStore):
     def place(self, row: int) -> str:
         return f"{self.origin}, step {row}"
 
-    def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> AbstractContextManager[Survey]:
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> AbstractContextManager[Survey]:
         owners = {own: self._owners(own)[0] for own in spelled.values()}
         check_aligned(owners, self._dim)
         layouts = {

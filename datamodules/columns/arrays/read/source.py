@@ -28,6 +28,7 @@ from datamodules.loader import Precision, Source
 from datamodules.loader.row_ids import with_id
 from datamodules.storage.digest import digest
 from datamodules.storage.reads import Read
+from datamodules.storage.shelf import Shelf, let_go
 
 _DIGESTED_BYTES = 1 << 22
 _DIGESTED_ROWS = 256
@@ -59,6 +60,8 @@ class ArraySource(Source):
     """The steps that windows are cut from."""
     cut_by: str | None = None
     """The name of the time, if splits are cut by one."""
+    shelf: Shelf = field(default_factory=Shelf)
+    """Where its arrays are kept, and those that are made from them."""
     schema: Schema = field(init=False)
     losses: list[str] = field(default_factory=list, init=False)
     """A message for each array that float32 spoils. No loader serves such a source."""
@@ -85,13 +88,17 @@ class ArraySource(Source):
             for name, array in arrays.items()
             if _is_narrow(array) and (array.dtype == usual or (name in exact and not part))
         ]
-        if len(narrow) < 2 or len(self) * len(narrow) * usual.itemsize > _PACKED_AT_MOST:
+        if len(narrow) < 2 or (len(self) * len(narrow) * usual.itemsize > _PACKED_AT_MOST and not self.shelf.maps):
             return
-        self._packed, flat = np.empty((len(self), len(narrow)), usual), [array.reshape(-1) for _, _, array in narrow]
+        self._columns = [(part, name, (-1, *array.shape[1:]), array.dtype) for part, name, array in narrow]
+        flat = [array.reshape(-1) for _, _, array in narrow]
+        if self.shelf.maps:  # The columns stay too, since a pass over one of them would else read all.
+            self._packed = self.shelf.by_rows(lambda *rows: np.array(rows, usual).T, flat, "packed")
+            return
+        self._packed = np.empty((len(self), len(narrow)), usual)
         step = max(_PACKED_AT_ONCE // len(narrow), 1024)  # Rows stay in the processor's cache until they are full.
         for rows in (slice(start, start + step) for start in range(0, len(self), step)):
             np.stack([values[rows] for values in flat], axis=1, out=self._packed[rows], casting="unsafe")
-        self._columns = [(part, name, (-1, *array.shape[1:]), array.dtype) for part, name, array in narrow]
         for column, (part, name, array) in zip(self._packed.T, narrow, strict=True):
             if array.dtype == usual:
                 parts[part][name] = column.reshape(array.shape)  # A view, which frees a table's own copy.
@@ -153,7 +160,7 @@ class ArraySource(Source):
         parts, timeline = {"inputs": self.inputs, "targets": self.outputs}, self.timeline
         arrays = {part: [steps_of(a) if timeline else a for a in parts[part].values()] for part in parts}
         digests = {part: [_digest(a, self.precision.fingerprint) for a in arrays[part]] for part in parts}
-        digests["inputs"] += [digest(np.array(spellings, str)) for spellings in self.spellings.values()]
+        digests["inputs"] += [digest(np.array(spellings, object)) for spellings in self.spellings.values()]
         if timeline:
             windows = [a for part in parts.values() for a in part.values() if isinstance(a, TimeWindows)]
             digests["`lookback`, `horizon`"] = [str(a.offsets.size) for a in windows]
@@ -207,4 +214,6 @@ def _digest(array: Array, double: bool) -> str:
         count = min(max(_DIGESTED_BYTES // size, 2), _DIGESTED_ROWS)
         array = array.take(np.arange(count) * (len(array) - 1) // (count - 1), 0)
     with np.errstate(over="ignore"):
-        return digest(array.astype(dtype, copy=False))
+        found = digest(array, dtype)
+    let_go(array)
+    return found

@@ -1,7 +1,7 @@
 """The interface through which arrays, cubes and tables are read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import Arrays, in_memory
+from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory
+from datamodules.index.texts import as_text, sorted_distinct
 from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
 from datamodules.rows.tables.names import Kind, NamedData
+from datamodules.storage.shelf import Shelf
 from datamodules.storage.snapshot import Snapshot
+
+Cast = Callable[[str, Array, Shelf], Array]
+"""Gives the array of a name the type that batches have."""
 
 
 @dataclass
@@ -32,6 +37,10 @@ class Survey:
     unchanging: set[str] = field(default_factory=set)
     """The variables that are the same at every step."""
     layouts: dict[str, str] = field(default_factory=dict)
+    shelf: Shelf = field(default_factory=Shelf)
+    """Where the arrays are kept, and those that are made from them."""
+    cast: Arrays = field(default_factory=dict)
+    """The inputs that were cast as they were read, so that a large table is never kept in double precision."""
 
 
 class SampleStore(NamedData, ABC):
@@ -57,7 +66,7 @@ class SampleStore(NamedData, ABC):
         """Return those that hold the samples which were loaded."""
         return self.snapshot.paths if self.snapshot is not None else ()
 
-    def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> AbstractContextManager[Survey]:
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> AbstractContextManager[Survey]:
         """Look at all that the plan reads, which can be loaded until the block ends. `spelled` maps names to ours."""
         return nullcontext(Survey())
 
@@ -72,13 +81,13 @@ class SampleStore(NamedData, ABC):
 
     def group_names(self, name: str) -> np.ndarray:
         """Return the distinct values of the array that `compared_groups` names."""
-        return np.unique(in_memory(self.load({name: Kind.IDENTIFIERS})[name], "`group_by`"))
+        return sorted_distinct(in_memory(self.load({name: Kind.IDENTIFIERS})[name], "`group_by`").ravel())[0]
 
     def row_ids(self, name: str) -> np.ndarray:
         """Return the array that `id_column` names, as text."""
         values = in_memory(self.load({name: Kind.IDENTIFIERS})[name], "`id_column`")
         are_whole = values.dtype.kind == "f" and (np.abs(values) < 2**63).all() and not (values % 1).any()
-        return (values.astype(np.int64) if are_whole else values).astype(str)
+        return as_text(values.astype(np.int64) if are_whole else values)
 
     def filled_share(self, names: list[str], texts: list[str]) -> float:
         """Return the share of the cells in these columns that hold a value. Those in `texts` hold names."""

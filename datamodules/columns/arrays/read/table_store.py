@@ -2,74 +2,99 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import reduce
+from pathlib import Path
 
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Arrays, spread
-from datamodules.columns.arrays.read.store import SampleStore, Survey
+from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
 from datamodules.errors import DataError
+from datamodules.index.texts import sorted_distinct
 from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.date_columns import Dates
 from datamodules.rows.tables.dates import read_compact_dates, read_dates
-from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, read_lists, refuse_nested
+from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, refuse_nested
 from datamodules.rows.tables.ids import are_nearly_distinct, counts_rows, is_numeric_id
+from datamodules.rows.tables.lists import item_count, lacking_rows, read_lists
 from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.reader import Table
 from datamodules.rules import refuse
+from datamodules.storage.shelf import Shelf, name_of
 
 _ID_WAYS = "Name it in `id_column` or `exclude`; or, to keep it, list it in `inputs`"
 _OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, {}."
 
 
 class TableStore(SampleStore):
-    """A column is an (N, 1) array, or (N, length) if it holds lists. A cell that is to be filled is NaN, or code 0."""
+    """A column is an (N, 1) array, or (N, length) if it holds lists. A cell that is to be filled is NaN, or code 0.
+
+    The columns of a large file are read one at a time, and each is then mapped from the cache.
+    """
 
     noun = "column"
 
-    def __init__(self, table: Table, missing: str) -> None:
+    def __init__(self, table: Table, missing: str, cache_root: Path) -> None:
         self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
-        self.snapshot = table.snapshot
+        self.snapshot, self._cache_root = table.snapshot, cache_root if table.files else None
 
     def place(self, row: int) -> str:
         return self.table.describe(row)
 
     def filled_share(self, names: list[str], texts: list[str]) -> float:
-        with self.table.columns(names) as columns:
-            return 1 - float(np.mean([self._absent_in(columns[name], name in texts) for name in names]))
+        with self.table.columns(names, spills=True) as columns:
+            shares = [self._absent_in(columns.pop(name), name in texts).mean() for name in names]
+        return 1 - float(np.mean(shares))
 
     @contextmanager
-    def surveyed(self, plan: Plan, spelled: Mapping[str, str]) -> Iterator[Survey]:
-        self._plan, self._spelled, self._survey = plan, spelled, Survey()
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> Iterator[Survey]:
+        self._plan, self._survey, self._cast = plan, Survey(), cast
         self._faults: list[str] = []
         self._doubts: list[str] = []
         """The faults that an earlier release let pass."""
-        self._absent: dict[str, np.ndarray] = {}
+        self._absent: dict[str, np.ndarray | None] = {}
+        """A bit for each cell, or None for a column that lacks none."""
         self._lists: dict[str, np.ndarray] = {}
-        names = list(dict.fromkeys(spelled.values()))
+        self._names: dict[str, list[str]] = {}
+        """What the batch calls each column."""
+        for name, own in spelled.items():
+            self._names.setdefault(own, []).append(name)
+        self._categorical, self._texts = set(plan.categorical), set(plan.known.texts if plan.known else ())
         ids = plan.id_column and plan.stored(plan.id_column)
         ids = self.find(ids, "id_column") if ids and self.has(ids) else None
-        loaded = dict.fromkeys([*names, *filter(None, [self.compared_groups(plan), ids])])
-        with self.table.columns(list(loaded)) as self._columns:
+        loaded = dict.fromkeys([*self._names, *filter(None, [self.compared_groups(plan), ids])])
+        with self.table.columns(list(loaded), spills=True) as self._columns:
+            size = 8 * sum(len(column) * item_count(column) for column in self._columns.values())
+            self._survey.shelf = Shelf.of(self._cache_root, size, self.origin)
             if ids:
                 self.table.name_rows(self._columns[ids])
-            for own in names:
+            for own in self._names:
                 with self._noting_faults(own, ""):
                     self._examine(own, self._columns[own])
+                self._cast_at_once(own)
+                self._forget(own)
             self._settle_missing()
             for name in plan.inputs:
                 if self._survey.forms.get(name, "numbers") != "numbers" and spelled[name] in self._absent:
                     with self._noting_faults(spelled[name]):
                         self._code(name, spelled[name])
-            yield self._survey
+                    self._forget(spelled[name])
+            self._survey.shelf.flush()
+            try:
+                yield self._survey
+            finally:
+                self._columns, self._lists, self._absent = {}, {}, {}
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         arrays: Arrays = {}
         for own in filter(self._absent.__contains__, kinds):
             with self._noting_faults(own):
-                arrays[own] = self._values(own, kinds[own])
+                self._survey.shelf.put(arrays, own, self._values(own, kinds[own]))
+            self._forget(own)
+        self._survey.shelf.flush()
         if faults := [*self._faults, *self._doubts]:
             heading = [f"Several columns of {self.origin} need a decision:"] if len(faults) > 1 else []
             message, self._doubts = "\n- ".join([*heading, *faults]), []
@@ -85,7 +110,7 @@ class TableStore(SampleStore):
     def group_names(self, name: str) -> np.ndarray:
         column = self._columns[name]
         present = ~self._absent_in(column, find_form(column) == "categories")
-        return np.unique(column.only(present).read(Kind.IDENTIFIERS, False)) if present.any() else np.empty(0)
+        return sorted_distinct(column.only(present).read(Kind.IDENTIFIERS, False))[0] if present.any() else np.empty(0)
 
     @contextmanager
     def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
@@ -97,41 +122,58 @@ class TableStore(SampleStore):
         except DataError as error:
             self._faults.append(f"{error}{advice}")
 
-    def _names_of(self, own: str) -> list[str]:
-        return [name for name, spelling in self._spelled.items() if spelling == own]
+    def _roles_of(self, own: str) -> set[str]:
+        return set().union(*map(self._plan.roles_of, self._names[own]))
 
     def _stands_alone(self, own: str) -> bool:
         """Whether no option needs the column, unless it is `inputs`."""
         plan = self._plan
-        return self._is_only_input(own) or (plan.forecasts_inputs and self._names_of(own)[0] in plan.inputs)
+        return self._is_only_input(own) or (plan.forecasts_inputs and "inputs" in plan.roles_of(self._names[own][0]))
 
     def _is_undecided(self, own: str) -> bool:
         """Whether the column is an input only because no option says otherwise."""
         plan = self._plan
         is_free = plan.inputs_are_found and plan.known is None and self._stands_alone(own)
-        return is_free and set(self._names_of(own)).isdisjoint(plan.categorical)
+        return is_free and self._categorical.isdisjoint(self._names[own])
 
     def _is_only_input(self, own: str) -> bool:
-        roles, names = self._plan.roles() | {"inputs": ()}, self._names_of(own)
-        if self._plan.forecasts_inputs and self._survey.forms.get(names[0]) != "numbers":
-            roles["labels"] = ()
-        return all(set(names).isdisjoint(others) for others in roles.values())
+        is_no_label = self._plan.forecasts_inputs and self._survey.forms.get(self._names[own][0]) != "numbers"
+        return self._roles_of(own) <= ({"inputs", "labels"} if is_no_label else {"inputs"})
+
+    def _is_single(self, own: str) -> bool:
+        """Whether the column is stored as float32, and no option asks for more digits of it."""
+        roles = self._roles_of(own)
+        return self._columns[own].sql_type.startswith("FLOAT") and {"inputs"} <= roles <= {"inputs", "labels"}
+
+    def _forget(self, own: str) -> None:
+        if self._survey.shelf.maps:
+            self._columns[own].forget()
+
+    def _cast_at_once(self, own: str) -> None:
+        """Finish a large table's input of numbers while it is at hand, unless other columns decide on its rows."""
+        plan, survey, (name, *others) = self._plan, self._survey, self._names[own]
+        keeps_rows = not (self._missing == "drop" or plan.horizon or plan.timestamps is not None)
+        is_plain = own in self._absent and not others and survey.forms.get(name) == "numbers"
+        if survey.shelf.maps and keeps_rows and is_plain and self._is_only_input(own):
+            with suppress(DataError):  # `load` meets it again, and reports it in its turn.
+                values = self._cast(name, self._values(own, Kind.NUMBERS), survey.shelf)
+                survey.shelf.put(survey.cast, name, values)
 
     def _absent_in(self, column: Cells, text: bool) -> np.ndarray:
         return missing_cells(column, text) | (text and self.table.unquoted_nas(column))
 
     def _examine(self, own: str, column: Cells) -> None:
         """Find the column's form and its missing cells. What the training table showed comes first."""
-        plan, names = self._plan, self._names_of(own)
+        plan, names = self._plan, self._names[own]
         way_out = f" To leave the column out, {plan.leave_out}." if self._stands_alone(own) else ""
         self.table.check_computed(own, way_out)
         refuse_nested(column, self.origin, way_out)
         known = next(filter(None, map(plan.known.forms.get, names)), None) if plan.known else None
-        text = bool(plan.known and set(names) & set(plan.known.texts))
+        text = not self._texts.isdisjoint(names)
         form: Form = known or ("dates" if self._found(own) else find_form(column))
         text = text or (not known and form == "categories")
-        inputs = [name for name in names if name in plan.inputs]
-        if not known and (set(names) & set(plan.categorical) or self.table.declares_categories(own)):
+        inputs = [name for name in names if "inputs" in plan.roles_of(name)]
+        if not known and (not self._categorical.isdisjoint(names) or self.table.declares_categories(own)):
             form = "categories"
         if inputs and form != "numbers" and column.holds_lists:
             raise DataError(f"{self.origin}, column {own!r}: each cell holds a list, which cannot be read as {form}.")
@@ -142,10 +184,14 @@ class TableStore(SampleStore):
             self._doubt_numbers(own, column)
         absent = self._absent_in(column, text)
         if column.holds_lists and not absent.all():
-            values = self._lists[own] = spread(read_lists(column.only(~absent)), ~absent)
-            values[absent] = np.nan
-            absent = np.isnan(values).reshape(len(values), -1).any(axis=1)
-        self._absent[own] = absent
+            dtype = np.float32 if self._is_single(own) else np.float64
+            self._lists[own] = read_lists(column, dtype, self._survey.shelf, self.snapshot)
+            absent = lacking_rows(column, self._lists[own])
+        self._absent[own] = np.packbits(absent) if absent.any() else None
+
+    def _lacking(self, own: str) -> np.ndarray:
+        bits, count = self._absent[own], len(self._columns[own])
+        return np.zeros(count, bool) if bits is None else np.unpackbits(bits, count=count).view(bool)
 
     def _doubt_numbers(self, own: str, column: Cells) -> None:
         """Note an input whose numbers are no quantity. A table's only input, or a count of steps in time, is one."""
@@ -161,44 +207,48 @@ class TableStore(SampleStore):
 
     def _settle_missing(self) -> None:
         """Drop the rows that lack a value, leave their cells to be filled, or note the columns as faults."""
-        lacking = {own: absent for own, absent in self._absent.items() if absent.any()}
+        lacking = [own for own, bits in self._absent.items() if bits is not None]
         if lacking and self._missing == "drop":
-            kept = self._survey.kept = ~np.logical_or.reduce(list(lacking.values()))
-            causes = ", ".join(f"{absent.sum():,} lack {own!r}" for own, absent in lacking.items())
+            kept = self._survey.kept = ~reduce(np.logical_or, map(self._lacking, lacking))
+            causes = ", ".join(f"{self._lacking(own).sum():,} lack {own!r}" for own in lacking)
             told = f"`missing: drop` leaves out {(~kept).sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
             if not kept.any():
                 raise DataError(f"{told} To leave out a column that is mostly empty, {self._plan.leave_out}.")
             warnings.warn(told, stacklevel=2)
             return
-        for own, absent in lacking.items():
+        for own in lacking:
             fillable = self._is_only_input(own)
             if fillable and self._missing == "impute":
                 self._survey.needs_fills = True
             else:
-                self._faults.append(_missing_fault(self._columns[own], absent, fillable, self._plan.leave_out))
+                fault = _missing_fault(self._columns[own], self._lacking(own), fillable, self._plan.leave_out)
+                self._faults.append(fault)
+                self._forget(own)
 
     def _usable(self, own: str) -> np.ndarray:
-        return ~self._absent[own] if self._survey.kept is None else self._survey.kept
+        return ~self._lacking(own) if self._survey.kept is None else self._survey.kept
 
     def _whole(self, own: str, values: np.ndarray, blank: float) -> np.ndarray:
         """Turn the usable cells' values into a column, with `blank` where a cell is to be filled."""
         usable = self._usable(own)
         if usable.all():
             return values[:, None]
-        values = spread(values, usable) if usable.any() else np.full(len(usable), blank)
-        if self._survey.kept is None and not self._faults:
-            values[~usable] = blank
-        return values[:, None]
+        if usable.any() and (self._survey.kept is not None or self._faults):
+            return spread(values, usable)[:, None]
+        whole = np.full(len(usable), blank, values.dtype)
+        whole[usable] = values
+        return whole[:, None]
 
     def _code(self, name: str, own: str) -> None:
         survey, usable = self._survey, self._usable(own)
         column = self._columns[own].only(usable)
         if survey.forms[name] == "dates":
             dates = self._dates(own, column) if usable.any() else np.empty(0, "M8[us]")
-            survey.coded[name] = self._whole(own, (dates - np.datetime64(0, "us")) / np.timedelta64(1, "D"), np.nan)
+            days = (dates - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+            survey.shelf.put(survey.coded, name, self._whole(own, days, np.nan))
             return
         codes, survey.spellings[name] = read_categories(column) if usable.any() else (np.empty(0, np.int64), [])
-        survey.coded[name] = self._whole(own, codes, 0)
+        survey.shelf.put(survey.coded, name, self._whole(own, codes, 0))
         if self._plan.known is not None:
             return
         what, count = f"{own!r} in {self.origin}", len(survey.spellings[name])
@@ -215,7 +265,7 @@ class TableStore(SampleStore):
         return dates if (dates := self._plan.dates) and dates.name == own and dates.is_complete else None
 
     def _dates(self, own: str, column: Cells) -> np.ndarray:
-        names, known = self._names_of(own), self._plan.known
+        names, known = self._names[own], self._plan.known
         if found := self._found(own):
             dates, order = found.values[self._usable(own)], found.order
         else:
@@ -227,12 +277,18 @@ class TableStore(SampleStore):
     def _values(self, own: str, kind: Kind) -> np.ndarray:
         usable = self._usable(own)
         if own in self._lists:
-            return self._lists[own] if self._survey.kept is None else spread(self._lists[own][usable], usable)
+            lists = self._lists[own]
+            if self._survey.kept is None:
+                return lists
+            rows = spread(np.flatnonzero(usable), usable)
+            return self._survey.shelf.by_rows(
+                lists.__getitem__, [rows], "rows", self._survey.shelf.maps and name_of(lists)
+            )
         values = self._read(own, self._columns[own].only(usable), kind) if usable.any() else np.empty(0)
-        return self._whole(own, values, np.nan)
+        return self._whole(own, values.astype(np.float32) if self._is_single(own) else values, np.nan)
 
     def _read(self, own: str, column: Cells, kind: Kind) -> np.ndarray:
-        plan, names = self._plan, self._names_of(own)
+        plan, names = self._plan, self._names[own]
         if kind is Kind.TIMES:
             values = column.read(Kind.EITHER, False) if find_form(column) == "numbers" else self._dates(own, column)
             return values if values.dtype.kind == "M" else read_compact_dates(values)
@@ -240,10 +296,10 @@ class TableStore(SampleStore):
             return column.text()  # Predictions name their series as the table does.
         if kind is not Kind.EITHER:
             return column.read(kind, False)
-        stratifies, declared = plan.stratify_by in names, not set(names).isdisjoint(plan.categorical)
+        stratifies, declared = plan.stratify_by in names, not self._categorical.isdisjoint(names)
         # A column with none of a checkpoint's classes is about something else, and is read as it shows itself.
         other = stratifies and plan.known_classes and plan.known_classes.isdisjoint(column.spellings())
-        if plan.known and set(names) & set(plan.known.texts) and not other:
+        if not (self._texts.isdisjoint(names) or other):
             self._survey.texts.update(names)  # Other files are read by this table's schema, if it is the training data.
             return column.text()
         values = column.read(Kind.IDENTIFIERS if declared else kind, stratifies)
@@ -251,8 +307,8 @@ class TableStore(SampleStore):
         are_text = not all(name.lstrip("-").isdecimal() and name == str(int(name)) for name in plan.known_classes)
         if stratifies and are_text and not column.stored_as_numbers:
             cells = column.text()
-            values = cells if plan.known_classes.issuperset(np.unique(cells).tolist()) else values
-        if values.dtype.kind == "U":
+            values = cells if plan.known_classes.issuperset(cells) else values
+        if values.dtype.hasobject:
             self._survey.texts.update(names)
         return values
 
@@ -261,7 +317,7 @@ def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool, leave_out:
     first = int(absent.argmax())
     if column.holds_lists:
         fault = "lacks a value"
-    elif column.matches("")[first]:
+    elif not column.spelled_at(first):
         fault = "is empty"
     else:
         among_numbers = column.stored_as_numbers or (not absent.all() and find_form(column) == "numbers")

@@ -1,0 +1,198 @@
+"""Give SQL one column of a table, and load into DuckDB only what it is asked about."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import count as counter
+from typing import Any
+
+import numpy as np
+
+from datamodules.extras import optional
+
+KEY = "cell"
+"""What SQL calls the column, so that no user's text is in any query."""
+
+SHORT = 1 << 12
+"""A query costs about as much as so many cells, so shorter columns are asked about together."""
+MANY = 32
+"""Fewer columns are not worth that."""
+
+_STACKED_CELLS = 1 << 17
+_GROUPED_CELLS, _MOST_GROUPS = 1 << 21, 32
+_ROWS_AT_ONCE = 1 << 16
+
+Pieces = Callable[[], Iterable[Any]]
+"""Yields a column as Arrow arrays."""
+Parts = Callable[[list[str]], Iterable[Any]]
+"""Yields these columns as Arrow tables or batches."""
+
+
+def create_table(database: Any, name: str, parts: Iterable[Any]) -> None:
+    """Copy Arrow tables or batches, of which there must be one, into DuckDB."""
+    for number, part in enumerate(parts):
+        database.register("given", part)
+        database.execute(f"INSERT INTO {name} FROM given" if number else f"CREATE TABLE {name} AS FROM given")
+        database.unregister("given")
+
+
+class Workspace:
+    """A DuckDB database, and the tables of single columns that are made in it."""
+
+    def __init__(self, database: Any) -> None:
+        self.database, self._numbers, self._unused = database, counter(), list[str]()
+        self.latest: dict[str, _Stack] = {}
+        """Of each type, the only stack that keeps its answers."""
+
+    def made(self, create: Callable[[str], None]) -> "_Made":
+        """Return a table that `create` makes under the name that it is given. It is dropped once it is not kept."""
+        while self._unused:
+            self.database.execute(f"DROP TABLE {self._unused.pop()}")
+        create(name := f"column{next(self._numbers)}")
+        weakref.finalize(made := _Made(name), self._unused.append, name)
+        return made
+
+
+class _Made:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Loaded:
+    """The cells of a column. They are in DuckDB as `relation`, or in Arrow as `pieces`, or in both."""
+
+    def __init__(
+        self, space: Workspace, count: int, sql_type: str, relation: str | None = None, pieces: Pieces | None = None
+    ) -> None:
+        self.space, self.count, self.sql_type, self.pieces = space, count, sql_type, pieces
+        self.is_direct = relation is None and pieces is not None
+        """Whether it holds numbers, or lists of them, which need no SQL to be read."""
+        self.stack: tuple[_Stack, np.ndarray] | None = None
+        self._relation, self._made = relation, None
+        self._parent: tuple[Loaded, np.ndarray] | None = None
+
+    @property
+    def relation(self) -> str:
+        """What SQL selects from."""
+        if self._relation is None and self._made is None:
+            self._made = self.space.made(self._create)
+        return self._relation or self._made.name
+
+    def forget(self) -> None:
+        """Free what can be made again."""
+        self._made = None
+
+    def only(self, rows: np.ndarray) -> "Loaded":
+        """Return the cells that a mask marks."""
+        pieces = partial(_marked, self.pieces, rows) if self.is_direct else None
+        part = Loaded(self.space, int(np.count_nonzero(rows)), self.sql_type, pieces=pieces)
+        part._parent, part.stack = (self, rows), self.stack and (self.stack[0], self.stack[1][rows])
+        return part
+
+    def fetch(self, expression: str, is_safe: bool = False) -> np.ndarray:
+        """Return what some SQL gives for each cell. It `is_safe` if no cell of any column would make it fail."""
+        return filled((piece.to_numpy(False) for piece in self.evaluated(expression, is_safe)), self.count)
+
+    def evaluated(self, expression: str, is_safe: bool = False) -> Iterator[Any]:
+        """Yield the same as Arrow arrays. No other query may run until the last."""
+        if is_safe and self.stack and (answers := self.stack[0].answers(expression)) is not None:
+            yield answers.take(self.stack[1])
+            return
+        result = self.space.database.sql(f"SELECT {expression} FROM {self.relation}")
+        if self.count <= _ROWS_AT_ONCE and not self.sql_type.endswith("]"):
+            yield result.to_arrow_table().column(0).combine_chunks()
+        else:
+            yield from (batch.column(0) for batch in result.to_arrow_reader(_ROWS_AT_ONCE // 8))
+
+    def _create(self, name: str) -> None:
+        pyarrow, database = optional("pyarrow", "tables"), self.space.database
+        if self.pieces:
+            create_table(database, name, (pyarrow.table({KEY: piece}) for piece in self.pieces()))
+            return
+        assert self._parent
+        whole, rows = self._parent[0].relation, self._parent[1]
+        database.register("marks", pyarrow.table({"marked": rows}))
+        database.execute(f"CREATE TABLE {name} AS SELECT {KEY} FROM {whole} POSITIONAL JOIN marks WHERE marked")
+        database.unregister("marks")
+
+
+def filled(parts: Iterable[np.ndarray], count: int, dtype: Any = None) -> np.ndarray:
+    """Join so many values, without holding them twice."""
+    whole, start = None, 0
+    for part in parts:
+        whole = np.empty(count, dtype or part.dtype) if whole is None else whole
+        whole[start : (start := start + len(part))] = part
+    return np.empty(0, dtype or bool) if whole is None else whole
+
+
+def _marked(pieces: Pieces, rows: np.ndarray) -> Iterator[Any]:
+    start, has_any = 0, False
+    for piece in pieces():
+        marks = rows[start : (start := start + len(piece))]
+        if marks.any() or (start == len(rows) and not has_any):
+            has_any = True
+            yield piece.filter(marks)
+
+
+class _Stack:
+    """Short columns of one type, one below the other. It answers for all, once enough of them have asked the same."""
+
+    def __init__(self, columns: Sequence[Loaded]) -> None:
+        first, pieces = columns[0], [column.pieces for column in columns if column.pieces]
+
+        def joined() -> list[Any]:
+            return [optional("pyarrow", "tables").concat_arrays([piece for own in pieces for piece in own()])]
+
+        self._whole = Loaded(first.space, first.count * len(columns), first.sql_type, pieces=joined)
+        self._asked, self._answers = Counter[str](), dict[str, Any]()
+
+    def answers(self, expression: str) -> Any:
+        if expression not in self._answers:
+            self._asked[expression] += 1
+            if self._asked[expression] * 8 * SHORT < self._whole.count or self._asked[expression] < 2:
+                return None
+            latest = self._whole.space.latest
+            if (other := latest.setdefault(self._whole.sql_type, self)) is not self:
+                other._answers, other._asked, latest[self._whole.sql_type] = {}, Counter(), self
+                other._whole.forget()
+            pieces = list(self._whole.evaluated(expression))
+            self._answers[expression] = optional("pyarrow", "tables").concat_arrays(pieces)
+        return self._answers[expression]
+
+
+def stack_up(columns: Iterable[Loaded]) -> None:
+    """Let columns of one length share their queries, if they are short and many."""
+    alike: dict[str, list[Loaded]] = {}
+    for column in columns:
+        if column.pieces and not column.stack and column.count <= SHORT and not column.sql_type.endswith("]"):
+            alike.setdefault(column.sql_type, []).append(column)
+    for own in (own for own in alike.values() if len(own) >= MANY):
+        rows = own[0].count
+        for first in range(0, len(own), step := _STACKED_CELLS // max(rows, 1)):
+            stack = _Stack(some := own[first : first + step])
+            for number, column in enumerate(some):
+                column.stack = stack, np.arange(number * rows, (number + 1) * rows, dtype=np.int32)
+
+
+class Groups:
+    """Reads neighbouring columns together, and keeps the latest of them. One that is long is read alone, in pieces."""
+
+    def __init__(self, parts: Parts, names: Sequence[str], rows: int) -> None:
+        self._parts, self._names = parts, list(names)
+        self._size = max(_GROUPED_CELLS // max(rows, 1), len(names) // _MOST_GROUPS, 1)
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._kept: tuple[int, list[Any]] = -1, []
+
+    def pieces(self, name: str) -> Iterator[Any]:
+        """Yield a column as Arrow arrays."""
+        if name not in self._numbers or self._size == 1:
+            parts, place = self._parts([name]), 0
+        else:
+            group, place = divmod(self._numbers[name], self._size)
+            if self._kept[0] != group:
+                self._kept = -1, []
+                self._kept = group, list(self._parts(self._names[group * self._size :][: self._size]))
+            parts = self._kept[1]
+        for part in parts:
+            yield from getattr(column := part.column(place), "chunks", [column])
