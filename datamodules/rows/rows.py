@@ -107,7 +107,7 @@ class Rows:
             source.labels, source.class_names = targets.values, targets.names
         elif targets.task == "multilabel":
             source.tags, source.class_names = targets.values, targets.names
-            source.targets = Tags.of(targets.values).as_targets()
+            source.targets = targets.values.as_targets()
         else:
             source.targets = targets.values
             source.strata = regression_strata(targets.values) if self.strata is None else self.strata

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 from datamodules import BaseDataModule, Source
-from datamodules.index import capped, fold_numbers, holdout_mask
+from datamodules.index import Tags, capped, fold_numbers, holdout_mask
+from datamodules.index.tags import _deals, dealt
+from tests.support.capped import capped as under_a_cap
 
 
 def random_tags(samples, classes=12):
@@ -41,7 +44,7 @@ class Tagged(Source):
         self.tags = tags
 
     def __len__(self):
-        return len(self.tags)
+        return self.tags.shape[0]
 
     def read(self, indices):
         return indices
@@ -67,3 +70,33 @@ def test_a_tag_that_train_loses_is_named():
     tags = np.column_stack([np.ones(20, bool), np.arange(20) == 3])
     with pytest.warns(UserWarning, match="in one fold.* 1 of the classes: 1"):
         module_of(tags, num_folds=2).setup()
+
+
+def test_tags_stand_for_their_array():
+    table = random_tags(50, 70)
+    tags, chosen = Tags.of(table), np.array([49, 3, 3, -2])
+    for key in chosen, table[:, 0], slice(None, None, 7), -1, (slice(2, 9), 1):
+        np.testing.assert_array_equal(tags[key], table[key], strict=True)
+    np.testing.assert_array_equal(tags.as_targets().take(chosen, 0), np.float32(table[chosen]), strict=True)
+    np.testing.assert_array_equal(tags.renumbered(np.arange(70)[::-1], 70), table[:, ::-1])
+    twice = (np.tile(each[::-1], 2) for each in table.nonzero())
+    np.testing.assert_array_equal(Tags.of_pairs(*twice, table.shape).counts(), table.sum(0))
+    assert len(set(tags.rows(np.arange(100) // 2).row_hashes(1))) == len(np.unique(table, axis=0))
+
+
+def test_several_deals_at_once_are_those_of_one_at_a_time():
+    for quotas in np.array([1, 1]), np.array([40, 0, 7, 1]):
+        np.testing.assert_array_equal(_deals(quotas, [5, 6, 7]), [dealt(quotas, key) for key in (5, 6, 7)])
+
+
+@pytest.mark.parametrize("options", [{"val_split": 0.2, "max_samples": 5000}, {"num_folds": 5}])
+def test_a_sparse_matrix_is_split_as_its_array_is_and_is_never_filled_in(options):
+    narrow = random_tags(20_000)
+    rows, columns = narrow.nonzero()
+    wide = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(narrow), 50_000))
+
+    def split(tags):
+        module = module_of(tags, **options)
+        return module.split_indices("train").tolist(), module.class_counts("val")[:12].tolist()
+
+    assert under_a_cap(split, wide, megabytes=64) == split(narrow)
