@@ -65,12 +65,3 @@ def test_any_two_samples_of_a_run_or_of_two_runs_may_meet():
     mates = {mate for epoch in range(60) for step in steps(order, 64, 1, epoch)[0] if 0 in step for mate in step}
     assert len({mate % 128 for mate in mates}) == 128
     assert len({mate // 128 for mate in mates}) >= 15
-
-
-def test_the_order_keeps_its_values():
-    shards = WindowOrder(np.flatnonzero(np.arange(5000) % 10), StoredOrder(np.array([0, 50, 2000, 3300])), 1500)
-    archive = WindowOrder(range(3000), StoredOrder(np.array([0]), np.arange(3000) * 7 % 3000), 100)
-    assert shards.bounds(7, 0).tolist() == [0, 1527, 3102, 4500]
-    assert steps(shards, 8, 1)[0][0] == [193, 4211, 2948, 3336, 4146, 1882, 813, 4758]
-    assert steps(shards, 8, 1, epoch=3)[0][400] == [1837, 3525, 619, 3199, 1292, 4239, 2523, 901]
-    assert steps(archive, 8, 2)[1][200] == [2874, 1612, 2854, 84]

@@ -1,6 +1,7 @@
 """`shuffle_window` on shards and archives, and the count of requests, against what a web server sees."""
 
 import io
+import json
 import logging
 import re
 import zipfile
@@ -84,6 +85,14 @@ def masks(root):
     return partial(dm.SegmentationDataModule, data_dir=write_zip(root / "a.zip", files), image_size=8)
 
 
+def boxes(root):
+    images = [{"id": n, "file_name": f"{n}.png", "height": 8, "width": 8} for n in range(COUNT)]
+    found = [{"id": n, "image_id": n, "category_id": 1, "bbox": [1, 1, 2 + n % 4, 5]} for n in range(COUNT)]
+    about = json.dumps({"images": images, "annotations": found, "categories": [{"id": 1, "name": "a"}]})
+    archive = write_zip(root / "a.zip", {f"{n}.png": picture(n) for n in mixed()} | {"a.json": about})
+    return partial(dm.DetectionDataModule, data_dir=archive, path="a.json", image_size=8)
+
+
 def loose(root):
     for number in range(100):
         (root / f"{number}.png").write_bytes(picture(number))
@@ -111,7 +120,8 @@ def ranges(web):
 
 
 @pytest.mark.parametrize(
-    "write", [shards, records, class_folders, partial(class_folders, write=write_tar, name="a.tar"), table, masks]
+    "write",
+    [shards, records, class_folders, partial(class_folders, write=write_tar, name="a.tar"), table, masks, boxes],
 )
 def test_three_ranks_fetch_the_steps_of_a_local_copy_once_in_few_requests(web, write):
     local, remote = served(web, write, shuffle_window=256)

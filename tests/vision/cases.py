@@ -58,6 +58,7 @@ CASES = {
         dm.ImageFolderDataModule,
         data_dir=shutil.make_archive(root / "data", "zip", layouts.write_splits(root / "files")),
         image_size=24,
+        shuffle_window=48,
     ),
     "ImageTable in a window": lambda root: partial(
         dm.ImageTableDataModule, path=write_parquet(root / "data"), shuffle_window=48, test_split=0.1, image_size=24
