@@ -10,6 +10,7 @@ import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from tests.support import no_cloud
 from tests.support.server import Server
 from tests.support.startup import sitecustomize
 
@@ -24,6 +25,7 @@ torch.set_num_threads(1)
 
 # For each process that starts from here, such as a worker of pytest or a rank.
 os.environ["OMP_NUM_THREADS"] = "1"
+no_cloud.shut_out()
 _PATH = Path(sitecustomize.__file__).parent, Path(__file__).parents[1], os.environ.get("PYTHONPATH")
 os.environ["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in _PATH if folder)
 
