@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -215,7 +215,8 @@ class BaseDataModule(Options, SavedOptions):
         """Drop all that was derived from the options. It runs in the constructor, in `setup` after a change, and when a
         checkpoint changes how the data is opened."""
         drop_held(self)
-        self.locations = Locations(self.storage_options, self.cache_root)
+        named = (getattr(self, option.name, None) for option in fields(self) if option.init)
+        self.locations = Locations(self.storage_options, self.cache_root, named)
         """Turns the paths and URLs of options into paths to read."""
         self._one_version = OneVersion(self.cache_root)
         self._cache_limit = Limit(self.cache_root, parse_size(self.cache_limit))
@@ -239,7 +240,7 @@ class BaseDataModule(Options, SavedOptions):
     def opening(self) -> Iterator[None]:
         """Open a split's files in the block, as `open_source` and `cut_splits` do: all in one version, and by the
         run's rules."""
-        with self._one_version.opening(), judged_by(self.fixed_values.is_old_run):
+        with self._one_version.opening(), judged_by(self.fixed_values.is_old_run), self.locations.naming_denials():
             yield
 
     def opened_sources(self, name: str) -> list[Source]:

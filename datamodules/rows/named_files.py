@@ -20,7 +20,7 @@ from datamodules.rows.tables.reader import Table
 from datamodules.storage.listing import Suffixes, child, subfolders
 from datamodules.storage.path_array import Paths
 from datamodules.storage.urls import parse_url, without_secrets
-from datamodules.storage.virtual import VirtualPath, can_list, inside, look_up, real_name
+from datamodules.storage.virtual import VirtualPath, can_list, inside, lists, look_up, real_name
 
 _SHOWN = 20
 _PROBED = 100
@@ -80,8 +80,8 @@ def _local_files(folder: str) -> list[str]:
 
 
 def _stored_files(folder: VirtualPath, names: list[str]) -> list[str]:
-    """A web server lists nothing, so there the names must be exact."""
-    if folder.store.can_list:
+    """Where nothing can be listed, as on a web server, the names must be exact."""
+    if lists(folder):
         return folder.store.children(folder.key)[1]
     folder.store.look_up(folder.key, names)
     return [name for name in dict.fromkeys(names) if (folder / name).is_file()]
@@ -128,7 +128,7 @@ class Finder:
         return found.tolist()
 
     def _find_in(self, head: str, files: list[str]) -> list[str | None]:
-        if (folder := self._folders.get(head)) is None or not can_list(self.root):
+        if (folder := self._folders.get(head)) is None or not lists(inside(self.root, head)):
             folder = self._folders[head] = _Folder(self.root, head, files, self._suffixes)
         spelled = self._spellings.setdefault(folder.real, folder.spelled)
         return [file and spelled + file for file in folder.find(files)]
@@ -145,7 +145,7 @@ def _starts(root: Path, split: str, names: list[str], table: Table, wanted: Want
         yield _beside(folders, names, table)
     yield root, names
     for name in ("val", "valid", "validation", *["train"] * (not is_apart)) if split == "val" else (split,):
-        if folder := can_list(root) and child(root, name, f"{name}_{wanted.kind.noun}s"):
+        if folder := lists(root) and child(root, name, f"{name}_{wanted.kind.noun}s"):
             yield folder, names
     if is_metadata and not is_apart:
         yield _beside(folders, names, table)
@@ -168,7 +168,7 @@ def _beside(folders: list[Path], names: list[str], table: Table) -> _Start:
 
 def _hint_of_subfolder(root: Path, names: list[str], suffixes: Suffixes) -> str:
     """An archive often has all its files in one folder."""
-    only = subfolders(root) if can_list(root) else []
+    only = subfolders(root) if lists(root) else []
     return (
         f" Some are in {root / only[0]}."
         if len(only) == 1 and any(Finder(root / only[0], suffixes).find(names))

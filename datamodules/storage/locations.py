@@ -3,25 +3,32 @@
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-from datamodules.errors import OptionError, StoreError
+from datamodules.errors import MissingDataError, OptionError, StoreError
 from datamodules.storage.archives import as_folder
 from datamodules.storage.remote.patience import Patience
+from datamodules.storage.scheme_options import options_for, schemes_in
 from datamodules.storage.sealed import require_secrets, sealed_options, sealed_urls
 from datamodules.storage.urls import WEB, Spelling, Url, parse_url
 from datamodules.storage.virtual import Store, VirtualPath
 
 
 class Locations:
-    """One DataModule's stores. Each is asked about a file only once, so the module sees one version of its data."""
+    """One DataModule's stores. Each is asked about a file only once, so the module sees one version of its data.
 
-    def __init__(self, options: Mapping[str, Any] | None, cache_root: Path) -> None:
+    The URLs in `named`, its other options, say which kinds of store `options` may be meant for.
+    """
+
+    def __init__(self, options: Mapping[str, Any] | None, cache_root: Path, named: Iterable[Any] = ()) -> None:
+        self._schemes = {scheme for value in named for scheme in schemes_in(value)} if options else set()
         self._options, self._cache_root = sealed_options(options) or {}, cache_root
         self._stores: dict[tuple[str, str], Store] = {}
         self._patience: dict[str, Patience] = {}
+        self._options_of: dict[str, Mapping[str, Any]] = {}
         self._folders: dict[Path, Path] = {}
 
     def path(self, given: str | Path) -> Path:
@@ -50,7 +57,10 @@ class Locations:
         from datamodules.storage.remote.hub import Hub
         from datamodules.storage.remote.web_server import WebServer
 
-        parts = root, self._options, self._cache_root, self._patience.setdefault(url.root, Patience(self._options))
+        if (options := self._options_of.get(url.scheme)) is None:
+            options = sealed_options(options_for(url.scheme, self._options, self._schemes)) or {}
+            self._options_of[url.scheme] = options
+        parts = root, options, self._cache_root, self._patience.setdefault(url.root, Patience(options))
         if url.scheme in WEB:
             return WebServer(*parts, Spelling(spelled))
         return Hub(*parts) if url.scheme == "hf" and url.host != "buckets" else Bucket(*parts)
@@ -60,6 +70,18 @@ class Locations:
         if (path := self.path(given)) not in self._folders:
             self._folders[path] = as_folder(path, self._cache_root)
         return self._folders[path]
+
+    @contextmanager
+    def naming_denials(self) -> Iterator[None]:
+        """Let no file be called missing in the block if a store may have denied it."""
+        try:
+            yield
+        except MissingDataError as error:
+            said = str(error)
+            for store in (store for store in self._stores.values() if store.name in said and store.perhaps_denied):
+                keys = list(store.perhaps_denied)
+                store.require_known(max((key for key in keys if f"/{key}" in said), key=len, default=keys[-1]))
+            raise
 
     def of(self, given: Any) -> Any:
         """Return an option with each URL in it as such a path, and all else as it is."""

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ from datamodules.rules import is_old_run, refuse
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.split_names import held_out_among
 from datamodules.storage.urls import without_secrets
-from datamodules.storage.virtual import Store, VirtualPath, can_list, is_remote
+from datamodules.storage.virtual import ForbiddenError, Store, VirtualPath, can_list, is_remote
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?[]")
@@ -74,8 +75,9 @@ def matches(pattern: str | Path, in_order: Callable[[list[Path]], list[Path]] = 
     """Return the path itself if it exists, and else what it matches, in order. A range may have no gap."""
     look_for: Callable[[list[str]], dict[str, list[Path]]]
     if isinstance(pattern, VirtualPath):
-        if (pattern.store.can_list or not is_pattern(pattern)) and pattern.exists():
-            return [pattern]
+        with suppress(ForbiddenError):  # It is asked again below, unless it is a pattern.
+            if (pattern.store.can_list or not is_pattern(pattern)) and pattern.exists():
+                return [pattern]
         spelled, look_for = pattern.key, partial(_in_store, pattern.store)
     elif os.path.lexists(spelled := os.path.expanduser(pattern)):
         return [Path(spelled)]
@@ -131,7 +133,7 @@ def _in_store(store: Store, keys: list[str]) -> dict[str, list[Path]]:
     paths = [VirtualPath(store, key) for key in keys]
     if store.can_list and len(folders := {path.parent for path in paths}) < len(paths) / 2:
         for folder in folders:  # One listing tells of a thousand files.
-            store.children(folder.key)
+            store.lists(folder.key)
 
     def found(path: Any) -> list[Path]:
         if _has_wildcard(path):

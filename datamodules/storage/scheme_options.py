@@ -3,7 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
+
+from datamodules.storage.urls import parse_url
 
 GOOGLE_METHODS = "anon", "google_default", "cloud", "cache", "browser"
 """The words that gcsfs takes for `token`."""
@@ -60,6 +63,19 @@ def plain_name(cloud: str, spelled: str) -> str:
     return "skip_signature" if name == "anon" else NAMES[cloud].spellings.get(name, name)
 
 
+def schemes_in(value: Any) -> set[str]:
+    """Return those of the URLs in an option, through its lists of paths, its dicts and its columns."""
+    if isinstance(value, str | os.PathLike):
+        return {url.scheme} - {"file"} if (url := parse_url(value)) else set()
+    if is_dataclass(value) and not isinstance(value, type):
+        value = [getattr(value, field.name, None) for field in fields(value) if field.init]
+    elif type(value) is dict:
+        value = [*value, *value.values()]
+    elif type(value) not in (list, tuple) or (value and not isinstance(value[0], str | os.PathLike | list | tuple)):
+        return set()
+    return set().union(*map(schemes_in, value))
+
+
 def options_for(scheme: str, options: Mapping[str, Any], schemes: Collection[str]) -> Mapping[str, Any]:
     """Leave out the options that are for another of a DataModule's `schemes`. Any other stays, to apply or be refused.
 
@@ -67,7 +83,8 @@ def options_for(scheme: str, options: Mapping[str, Any], schemes: Collection[str
     """
     cloud = cloud_of(scheme)
     clouds = {cloud, *map(cloud_of, schemes)}
-    groups = {name: value for name, value in options.items() if cloud_of(name) in (*clouds, *NAMES, "http", "hf")}
+    known = *clouds, *NAMES, "http", "hf"
+    groups = {name: value for name, value in options.items() if cloud_of(name) in known and isinstance(value, Mapping)}
     if len(clouds) == 1 and not groups:
         return options
     kept = {

@@ -27,6 +27,24 @@ class IgnoredRangeError(StoreError):
     """A server can only send whole files."""
 
 
+class ForbiddenError(StoreError):
+    """A status of 403, which some stores also give for a key that they lack."""
+
+
+class _PerhapsDeniedError(StoreError, FileNotFoundError):
+    """Code that can do without a file takes it for absent. All other code lets it through, as any error of ours."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.filename = url
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot read {self.filename}: access is denied (403). This store gives that answer for an absent file "
+            "too. Check the name and the right to read it. With the right to list, the two can be told apart."
+        )
+
+
 class Status(NamedTuple):
     """What `stat` gives. A number made from the ETag stands for the time, since it too changes with the content."""
 
@@ -50,6 +68,8 @@ class Store(ABC):
         """Tells it from other stores, in a worker's copy too. Two URLs may differ only in their secret parts."""
         self.copies: dict[str, Path] = {}
         """The cache entries of files that were copied for a library to open, which stay in use."""
+        self.perhaps_denied: dict[str, None] = {}
+        """The keys that were taken for absent on an answer of 403. That will do only for files that are optional."""
 
     @abstractmethod
     def status(self, key: str) -> Status | None:
@@ -67,9 +87,18 @@ class Store(ABC):
         """Whether a file is known to be no longer as `status` says. Only a remote store finds out, by asking again."""
         return False
 
+    @abstractmethod
     def is_folder(self, key: str) -> bool:
         """Whether any file lies under this key."""
-        return self.can_list and any(self.children(key))
+
+    def lists(self, key: str) -> bool:
+        """Whether this user may list a folder. A bucket finds out by listing it."""
+        return self.can_list
+
+    def require_known(self, key: str) -> None:
+        """Raise if a file that passes for absent may be there, and denied."""
+        if key in self.perhaps_denied:
+            raise _PerhapsDeniedError(f"{self.name}/{key}")
 
     def look_up(self, key: str, names: Iterable[str]) -> None:  # noqa: B027
         """Learn of many files in a folder at once, so that `status` needs no request for each."""
@@ -181,6 +210,7 @@ class VirtualPath:
 
     def stat(self) -> Status:
         if (found := self.store.status(self.key)) is None:
+            self.store.require_known(self.key)
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
         return found
 
@@ -336,6 +366,11 @@ def real_name(path: Any) -> str:
 def is_remote(path: Any) -> bool:
     """Whether reading this path takes requests."""
     return isinstance(path, VirtualPath) and path.store.is_remote
+
+
+def lists(path: Any) -> bool:
+    """Whether this user may list this very folder, which may take a request."""
+    return not isinstance(path, VirtualPath) or path.store.lists(path.key)
 
 
 def can_list(path: Any) -> bool:

@@ -10,7 +10,7 @@ import pytest
 
 import datamodules as dm
 from datamodules.storage.locations import Locations
-from datamodules.storage.remote import obstore_client
+from datamodules.storage.remote.obstore_settings import Settings
 from tests.remote.families import FAMILIES, moved
 from tests.remote.seaweed import options_for
 from tests.support.processes import free_port
@@ -197,6 +197,6 @@ def test_a_listing_that_breaks_off_loses_and_repeats_nothing(kind, monkeypatch, 
                 about = {"size": 1, "e_tag": "a", "last_modified": datetime.now()}
                 yield [about | {"path": key} for key in rest[first : first + chunk_size]]
 
-    monkeypatch.setattr(obstore_client, "_connect", lambda *_: Store())
-    assert list(Locations({}, tmp_path).path("s3://data").store.below("")) == keys
+    monkeypatch.setattr(Settings, "store", lambda *_: Store())
+    assert list(Locations({"anon": True}, tmp_path).path("s3://data").store.below("")) == keys
     assert not failures

@@ -135,8 +135,11 @@ def _downloaded(given: VirtualPath) -> Path:
         _check_sizes([given])
         return Path(given)
     top = given.parent if is_file else given
+    top.store.look_up(top.key, _FILES)
     named = [*(top / name for name in _FILES), *_unlisted_files(top)]
     files = [file for file, found in zip(named, side_by_side(VirtualPath.is_file, named), strict=True) if found]
+    if all(file.name.endswith(("config.json", "_map.json", "_tokens.json", ".jinja")) for file in files):
+        top.store.require_known((top / _MAIN).key)
     if not files:
         raise _missing(given)
     _check_sizes(files)

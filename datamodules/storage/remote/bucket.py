@@ -15,25 +15,27 @@ from typing import Any, TypeVar, cast
 from datamodules.errors import DataModuleError, OptionError, StoreError
 from datamodules.extras import optional
 from datamodules.storage.catalogue import Catalogue
-from datamodules.storage.reads import interruptibly, side_by_side
+from datamodules.storage.reads import IN_FLIGHT, interruptibly, side_by_side
 from datamodules.storage.remote.fsspec_client import FsspecClient
 from datamodules.storage.remote.obstore_client import SCHEMES, TOO_MANY_FILES, About, ObstoreClient
+from datamodules.storage.remote.obstore_requests import is_odd
+from datamodules.storage.remote.odd_keys import files_of
 from datamodules.storage.remote.patience import BusyError, Patience, spelled_time
 from datamodules.storage.remote.web_client import pause_asked_by
 from datamodules.storage.sealed import require_secrets
 from datamodules.storage.urls import WEB, Url, parse_url, redacted
-from datamodules.storage.virtual import PIECE, IgnoredRangeError, Status, Store, VirtualPath
+from datamodules.storage.virtual import PIECE, ForbiddenError, IgnoredRangeError, Status, Store, VirtualPath
 
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 10.0)
 """The most seconds before each further attempt. The last holds from then on."""
 _PASSING = 0, 408, 425, 429, 500, 502, 503, 504, 507, 509, *range(520, 530)
-_ENDPOINTS = "endpoint", "endpoint_url", "aws_endpoint", "aws_endpoint_url"
+_PLAIN_DENIAL = re.compile("AccessKeyId|InvalidToken|Signature|AuthenticationFailed|Skewed|ObjectState|s3:Get|kms:")
+"""With these words, 403 is about the credentials or the object, and cannot stand for an absent key."""
+_SHOWN = re.compile("region|profile")
+_ZARR, _ZARR_FILES = ".zarr", ("zarr.json", ".zgroup")
+"""The only kind of folder that can be known without a listing, by the files that it must hold."""
 
 Answer = TypeVar("Answer")
-
-
-class ForbiddenError(StoreError):
-    """A status of 403, which some stores also give for a key that they lack."""
 
 
 class Bucket(Store):
@@ -51,6 +53,10 @@ class Bucket(Store):
         self._readable: dict[str, str] = {}
         """One file of each folder that could be asked about."""
         self._forbids_absent: dict[str, bool] = {}
+        self._unlisted: dict[str, str] = {}
+        """The folders whose listing was denied, with the error's message."""
+        self._keys: dict[str, str] = {}
+        """The stored key of each file whose path differs from it."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the client, whose secrets are not sealed."""
@@ -71,20 +77,23 @@ class Bucket(Store):
         if url.scheme not in SCHEMES:
             return FsspecClient(url, options)
         optional("obstore", "remote")
-        _check_texts(options)
         return ObstoreClient(url.scheme, url.login, url.host, url.query, options)
 
     def status(self, key: str) -> Status | None:
-        if key in self._files or not key:
+        if key in self._files or not key or (not self.can_list and key.endswith(_ZARR)):
             return self._files.get(key)
         if tree := self._tree_of(folder := key.rpartition("/")[0]):
             return Status(*row) if (row := tree.find(key)) else None
         if folder not in self._folders:
             try:
                 about = self._about(key)
-            except ForbiddenError:
-                if not self._is_absent_if_forbidden(folder):
+            except ForbiddenError as error:
+                if self.lists(folder):  # A right to list that is limited to some prefixes still gives 403 for a key.
+                    return self.status(key)
+                if not (key.endswith(_ZARR) or self._is_absent_if_forbidden(folder)):
                     raise
+                if "s3:ListBucket" not in str(error):  # Amazon names that right only if the key is absent.
+                    self.perhaps_denied[key] = None
                 about = None
             if about:
                 self._readable.setdefault(folder, key)
@@ -103,7 +112,26 @@ class Bucket(Store):
         parent, _, name = key.rpartition("/")
         if key and parent in self._folders:
             return name in self._folders[parent][0]
-        return not ((known := self._files.get(key)) and known.st_size) and super().is_folder(key)
+        if (known := self._files.get(key)) and known.st_size:
+            return False
+        if self.lists(key):
+            return any(self.children(key))
+        if key.endswith(_ZARR):
+            self.look_up(key, _ZARR_FILES)
+            return any(self.status(f"{key}/{name}") for name in _ZARR_FILES)
+        if self.can_list and not self._readable_near(parent):
+            raise ForbiddenError(self._unlisted[key])
+        if self.can_list and not known:
+            self.perhaps_denied[key] = None
+        return False
+
+    def lists(self, key: str) -> bool:
+        if self.can_list and not (key in self._unlisted or self._tree_of(key)):
+            try:
+                self.children(key)
+            except ForbiddenError as error:
+                self._unlisted[key] = str(error)
+        return self.can_list and key not in self._unlisted
 
     def children(self, key: str) -> tuple[list[str], list[str]]:
         if tree := self._tree_of(key):
@@ -111,6 +139,9 @@ class Bucket(Store):
             return folders, sorted(set(names).difference(folders))
         if key not in self._folders:
             found, files = self._children(key)
+            if any(map(is_odd, found)) or any(is_odd(file) for file, _ in files):
+                self.below(key)  # What lies under `//` or `/./` belongs to this folder and to those in it.
+                return self.children(key)
             for file, about in files:
                 self._files.setdefault(file, self._status_of(about))
             folders = sorted(folder.rpartition("/")[2] for folder in found)
@@ -121,13 +152,22 @@ class Bucket(Store):
     def below(self, key: str) -> Iterator[str]:
         if not (tree := self._tree_of(key)):
             rows = ((file, *self._status_of(about)[:2]) for file, about in self._listed(key))
-            tree = self._trees[key] = Catalogue.of(rows, 2)
+            tree, keys = files_of(rows, self.name, key)
+            self._keys.update(keys)
+            self._trees[key] = tree
         return tree.below(key)
 
     def look_up(self, key: str, names: Iterable[str]) -> None:
+        def ask(name: str) -> None:
+            with suppress(ForbiddenError):  # What 403 means here may be known only once another file is served.
+                self.status((top / name).key)
+
         if not self._tree_of(key):
-            top, folders = VirtualPath(self, key), {name.rpartition("/")[0] for name in names}
-            list(side_by_side(self.children, [(top / folder).key for folder in folders]))
+            top, names = VirtualPath(self, key), list(names) if isinstance(names, Iterator) else names
+            folders = list({name.rpartition("/")[0] for name in names})
+            listed = side_by_side(self.lists, [(top / folder).key for folder in folders], IN_FLIGHT * self.can_list)
+            if unlisted := {folder for folder, is_listed in zip(folders, listed, strict=True) if not is_listed}:
+                list(side_by_side(ask, list({name for name in names if name.rpartition("/")[0] in unlisted})))
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         known = self.status(key)
@@ -153,11 +193,11 @@ class Bucket(Store):
         return content
 
     def _about(self, key: str) -> About | None:
-        return self._asked(key, "read", lambda: self._client.about(key))
+        return self._asked(key, "read", lambda: self._client.about(self._keys.get(key, key)))
 
     def _content(self, key: str, span: tuple[int, int] | None) -> tuple[bytes, Status]:
         """Make one attempt."""
-        content, about = self._client.read(key, span)
+        content, about = self._client.read(self._keys.get(key, key), span)
         return content, self._status_of(about)
 
     def _children(self, key: str) -> tuple[list[str], list[tuple[str, About]]]:
@@ -181,14 +221,16 @@ class Bucket(Store):
         That is believed only where a made-up name gets 403 too, and a file in the folder or above it is served even
         now. So credentials that have expired never pass for absent files.
         """
-        above = folder
-        while above and above not in self._readable:
-            above = above.rpartition("/")[0]
-        if above not in self._readable or self.is_signed:
+        if self.is_signed or not (readable := self._readable_near(folder)):
             return False
         if folder not in self._forbids_absent:
             self._forbids_absent[folder] = self._is_forbidden(f"{folder}/absent-{self.token}".lstrip("/"))
-        return self._forbids_absent[folder] and not self._is_forbidden(self._readable[above])
+        return self._forbids_absent[folder] and not self._is_forbidden(readable)
+
+    def _readable_near(self, folder: str) -> str | None:
+        while folder and folder not in self._readable:
+            folder = folder.rpartition("/")[0]
+        return self._readable.get(folder)
 
     def _is_forbidden(self, key: str) -> bool:
         try:
@@ -279,10 +321,12 @@ def _error(url: str, verb: str, status: int, cause: str) -> DataModuleError:
     if status == -1:
         return OptionError(f"Cannot {verb} {url}: {cause}. Check the URL and `storage_options`.")
     if status in (401, 403) or "no credentials" in cause:
-        return (ForbiddenError if status == 403 else StoreError)(
+        is_unclear = status == 403 and not _PLAIN_DENIAL.search(cause)
+        unlisted = " Without the right to list, name the files in a list or a range." * (is_unclear and verb == "list")
+        return (ForbiddenError if is_unclear else StoreError)(
             f"Cannot {verb} {url}: access is denied ({cause}). Check the credentials in the environment or in "
             "`storage_options`, or set `anon: true` there for a public bucket. A checkpoint or saved config holds "
-            "none, and no URL's signature."
+            f"none, and no URL's signature.{unlisted}"
         )
     return StoreError(f"Cannot {verb} {url}: {cause}. Check the URL, and the endpoint and region of the store.")
 
@@ -296,25 +340,9 @@ def _check_url(url: Url) -> None:
         raise OptionError(f"A URL in {url.root} cannot hold a query. Give a signed URL as it came, with https://.")
 
 
-def _check_texts(options: Mapping[str, Any]) -> None:
-    """Name the settings on which obstore would panic, or fail without a name. Their values may be secret."""
-    for name, value in options.items():
-        fault = None
-        if isinstance(value, Mapping) and name != "retry_config":
-            _check_texts(value)
-        elif type(value) in (int, float):
-            fault = 'must be text in quotes, such as "60s" for a time'
-        elif isinstance(value, str) and name in _ENDPOINTS and not re.fullmatch(r"https?://\S+", value):
-            fault = "must start with http:// or https://, and hold no space"
-        elif isinstance(value, str) and value != value.strip() and not value.lstrip().startswith("{"):
-            fault = "starts or ends with a space or a line break"
-        if fault:
-            raise OptionError(f"`{name}` in `storage_options` {fault}.")
-
-
 def _secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _secrets_in(value)
-        elif isinstance(value, str | os.PathLike) and len(str(value)) > 5 and "region" not in str(name):
+        elif isinstance(value, str | os.PathLike) and len(str(value)) > 5 and not _SHOWN.search(str(name)):
             yield str(value)

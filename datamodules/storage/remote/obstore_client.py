@@ -1,4 +1,4 @@
-"""Make single requests to S3, Google Cloud Storage, Azure or a web server, through obstore, from any process."""
+"""Make single requests to S3, Google Cloud Storage or Azure, through obstore, from any process."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from datamodules.storage.remote.relay import relayed
 
 __all__ = ["SCHEMES", "TOO_MANY_FILES", "About", "ObstoreClient"]
 
-SCHEMES = "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "azure", "http", "https"
+SCHEMES = "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "azure"
 _VARIABLES = re.compile("AWS_|AZURE_|GOOGLE_|SERVICE_ACCOUNT|STORAGE_EMULATOR_HOST|HOME$|.*_PROXY$")
 
 _used_in: list[int] = []

@@ -15,8 +15,8 @@ from datamodules.storage.remote.obstore_settings import Place, settings_of
 TOO_MANY_FILES = -2
 _NONE = "no credentials"
 _PAGE, _LISTED_AT_ONCE = 1000, 100_000
-_ODD_KEY = re.compile(r"[\0-\x1f\x7f]|(^|/)\.{0,2}(/|$)")
-"""obstore can neither list nor name a key with a control character, or with a part that is empty, `.` or `..`."""
+_ODD_PART = re.compile(r"(?:^|/)\.{0,2}(?:/|$)")
+_CONTROL = re.compile(r"[\0-\x1f\x7f]")
 _WRONG_REGION = re.compile("redirect without LOCATION|status code: 301|AuthorizationHeaderMalformed|IllegalLocation")
 
 About = tuple[int, str, float]
@@ -82,10 +82,14 @@ def answer(name: str, place: Place, region: str | None, request: str, key: str, 
     except BaseException as error:  # A panic in obstore is no `Exception`.
         if type(error).__name__ == "PanicException":
             raise OSError(-1, "the endpoint or a credential, perhaps in the environment, is malformed") from None
-        failure, said = _failure(error, key), str(error)
+        raise _looked_into(connection, region, _failure(error, key), str(error)) from None
+
+
+def _looked_into(connection: _Connection, region: str | None, failure: OSError, said: str) -> OSError:
+    """Find the region, or drop the credentials, if a failure is due to either."""
     if connection.settings.cloud == "s3" and _WRONG_REGION.search(said):
         found = None if region else connection.found_region(said)
-        raise OtherRegion(301, "it is in another region", found) if found else OSError(400, failure.strerror)
+        return OtherRegion(301, "it is in another region", found) if found else OSError(400, failure.strerror)
     if "<Code>ExpiredToken<" in said:
         failure = OSError(401, failure.strerror)
     if isinstance(login := connection.settings.provider, aws.Login) and failure.errno in (400, 401, 403):
@@ -93,7 +97,7 @@ def answer(name: str, place: Place, region: str | None, request: str, key: str, 
             failure = _no_credentials("those that were found have expired")
         if failure.errno == 401:
             login.forget()
-    raise failure
+    return failure
 
 
 def disconnect(name: str) -> None:
@@ -101,9 +105,15 @@ def disconnect(name: str) -> None:
     _connections.pop((os.getpid(), name), None)
 
 
+def is_odd(key: str) -> bool:
+    """Whether a key has a part that is empty, `.` or `..`."""
+    return _ODD_PART.search(key) is not None
+
+
 def _any_key(connection: _Connection, store: Any, region: str | None, request: str, key: str, *arguments: Any) -> Any:
-    odd = key
-    if not (key and _ODD_KEY.search(key)) and not (connection.has_odd_keys and request in ("children", "page")):
+    """obstore can neither list nor name a key with a control character, or with a part that is empty, `.` or `..`."""
+    odd, is_plain = key, not key or not (is_odd(key) or _CONTROL.search(key))
+    if is_plain and not (connection.has_odd_keys and request in ("children", "page")):
         try:
             return _REQUESTS[request](store, key, *arguments)
         except Exception as error:
@@ -132,6 +142,8 @@ def _failure(error: BaseException, key: str) -> OSError:
     is_elsewhere = about == "Generic S3 error: " and not unquote(url.partition("?")[0]).endswith(key)
     if is_elsewhere or re.match(r"Generic \w+ error: .*(token re|credential|CLI|az account)", about):
         return _no_credentials(f"none could be fetched, {cause}")
+    if "list request" in about and "<Code>ResourceNotFound<" in said:  # Azure, where only the blobs are public.
+        return OSError(403, cause)
     known = {"NotSupportedError": 200, "FileNotFoundError": 404, "ValueError": -1}
     status = re.search(r"status code: (\d{3})", said)
     return OSError(int(status[1]) if status else known.get(type(error).__name__, 0), cause, url)
@@ -165,7 +177,7 @@ def _about(store: Any, key: str) -> About:
     except Exception as error:
         if (failure := _failure(error, key)).errno not in (400, 401, 403, 405, 501) or _NONE in str(failure.strerror):
             raise
-    return _read(store, key, (0, 1))[1]  # A signed URL allows only GET, which also says why it is refused.
+    return _read(store, key, (0, 1))[1]  # Only the answer to a GET says why it is refused.
 
 
 def _read(store: Any, key: str, span: tuple[int, int] | None) -> tuple[bytes, About]:

@@ -1,6 +1,5 @@
 """Turn `storage_options`, as fsspec's packages or obstore spell them, and the environment into a store's settings."""
 
-import base64
 import inspect
 import json
 import os
@@ -72,8 +71,6 @@ class Settings:
         # obstore's `timeout` would drop a request whose bytes still flow. Ours is a limit on silence.
         client = {"read_timeout": self.client.get("timeout", "30s"), **self.client, "timeout": "1year"}
         retries = self.retries or (_LISTING_RETRIES if lists else {"max_retries": 0})
-        if self.cloud == "http":
-            return store.HTTPStore(self.url, client_options=client, retry_config=retries)
         config = self.config | ({"region": region} if region else {})
         with _hidden(self.hidden):
             return store.from_url(
@@ -85,19 +82,10 @@ def settings_of(place: Place) -> Settings:
     """Return the settings, or refuse by name an option that cannot apply."""
     given, cloud = dict(place.options), cloud_of(place.scheme)
     client = {"allow_http": True, "pool_idle_timeout": "10s", **(given.pop("client_options", None) or {})}
-    url = f"{place.scheme if cloud in ('az', 'http') and place.scheme != 'https' else cloud}://{place.bucket}"
-    settings, headers = (
-        Settings(cloud, url, place.bucket, client, given.pop("retry_config", None)),
-        given.pop("headers", {}),
-    )
+    url = f"{place.scheme if cloud == 'az' else cloud}://{place.bucket}"
+    settings = Settings(cloud, url, place.bucket, client, given.pop("retry_config", None))
     for name, value in client.items():
         _check_text(name, value)
-    if cloud == "http":  # The other options may be meant for a bucket of the same DataModule.
-        login = place.login and base64.b64encode(unquote(place.login).encode()).decode()
-        headers = ({"Authorization": f"Basic {login}"} if login else {}) | headers
-        client["default_headers"] = headers | client.get("default_headers", {})
-        settings.url = f"{place.scheme}://{place.bucket}/" + (place.query and f"?{place.query}")
-        return settings
     _sort(settings, given)
     settings.provider = settings.own.pop("credential_provider", None)
     {"s3": _for_s3, "gs": _for_google, "az": _for_azure}[cloud](settings, place)

@@ -1,7 +1,6 @@
 """A web server as a store. It lists nothing, and may not even say how long a file is."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -9,19 +8,15 @@ from datamodules.errors import DataError, StoreError
 from datamodules.storage.cache import cache_key, cached_folder, writing_in
 from datamodules.storage.eviction import require_room
 from datamodules.storage.ownership import record_of
-from datamodules.storage.reads import side_by_side
-from datamodules.storage.remote.bucket import Bucket, ForbiddenError
+from datamodules.storage.remote.bucket import Bucket
 from datamodules.storage.remote.obstore_client import About
 from datamodules.storage.remote.patience import Patience
 from datamodules.storage.remote.web_client import UnsizedError, WebClient, blocks_of, encoding_of, require_success
 from datamodules.storage.snapshot import NO_FILES
 from datamodules.storage.transfer import decoded_file
 from datamodules.storage.urls import Spelling, Url, sendable
-from datamodules.storage.virtual import COPIES_FOLDER, Status, VirtualPath
+from datamodules.storage.virtual import COPIES_FOLDER, Status
 
-_ZARR = ".zarr"
-"""The only kind of folder that can be known here, by the files that it must hold."""
-_ZARR_FILES = "zarr.json", ".zgroup"
 _WHOLE = "whole"
 
 
@@ -39,22 +34,6 @@ class WebServer(Bucket):
 
     def _connect(self, url: Url, options: dict[str, Any]) -> WebClient:
         return WebClient(options, url.login)  # Other options may be meant for a bucket of the same DataModule.
-
-    def status(self, key: str) -> Status | None:
-        return None if key.endswith(_ZARR) else super().status(key)
-
-    def is_folder(self, key: str) -> bool:
-        if not key.endswith(_ZARR):
-            return False
-        self.look_up(key, _ZARR_FILES)
-        return any(self.status(f"{key}/{name}") for name in _ZARR_FILES)
-
-    def look_up(self, key: str, names: Iterable[str]) -> None:
-        def ask(name: str) -> None:
-            with suppress(ForbiddenError):  # What 403 means here may be known only once another file is served.
-                self.status((VirtualPath(self, key) / name).key)
-
-        list(side_by_side(ask, list(set(names))))
 
     def note_spelling(self, path: str) -> None:
         self._spelling.note(path)

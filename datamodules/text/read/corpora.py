@@ -1,5 +1,6 @@
 """Find the files of a corpus."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from datamodules.columns.tokens.entries import remembered
 from datamodules.errors import DataError
 from datamodules.rules import refuse
 from datamodules.storage.patterns import is_pattern, matches
-from datamodules.storage.virtual import can_list, is_remote
+from datamodules.storage.virtual import ForbiddenError, can_list, is_remote
 from datamodules.text.read.folders import PAIR_ENDINGS, READABLE, corpus_files, holds_text
 from datamodules.text.read.raw_text import Shard, is_raw_text
 from datamodules.text.read.remote_ids import RemoteIds, blocks_of
@@ -26,12 +27,17 @@ def corpus_exists(path: Path) -> bool:
     """Whether the path is a file, a folder, the prefix of a token file, or a pattern that matches something."""
     if not can_list(path) and is_pattern(path):
         return bool(matches(path))
-    return path.exists() or _is_prefix(path) or bool(matches(path))
+    with suppress(ForbiddenError):  # A store may deny an absent name. If nothing else is found, `matches` says so.
+        if _is_prefix(path) or path.exists():
+            return True
+    return bool(matches(path))
 
 
 def _is_prefix(path: Path) -> bool:
-    # A signed URL lets no other name be asked about.
-    return not (is_remote(path) and path.is_file()) and any(file.is_file() for file in pair_of(path))
+    with suppress(ForbiddenError):
+        if is_remote(path) and path.is_file():  # A signed URL lets no other name be asked about.
+            return False
+    return any(file.is_file() for file in pair_of(path))
 
 
 def find_corpus(path: Path, field: str) -> Corpus:
