@@ -19,7 +19,7 @@ from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.reads import Read
 from datamodules.storage.scaled import NETCDF_FILL_OF_FLOATS, ScaledNumbers
 from datamodules.storage.snapshot import NO_FILES, Snapshot
-from datamodules.storage.virtual import can_list, is_remote
+from datamodules.storage.virtual import is_remote, lists
 
 _NETCDF_SUFFIXES = ".nc", ".nc3", ".nc4", ".cdf", ".netcdf"
 _ZARR_FILES = "zarr.json", ".zgroup"
@@ -47,8 +47,8 @@ def _decoded(stored: Any) -> Any:
 def _open_stored(path: Path, keeps_chunks: bool = True) -> Any:
     xarray, options = optional("xarray", "cubes"), {}
     if path.is_dir():
-        # Consolidated metadata may be stale, but on a web server nothing else says which arrays there are.
-        opened, options = zarr_store(path, keeps_chunks), {"engine": "zarr", "consolidated": not can_list(path)}
+        # Consolidated metadata may be stale, but without a listing nothing else says which arrays there are.
+        opened, options = zarr_store(path, keeps_chunks), {"engine": "zarr", "consolidated": not lists(path)}
     else:
         optional("h5netcdf", "cubes")
         opened = Path(path)  # A remote file is copied to the cache.

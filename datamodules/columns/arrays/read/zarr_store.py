@@ -9,7 +9,7 @@ from typing import Any
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.storage.reads import Read
-from datamodules.storage.virtual import VirtualPath
+from datamodules.storage.virtual import VirtualPath, lists
 
 _METADATA = ".zarray", ".zmetadata", "zarr.json", ".zgroup", ".zattrs"
 _CODEC_KEYS = "filters", "compressor", "codecs", "storage_transformers"
@@ -24,8 +24,8 @@ def zarr_store(path: Path, keeps_chunks: bool) -> Any:
         for file in (file for pattern in ("*/.zarray", "*/zarr.json", "zarr.json") for file in path.glob(pattern)):
             _refuse_pickles(file, json.loads(file.read_bytes()))
         return path
-    if not (path.store.can_list or (path / ".zmetadata").is_file() or _lists_its_arrays(path / "zarr.json")):
-        raise DataError(f"{path} is on a web server, which lists no files. Run `zarr.consolidate_metadata` on it.")
+    if not (lists(path) or (path / ".zmetadata").is_file() or _lists_its_arrays(path / "zarr.json")):
+        raise DataError(f"{path} is in a store that will not list it. Run `zarr.consolidate_metadata` on it.")
     if zarr.__version__.startswith("2."):
         from datamodules.columns.arrays.read.zarr2_adapter import Zarr2Folder as Adapter
     else:
@@ -35,7 +35,7 @@ def zarr_store(path: Path, keeps_chunks: bool) -> Any:
 
 def list_chunks(array: Path) -> None:
     """Learn which chunks a remote array has, and pin their versions. The store's other arrays are never listed."""
-    if isinstance(array, VirtualPath) and array.store.can_list:
+    if isinstance(array, VirtualPath) and lists(array.parent):
         with _listing_locks.setdefault(os.getpid(), threading.Lock()):
             array.store.below(array.key)
 
@@ -59,6 +59,8 @@ class StoredFile(Read):
 
     def fetch(self) -> Any:
         if not (path := self._path).is_file():
+            if path.name not in _METADATA:
+                path.store.require_known(path.key)
             return False
         content = path.read_copy() if self._keeps or path.name in _METADATA else path.span().fetch()
         if path.name in _METADATA[:3]:
