@@ -204,6 +204,7 @@ def test_an_array_that_a_small_file_declares(write, message):
         ((9, 10**6, 10**6), (1, 99, 99), "One time step of 'u'"),
         ((10**6, 99, 99), (10**6, 99, 99), "A chunk of 'u'"),
         ((10**12, 2, 2), (99, 2, 2), "The axis 'time'"),
+        ((10**12,), (99,), "The axis 'u'"),
     ],
 )
 def test_a_cube_that_a_small_store_declares(shape, chunks, message):
@@ -213,7 +214,7 @@ def test_a_cube_that_a_small_store_declares(shape, chunks, message):
     Path("a.zarr/u").mkdir(parents=True)
     Path("a.zarr/.zgroup").write_text('{"zarr_format": 2}')
     Path("a.zarr/u/.zarray").write_text(json.dumps(about | {"compressor": None, "filters": None}))
-    Path("a.zarr/u/.zattrs").write_text(json.dumps({"_ARRAY_DIMENSIONS": ["time", "y", "x"]}))
+    Path("a.zarr/u/.zattrs").write_text(json.dumps({"_ARRAY_DIMENSIONS": ["time", "y", "x"] if shape[1:] else ["u"]}))
     refused(rf"{message} .. a\.zarr is too large", dm.ArrayDataModule, path="a.zarr")
 
 

@@ -17,7 +17,7 @@ from datamodules.errors import DataError, DataModuleError
 from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
-_DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError
+_DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, OverflowError
 
 
 @contextmanager
@@ -27,6 +27,8 @@ def reading(what: object, advice: str = "") -> Iterator[None]:
         yield
     except pickle.UnpicklingError as error:
         raise DataError(f"Cannot read {what}: it is damaged, or holds more than tensors and plain values.") from error
+    except MemoryError as error:
+        raise DataError(f"Cannot read {what}: it asks for more memory than there is.") from error
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, DataModuleError) and (not advice or str(what) in str(error)):
             raise

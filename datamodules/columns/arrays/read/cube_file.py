@@ -1,5 +1,6 @@
 """Open one NetCDF or Zarr file through xarray, and read its variables some time steps at a time."""
 
+import inspect
 import os
 import threading
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.columns.arrays.read.arrays import LazyArray, row_bytes
 from datamodules.columns.arrays.read.zarr_changes import local_arrays
 from datamodules.columns.arrays.read.zarr_chunks import Chunks
@@ -37,7 +39,10 @@ def is_cube(path: Path) -> bool:
 
 def open_cube(path: Path) -> Any:
     """Return an `xarray.Dataset`, for its coordinates, shapes and unpacked types. Its times are still numbers."""
-    return _decoded(_open_stored(path))
+    stored = _open_stored(path)
+    for name in stored.sizes.keys() & stored.variables.keys():
+        limits.CUBE_AXIS.check(stored.sizes[name], f"The axis {name!r} of {path}")
+    return _decoded(stored)
 
 
 def _decoded(stored: Any) -> Any:
@@ -52,6 +57,8 @@ def _open_stored(path: Path, keeps_chunks: bool = True) -> Any:
     else:
         optional("h5netcdf", "cubes")
         opened = Path(path)  # A remote file is copied to the cache.
+    if "create_default_indexes" in inspect.signature(xarray.open_dataset).parameters:  # From 2025.7.1 on.
+        options["create_default_indexes"] = False  # An index reads its coordinate whole, before it can be checked.
     stored = xarray.open_dataset(opened, decode_cf=False, cache=False, chunks=None, **options)
     if path.is_dir():  # Zarr lists its arrays in whatever order their files are read.
         stored = stored[sorted(stored.variables)]
