@@ -84,7 +84,7 @@ BARE_NODES = Limit("a graph's nodes that have neither features nor edges", 10_00
 ONE_HOT = Limit("the one-hot features of a TU column of labels", 64 * GIB)
 UNUSED_ONE_HOT = Limit("one-hot features that no row of a TU column has", GIB)
 
-BATCH = Limit("one device's batch", 8 * GIB, spares_old_runs=True)
+BATCH = Limit("one device's batch", 8 * GIB)
 SEQUENCE = Limit("`seq_length`", 1 << 24, "tokens")
 VOCABULARY = Limit("`vocab_size`", (1 << 31) - 1, "ids")
 NGRAM = Limit("`max_ngram`", 100, "words")

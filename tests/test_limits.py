@@ -1,5 +1,6 @@
 """What asks for too much is refused by name, before the memory or the time for it is taken."""
 
+import glob
 import io
 import json
 import re
@@ -101,9 +102,15 @@ def test_a_window_beyond_the_data_is_refused_as_such(window):
     refused("needs 1,000,000,001 consecutive steps", dm.ArrayDataModule, arrays={"x": np.arange(99.0)}, **window)
 
 
-def test_a_long_range_is_given_up_early(monkeypatch):
-    import glob
+def test_a_step_or_an_epoch_beyond_all_numbers():
+    days = {"t": np.arange("2024-01", "2024-02", dtype="M8[D]"), "x": np.arange(31.0)}
+    with pytest.raises(dm.OptionError, match="`time_step` is '1000000000000ME', which leads beyond any date"):
+        first_batch(dm.ArrayDataModule, arrays=days, time_by="t", lookback=2, horizon=1, time_step="1000000000000ME")
+    with pytest.raises(dm.OptionError, match="Lower `steps_per_epoch`"):
+        first_batch(dm.CollocationDataModule, bounds={"x": (0, 1)}, steps_per_epoch=2**62)
 
+
+def test_a_long_range_is_given_up_early(monkeypatch):
     asked, find = [], glob.glob
     monkeypatch.setattr(glob, "glob", lambda name, **how: asked.append(name) or find(name, **how))
     Path("000000.tar").touch()

@@ -69,6 +69,7 @@ class JoinedRecipe(Recipe):
     def __init__(self, split: Split, columns: Mapping[str, Column], training: bool) -> None:
         super().__init__(split.source, split.source_labels)
         self.parts = {key: column.recipe(part_of(split, key), training) for key, column in columns.items()}
+        self.sample_bytes = sum(part.sample_bytes for part in self.parts.values())
         self._entries = {key: column.for_workers().entries for key, column in columns.items()}
         # Columns of one class would make the same draws, so all but the first get keys of their own.
         seen = Counter[type]()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.core import BaseDataModule, Split, is_number, numbers_in
 from datamodules.errors import OptionError
 from datamodules.index import SOBOL_BITS, Order, SequentialOrder, count_of, derive
@@ -78,6 +79,7 @@ class CollocationDataModule(ScienceDataModule):
         count = self._count(name)
         if self.method == "sobol" and count > 2**SOBOL_BITS:
             raise OptionError(f"`sobol` gives at most 2**{SOBOL_BITS} points an epoch, and {name} would have {count}.")
+        limits.COUNT.check(count, f"An epoch of {count:,} points", "Lower `steps_per_epoch` or `batch_size`.")
         if not count:
             return None
         key, double = derive(self.split_seed, "points", name), self.float_precision.batches

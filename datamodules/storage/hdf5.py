@@ -24,7 +24,7 @@ def check_read(dataset: Any, whole: bool) -> None:
     """Refuse a data set that declares far more than its file holds: all of it, or if not `whole`, what a row needs."""
     if dataset.is_virtual or dataset.external:
         return
-    shape, size = dataset.shape or (), dataset.dtype.itemsize
+    shape, size = list(dataset.shape or ()), dataset.dtype.itemsize
     sizes = {"A chunk of": math.prod(dataset.chunks or ()) * size}
     if whole:
         sizes["All of"] = math.prod(shape) * size

@@ -46,7 +46,11 @@ def stated_gaps(time_step: str | float, times: np.ndarray | None, intervals: np.
         raise OptionError(f"`time_step` is {time_step!r}, but the times are durations, which have no calendar.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some offsets are added one by one.
-        return np.asarray(times[1:] >= optional("pandas", "tables").DatetimeIndex(times[:-1]) + offset + offset.base)
+        starts = optional("pandas", "tables").DatetimeIndex(times[:-1])
+        try:
+            return np.asarray(times[1:] >= starts + offset + offset.base)
+        except (OverflowError, ValueError, TypeError) as error:
+            raise OptionError(f"`time_step` is {time_step!r}, which leads beyond any date. Lower it.") from error
 
 
 def parse_step(text: str) -> Any:
