@@ -94,8 +94,9 @@ class Connections:
                 idle.append((time.monotonic(), connection))
                 connection = None
         finally:
-            for opened in filter(None, (response, connection)):
-                opened.close()
+            for opened in response, connection:
+                if opened:
+                    opened.close()
 
     def _connect(self, url: SplitResult) -> HTTPConnection:
         for idle in list(self._idle.values()):
@@ -127,7 +128,7 @@ class Connections:
             address, given = f"{url.scheme}://{url.netloc}", self._settings.get("proxy_url")
             if not given:
                 given = utils.select_proxy(address, utils.get_environ_proxies(address))
-            elif request.proxy_bypass_environment(url.netloc, {"no": self._settings.get("proxy_excludes", "")}):
+            elif request.proxy_bypass_environment(url.netloc, {"no": self._settings.get("proxy_excludes", "")}):  # type: ignore[attr-defined]
                 given = None
             proxy = urlsplit(given if "://" in given else f"http://{given}") if given else None
             if proxy and proxy.scheme not in ("http", "https"):

@@ -28,6 +28,10 @@ _LISTED_SINGLY = 8
 _SHORT, _MOST_SHORT_READS = 1 << 20, 32
 
 
+class _NoFolderError(Exception):
+    """This is not kept, since a mirror also says so of what it has yet to fetch."""
+
+
 class _Place(NamedTuple):
     kind: str
     repo: str
@@ -125,13 +129,21 @@ class Hub(Bucket):
             path = first
             with (folder / "listing").open("w") as file:
                 while path:
-                    page, path = self._asked(key, "list", partial(self._client.call, path, place.name)) or ([], "")
+                    found = self._asked(key, "list", partial(self._client.call, path, place.name))
+                    if not found and path == first:
+                        raise _NoFolderError
+                    if not found:
+                        raise StoreError(f"Cannot list {self.name}/{key}: the listing breaks off (404). Try again.")
+                    page, path = found
                     for one in page:
                         about = (one["size"], one["oid"]) if one["type"] == "file" else ()
                         print(json.dumps([one["path"], *about]), file=file)
 
         entry = self.cache_root / _FOLDER / cache_key(self._client.endpoint, first)
-        held = cached_folder(entry, write, made_from=NO_FILES)
+        try:
+            held = cached_folder(entry, write, made_from=NO_FILES)
+        except _NoFolderError:
+            return
         top = key.removesuffix(place.path).rstrip("/")
         with (held / "listing").open() as file:
             for name, *about in map(json.loads, file):
@@ -154,13 +166,13 @@ class Hub(Bucket):
         if place[:3] not in self._commits:
             path = f"/api/{place.kind}/{quote(place.repo)}/revision/{quote(place.revision, '')}?expand=sha"
             key = place.name.removeprefix(f"{self.name}/")
-            found, _ = self._asked(key, "read", partial(self._client.call, path, place.name)) or ({}, "")
-            if not found.get("sha"):
+            found = self._asked(key, "read", partial(self._client.call, path, place.name))
+            if not (found and found[0].get("sha")):
                 raise StoreError(
                     f"Cannot read {place.name}: there is no such repository or revision, or it is private and needs "
                     "a token. Check the URL."
                 )
-            self._commits.setdefault(place[:3], found["sha"])
+            self._commits.setdefault(place[:3], found[0]["sha"])
         return self._commits[place[:3]]
 
     def _resolver(self, key: str) -> tuple[str, str]:

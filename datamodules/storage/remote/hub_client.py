@@ -51,7 +51,10 @@ class HubClient:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._library = optional("huggingface_hub.utils", "text")
         self._constants = optional("huggingface_hub.constants", "text")
-        self.endpoint = str(options.get("endpoint") or self._constants.ENDPOINT).rstrip("/")
+        if "revision" in options:
+            raise OptionError("`revision` is not for `storage_options`. Write hf://datasets/OWNER/NAME@REVISION/PATH.")
+        endpoint = options.get("endpoint") or os.environ.get("HF_ENDPOINT") or self._constants.ENDPOINT
+        self.endpoint = str(endpoint).rstrip("/")
         self._token = False if options.get("anon") else options.get("token")
         self._hub, self._cdn = WebClient(options), WebClient(options)
         self._cdn.headers = without_login(self._cdn.headers)
@@ -79,11 +82,13 @@ class HubClient:
     def link(self, path: str, repo: str) -> str:
         """Return a file's address on the CDN, or nothing if the Hub serves it itself. It is asked for once."""
         with self.lock(path):
-            if (link := self._links.get(path)) is None:
-                with self._opened("resolvers", "HEAD", path, repo) as answer:  # With a range, it is for that alone.
-                    if not (link := location_of(answer)):
-                        require_success(answer)
-                self._links[path] = link
+            if (known := self._links.get(path)) is not None:
+                return known
+            # Asked for with a range, the link may be signed for that range alone.
+            with self._opened("resolvers", "HEAD", path, repo) as answer:
+                if not (link := location_of(answer)):
+                    require_success(answer)
+            self._links[path] = link
         return link
 
     def read(self, path: str, repo: str, span: tuple[int, int] | None, *, may_renew: bool = True) -> tuple[bytes, int]:
