@@ -92,7 +92,7 @@ class WebServer(Bucket):
 
         held = cached_folder(entry, download, made_from=NO_FILES)
         size, _, digest = (record_of(entry) or {})[_WHOLE]
-        self._downloads.setdefault(key, (held, about := (size, digest, 0)))
+        self._downloads.setdefault(key, (held, about := (int(size), str(digest), 0)))
         return about
 
     def _receive(self, key: str, part: Path, entry: Path) -> str:
