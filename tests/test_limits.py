@@ -103,7 +103,7 @@ def test_a_window_beyond_the_data_is_refused_as_such(window):
 
 
 def test_a_step_or_an_epoch_beyond_all_numbers():
-    days = {"t": np.arange("2024-01", "2024-02", dtype="M8[D]"), "x": np.arange(31.0)}
+    days = {"t": np.arange("2024-01", "2024-02", dtype="M8[D]").astype("M8[us]"), "x": np.arange(31.0)}
     with pytest.raises(dm.OptionError, match="`time_step` is '1000000000000ME', which leads beyond any date"):
         first_batch(dm.ArrayDataModule, arrays=days, time_by="t", lookback=2, horizon=1, time_step="1000000000000ME")
     with pytest.raises(dm.OptionError, match="Lower `steps_per_epoch`"):

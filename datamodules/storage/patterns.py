@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from datamodules import limits
 from datamodules.errors import MissingDataError, OptionError
@@ -23,7 +23,7 @@ from datamodules.storage.virtual import ForbiddenError, Store, VirtualPath, can_
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _WILDCARD = re.compile(r"[*?[]")
 _NUMBER = re.compile(r"(?<!\d)(?<!\d\.)\d+")  # But for the decimals of one.
-_NAMES_AT_ONCE, _MISSED_BEFORE_GIVING_UP = 256, 2048
+_NAMES_AT_ONCE, _MISSED_BEFORE_GIVING_UP = 256, 1024
 _OTHER_LISTS = re.compile(r"\{[^{}]*,[^{}]*\}|::")
 _JOB_MARK = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+")
 UNFINISHED = "_temporary"
@@ -75,9 +75,10 @@ def matches(pattern: str | Path, in_order: Callable[[list[Path]], list[Path]] = 
     """Return the path itself if it exists, and else what it matches, in order. A range may have no gap."""
     look_for: Callable[[list[str]], dict[str, list[Path]]]
     if isinstance(pattern, VirtualPath):
+        whole = cast(Path, pattern)
         with suppress(ForbiddenError):  # It is asked again below, unless it is a pattern.
-            if (pattern.store.can_list or not is_pattern(pattern)) and pattern.exists():
-                return [pattern]
+            if (can_list(whole) or not is_pattern(whole)) and whole.exists():
+                return [whole]
         spelled, look_for = pattern.key, partial(_in_store, pattern.store)
     elif os.path.lexists(spelled := os.path.expanduser(pattern)):
         return [Path(spelled)]

@@ -188,7 +188,7 @@ def test_a_restart_refuses_other_values(tmp_path):
         ({"horizon": 90, "val_split": 20}, OptionError, "leaves none to train on"),
         ({"grid": ["x"]}, DataError, "vector of coordinates"),
         ({"arrays": {"x": [1, 2], "u": [1, 2, 3]}, "grid": ["x"]}, DataError, r"'u' in `arrays` has the shape \(3,\)"),
-        ({"arrays": dict.fromkeys("xyz", np.arange(1000)), "grid": True}, DataError, "the limit for a `grid`"),
+        ({"arrays": dict.fromkeys("xyz", np.arange(1000)), "grid": True}, DataError, "over the limit"),
     ],
 )
 def test_mistakes_are_named(options, error, message):

@@ -40,7 +40,8 @@ class Grid:
                 )
         self._axes = {name: in_memory(array, "`grid`").reshape(-1) for name, array in coordinates.items()}
         self._sizes, self._origin = [len(axis) for axis in self._axes.values()], origin
-        limits.GRID.check(count := math.prod(self._sizes), f"The `grid` of {origin}", f"It would have {count:,}.")
+        if (count := math.prod(self._sizes)) > limits.GRID.most:
+            raise DataError(f"`grid` would make {count:,} points of {origin}, over the limit of {limits.GRID}.")
 
     def points(self, name: str, array: Array) -> np.ndarray:
         """Return a coordinate's or a field's value at each point."""
