@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.index.texts import as_values, is_text
@@ -15,8 +16,6 @@ from datamodules.loader import as_numpy
 from datamodules.rows.tables.names import Kind
 from datamodules.storage.reads import Read
 from datamodules.storage.scaled import FILL_IN
-
-_LOADED_AT_MOST = 1 << 31
 
 
 class LazyArray(ABC):
@@ -243,8 +242,10 @@ def in_memory(array: Array, need: str) -> np.ndarray:
     """Load the whole array, unless it is too large. `need` names what requires it, for the error message."""
     if isinstance(array, np.ndarray):
         return array
-    if (size := len(array) * row_bytes(array)) > _LOADED_AT_MOST:
-        raise DataError(f"{need} needs a whole array in memory, and {size / 2**30:.1f} GiB is over the limit of 2 GiB.")
+    if (size := len(array) * row_bytes(array)) > (limit := limits.LOADED_ARRAY).most:
+        raise DataError(
+            f"{need} needs a whole array in memory, and {size / 2**30:.1f} GiB is over the limit of {limit}."
+        )
     return array.take(np.arange(len(array)), 0)
 
 
