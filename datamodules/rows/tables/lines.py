@@ -3,9 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from datamodules import limits
 from datamodules.rows.tables.unpacked_sizes import TOO_WIDE
@@ -20,6 +20,7 @@ NO_VALUE = rf"NA|[nN]/[aA]|<NA>|[+-]?(nan|NaN|NAN)|NULL|null|\\N|\?|{EXCEL_ERROR
 MISSING = rf"{NO_VALUE}|[+-]?(inf|Inf)"
 
 _UNCLOSED = re.compile(r'(^|\t)"(?![^"]*(""[^"]*)*" *(\t|$))')
+_PIECE = 1 << 22
 _QUOTED = re.compile(r'"[^"]*"?')
 _TOO_LONG = "If it is several rows, a cell there starts with a quote, and does not end with the matching one."
 
@@ -49,9 +50,10 @@ def rows_in(
     taken: list[str] = []
 
     def noted() -> Iterator[str]:
-        size, widest = 0, limits.COLUMNS.most
+        size, passed, widest = 0, 0, limits.COLUMNS.most
         for number, line in enumerate(islice(lines, skip, None), skip + 1):
-            size = (size if taken else 0) + (len(line) if line.isascii() else len(line.encode()))
+            size, passed = (size, passed) if taken else (0, 0)
+            size += len(line) if line.isascii() else len(line.encode())
             if taken and (size > limits.LINE.most or len(taken) >= limits.ROW_LINES.most):
                 raise LargeRowError(number - len(taken), limits.LINE if size > limits.LINE.most else limits.ROW_LINES)
             if len(line) > widest and line.count(separator) > widest:
@@ -59,7 +61,11 @@ def rows_in(
                 if bare.count(separator) > widest:
                     raise LargeRowError(number - len(taken), limits.COLUMNS)
             taken.append(line)
-            yield line
+            # A cell goes on until a quote. The reader takes four bytes a character, so it gets its lines only then.
+            if not passed or '"' in line:
+                waiting, passed = taken[passed:], len(taken)
+                yield from waiting
+        yield from taken[passed:]
 
     reader = csv.reader(
         noted(),
@@ -72,6 +78,18 @@ def rows_in(
         if any(stripped := [cell.strip() for cell in cells]):
             yield Row(reader.line_num, stripped, taken.copy())
         taken.clear()
+
+
+def pieces_of(file: TextIO, separator: str, check_rows: Callable[[], object]) -> Iterator[str]:
+    """Yield the rest of a text. Call `check_rows` once if a piece lies all in one line, or maybe in one quoted cell."""
+    is_open = is_checked = False
+    while piece := file.read(_PIECE):
+        quote = piece.rfind('"')
+        if len(piece) == _PIECE and not is_checked and ("\n" not in piece or (is_open and quote < 0)):
+            is_checked = True
+            check_rows()
+        is_open = is_open if quote < 0 else piece[quote - 1 : quote] in (separator, "\n", "")
+        yield piece
 
 
 def numbers_at(cells: Iterable[str]) -> set[int]:
