@@ -71,13 +71,14 @@ def test_an_arrow_file_whose_offsets_point_outside_it_is_refused():
         TableDataModule(path="t.arrow").setup()
 
 
-@pytest.mark.parametrize("at_once", [1, 1000])
+@pytest.mark.parametrize("at_once", [1, 40, 1000])
 def test_a_json_list_is_read_as_the_json_module_reads_it(monkeypatch, at_once):
     """Wherever a read ends, and with the same place and cause for each fault."""
     monkeypatch.setattr(json_records, "_AT_ONCE", at_once)
     records = [{"a": 'é😀 "], ' * 5, "b": [1.5e-7, None, True]}, -123456.5e30, [], "x", float("-inf"), False]
+    records[:0] = {"a": 1}, {"a": 2}, {"a": [{"a": 3}, {"a": ', {"a"'}]}
     sound = json.dumps(records, indent=1)
-    cut = (sound[:end] for end in range(1, len(sound), 17))
+    cut = (sound[:end] for end in range(1, len(sound), 29))
     for text in sound, json.dumps(records), "\n [ ] ", "[1 2]", "[1,,2]", "[1]\n x", sound.replace("true", "t"), *cut:
         Path("t.json").write_text(text)
         try:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import count
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -13,6 +13,7 @@ from datamodules.storage.text_files import format_of, open_text
 
 _AT_ONCE = 1 << 18
 _SPACE = re.compile(r"[ \t\n\r]*")
+_OPENING = re.compile(r'\{\s*"[^"]*"')
 _LONGEST_WORD = 16
 """An error further than this from the end of some text is not from a cut through a word, such as `-Infinity`."""
 
@@ -47,7 +48,7 @@ class ListReader:
 
     def __init__(self, text: TextIO, path: Path) -> None:
         self._text, self._path, self._decode = text, path, json.JSONDecoder().raw_decode
-        self._held, self._place = "", 0
+        self._held, self._place, self._is_untried = "", 0, True
         self._lines = self._columns = 0
         """How many lie before what is held."""
 
@@ -57,17 +58,29 @@ class ListReader:
             if self._next() == "]":
                 self._place += 1
             else:
-                for number in count(1):
-                    yield number, self._record(number)
-                    if self._take(",]", "Expecting ',' delimiter") == "]":
-                        break
+                number, mark = 1, ","
+                while mark == ",":
+                    records = self._many() or [self._record(number)]
+                    yield from enumerate(records, number)
+                    number, mark = number + len(records), self._take(",]", "Expecting ',' delimiter")
             self._take("", "Extra data")
         except (json.JSONDecodeError, RecursionError) as error:
             lines, columns = self._before(getattr(error, "pos", self._place))
             _refuse(error, self._path, lines + 1, columns + 1)
 
-    def _record(self, number: int) -> Any:
+    def _many(self) -> list[Any]:
+        """Parse all up to the last place that starts as this record does. If that lies inside a record, it fails."""
         self._next()
+        if self._is_untried and (opening := _OPENING.match(self._held, self._place)):
+            self._is_untried = False
+            end = self._held.rfind(",", self._place, self._held.rfind(opening[0], self._place))
+            if 0 < end < self._place + limits.LINE.most:
+                with suppress(ValueError, RecursionError):
+                    records, self._place = json.loads(f"[{self._held[self._place : end]}]"), end
+                    return records
+        return []
+
+    def _record(self, number: int) -> Any:
         while True:
             fault = None
             try:
@@ -102,7 +115,7 @@ class ListReader:
         left = len(self._held) - self._place
         if more := self._text.read(min(left, abs(limits.LINE.most - left)) + _AT_ONCE):
             self._lines, self._columns = self._before(self._place)
-            self._held, self._place = self._held[self._place :] + more, 0
+            self._held, self._place, self._is_untried = self._held[self._place :] + more, 0, True
         return bool(more)
 
     def _before(self, place: int) -> tuple[int, int]:

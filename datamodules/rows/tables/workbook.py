@@ -38,14 +38,12 @@ class Sheet(TextTable):
     def __init__(self, path: Path, expected: Collection[str], sheet: str | int | None, insist: bool) -> None:
         with Snapshot.of(path):
             name, rows, (top, left) = _read_sheet(path, expected, sheet, insist)
-        margin = min(
-            (next(n for n, cell in enumerate(row) if cell != "") for row in filter(_is_filled, rows)), default=0
-        )
+        margin = next(n for n in range(len(rows[0])) if any(row[n] != "" for row in rows))
         text = io.StringIO()
         text.write("\n" * top)
         # An empty row is an empty line, unless it may be a lone column's empty cell.
         rows = [row[margin:] if _is_filled(row) or len(row) == margin + 1 else [] for row in rows]
-        csv.writer(text).writerows(map(_spelled, row) for row in rows)
+        csv.writer(text).writerows(map(_spelled, rows))
         self._saved = text.getvalue()
         super().__init__(path, expected, False, f"{path}, sheet {name!r}")
         with self.snapshot, reading(path):
@@ -132,9 +130,9 @@ def _is_filled(row: list[Any]) -> bool:
 
 
 def _folded_cells(row: list[Any]) -> set[str]:
-    return {folded(_spelled(cell)) for cell in row}
+    return set(map(folded, _spelled(row)))
 
 
-def _spelled(cell: Any) -> str:
+def _spelled(row: list[Any]) -> list[str]:
     """A workbook holds all numbers as floats, but shows 3.0 as 3."""
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return [repr(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in row]
