@@ -57,6 +57,7 @@ PACKED_ROWS = Limit(
 WORKBOOK = Limit("an unpacked workbook", 2 * GIB, spares_old_runs=True)
 SHEET = Limit("a sheet, from its first cell in use to its last", 50_000_000, "cells", spares_old_runs=True)
 SPARSE_SHEET = Limit("a sheet with under 1% of its cells filled", 5_000_000, "cells", spares_old_runs=True)
+SPARSE_JSON = Limit("a table of JSON with under 1% of its cells filled", 50_000_000, "cells", spares_old_runs=True)
 
 RANGE = Limit("the ranges in one path", 1_000_000, "names")
 PACKED_IMAGE = Limit("an image in an archive or a shard", 256 * MIB)

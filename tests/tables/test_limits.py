@@ -66,7 +66,8 @@ def test_a_long_line_is_refused(low, name, start, filler, message):
     refused(cells, packed(name, start, filler), message, megabytes=200)
 
 
-def test_the_real_limit_for_a_line_takes_little_memory():
+def test_the_real_limit_takes_little_memory():
+    refused(cells, packed("t.csv.gz", ROWS + '"', b"a" * 1023 + b"\n"), "from line 302 .* 64 MiB", megabytes=200)
     refused(records, packed("t.jsonl.gz", '{"x": "', b"a"), "Line 1 .* 64 MiB", megabytes=100)
 
 
@@ -114,6 +115,12 @@ def test_too_many_columns_are_refused(monkeypatch):
     for path in "t.jsonl", *both_formats(pa.table({"a": [1], "b": [1], "c": [1]})):
         with pytest.raises(DataError, match=rf"{path}, .* 3 .* 2 columns"):
             cells(path)
+
+
+def test_records_with_keys_of_their_own_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "SPARSE_JSON", limits.SPARSE_JSON._replace(most=10**6))
+    Path("t.jsonl").write_text("".join(f'{{"k{number}": 1}}\n' for number in range(9000)))
+    refused(cells, "t.jsonl", "columns that are mostly empty")
 
 
 def both_formats(table):

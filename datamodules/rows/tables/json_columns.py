@@ -15,11 +15,16 @@ _CELLS_AT_ONCE, _FEWEST_RECORDS, _MOST_RECORDS = 1 << 16, 256, 4096
 def json_columns(file: Records) -> dict[str, Any]:
     """Return each key's values as an Arrow column, or as a list if the parts of the file give it other types."""
     pyarrow, columns, done = optional("pyarrow", "tables"), dict[str, list[Any]](), 0
+    filled = 0
     for records in _parts(file):
         columns |= {name: [pyarrow.nulls(done)] for name in {n: 0 for r in records for n in r} if name not in columns}
         limits.COLUMNS.check(
             len(columns), f"{file.origin}, whose records have {len(columns):,} different keys,", TOO_WIDE
         )
+        filled, cells = filled + sum(map(len, records)), (done + len(records)) * len(columns)
+        if 100 * filled < cells:
+            subject = f"{file.origin}, whose records make {len(columns):,} columns that are mostly empty,"
+            limits.SPARSE_JSON.check(cells, subject, "Give each record the same keys, or save the table as Parquet.")
         for name, parts in columns.items():
             values = [record.get(name) for record in records]
             try:

@@ -3,7 +3,6 @@
 import csv
 import glob
 import re
-import shutil
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from datamodules.rows.tables.lines import (
     Row,
     misquoted_line,
     opens_a_quote,
+    pieces_of,
     rows_in,
     swallows_rows,
     with_labels,
@@ -104,7 +104,8 @@ class TextTable(Table):
         # Copy the file, as DuckDB refuses mixed line ends. Lines above the data are blanked, to keep its line numbers.
         with self._text() as file, body.open("w", encoding="utf-8", newline="\n") as copy:
             copy.writelines("\n" for _ in islice(file, head.skip))
-            shutil.copyfileobj(file, copy)
+            # DuckDB would take many times a long row's size to say that it is one.
+            copy.writelines(pieces_of(file, head.separator, lambda: sum(1 for _ in self._rows())))
             copy.write(_LAST_ROW if head.quoted else "")
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
