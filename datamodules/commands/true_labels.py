@@ -1,7 +1,5 @@
 """Find what a split's samples are really labelled, to put beside their predictions."""
 
-from itertools import pairwise
-
 from datamodules.core import BaseDataModule, PredictionTable, Split, named_columns, value_columns
 from datamodules.index import Ints, Tags
 from datamodules.loader import own_targets
@@ -12,7 +10,7 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Predict
     """Return `label`, or several `label_` columns, with a row for each of these samples. Unknown labels give none."""
     source, rows, names = split.source, module.labelled_rows, list(map(str, module.class_names or ()))
     classes = None if split.source_labels is None else [names[number] for number in split.source_labels[indices]]
-    if isinstance(source, HoldsTargets):
+    if isinstance(source, HoldsTargets) and not isinstance(source.tags, Tags):
         columns: PredictionTable = {}
         for name, values in source.true_values(indices).items():
             heading = f"label_{name}" if name else "label"
@@ -20,9 +18,7 @@ def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> Predict
         return _named(columns)
     if source.tags is not None:
         own, separator = source.class_names or names, rows.tag_separator if rows else ";"
-        tags = Tags.of(source.tags).rows(indices)
-        spelled = [str(own[number]) for number in tags.numbers.tolist()]
-        return {"label": [separator.join(spelled[start:stop]) for start, stop in pairwise(tags.bounds.tolist())]}
+        return {"label": Tags.of(source.tags).rows(indices).spelled(own, separator)}
     if (targets := own_targets(source)) is not None:
         if rows and rows.label_names:
             return _named(named_columns([f"label_{name}" for name in rows.label_names], targets[indices]))

@@ -1,6 +1,8 @@
 """Which classes each sample has, where it can have several, in memory that follows the tags that are given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,8 @@ class Tags:
         if isinstance(table, Tags):
             return table
         table = table if hasattr(table, "tocsr") else np.asarray(table, bool)
-        return cls.of_pairs(*table.nonzero(), table.shape)
+        samples, numbers = table.nonzero()
+        return cls.of_pairs(samples, numbers, table.shape)
 
     @classmethod
     def of_pairs(cls, samples: np.ndarray, numbers: np.ndarray, shape: tuple[int, ...]) -> "Tags":
@@ -57,11 +60,6 @@ class Tags:
         """The number of cells in the array that it stands for."""
         return len(self) * self.classes
 
-    @property
-    def nbytes(self) -> int:
-        """Their size in bytes."""
-        return self.size * self.dtype.itemsize
-
     def lengths(self) -> Ints:
         """Count each sample's tags."""
         return np.diff(self.bounds)
@@ -77,6 +75,11 @@ class Tags:
     def row_hashes(self, key: int) -> Keys:
         """Return a key for each sample's set of tags."""
         return np.diff(np.append(np.uint64(0), hashes(key, self.numbers).cumsum())[self.bounds])
+
+    def spelled(self, names: Sequence[object], separator: str) -> list[str]:
+        """Return the names of each sample's tags as one text."""
+        each = [str(names[number]) for number in self.numbers.tolist()]
+        return [separator.join(each[start:stop]) for start, stop in pairwise(self.bounds.tolist())]
 
     def rows(self, indices: np.ndarray) -> "Tags":
         """Return the tags of these samples, or of those that a mask marks."""

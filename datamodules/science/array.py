@@ -63,6 +63,7 @@ class ArrayDataModule(StoredDataModule):
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
         paths = [] if given.option == "arrays" else find_paths(given.value, given.option, self.data_root)
         store = self._store_of(given, paths)
+        store.cache_root = self.cache_root if paths else None
         if self.time_by is None and not isinstance(store, CubeStore):
             store.date_names = dates_in_file(paths[0]) if paths else dates_in_memory(given.value)
         return store

@@ -14,14 +14,14 @@ def content_key(content: Any) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], "little") if content else 0
 
 
-def digest(array: np.ndarray, dtype: np.dtype | None = None) -> str:
+def digest(array: Any, dtype: np.dtype | None = None) -> str:
     """Hash an array's dtype, shape and values, as if cast to `dtype`. Above 256 MiB, only evenly spaced rows count."""
     if array.dtype.hasobject:  # Text counts as NumPy's own, in which all is as wide as the longest.
         dtype = np.dtype(f"U{max(map(len, map(str, array.flat)), default=0) or 1}")
     dtype = array.dtype if dtype is None else dtype
     summary, size = hashlib.sha256(f"{dtype.str}{array.shape}".encode()), array.size * dtype.itemsize
-    rows = array[:: -(-size // _READ_AT_MOST) or 1]
-    step = max(_READ_AT_ONCE * len(array) // max(size, 1), 1)
-    for start in range(0, len(rows), step):
-        summary.update(np.ascontiguousarray(rows[start : start + step], dtype).reshape(-1).view(np.uint8).data)
+    gap = -(-size // _READ_AT_MOST) or 1
+    step = gap * max(_READ_AT_ONCE * len(array) // max(size, 1), 1)
+    for start in range(0, len(array), step):
+        summary.update(np.ascontiguousarray(array[start : start + step : gap], dtype).reshape(-1).view(np.uint8).data)
     return summary.hexdigest()[:16]

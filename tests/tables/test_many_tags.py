@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import datamodules as dm
+from datamodules.storage import shelf
 from datamodules.storage.digest import digest
 from tests.support.capped import capped
 
@@ -69,4 +70,24 @@ def test_memory_follows_the_tags_that_are_given():
         return next(iter(module.train_dataloader()))["labels"].shape
 
     first_batch(20)  # Imports.
-    assert capped(first_batch, 10_000, megabytes=200) == (2, 40_000)
+    assert capped(first_batch, 10_000, megabytes=128) == (2, 40_000)
+
+
+@pytest.mark.filterwarnings("ignore:All samples of a class")
+def test_a_large_array_of_tags_is_mapped_and_gives_the_same(monkeypatch):
+    def opened():
+        module = dm.ArrayDataModule(path="all.npz", labels="y", task="multilabel", val_split=20, batch_size=20)
+        return module.split_indices("val").tolist(), module.fingerprint(), next(iter(module.val_dataloader()))[1]["y"]
+
+    table = MultiLabelBinarizer().fit_transform(SETS).astype(np.uint8)
+    np.savez("all.npz", x=np.arange(120.0) ** 2, y=table)
+    held = opened()
+    monkeypatch.setattr(shelf, "MAPPED_FROM", 1000)
+    monkeypatch.setattr(shelf, "_PART_BYTES", 1000)
+    *mapped, labels = opened()
+    assert mapped == [HELD, held[1]]
+    np.testing.assert_array_equal(labels, np.float32(table[HELD]), strict=True)
+    table[77, 3] = 2
+    np.savez("all.npz", x=np.arange(120.0) ** 2, y=table)
+    with pytest.raises(dm.DataError, match=r"77 .*has 2 for 'y'"):
+        opened()

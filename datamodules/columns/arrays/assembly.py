@@ -79,7 +79,8 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     if strays := [name for name in plan.weights if name not in plan.labels]:
         raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(plan.labels)}.")
     if plan.task == "multilabel":
-        arrays |= {name: check_tags(arrays[name], name, store.place) for name in plan.labels}
+        for name in plan.labels:
+            survey.shelf.put(arrays, name, check_tags(arrays[name], name, store))
     inputs = [TIME, *plan.inputs] if plan.timestamps is not None and TIME not in spelled else list(plan.inputs)
     shelf = source.shelf = survey.shelf
     arrays, weights, timeline = _arranged(store, plan, arrays, weights, train, shelf)

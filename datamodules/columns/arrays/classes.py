@@ -9,13 +9,15 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.precision import warn_of_rounded_ids
 from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory, spread
 from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.errors import DataError, OptionError
-from datamodules.index import renumber
+from datamodules.index import Tags, renumber
 from datamodules.loader.row_ids import RowIds
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.label_checks import check_classes, check_unlabelled
 from datamodules.rows.tables.targets import Targets, numbered_like, regression_strata, with_others
+from datamodules.storage.shelf import Shelf, in_parts
 
 GROUP_IDS, CLASS_IDS = "`group_by`", "`stratify_by`"
 """The keys of a column that is read a second time, since its role as an input or a label made floats of it."""
@@ -34,16 +36,22 @@ def one_each(array: Array, what: str) -> np.ndarray:
     return values
 
 
-def check_tags(array: Array, name: str, place: Callable[[int], str]) -> np.ndarray:
-    """Return a label of the task multilabel as floats. Raise unless it holds only 0 and 1."""
-    values = in_memory(array, f"The label {name!r}")
-    if (other := ((values != 0) & (values != 1)).reshape(len(values), -1)).any():
-        row = int(other.any(axis=1).argmax())
-        raise DataError(
-            f"{place(row)} has {np.ravel(values[row])[other[row]][0]:g} for {name!r}, which is neither 0 nor 1, as "
-            "`task` multilabel needs. For other numbers, set `task` to regression."
-        )
-    return (values == 1).astype(np.float32)
+def check_tags(array: Array, name: str, store: SampleStore) -> np.ndarray:
+    """Return a label of the task multilabel as floats, mapped if they are many. Raise unless it holds only 0 and 1."""
+    values, start = in_memory(array, f"The label {name!r}"), 0
+    are_floats = values.dtype == np.float32
+    for (part,) in in_parts(values):
+        if (other := ((part != 0) & (part != 1)).reshape(len(part), -1)).any():
+            row = int(other.any(axis=1).argmax())
+            raise DataError(
+                f"{store.place(start + row)} has {np.ravel(part[row])[other[row]][0]:g} for {name!r}, which is neither "
+                "0 nor 1, as `task` multilabel needs. For other numbers, set `task` to regression."
+            )
+        start, are_floats = start + len(part), are_floats and not np.signbit(part).any()
+    if are_floats and not values.flags.writeable:  # It is mapped already.
+        return values
+    shelf = Shelf.of(store.cache_root, 4 * values.size, store.origin)
+    return shelf.by_rows(lambda rows: (rows == 1).astype(np.float32), [values], "tags")
 
 
 def classify(
@@ -113,13 +121,27 @@ def classify(
             source.labels, source.class_names = known.values, known.names
     if plan.task == "multilabel" and plan.labels:
         columns = {name: np.asarray(arrays[name]).reshape(len(arrays[name]), -1) for name in plan.labels}
-        source.tags = np.hstack(list(columns.values())) == 1
+        source.tags = _joined_tags(list(columns.values()))
         source.class_names = [tag for name, own in columns.items() for tag in _tag_names(name, own.shape[1])]
     if kept is not None:
         source.usable_indices = np.flatnonzero(kept)
         source.labels, source.strata, source.groups = (
             None if values is None else spread(values, kept) for values in (source.labels, source.strata, source.groups)
         )
+
+
+def _joined_tags(tables: list[np.ndarray]) -> Tags:
+    """Return the tags of tables of 0 and 1 that stand side by side."""
+    pairs, first = [], 0
+    for table in tables:
+        start = 0
+        for (part,) in in_parts(table):
+            rows, columns = np.divmod(np.flatnonzero(part == 1), part.shape[1])
+            pairs.append((rows + start, columns + first))
+            start += len(part)
+        first += table.shape[1]
+    samples, numbers = map(np.concatenate, zip(*pairs, strict=True))
+    return Tags.of_pairs(samples, numbers, (len(tables[0]), first))
 
 
 def _tag_names(label: str, count: int) -> list[str]:

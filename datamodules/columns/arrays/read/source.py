@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -185,8 +184,6 @@ class ArraySource(Source):
         return rows.view(self.inputs[name].dtype)[None] if self.is_raw and name in self.inputs else rows[None]
 
     def true_values(self, indices: Ints) -> dict[str, np.ndarray | None]:
-        if self.tags is not None:
-            return {"": np.array([";".join(compress(self.class_names or (), row)) for row in self.tags[indices]])}
         return {name: None if name == self.class_label else a.take(indices, 0) for name, a in self.outputs.items()}
 
     def describe(self, index: int) -> str:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,8 @@ class SampleStore(NamedData, ABC):
     """The arrays of `datetime64`."""
     snapshot: Snapshot | None = None
     """Of its files, if its samples are compared to find copies. Those of a cube are not."""
+    cache_root: Path | None = None
+    """Where a large array of tags can be kept as floats."""
 
     @property
     def default_names(self) -> list[str]:
