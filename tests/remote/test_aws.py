@@ -107,7 +107,7 @@ def test_an_endpoint_comes_from_the_options_then_the_environment_then_the_profil
 
 @pytest.mark.parametrize("profile", ["assumed", "sso"])
 def test_keys_are_renewed_before_they_expire_and_a_failed_renewal_is_tried_again(profile, cloud, monkeypatch):
-    monkeypatch.setattr("datamodules.storage.remote.aws._SECONDS_BETWEEN_LOGINS", 0)
+    monkeypatch.setattr("datamodules.storage.remote.aws_login._SECONDS_BETWEEN_LOGINS", 0)
     cloud.lifetime = 30
     file, failures = opened(profile=profile), [refusal(403, "AccessDenied"), refusal(500, "InternalFailure")]
     renewed, cloud.lifetime = f"Credential=issued-{cloud.issued + 1}/", 3600
@@ -129,7 +129,7 @@ def test_a_forked_process_renews_its_own(cloud):
 
 
 def test_expired_keys_are_read_from_their_file_again(cloud, monkeypatch):
-    monkeypatch.setattr("datamodules.storage.remote.aws._SECONDS_BETWEEN_LOGINS", 0)
+    monkeypatch.setattr("datamodules.storage.remote.aws_login._SECONDS_BETWEEN_LOGINS", 0)
     Path("credentials").write_text(f"[default]\n{KEYS.format('old-id')}aws_session_token = old\n")
     file = opened()
     Path("credentials").write_text(f"[default]\n{KEYS.format('new-id')}aws_session_token = new\n")
@@ -199,3 +199,15 @@ def test_a_redirect_that_names_no_region_is_not_retried(cloud):
     with pytest.raises(dm.StoreError, match="region"):
         opened(**cloud.options)
     assert len(cloud.heard) == 2
+
+
+def test_a_profile_signs_for_odd_keys_too(cloud):
+    cloud.files = {"a//b": b"data"}
+    folder = Locations({"profile": "work"}, Path("cache")).path("s3://data/a")
+    assert [file.span().fetch() for file in folder.iterdir()] == [b"data"]
+    assert all("Credential=work-id/" in heard for heard in cloud.heard)
+
+
+def test_a_store_that_is_given_whole_takes_no_region_from_the_default_profile(cloud):
+    opened(**cloud.options)
+    assert "/us-east-1/s3/" in cloud.heard[-1]

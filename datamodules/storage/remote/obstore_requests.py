@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from datamodules.errors import DataModuleError, StoreError
-from datamodules.storage.remote import aws
+from datamodules.storage.remote.aws_login import Login, LoginError
 from datamodules.storage.remote.obstore_settings import Place, settings_of
+from datamodules.storage.remote.s3_direct import ExactStore, can_sign, region_of
 
 TOO_MANY_FILES = -2
 _NONE = "no credentials"
@@ -41,17 +42,17 @@ class _Connection:
     def store(self, lists: bool, region: str | None) -> Any:
         return self._once((lists, region), lambda: self.settings.store(lists, region))
 
-    def exact_store(self, region: str | None, key: str) -> aws.ExactStore:
+    def exact_store(self, region: str | None, key: str) -> ExactStore:
         """Return what reaches the keys that obstore cannot."""
-        if not aws.can_sign(self.settings):
+        if not can_sign(self.settings):
             raise StoreError(
                 f"{self.settings.url} has the key {key!r}. A key with a control character, or with a part that is "
                 "empty, `.` or `..`, can be listed only on S3, with keys, a profile or `anon`. Rename or remove it."
             )
-        return self._once(("exact", region), lambda: aws.ExactStore(self.settings, region))
+        return self._once(("exact", region), lambda: ExactStore(self.settings, region))
 
     def found_region(self, said: str) -> str | None:
-        return self._once("region", lambda: aws.region_of(self.settings, said))
+        return self._once("region", lambda: region_of(self.settings, said))
 
     def _once(self, name: Any, make: Callable[[], Any]) -> Any:
         if name not in self._made:
@@ -74,7 +75,7 @@ def answer(name: str, place: Place, region: str | None, request: str, key: str, 
             raise OSError(TOO_MANY_FILES, "too many open files") from None
         if isinstance(error, DataModuleError):
             raise
-        raise (_no_credentials(error) if isinstance(error, aws.LoginError) else OSError(-1, _cause(error))) from None
+        raise (_no_credentials(error) if isinstance(error, LoginError) else OSError(-1, _cause(error))) from None
     try:
         return _any_key(connection, store, region, request, key, *arguments)
     except (KeyboardInterrupt, SystemExit, DataModuleError):
@@ -92,7 +93,7 @@ def _looked_into(connection: _Connection, region: str | None, failure: OSError, 
         return OtherRegion(301, "it is in another region", found) if found else OSError(400, failure.strerror)
     if "<Code>ExpiredToken<" in said:
         failure = OSError(401, failure.strerror)
-    if isinstance(login := connection.settings.provider, aws.Login) and failure.errno in (400, 401, 403):
+    if isinstance(login := connection.settings.provider, Login) and failure.errno in (400, 401, 403):
         if not str(failure.strerror).startswith(_NONE) and (failure.errno == 401 or login.ends_within(0)):
             failure = _no_credentials("those that were found have expired")
         if failure.errno == 401:
@@ -135,7 +136,7 @@ def _can_open_files() -> bool:
 
 def _failure(error: BaseException, key: str) -> OSError:
     said, cause = str(error).partition("\n\nDebug source")[0], _cause(error)
-    if isinstance(error, aws.LoginError) or " credential provider: " in said:
+    if isinstance(error, LoginError) or " credential provider: " in said:
         return _no_credentials(re.sub(r".*? credential provider: \w+: ", "", said).partition("\n")[0])
     # obstore fetches a role's credentials inside a request, and reports that service's status as it would the store's.
     about, url = re.match(r"(.*?)(?:Error performing [A-Z]+ (\S+) in |$)", said, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -188,7 +189,7 @@ def _read(store: Any, key: str, span: tuple[int, int] | None) -> tuple[bytes, Ab
 
 def _children(store: Any, key: str) -> tuple[list[str], list[tuple[str, About]]]:
     found = store.list_with_delimiter(key or None)
-    if "" in found["common_prefixes"] and not isinstance(store, aws.ExactStore):
+    if "" in found["common_prefixes"] and not isinstance(store, ExactStore):
         raise _LeadingSlash
     return found["common_prefixes"], [(meta["path"], _about_of(meta)) for meta in found["objects"]]
 

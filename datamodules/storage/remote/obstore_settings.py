@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from datamodules.errors import OptionError
-from datamodules.storage.remote import aws
+from datamodules.storage.remote.aws_login import add_profile
 from datamodules.storage.scheme_options import GOOGLE_METHODS, NAMES, cloud_of, plain_name
 
 _GROUPS = "client_kwargs", "config_kwargs", "s3_additional_kwargs", "config", "s3"
@@ -71,11 +71,10 @@ class Settings:
         # obstore's `timeout` would drop a request whose bytes still flow. Ours is a limit on silence.
         client = {"read_timeout": self.client.get("timeout", "30s"), **self.client, "timeout": "1year"}
         retries = self.retries or (_LISTING_RETRIES if lists else {"max_retries": 0})
-        config = self.config | ({"region": region} if region else {})
+        given: Any = {"client_options": client, "retry_config": retries, "credential_provider": self.provider}
+        config: Any = self.config | ({"region": region} if region else {})
         with _hidden(self.hidden):
-            return store.from_url(
-                self.url, config=config, client_options=client, retry_config=retries, credential_provider=self.provider
-            )
+            return store.from_url(self.url, config=config, **given)
 
 
 def settings_of(place: Place) -> Settings:
@@ -109,10 +108,11 @@ def _sort(settings: Settings, given: Mapping[str, Any]) -> None:
             group = settings.own
         elif isinstance(value, str | bool | os.PathLike) and _is_obstores(settings.cloud, name):
             group, value = settings.config, os.fspath(value) if isinstance(value, os.PathLike) else value
+        elif name in NAMES[settings.cloud].of_obstore:
+            raise _refusal(spelled, "must be text", "Put it in quotes")
         else:
-            raise _refusal(
-                spelled, "is not supported" if name not in NAMES[settings.cloud].of_obstore else "must be text"
-            )
+            way_out = "Remove it, or if it is for another kind of store, put it in a dict under that scheme's name"
+            raise _refusal(spelled, f"is not supported at {settings.url}", way_out)
         if isinstance(value, str):
             _check_text(spelled, value, is_endpoint=name in ("endpoint", "base_url"))
             is_switch = name in ("skip_signature", "request_payer", "virtual_hosted_style_request", "use_azure_cli")
@@ -169,7 +169,7 @@ def _for_s3(settings: Settings, place: Place) -> None:
         config["skip_signature"] = True
     elif version not in ("s3v4", "v4"):
         raise _refusal("signature_version", "can only be s3v4")
-    has_credentials = _hide_other_credentials(settings)
+    has_credentials = is_given = _hide_other_credentials(settings)
     if not has_credentials and "profile" in own:
         _hide_other_credentials(settings, True)
     elif not has_credentials:
@@ -186,7 +186,7 @@ def _for_s3(settings: Settings, place: Place) -> None:
         settings.hidden += "AWS_S3_EXPRESS", "AWS_VIRTUAL_HOSTED_STYLE_REQUEST"
     elif os.environ.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", "").lower() == "true":
         config.setdefault("virtual_hosted_style_request", True)
-    aws.add_profile(settings, own.get("profile"), has_credentials)
+    add_profile(settings, own.get("profile"), has_credentials, is_given and "endpoint" in config)
     settings.hidden += "AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN", "AWS_TOKEN"
     if "requester" in (variable := os.environ.get("AWS_REQUEST_PAYER", "").lower()) or variable == "true":
         config.setdefault("request_payer", True)
