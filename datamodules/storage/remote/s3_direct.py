@@ -114,7 +114,7 @@ class ExactStore:
 
 
 def _meta(found: dict[str, Any]) -> dict[str, Any]:
-    size = found.get("ContentRange", "").rpartition("/")[2] or found.get("ContentLength", found.get("Size"))
+    size = found.get("ContentRange", "").rpartition("/")[2] or found.get("ContentLength", found.get("Size", 0))
     changed = found.get("LastModified", datetime.fromtimestamp(0, timezone.utc))
     return {"size": int(size), "e_tag": found.get("ETag"), "last_modified": changed}
 
