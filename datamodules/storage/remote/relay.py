@@ -4,6 +4,7 @@ This file is also that process's script. What it imports there must not load tor
 """
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -44,6 +45,13 @@ def _address() -> str:
     return _relays[os.getpid()][0]
 
 
+def _unpickled(request: bytes) -> Any:
+    try:
+        return pickle.loads(request)
+    except Exception:
+        raise OSError(-1, "an object in the options cannot be imported by a forked process's helper") from None
+
+
 def _serve() -> None:
     del sys.path[0]  # This folder, whose files would hide libraries of their names.
     package = sys.modules["datamodules"] = ModuleType("datamodules")  # Without its `__init__.py`.
@@ -53,9 +61,9 @@ def _serve() -> None:
     def attend(connection: Connection) -> None:
         while True:
             try:
-                request = connection.recv()
+                request = connection.recv_bytes()
                 try:
-                    reply = answer(*request)
+                    reply = answer(*_unpickled(request))
                 except Exception as error:
                     reply = error
                 connection.send(reply)
