@@ -91,3 +91,15 @@ def test_a_large_array_of_tags_is_mapped_and_gives_the_same(monkeypatch):
     np.savez("all.npz", x=np.arange(120.0) ** 2, y=table)
     with pytest.raises(dm.DataError, match=r"77 .*has 2 for 'y'"):
         opened()
+
+
+@pytest.mark.parametrize("form", ["bool", "int8", "float32", "columns"])
+def test_a_0_or_1_for_each_class_is_read_in_parts(form, monkeypatch):
+    monkeypatch.setattr("datamodules.rows.tables.marks._ITEMS_AT_ONCE", 1000)
+    table = MultiLabelBinarizer().fit_transform(SETS)[:, :40]
+    labels = pd.DataFrame(table).add_prefix("label_") if form == "columns" else {"label": list(table.astype(form))}
+    TABLE[["text"]].assign(**labels).to_parquet("all.parquet", row_group_size=50)
+    module = dm.TextClassificationDataModule(path="all.parquet", labels=list(labels), val_split=0, sampler="sequential")
+    assert module.class_names == [f"label_{number}" for number in range(40)]
+    found = [batch["labels"] for batch in module.train_dataloader()]
+    np.testing.assert_array_equal(np.concatenate(found), np.float32(table), strict=True)

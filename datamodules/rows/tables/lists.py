@@ -18,7 +18,7 @@ def item_count(column: Cells) -> int:
     """Return about how many numbers a cell holds, by the first rows."""
     if not (column.holds_lists and column.loaded.is_direct):
         return 1
-    piece = items = next(_pieces(column))
+    piece = items = next(list_pieces(column))
     for _ in range(column.sql_type.count("[")):
         items = items.flatten()
     return max(len(items) // max(len(piece) - piece.null_count, 1), 1)
@@ -28,7 +28,7 @@ def read_lists(column: Cells, dtype: Any, shelf: Shelf, files: Snapshot) -> np.n
     """Return lists, or lists of those, as one array. A missing item is NaN, as are all those of a missing cell."""
     shape, absent = list[int](), column.nulls()
     for depth in range(column.sql_type.count("[")):
-        bounds = np.concatenate([_lengths(piece, depth) for piece in _pieces(column)])
+        bounds = np.concatenate([_lengths(piece, depth) for piece in list_pieces(column)])
         shape.append(usual := max(int(np.median(bounds[:, 1])), 1))
         odd = np.zeros(len(column), bool)
         odd[~absent] = (bounds != usual).any(axis=1)
@@ -36,7 +36,7 @@ def read_lists(column: Cells, dtype: Any, shelf: Shelf, files: Snapshot) -> np.n
 
     def parts() -> Iterator[np.ndarray]:
         step = max(_ITEMS_AT_ONCE // int(np.prod(shape)), 1)
-        for piece in (whole[n : n + step] for whole in _pieces(column) for n in range(0, len(whole), step)):
+        for piece in (whole[n : n + step] for whole in list_pieces(column) for n in range(0, len(whole), step)):
             items = piece
             for _ in shape:
                 items = items.flatten()
@@ -59,7 +59,8 @@ def lacking_rows(column: Cells, lists: np.ndarray) -> np.ndarray:
     return having(np.isnan)
 
 
-def _pieces(column: Cells) -> Iterator[Any]:
+def list_pieces(column: Cells) -> Iterator[Any]:
+    """Yield the cells as Arrow arrays."""
     if column.loaded.is_direct and column.loaded.pieces:
         return filter(len, column.loaded.pieces())
     return column.loaded.evaluated(f"{column.key}::DOUBLE{'[]' * column.sql_type.count('[')}")

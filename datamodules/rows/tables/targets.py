@@ -13,6 +13,7 @@ from datamodules.index import Ints, Tags, renumber
 from datamodules.rows.tables.cells import Cells, numbered
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.label_checks import PRINTED_LIST, check_classes, check_joined_tags, check_unlabelled
+from datamodules.rows.tables.marks import marks_in_columns, marks_in_lists
 from datamodules.rows.tables.names import Kind, folded, listed
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.rounding import noticeable_rounding
@@ -63,7 +64,12 @@ def read_targets(
     `declared` are a ClassLabel's names, and `chosen` says that the option `classes` is given.
     """
     first, names = columns[0], [column.name for column in columns]
-    numbers = _vectors(first) if len(columns) == 1 and not declared else None
+    are_vectors = len(columns) == 1 and not declared and _holds_number_lists(first)
+    if are_vectors and task != "regression" and (marks := marks_in_lists(first)) is not None:
+        return _marked(marks, [f"{first.name}_{n}" for n in range(marks.classes)], task, first)
+    if len(columns) > 1 and task != "regression" and (marks := marks_in_columns(columns)) is not None:
+        return _marked(marks, names, task, first)
+    numbers = _vectors(first) if are_vectors else None
     if numbers is not None:
         columns, names = [first] * numbers.shape[1], [f"{first.name}_{n}" for n in range(numbers.shape[1])]
     elif len(columns) == 1:
@@ -104,13 +110,17 @@ def read_targets(
         return Targets("regression", names, numbers.astype(np.float32))
     for column, rows in zip(columns, other.T, strict=True):
         column.refuse(rows, f"is neither 0 nor 1, as `task` {task} needs. For other numbers, set `task` to regression")
+    return _marked(Tags.of(numbers), names, task, first)
+
+
+def _marked(marks: Tags, names: list[str], task: Task | None, first: Cells) -> Targets:
     if task != "multiclass":
-        return Targets("multilabel", names, Tags.of(numbers))
-    if (odd := numbers.sum(axis=1) != 1).any():
+        return Targets("multilabel", names, marks)
+    if (odd := marks.lengths() != 1).any():
         raise DataError(
             f"{first.place(int(odd.argmax()))} needs exactly one 1 in {listed(names)}. Or set `task` to multilabel."
         )
-    return Targets("multiclass", names, numbers.argmax(axis=1))
+    return Targets("multiclass", names, marks.numbers.astype(np.int64))
 
 
 def numbered_like(own: Targets, known: list[str], place: Callable[[int], str], advice: str = "") -> Targets:
@@ -160,12 +170,13 @@ def by_name(values: Any, own: Sequence[str], wanted: Sequence[str]) -> np.ndarra
     return arranged
 
 
+def _holds_number_lists(column: Cells) -> bool:
+    return column.holds_lists and bool(_NUMBERS.fullmatch(column.sql_type.partition("[")[0]))
+
+
 def _vectors(column: Cells) -> np.ndarray | None:
     """Return lists of numbers as rows, unless they could be sets of class numbers, in which none comes twice."""
-    kind = column.sql_type.partition("[")[0]
-    if not column.holds_lists or not _NUMBERS.fullmatch(kind):
-        return None
-    cells = column.lists()
+    kind, cells = column.sql_type.partition("[")[0], column.lists()
     if "INT" in kind and (len(set(map(len, cells))) > 1 or all(len(set(cell)) == len(cell) for cell in cells)):
         return None
     column.refuse(np.array([len(cell) != len(cells[0]) for cell in cells]), "is not as long as the first row's list")
