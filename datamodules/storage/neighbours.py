@@ -11,24 +11,36 @@ _WIDEST_HOLE = 32
 """Samples. A wider one may be a run that another rank reads."""
 
 
-class LooseFile(Span):
+class _InPath(Span):
+    __slots__ = ("path",)
+
+    def __init__(self, path: VirtualPath, start: int, stop: int) -> None:
+        super().__init__(path.store, path.key, start, stop)
+        self.path = path
+
+    @property
+    def requests(self) -> int:
+        return 0 if self.path.store.keeps_copy(self.path.key) else requests_for(self.size)
+
+
+class LooseFile(_InPath):
     """A whole object in a store, which has no neighbours."""
 
     __slots__ = ()
 
     def __init__(self, path: VirtualPath) -> None:
-        super().__init__(path.store, path.key, 0, path.stat().st_size)
+        super().__init__(path, 0, path.stat().st_size)
 
 
-class Member(Span):
+class Member(_InPath):
     """A file in a remote shard or archive. Its `room` is the bytes that it takes there, with its header and any other
     files of its sample."""
 
-    __slots__ = "path", "room"
+    __slots__ = ("room",)
 
     def __init__(self, path: VirtualPath, start: int, stop: int, room: int) -> None:
-        super().__init__(path.store, path.key, start, stop)
-        self.path, self.room = path, room
+        super().__init__(path, start, stop)
+        self.room = room
 
 
 class Thrift(NamedTuple):
@@ -40,18 +52,20 @@ class Thrift(NamedTuple):
     """The most bytes between two of those."""
 
 
-class _Run(Read):
-    """One request for neighbours. It keeps nothing of what lies between them."""
-
-    __slots__ = "_members", "span"
+class _Run:
+    """One request for neighbours."""
 
     def __init__(self, members: Sequence[Member], stop: int) -> None:
-        self._members, self.span = members, members[0].path.span(members[0].name[2], stop)
-        self.name, self.size = object(), sum(member.size for member in members)
+        self._members, self.span = members, _InPath(members[0].path, members[0].name[2], stop)
+        self.wanted = sum(member.size for member in members)
+        self.keeps_all = 2 * self.wanted > self.span.size
+        """Whether so little lies between them that they are not copied out until their batches are made."""
 
-    def fetch(self) -> dict[Hashable, bytes]:
-        content, first = self.span.fetch(), self.span.name[2]
-        return {member.name: content[member.name[2] - first : member.name[3] - first] for member in self._members}
+    def fetch(self) -> dict[Hashable, bytes | memoryview]:
+        _, key, first, stop = self.span.name
+        content = memoryview(self.span.path.store.view(key, first, stop))
+        parts = ((member.name, content[member.name[2] - first : member.name[3] - first]) for member in self._members)
+        return {name: part if self.keeps_all else bytes(part) for name, part in parts}
 
 
 class _Share(Read):
@@ -60,13 +74,18 @@ class _Share(Read):
     __slots__ = "run", "wanted"
 
     def __init__(self, run: _Run) -> None:
-        self.run, self.name, self.size, self.wanted = run, run.name, run.size, list[Hashable]()
+        self.run, self.name, self.wanted = run, run, list[Hashable]()
+        self.size = run.span.size if run.keeps_all else run.wanted
+
+    @property
+    def requests(self) -> int:
+        return self.run.span.requests
 
     def fetch(self) -> Any:
         return self.run.fetch()
 
     def found(self, content: Any) -> Fetched:
-        return {name: content[name] for name in self.wanted}
+        return {name: bytes(content[name]) for name in self.wanted}
 
 
 def is_long_run(read: Read) -> bool:

@@ -107,6 +107,14 @@ class Store(ABC):
     def read(self, key: str, start: int, stop: int) -> bytes:
         """Return a range of a file that `status` has found."""
 
+    def view(self, key: str, start: int, stop: int) -> bytes | memoryview:
+        """Do the same for a range that is only cut up. It need not be copied first, which holds up other threads."""
+        return self.read(key, start, stop)
+
+    def keeps_copy(self, key: str) -> bool:
+        """Whether `read` goes by way of a copy in the cache, so that later epochs make no request for this file."""
+        return False
+
     def read_to_copy(self, key: str, start: int, stop: int) -> bytes:
         """Do the same for the file's copy in the cache, which `read` may itself rely on."""
         return self.read(key, start, stop)
@@ -340,11 +348,6 @@ def whole_file(path: Any) -> bytes:
         return path.span().result()
     with open(path, "rb", buffering=0) as file:
         return file.readall()
-
-
-def spans_of(paths: Iterable[Any]) -> list[Read]:
-    """Return what `whole_file` will ask a store for. It reports any file that is missing."""
-    return [path.span() for path in paths if is_remote(path) and path.store.status(path.key)]
 
 
 def look_up(folder: Path, names: Iterable[str]) -> None:

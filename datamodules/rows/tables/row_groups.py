@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from datamodules.storage.neighbours import requests_for
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.shares import own_first
 from datamodules.storage.snapshot import Snapshot
-from datamodules.storage.virtual import is_remote
+from datamodules.storage.virtual import VirtualPath, is_remote
 
 _VERSION = 1
 
@@ -39,7 +39,7 @@ class RowGroups(Embedded):
         self.kind, self.origin = kind, origin
         self._copies: dict[str, Files] = {}
         self._parts, self._columns = parts, [part.find(column, "path") for part in parts]
-        self._cache_root, self._is_in_store = cache_root, any(is_remote(part.files[0]) for part in parts)
+        self._cache_root = cache_root
         self._token = os.urandom(8).hex()
         numbers = own_first(range(len(parts)))
         self._indexes = dict(zip(numbers, side_by_side(self._index, numbers, 2), strict=True))
@@ -88,8 +88,10 @@ class RowGroups(Embedded):
     def requests(self, group: int) -> int:
         """Return about how many requests a row group takes. Names that are stored with the files take one more."""
         number, _, _, size = self._groups[group].tolist()
-        kind = self._parts[number].schema.field(self._columns[number]).type
-        return (requests_for(size) + max(kind.num_fields - 1, 0)) * self._is_in_store
+        part = self._parts[number]
+        if not is_remote(path := cast(VirtualPath, part.files[0])) or path.store.keeps_copy(path.key):
+            return 0
+        return requests_for(size) + max(part.schema.field(self._columns[number]).type.num_fields - 1, 0)
 
     def in_order(self, indices: Ints) -> Files:
         if (key := digest(indices)) not in self._copies:
@@ -100,7 +102,7 @@ class RowGroups(Embedded):
         """Return a copy of some remote rows in the cache, if it fits. Every rank would else fetch all their groups."""
         key = cache_key(_VERSION, digest(rows), digest(self.digests[rows]))
         entry, size = self._cache_root / TABLES_FOLDER / f"rows-{key}", self._groups[:, 3].sum() / len(self) * len(rows)
-        if not self._is_in_store or not could_fit(entry, 2 * size):
+        if not any(is_remote(part.files[0]) for part in self._parts) or not could_fit(entry, 2 * size):
             return self
 
         def pieces() -> Iterator[Any]:

@@ -170,6 +170,12 @@ class Bucket(Store):
                 list(side_by_side(ask, list({name for name in names if name.rpartition("/")[0] in unlisted})))
 
     def read(self, key: str, start: int, stop: int) -> bytes:
+        return bytes(self._range(key, start, stop))
+
+    def view(self, key: str, start: int, stop: int) -> bytes | memoryview:
+        return self._range(key, start, stop)
+
+    def _range(self, key: str, start: int, stop: int) -> bytes | memoryview:
         known = self.status(key)
         assert known is not None
         if stop - start > 2 * PIECE:
@@ -180,7 +186,7 @@ class Bucket(Store):
                 if stop - start < known.st_size:
                     raise
 
-        def attempt() -> bytes:
+        def attempt() -> bytes | memoryview:
             content, status = self._content(key, None if stop - start == known.st_size else (start, stop))
             if status != known:
                 raise OSError(412, "it has another ETag or size")
@@ -195,7 +201,7 @@ class Bucket(Store):
     def _about(self, key: str) -> About | None:
         return self._asked(key, "read", lambda: self._client.about(self._keys.get(key, key)))
 
-    def _content(self, key: str, span: tuple[int, int] | None) -> tuple[bytes, Status]:
+    def _content(self, key: str, span: tuple[int, int] | None) -> tuple[bytes | memoryview, Status]:
         """Make one attempt."""
         content, about = self._client.read(self._keys.get(key, key), span)
         return content, self._status_of(about)

@@ -94,6 +94,14 @@ class Hub(Bucket):
             return content
         return self.read_to_copy(key, start, stop)
 
+    def view(self, key: str, start: int, stop: int) -> bytes:
+        return self.read(key, start, stop)
+
+    def keeps_copy(self, key: str) -> bool:
+        path = VirtualPath(self, key)
+        size, entry = path.stat().st_size, path.copy_entry
+        return entry.exists() or (size <= SMALL and could_fit(entry, 2 * size))
+
     def read_to_copy(self, key: str, start: int, stop: int) -> bytes:
         return super().read(key, start, stop)
 

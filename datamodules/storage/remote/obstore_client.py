@@ -37,7 +37,7 @@ class ObstoreClient:
         """Ask for an object's size and version."""
         return self._call("about", key)
 
-    def read(self, key: str, span: tuple[int, int] | None) -> tuple[bytes, About]:
+    def read(self, key: str, span: tuple[int, int] | None) -> tuple[bytes | memoryview, About]:
         """Return a range of an object, or all of it."""
         return self._call("read", key, span)
 

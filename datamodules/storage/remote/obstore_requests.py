@@ -181,10 +181,10 @@ def _about(store: Any, key: str) -> About:
     return _read(store, key, (0, 1))[1]  # Only the answer to a GET says why it is refused.
 
 
-def _read(store: Any, key: str, span: tuple[int, int] | None) -> tuple[bytes, About]:
+def _read(store: Any, key: str, span: tuple[int, int] | None) -> tuple[memoryview, About]:
     answer = store.get(key, options={"range": span} if span else None)
     about = _about_of(answer.meta)
-    return bytes(memoryview(answer.bytes())), about
+    return memoryview(answer.bytes()), about
 
 
 def _children(store: Any, key: str) -> tuple[list[str], list[tuple[str, About]]]:

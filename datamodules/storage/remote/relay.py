@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from multiprocessing.connection import Client, Connection, Listener
+from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
 
@@ -57,6 +58,8 @@ def _serve() -> None:
     package = sys.modules["datamodules"] = ModuleType("datamodules")  # Without its `__init__.py`.
     package.__path__ = [os.path.abspath(os.path.join(__file__, "..", "..", ".."))]
     from datamodules.storage.remote.obstore_requests import answer
+
+    ForkingPickler.register(memoryview, lambda view: (bytes, (view.tobytes(),)))
 
     def attend(connection: Connection) -> None:
         while True:
