@@ -1,29 +1,26 @@
-"""Make single HTTP requests over connections that are kept open.
-
-This is on `http.client`. urllib3 would respell a URL's escapes, which can break a signature, and log its query.
-"""
+"""Make single HTTP requests through urllib3, with obstore's `client_options`."""
 
 import base64
 import os
-import socket
 import ssl
 import time
 import weakref
-from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPException
 from typing import Any
-from urllib import request
 from urllib.parse import SplitResult, unquote, urlsplit
 
+import urllib3
 from requests import certs, utils
-from urllib3.util.ssltransport import SSLTransport
 
 from datamodules.errors import OptionError
 from datamodules.storage.reads import IN_FLIGHT
 from datamodules.storage.remote.patience import seconds_of
+
+Answer = urllib3.HTTPResponse
 
 _SILENCE, _CONNECTING, _IDLE = 30.0, 10.0, 10.0
 _DRAINED = 1 << 16
@@ -34,7 +31,9 @@ _SETTINGS = (
 )
 _ONLY_FOR_BUCKETS = "http1_", "http2_", "pool_", "randomize_addresses", "default_content_type"
 _VARIABLES = [spell(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for spell in (str.lower, str.upper)]
+_RAW = dict.fromkeys(("retries", "redirect", "assert_same_host", "preload_content", "decode_content"), False)
 
+_target: ContextVar[str] = ContextVar("target")
 _shared: weakref.WeakValueDictionary[str, "Connections"] = weakref.WeakValueDictionary()
 
 
@@ -50,140 +49,92 @@ def basic_login(login: str) -> str:
 
 
 class Connections:
-    """The idle connections to each server. A request fails on silence, however long it takes in all."""
+    """The open connections to each server. A request fails on silence, however long it takes in all."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self._idle: dict[tuple[int, str, str], deque[tuple[float, HTTPConnection]]] = {}
-        self._proxies: dict[tuple[str, str], SplitResult | None] = {}
         self._settings = settings = {name.lower(): value for name, value in given.items()}
         if unknown := [name for name in settings if name not in _SETTINGS and not name.startswith(_ONLY_FOR_BUCKETS)]:
             raise OptionError(f"`{unknown[0]}` is not among the `client_options` in `storage_options`.")
         silence = seconds_of(settings.get("timeout"), "timeout", _SILENCE)
-        self._silence = seconds_of(settings.get("read_timeout"), "read_timeout", silence)
-        self._connecting = seconds_of(settings.get("connect_timeout"), "connect_timeout", min(silence, _CONNECTING))
-
-    def __del__(self) -> None:
-        for idle in self._idle.values():
-            for _, connection in idle:
-                connection.close()
+        self._timeout = urllib3.Timeout(
+            connect=seconds_of(settings.get("connect_timeout"), "connect_timeout", min(silence, _CONNECTING)),
+            read=seconds_of(settings.get("read_timeout"), "read_timeout", silence),
+        )
+        self._pools: dict[tuple[int, str], tuple[Any, bool]] = {}
+        self._used = time.monotonic()
 
     @contextmanager
-    def request(self, method: str, url: SplitResult, headers: dict[str, str]) -> Iterator[HTTPResponse]:
-        """Yield the answer, before its body is read. The path and the query are sent as they are spelled."""
-        target, headers = (url.path or "/") + (url.query and f"?{url.query}"), {"Host": _host(url), **headers}
-        if url.scheme == "http" and (proxy := self._proxy(url)):
-            target, headers = f"http://{_host(url)}{target}", headers | _login_of(proxy)
-        idle = self._idle.setdefault((os.getpid(), url.scheme, url.netloc), deque())
-        connection = response = None
+    def request(self, method: str, url: SplitResult, headers: dict[str, str]) -> Iterator[Answer]:
+        """Yield the answer, before its body is read. An error is that of the system or of `http.client`."""
+        if time.monotonic() > self._used + _IDLE:  # A router may have forgotten them, and would then stay silent.
+            self._pools = {}
+        self._used, host = time.monotonic(), url.netloc.encode("idna").decode()
+        if (name := (os.getpid(), server := f"{url.scheme}://{host}")) not in (pools := self._pools):
+            pools.setdefault(name, self._pool(server))
+        pool, is_forwarded = pools[name]
+        _target.set(server * is_forwarded + (url.path or "/") + (url.query and f"?{url.query}"))
         try:
-            if connection := _take(idle):
-                with suppress(ConnectionError, ssl.SSLError, HTTPException):  # The server may have closed it meanwhile.
-                    connection.request(method, target, headers=headers)
-                    response = connection.getresponse()
-            if not (connection and response):
-                if connection:
-                    connection.close()
-                connection = self._connect(url)
-                connection.request(method, target, headers=headers)
-                response = connection.getresponse()
-            yield response
-            if not response.isclosed() and response.length is not None and response.length <= _DRAINED:
-                with suppress(OSError, HTTPException):
-                    response.read()
-            if response.isclosed() and connection.sock and not response.length and len(idle) < IN_FLIGHT:
-                idle.append((time.monotonic(), connection))
-                connection = None
-        finally:
-            for opened in response, connection:
-                if opened:
-                    opened.close()
+            answer = pool.urlopen(method, "/", headers={"Host": host, **headers}, **_RAW)
+            try:
+                yield answer
+                if answer.length_remaining is not None and answer.length_remaining <= _DRAINED:
+                    answer.drain_conn()
+            finally:
+                answer.close()
+                answer.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            raise _cause_of(error) from None
 
-    def _connect(self, url: SplitResult) -> HTTPConnection:
-        for idle in list(self._idle.values()):
-            _close_old(idle)
-        if url.scheme == "http" and str(self._settings.get("allow_http")).lower() == "false":
+    def _pool(self, server: str) -> tuple[Any, bool]:
+        """Also return whether it leads to a proxy that must be told the whole URL."""
+        if server.startswith("http:") and self._is_set("allow_http", False):
             raise ValueError("`allow_http` is false")
-        first = (proxy := self._proxy(url)) or url
-        link: Any = socket.create_connection((first.hostname or "", _port(first)), self._connecting)
-        try:
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            link.settimeout(self._silence)
-            if first.scheme == "https":
-                link = self._tls.wrap_socket(link, server_hostname=first.hostname)
-            if proxy and url.scheme == "https":
-                _tunnel(link, url, proxy)
-                if proxy.scheme == "https":
-                    link = SSLTransport(link, self._tls, url.hostname)
-                else:
-                    link = self._tls.wrap_socket(link, server_hostname=url.hostname)
-        except BaseException:
-            link.close()
-            raise
-        connection = HTTPConnection("")
-        connection.sock, connection.auto_open = link, False
-        return connection
+        if not (proxy := self._settings.get("proxy_url")):
+            proxy = utils.select_proxy(server, utils.get_environ_proxies(server))
+        elif utils.should_bypass_proxies(server, self._settings.get("proxy_excludes", ",")):
+            proxy = None
+        proxy = proxy and utils.prepend_scheme_if_needed(proxy, "http")
+        options = {"maxsize": 8 * IN_FLIGHT, "timeout": self._timeout}
+        if server.startswith("https") or (proxy and proxy.startswith("https")):
+            options |= {"ssl_context": self._tls, "cert_reqs": self._tls.verify_mode}
+        if proxy:
+            login = urlsplit(proxy).netloc.rpartition("@")[0]
+            options |= {"proxy_headers": {"Proxy-Authorization": basic_login(login)} if login else {}}
+            options |= {"proxy_ssl_context": options.get("ssl_context")}
+        manager = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)  # type: ignore[arg-type]
+        pool: Any = manager.connection_from_url(server)
+        pool.ConnectionCls = type("Connection", (_AsSpelled, pool.ConnectionCls), {})
+        return pool, bool(proxy) and server.startswith("http:")
 
-    def _proxy(self, url: SplitResult) -> SplitResult | None:
-        if (server := (url.scheme, url.netloc)) not in self._proxies:
-            address, given = f"{url.scheme}://{url.netloc}", self._settings.get("proxy_url")
-            if not given:
-                given = utils.select_proxy(address, utils.get_environ_proxies(address))
-            elif request.proxy_bypass_environment(url.netloc, {"no": self._settings.get("proxy_excludes", "")}):  # type: ignore[attr-defined]
-                given = None
-            proxy = urlsplit(given if "://" in given else f"http://{given}") if given else None
-            if proxy and proxy.scheme not in ("http", "https"):
-                raise ValueError(f"the proxy is of the kind {proxy.scheme}, and only http and https can be used")
-            self._proxies[server] = proxy
-        return self._proxies[server]
+    def _is_set(self, name: str, value: bool) -> bool:
+        return str(self._settings.get(name)).lower() == str(value).lower()
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         """It trusts the system's authorities and those of requests, since on macOS Python may find none."""
         context = ssl.create_default_context()
-        with suppress(OSError):
-            context.load_verify_locations(os.environ.get("REQUESTS_CA_BUNDLE") or certs.where())
+        context.load_verify_locations(os.environ.get("REQUESTS_CA_BUNDLE") or certs.where())
         for text in filter(None, map(self._settings.get, ("root_certificate", "proxy_ca_certificate"))):
             try:
                 context.load_verify_locations(cadata=text.decode() if isinstance(text, bytes) else text)
             except ssl.SSLError:
                 raise ValueError("a certificate in `client_options` is not the text of a PEM file") from None
-        if str(self._settings.get("allow_invalid_certificates")).lower() == "true":
+        if self._is_set("allow_invalid_certificates", True):
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
 
 
-def _take(idle: deque[tuple[float, HTTPConnection]]) -> HTTPConnection | None:
-    _close_old(idle)
-    try:
-        return idle.pop()[1]
-    except IndexError:
-        return None
+class _AsSpelled:
+    """Keeps the path and the query from urllib3, which would respell their escapes, and log a signature."""
+
+    def putrequest(self, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        super().putrequest(method, _target.get(), *args, **kwargs)  # type: ignore[misc]
 
 
-def _close_old(idle: deque[tuple[float, HTTPConnection]]) -> None:
-    """A router may have forgotten them, and a request would then meet silence."""
-    with suppress(IndexError):
-        while idle[0][0] < time.monotonic() - _IDLE:
-            idle.popleft()[1].close()
-
-
-def _tunnel(link: socket.socket, url: SplitResult, proxy: SplitResult) -> None:
-    place = _host(url) if url.port else f"{_host(url)}:{_port(url)}"
-    lines = [f"CONNECT {place} HTTP/1.1", f"Host: {place}", *map(": ".join, _login_of(proxy).items()), "", ""]
-    link.sendall("\r\n".join(lines).encode())
-    with HTTPResponse(link, method="CONNECT") as answer:
-        answer.begin()
-    if answer.status != 200:
-        raise ConnectionError(f"the proxy answers {answer.status} {answer.reason}")
-
-
-def _host(url: SplitResult) -> str:
-    return url.netloc if url.netloc.isascii() else url.netloc.encode("idna").decode()
-
-
-def _port(url: SplitResult) -> int:
-    return url.port or (443 if url.scheme == "https" else 80)
-
-
-def _login_of(proxy: SplitResult) -> dict[str, str]:
-    return {"Proxy-Authorization": basic_login(login)} if (login := proxy.netloc.rpartition("@")[0]) else {}
+def _cause_of(error: BaseException) -> BaseException:
+    while isinstance(error, urllib3.exceptions.HTTPError):
+        wrapped = (part for part in (error.__cause__, *error.args, error.__context__) if isinstance(part, Exception))
+        if not (inner := next(wrapped, None)):
+            return error if isinstance(error, ValueError | HTTPException) else ConnectionError(str(error))
+        error = inner
+    return error

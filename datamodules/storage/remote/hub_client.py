@@ -12,13 +12,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.client import HTTPResponse
 from typing import Any
 from urllib.parse import urljoin
 
 from datamodules.errors import OptionError, StoreError
 from datamodules.extras import optional
 from datamodules.storage.reads import is_wanted
+from datamodules.storage.remote.connections import Answer
 from datamodules.storage.remote.patience import BusyError
 from datamodules.storage.remote.web_client import (
     UnsizedError,
@@ -116,7 +116,7 @@ class HubClient:
     @contextmanager
     def _opened(
         self, kind: str, method: str, path: str, repo: str, headers: Mapping[str, str] | None = None
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Answer]:
         """Ask the Hub, unless that would pass the quota. Its answers say what is left, of all ranks' share."""
         if self._constants.HF_HUB_OFFLINE:
             raise OptionError(f"Cannot read {repo}, since HF_HUB_OFFLINE is set. Unset it, or give a local copy.")
@@ -156,7 +156,7 @@ def _counted(quota: _Quota) -> Iterator[None]:
             quota.under_way -= 1
 
 
-def _require_access(answer: HTTPResponse, repo: str, has_token: bool) -> None:
+def _require_access(answer: Answer, repo: str, has_token: bool) -> None:
     """The Hub answers alike for a repository that is private and for one that does not exist."""
     code = answer.headers.get("X-Error-Code", "")
     if code == "RevisionNotFound":

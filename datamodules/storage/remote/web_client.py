@@ -6,15 +6,14 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
-from http.client import HTTPException, HTTPResponse, IncompleteRead, InvalidURL
+from http.client import HTTPException, IncompleteRead, InvalidURL
 from typing import Any
 from urllib.parse import SplitResult, urljoin, urlsplit
 
 from datamodules.errors import DataModuleError
 from datamodules.storage.reads import is_wanted
-from datamodules.storage.remote.connections import basic_login, connections_for
+from datamodules.storage.remote.connections import Answer, basic_login, connections_for
 from datamodules.storage.remote.obstore_client import TOO_MANY_FILES, About
 from datamodules.storage.remote.patience import BusyError
 from datamodules.storage.urls import WEB, sendable
@@ -71,7 +70,7 @@ class WebClient:
     @contextmanager
     def opened(
         self, method: str, url: str, headers: Mapping[str, str] | None = None, *, leaves: bool = True
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Answer]:
         """Yield the answer after any redirects. A login stays with its server. `leaves` allows going to another."""
         sent = {**self.headers, **(headers or {})}
         with _as_status():
@@ -92,7 +91,7 @@ def without_login(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name.lower() not in _PRIVATE}
 
 
-def location_of(answer: HTTPResponse) -> str:
+def location_of(answer: Answer) -> str:
     """Return where a redirect leads, and nothing for any other answer."""
     if answer.status not in REDIRECTS or not (given := answer.headers.get("Location")):
         return ""
@@ -107,7 +106,7 @@ def range_header(span: tuple[int, int] | None) -> dict[str, str]:
     return {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
 
 
-def content_of(answer: HTTPResponse, span: tuple[int, int] | None) -> tuple[bytes, About]:
+def content_of(answer: Answer, span: tuple[int, int] | None) -> tuple[bytes, About]:
     """Read an answer, which must have the range that was asked for."""
     require_success(answer)
     if encoding_of(answer):
@@ -119,17 +118,17 @@ def content_of(answer: HTTPResponse, span: tuple[int, int] | None) -> tuple[byte
     return content, _about_of(answer, len(content) if size is None else size)
 
 
-def blocks_of(answer: HTTPResponse) -> Iterator[bytes]:
+def blocks_of(answer: Answer) -> Iterator[bytes]:
     """Yield an answer's body, for as long as it is wanted."""
     while block := answer.read(_BLOCK):
         yield block
         if not is_wanted():
             raise ConnectionAbortedError("it is no longer wanted")
-    if answer.length:
+    if answer.length_remaining:
         raise IncompleteRead(b"")
 
 
-def require_success(answer: HTTPResponse) -> None:
+def require_success(answer: Answer) -> None:
     """Raise unless an answer has the content."""
     if answer.status not in (200, 203, 206):
         status, cause = answer.status, f"{answer.status} {answer.reason}".strip()
@@ -138,7 +137,7 @@ def require_success(answer: HTTPResponse) -> None:
         raise _Failure(404 if status == 410 else status, cause)
 
 
-def pause_asked(status: int, headers: Mapping[str, str] | Message) -> float:
+def pause_asked(status: int, headers: Mapping[str, str]) -> float:
     """Return the seconds of `Retry-After`, or else those until a quota that is used up is renewed."""
     given = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"\d+(\.\d+)?", given):
@@ -157,13 +156,13 @@ def pause_asked_by(url: str, options: Mapping[str, Any]) -> float:
     return 0
 
 
-def quota_of(headers: Mapping[str, str] | Message) -> tuple[int, int] | None:
+def quota_of(headers: Mapping[str, str]) -> tuple[int, int] | None:
     """Return the requests that are left and the whole seconds until there are more, from the `RateLimit` header."""
     found = dict(re.findall(r";\s*([rt])=(\d+)", headers.get("RateLimit", "")))
     return (int(found["r"]), int(found["t"])) if len(found) == 2 else None
 
 
-def encoding_of(answer: HTTPResponse) -> str:
+def encoding_of(answer: Answer) -> str:
     """Return the compression, if any. Some stores put a character set in that header."""
     return encoding if (encoding := answer.headers.get("Content-Encoding", "").lower()) in _ENCODINGS else ""
 
@@ -172,18 +171,18 @@ class _Failure(OSError):
     """Its `errno` is an HTTP status, and not the system's."""
 
 
-def _length_of(answer: HTTPResponse) -> int | None:
+def _length_of(answer: Answer) -> int | None:
     length = answer.headers.get("Content-Length", "")
     return int(length) if length.isdecimal() and not answer.chunked else None
 
 
-def _range_of(answer: HTTPResponse) -> tuple[int | None, int | None]:
+def _range_of(answer: Answer) -> tuple[int | None, int | None]:
     """Return its start, and the size of the whole file."""
     found = re.fullmatch(r"bytes[ =](\d+)-\d+/(\d+)", answer.headers.get("Content-Range", "").strip())
     return (int(found[1]), int(found[2])) if found else (None, None)
 
 
-def _about_of(answer: HTTPResponse, size: int) -> About:
+def _about_of(answer: Answer, size: int) -> About:
     return size, answer.headers.get("ETag", ""), _time_of(answer.headers.get("Last-Modified"))
 
 

@@ -101,7 +101,7 @@ class WebServer(Bucket):
         with self._client.opened("GET", self._address(key)) as answer:
             require_success(answer)
             encoding = encoding_of(answer)
-            shows_end = encoding or answer.chunked or answer.length is not None
+            shows_end = encoding or answer.chunked or answer.length_remaining is not None
             for block in blocks_of(answer):
                 _write(part, block, "ab" if size else "wb")
                 require_room(entry, size := size + len(block), f"The start of {self.name}/{key}")
