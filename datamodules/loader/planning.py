@@ -17,8 +17,8 @@ ReadsOf = Callable[[Ticket], Sequence[Read]]
 
 _WIDE_GAP = 1 << 20
 """With `shuffle_window`, requests are dear, so this many bytes of a sample's other files are fetched in vain."""
-_IN_WINDOW = Thrift(4, _WIDE_GAP)
-"""A run has holes where samples are held out, and after a restart where they have been trained on."""
+_STRETCH = 4
+"""A window's runs have holes where samples are held out, or go to another rank."""
 _BYTES_IN_ORDER, _READS_IN_ORDER = 1 << 25, 1024
 
 
@@ -59,7 +59,9 @@ def _by_window(tickets: Iterator[Ticket], reads_of: ReadsOf, order: WindowOrder)
     def finished(position: int) -> Plan:
         for end in [end for end in windows if end <= position]:
             lists, wanted = zip(*windows.pop(end), strict=True)
-            for reads, shares in zip(lists, joined_for_each(wanted, _IN_WINDOW), strict=True):
+            # After a restart, the samples that have been trained on leave holes too.
+            thrift = Thrift(_STRETCH * max(order.window / (end - int(first.positions.min())), 1), _WIDE_GAP)
+            for reads, shares in zip(lists, joined_for_each(wanted, thrift), strict=True):
                 reads += shares
         plan: Plan = []
         while waiting and waiting[0][2] <= position:

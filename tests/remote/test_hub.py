@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pytest
 
 import datamodules as dm
+from datamodules.core.request_count import count_requests
 from datamodules.storage.locations import Locations
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.remote import bucket, hub_client, patience
@@ -105,7 +106,9 @@ def test_shards_give_the_local_batches_for_one_request_each(hub, all_are_large, 
 def test_loose_images_are_fetched_once_for_all_epochs_and_ranks(hub):
     hub.push({f"photos/{'ab'[n % 2]}/{n} +%.jpg": jpeg(n) for n in range(12)})
     make = partial(dm.ImageFolderDataModule, data_dir=f"{REPO}/photos", image_size=8, val_split=0, num_workers=0)
-    first = epoch_of(make(storage_options=hub.options()).train_dataloader())
+    loader = make(storage_options=hub.options()).train_dataloader()
+    assert count_requests(loader).requests == 0
+    first = epoch_of(loader)
     assert hub.asked["resolve"] == 12
     hub.asked.clear()
     assert epoch_of(make(storage_options=hub.options()).train_dataloader()) == first

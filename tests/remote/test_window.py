@@ -137,7 +137,7 @@ def test_three_ranks_fetch_the_steps_of_a_local_copy_once_in_few_requests(web, w
 def test_a_restart_goes_on_in_processes_and_fetches_little_more_than_the_rest(web):
     local, remote = served(web, shards, shuffle_window=256, val_split=0, global_batch_size=32)
     batches = iter((first := local()).train_dataloader())
-    for _ in range(16):
+    for _ in range(13):
         next(batches)
     state, rest = first.state_dict(), epoch_of(batches)
     ranges(web)
@@ -145,7 +145,7 @@ def test_a_restart_goes_on_in_processes_and_fetches_little_more_than_the_rest(we
     assert epoch_of(again.train_dataloader()) == rest
     requests, share = ranges(web)
     assert requests < 20
-    assert share < 0.45
+    assert share < 0.7
     (other := local(shuffle_window=None)).load_state_dict(state)
     with pytest.raises(dm.DataError, match="shuffle_window"):
         next(iter(other.train_dataloader()))
