@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.index import Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes
+from datamodules.index import Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes, pick
 from datamodules.loader import Identities, Source
 from datamodules.storage.cache import cache_key
 from datamodules.storage.eviction import cache_folder
@@ -76,15 +76,16 @@ def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> In
     """Return three rows: the source, the index and the set of each sample that has a copy."""
     hints = [own.hints() for own in identities]
     are_alike = len({(type(own), len(each)) for own, each in zip(identities, hints, strict=True)}) == 1
-    left = [as_array(_usable(source)) for source in sources]  # type: ignore[arg-type]
+    left: list[Any] = [_usable(source) for source in sources]
     keys = None
     for stage in (*(zip(*hints, strict=True) if are_alike else ()), [own.digests for own in identities]):
-        asked = (digest(own) for digest, own in zip(stage, left, strict=True) if own.size)
-        digests = np.concatenate([np.empty(0, np.uint64), *asked])
+        asked = [digest(as_array(own)) for digest, own in zip(stage, left, strict=True) if len(own)]
+        digests = asked.pop() if len(asked) == 1 else np.concatenate([np.empty(0, np.uint64), *asked])
         keys = digests if keys is None else hashes(0, keys.view(np.int64)) + digests
         kept = _repeated(keys)
         marks = np.split(kept, np.cumsum(list(map(len, left)))[:-1])
-        left, keys, digests = [own[mark] for own, mark in zip(left, marks, strict=True)], keys[kept], digests[kept]
+        left = [pick(own, np.flatnonzero(mark)) for own, mark in zip(left, marks, strict=True)]
+        keys, digests = keys[kept], digests[kept]
     owners = np.repeat(np.arange(len(left)), list(map(len, left)))
     return np.stack([owners, np.concatenate(left), by_first_place(keys)])[:, digests != 0]  # type: ignore[arg-type]
 

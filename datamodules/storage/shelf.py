@@ -29,6 +29,7 @@ _FOLDER = cache_folder("columns", "columns of large tables")
 _VERSION = 1
 _PART_BYTES = 1 << 22
 _ENTRY_BYTES = 1 << 24
+_WORTH_A_CALL = 1 << 16
 _ALIGNMENT = 64
 
 
@@ -115,7 +116,8 @@ class Shelf:
             with (folder / "values").open("wb") as file:
                 file.writelines(map(_octets, parts()))
 
-        assert self._folder
+        if self._folder is None:
+            return None
         try:
             return _content(cached_folder(self._folder / cache_key(_VERSION, key), write, made_from=files))
         except OptionError as error:
@@ -127,13 +129,14 @@ class Shelf:
 def in_parts(*arrays: np.ndarray, each: int = 1) -> Iterator[list[np.ndarray]]:
     """Yield the same rows of each array, a few megabytes at a time. A row counts as at least `each` bytes."""
     each = max(each, sum(math.prod(array.shape[1:]) * array.itemsize for array in arrays))
-    step, told = max(_PART_BYTES // each, 1), 0
+    step, unreleased = max(_PART_BYTES // each, 1), 0
     for start in range(0, len(arrays[0]), step):
         yield [array[start : start + step] for array in arrays]
-        if (stop := start + step) >= len(arrays[0]) or stop - told >= step * len(arrays):  # Each costs a system call.
+        unreleased += step * each
+        if unreleased >= len(arrays) * _WORTH_A_CALL or start + step >= len(arrays[0]):
+            unreleased = 0
             for array in arrays:
-                let_go(array[told:stop])
-            told = stop
+                let_go(array)
 
 
 def let_go(array: Any) -> None:

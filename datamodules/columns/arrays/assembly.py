@@ -30,11 +30,11 @@ from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.columns.arrays.reshaping import Grid, chosen, common_length, fitted_weights, rows_at
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.shared_times import LabelTimes
-from datamodules.columns.arrays.timeline import Timeline, arrange, ticks_of
+from datamodules.columns.arrays.timeline import Timeline, arrange, moments_of, ticks_of
 from datamodules.columns.arrays.whole_rows import WholeRows
 from datamodules.errors import DataError, OptionError
 from datamodules.generators import seeded
-from datamodules.index import as_array, renumber
+from datamodules.index import as_array
 from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
@@ -101,9 +101,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     for name in dict.fromkeys([*numbers, *(name for name in plan.labels if name != source.class_label)]):
         if name not in ready:
             shelf.put(ready, name, cast_for_batches(name, arrays[name], shelf, source, plan, train))
-    for name in "labels", "strata", "groups", "moments":
-        shelf.put(vars(source), name, getattr(source, name))
-    shelf.flush()
+    label_times = _shelved(source, label_times)
     source.inputs = {name: arrays[_CODED + name] if name in survey.coded else ready[name] for name in inputs}
     for name in plan.labels:
         if name == source.class_label and source.labels is not None:
@@ -130,6 +128,17 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     return OpenedArrays(source, contents, label_times=label_times)
 
 
+def _shelved(source: ArraySource, times: LabelTimes | None) -> LabelTimes | None:
+    """Put on the source's shelf all else that has a value for each row."""
+    parts = [vars(source), vars(source.timeline) if source.timeline else {}, times._asdict() if times else {}]
+    for part in parts:
+        for name in "labels", "strata", "groups", "moments", "times", "rows", "owners":
+            if name in part:
+                source.shelf.put(part, name, part[name])
+    source.shelf.flush()
+    return times and LabelTimes(**parts[-1])
+
+
 def _place_in_time(source: ArraySource, arrays: Arrays, store: SampleStore, plan: Plan) -> LabelTimes | None:
     """Give samples that are no windows their moments. Return the labels' times."""
     is_named = isinstance(plan.time_option, str)
@@ -144,14 +153,16 @@ def _place_in_time(source: ArraySource, arrays: Arrays, store: SampleStore, plan
     if _TIMES not in arrays:
         return None
     times = one_each(arrays[_TIMES], f"{_TIMES} in {store.origin}")
-    source.moments = renumber(ticks_of(times, store.place))
+    source.moments = moments_of(ticks_of(times, store.place))
     if plan.compared_groups and not plan.series_by:
         return None
     rows = as_array(range(len(times)) if source.usable_indices is None else source.usable_indices)
     series = [one_each(arrays[_SERIES + name], f"`series_by` in {store.origin}") for name in plan.series_by]
     may_restart = not (is_named or store.has_dates or times.dtype.kind == "M")
     hides_series = not (series or is_named) and (plan.hides_series or bool(np.bincount(source.moments[rows]).max() > 1))
-    return LabelTimes(store.origin, rows, times[rows], series, rows, may_restart, hides_series)
+    return LabelTimes(
+        store.origin, rows, times if len(rows) == len(times) else times[rows], series, rows, may_restart, hides_series
+    )
 
 
 def encoded(source: ArraySource, encoding: Encoding, weights: Mapping[str, WeightRule], warn: bool) -> ArraySource:

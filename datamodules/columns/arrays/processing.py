@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
@@ -40,7 +41,11 @@ class Processing:
 
     def standardizes(self, name: str, is_float: bool) -> bool:
         """Whether `standardize` applies to an array."""
-        return (self.standardize and is_float) if isinstance(self.standardize, bool) else name in self.standardize
+        return (self.standardize and is_float) if isinstance(self.standardize, bool) else name in self._standardized
+
+    @cached_property
+    def _standardized(self) -> frozenset[str]:
+        return frozenset(() if isinstance(self.standardize, bool) else self.standardize)
 
     def before_cast(self) -> list[BuiltIn]:
         """Return the built-in transforms that run before the cast to float32. A user's batch transform comes after."""

@@ -8,6 +8,7 @@ import numpy as np
 from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.index import Ints, Keys, derive, renumber
 from datamodules.index.texts import sorted_distinct
+from datamodules.index.vectors import ranges
 from datamodules.rules import refuse_leak
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -37,10 +38,10 @@ class LabelTimes(NamedTuple):
         """Take the steps that are in some window's labels."""
         assert timeline.times is not None
         lengths = np.diff(timeline.bounds)
-        runs = np.repeat(np.arange(len(lengths)), lengths)
-        used = (np.arange(len(runs)) - timeline.bounds[runs] >= lookback) & (lengths >= lookback + horizon)[runs]
-        rows, series = np.flatnonzero(used), list(timeline.series.values())
-        return cls(origin, rows, timeline.times[rows], series, runs[rows], may_restart, lookback=lookback)
+        counts = np.where(lengths >= lookback + horizon, lengths - lookback, 0)
+        rows, runs = ranges(timeline.bounds[:-1] + lookback, counts), np.repeat(np.arange(len(lengths)), counts)
+        series = list(timeline.series.values())
+        return cls(origin, rows, timeline.times[rows], series, runs, may_restart, lookback=lookback)
 
     @property
     def kind(self) -> str:

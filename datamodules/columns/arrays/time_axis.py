@@ -59,7 +59,11 @@ class TimeAxis:
         if fault := self._fault(dates, may_drop=stored in map(plan.stored, plan.inputs)):
             raise RefusalError(f"{fault} Or set `time_by` to false.")
         present = ~np.isnat(dates.values)
-        return replace(plan, time_by=None, dates=dates._replace(values=spread(dates.values[present], present)))
+        return replace(
+            plan,
+            time_by=None,
+            dates=dates._replace(values=dates.values if present.all() else spread(dates.values[present], present)),
+        )
 
     def has(self, name: str) -> bool:
         """Whether data to evaluate on has a time for each row under this name."""
@@ -106,7 +110,9 @@ class TimeAxis:
         if fault := self._fault(dated[clocks[0]], clocks[0] in inputs()):
             return None, fault
         times = _known(dated[clocks[0]].values)
-        if not (plan.horizon or plan.series_by) and (count := len(np.unique(times))) < min(_SURE_FROM, len(times)):
+        if not (plan.horizon or plan.series_by) and (count := np.count_nonzero(np.diff(np.sort(times))) + 1) < min(
+            _SURE_FROM, len(times)
+        ):
             return None, f"{origin} has only {count} dates in {clocks[0]!r}, which may not be its time. {_NAME}"
         return clocks[0], ""
 
@@ -137,7 +143,8 @@ class TimeAxis:
 
 
 def _known(dates: np.ndarray) -> np.ndarray:
-    return dates[~np.isnat(dates)].astype("M8[us]").view(np.int64)
+    absent = np.isnat(dates)
+    return (dates[~absent] if absent.any() else dates).astype("M8[us]", copy=False).view(np.int64)
 
 
 def _varies(dates: np.ndarray) -> bool:

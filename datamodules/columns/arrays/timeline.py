@@ -88,14 +88,11 @@ def arrange(
     """
     if times is None and not series and kept is None and stated in (None, ROWS):
         return None, Timeline(np.array([0, count]), np.array([count]))
-    ids = np.zeros(count, np.int64)
-    for values in series.values():
-        ids = renumber(ids * count + renumber(values))
-    ticks = _positions(ids) if times is None else ticks_of(times, place)
-    order = np.lexsort((ticks, ids))
-    order = order if kept is None else order[kept[order]]
-    ticks, same_series = ticks[order], np.diff(ids[order]) == 0
-    intervals = np.where(same_series, np.diff(ticks), np.inf)
+    order, ticks, same_series = _in_order(count, times, series, kept, place)
+    is_as_given = len(order) == count and bool((order[1:] > order[:-1]).all())
+    ordered = times if times is None or is_as_given else times[order]
+    intervals = np.diff(ticks)
+    intervals[~same_series] = np.inf
     step = shortest = 1.0 if times is None or not same_series.any() else float(intervals.min())
     if times is not None and not shortest:
         first, second = order[int(intervals.argmin()) :][:2].tolist()
@@ -106,7 +103,7 @@ def arrange(
         )
     if stated is not None:
         gaps, told = (
-            stated_gaps(stated, None if times is None else times[order], intervals),
+            stated_gaps(stated, ordered, intervals),
             f"{stated}, by `time_step`",
         )
     elif times is None:
@@ -123,13 +120,39 @@ def arrange(
             "give the step there."
         )
     bounds = np.array([0, *np.flatnonzero(gaps | ~same_series) + 1, len(order)], np.int64)
-    moments = renumber(np.floor(ticks / shortest + 0.5))  # Times that differ by rounding are one step.
+    del intervals
+    ticks /= shortest
+    ticks += 0.5
+    moments = moments_of(np.floor(ticks, out=ticks))  # Times that differ by rounding are one step.
     runs = {name: values[order[bounds[:-1]]] for name, values in series.items()}
-    lengths = np.unique(ids[order], return_counts=True)[1]
-    timeline = Timeline(
-        bounds, lengths, moments, None if times is None else times[order], runs, None if stated else step, about
-    )
-    return None if len(order) == count and (np.diff(order) > 0).all() else order, timeline
+    lengths = np.diff(np.flatnonzero(~same_series), prepend=-1, append=len(order) - 1)
+    timeline = Timeline(bounds, lengths, moments, ordered, runs, None if stated else step, about)
+    return None if is_as_given else order, timeline
+
+
+def _in_order(
+    count: int,
+    times: np.ndarray | None,
+    series: Mapping[str, np.ndarray],
+    kept: np.ndarray | None,
+    place: Callable[[int], str],
+) -> tuple[Ints, np.ndarray, np.ndarray]:
+    """Return the kept rows by series and time, their ticks, and whether each is in the series of the next."""
+    ids = np.zeros(count, np.int64)
+    for values in series.values():
+        ids = renumber(ids * count + renumber(values))
+    ticks = _positions(ids) if times is None else ticks_of(times, place)
+    order = np.lexsort((ticks, ids))
+    order = order if kept is None else order[kept[order]]
+    ids = ids[order]
+    return order, ticks[order], ids[1:] == ids[:-1]
+
+
+def moments_of(ticks: np.ndarray) -> Ints:
+    """Number the distinct times from 0. It takes less memory than `renumber`."""
+    distinct = np.sort(ticks)
+    distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
+    return distinct.searchsorted(ticks)
 
 
 def _step(intervals: np.ndarray, trained: float | None, times: np.ndarray, origin: str) -> float:
@@ -167,7 +190,7 @@ def ticks_of(times: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
         return (times - times.min()).astype(np.float64)
     if (absent := np.isnat(times)).any():
         raise RefusalError(f"`time_by` has no time for {place(int(absent.argmax()))}.")
-    times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"))
+    times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"), copy=False)
     return (times - times.min()) / np.timedelta64(1, "us")
 
 

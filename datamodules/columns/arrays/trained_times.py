@@ -20,12 +20,15 @@ def trained_periods(train: LabelTimes, samples: Ints, horizon: int) -> dict[str,
 
     Of very many series, those with the least hashes are kept, and stand for the others.
     """
-    ends = np.append(samples, samples + max(horizon - 1, 0)) + train.lookback
-    used, all_keys = np.isin(train.rows, ends), train.series_keys()
-    ticks, keys = _ticks(train)[used], all_keys[used]
-    order = np.argsort(keys, kind="stable")
-    series, starts = np.unique(keys[order], return_index=True)
-    firsts, lasts = (extreme.reduceat(ticks[order], starts) for extreme in (np.minimum, np.maximum))
+    is_end = np.zeros(max(int(samples.max()) + horizon + train.lookback, int(train.rows.max())) + 1, bool)
+    is_end[train.lookback :][samples] = is_end[train.lookback + max(horizon - 1, 0) :][samples] = True
+    used = is_end[train.rows]
+    ticks = _ticks(train)[used]
+    series, starts = np.zeros(1, np.uint64), np.zeros(1, np.int64)
+    if train.series:
+        order = np.argsort(keys := train.series_keys()[used], kind="stable")
+        ticks, (series, starts) = ticks[order], np.unique(keys[order], return_index=True)
+    firsts, lasts = (extreme.reduceat(ticks, starts) for extreme in (np.minimum, np.maximum))
     return {
         "digest": digest_of(train),
         "kind": train.kind,
@@ -74,4 +77,4 @@ def _ticks(own: LabelTimes) -> np.ndarray:
     """Return dates and durations in microseconds, and numbers as they are."""
     if own.kind == "f":
         return own.times.astype(np.int64 if own.times.dtype.kind in "iu" else np.float64)
-    return own.times.astype(f"{own.kind}8[us]").view(np.int64)
+    return own.times.astype(f"{own.kind}8[us]", copy=False).view(np.int64)

@@ -13,6 +13,7 @@ from datamodules.index import Ints, Keys, derive, row_hashes
 from datamodules.loader import Identities
 from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.storage.cache import cache_key
+from datamodules.storage.shelf import let_go
 from datamodules.storage.snapshot import Snapshot
 
 _BYTES_AT_ONCE = 1 << 20
@@ -89,6 +90,8 @@ def _digests(arrays: Sequence[_Named], indices: Ints, read: Callable[[Array, Int
             for name, array, coded in arrays:
                 digests[start : start + step] += _hashed(name, read(array, run), coded)
             bar.update(len(run))
+    for _, array, _ in arrays:
+        let_go(array)
     return digests
 
 

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -107,7 +107,8 @@ class Cells:
             own = [places.setdefault(text, len(places)) for text in coded.dictionary.to_pylist()]
             return np.array(own, np.int64)[coded.indices.to_numpy()]
 
-        return filled(map(numbers, self.loaded.evaluated(expression, is_safe=True)), len(self), np.int64), list(places)
+        pieces = partial(self.loaded.evaluated, expression, is_safe=True)
+        return self.loaded.space.run(lambda: filled(map(numbers, pieces()), len(self), np.int64)), list(places)
 
     def read(self, kind: Kind, stratifies: bool) -> np.ndarray:
         """Return a vector of doubles. Where the kind allows it, return integers or text if doubles would lose a value.
@@ -168,17 +169,17 @@ class Cells:
 
     def spellings(self) -> list[str]:
         """Return the cells as `spelled` does, without repeats and in no order."""
-        cells = self._ask(f"SELECT DISTINCT {trimmed(self.key)} FROM {self.loaded.relation}")
+        cells = self.loaded.ask(f"SELECT DISTINCT {trimmed(self.key)} FROM own")
         return [cell for (cell,) in cells]
 
     def distinct_count(self) -> int:
         """Count those."""
-        return self._ask(f"SELECT count(DISTINCT {trimmed(self.key)}) FROM {self.loaded.relation}")[0][0]
+        return self.loaded.ask(f"SELECT count(DISTINCT {trimmed(self.key)}) FROM own")[0][0]
 
     def lists(self) -> list[tuple[str, ...]]:
         """Return the items of each cell, as text."""
         self.refuse(self.nulls(), "is missing. Give it an empty list, or remove the row")
-        cells = self._ask(f"SELECT {self.key}::VARCHAR[] FROM {self.loaded.relation}")
+        cells = self.loaded.ask(f"SELECT {self.key}::VARCHAR[] FROM own")
         return [tuple(item or "" for item in items) for (items,) in cells]
 
     def refuse_empty(self) -> None:
@@ -234,8 +235,8 @@ class Cells:
         value = "TRY_CAST(replace(id, ',', '.') AS DOUBLE)"
         plain = f"regexp_replace(({value} + 0)::VARCHAR, '^-(0)\\.0$|\\.0$', '\\1')"
         query = f"""SELECT count(DISTINCT CASE WHEN regexp_matches(id, '[eE][+-]|^-0$') THEN {plain} ELSE id END)
-            FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM {self.loaded.relation}))"""
-        return self._ask(query)[0][0]
+            FROM (SELECT {self._digits()} AS id FROM (SELECT DISTINCT {self.key} FROM own))"""
+        return self.loaded.ask(query)[0][0]
 
     def _misnamed(self) -> bool:
         """Whether the double of some whole number has other digits than the cell."""
@@ -290,6 +291,3 @@ class Cells:
     def fetch(self, expression: str) -> np.ndarray:
         """Return what some SQL gives for each cell."""
         return self.loaded.fetch(expression)
-
-    def _ask(self, query: str) -> list[tuple[Any, ...]]:
-        return self.loaded.space.database.execute(query).fetchall()

@@ -1,6 +1,7 @@
 """Read a column whose cells are lists of numbers, such as embeddings, a few rows at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ def item_count(column: Cells) -> int:
 
 def read_lists(column: Cells, dtype: Any, shelf: Shelf, files: Snapshot) -> np.ndarray:
     """Return lists, or lists of those, as one array. A missing item is NaN, as are all those of a missing cell."""
+    return column.loaded.space.run(partial(_read, column, dtype, shelf, files))
+
+
+def _read(column: Cells, dtype: Any, shelf: Shelf, files: Snapshot) -> np.ndarray:
     shape, absent = list[int](), column.nulls()
     for depth in range(column.sql_type.count("[")):
         bounds = np.concatenate([_lengths(piece, depth) for piece in list_pieces(column)])

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count as counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from datamodules.errors import DataError
 from datamodules.extras import optional
 
 KEY = "cell"
@@ -22,7 +23,10 @@ MANY = 32
 _STACKED_CELLS = 1 << 17
 _GROUPED_CELLS, _MOST_GROUPS = 1 << 21, 32
 _ROWS_AT_ONCE = 1 << 16
+_MOST_THREADS = 8
+_MEGABYTES, _MEGABYTES_A_THREAD = 24, 8
 
+Result = TypeVar("Result")
 Pieces = Callable[[], Iterable[Any]]
 """Yields a column as Arrow arrays."""
 Parts = Callable[[list[str]], Iterable[Any]]
@@ -44,13 +48,34 @@ class Workspace:
         self.database, self._numbers, self._unused = database, counter(), list[str]()
         self.latest: dict[str, _Stack] = {}
         """Of each type, the only stack that keeps its answers."""
+        self._looser: list[str] = []
+
+    def bound_memory(self, columns: int) -> None:
+        """Have DuckDB keep most on disk. Each of so many columns that are being filled has blocks in memory."""
+        threads = min(self.database.execute("SELECT current_setting('threads')").fetchall()[0][0], _MOST_THREADS)
+        megabytes = _MEGABYTES + _MEGABYTES_A_THREAD * threads + columns
+        self.database.execute("SET checkpoint_threshold = '1000TB'")  # A checkpoint takes memory beyond the limit.
+        self.database.execute(f"SET threads = {threads}; SET memory_limit = '{megabytes}MiB'")
+        self._looser = [f"SET memory_limit = '{4 * megabytes}MiB'", "RESET memory_limit"]
+
+    def run(self, query: Callable[[], Result]) -> Result:
+        """Call it again with a looser bound if it needs more, as long cells may."""
+        while self._looser:
+            try:
+                return query()
+            except Exception as error:  # Arrow's reader passes on only the message.
+                if isinstance(error, DataError) or "Out of Memory Error" not in str(error) or not self._looser:
+                    raise
+            self.database.execute(self._looser.pop(0))
+        return query()
 
     def made(self, create: Callable[[str], None]) -> "_Made":
         """Return a table that `create` makes under the name that it is given. It is dropped once it is not kept."""
         while self._unused:
-            self.database.execute(f"DROP TABLE {self._unused.pop()}")
-        create(name := f"column{next(self._numbers)}")
-        weakref.finalize(made := _Made(name), self._unused.append, name)
+            self.database.execute(f"DROP TABLE IF EXISTS {self._unused.pop()}")
+        made = _Made(f"column{next(self._numbers)}")
+        weakref.finalize(made, self._unused.append, made.name)
+        create(made.name)
         return made
 
 
@@ -92,7 +117,13 @@ class Loaded:
 
     def fetch(self, expression: str, is_safe: bool = False) -> np.ndarray:
         """Return what some SQL gives for each cell. It `is_safe` if no cell of any column would make it fail."""
-        return filled((piece.to_numpy(False) for piece in self.evaluated(expression, is_safe)), self.count)
+        pieces = partial(self.evaluated, expression, is_safe)
+        return self.space.run(lambda: filled((piece.to_numpy(False) for piece in pieces()), self.count))
+
+    def ask(self, query: str) -> list[tuple[Any, ...]]:
+        """Return the rows of a query, in which `own` is the table of this column."""
+        database = self.space.database
+        return self.space.run(lambda: database.execute(f"WITH own AS (FROM {self.relation}) {query}").fetchall())
 
     def evaluated(self, expression: str, is_safe: bool = False) -> Iterator[Any]:
         """Yield the same as Arrow arrays. No other query may run until the last."""

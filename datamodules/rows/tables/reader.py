@@ -23,8 +23,6 @@ PARQUET_SUFFIXES = ".parquet", ".pq"
 INDEX = "__index_level_{}__"
 """How Arrow names a level of pandas' unnamed index."""
 SAMPLED_ROWS = 20
-_MOST_THREADS = 8
-_MEGABYTES, _MEGABYTES_A_THREAD = 64, 32
 
 
 class Direct(NamedTuple):
@@ -63,12 +61,11 @@ class Table(NamedData, ABC):
                 groups = Groups(direct.parts, [n for n, kind in direct.types.items() if "[" not in kind], direct.rows)
                 for name, kind in direct.types.items():
                     loaded[name] = Loaded(space, direct.rows, kind, pieces=partial(groups.pieces, name))
-            is_bounded = spills and bool(self.files)
-            if is_bounded:
-                _bound_memory(database, len(names) - len(loaded))
+            fill = partial(self._fill, database, scratch, names, set(loaded))
+            if spills and self.files:
+                space.bound_memory(len(names) - len(loaded))
             if not direct or len(loaded) < len(names):
-                fill = partial(self._fill, database, scratch, names, set(loaded))
-                loaded |= _filled_columns(space, _despite_bound(database, fill) if is_bounded else fill())
+                loaded |= _filled_columns(space, space.run(partial(_cleanly, database, fill)))
             if not all(column.count for column in loaded.values()):
                 raise DataError(f"{self.origin} has a header but no rows.")
             stack_up(loaded.values())
@@ -142,22 +139,14 @@ class Table(NamedData, ABC):
             raise DataError(f"Cannot read {self.origin}: {cause[:400]}") from error
 
 
-def _bound_memory(database: Any, columns: int) -> None:
-    """DuckDB would else take four fifths of the machine's. Each column that is being filled has a block in memory."""
-    threads = min(database.execute("SELECT current_setting('threads')").fetchall()[0][0], _MOST_THREADS)
-    megabytes = _MEGABYTES + _MEGABYTES_A_THREAD * threads + columns
-    database.execute(f"SET threads = {threads}; SET memory_limit = '{megabytes}MiB'")
-
-
-def _despite_bound(database: Any, fill: Callable[[], dict[str, str]]) -> dict[str, str]:
-    """Try again without the bound, which a very long row may be over."""
+def _cleanly(database: Any, fill: Callable[[], dict[str, str]]) -> dict[str, str]:
+    """If memory runs out, leave nothing in the way of another try."""
     try:
         return fill()
     except optional("duckdb", "tables").OutOfMemoryException:
-        database.execute("RESET memory_limit")
         for (name,) in database.execute("SELECT table_name FROM duckdb_tables()").fetchall():
             database.execute(f"DROP TABLE {name}")
-        return fill()
+        raise
 
 
 def _filled_columns(space: Workspace, keys: dict[str, str]) -> dict[str, Loaded]:

@@ -32,6 +32,7 @@ from datamodules.rows.tables.totals import amounts, likely_totals, refuse_totals
 from datamodules.storage.text_files import format_of, open_text
 
 _SPARE_BYTES = 1 << 12
+_USUAL_ROW = 1 << 18
 _LAST_ROW = '\n"\u00a0"\n'
 """It is blank, but an error after a quote that was never closed. DuckDB would drop all rows from there in silence."""
 _SUMMARY = r"(grand )?totals?:?|sum:?"
@@ -115,24 +116,30 @@ class TextTable(Table):
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
         total = "NULL::VARCHAR" if self._prose else likely_totals(columns[:width], "joined")
-        database.execute(
-            f"""CREATE TABLE cells AS
+        query = f"""CREATE TABLE cells AS
             SELECT {", ".join(cells)}, c0 AS label, {columns[width - 1]} IS NULL OR {extra} != '' AS ragged,
                 {blank} AS blank, contains(joined, chr(10)) AS several_lines, {total} AS total
             FROM (SELECT *, concat({", ".join(columns)}) AS joined FROM read_csv(
                 $path, columns = $columns, delim = $separator, quote = $quote, escape = $quote, nullstr = $never,
                 header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false,
-                max_line_size = {min(body.stat().st_size, limits.LINE.most) + _SPARE_BYTES}
+                max_line_size = $longest
             ))
-            WHERE CASE WHEN {columns[width - 1]} IS NULL THEN NOT {blank} ELSE true END""",
-            {
-                "path": glob.escape(str(body)),  # DuckDB takes it for a pattern.
-                "columns": dict.fromkeys(columns, "VARCHAR"),
-                "separator": head.separator,
-                "quote": '"' if head.quoted else "",
-                "never": "\x01",
-            },
-        )
+            WHERE CASE WHEN {columns[width - 1]} IS NULL THEN NOT {blank} ELSE true END"""
+        options = {
+            "path": glob.escape(str(body)),  # DuckDB takes it for a pattern.
+            "columns": dict.fromkeys(columns, "VARCHAR"),
+            "separator": head.separator,
+            "quote": '"' if head.quoted else "",
+            "never": "\x01",
+        }
+        longest = min(body.stat().st_size, limits.LINE.most) + _SPARE_BYTES
+        duckdb = optional("duckdb", "tables")
+        try:  # DuckDB's buffers are many times the longest row that it is told to expect.
+            database.execute(query, options | {"longest": min(longest, _USUAL_ROW)})
+        except duckdb.Error as error:
+            if longest <= _USUAL_ROW or isinstance(error, duckdb.OutOfMemoryException):
+                raise
+            database.execute(query, options | {"longest": longest})
         self._drop_blank_rows(database)
         self._check_quotes(database)
         self._check_rows(database)

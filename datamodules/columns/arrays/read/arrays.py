@@ -175,7 +175,7 @@ def stacked(parts: Mapping[str, Array], name: str) -> Array:
 
 def spread(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Put the values in the rows that a mask marks. Each other row repeats one of them."""
-    return values[np.maximum(np.cumsum(marked) - 1, 0)]
+    return values if marked.all() else values[np.maximum(np.cumsum(marked) - 1, 0)]
 
 
 class _Converted(LazyArray):

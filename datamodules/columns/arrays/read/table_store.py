@@ -267,7 +267,10 @@ class TableStore(SampleStore):
     def _dates(self, own: str, column: Cells) -> np.ndarray:
         names, known = self._names[own], self._plan.known
         if found := self._found(own):
-            dates, order = found.values[self._usable(own)], found.order
+            dates, order = (
+                found.values if len(column) == len(found.values) else found.values[self._usable(own)],
+                found.order,
+            )
         else:
             dates, order = read_dates(column, known.date_orders.get(names[0]) if known else None)
         if order:
