@@ -150,7 +150,7 @@ def test_a_table_of_three_times_a_cap_trains_under_it():
 
 
 def test_a_query_that_is_over_duckdbs_bound_is_asked_again_with_a_looser_one(monkeypatch):
-    monkeypatch.setattr(loaded, "_MEGABYTES", 0)
+    monkeypatch.setattr(loaded, "_MEGABYTES", 1)
     monkeypatch.setattr(loaded, "_MEGABYTES_A_THREAD", 0)
     pq.write_table(pa.table({"id": np.arange(100_000)}), "rows.parquet")
     with open_table("rows.parquet", "path").columns(["id"], spills=True) as columns:
