@@ -9,6 +9,7 @@ import torch
 from datamodules.core.spill import row_blocks
 from datamodules.errors import DataError
 from datamodules.index import Ints
+from datamodules.index.texts import is_text
 
 Predictions = torch.Tensor | list[Any]
 """What a model predicted for a split, in sample order: a tensor, or a list with an entry for each sample."""
@@ -98,6 +99,6 @@ def _as_array(rows: Any) -> np.ndarray:
         rows = [_as_array(row) for row in rows]
         if len({row.shape for row in rows}) > 1:
             raise DataError("The predictions differ in shape from sample to sample, so they do not fit in a table.")
-    if (values := np.asarray(rows)).dtype == object:
+    if (values := np.asarray(rows)).dtype == object and not is_text(values):
         raise DataError("Only numbers and text fit in a table. Return a tensor from the model's `predict_step`.")
     return values
