@@ -101,14 +101,16 @@ def test_a_table_that_the_cache_cannot_take_is_held_in_memory(all_are_large, opt
     assert "held in memory" in caplog.text
 
 
-def test_a_spawned_worker_is_sent_no_copy_of_the_columns(all_are_large):
-    pd.DataFrame(np.random.default_rng(0).random((20_000, 4)), columns=list("abcy")).to_parquet("rows.parquet")
-    data = table("rows.parquet")
+def test_a_spawned_worker_is_sent_no_copy_of_the_columns(monkeypatch):
+    monkeypatch.setattr(shelf, "MAPPED_FROM", 0)
+    pq.write_table(numbers(20_000, 4).append_column("id", pa.array(np.arange(20_000))), "rows.parquet")
+    data = table("rows.parquet", id_column="id")
     source = data.recipe(data.splits_named("train")[0], True).source
     sent = ForkingPickler.dumps(source)
     assert len(sent) < 20_000
     rows = np.array([19_999, 3])
     np.testing.assert_equal(pickle.loads(sent).read(rows), source.read(rows))
+    assert pickle.loads(sent).row_ids.values[rows].tolist() == ["19999", "3"]
 
 
 def numbers(rows, columns):

@@ -1,23 +1,38 @@
 """Read `id_column`, and tell the columns that only number the rows."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from datamodules.rows.tables.cells import Cells, trimmed
+from datamodules.storage.shelf import Shelf
+from datamodules.storage.snapshot import Snapshot
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1")
 _ID_NAME = re.compile(r"id( .*)?|(.* )?(u?uid|id|idx)|.* (no|nr|key)|(row|record) ?(num|number)?|index|key")
 _COORDINATES = "x", "y", "z", "t"
 _DISTINCT_SHARE = 0.8
+_SHORT = 64
+"""Ids of up to so many characters can be mapped, each as wide as the longest."""
 _FEWEST_NAMED, _FEWEST_FROM_ONE, _FEWEST_IN_A_RUN = 10, 50, 300
 _LARGEST_START = 10**7  # A run from beyond this is more likely a clock's.
 
 
-def read_ids(column: Cells) -> np.ndarray:
+def read_ids(column: Cells, shelf: Shelf | None, files: Snapshot) -> np.ndarray:
     """Return the cells as they are spelled. A whole number that is stored as a float has no point."""
     text = trimmed(column.key)
-    return column.fetch(rf"regexp_replace({text}, '\.0$', '')" if column.stored_as_numbers else text)
+    text = rf"regexp_replace({text}, '\.0$', '')" if column.stored_as_numbers else text
+    if (
+        not (shelf and shelf.maps)
+        or (width := column.loaded.ask(f"SELECT max(length({text})) FROM own")[0][0]) > _SHORT
+    ):
+        return column.fetch(text)
+
+    def parts() -> Iterator[np.ndarray]:
+        return (piece.to_numpy(False) for piece in column.loaded.evaluated(text))
+
+    return shelf.joined(parts, (len(column),), f"U{width or 1}", lambda: ("ids", files.version(), column.name), files)
 
 
 def are_nearly_distinct(distinct: int, count: int) -> bool:

@@ -94,15 +94,17 @@ class Loaded:
         self.is_direct = relation is None and pieces is not None
         """Whether it holds numbers, or lists of them, which need no SQL to be read."""
         self.stack: tuple[_Stack, np.ndarray] | None = None
-        self._relation, self._made = relation, None
+        self._relation = relation
+        self._made: _Made | None = None
         self._parent: tuple[Loaded, np.ndarray] | None = None
 
     @property
     def relation(self) -> str:
         """What SQL selects from."""
-        if self._relation is None and self._made is None:
-            self._made = self.space.made(self._create)
-        return self._relation or self._made.name
+        if self._relation:
+            return self._relation
+        self._made = self._made or self.space.made(self._create)
+        return self._made.name
 
     def forget(self) -> None:
         """Free what can be made again."""
@@ -110,15 +112,21 @@ class Loaded:
 
     def only(self, rows: np.ndarray) -> "Loaded":
         """Return the cells that a mask marks."""
-        pieces = partial(_marked, self.pieces, rows) if self.is_direct else None
+        pieces = partial(_marked, self.pieces, rows) if self.is_direct and self.pieces else None
         part = Loaded(self.space, int(np.count_nonzero(rows)), self.sql_type, pieces=pieces)
         part._parent, part.stack = (self, rows), self.stack and (self.stack[0], self.stack[1][rows])
         return part
 
     def fetch(self, expression: str, is_safe: bool = False) -> np.ndarray:
         """Return what some SQL gives for each cell. It `is_safe` if no cell of any column would make it fail."""
-        pieces = partial(self.evaluated, expression, is_safe)
-        return self.space.run(lambda: filled((piece.to_numpy(False) for piece in pieces()), self.count))
+
+        def fetched() -> np.ndarray:
+            if self.count <= _ROWS_AT_ONCE and not (is_safe and self.stack):  # It takes half the time of Arrow's way.
+                result = self.space.database.execute(f"SELECT {expression} AS result FROM {self.relation}")
+                return result.fetchnumpy()["result"]
+            return filled((piece.to_numpy(False) for piece in self.evaluated(expression, is_safe)), self.count)
+
+        return self.space.run(fetched)
 
     def ask(self, query: str) -> list[tuple[Any, ...]]:
         """Return the rows of a query, in which `own` is the table of this column."""

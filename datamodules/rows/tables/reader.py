@@ -17,6 +17,7 @@ from datamodules.rows.tables.ids import read_ids
 from datamodules.rows.tables.loaded import KEY, MANY, SHORT, Groups, Loaded, Parts, Workspace, stack_up
 from datamodules.rows.tables.names import NamedData
 from datamodules.storage.scratch import scratch_folder
+from datamodules.storage.shelf import Shelf
 from datamodules.storage.snapshot import Snapshot
 
 PARQUET_SUFFIXES = ".parquet", ".pq"
@@ -78,10 +79,10 @@ class Table(NamedData, ABC):
         """Return a few cells of each column that can give some without being loaded."""
         return {}
 
-    def name_rows(self, column: Cells) -> RowIds:
+    def name_rows(self, column: Cells, shelf: Shelf | None = None) -> RowIds:
         """Take this column for the rows' ids, which messages give from now on."""
         self.check_computed(column.name)
-        self.ids = RowIds(column.name, read_ids(column))
+        self.ids = RowIds(column.name, read_ids(column, shelf, self.snapshot))
         return self.ids
 
     def check_computed(self, name: str, way_out: str = "") -> None:

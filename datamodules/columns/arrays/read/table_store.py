@@ -70,7 +70,7 @@ class TableStore(SampleStore):
             size = 8 * sum(len(column) * item_count(column) for column in self._columns.values())
             self._survey.shelf = Shelf.of(self._cache_root, size, self.origin)
             if ids:
-                self.table.name_rows(self._columns[ids])
+                self.table.name_rows(self._columns[ids], self._survey.shelf)
             for own in self._names:
                 with self._noting_faults(own, ""):
                     self._examine(own, self._columns[own])
@@ -185,7 +185,7 @@ class TableStore(SampleStore):
         absent = self._absent_in(column, text)
         if column.holds_lists and not absent.all():
             dtype = np.float32 if self._is_single(own) else np.float64
-            self._lists[own] = read_lists(column, dtype, self._survey.shelf, self.snapshot)
+            self._lists[own] = read_lists(column, dtype, self._survey.shelf, self.table.snapshot)
             absent = lacking_rows(column, self._lists[own])
         self._absent[own] = np.packbits(absent) if absent.any() else None
 
