@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_info
 
 from datamodules.core.loaders import build_loader
 from datamodules.index import LaneOrder, Place, SequentialOrder, ShuffledOrder, as_array, fixed_ticket
@@ -52,7 +53,8 @@ def tell_requests(module: "BaseDataModule", train: BatchLoader) -> None:
         return
     line = f"An epoch will make about {_rounded(own.requests)} requests for {own.samples:,} training samples"
     line += f", and a validation {_rounded(of_val)}." if of_val else "."
-    log.info(" ".join([line, *_advice(module, own, vals)]))
+    say = log.info if log.isEnabledFor(logging.INFO) else rank_zero_info  # A plain script shows only Lightning's log.
+    say(" ".join([line, *_advice(module, own, vals)]))
 
 
 def _advice(module: "BaseDataModule", train: Count, vals: list[Count]) -> Iterator[str]:
