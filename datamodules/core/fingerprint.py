@@ -9,7 +9,7 @@ from datamodules.core.options import Options
 from datamodules.core.saved_options import plain_options
 from datamodules.core.window import window_fingerprint
 from datamodules.errors import DataError
-from datamodules.index import Indices
+from datamodules.index import Indices, Selected
 from datamodules.loader import Fingerprint, Split, own_targets
 from datamodules.storage.digest import digest
 
@@ -43,7 +43,7 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
         "data": data,
         "split": {
             "indices": digest_indices(train.indices),
-            "classes": train.labels is not None and digest(train.labels),
+            "classes": train.source_labels is not None and digest(Selected(train.source_labels, train.indices)),
         },
         "split_options": {name: plain.get(name) for name in _SPLIT_OPTIONS},
         "order": order,

@@ -16,19 +16,21 @@ from datamodules.index import (
     ClassShareOrder,
     Floats,
     Ints,
+    Keep,
     Lookup,
     Order,
     RunOrder,
     SampleWeightOrder,
+    Selected,
     SequentialOrder,
     ShuffledOrder,
     StratifiedOrder,
     as_array,
+    counts_of,
     derive,
     renumber,
     select,
 )
-from datamodules.index.vectors import Keep, Selected, counts_of
 from datamodules.loader import Split
 from datamodules.storage.shared import Shared
 

@@ -36,4 +36,18 @@ from datamodules.index.splits import (
 from datamodules.index.steps import Steps, plan_steps, rank_slices
 from datamodules.index.strata import are_class_numbers
 from datamodules.index.tag_table import Strata, Tags
-from datamodules.index.vectors import Floats, Indices, Ints, Keys, are_in, as_array, pick, ranges, run_starts, select
+from datamodules.index.vectors import (
+    Floats,
+    Indices,
+    Ints,
+    Keep,
+    Keys,
+    Selected,
+    are_in,
+    as_array,
+    counts_of,
+    pick,
+    ranges,
+    run_starts,
+    select,
+)

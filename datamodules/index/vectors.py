@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +34,7 @@ def as_array(indices: Indices) -> Ints:
     return np.arange(indices.start, indices.stop, dtype=np.int64) if isinstance(indices, range) else indices.copy()
 
 
-def select(values: Ints, indices: Indices) -> Ints:
+def select(values: np.ndarray, indices: Indices) -> np.ndarray:
     """Return `values[indices]`."""
     if isinstance(indices, range):
         return values[indices.start : indices.stop : indices.step]
@@ -55,8 +54,13 @@ class Selected:
     def __getitem__(self, part: slice) -> np.ndarray:
         return select(self.values, self.indices[part])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.values.shape[1:]
 
 
 def counts_of(labels: Ints | Selected) -> Ints:

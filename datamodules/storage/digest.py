@@ -1,6 +1,7 @@
 """Short, stable hashes of arrays, for detecting that data has changed."""
 
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def digest(array: Any, dtype: np.dtype | None = None) -> str:
     if array.dtype.hasobject:  # Text counts as NumPy's own, in which all is as wide as the longest.
         dtype = np.dtype(f"U{max(map(len, map(str, array.flat)), default=0) or 1}")
     dtype = array.dtype if dtype is None else dtype
-    summary, size = hashlib.sha256(f"{dtype.str}{array.shape}".encode()), array.size * dtype.itemsize
+    summary, size = hashlib.sha256(f"{dtype.str}{array.shape}".encode()), math.prod(array.shape) * dtype.itemsize
     gap = -(-size // _READ_AT_MOST) or 1
     step = gap * max(_READ_AT_ONCE * len(array) // max(size, 1), 1)
     for start in range(0, len(array), step):

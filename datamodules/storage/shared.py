@@ -12,8 +12,8 @@ import numpy as np
 
 from datamodules.errors import OptionError
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import Inventory, cache_folder, could_fit, keep_with
-from datamodules.storage.mapping import mapped
+from datamodules.storage.eviction import Inventory, cache_folder, could_fit
+from datamodules.storage.mapped_entries import CONTENT, entry_content, name_of, octets
 from datamodules.storage.snapshot import NO_FILES
 
 SHARED_FROM = 500_000
@@ -48,13 +48,10 @@ class Shared:
             if not isinstance(error.__cause__, OSError):
                 raise
             return compute()
-        count, told = json.loads((held / "about.json").read_bytes())
+        lengths, told = json.loads((held / "about.json").read_bytes())
         for message in told:
             warnings.warn(message, stacklevel=2)
-        found = [mapped(held / f"{number}.bin") for number in range(count)]
-        for content in found:
-            keep_with(content, held)
-        return [content.view(np.int64) for content in found]
+        return np.split(entry_content(held).view(np.int64), np.cumsum(lengths)[:-1])
 
     def _build(self, folder: Path, compute: Callable[[], Sequence[np.ndarray]]) -> None:
         own = (entry for entry in Inventory(self._root, [_FOLDER]).entries() if entry.path.name.startswith(self._name))
@@ -63,20 +60,13 @@ class Shared:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             arrays = compute()
-        for number, array in enumerate(arrays):
-            (folder / f"{number}.bin").write_bytes(np.ascontiguousarray(array, np.int64).data)
-        (folder / "about.json").write_text(json.dumps([len(arrays), [str(each.message) for each in caught]]))
+        with (folder / CONTENT).open("wb") as file:
+            file.writelines(octets(np.asarray(array, np.int64)) for array in arrays)
+        (folder / "about.json").write_text(json.dumps([list(map(len, arrays)), [str(own.message) for own in caught]]))
 
     @cached_property
     def _digest(self) -> str:
         summary = hashlib.sha256()
-        # Arrays go to the callback as they lie. A mapped one must count the same as a copy, which is writeable.
-        inputs = [_read_only(part) if isinstance(part, np.ndarray) else part for part in self._inputs]
+        inputs = [name_of(own) if isinstance(own, np.ndarray) and own.dtype != object else own for own in self._inputs]
         summary.update(pickle.dumps(inputs, 5, buffer_callback=lambda buffer: summary.update(buffer.raw())))
         return summary.hexdigest()
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view(np.ndarray)
-    view.flags.writeable = False
-    return view

@@ -1,23 +1,17 @@
 """Keep arrays in the cache and map them, so that they need not fit in memory, and all processes share them."""
 
-import ctypes
-import hashlib
 import logging
 import math
-import mmap
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import OptionError
-from datamodules.storage.bus_errors import libc
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, could_fit, hold, spelled_size
-from datamodules.storage.mapping import COPIED_UP_TO, mapped
+from datamodules.storage.eviction import cache_folder, could_fit, spelled_size
+from datamodules.storage.mapped_entries import CONTENT, content_name, entry_content, entry_of, let_go, name_of, octets
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 log = logging.getLogger(__name__)
@@ -61,7 +55,7 @@ class Shelf:
     def put(self, target: dict[Any, Any], name: Any, array: Any) -> None:
         """Set `target[name]` to an array. Its map takes its place, at the latest in `flush`."""
         target[name] = array
-        if self.maps and isinstance(array, np.ndarray) and not array.dtype.hasobject and not _entry_of(array):
+        if self.maps and isinstance(array, np.ndarray) and not array.dtype.hasobject and not entry_of(array):
             self._waiting.append((target, name, array))
             self._waiting_bytes += array.nbytes
             if self._waiting_bytes >= _ENTRY_BYTES:  # Short columns share an entry.
@@ -71,7 +65,7 @@ class Shelf:
         """Store all that was put."""
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         parts = [part for *_, array in waiting for part in (array, np.zeros(-array.nbytes % _ALIGNMENT, np.uint8))]
-        if not parts or (content := self._stored(_content_key(parts), lambda: parts, NO_FILES)) is None:
+        if not parts or (content := self._stored(content_name(parts), lambda: parts, NO_FILES)) is None:
             return
         for target, name, array in waiting:
             target[name] = content[: array.nbytes].view(array.dtype).reshape(array.shape)
@@ -113,13 +107,13 @@ class Shelf:
 
     def _stored(self, key: object, parts: Callable[[], Iterable[np.ndarray]], files: Snapshot) -> np.ndarray | None:
         def write(folder: Path) -> None:
-            with (folder / "values").open("wb") as file:
-                file.writelines(map(_octets, parts()))
+            with (folder / CONTENT).open("wb") as file:
+                file.writelines(map(octets, parts()))
 
         if self._folder is None:
             return None
         try:
-            return _content(cached_folder(self._folder / cache_key(_VERSION, key), write, made_from=files))
+            return entry_content(cached_folder(self._folder / cache_key(_VERSION, key), write, made_from=files))
         except OptionError as error:
             log.warning("%s Until then, the columns are held in memory.", error)
             self._folder = None
@@ -137,67 +131,3 @@ def in_parts(*arrays: np.ndarray, each: int = 1) -> Iterator[list[np.ndarray]]:
             unreleased = 0
             for array in arrays:
                 let_go(array)
-
-
-def let_go(array: Any) -> None:
-    """Say that a mapped array has been read. Its pages stay in the system's cache, but no longer count as ours."""
-    entry = _entry_of(array)
-    if entry and entry.size > COPIED_UP_TO and hasattr(mmap, "MADV_DONTNEED") and array.flags.c_contiguous:
-        before = array.ctypes.data % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(array.ctypes.data - before), ctypes.c_size_t(array.nbytes + before)
-        libc().madvise(start, size, mmap.MADV_DONTNEED)
-
-
-def name_of(array: np.ndarray) -> object:
-    """Return what stands for an array's values in a key. Those of a mapped one need not be read."""
-    if entry := _entry_of(array):
-        return entry.folder.name, *entry.place_of(array)
-    return _content_key([array]), array.shape, array.dtype.str
-
-
-def _content_key(arrays: Iterable[np.ndarray]) -> str:
-    summary = hashlib.sha256()
-    for array in arrays:
-        summary.update(_octets(array))
-    return summary.hexdigest()
-
-
-def _octets(array: np.ndarray) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-
-
-class _Entry:
-    """The base of all arrays in one entry, which is in use for as long as any of them is."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._content = folder, mapped(folder / "values")
-        self.size, self.__array_interface__ = len(self._content), self._content.__array_interface__
-
-    def place_of(self, array: np.ndarray) -> tuple[Any, ...]:
-        return array.shape, array.dtype.str, array.ctypes.data - self._content.ctypes.data, array.strides
-
-
-_open: weakref.WeakValueDictionary[str, _Entry] = weakref.WeakValueDictionary()
-
-
-def _content(folder: Path) -> np.ndarray:
-    ForkingPickler.register(np.ndarray, _for_another_process)
-    entry = _open[str(folder)] = _Entry(folder)
-    return np.asarray(entry)
-
-
-def _entry_of(array: Any) -> _Entry | None:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return array if isinstance(array, _Entry) else None
-
-
-def _for_another_process(array: np.ndarray) -> Any:
-    """A spawned worker or rank is sent where a mapped array lies, and not a copy of it."""
-    entry = _entry_of(array)
-    return (_mapped_again, (str(entry.folder), *entry.place_of(array))) if entry else array.__reduce__()
-
-
-def _mapped_again(folder: str, shape: tuple[int, ...], dtype: str, offset: int, strides: tuple[int, ...]) -> np.ndarray:
-    entry = _open.get(folder)
-    return np.ndarray(shape, dtype, np.asarray(entry) if entry else _content(hold(Path(folder))), offset, strides)

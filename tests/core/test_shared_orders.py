@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -104,14 +105,17 @@ def test_a_later_rank_takes_no_memory_for_each_sample(tmp_path):
     def first_step(rank):
         module = Given(train=source, seed=0, cache_dir=tmp_path, num_workers=0)
         module.set_ranks(rank=rank, num_replicas=2)
-        next(iter(module.train_dataloader()))
+        next(iter(loader := module.train_dataloader()))
+        module.fingerprint()
+        return len(ForkingPickler.dumps(loader.dataset.indices))
 
     first_step(0)
     tracemalloc.start()
-    first_step(1)
+    sent_to_workers = first_step(1)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 2 * len(source)
+    assert peak < 3 * len(source)
+    assert sent_to_workers < 1000
 
 
 def test_a_later_rank_gets_the_warnings_too(sharing, tmp_path):

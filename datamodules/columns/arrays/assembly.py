@@ -39,7 +39,8 @@ from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.stored_rows import StoredRows
-from datamodules.storage.shelf import Shelf, let_go
+from datamodules.storage.mapped_entries import let_go
+from datamodules.storage.shelf import Shelf
 from datamodules.storage.virtual import real_name
 
 TIME = "t"

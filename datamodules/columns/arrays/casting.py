@@ -17,7 +17,8 @@ from datamodules.columns.arrays.read.arrays import Array, batch_dtype, converted
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.schema import Schema
 from datamodules.rules import refuse
-from datamodules.storage.shelf import Shelf, let_go
+from datamodules.storage.mapped_entries import let_go
+from datamodules.storage.shelf import Shelf
 
 
 def cast_for_batches(

@@ -15,7 +15,8 @@ from datamodules.errors import DataError
 from datamodules.index import Indices, pick
 from datamodules.loader import require_version
 from datamodules.rows.tables.names import listed
-from datamodules.storage.shelf import in_parts, let_go
+from datamodules.storage.mapped_entries import let_go
+from datamodules.storage.shelf import in_parts
 
 VERSION = 1
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?")

@@ -13,7 +13,7 @@ from datamodules.index import Ints, Keys, derive, row_hashes
 from datamodules.loader import Identities
 from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.storage.cache import cache_key
-from datamodules.storage.shelf import let_go
+from datamodules.storage.mapped_entries import let_go
 from datamodules.storage.snapshot import Snapshot
 
 _BYTES_AT_ONCE = 1 << 20

@@ -95,7 +95,7 @@ def location_of(answer: Answer) -> str:
     """Return where a redirect leads, and nothing for any other answer."""
     if answer.status not in REDIRECTS or not (given := answer.headers.get("Location")):
         return ""
-    onward = urlsplit(urljoin(answer.url, sendable(given.encode("latin-1"))))
+    onward = urlsplit(urljoin(answer.url or "", sendable(given.encode("latin-1"))))
     if onward.scheme not in WEB:
         raise ValueError("it redirects to something other than a web server")
     return onward._replace(netloc=onward.netloc.rpartition("@")[2]).geturl()

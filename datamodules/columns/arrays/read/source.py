@@ -26,8 +26,9 @@ from datamodules.index import Ints, derive
 from datamodules.loader import Precision, Source
 from datamodules.loader.row_ids import with_id
 from datamodules.storage.digest import digest
+from datamodules.storage.mapped_entries import let_go
 from datamodules.storage.reads import Read
-from datamodules.storage.shelf import Shelf, let_go
+from datamodules.storage.shelf import Shelf
 
 _DIGESTED_BYTES = 1 << 22
 _DIGESTED_ROWS = 256

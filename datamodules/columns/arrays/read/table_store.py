@@ -23,7 +23,8 @@ from datamodules.rows.tables.lists import item_count, lacking_rows, read_lists
 from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.reader import Table
 from datamodules.rules import refuse
-from datamodules.storage.shelf import Shelf, name_of
+from datamodules.storage.mapped_entries import name_of
+from datamodules.storage.shelf import Shelf
 
 _ID_WAYS = "Name it in `id_column` or `exclude`; or, to keep it, list it in `inputs`"
 _OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, {}."
