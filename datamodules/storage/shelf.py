@@ -22,7 +22,7 @@ MAPPED_FROM = 1 << 26
 _FOLDER = cache_folder("columns", "columns of large tables")
 _VERSION = 1
 _PART_BYTES = 1 << 22
-_ENTRY_BYTES = 1 << 24
+_ENTRY_BYTES = 1 << 23
 _WORTH_A_CALL = 1 << 16
 _ALIGNMENT = 64
 

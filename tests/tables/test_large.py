@@ -34,6 +34,7 @@ def all_are_large(monkeypatch):
     monkeypatch.setattr(shelf, "MAPPED_FROM", 0)
     monkeypatch.setattr(shelf, "_PART_BYTES", 3000)
     monkeypatch.setattr(loaded, "_GROUPED_CELLS", 2 * ROWS)
+    monkeypatch.setattr(loaded, "LONG", 100)
     monkeypatch.setattr(parquet.ParquetFile, "_rows_at_once", lambda *_: 70)
 
 
@@ -81,6 +82,22 @@ def test_a_mapped_table_gives_the_batches_of_one_in_memory(all_are_large, option
     assert_same(served(mapped), expected)
     assert cached()
     assert repr(mapped.state_dict()) == repr(held.state_dict())
+
+
+def test_a_long_table_has_its_categories_and_its_totals_found(monkeypatch):
+    words = np.array(["b", None, " a", "c"], object)[np.arange(ROWS) % 4]
+    rows = pd.DataFrame({"y": np.arange(ROWS) / 7, "word": words, "coded": pd.Categorical(words), "id": "r"})
+    rows["id"] += rows.index.astype(str)
+    rows.to_parquet("rows.parquet")
+    monkeypatch.setattr(loaded, "LONG", 100)
+    data = table("rows.parquet", id_column="id", val_split=0, batch_size=ROWS, return_indices=True)
+    (batch,) = data.train_dataloader()
+    for name in "word", "coded":
+        assert batch.inputs[name][batch.sample_index.argsort(), 0].tolist() == [2, 0, 1, 3] * (ROWS // 4)
+    rows.loc[ROWS] = rows["y"].sum(), "Total", "c", "last"
+    rows.to_parquet("rows.parquet")
+    with pytest.raises(DataError, match="row 301 is a total"):
+        table("rows.parquet", id_column="id").setup()
 
 
 def test_the_cache_is_written_once_and_follows_the_file(all_are_large):

@@ -11,9 +11,9 @@ import numpy as np
 
 from datamodules.extras import optional
 from datamodules.rows.tables.cells import NUMBER_TYPE
-from datamodules.rows.tables.loaded import Parts, create_table
+from datamodules.rows.tables.loaded import Parts, create_table, pieces_in
 from datamodules.rows.tables.reader import Direct, Table
-from datamodules.rows.tables.totals import amounts, likely_totals, refuse_totals
+from datamodules.rows.tables.totals import amounts, likely_totals, may_name_totals, refuse_totals
 
 _WHOLE_TYPES = {"int8": "TINYINT", "int16": "SMALLINT", "int32": "INTEGER", "int64": "BIGINT"}
 _SQL_TYPES = {"halffloat": "FLOAT", "float": "FLOAT", "double": "DOUBLE"} | _WHOLE_TYPES
@@ -25,7 +25,6 @@ class ArrowTable(Table):
 
     schema: Any
     features: dict[str, Any]
-    rows: int
 
     def parts_of(self, names: list[str]) -> Parts:
         """Get ready to read these columns, or some of them at a time."""
@@ -61,9 +60,12 @@ class ArrowTable(Table):
             json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
         )
 
-    def _direct(self, names: list[str]) -> Direct:
+    def _direct(self, names: list[str], with_texts: bool) -> Direct:
         parts, kinds = self.parts_of(names), dict(zip(self.schema.names, self.schema.types, strict=True))
         types = {name: kind for name in names if (kind := _direct_type(kinds[name]))}
+        for name in (name for name in names if with_texts and _is_text(kinds[name])):
+            if not any(may_name_totals(piece) for part in parts([name]) for piece in pieces_in(part, 0)):
+                types[name] = "VARCHAR"
         return Direct(types, self.rows, lambda some: map(without_halves, parts(some)))
 
     def _fill(self, database: Any, scratch: Path, names: list[str], direct: Collection[str] = ()) -> dict[str, str]:
@@ -87,6 +89,11 @@ class ArrowTable(Table):
                 columns = chain(map(read, plain), (amounts(database, key) for key in numbers))
                 refuse_totals(database, likely_totals(texts, f"concat({', '.join(texts)})"), columns, self.place)
         return keys
+
+
+def _is_text(kind: Any) -> bool:
+    is_coded = optional("pyarrow", "tables").types.is_dictionary(kind)
+    return str(kind.value_type if is_coded else kind) in ("string", "large_string")
 
 
 def _direct_type(kind: Any) -> str | None:

@@ -29,11 +29,12 @@ def find_form(column: Cells) -> Form:
     if column.holds_lists or column.stored_as_numbers or np.isfinite(column.plain_numbers).all():
         return "numbers"
     rows, _ = column.distinct(trimmed(column.key))
-    firsts = np.diff(np.maximum.accumulate(rows), prepend=-1) > 0
+    counts, seen = np.bincount(rows), np.maximum.accumulate(rows, out=rows)
+    firsts = np.append(True, seen[1:] > seen[:-1])
     spellings = column.only(firsts)
     if (absent := spellings.matches(f"|{NO_VALUE}")).all():
         return "numbers"
-    filled, counts = spellings.only(~absent), np.bincount(rows)[~absent]
+    filled, counts = spellings.only(~absent), counts[~absent]
     numbers = np.isfinite(filled.plain_numbers) | filled.matches(COMMA_NUMBER)
     if 2 * counts[numbers].sum() >= counts.sum() or filled.matches("(?i)true|false").all():
         return "numbers"

@@ -20,9 +20,13 @@ SHORT = 1 << 12
 MANY = 32
 """Fewer columns are not worth that."""
 
+LONG = 1 << 16
+"""In a longer column of text, SQL is asked about each distinct cell once, if there are fewer than this."""
+
 _STACKED_CELLS = 1 << 17
 _GROUPED_CELLS, _MOST_GROUPS = 1 << 21, 32
 _ROWS_AT_ONCE = 1 << 16
+_DISTINCT_LETTERS = 1 << 23
 _MOST_THREADS = 8
 _MEGABYTES, _MEGABYTES_A_THREAD = 24, 8
 
@@ -31,6 +35,11 @@ Pieces = Callable[[], Iterable[Any]]
 """Yields a column as Arrow arrays."""
 Parts = Callable[[list[str]], Iterable[Any]]
 """Yields these columns as Arrow tables or batches."""
+
+
+def is_long(rows: int) -> bool:
+    """Whether texts of so many rows are worth a pass to find the distinct ones."""
+    return rows > LONG
 
 
 def create_table(database: Any, name: str, parts: Iterable[Any]) -> None:
@@ -92,8 +101,10 @@ class Loaded:
     ) -> None:
         self.space, self.count, self.sql_type, self.pieces = space, count, sql_type, pieces
         self.is_direct = relation is None and pieces is not None
-        """Whether it holds numbers, or lists of them, which need no SQL to be read."""
-        self.stack: tuple[_Stack, np.ndarray] | None = None
+        """Whether it goes into DuckDB only once a query needs it there."""
+        self.stack: tuple[_Stack | _Distinct, np.ndarray] | None = None
+        """What may answer for it, and the place of each of its cells there."""
+        self._may_repeat = self.is_direct and sql_type == "VARCHAR" and is_long(count)
         self._relation = relation
         self._made: _Made | None = None
         self._parent: tuple[Loaded, np.ndarray] | None = None
@@ -109,12 +120,15 @@ class Loaded:
     def forget(self) -> None:
         """Free what can be made again."""
         self._made = None
+        if self._may_repeat:
+            self.stack = None
 
     def only(self, rows: np.ndarray) -> "Loaded":
         """Return the cells that a mask marks."""
         pieces = partial(_marked, self.pieces, rows) if self.is_direct and self.pieces else None
         part = Loaded(self.space, int(np.count_nonzero(rows)), self.sql_type, pieces=pieces)
         part._parent, part.stack = (self, rows), self.stack and (self.stack[0], self.stack[1][rows])
+        part._may_repeat &= self._may_repeat
         return part
 
     def fetch(self, expression: str, is_safe: bool = False) -> np.ndarray:
@@ -135,8 +149,12 @@ class Loaded:
 
     def evaluated(self, expression: str, is_safe: bool = False) -> Iterator[Any]:
         """Yield the same as Arrow arrays. No other query may run until the last."""
+        if is_safe and self._may_repeat and not self.stack:
+            self.stack = _Distinct.of(self)
+            self._may_repeat = self.stack is not None
         if is_safe and self.stack and (answers := self.stack[0].answers(expression)) is not None:
-            yield answers.take(self.stack[1])
+            places = self.stack[1]
+            yield from (answers.take(places[n : n + _ROWS_AT_ONCE]) for n in range(0, len(places), _ROWS_AT_ONCE))
             return
         result = self.space.database.sql(f"SELECT {expression} FROM {self.relation}")
         if self.count <= _ROWS_AT_ONCE and not self.sql_type.endswith("]"):
@@ -174,6 +192,11 @@ def _marked(pieces: Pieces, rows: np.ndarray) -> Iterator[Any]:
             yield piece.filter(marks)
 
 
+def _plain(piece: Any) -> Any:
+    """Text has several types in Arrow."""
+    return piece.cast("large_string") if "string" in str(piece.type) else piece
+
+
 class _Stack:
     """Short columns of one type, one below the other. It answers for all, once enough of them have asked the same."""
 
@@ -181,7 +204,7 @@ class _Stack:
         first, pieces = columns[0], [column.pieces for column in columns if column.pieces]
 
         def joined() -> list[Any]:
-            return [optional("pyarrow", "tables").concat_arrays([piece for own in pieces for piece in own()])]
+            return [optional("pyarrow", "tables").concat_arrays([_plain(piece) for own in pieces for piece in own()])]
 
         self._whole = Loaded(first.space, first.count * len(columns), first.sql_type, pieces=joined)
         self._asked, self._answers = Counter[str](), dict[str, Any]()
@@ -198,6 +221,32 @@ class _Stack:
             pieces = list(self._whole.evaluated(expression))
             self._answers[expression] = optional("pyarrow", "tables").concat_arrays(pieces)
         return self._answers[expression]
+
+
+class _Distinct:
+    """The distinct cells of a column of text."""
+
+    def __init__(self, space: Workspace, texts: list[str | None]) -> None:
+        cells = optional("pyarrow", "tables").array(texts, "string")
+        self._cells = Loaded(space, len(texts), "VARCHAR", pieces=lambda: [cells])
+
+    @classmethod
+    def of(cls, column: Loaded) -> "tuple[_Distinct, np.ndarray] | None":
+        """Return those, and each cell's place among them, unless they are many."""
+        places, codes, start, letters = dict[str | None, int](), np.empty(column.count, np.int32), 0, 0
+        for whole in column.pieces() if column.pieces else ():
+            for piece in (whole[n : n + _ROWS_AT_ONCE] for n in range(0, len(whole), _ROWS_AT_ONCE)):
+                coded = piece.cast("large_string").dictionary_encode("encode")
+                texts = coded.dictionary.to_pylist()
+                letters += sum(len(text) for text in texts if text and text not in places)
+                own = np.array([places.setdefault(text, len(places)) for text in texts], np.int32)
+                if len(places) >= LONG or letters > _DISTINCT_LETTERS:
+                    return None
+                codes[start : (start := start + len(piece))] = own[coded.indices.to_numpy()]
+        return cls(column.space, list(places)), codes
+
+    def answers(self, expression: str) -> Any:
+        return optional("pyarrow", "tables").concat_arrays(list(self._cells.evaluated(expression)))
 
 
 def stack_up(columns: Iterable[Loaded]) -> None:
@@ -234,4 +283,9 @@ class Groups:
                 self._kept = group, list(self._parts(self._names[group * self._size :][: self._size]))
             parts = self._kept[1]
         for part in parts:
-            yield from getattr(column := part.column(place), "chunks", [column])
+            yield from pieces_in(part, place)
+
+
+def pieces_in(part: Any, number: int) -> list[Any]:
+    """Return a column of an Arrow table or batch, as arrays."""
+    return getattr(column := part.column(number), "chunks", [column])

@@ -185,7 +185,7 @@ class Joined(Table):
             shared = set(map(folded, part.names)) & set(map(folded, self.names))
             if odd := sorted(name for name in (*self.names, *part.names) if folded(name) not in shared):
                 raise DataError(f"Only one of {parts[0].origin} and {part.origin} has the columns {listed(odd)}.")
-        self.names = [*self.names, *partitions]
+        self.names, self.rows = [*self.names, *partitions], sum(part.rows for part in parts)
 
     def class_names(self, name: str) -> list[str] | None:
         if name in self._partitions:
@@ -224,11 +224,11 @@ class Joined(Table):
         list(side_by_side(lambda part: part.fetch([part.find(name, "path") for name in stored]), remote, 4))
         return stored
 
-    def _direct(self, names: list[str]) -> Direct | None:
+    def _direct(self, names: list[str], with_texts: bool) -> Direct | None:
         """A column whose type differs from file to file is left to DuckDB, which finds one for all."""
         stored, each = self._stored(names), []
         for part in self.parts:
-            if (direct := part._direct(own := [part.find(name, "path") for name in stored])) is None:
+            if (direct := part._direct(own := [part.find(name, "path") for name in stored], with_texts)) is None:
                 return None
             each.append((direct, dict(zip(stored, own, strict=True))))
         kinds = {n: {direct.types.get(own[n]) for direct, own in each} for n in names if n not in self._partitions}

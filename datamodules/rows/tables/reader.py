@@ -12,9 +12,9 @@ import numpy as np
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.loader.row_ids import RowIds, with_id
-from datamodules.rows.tables.cells import Cells
+from datamodules.rows.tables.cells import NUMBER_TYPE, Cells
 from datamodules.rows.tables.ids import read_ids
-from datamodules.rows.tables.loaded import KEY, MANY, SHORT, Groups, Loaded, Parts, Workspace, stack_up
+from datamodules.rows.tables.loaded import KEY, MANY, SHORT, Groups, Loaded, Parts, Workspace, is_long, stack_up
 from datamodules.rows.tables.names import NamedData
 from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.shelf import Shelf
@@ -27,7 +27,7 @@ SAMPLED_ROWS = 20
 
 
 class Direct(NamedTuple):
-    """The columns of numbers, and of lists of those, that are read from Arrow without DuckDB."""
+    """The columns that stay in Arrow until SQL needs them: numbers, lists of those, and a long table's texts."""
 
     types: dict[str, str]
     """What SQL would call their types."""
@@ -47,6 +47,8 @@ class Table(NamedData, ABC):
     """The levels of pandas' unnamed index, spelled as `INDEX`. They are not among `names`, but `columns` loads them."""
     ids: RowIds | None = None
     """Once `name_rows` has read them."""
+    rows = 0
+    """How many it has, if that is known before it is read."""
     _decimal_commas = _semicolons = False
 
     def __init__(self, path: Path) -> None:
@@ -57,9 +59,11 @@ class Table(NamedData, ABC):
     def columns(self, names: list[str], spills: bool = False) -> Iterator[dict[str, Cells]]:
         """Load these columns. They can be read until the block ends. If it `spills`, DuckDB keeps most on disk."""
         with self._database() as (database, scratch):
-            space, loaded, direct = Workspace(database), {}, self._direct(names)
+            space, loaded, direct = Workspace(database), {}, self._direct(names, spills and is_long(self.rows))
             if direct:
-                groups = Groups(direct.parts, [n for n, kind in direct.types.items() if "[" not in kind], direct.rows)
+                groups = Groups(
+                    direct.parts, [n for n, kind in direct.types.items() if NUMBER_TYPE.fullmatch(kind)], direct.rows
+                )
                 for name, kind in direct.types.items():
                     loaded[name] = Loaded(space, direct.rows, kind, pieces=partial(groups.pieces, name))
             fill = partial(self._fill, database, scratch, names, set(loaded))
@@ -108,8 +112,8 @@ class Table(NamedData, ABC):
         """Mark the missing values in a column of text from R. It quotes all text, so only its bare NA is one."""
         return np.zeros(len(column), bool)
 
-    def _direct(self, names: list[str]) -> Direct | None:
-        """Say which of these columns need no parsing, if the table has types."""
+    def _direct(self, names: list[str], with_texts: bool) -> Direct | None:
+        """Say which of these columns can be left out of `_fill`, if the table has types."""
         return None
 
     @abstractmethod

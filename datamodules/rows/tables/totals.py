@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.extras import optional
 from datamodules.rules import refuse
 
 _WORD = r"(grand |sub[- ]?)?totals?|gesamt(summe|ergebnis)?|(zwischen)?summe|sum"
@@ -18,6 +19,13 @@ def likely_totals(cells: Sequence[str], joined: str) -> str:
     """Return the SQL for the cells of a row that may be a total, and NULL for most. `joined` has all its text."""
     is_likely = " OR ".join(f"contains({joined}, '{stem}')" for stem in _STEMS)  # Far quicker than a pattern.
     return f"CASE WHEN {is_likely} THEN lower(concat_ws(chr(31), '', {', '.join(cells)}, '')) END"
+
+
+def may_name_totals(texts: Any) -> bool:
+    """Whether an Arrow array has a text that `likely_totals` would mark."""
+    compute = optional("pyarrow.compute", "tables")
+    distinct = getattr(texts, "dictionary", None) or texts.cast("large_string").unique()
+    return bool(compute.any(compute.match_substring_regex(distinct, "|".join(_STEMS))).as_py())
 
 
 def amounts(database: Any, key: str) -> np.ndarray:
