@@ -13,7 +13,7 @@ from benchmarks.measure import Cost, Folders, isolated
 from benchmarks.results import Table
 from datamodules import WebDatasetDataModule
 from datamodules.rows import shard_index
-from datamodules.storage.eviction import entries
+from datamodules.storage.inventory import entries
 from datamodules.storage.tars import BLOCK, Member
 
 _SHARDS, _EACH, _CLASSES = 10_000, 10_000, 21_000

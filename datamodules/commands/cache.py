@@ -7,7 +7,8 @@ from datamodules.commands.parser import Parser
 from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
 from datamodules.storage.cache import default_cache
-from datamodules.storage.eviction import HOLDINGS, Entry, entries, spelled_size
+from datamodules.storage.eviction import spelled_size
+from datamodules.storage.inventory import HOLDINGS, Entry, entries
 from datamodules.storage.scratch import remove_abandoned
 
 

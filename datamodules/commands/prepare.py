@@ -8,7 +8,7 @@ from datamodules.commands.data_parser import DataParser
 from datamodules.commands.summary import describe_loaders
 from datamodules.core import BaseDataModule
 from datamodules.storage.cache import cache_key
-from datamodules.storage.eviction import cache_folder
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.shares import is_last_to_finish, launched_as, others_do_their_shares
 
 _FOLDER = cache_folder("shares", "progress of `prepare`")

@@ -10,7 +10,7 @@ import numpy as np
 from datamodules.index import Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes, pick
 from datamodules.loader import Identities, Source
 from datamodules.storage.cache import cache_key
-from datamodules.storage.eviction import cache_folder
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.snapshot import Snapshot, Stamp
 from datamodules.storage.stamped import Found, while_unchanged
 

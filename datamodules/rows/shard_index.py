@@ -29,8 +29,8 @@ from datamodules.rows.tables.cells import numbered
 from datamodules.storage.archives import packed_limit
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key, digest
-from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.listing import is_clutter
 from datamodules.storage.path_array import Paths
 from datamodules.storage.ranged import streamed

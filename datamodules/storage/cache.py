@@ -13,7 +13,8 @@ import platformdirs
 from filelock import FileLock
 
 from datamodules.errors import DataModuleError, OptionError
-from datamodules.storage.eviction import hold, make_room, note_written
+from datamodules.storage.eviction import make_room, note_written
+from datamodules.storage.in_use import hold
 from datamodules.storage.ownership import EntryRecord, make_own_folder, marked_files, record_of, write_record
 from datamodules.storage.snapshot import Snapshot, content_digest, stamp
 

@@ -16,7 +16,8 @@ from filelock import FileLock
 
 from datamodules.errors import DataError, DataModuleError, MissingDataError, OptionError, StoreError
 from datamodules.storage.cache import NO_ROOM, cache_key
-from datamodules.storage.eviction import cache_folder, hold
+from datamodules.storage.in_use import hold
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.ownership import in_the_way, is_lock, make_own_folder
 from datamodules.storage.snapshot import Snapshot, content_digest
 from datamodules.storage.unpack import unpack

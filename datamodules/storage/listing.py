@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key
-from datamodules.storage.eviction import cache_folder
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.path_array import Paths
 from datamodules.storage.signatures import starting_with
 from datamodules.storage.snapshot import ABSENT, Stamp, stamp, wait_out_tick

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.storage.bus_errors import libc
-from datamodules.storage.eviction import hold
+from datamodules.storage.in_use import hold
 from datamodules.storage.mapping import COPIED_UP_TO, mapped
 
 CONTENT = "values"

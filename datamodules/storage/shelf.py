@@ -10,7 +10,8 @@ import numpy as np
 
 from datamodules.errors import OptionError
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, could_fit, spelled_size
+from datamodules.storage.eviction import could_fit, spelled_size
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.mapped_entries import CONTENT, content_name, entry_content, entry_of, let_go, name_of, octets
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 

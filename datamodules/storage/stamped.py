@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from datamodules.storage.eviction import hold
+from datamodules.storage.in_use import hold
 from datamodules.storage.ownership import make_own_folder
 from datamodules.storage.snapshot import Stamp, stamp_or_absent
 

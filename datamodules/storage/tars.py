@@ -9,8 +9,10 @@ from typing import BinaryIO, NamedTuple
 
 from datamodules import limits
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, keep_with, require_room
+from datamodules.storage.eviction import require_room
 from datamodules.storage.files import reading
+from datamodules.storage.in_use import keep_with
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.ranged import RangedFile, streamed
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import decompressed

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from datamodules.errors import DataError, StoreError
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.reads import Read, side_by_side
 from datamodules.storage.snapshot import NO_FILES
 

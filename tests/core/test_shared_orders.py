@@ -12,7 +12,7 @@ import pytest
 import datamodules as dm
 from datamodules.loader.identities import Digests
 from datamodules.storage import shared
-from datamodules.storage.eviction import entries
+from datamodules.storage.inventory import entries
 
 
 class Numbers(dm.Source):

@@ -9,7 +9,7 @@ from torchvision.datasets import CIFAR10
 
 from datamodules import CIFAR10DataModule, DataError, MissingDataError, OptionError
 from datamodules.storage import download
-from datamodules.storage.eviction import entries
+from datamodules.storage.inventory import entries
 from tests.support.files import tar_of, write_cifar10
 from tests.support.processes import run_ranks
 

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import datamodules as dm
-from datamodules.storage import eviction
+from datamodules.storage import inventory
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import HOLDINGS, Limit, entries, parse_size
+from datamodules.storage.eviction import Limit, parse_size
+from datamodules.storage.inventory import HOLDINGS, entries
 from datamodules.storage.snapshot import NO_FILES
 from tests.contract.cases import CASES
 from tests.support.cli import run
@@ -66,8 +67,8 @@ def test_what_was_used_longest_ago_goes_first_and_never_what_is_in_use(tmp_path)
 
 
 def test_a_full_cache_is_not_examined_again_for_each_entry(tmp_path, monkeypatch):
-    examined, own_parts = [], eviction._own_parts
-    monkeypatch.setattr(eviction, "_own_parts", lambda *args: examined.append(1) or own_parts(*args))
+    examined, own_parts = [], inventory._own_parts
+    monkeypatch.setattr(inventory, "_own_parts", lambda *args: examined.append(1) or own_parts(*args))
     limit = Limit(tmp_path, 60_000)
     for number in range(150):
         put(tmp_path, str(number), 1000)

@@ -17,8 +17,8 @@ from datamodules.index import Floats, Ints, Tags, renumber
 from datamodules.rows import Contents
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
-from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.path_array import Paths
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.virtual import inside, is_file, look_up

@@ -24,8 +24,8 @@ from datamodules.rules import refuse
 from datamodules.storage.archives import each_packed, file_reads, is_in_remote_archive
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import digest
-from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import reading, save_array
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import IN_FLIGHT, Read, side_by_side
 from datamodules.storage.snapshot import Snapshot

@@ -18,8 +18,9 @@ from datamodules.columns.image.resizing import pillow_resize
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, run_starts
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, make_room
+from datamodules.storage.eviction import make_room
 from datamodules.storage.files import ProcessHandle, save_array
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.neighbours import joined
 from datamodules.storage.reads import fetching
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, keep_with
+from datamodules.storage.in_use import keep_with
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.snapshot import ALWAYS_READ, Snapshot, content_digest
 from datamodules.storage.virtual import is_remote
 

@@ -13,8 +13,9 @@ from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.loaded import Parts
 from datamodules.rows.tables.unpacked_sizes import check_cells, check_footer, check_shape
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, keep_with
 from datamodules.storage.files import reading
+from datamodules.storage.in_use import keep_with
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.text_files import refuse_pointer
 from datamodules.storage.virtual import VirtualPath

@@ -11,7 +11,8 @@ from urllib.parse import quote, unquote
 
 from datamodules.errors import StoreError
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import cache_folder, could_fit
+from datamodules.storage.eviction import could_fit
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.remote.bucket import Bucket
 from datamodules.storage.remote.hub_client import HubClient
 from datamodules.storage.remote.obstore_client import About

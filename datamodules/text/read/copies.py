@@ -16,8 +16,8 @@ from datamodules.index import Indices, Ints, Keys, are_in, as_array, select
 from datamodules.loader.inspected import SHORT_DOCUMENT
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key
-from datamodules.storage.eviction import keep_with
 from datamodules.storage.files import reading, save_array
+from datamodules.storage.in_use import keep_with
 from datamodules.storage.snapshot import Snapshot
 from datamodules.text.read.raw_parts import Part
 from datamodules.text.read.sentence_table import DocumentRange

@@ -10,8 +10,8 @@ import numpy as np
 
 from datamodules.index import Ints
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import keep_with
 from datamodules.storage.files import reading, save_array
+from datamodules.storage.in_use import keep_with
 from datamodules.storage.mapping import mapped
 from datamodules.storage.snapshot import Snapshot
 from datamodules.text.read.token_file import IndexedFile

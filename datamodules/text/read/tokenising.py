@@ -20,8 +20,8 @@ from datamodules.errors import DataError
 from datamodules.loader.inspected import SHORT_DOCUMENT
 from datamodules.rows.tables.record_stream import Records
 from datamodules.storage.cache import cache_key
-from datamodules.storage.eviction import hold
 from datamodules.storage.files import reading
+from datamodules.storage.in_use import hold
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import format_of
 from datamodules.text.read.corpora import Corpus

@@ -8,8 +8,8 @@ from typing import Any
 from datamodules.loader import Source
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.download import Archive
-from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import parsing
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.datasets.published import NamedPhotoDataModule
 from datamodules.vision.read.label_files import listed_files

@@ -17,9 +17,9 @@ from datamodules.index import Ints, Keys
 from datamodules.loader import Identities
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key, digest
-from datamodules.storage.eviction import cache_folder
 from datamodules.storage.files import ProcessHandle, parsing
 from datamodules.storage.hdf5 import check_read, open_hdf5
+from datamodules.storage.inventory import cache_folder
 from datamodules.storage.snapshot import Snapshot
 from datamodules.vision.read.hdf5_pixels import check_pixels, refuse_missing, unpacked_labels
 
