@@ -20,6 +20,7 @@ from datamodules.rows.tables.opening import open_table
 from datamodules.storage import digest as digests
 from datamodules.storage import shelf
 from tests.support.capped import capped
+from tests.support.processes import finish, start_python
 
 ROWS = 300
 
@@ -166,6 +167,18 @@ def test_a_table_of_three_times_a_cap_trains_under_it():
     pq.write_table(numbers(1_000_000, 50), "large.parquet", use_dictionary=False)
     epoch("small.parquet")
     assert capped(epoch, "large.parquet", megabytes=125, seconds=60) == epoch(pq.read_table("large.parquet"))
+
+
+@pytest.mark.slow
+def test_arrow_reserves_no_gigabyte_of_a_limit_on_data():
+    pq.write_table(numbers(2000, 5), "small.parquet")
+    program = """if True:
+        import resource, numpy, pandas, psutil
+        from datamodules import TableDataModule
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (1500 << 20), -1))
+        TableDataModule(path="small.parquet", labels="x0").setup()
+        numpy.empty(1000 << 20, bool)"""
+    finish(start_python("-c", program))
 
 
 def test_a_query_that_is_over_duckdbs_bound_is_asked_again_with_a_looser_one(monkeypatch):
