@@ -65,6 +65,7 @@ from datamodules.storage.cache import default_cache
 from datamodules.storage.eviction import Limit, parse_size
 from datamodules.storage.locations import Locations
 from datamodules.storage.one_version import OneVersion
+from datamodules.storage.reads import stop_waiting_when
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -559,7 +560,10 @@ class BaseDataModule(Options, SavedOptions):
         self.checkpoint_keeper.before_loaders(name)
         loaders = [build_loader(self, split, name) for split in self.splits_named(name)]
         self._splitter.copies.tell()
-        if name == "train" and loaders:
+        if name == "train" and loaders and (trainer := running(self.trainer)):
+            stop_waiting_when(trainer, lambda own: bool(running(own) and own.received_sigterm))
+            if loaders[0].dataset.recipe.reads_remotely:  # Now, so that a checkpoint can be saved during an outage.
+                self._splitter.copies.fixed(self._samples_trained_on)
             tell_requests(self, loaders[0])
         recipes = [loader.dataset.recipe for loader in loaders]
         self.device_hook.add(name, [recipe.on_device if recipe.uses_device else None for recipe in recipes])

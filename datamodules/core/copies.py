@@ -129,7 +129,8 @@ class CopyRule:
             return {}
         if self._remembered is None:
             may_repeat = sources[0].identities and sources[0].identities.may_be_distribution and self._copies
-            self._remembered = {} if may_repeat and self._is_distribution else {REMEMBERED: remember(train())}
+            forgets = may_repeat and self._is_distribution
+            self._remembered = {} if forgets else {REMEMBERED: remember(train(), self._cache_root)}
         left = {"samples": len(sources[0]), "indices": self._left_train, "compared": list(self._compared)}
         return self._remembered | ({_SAVED: left} if len(self._compared) > 1 else {})
 

@@ -51,7 +51,8 @@ def tell_requests(module: "BaseDataModule", train: BatchLoader) -> None:
     own, of_val = count_requests(train), sum(val.requests for val in vals)
     if not own.requests + of_val:
         return
-    line = f"An epoch will make about {_rounded(own.requests)} requests for {own.samples:,} training samples"
+    plural = "s" * (round(own.requests) != 1)
+    line = f"An epoch will make about {_rounded(own.requests)} request{plural} for {own.samples:,} training samples"
     line += f", and a validation {_rounded(of_val)}." if of_val else "."
     say = log.info if log.isEnabledFor(logging.INFO) else rank_zero_info  # A plain script shows only Lightning's log.
     say(" ".join([line, *_advice(module, own, vals)]))

@@ -14,7 +14,7 @@ from datamodules.storage.inventory import cache_folder
 from datamodules.storage.snapshot import Snapshot, Stamp
 from datamodules.storage.stamped import Found, while_unchanged
 
-_FOLDER = cache_folder("repeats", "lists of identical samples")
+REPEATS_FOLDER = cache_folder("repeats", "lists of identical samples")
 _VERSION = 2
 _PROBED = 64
 _SEARCHED_AT_ONCE = 1 << 18
@@ -44,7 +44,7 @@ def find_copies(sources: Sequence[Source], cache_root: Path | None) -> list[Copi
         return {"copies": _compared(sources, identities)}, stamps  # type: ignore[return-value]
 
     if cache_root and all(versions):
-        entry = cache_root / _FOLDER / cache_key(_VERSION, versions) / "copies.bin"
+        entry = cache_root / REPEATS_FOLDER / cache_key(_VERSION, versions) / "copies.bin"
         owners, indices, sets = while_unchanged(entry, find, "The list of identical samples")["copies"]
     else:
         owners, indices, sets = _compared(sources, identities)

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from datamodules.errors import DataModuleError
+from datamodules.errors import DataModuleError, StoreError
 
 IN_FLIGHT = 128
 """The most requests that one pass has under way."""
@@ -23,6 +23,7 @@ Fetched = Mapping[Hashable, Any]
 """For each read's name, the part of it that one batch wants."""
 
 _at_hand: ContextVar[Fetched] = ContextVar("fetched")
+_stops: weakref.WeakKeyDictionary[Any, Callable[[Any], bool]] = weakref.WeakKeyDictionary()
 
 
 class Read(ABC):
@@ -167,8 +168,15 @@ def pause(seconds: float) -> bool:
     """Wait before another attempt, and return whether the answer is still wanted."""
     end, dismissals = time.monotonic() + seconds, _dismissals()
     while is_wanted() and (left := end - time.monotonic()) > 0:
+        if any(is_stopping(owner) for owner, is_stopping in list(_stops.items())):
+            raise StoreError("The run was told to stop, and no longer waits for a store that is not serving.")
         (dismissals[-1].wait if dismissals else time.sleep)(min(left, 0.5))
     return is_wanted()
+
+
+def stop_waiting_when(owner: Any, is_stopping: Callable[[Any], bool]) -> None:
+    """End each `pause` with an error once that holds for `owner`. Lightning heeds SIGTERM only after a step."""
+    _stops[owner] = is_stopping
 
 
 def is_wanted() -> bool:

@@ -16,6 +16,8 @@ from datamodules.storage.locations import Locations
 from datamodules.storage.reads import Fetchers, side_by_side
 from datamodules.storage.remote import bucket, patience
 from tests.remote.scripted import VERSION, Scripted, stored
+from tests.remote.test_window import picture, write_zip
+from tests.support.training import Recorder, quiet_trainer
 
 CONTENT, PAUSES, MAX_WAIT = b"0123456789", bucket.PAUSES, patience.MAX_WAIT
 BOTH = pytest.mark.parametrize("scheme", ["http", "s3"])
@@ -174,3 +176,31 @@ def test_ctrl_c_ends_a_request_that_hangs(scheme, server):
     finally:
         ended.set()
         signal.signal(signal.SIGINT, handler)
+
+
+def test_s3s_timeout_is_tried_again_though_its_status_is_400(server):
+    (file := file_on(server, "s3")).stat()
+    answers = iter([(400, {}, b"<Error><Code>RequestTimeout</Code></Error>")])
+    server.answer = lambda request: next(answers, None) or stored(request, CONTENT)
+    assert file.span().fetch() == CONTENT
+
+
+@pytest.mark.parametrize("terminated", [False, True])
+def test_a_run_that_an_outage_ends_leaves_a_checkpoint(terminated, server, tmp_path, monkeypatch):
+    def answer(request):
+        if trainer.global_step < 2:
+            return stored(request, content)
+        if terminated:
+            trainer._signal_connector.received_sigterm = True
+        return 503, {}, b""
+
+    monkeypatch.setattr("datamodules.loader.read_ahead.MOST_READS", 1)
+    content = write_zip(tmp_path / "a.zip", {f"c{n % 2}/{n}.png": picture(n) for n in range(40)}).read_bytes()
+    monkeypatch.setattr("datamodules.storage.virtual.SMALL", 0)
+    trainer, server.answer = quiet_trainer(max_epochs=1), answer
+    options = {"image_size": 8, "batch_size": 4, "val_split": 0, "num_workers": 0}
+    waits = {"max_wait": 500 if terminated else 0}
+    module = dm.ImageFolderDataModule(data_dir=f"{server.url}/a.zip", storage_options=waits, **options)
+    with pytest.raises(dm.StoreError, match="told to stop" if terminated else "503"):
+        trainer.fit(Recorder(len), datamodule=module)
+    assert module.state_dict()["trained_samples"]["are_all"]

@@ -277,7 +277,9 @@ class Bucket(Store):
             patience.has_answered |= status > 0 and not lacks_credentials
             if status == 404 and "NoSuchBucket" not in cause and not lacks_credentials:
                 return None
-            if not (patience.has_served if lacks_credentials else status in _PASSING or asked):
+            if not (
+                patience.has_served if lacks_credentials else status in _PASSING or asked or "RequestTimeout" in cause
+            ):
                 break
             since = time.monotonic() if attempts == 1 and patience.has_answered else since
             if not patience.wait(since, PAUSES[min(attempts, len(PAUSES)) - 1], asked, self.name, cause):
