@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from datamodules.errors import RefusalError
+from datamodules.errors import DataError, OptionError, RefusalError
 
 _asker: ContextVar[Callable[[], bool]] = ContextVar("is_old_run", default=bool)
 _leaks: ContextVar[list[str] | None] = ContextVar("leaks", default=None)
@@ -27,6 +27,17 @@ def is_old_run() -> bool:
     Ask only where the answer changes something: once it is given, an old checkpoint has the data opened again.
     """
     return _asker.get()()
+
+
+@contextmanager
+def as_refusals(is_read_otherwise: Callable[[], object]) -> Iterator[None]:
+    """If an old run reads the data otherwise, let the block's errors wait for a checkpoint, as those of `refuse` do."""
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        if type(error) in (DataError, OptionError) and is_read_otherwise():
+            raise RefusalError(str(error)) from error
+        raise
 
 
 @contextmanager

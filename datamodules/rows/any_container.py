@@ -13,6 +13,7 @@ from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_rows import shard_jobs, shard_rows
 from datamodules.rows.split_folders import given_folder, unwrapped
 from datamodules.rows.table_rows import table_jobs, table_rows
+from datamodules.rows.tables.opening import saved_files
 from datamodules.storage.listing import Suffixes
 from datamodules.storage.locations import Locations
 from datamodules.storage.patterns import find_paths, is_paths, is_pattern
@@ -74,7 +75,7 @@ def _folder(value: object, locations: Locations, root: Path) -> Path | None:
         return None
     places = (locations.folder(place) for place in (path, joined(root, path)))
     found = next((place for place in places if place.exists()), None)
-    return found if found and found.is_dir() else None
+    return found if found and found.is_dir() and not saved_files(found) else None
 
 
 def _are_shards(given: Given, request: Request) -> bool:

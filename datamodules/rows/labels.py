@@ -19,6 +19,7 @@ def targets_of(
 ) -> Targets | None:
     """Read the label columns. Test data may have none."""
     declared = table.class_names(columns[0].name) if len(columns) == 1 else None
+    columns = [column.class_label.own_numbers() if column.class_label else column for column in columns]
     if not columns or (split == "test" and all(are_blank(column, declared) for column in columns)):
         return None
     known = train.targets if train else None

@@ -32,10 +32,11 @@ class SampleOptions(PathOptions, ValueOptions):
     inputs: list[str] | str | None = None
     """The names of the inputs. By default, all that are not labels, weights, `group_by`, `time_by` or `series_by`."""
     labels: list[str] | str | None = declared(None, missed="in training")
-    """The names of the targets. One whose values are text, or the classes of `stratify_by`, becomes class numbers."""
+    """The names of the targets. Text, a `ClassLabel` or the classes of `stratify_by` become class numbers."""
     task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
     """`multiclass` makes classes of one label, `multilabel` takes labels of 0 and 1 as tags, and `regression` keeps
-    numbers. Each stratifies by the labels. By default, only text and the classes of `stratify_by` are classes."""
+    numbers. Each stratifies by the labels. By default, only text, a `ClassLabel` and the classes of `stratify_by`
+    are classes."""
     weights: dict[str, float | str | list[float] | Callable[..., Any] | np.ndarray] | None = None
     """For a label, the weight of its loss: a number, an array, a name in the data, or a function that is called once
     on the dict of all inputs."""

@@ -274,10 +274,10 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     def found_task(self) -> Task | None:
         """Return what `task` reads as when it is not given."""
+        if self._reader.task is None and self._schema.class_label:  # Opening the data may show the task.
+            return "multiclass"
         if task := self._reader.task:
             return task
-        if self._schema.class_label:
-            return "multiclass"
         return "regression" if self._schema.label_shapes else None
 
     def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:

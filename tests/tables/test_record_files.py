@@ -52,6 +52,11 @@ def test_an_arrow_file_names_its_classes_except_to_an_old_run(name):
         assert open_table(name, "path").class_names("y") is None
 
 
+def test_an_empty_arrow_part_is_passed_over():
+    parts = [saved(pa.table({}), "a.feather"), saved(pa.table({"x": [0.5, 0.25]}), "b.feather")]
+    assert whole(TableDataModule(path=parts, val_split=0))[0]["x"].ravel().tolist() == [0.5, 0.25]
+
+
 def test_a_corpus_is_read_from_each_form():
     texts = [f"text {number}" for number in range(7)]
     lines, plain = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode(), "\n\n".join(texts).encode()

@@ -39,6 +39,7 @@ from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
 from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.stored_rows import StoredRows
+from datamodules.rules import as_refusals
 from datamodules.storage.mapped_entries import let_go
 from datamodules.storage.shelf import Shelf
 from datamodules.storage.virtual import real_name
@@ -66,6 +67,11 @@ class OpenedArrays:
 
 def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArrays:
     """Return the store's samples. Data to evaluate on takes its classes and its time step from `train`."""
+    with as_refusals(lambda: store.names_classes() or (train and train.classes)):
+        return _assembled(store, plan, train)
+
+
+def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArrays:
     spelled = {n: store.find(plan.stored(n), option) for option, names in plan.roles().items() for n in names}
     source = ArraySource({}, {}, {}, store.origin, plan.precision)
     with store.surveyed(plan, spelled, partial(cast_for_batches, source=source, plan=plan, train=train)) as survey:
@@ -90,7 +96,7 @@ def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArra
     source.is_raw = bool(survey.coded) or survey.needs_fills
     source.cut_by = plan.time_name if plan.is_cut else None
     has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon
-    classify(source, arrays, spelled, plan, train, store.place if has_stored_rows else source.describe)
+    classify(source, arrays, survey.classes, spelled, plan, train, store.place if has_stored_rows else source.describe)
     if _REPEATED in arrays and not plan.group_by and plan.default("group_repeats", plan.group_repeats, lambda: True):
         source.groups, source.quick_groups = np.asarray(arrays[_REPEATED]), True
     label_times = _place_in_time(source, arrays, store, plan)
@@ -202,6 +208,7 @@ def _schema_of(source: ArraySource, plan: Plan, survey: Survey) -> Schema:
         survey.date_orders | ({plan.dates.name: plan.dates.order} if plan.dates and plan.dates.order else {}),
         source.timeline.step if source.timeline else None,
         survey.layouts,
+        survey.classes,
         source.origin,
     )
 

@@ -57,12 +57,16 @@ def check_tags(array: Array, name: str, store: SampleStore) -> np.ndarray:
 def classify(
     source: ArraySource,
     arrays: Arrays,
+    named: Mapping[str, list[str]],
     spelled: Mapping[str, str],
     plan: Plan,
     train: Schema | None,
     place: Callable[[int], str],
 ) -> None:
-    """Give the source its ids, classes or tags, strata and groups. Rows that are dropped have no say in them."""
+    """Give the source its ids, classes or tags, strata and groups. Rows that are dropped have no say in them.
+
+    An array that is `named` holds places among those names.
+    """
     kept = one_each(arrays[KEPT], KEPT) if KEPT in arrays else None
     if plan.id_column and ROW_IDS in arrays:  # A window has the id of its last input.
         ids = one_each(arrays[ROW_IDS], f"{ROW_IDS} in {source.origin}")
@@ -78,7 +82,7 @@ def classify(
             what = f"{name!r} in {source.origin}"
             warn_of_rounded_ids(in_memory(ids, what), what)
 
-    declared = set(plan.categorical)
+    declared = {*plan.categorical, *(name for name in named if not plan.wants_numbers(name))}
     texts = [name for name in plan.labels if arrays[name].dtype.kind in "UO" or name in declared]
     if len(texts) > 1:
         raise OptionError(f"`labels` can have one name whose values are text, but {texts} in {source.origin} all do.")
@@ -93,7 +97,7 @@ def classify(
         if classes and plan.task == "multiclass":
             check_exact(classes, arrays[classes])
         if by := plan.stratify_by:
-            discrete = are_classes(values := values_of(by), plan.known_classes)
+            discrete = are_classes(values := values_of(by), plan.known_classes) or by in named
             if discrete:
                 check_exact(by, values)
             if discrete and not classes and plan.task is None:
@@ -108,8 +112,12 @@ def classify(
             check_exact(plan.group_by, arrays.get(GROUP_IDS, arrays[plan.group_by]))
     if classes is not None and classes in (*plan.labels, plan.stratify_by):
         what = f"{classes!r} in {source.origin}"
-        source.labels, source.class_names = number_classes(values_of(classes), what)
-        if train is None and plan.known is None and classes == source.class_label and not plan.keeps_some_classes:
+        if classes in named:
+            source.labels, source.class_names = values_of(classes).astype(np.int64), named[classes]
+        else:
+            source.labels, source.class_names = number_classes(values_of(classes), what)
+        is_found = train is None and plan.known is None and classes not in named
+        if is_found and classes == source.class_label and not plan.keeps_some_classes:
             if classes not in plan.categorical:
                 check_classes(source.class_names, len(source.labels), what)
             check_unlabelled(source.class_names, what)
@@ -122,7 +130,9 @@ def classify(
     if plan.task == "multilabel" and plan.labels:
         columns = {name: np.asarray(arrays[name]).reshape(len(arrays[name]), -1) for name in plan.labels}
         source.tags = _joined_tags(list(columns.values()))
-        source.class_names = [tag for name, own in columns.items() for tag in _tag_names(name, own.shape[1])]
+        source.class_names = [
+            tag for name, own in columns.items() for tag in _tag_names(name, own.shape[1], named.get(name, []))
+        ]
     if kept is not None:
         source.usable_indices = np.flatnonzero(kept)
         source.labels, source.strata, source.groups = (
@@ -144,7 +154,9 @@ def _joined_tags(tables: list[np.ndarray]) -> Tags:
     return Tags.of_pairs(samples, numbers, (len(tables[0]), first))
 
 
-def _tag_names(label: str, count: int) -> list[str]:
+def _tag_names(label: str, count: int, declared: list[str]) -> list[str]:
+    if len(declared) == count:
+        return declared
     return [label] if count == 1 else [f"{label}_{number}" for number in range(count)]
 
 

@@ -117,6 +117,13 @@ class Plan:
                 roles.setdefault(name, set()).add(option)
         return roles
 
+    def wants_numbers(self, name: str) -> bool:
+        """Whether a `ClassLabel` is read as its numbers, since the task or the training data has those in its place."""
+        roles, known = self.roles_of(name), self.known
+        if "labels" in roles and not self.forecasts_inputs:
+            return self.task in ("regression", "multilabel") or bool(known and known.class_label != name)
+        return bool(known and known.forms.get(name) == "numbers")
+
     def computes_on(self, name: str, dtype: np.dtype) -> bool:
         """Whether `standardize` or a built-in transform does arithmetic on an array before it is cast."""
         roles = self.roles_of(name)

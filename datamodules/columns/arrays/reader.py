@@ -35,7 +35,7 @@ class ArrayReader:
         self.train: ArraySource | None = None
         """The training data, once it is open."""
         self._labelled_share: float | None = None
-        self._hides_series = False
+        self._hides_series = self._has_tags = False
 
     def saved_schema(self) -> Schema | None:
         """Return the checkpoint's schema. A resumed run has none, so that its fingerprint notices other options."""
@@ -55,8 +55,8 @@ class ArrayReader:
 
     @property
     def task(self) -> Task | None:
-        """The option `task`, or else the one that the checkpoint's run was given."""
-        return self.plan.task or self.fixed.known("task", on_resume=False)
+        """The option `task`, or else the one that the checkpoint's run had. Lists of classes make it multilabel."""
+        return self.plan.task or self.fixed.known("task", on_resume=False) or ("multilabel" if self._has_tags else None)
 
     @property
     def tag_labels(self) -> frozenset[str]:
@@ -70,6 +70,8 @@ class ArrayReader:
     def open_train(self, store: SampleStore) -> OpenedArrays:
         """Choose the inputs, find what each holds, and read the samples."""
         saved = self.saved_schema()
+        labels = [store.find(own, "labels") for own in map(self.plan.stored, self.plan.labels) if store.has(own)]
+        self._has_tags = not (saved or self.plan.horizon) and any(map(store.lists_classes, labels))
         classes = self._saved_classes(saved)
         plan = self._train_plan(replace(self._trained_plan(), known=saved, known_classes=frozenset(classes)), store)
         opened = assemble(store, plan, None)
@@ -188,5 +190,7 @@ class ArrayReader:
                 return 0
             found = {label: store.find(own, "labels") for label, own in stored.items() if label not in schema.inputs}
             texts = [own for label, own in found.items() if label in schema.texts]
-            self._labelled_share = store.filled_share(list(dict.fromkeys(found.values())), texts) if found else 1
+            classes = {own: schema.classes[label] for label, own in found.items() if label in schema.classes}
+            names = list(dict.fromkeys(found.values()))
+            self._labelled_share = store.filled_share(names, texts, classes) if found else 1
         return self._labelled_share

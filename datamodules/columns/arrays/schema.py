@@ -31,6 +31,8 @@ class Schema:
     """The time from one step to the next. For dates, it is in microseconds."""
     layouts: dict[str, str]
     """The units and the axes of each of a cube's variables."""
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    """The names of each `ClassLabel`, in its order. A state has the entry only if there are any."""
     origin: str = field(default="the checkpoint's training data", compare=False)
 
     def named(self, form: Form) -> list[str]:
@@ -39,7 +41,8 @@ class Schema:
 
     def to_state(self) -> dict[str, Any]:
         """Write the current format."""
-        return {"version": VERSION} | {name: value for name, value in asdict(self).items() if name != "origin"}
+        left_out = ["origin"] if self.classes else ["origin", "classes"]
+        return {"version": VERSION} | {name: value for name, value in asdict(self).items() if name not in left_out}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Schema":

@@ -32,8 +32,12 @@ class ArrowTable(Table):
 
     def class_names(self, name: str) -> list[str] | None:
         feature = self.features.get(name) or {}
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        while isinstance(feature, list) or "feature" in feature:
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
         return list(map(str, feature["names"])) if feature.get("_type") == "ClassLabel" else None
+
+    def lists_classes(self, name: str) -> bool:
+        return bool(self.class_names(name)) and "list" in str(self.schema.field(name).type)
 
     def holds_files(self, name: str) -> bool:
         types, kind = optional("pyarrow", "tables").types, self.schema.field(name).type

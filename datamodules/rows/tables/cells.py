@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUM
 from datamodules.rows.tables.loaded import KEY, Loaded, filled
 from datamodules.rows.tables.names import Kind, repeat_as_classes
 from datamodules.rules import refuse
+
+if TYPE_CHECKING:
+    from datamodules.rows.tables.class_labels import ClassLabel
 
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _SLIGHT = 0.001  # Of a standard deviation.
@@ -46,6 +49,8 @@ class Cells:
     """Whether those part the cells, as they do where a point marks thousands."""
     repeats: np.ndarray | None = None
     """How many samples each cell stands for, if the table lists each value once."""
+    class_label: "ClassLabel | None" = None
+    """The whole column of numbers that these cells name, if they do. They are then text, however they are spelled."""
 
     def __len__(self) -> int:
         return self.loaded.count
@@ -115,7 +120,7 @@ class Cells:
 
         `stratifies` says that numbers which repeat are classes.
         """
-        values = self._parse(kind)
+        values = self.text() if self.class_label and kind is not Kind.NUMBERS else self._parse(kind)
         if values.dtype.hasobject:
             self.check_rounded()
             return values
@@ -275,7 +280,8 @@ class Cells:
         """Name the first of these cells, and its fault."""
         row = int(rows.argmax())
         text = self.spelled_at(row)[:60]
-        return f"{self.place(row)}, column {self.name!r}: {repr(text) if text else 'the cell'} {fault}."
+        blank = "the cell, with -1 or null for its class," if self.class_label else "the cell"
+        return f"{self.place(row)}, column {self.name!r}: {repr(text) if text else blank} {fault}."
 
     def matches(self, pattern: str) -> np.ndarray:
         """Mark the cells that are this regular expression."""

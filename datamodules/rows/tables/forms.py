@@ -26,6 +26,8 @@ class Categories(NamedTuple):
 
 def find_form(column: Cells) -> Form:
     """Numbers and dates with some stray words among them are still numbers and dates, so that reading them fails."""
+    if column.class_label:
+        return "categories"
     if column.holds_lists or column.stored_as_numbers or np.isfinite(column.plain_numbers).all():
         return "numbers"
     rows, _ = column.distinct(trimmed(column.key))
@@ -45,7 +47,9 @@ def find_form(column: Cells) -> Form:
 
 def missing_cells(column: Cells, text: bool) -> np.ndarray:
     """Mark the cells that have no value. Among `text`, a mark such as NA is a name like any other."""
-    if column.holds_lists:
+    if column.class_label and column.holds_lists:
+        return column.nulls() | column.where(f"list_count({column.key}) < len({column.key})")
+    if column.class_label or column.holds_lists:
         return column.nulls()
     if (numbers := np.isfinite(column.plain_numbers)).all():
         return ~numbers

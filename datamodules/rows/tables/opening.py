@@ -1,17 +1,20 @@
 """Open whatever an option such as `path` gives as one table: files, a data frame, an Arrow table or a `Dataset`."""
 
+import json
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from datamodules.errors import DataError, OptionError
+from datamodules.errors import DataError, MissingDataError, OptionError, RefusalError
 from datamodules.extras import optional
 from datamodules.rows.tables.arrow import ArrowTable
 from datamodules.rows.tables.arrow_file import ARROW_SUFFIXES, ArrowFile
 from datamodules.rows.tables.cells import Cells
+from datamodules.rows.tables.class_labels import joined_names
 from datamodules.rows.tables.json_columns import json_columns
 from datamodules.rows.tables.loaded import Parts
 from datamodules.rows.tables.names import folded, listed
@@ -21,6 +24,7 @@ from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS
 from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
+from datamodules.rules import is_old_run
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.snapshot import NO_FILES, Snapshot
@@ -64,14 +68,30 @@ def open_table(
 
 
 def find_files(given: Any, option: str, root: Path | None = None) -> list[Path]:
-    """Return the files that an option names, as `find_paths` does, and refuse folders."""
+    """Return the files that an option names, as `find_paths` does. The only folder allowed is a saved Dataset."""
     paths = find_paths(given, option, root)
-    for folder in (path for path in paths if path.is_dir()):
-        raise OptionError(
-            f"`{option}` names the folder {folder}. Name only files, as in `train-*.parquet` for some of a folder's, "
-            "or `**/*.parquet` for those at any depth."
-        )
-    return paths
+    return [file for path in paths for file in (_files_in(path, option) if path.is_dir() else [path])]
+
+
+def saved_files(folder: Path) -> list[Path]:
+    """Return the files of a Dataset in order, if `save_to_disk` wrote the folder. Those that `map` adds are not."""
+    with suppress(ValueError, LookupError, TypeError):
+        if (state := folder / "state.json").is_file():
+            return [folder / Path(file["filename"]).name for file in json.loads(state.read_bytes())["_data_files"]]
+    return []
+
+
+def _files_in(folder: Path, option: str) -> list[Path]:
+    if files := saved_files(folder):
+        for lost in (file for file in files if not file.exists()):
+            raise MissingDataError(f"The Dataset in {folder} lacks its file {lost.name}. Copy or save it again.")
+        return files
+    if (folder / "dataset_dict.json").exists():
+        raise OptionError(f"`{option}` names a saved DatasetDict. Name one split's folder, such as {folder / 'train'}.")
+    raise OptionError(
+        f"`{option}` names the folder {folder}. Name only files, as in `train-*.parquet` for some of a folder's, "
+        "or `**/*.parquet` for those at any depth."
+    )
 
 
 def parquet_parts(table: Table) -> list[ParquetFile] | None:
@@ -88,8 +108,8 @@ def _fetch(path: Path) -> object:
 
 def _is_empty(table: Table) -> bool:
     """Whether a file is known to have no rows. Its columns may then be missing, or of no type."""
-    if isinstance(table, ParquetFile):
-        return not table.metadata.num_rows
+    if isinstance(table, ParquetFile | ArrowFile):
+        return not table.rows
     return isinstance(table, Frame) and not table.names
 
 
@@ -188,13 +208,27 @@ class Joined(Table):
         self.names, self.rows = [*self.names, *partitions], sum(part.rows for part in parts)
 
     def class_names(self, name: str) -> list[str] | None:
-        if name in self._partitions:
+        if not any(lists := self._names_in_parts(name)):
             return None
-        first, *others = self.parts
-        for part in others:
-            if part.class_names(part.find(name, "path")) != first.class_names(name):
-                raise DataError(f"{first.origin} and {part.origin} name other classes for the column {name!r}.")
-        return first.class_names(name)
+        for part, names in zip(self.parts, lists, strict=True):
+            if names != lists[0] and (not (names and lists[0]) or is_old_run()):
+                raise RefusalError(
+                    f"{self.parts[0].origin} and {part.origin} name other classes for the column {name!r}. Give it one "
+                    "ClassLabel in all files."
+                )
+        return joined_names(lists)
+
+    def lists_classes(self, name: str) -> bool:
+        return name not in self._partitions and self.parts[0].lists_classes(name)
+
+    def _class_lists(self, column: Cells) -> list[tuple[int, list[str]]]:
+        lists = self._names_in_parts(column.name)
+        is_named = any(lists) and not is_old_run() and self.class_names(column.name)
+        return list(zip(self.counts, lists, strict=True)) if is_named else []
+
+    def _names_in_parts(self, name: str) -> list[list[str]]:
+        is_stored = name not in self._partitions
+        return [part.class_names(part.find(name, "path")) or [] for part in self.parts if is_stored]
 
     def some_cells(self) -> dict[str, list[Any]]:
         return self.parts[0].some_cells()

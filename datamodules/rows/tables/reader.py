@@ -13,9 +13,11 @@ from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.loader.row_ids import RowIds, with_id
 from datamodules.rows.tables.cells import NUMBER_TYPE, Cells
+from datamodules.rows.tables.class_labels import ClassLabel, holds_whole_numbers
 from datamodules.rows.tables.ids import read_ids
 from datamodules.rows.tables.loaded import KEY, MANY, SHORT, Groups, Loaded, Parts, Workspace, is_long, stack_up
 from datamodules.rows.tables.names import NamedData
+from datamodules.rules import as_refusals, is_old_run
 from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.shelf import Shelf
 from datamodules.storage.snapshot import Snapshot
@@ -74,7 +76,20 @@ class Table(NamedData, ABC):
             if not all(column.count for column in loaded.values()):
                 raise DataError(f"{self.origin} has a header but no rows.")
             stack_up(loaded.values())
-            yield {n: Cells(loaded[n], n, self.describe, self._decimal_commas, self._semicolons) for n in names}
+            cells = {n: Cells(loaded[n], n, self.describe, self._decimal_commas, self._semicolons) for n in names}
+            named = {name: label.named() for name, column in cells.items() if (label := self._class_label(column))}
+            cells |= named
+            with as_refusals(named.__len__):
+                yield cells
+
+    def _class_label(self, column: Cells) -> ClassLabel | None:
+        """An old run knows such a column by its numbers."""
+        parts = self._class_lists(column)
+        return ClassLabel(column, parts) if parts and holds_whole_numbers(column) and not is_old_run() else None
+
+    def _class_lists(self, column: Cells) -> list[tuple[int, list[str]]]:
+        """Return each file's count of rows and its `class_names`, if it has any."""
+        return [(len(column), names)] if (names := self.class_names(column.name)) else []
 
     def find(self, name: str, option: str) -> str:
         return name if name in self.unnamed else super().find(name, option)
@@ -95,6 +110,10 @@ class Table(NamedData, ABC):
     def class_names(self, name: str) -> list[str] | None:
         """Return the names of the classes that a column numbers, if the table gives them."""
         return None
+
+    def lists_classes(self, name: str) -> bool:
+        """Whether each cell is a list of those."""
+        return False
 
     def holds_files(self, name: str) -> bool:
         """Whether a column's cells are whole files, as bytes or as Hugging Face's pair of `bytes` and `path`."""

@@ -125,6 +125,8 @@ def _marked(marks: Tags, names: list[str], task: Task | None, first: Cells) -> T
 
 def numbered_like(own: Targets, known: list[str], place: Callable[[int], str], advice: str = "") -> Targets:
     """Number another split's classes or tags as the training data, whose names are `known`. `place` names a row."""
+    if own.names == known:  # A ClassLabel may have one name twice.
+        return own
     has = own.values.counts() if own.task == "multilabel" else np.bincount(own.values, minlength=len(own.names))
     used, places = np.flatnonzero(has).tolist(), {label: number for number, label in enumerate(known)}
     for number in (number for number in used if own.names[number] not in places):

@@ -31,6 +31,8 @@ class Survey:
     """The inputs that are not numbers: dates as days since 1970, and categories as codes of their `spellings`."""
     spellings: dict[str, list[str]] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    """The names of each `ClassLabel`. Loaded as a label or for strata, it gives places among them."""
     date_orders: dict[str, DateOrder] = field(default_factory=dict)
     kept: np.ndarray | None = None
     """Marks the rows that `missing: drop` keeps. Each of the others repeats a kept row, and is in no split."""
@@ -92,9 +94,17 @@ class SampleStore(NamedData, ABC):
         are_whole = values.dtype.kind == "f" and (np.abs(values) < 2**63).all() and not (values % 1).any()
         return as_text(values.astype(np.int64) if are_whole else values)
 
-    def filled_share(self, names: list[str], texts: list[str]) -> float:
-        """Return the share of the cells in these columns that hold a value. Those in `texts` hold names."""
+    def filled_share(self, names: list[str], texts: list[str], classes: Mapping[str, list[str]]) -> float:
+        """Return the share of the cells in these columns that hold a value. The others are as in a `Schema`."""
         return 1.0
+
+    def lists_classes(self, name: str) -> bool:
+        """Whether each sample has a list of named classes under this name."""
+        return False
+
+    def names_classes(self) -> bool:
+        """Whether it has a `ClassLabel` among what was surveyed."""
+        return False
 
     def place(self, row: int) -> str:
         """Name a sample in a message."""

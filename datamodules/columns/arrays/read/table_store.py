@@ -14,6 +14,7 @@ from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
 from datamodules.errors import DataError
 from datamodules.index.texts import sorted_distinct
 from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
+from datamodules.rows.tables.class_labels import named_as_in_training
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.date_columns import Dates
 from datamodules.rows.tables.dates import read_compact_dates, read_dates
@@ -22,7 +23,8 @@ from datamodules.rows.tables.ids import are_nearly_distinct, counts_rows, is_num
 from datamodules.rows.tables.lists import item_count, lacking_rows, read_lists
 from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.reader import Table
-from datamodules.rules import refuse
+from datamodules.rows.tables.targets import numbered_like, read_targets
+from datamodules.rules import is_old_run, refuse
 from datamodules.storage.mapped_entries import name_of
 from datamodules.storage.shelf import Shelf
 
@@ -41,14 +43,22 @@ class TableStore(SampleStore):
     def __init__(self, table: Table, missing: str, cache_root: Path) -> None:
         self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
         self.snapshot, self._cache_root = table.snapshot, cache_root if table.files else None
+        self._survey = Survey()
 
     def place(self, row: int) -> str:
         return self.table.describe(row)
 
-    def filled_share(self, names: list[str], texts: list[str]) -> float:
+    def filled_share(self, names: list[str], texts: list[str], classes: Mapping[str, list[str]]) -> float:
         with self.table.columns(names, spills=True) as columns:
-            shares = [self._absent_in(columns.pop(name), name in texts).mean() for name in names]
+            named = (named_as_in_training(columns.pop(name), classes.get(name)) for name in names)
+            shares = [self._absent_in(column, column.name in texts).mean() for column in named]
         return 1 - float(np.mean(shares))
+
+    def lists_classes(self, name: str) -> bool:
+        return self.table.lists_classes(name) and not is_old_run()
+
+    def names_classes(self) -> bool:
+        return bool(self._survey.classes)
 
     @contextmanager
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> Iterator[Survey]:
@@ -68,6 +78,8 @@ class TableStore(SampleStore):
         ids = self.find(ids, "id_column") if ids and self.has(ids) else None
         loaded = dict.fromkeys([*self._names, *filter(None, [self.compared_groups(plan), ids])])
         with self.table.columns(list(loaded), spills=True) as self._columns:
+            for own in self._names:
+                self._settle_classes(own)
             size = 8 * sum(len(column) * item_count(column) for column in self._columns.values())
             self._survey.shelf = Shelf.of(self._cache_root, size, self.origin)
             if ids:
@@ -109,7 +121,8 @@ class TableStore(SampleStore):
         return self.table.ids.values
 
     def group_names(self, name: str) -> np.ndarray:
-        column = self._columns[name]
+        column, known = self._columns[name], self._plan.known
+        column = named_as_in_training(column, known.classes.get(self._plan.compared_groups or "") if known else None)
         present = ~self._absent_in(column, find_form(column) == "categories")
         return sorted_distinct(column.only(present).read(Kind.IDENTIFIERS, False))[0] if present.any() else np.empty(0)
 
@@ -163,11 +176,42 @@ class TableStore(SampleStore):
     def _absent_in(self, column: Cells, text: bool) -> np.ndarray:
         return missing_cells(column, text) | (text and self.table.unquoted_nas(column))
 
+    def _settle_classes(self, own: str) -> None:
+        """Note a `ClassLabel`'s names. If it is to stay numbers, or be tags, those are the training data's."""
+        plan, names = self._plan, self._names[own]
+        trained = next(filter(None, map(plan.known.classes.get, names)), None) if plan.known else None
+        column = self._columns[own] = named_as_in_training(self._columns[own], trained)
+        classes = column.class_label.names if column.class_label else None
+        if self._holds_tags(own) and (trained or classes):
+            classes = trained or classes
+        elif column.class_label and any(map(plan.wants_numbers, names)):
+            self._columns[own] = column.class_label.numbered(classes := trained or column.class_label.names)
+        if classes:
+            self._survey.classes |= dict.fromkeys(names, classes)
+
+    def _holds_tags(self, own: str) -> bool:
+        """Whether the column is a label, and each cell a list of names."""
+        is_label = self._plan.task == "multilabel" and "labels" in self._roles_of(own)
+        return is_label and self._columns[own].sql_type == "VARCHAR[]"
+
+    def _examine_tags(self, own: str, column: Cells, classes: list[str]) -> None:
+        absent, marks = self._absent_in(column, True), np.zeros((len(column), len(classes)), np.float32)
+        if not absent.all():
+            label = column.class_label
+            present = (label.numbered(classes) if label else column).only(~absent)
+            found = read_targets([present], "multilabel", None, label and classes, False)
+            tags = numbered_like(found, classes, present.place).values
+            marks[np.flatnonzero(~absent)[tags.samples()], tags.numbers] = 1
+        self._survey.shelf.put(self._lists, own, marks)
+        self._absent[own] = np.packbits(absent) if absent.any() else None
+
     def _examine(self, own: str, column: Cells) -> None:
         """Find the column's form and its missing cells. What the training table showed comes first."""
         plan, names = self._plan, self._names[own]
         way_out = f" To leave the column out, {plan.leave_out}." if self._stands_alone(own) else ""
         self.table.check_computed(own, way_out)
+        if self._holds_tags(own) and (classes := self._survey.classes.get(names[0])):
+            return self._examine_tags(own, column, classes)
         refuse_nested(column, self.origin, way_out)
         known = next(filter(None, map(plan.known.forms.get, names)), None) if plan.known else None
         text = not self._texts.isdisjoint(names)
@@ -288,7 +332,16 @@ class TableStore(SampleStore):
             return self._survey.shelf.by_rows(
                 lists.__getitem__, [rows], "rows", self._survey.shelf.maps and name_of(lists)
             )
-        values = self._read(own, self._columns[own].only(usable), kind) if usable.any() else np.empty(0)
+        column = self._columns[own]
+        if (label := column.class_label) and kind is Kind.EITHER:
+            self._survey.texts.update(self._names[own])  # Another file may spell the names.
+            column, kind = label.numbered(label.names), Kind.NUMBERS
+        elif label and kind is not Kind.IDENTIFIERS:
+            raise DataError(
+                f"{self.origin}, column {own!r}, is a ClassLabel, and numbers are needed in its place. Cast it to "
+                "integers; or, if it is a label, set `task` to regression."
+            )
+        values = self._read(own, column.only(usable), kind) if usable.any() else np.empty(0)
         return self._whole(own, values.astype(np.float32) if self._is_single(own) else values, np.nan)
 
     def _read(self, own: str, column: Cells, kind: Kind) -> np.ndarray:
