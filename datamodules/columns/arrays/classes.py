@@ -85,7 +85,10 @@ def classify(
     declared = {*plan.categorical, *(name for name in named if not plan.wants_numbers(name))}
     texts = [name for name in plan.labels if arrays[name].dtype.kind in "UO" or name in declared]
     if len(texts) > 1:
-        raise OptionError(f"`labels` can have one name whose values are text, but {texts} in {source.origin} all do.")
+        way_out = " To keep their numbers, set `task` to multilabel or regression." * (set(texts) <= set(named))
+        raise OptionError(
+            f"`labels` can have one name whose values are text, but {texts} in {source.origin} all do.{way_out}"
+        )
     if train is not None:
         if texts and texts[0] != train.class_label:
             raise DataError(f"{texts[0]!r} holds text in {source.origin}, but numbers in {train.origin}.")

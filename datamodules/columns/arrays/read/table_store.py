@@ -199,7 +199,7 @@ class TableStore(SampleStore):
         if not absent.all():
             label = column.class_label
             present = (label.numbered(classes) if label else column).only(~absent)
-            found = read_targets([present], "multilabel", None, label and classes, False)
+            found = read_targets([present], "multilabel", None, classes if label else None, False)
             tags = numbered_like(found, classes, present.place).values
             marks[np.flatnonzero(~absent)[tags.samples()], tags.numbers] = 1
         self._survey.shelf.put(self._lists, own, marks)
