@@ -69,7 +69,7 @@ def _may_be(name: str, cell: object) -> bool:
 
 
 def _read(column: Cells, order: DateOrder | None) -> Dates | None:
-    if column.holds_lists:
+    if column.holds_lists or column.class_label:
         return None
     present = date_cells(column)
     if 2 * present.sum() <= len(present):
