@@ -21,6 +21,15 @@ class StoreError(DataError):
     """A server would not give an object, or the object changed while it was in use."""
 
 
+class OutOfMemoryError(DataError):
+    """Reading needs more memory than there is. That says nothing about the data, so no result may depend on it."""
+
+    @classmethod
+    def of(cls, what: object) -> "OutOfMemoryError":
+        """Name what was being read."""
+        return cls(f"Cannot read {what}: it asks for more memory than there is. Give the process more, or split it.")
+
+
 class MissingDataError(DataModuleError, FileNotFoundError):
     """Files are absent and could not be fetched."""
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.errors import DataError, DataModuleError
+from datamodules.errors import DataError, DataModuleError, OutOfMemoryError
 from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
@@ -28,7 +28,7 @@ def reading(what: object, advice: str = "") -> Iterator[None]:
     except pickle.UnpicklingError as error:
         raise DataError(f"Cannot read {what}: it is damaged, or holds more than tensors and plain values.") from error
     except MemoryError as error:
-        raise DataError(f"Cannot read {what}: it asks for more memory than there is.") from error
+        raise OutOfMemoryError.of(what) from error
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, DataModuleError) and (not advice or str(what) in str(error)):
             raise

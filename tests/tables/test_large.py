@@ -6,6 +6,7 @@ import tracemalloc
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,8 +16,9 @@ import torch
 
 from datamodules import ArrayDataModule, TableDataModule
 from datamodules.errors import DataError
-from datamodules.rows.tables import json_columns, loaded, names, parquet
+from datamodules.rows.tables import arrow, arrow_file, json_columns, loaded, names, parquet
 from datamodules.rows.tables.opening import open_table
+from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.storage import digest as digests
 from datamodules.storage import shelf
 from tests.support.capped import capped
@@ -179,6 +181,35 @@ def test_arrow_reserves_no_gigabyte_of_a_limit_on_data():
         TableDataModule(path="small.parquet", labels="x0").setup()
         numpy.empty(1000 << 20, bool)"""
     finish(start_python("-c", program))
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_a_large_arrow_batch_is_read_in_slices(writer, compression, monkeypatch):
+    monkeypatch.setattr(arrow_file, "_LARGE_BATCH", 0)
+    monkeypatch.setattr(arrow_file, "_BYTES_AT_ONCE", 0)
+    halves = np.random.default_rng(0).random((4000, 100)).astype(np.float16)
+    rows = pa.table({"x": pa.ListArray.from_arrays(np.arange(4001) * 100, halves.ravel()), "y": np.arange(4000.0)})
+    with writer("t.arrow", rows.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as file:
+        file.write_table(rows, 2000)
+    with open_table("t.arrow", "path").columns(["x"]) as columns:
+        start, most, found = pa.total_allocated_bytes(), 0, []
+        for piece in columns["x"].loaded.pieces():
+            most = max(most, pa.total_allocated_bytes() - start)
+            found.append(piece.flatten().to_numpy().copy())
+    assert np.array_equal(np.concatenate(found), halves.ravel())
+    assert most < halves.nbytes * (0.8 if compression else 0.2)
+
+
+@pytest.mark.parametrize("error", [MemoryError, duckdb.OutOfMemoryException])
+def test_a_lack_of_memory_names_the_file_and_hides_no_copies(error, monkeypatch):
+    def fail(*_):
+        raise error
+
+    pq.write_table(mixed(), "t.parquet")
+    monkeypatch.setattr(arrow, "without_halves", fail)
+    with pytest.raises(DataError, match=r"t\.parquet: it asks for more memory"):
+        StoredRows(open_table("t.parquet", "path")).digests(np.arange(3))
 
 
 def test_a_query_that_is_over_duckdbs_bound_is_asked_again_with_a_looser_one(monkeypatch):

@@ -17,17 +17,20 @@ from datamodules.storage.files import reading
 from datamodules.storage.text_files import refuse_pointer
 
 ARROW_SUFFIXES = ".arrow", ".arrows", ".feather", ".ipc"
+_LARGE_BATCH = 1 << 25
+_BYTES_AT_ONCE, _BYTES_A_COLUMN = 1 << 22, 1 << 15
 
 
 class ArrowFile(ArrowTable):
-    """It is read a batch at a time, and not mapped, so a file that is cut short meanwhile is only an error."""
+    """It is read a batch at a time. Only large ones are mapped, since a mapped file must not be cut short meanwhile."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         refuse_pointer(path)
         with self.snapshot, reading(self.origin), open(os.fspath(path), "rb") as stored:
             self._is_stream, self._size = is_stream(stored), os.fstat(stored.fileno()).st_size
-            self.rows, largest = declared_sizes(stored, self._size)
+            self.rows, largest, batch, self._is_compressed = declared_sizes(stored, self._size)
+        self._maps = batch > _LARGE_BATCH
         with self._reader() as reader:
             self._describe(reader.schema)
         check_shape(self.origin, self._size, self.rows, len(self.names))
@@ -49,19 +52,36 @@ class ArrowFile(ArrowTable):
         return self._cells_in((self.schema.empty_table() if first is None else first).slice(0, SAMPLED_ROWS))
 
     def batches(self, names: list[str]) -> Iterator[Any]:
-        """Yield these columns, in the batches that they are stored in."""
+        """Yield these columns, a few megabytes at a time."""
         wanted, done = set(names), 0
-        with self._reader([number for number, name in enumerate(self.schema.names) if name in wanted]) as reader:
+        fields = [number for number, name in enumerate(self.schema.names) if name in wanted]
+        # To leave out columns, Arrow takes room for the whole stored batch. That pays only if it spares much unpacking.
+        reads_all = self._maps and not (self._is_compressed and wanted.isdisjoint(self._nested()))
+        with self._reader(None if reads_all else fields) as reader:
             for batch in reader if self._is_stream else map(reader.get_batch, range(reader.num_record_batches)):
+                batch = batch.select(names)
                 batch.validate(full=True)  # Unlike Parquet's reader, Arrow's trusts the offsets that it finds.
                 check_cells(batch, self.origin, self._size, done)
                 done += len(batch)
-                if len(batch):
-                    yield batch.select(names)
+                yield from self._slices(batch)
+                del batch  # Before the next is unpacked.
+
+    def _slices(self, batch: Any) -> Iterator[Any]:
+        """They are copies, since a view keeps the whole batch, and a cast of its lists converts them all."""
+        pyarrow = optional("pyarrow", "tables")
+        size = sum(getattr(column, "indices", column).get_total_buffer_size() for column in batch.columns)
+        step = len(batch) * max(_BYTES_AT_ONCE, _BYTES_A_COLUMN * batch.num_columns) // max(size, 1) + 1
+        for start in range(0, len(batch), step):
+            part = batch.slice(start, step)
+            if batch.num_columns and (self._maps or step < len(batch)):
+                self.snapshot.require_unchanged()
+                part = pyarrow.record_batch([pyarrow.concat_arrays([own]) for own in part.columns], schema=part.schema)
+            yield part
 
     @contextmanager
     def _reader(self, fields: list[int] | None = None) -> Iterator[Any]:
         pyarrow = optional("pyarrow", "tables")
-        with self.snapshot, reading(self.origin), pyarrow.OSFile(os.fspath(self._path)) as stored:
+        file = pyarrow.memory_map if self._maps else pyarrow.OSFile
+        with self.snapshot, reading(self.origin), file(os.fspath(self._path)) as stored:
             opener = pyarrow.ipc.open_stream if self._is_stream else pyarrow.ipc.open_file
             yield opener(stored, options=pyarrow.ipc.IpcReadOptions(included_fields=fields, use_threads=False))

@@ -46,9 +46,20 @@ def is_stream(stored: BinaryIO) -> bool:
     return start != _MAGIC
 
 
-def declared_sizes(stored: BinaryIO, size: int) -> tuple[int, int]:
-    """Return the number of rows, and the most bytes that a column of one batch unpacks to, at the least."""
-    rows = largest = 0
+class Sizes(NamedTuple):
+    """What a file's headers declare."""
+
+    rows: int
+    column: int
+    """The most bytes that a column of one batch unpacks to, at the least."""
+    batch: int
+    """The most bytes that a batch takes in the file."""
+    is_compressed: bool
+
+
+def declared_sizes(stored: BinaryIO, size: int) -> Sizes:
+    """Read them from a file of `size` bytes."""
+    rows, largest, longest, is_compressed = 0, 0, 0, False
     try:
         for message, body in _messages(stored, size):
             kind, header = message.number(1, "B"), message.table(2)
@@ -56,13 +67,14 @@ def declared_sizes(stored: BinaryIO, size: int) -> tuple[int, int]:
             if batch is None:
                 continue
             rows += batch.number(0, "<q") * (kind == _BATCH)
+            longest, is_compressed = max(longest, message.number(3, "<q")), is_compressed or bool(batch.table(3))
             largest = max([largest, *(values for values, _ in batch.structs(1, "<qq"))])
             # Each compressed buffer starts with its plain size.
             for offset, length in batch.structs(2, "<qq") if batch.table(3) else ():
                 largest = max(largest, _number(stored, body + offset, "<q") if length else 0)
     except struct.error:
         raise ValueError(_DAMAGED) from None
-    return rows, largest
+    return Sizes(rows, largest, longest, is_compressed)
 
 
 def _messages(stored: BinaryIO, size: int) -> Iterator[tuple[_Table, int]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, OutOfMemoryError
 from datamodules.extras import optional
 from datamodules.loader.row_ids import RowIds, with_id
 from datamodules.rows.tables.cells import NUMBER_TYPE, Cells
@@ -158,6 +158,8 @@ class Table(NamedData, ABC):
             ):
                 database.execute("SET enable_progress_bar = false")
                 yield database, scratch
+        except (MemoryError, duckdb.OutOfMemoryException) as error:
+            raise OutOfMemoryError.of(self.origin) from error
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible")[0].partition("\nLINE ")[0].split())
             raise DataError(f"Cannot read {self.origin}: {cause[:400]}") from error

@@ -1,11 +1,11 @@
 """Tell which rows of a table are the same in every cell."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from datamodules.errors import DataError
+from datamodules.errors import DataError, OutOfMemoryError
 from datamodules.index import Ints, Keys, derive, row_hashes
 from datamodules.loader import Identities
 from datamodules.rows.tables.cells import trimmed
@@ -28,8 +28,7 @@ class StoredRows(Identities):
         digests = np.zeros(len(indices), np.uint64)
         if not (self.names and len(indices)):
             return digests
-        # A column may be excluded because it cannot be read. Rows are then compared by what the model gets.
-        with self._table.snapshot, suppress(DataError), self._table.columns(self.names, spills=True) as columns:
+        with self._table.snapshot, _unless_unreadable(), self._table.columns(self.names, spills=True) as columns:
             (marks := np.zeros(len(columns[self.names[0]]), bool))[indices] = True
             chosen = {name: column.loaded.only(marks) for name, column in columns.items()}
             stack_up(chosen.values())
@@ -41,6 +40,16 @@ class StoredRows(Identities):
     def version(self) -> str | None:
         table = self._table
         return cache_key(table.origin, table.snapshot.key(), self.names) if table.files else None
+
+
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    """A column may be excluded because it cannot be read. Rows are then compared by what the model gets."""
+    try:
+        yield
+    except DataError as error:
+        if isinstance(error, OutOfMemoryError):
+            raise
 
 
 def _hashed(column: Loaded) -> Keys:
