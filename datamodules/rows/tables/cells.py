@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from datamodules.errors import DataError
+from datamodules.extras import optional
 from datamodules.index.texts import numbered as numbered
 from datamodules.rows.tables.lines import COMMA_NUMBER, EXCEL_ERROR, GROUPED_NUMBER, MISSING
 from datamodules.rows.tables.loaded import KEY, Loaded, filled
@@ -25,6 +27,8 @@ NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DEC
 _AMOUNT = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
 _GROUPING_SIGNS = r"-?\d+\.\d\d0", r"-?[1-9]\d{0,2}"
 _SPACES = " \t\u00a0"
+_GAPS = "", "NA", "NaN", "nan"
+_TRIED_FIRST = 8
 NOT_A_NUMBER = "is not a plain, finite number"
 
 
@@ -33,6 +37,17 @@ def trimmed(column: str) -> str:
     text = f"coalesce({column}::VARCHAR, '')"
     spaced = " OR ".join(f"contains({text}, '{space}')" for space in _SPACES)  # Far quicker than `trim`.
     return f"(CASE WHEN {spaced} THEN trim({text}, '{_SPACES}') ELSE {text} END)"
+
+
+def _tidy_numbers(texts: Any) -> np.ndarray:
+    pyarrow, compute = optional("pyarrow", "tables"), optional("pyarrow.compute", "tables")
+    for some in texts[:_TRIED_FIRST], texts:  # A cast goes on to the end after a failure, and slowly.
+        some = some.cast(pyarrow.large_string())
+        numbers = compute.if_else(compute.is_in(some, pyarrow.array(_GAPS)), None, some).cast(pyarrow.float64())
+    values = numbers.to_numpy(False)
+    if np.isfinite(values).sum() + numbers.null_count < len(values):
+        raise ValueError
+    return values
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,7 @@ class Cells:
     def forget(self) -> None:
         """Free what has been read of the column, and can be read again."""
         vars(self).pop("plain_numbers", None)
+        vars(self).pop("tidy_numbers", None)
         self.loaded.forget()
 
     def count(self, rows: np.ndarray | None = None) -> int:
@@ -85,13 +101,31 @@ class Cells:
         """Each cell as a double, or NaN if it is not a number with at most a decimal point."""
         if self.loaded.is_direct and self.loaded.pieces and self.stored_as_numbers:
             return filled((piece.to_numpy(False) for piece in self.loaded.pieces()), len(self), np.float64)
+        if self.tidy_numbers is not None:
+            return self.tidy_numbers
         return self._numbers(self.key if self.stored_as_numbers else f"replace({trimmed(self.key)}, '_', '?')")
+
+    @cached_property
+    def tidy_numbers(self) -> np.ndarray | None:
+        """The same with no query, if the cells are text in Arrow, and each is a finite number or a usual gap."""
+        if self.loaded.is_direct and self.loaded.pieces and self.sql_type == "VARCHAR":
+            with suppress(ValueError):
+                return filled(map(_tidy_numbers, self.loaded.pieces()), len(self), np.float64)
+        return None
 
     def nulls(self) -> np.ndarray:
         """Mark the cells that a table with types has left out."""
         if self.loaded.is_direct and self.loaded.pieces:
             return filled((piece.is_null().to_numpy(False) for piece in self.loaded.pieces()), len(self))
         return self.where(f"{self.key} IS NULL")
+
+    def zero_padded(self) -> np.ndarray:
+        """Mark the texts that start with a zero and three more digits."""
+        if self.loaded.is_direct and self.loaded.pieces:
+            match = optional("pyarrow.compute", "tables").match_substring_regex
+            marks = (match(piece.cast("large_string"), r"^0\d\d\d") for piece in self.loaded.pieces())
+            return filled((own.to_numpy(False) for own in marks), len(self), bool)
+        return self.where(f"{self.key} GLOB '0[0-9][0-9][0-9]*'")
 
     def only(self, rows: np.ndarray) -> "Cells":
         """Return the cells that a mask marks. Messages still name their places in the whole table."""

@@ -21,7 +21,8 @@ from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.reader import Table
 
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
-_FRACTION = re.compile(r"-?\d*\.\d{5,}")
+_NO_DATE = re.compile(r"-?(\d*\.\d{5,}|(?!.*(19|20)\d\d)\d*\.?\d*)")
+"""A long fraction, or a number with no year in it."""
 _WITH_YEAR = r"(.*\D)?(19|20)\d\d(\D.*)?"
 _TIME_NAME = re.compile(r"date|(date|unix)?[ _]?time([ _]?stamp)?|ds|ts|week|month|quarter|period")
 
@@ -60,7 +61,7 @@ def is_named_as_time(name: str) -> bool:
 
 
 def _may_be(name: str, cell: object) -> bool:
-    if isinstance(cell, str) and _FRACTION.fullmatch(cell):  # Most cells of a wide table.
+    if isinstance(cell, str) and _NO_DATE.fullmatch(cell):  # Most cells of a wide table.
         return False
     if not isinstance(cell, str | int):
         return looks_like_date(cell)

@@ -28,7 +28,9 @@ def find_form(column: Cells) -> Form:
     """Numbers and dates with some stray words among them are still numbers and dates, so that reading them fails."""
     if column.class_label:
         return "categories"
-    if column.holds_lists or column.stored_as_numbers or np.isfinite(column.plain_numbers).all():
+    if column.holds_lists or column.stored_as_numbers or column.tidy_numbers is not None:
+        return "numbers"
+    if np.isfinite(column.plain_numbers).all():
         return "numbers"
     rows, _ = column.distinct(trimmed(column.key))
     counts, seen = np.bincount(rows), np.maximum.accumulate(rows, out=rows)
@@ -53,7 +55,7 @@ def missing_cells(column: Cells, text: bool) -> np.ndarray:
         return column.nulls()
     if (numbers := np.isfinite(column.plain_numbers)).all():
         return ~numbers
-    if column.stored_as_numbers:
+    if column.stored_as_numbers or (not text and column.tidy_numbers is not None):
         return np.isnan(column.plain_numbers)
     return column.matches(f"|{EXCEL_ERROR if text else NO_VALUE}")
 

@@ -59,6 +59,8 @@ def find_separator(lines: list[str]) -> str:
 
     def agreeing(separator: str, quoted: bool = True) -> int:
         """Count lines and not rows, or a separator that breaks quoted cells at their line ends would gain by it."""
+        if not any(separator in line for line in lines):
+            return 0
         try:
             rows = list(rows_in(lines, separator, quoted))
         except LargeRowError as error:
@@ -116,7 +118,7 @@ def read_head(lines: list[str], separator: str, quoted: bool, expected: Collecti
         names = ["", *names] if _has_row_names(header, data, separator) else names
     else:
         names = [f"column{number}" for number in range(usual(filled_width(row.cells) for row in data))]
-    cells = (cell for row in data for cell in row.cells)
+    cells = (cell for row in data for cell in row.cells if "," in cell)
     commas = any(re.fullmatch(COMMA_NUMBER, cell) and not re.fullmatch(GROUPED_NUMBER, cell) for cell in cells)
     most_cells = max(len(names), *(len(row.cells) for row in rows))
     return Head(separator, quoted, skip, names, bool(header and '"' in header.lines[0]), most_cells, commas)

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import zip_longest
 
 from datamodules.errors import DataError
 from datamodules.rows.tables.lines import MISSING, NUMBER, Row, numbers_at, rows_in
@@ -18,7 +19,8 @@ def find_header(rows: list[Row], wanted: Collection[str], origin: str) -> tuple[
     `wanted` are the folded names that the options give.
     """
     kinds = _value_columns(rows)
-    samples = [row for row in rows if _is_sample(row, kinds)]
+    numeric = {column for column, forms in kinds.items() if "whole" in forms}
+    samples = [row for row in rows if _is_sample(row, kinds, numeric)]
     width = usual(filled_width(row.cells) for row in samples or rows)
     first_full = next((row for row in samples if filled_width(row.cells) >= width - 1), None)
     # Of the rows that look like samples, only the first can be a header, or a value would name a column.
@@ -59,7 +61,7 @@ def commented_header(comments: list[str], separator: str, widths: set[int], want
 
 def filled_width(cells: list[str]) -> int:
     """Count the cells up to the last one that is not empty."""
-    return max(column for column, cell in enumerate(cells) if cell) + 1
+    return next(width for width in range(len(cells), 0, -1) if cells[width - 1])
 
 
 def usual(widths: Iterable[int]) -> int:
@@ -152,20 +154,21 @@ def _form(cell: str) -> str:
 def _value_columns(rows: list[Row]) -> dict[int, set[str]]:
     """Return the columns that hold numbers or truth values further down, with the forms that their cells take."""
     later = rows[len(rows) // 2 :]
-    counts = Counter((column, _form(cell)) for row in later for column, cell in enumerate(row.cells))
     kinds = {}
-    for forms in {"truth"}, {"whole", "fraction"}:
-        for column, _ in counts:
-            if (found := sum(counts[column, form] for form in forms)) and (
-                2 * found >= len(later) - counts[column, "missing"]
-            ):
+    for column, padded in enumerate(zip_longest(*(row.cells for row in later))):
+        cells = [cell for cell in padded if cell is not None]
+        if len(first := cells[: (len(later) + 1) // 2]) * 2 >= len(later) and all(map(NUMBER.fullmatch, first)):
+            kinds[column] = {"whole", "fraction"}  # The other half cannot change that.
+            continue
+        counts = Counter(map(_form, cells))
+        for forms in {"truth"}, {"whole", "fraction"}:
+            if (found := sum(counts[form] for form in forms)) and 2 * found >= len(later) - counts["missing"]:
                 kinds[column] = forms
     return kinds
 
 
-def _is_sample(row: Row, kinds: dict[int, set[str]]) -> bool:
+def _is_sample(row: Row, kinds: dict[int, set[str]], numeric: set[int]) -> bool:
     """Whether the row has numbers in half of the columns of numbers, or has no name in any column of values."""
-    numeric = {column for column, forms in kinds.items() if "whole" in forms}
     if numeric and 2 * len(numbers_at(row.cells) & numeric) >= len(numeric):
         return True
     cells = {column: row.cells[column] for column in kinds if column < len(row.cells)}

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import compress, count, islice
 from typing import NamedTuple, TextIO
 
 from datamodules import limits
@@ -75,7 +75,7 @@ def rows_in(
         strict=strict,
     )
     for cells in reader:
-        if any(stripped := [cell.strip() for cell in cells]):
+        if any(stripped := list(map(str.strip, cells))):
             yield Row(reader.line_num, stripped, taken.copy())
         taken.clear()
 
@@ -94,7 +94,7 @@ def pieces_of(file: TextIO, separator: str, check_rows: Callable[[], object]) ->
 
 def numbers_at(cells: Iterable[str]) -> set[int]:
     """Return the columns that hold numbers."""
-    return {column for column, cell in enumerate(cells) if NUMBER.fullmatch(cell.strip())}
+    return set(compress(count(), map(NUMBER.fullmatch, map(str.strip, cells))))
 
 
 def opens_a_quote(line: str) -> bool:
@@ -137,5 +137,5 @@ def with_labels(doubtful: list[Row], rows: Iterable[Row], separator: str) -> lis
     columns = [[{(n, cells[n].strip()) for cells in own} for n in range(len(own[0]))] for own in lines]
     wanted = {cell for own in columns for column in own for cell in column if cell[1]}
     counts = Counter(cell for row in rows for cell in enumerate(row.cells) if cell in wanted)
-    labels = {cell for cell, count in counts.items() if count > 1}
+    labels = {cell for cell, times in counts.items() if times > 1}
     return [row for row, own in zip(doubtful, columns, strict=True) if any(map(labels.issuperset, own))]

@@ -27,8 +27,9 @@ from datamodules.rows.tables.lines import (
     swallows_rows,
     with_labels,
 )
-from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Table
+from datamodules.rows.tables.reader import INDEX, SAMPLED_ROWS, Direct, Table
 from datamodules.rows.tables.totals import amounts, likely_totals, refuse_totals
+from datamodules.rows.tables.wide_text import WIDE, tidy_columns
 from datamodules.storage.text_files import format_of, open_text
 
 _SPARE_BYTES = 1 << 12
@@ -100,6 +101,18 @@ class TextTable(Table):
                 return bare & marked
         return np.zeros_like(marked)
 
+    def _places(self, names: list[str]) -> dict[str, int]:
+        firsts = {name: place for place, name in reversed(list(enumerate(self._headings)))}
+        return {name: firsts[name] for name in names}
+
+    def _direct(self, names: list[str], with_texts: bool) -> Direct | None:
+        if len(self._head.names) < WIDE or self._prose or not names:
+            return None
+        with self._text() as file:
+            for _ in range(self._head.skip):
+                file.readline()
+            return tidy_columns(file, self._head, self._places(names))
+
     def _fill(self, database: Any, scratch: Path, names: list[str], direct: Collection[str] = ()) -> dict[str, str]:
         head, body = self._head, scratch / "body.csv"
         # Copy the file, as DuckDB refuses mixed line ends. Lines above the data are blanked, to keep its line numbers.
@@ -110,8 +123,7 @@ class TextTable(Table):
             copy.write(_LAST_ROW if head.quoted else "")
         # A row is too long if it fills a spare column, and too short if it has a NULL, which only padding produces.
         columns, width = [f"c{number}" for number in range(head.most_cells + 1)], len(head.names)
-        firsts = dict(reversed(list(zip(self._headings, columns, strict=False))))
-        keys = {name: firsts[name] for name in names}
+        keys = {name: columns[place] for name, place in self._places(names).items()}
         cells = [f"regexp_replace({k}, '^ ', '') AS {k}" if self._spaced and k != "c0" else k for k in keys.values()]
         blank = r"regexp_full_match(joined, '[ \t\x{a0}]*')"
         extra = trimmed(f"concat({', '.join(columns[width:])})")
@@ -189,8 +201,9 @@ class TextTable(Table):
         if ragged is not None:
             self._refuse_misquoted()
             raise DataError(f"{self.place(ragged)} {self._ragged_fault()}")
+        is_summary = f"regexp_full_match(lower(trim(label)), '{_SUMMARY}')"
         first, count = database.execute(
-            f"SELECT min(rowid) FILTER (WHERE lower(trim(label)) ~ '{_SUMMARY}'), count(*) FROM cells"
+            f"SELECT min(rowid) FILTER (WHERE {is_summary}), count(*) FROM cells"
         ).fetchall()[0]
         if first == count - 1:
             raise DataError(f"{self.place(first)} is a total of the rows above it, not a sample. Remove it.")

@@ -1,5 +1,6 @@
 """Find the rows of a report that add up other rows."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,6 +27,12 @@ def may_name_totals(texts: Any) -> bool:
     compute = optional("pyarrow.compute", "tables")
     distinct = getattr(texts, "dictionary", None) or texts.cast("large_string").unique()
     return bool(compute.any(compute.match_substring_regex(distinct, "|".join(_STEMS))).as_py())
+
+
+def mentions_totals(text: str) -> bool:
+    """Whether a text has any of the words that totals go by."""
+    text = text.lower()
+    return any(stem in text for stem in ("total", "sum", "gesamt")) and bool(re.search(rf"(?a)\b({_WORD})\b", text))
 
 
 def amounts(database: Any, key: str) -> np.ndarray:

@@ -246,7 +246,7 @@ class TableStore(SampleStore):
                 f"{own!r} in {self.origin} only numbers the rows, and as an input it can give their labels away. "
                 f"{_ID_WAYS}."
             )
-        elif column.sql_type == "VARCHAR" and (padded := column.where(f"{column.key} GLOB '0[0-9][0-9][0-9]*'")).any():
+        elif column.sql_type == "VARCHAR" and (padded := column.zero_padded()).any():
             fault = "starts with a zero, as codes do. Name the column in `categorical`, `id_column` or `exclude`"
             self._doubts.append(column.about(padded, f"{fault}; or, if it is a quantity, list it in `inputs`"))
 
