@@ -62,7 +62,7 @@ from datamodules.rows import Given, GivenPaths, PathOptions, given_path
 from datamodules.rows.paths import Opened
 from datamodules.rules import judged_by
 from datamodules.storage.cache import default_cache
-from datamodules.storage.eviction import Limit, parse_size
+from datamodules.storage.eviction import CacheLimit, parse_size
 from datamodules.storage.locations import Locations
 from datamodules.storage.one_version import OneVersion
 from datamodules.storage.reads import stop_waiting_when
@@ -216,11 +216,11 @@ class BaseDataModule(Options, SavedOptions):
         """Drop all that was derived from the options. It runs in the constructor, in `setup` after a change, and when a
         checkpoint changes how the data is opened."""
         drop_held(self)
-        named = (getattr(self, option.name, None) for option in fields(self) if option.init)
+        named = (vars(self).get(option.name) for option in fields(self) if option.init)
         self.locations = Locations(self.storage_options, self.cache_root, named)
         """Turns the paths and URLs of options into paths to read."""
         self._one_version = OneVersion(self.cache_root)
-        self._cache_limit = Limit(self.cache_root, parse_size(self.cache_limit))
+        self._cache_limit = CacheLimit(self.cache_root, parse_size(self.cache_limit))
         self._splitter = Splitter(self, self._open_source, self.declared_classes, self.streams())
         self.fixed_values = self.checkpoint_keeper.reset(self._splitter)
         """Gives what a checkpoint's run fixed, or else what the data shows."""

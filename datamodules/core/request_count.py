@@ -13,7 +13,7 @@ from datamodules.index import LaneOrder, Place, SequentialOrder, ShuffledOrder, 
 from datamodules.index.windows import LEAST_WINDOW, RUN, WindowOrder
 from datamodules.loader import BatchLoader, running
 from datamodules.loader.planning import plans
-from datamodules.storage.neighbours import LooseFile, Member
+from datamodules.storage.neighbours import LooseFile, PackedFile
 from datamodules.storage.reads import Read
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def tell_requests(module: "BaseDataModule", train: BatchLoader) -> None:
 def _advice(module: "BaseDataModule", train: Count, vals: list[Count]) -> Iterator[str]:
     if train.is_many and LooseFile in train.kinds:
         yield "Each loose file takes one. For far fewer, pack them in tar shards or a zip, and set `shuffle_window`."
-    elif train.is_many and Member in train.kinds and not module.shuffle_window:
+    elif train.is_many and PackedFile in train.kinds and not module.shuffle_window:
         has_order = module.sampler not in (None, "shuffle") or module.samples_per_class
         yield (
             f"To read about {RUN} neighbours with each, set `shuffle_window`, as to "
@@ -69,9 +69,9 @@ def _advice(module: "BaseDataModule", train: Count, vals: list[Count]) -> Iterat
             + f", in place of `{'samples_per_class' if module.samples_per_class else 'sampler'}`" * bool(has_order)
             + "."
         )
-    elif train.is_many and Member in train.kinds:
+    elif train.is_many and PackedFile in train.kinds:
         yield "Few of the files in use lie side by side. Store those alone, with each sample's files in the same order."
-    if any(val.is_many and Member in val.kinds for val in vals):
+    if any(val.is_many and PackedFile in val.kinds for val in vals):
         yield "Validation takes fewer if its samples are stored apart from the others, in the order of their rows."
 
 

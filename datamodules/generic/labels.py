@@ -156,9 +156,10 @@ class LabelledDataset(DatasetSource):
         if labels.min(initial=0) >= 0 or (are_chosen and is_scored):
             self.labels = labels
         elif labels.max() >= 0 and is_scored:
+            label = np.asarray(found.labels[labels.argmin()]).item()
             refuse(
-                f"`{self.name}` has the label {found.labels.item(labels.argmin())!r}, which `train` lacks. Correct "
-                "it, leave such samples out with a Subset, or list the classes to keep in `classes`."
+                f"`{self.name}` has the label {label!r}, which `train` lacks. Correct it, leave such samples out with "
+                "a Subset, or list the classes to keep in `classes`."
             )
 
 

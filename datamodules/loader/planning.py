@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.index import Ints, Schedule, SequentialOrder, Ticket
 from datamodules.index.windows import WindowOrder
-from datamodules.storage.neighbours import Member, Thrift, joined_for_each
+from datamodules.storage.neighbours import PackedFile, Thrift, joined_for_each
 from datamodules.storage.reads import Read
 
 Plan = list[tuple[Ticket, Sequence[Read]]]
@@ -38,7 +38,7 @@ def _in_order(tickets: Iterator[Ticket], reads_of: ReadsOf, thrift: Thrift, rank
         for ticket in tickets:
             taken.append(ticket)
             reads.append(reads_of(ticket))
-            sizes = [read.size for read in reads[-1] if isinstance(read, Member)]
+            sizes = [read.size for read in reads[-1] if isinstance(read, PackedFile)]
             size, count = size + sum(sizes), count + len(sizes)
             if ranks > 1 or not sizes or size >= _BYTES_IN_ORDER or count >= _READS_IN_ORDER:
                 break

@@ -32,7 +32,7 @@ def spelled_size(size: float) -> str:
 
 
 @dataclass(eq=False)
-class Limit:
+class CacheLimit:
     """The most bytes that a cache may hold, if any. It applies to this process's writes for as long as it is kept."""
 
     root: Path
@@ -46,7 +46,7 @@ class Limit:
         _limits.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Limit, (self.root, self.size)
+        return CacheLimit, (self.root, self.size)
 
     def enforce(self, room: int = 0) -> None:
         """Remove entries until the rest, and `room` more bytes, fit."""
@@ -67,7 +67,7 @@ class Limit:
             self.enforce(room)
 
 
-_limits: weakref.WeakSet[Limit] = weakref.WeakSet()
+_limits: weakref.WeakSet[CacheLimit] = weakref.WeakSet()
 
 
 def require_room(entry: Path, size: int, what: str, advice: str = "Raise it.") -> None:
@@ -96,7 +96,7 @@ def note_written(entry: Path) -> None:
             limit.note(size_of(entry))
 
 
-def _limit_of(entry: Path) -> Limit | None:
+def _limit_of(entry: Path) -> CacheLimit | None:
     """Of several DataModules' limits, the latest holds. An earlier module may only be waiting to be collected."""
     applying = (limit for limit in list(_limits) if entry.is_relative_to(limit.root))
     return max(applying, key=lambda limit: limit.number, default=None)

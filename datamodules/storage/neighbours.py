@@ -32,7 +32,7 @@ class LooseFile(_InPath):
         super().__init__(path, 0, path.stat().st_size)
 
 
-class Member(_InPath):
+class PackedFile(_InPath):
     """A file in a remote shard or archive. Its `room` is the bytes that it takes there, with its header and any other
     files of its sample."""
 
@@ -55,7 +55,7 @@ class Thrift(NamedTuple):
 class _Run:
     """One request for neighbours."""
 
-    def __init__(self, members: Sequence[Member], stop: int) -> None:
+    def __init__(self, members: Sequence[PackedFile], stop: int) -> None:
         self._members, self.span = members, _InPath(members[0].path, members[0].name[2], stop)
         self.wanted = sum(member.size for member in members)
         self.keeps_all = 2 * self.wanted > self.span.size
@@ -105,7 +105,7 @@ def joined(reads: Iterable[Read]) -> list[Read]:
 
 def joined_for_each(batches: Sequence[Sequence[Read]], thrift: Thrift) -> list[list[Read]]:
     """Do the same for several batches, which then share requests."""
-    members = {read.name: read for reads in batches for read in reads if isinstance(read, Member)}
+    members = {read.name: read for reads in batches for read in reads if isinstance(read, PackedFile)}
     run_of: dict[Hashable, _Run] = {}
     for neighbours, stop in _runs([members[name] for name in sorted(members)], thrift):
         if len(neighbours) > 1:
@@ -120,9 +120,9 @@ def joined_for_each(batches: Sequence[Sequence[Read]], thrift: Thrift) -> list[l
     return result
 
 
-def _runs(members: Sequence[Member], thrift: Thrift) -> Iterator[tuple[list[Member], int]]:
+def _runs(members: Sequence[PackedFile], thrift: Thrift) -> Iterator[tuple[list[PackedFile], int]]:
     """Cut members that are in stored order into those of each request. Yield them with the end of their range."""
-    run: list[Member] = []
+    run: list[PackedFile] = []
     first = end = room = 0
     for member in members:
         _, _, start, stop = member.name

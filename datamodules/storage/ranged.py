@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from datamodules.errors import StoreError
-from datamodules.storage.neighbours import Member
+from datamodules.storage.neighbours import PackedFile
 from datamodules.storage.snapshot import Snapshot, changed, stamp
 from datamodules.storage.virtual import VirtualPath, is_remote
 
@@ -16,9 +16,9 @@ class RangedFile:
         self.path, self.is_remote = path.absolute(), is_remote(path)
         self._stamp = Snapshot([self.path]).stamp_of(0)[:2]
 
-    def member(self, start: int, stop: int, room: int) -> Member:
+    def member(self, start: int, stop: int, room: int) -> PackedFile:
         """Describe a range of a remote file."""
-        return Member(cast(VirtualPath, self.path), start, stop, room)
+        return PackedFile(cast(VirtualPath, self.path), start, stop, room)
 
     def read(self, start: int, stop: int) -> bytes:
         """Return a range."""

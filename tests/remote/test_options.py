@@ -12,7 +12,7 @@ import pytest
 
 import datamodules as dm
 from datamodules.storage.locations import Locations
-from datamodules.storage.remote.obstore_settings import Place, settings_of
+from datamodules.storage.remote.obstore_settings import Address, settings_of
 from tests.remote.cloud import Cloud
 
 KEY = base64.b64encode(b"made-up").decode()
@@ -108,7 +108,7 @@ def test_googles_emulator_is_found_by_its_variable(cloud):
     ],
 )
 def test_addresses_that_no_mock_can_have(scheme, options, expected):
-    assert settings_of(Place(scheme, "", "data", "", options)).config.items() >= expected.items()
+    assert settings_of(Address(scheme, "", "data", "", options)).config.items() >= expected.items()
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from lightning.pytorch.callbacks import LambdaCallback
 
 import datamodules as dm
 from datamodules.storage.locations import Locations
@@ -187,20 +188,16 @@ def test_s3s_timeout_is_tried_again_though_its_status_is_400(server):
 
 @pytest.mark.parametrize("terminated", [False, True])
 def test_a_run_that_an_outage_ends_leaves_a_checkpoint(terminated, server, tmp_path, monkeypatch):
-    def answer(request):
-        if trainer.global_step < 2:
-            return stored(request, content)
-        if terminated:
-            trainer._signal_connector.received_sigterm = True
+    def down(request):
+        trainer._signal_connector.received_sigterm = terminated
         return 503, {}, b""
 
-    monkeypatch.setattr("datamodules.loader.read_ahead.MOST_READS", 1)
     content = write_zip(tmp_path / "a.zip", {f"c{n % 2}/{n}.png": picture(n) for n in range(40)}).read_bytes()
     monkeypatch.setattr("datamodules.storage.virtual.SMALL", 0)
-    trainer, server.answer = quiet_trainer(max_epochs=1), answer
-    options = {"image_size": 8, "batch_size": 4, "val_split": 0, "num_workers": 0}
+    server.answer = lambda request: stored(request, content)
+    trainer = quiet_trainer(callbacks=LambdaCallback(on_train_start=lambda *_: setattr(server, "answer", down)))
     waits = {"max_wait": 500 if terminated else 0}
-    module = dm.ImageFolderDataModule(data_dir=f"{server.url}/a.zip", storage_options=waits, **options)
+    module = dm.ImageFolderDataModule(data_dir=f"{server.url}/a.zip", storage_options=waits, image_size=8)
     with pytest.raises(dm.StoreError, match="told to stop" if terminated else "503"):
         trainer.fit(Recorder(len), datamodule=module)
     assert module.state_dict()["trained_samples"]["are_all"]

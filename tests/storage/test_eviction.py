@@ -12,7 +12,7 @@ import pytest
 import datamodules as dm
 from datamodules.storage import inventory
 from datamodules.storage.cache import cache_key, cached_folder
-from datamodules.storage.eviction import Limit, parse_size
+from datamodules.storage.eviction import CacheLimit, parse_size
 from datamodules.storage.inventory import HOLDINGS, entries
 from datamodules.storage.snapshot import NO_FILES
 from tests.contract.cases import CASES
@@ -52,7 +52,7 @@ def test_sizes(given, size):
 
 
 def test_what_was_used_longest_ago_goes_first_and_never_what_is_in_use(tmp_path):
-    limit, held = Limit(tmp_path, 35_000), put(tmp_path, "oldest")
+    limit, held = CacheLimit(tmp_path, 35_000), put(tmp_path, "oldest")
     for name in "bc":
         put(tmp_path, name)
     for age, name in enumerate(["c", "b", "oldest"], 1):
@@ -69,7 +69,7 @@ def test_what_was_used_longest_ago_goes_first_and_never_what_is_in_use(tmp_path)
 def test_a_full_cache_is_not_examined_again_for_each_entry(tmp_path, monkeypatch):
     examined, own_parts = [], inventory._own_parts
     monkeypatch.setattr(inventory, "_own_parts", lambda *args: examined.append(1) or own_parts(*args))
-    limit = Limit(tmp_path, 60_000)
+    limit = CacheLimit(tmp_path, 60_000)
     for number in range(150):
         put(tmp_path, str(number), 1000)
     assert len(examined) <= 2 * 150
@@ -77,7 +77,7 @@ def test_a_full_cache_is_not_examined_again_for_each_entry(tmp_path, monkeypatch
 
 
 def test_a_limit_sees_what_others_have_added_and_removed(tmp_path):
-    limit, other = Limit(tmp_path, 25_000), tmp_path / "other"
+    limit, other = CacheLimit(tmp_path, 25_000), tmp_path / "other"
     put(tmp_path, "a")
     put(tmp_path, "b")
     put(other, "c")
@@ -99,17 +99,17 @@ def test_an_entry_is_safe_for_as_long_as_another_process_uses_it(tmp_path, caplo
     ours, theirs = CONTEXT.Pipe()
     (process := CONTEXT.Process(target=keep_in_use, args=(tmp_path, theirs))).start()
     ours.recv()
-    Limit(tmp_path, 100).enforce()
+    CacheLimit(tmp_path, 100).enforce()
     assert names(tmp_path) == ["theirs"]
     assert "for what is in use, over its `cache_limit` of 100 bytes" in caplog.text
     process.kill()
     process.join()
-    Limit(tmp_path, 100).enforce()
+    CacheLimit(tmp_path, 100).enforce()
     assert names(tmp_path) == []
 
 
 def churn(root, number):
-    limit = Limit(root, 45_000)
+    limit = CacheLimit(root, 45_000)
     for turn in range(150):
         entry = put(root, name := str((turn * (number + 2)) % 13))
         assert len((entry / name).read_bytes()) == 10_000
@@ -198,7 +198,7 @@ def test_nothing_of_a_users_is_removed_whatever_its_name(tmp_path, by):
     for file in own:
         file.parent.mkdir(exist_ok=True, parents=True)
         file.write_text(content := '{"front.jpg": [4, 1, "mine"]}')
-    run("cache", "clear", "--cache_dir", tmp_path) if by == "command" else Limit(tmp_path, 0).enforce()
+    run("cache", "clear", "--cache_dir", tmp_path) if by == "command" else CacheLimit(tmp_path, 0).enforce()
     assert [file.read_text() for file in own] == [content] * len(own)
     assert os.listdir(ours) == ["notes.txt"]
 

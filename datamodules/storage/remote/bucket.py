@@ -277,9 +277,8 @@ class Bucket(Store):
             patience.has_answered |= status > 0 and not lacks_credentials
             if status == 404 and "NoSuchBucket" not in cause and not lacks_credentials:
                 return None
-            if not (
-                patience.has_served if lacks_credentials else status in _PASSING or asked or "RequestTimeout" in cause
-            ):
+            may_pass = status in _PASSING or asked or "RequestTimeout" in cause  # S3 gives that the status 400.
+            if not (patience.has_served if lacks_credentials else may_pass):
                 break
             since = time.monotonic() if attempts == 1 and patience.has_answered else since
             if not patience.wait(since, PAUSES[min(attempts, len(PAUSES)) - 1], asked, self.name, cause):

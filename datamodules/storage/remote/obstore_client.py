@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from datamodules.storage.remote.obstore_requests import TOO_MANY_FILES, About, OtherRegion, answer, disconnect
-from datamodules.storage.remote.obstore_settings import Place
+from datamodules.storage.remote.obstore_settings import Address
 from datamodules.storage.remote.relay import relayed
 
 __all__ = ["SCHEMES", "TOO_MANY_FILES", "About", "ObstoreClient"]
@@ -26,7 +26,7 @@ class ObstoreClient:
 
     def __init__(self, scheme: str, login: str, host: str, query: str, options: dict[str, Any]) -> None:
         # Clients with the same settings share their connections, or a module for each fold would use up the files.
-        self._place = Place(scheme, login, host, query, options)
+        self._place = Address(scheme, login, host, query, options)
         environment = sorted(item for item in os.environ.items() if _VARIABLES.match(item[0].upper()))
         self._name = hashlib.sha256(repr((self._place, environment)).encode()).hexdigest()
 

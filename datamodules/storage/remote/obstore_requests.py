@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from datamodules.errors import DataModuleError, StoreError
 from datamodules.storage.remote.aws_login import Login, LoginError
-from datamodules.storage.remote.obstore_settings import Place, settings_of
+from datamodules.storage.remote.obstore_settings import Address, settings_of
 from datamodules.storage.remote.s3_direct import ExactStore, can_sign, region_of
 
 TOO_MANY_FILES = -2
@@ -34,7 +34,7 @@ class OtherRegion(OSError):
 class _Connection:
     """One bucket's settings and credentials, and the library's clients for it."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Address) -> None:
         self.settings, self.has_odd_keys = settings_of(place), False
         self._made: dict[Any, Any] = {}
         self._lock = threading.Lock()
@@ -62,7 +62,7 @@ class _Connection:
         return self._made[name]
 
 
-def answer(name: str, place: Place, region: str | None, request: str, key: str, *arguments: Any) -> Any:
+def answer(name: str, place: Address, region: str | None, request: str, key: str, *arguments: Any) -> Any:
     """Make a request. Those of one `name` have the same settings, and share a connection."""
     try:
         if (connection := _connections.get((os.getpid(), name))) is None:

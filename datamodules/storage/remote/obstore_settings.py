@@ -34,7 +34,7 @@ _LISTING_RETRIES = {
 """Only the library can ask again for one page of a listing. All other retries are left to the caller."""
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """The parts of a URL but for its key, and `storage_options`."""
 
     scheme: str
@@ -77,7 +77,7 @@ class Settings:
             return store.from_url(self.url, config=config, **given)
 
 
-def settings_of(place: Place) -> Settings:
+def settings_of(place: Address) -> Settings:
     """Return the settings, or refuse by name an option that cannot apply."""
     given, cloud = dict(place.options), cloud_of(place.scheme)
     client = {"allow_http": True, "pool_idle_timeout": "10s", **(given.pop("client_options", None) or {})}
@@ -159,7 +159,7 @@ def _hide_other_credentials(settings: Settings, is_given: bool = False) -> bool:
     return is_given
 
 
-def _for_s3(settings: Settings, place: Place) -> None:
+def _for_s3(settings: Settings, place: Address) -> None:
     config, own, keys = settings.config, settings.own, ("access_key_id", "secret_access_key")
     if place.login:
         config.update(zip(keys, map(unquote, place.login.split(":", 1)), strict=True))
@@ -220,7 +220,7 @@ def _content_of(path: Any, subject: str) -> bytes:
         raise OptionError(f"Cannot read the file that {subject} names: {error.strerror}.") from None
 
 
-def _for_google(settings: Settings, place: Place) -> None:
+def _for_google(settings: Settings, place: Address) -> None:
     config, own, token = settings.config, settings.own, settings.own.get("token", "google_default")
     if isinstance(token, Mapping):
         if "private_key" not in token:
@@ -253,7 +253,7 @@ def _for_google(settings: Settings, place: Place) -> None:
         settings.client["default_headers"] = {"x-goog-user-project": payer} | settings.client.get("default_headers", {})
 
 
-def _for_azure(settings: Settings, place: Place) -> None:
+def _for_azure(settings: Settings, place: Address) -> None:
     config, own = settings.config, settings.own
     if place.query:
         config["sas_key"] = place.query
