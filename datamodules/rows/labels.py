@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,10 +20,12 @@ def targets_of(
 ) -> Targets | None:
     """Read the label columns. Test data may have none."""
     declared = table.class_names(columns[0].name) if len(columns) == 1 else None
-    columns = [column.class_label.own_numbers() if column.class_label else column for column in columns]
+    known, lists = train.targets if train else None, [own.class_label and own.class_label.names for own in columns]
+    if known and len(columns) > 1 and len(known.class_lists) == len(columns):  # They give numbers, as train counts.
+        lists = [trained or own for trained, own in zip(known.class_lists, lists, strict=True)]
+    columns = list(map(_as_numbers, columns, lists))
     if not columns or (split == "test" and all(are_blank(column, declared) for column in columns)):
         return None
-    known = train.targets if train else None
     own = read_targets(
         columns, request.task_of(split, train), request.label_separator, declared, request.keeps_some_classes
     )
@@ -30,7 +33,13 @@ def targets_of(
         raise DataError(f"{table.origin} has no tag in the column {columns[0].name!r}.")
     if known and (len(columns) > 1 or own.names == [columns[0].name]):
         return Targets(own.task, known.names, own.values)  # Columns were matched by name, in any letter case.
-    return like_train(own, request, split, train, table.place)
+    return like_train(replace(own, class_lists=lists), request, split, train, table.place)
+
+
+def _as_numbers(column: Cells, names: list[str] | None) -> Cells:
+    if not (label := column.class_label):
+        return column
+    return label.numbered(names) if names and names != label.names else label.own_numbers()
 
 
 def like_train(own: Targets, request: Request, split: str, train: Rows | None, place: Callable[[int], str]) -> Targets:

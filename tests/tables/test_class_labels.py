@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from datamodules import (
+    ChatDataModule,
     DataError,
     MissingDataError,
     OptionError,
@@ -166,3 +167,26 @@ def test_a_saved_folder_gives_only_its_own_files():
     next(Path("all/train").glob("data-00001*")).unlink()
     with pytest.raises(MissingDataError, match="lacks its file data-00001"):
         table("all/train").setup()
+
+
+def test_several_label_columns_count_as_in_training():
+    def texts(rows, step):
+        return dataset(rows, step).add_column("text", [f"row {number}" for number in rows.index])
+
+    options = {"labels": ["site", "y"], "task": "regression", "text_columns": ["text"]}
+    module = TextClassificationDataModule(path=texts(FIRST, 1), val_path=texts(LAST, -1), **options)
+    expected = [[SITES.index(site), GRADES.index(grade)] for site, grade in zip(LAST.site, LAST.y, strict=True)]
+    assert next(iter(module.val_dataloader()))["labels"].tolist() == expected
+
+
+@pytest.mark.parametrize("form", ["memory", "parquet"])
+def test_conversations_are_grouped_by_the_names(form):
+    def talks(site, step):
+        rows = ROWS[ROWS.site == site]
+        table = dataset(rows, step).add_column("prompt", [f"q{number}" for number in rows.index])
+        table = table.add_column("completion", ["a"] * len(rows))
+        return table if form == "memory" else saved(table, f"{site}{step}.parquet")
+
+    ChatDataModule(path=talks("NA", 1), val_path=talks("2", -1), group_by="site").setup("fit")
+    with pytest.raises(DataError, match="NA"):
+        ChatDataModule(path=talks("NA", 1), val_path=talks("NA", -1), group_by="site").setup("fit")

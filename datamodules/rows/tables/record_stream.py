@@ -82,6 +82,16 @@ class Records:
             return self._json()
         return enumerate(chain.from_iterable(map(_records_in, self._batches(field))), 1)
 
+    def class_names(self, field: str) -> list[str] | None:
+        """Return the names that a field's numbers stand for, if it is a ClassLabel."""
+        if library_of(self._given) == "datasets":
+            return getattr(value_of(self._given.features, field), "names", None)
+        if not self.path or self._is_json or not holds_records(self.path):
+            return None
+        with self.snapshot, reading(self.origin):
+            file = (ParquetFile if self.path.suffix.lower() in PARQUET_SUFFIXES else ArrowFile)(self.path)
+            return value_of({name: file.class_names(name) for name in file.features}, field)
+
     def _json(self) -> Iterator[tuple[int, Any]]:
         assert self.path
         refuse_pointer(self.path)

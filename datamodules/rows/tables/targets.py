@@ -35,6 +35,8 @@ class Targets:
     """The classes, or the columns of a regression."""
     values: Any
     """An array with each row's class number or its float32 for each column, or else `Tags`."""
+    class_lists: Sequence[list[str] | None] = ()
+    """For each label column that is a ClassLabel, its names."""
 
 
 def label_columns(table: Table, used: Sequence[str], guesses: bool) -> list[str]:

@@ -92,10 +92,11 @@ class ChatEncoder:
         template = self.template.texts, self.tokenizer.wrapper.special_tokens_map
         settings = self.tokenizer.digest, template, self.columns, self.scores_all, self.group_by
         origins = [file.origin for file in files]
+        names = [file.class_names(self.group_by) if self.group_by else None for file in files]
         rows = cached_rows(
-            self.cache / f"chat-{cache_key(_VERSION, [*map(self._content_of, files)], settings)}",
+            self.cache / f"chat-{cache_key(_VERSION, [*map(self._content_of, files)], settings, names)}",
             Snapshot.joined([file.snapshot for file in files]),
-            read=partial(self._written, files),
+            read=partial(self._written, files, names),
             characters=lambda written: len(written.text),
             encode=self._encoded,
             progress=Bar(origins[0], "conversations"),
@@ -117,11 +118,15 @@ class ChatEncoder:
             summary.update(repr(record).encode())
         return summary.hexdigest()
 
-    def _written(self, files: list[Records], facts: dict[str, Any]) -> Iterator[_Written]:
-        """Yield each conversation. The facts get what was doubtful, and where each file's records start."""
+    def _written(self, files: list[Records], names: list[Any], facts: dict[str, Any]) -> Iterator[_Written]:
+        """Yield each conversation. The facts get what was doubtful, and where each file's records start.
+
+        A file has `names` if its groups are a ClassLabel.
+        """
         facts |= {"files": [], "doubts": {}}
         index, groups = 0, dict[str, int]()
-        for file in files:
+        for file, own in zip(files, names, strict=True):
+            named = {str(number): name for number, name in enumerate(own or ())}
             skips: list[tuple[int, int]] = []  # Where the records' numbers jump, as they do after a blank line.
             first, expected = index, None
             for number, record in file.read():
@@ -149,7 +154,7 @@ class ChatEncoder:
                 index, expected = index + 1, number + 1
                 if "fields" not in facts:
                     facts["fields"] = list(map(str, record)) if isinstance(record, dict) else []
-                groups.setdefault(group, len(groups))
+                groups.setdefault(group := named.get(group, group), len(groups))
                 yield _Written(text, spans, identity, *conversation.prompt_digests(), groups[group])
             facts["files"].append({"first": first, "noun": file.noun, "numbers": skips})
         facts["groups"] = list(groups)
