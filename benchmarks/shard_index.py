@@ -81,7 +81,8 @@ def run(folders: Folders) -> Iterator[Table]:
     yield Table("The index of 100 million samples in 10,000 shards, simulated", header, [row])
     runs: dict[str, dict[str, Any]] = {
         "`sampler: shuffle`, `val_split: 0`": {"sampler": "shuffle", "val_split": 0},
-        "stratified order and val split": {},
+        "stratified order and val split: the rank that computes them": {},
+        "stratified order and val split: any other rank": {},
     }
     header = (
         "Options",

@@ -14,6 +14,7 @@ from datamodules.rows.tables.reader import SAMPLED_ROWS
 from datamodules.rows.tables.unpacked_sizes import check_cells, check_column, check_shape
 from datamodules.rules import is_old_run
 from datamodules.storage.files import reading
+from datamodules.storage.mapping import mapped
 from datamodules.storage.text_files import refuse_pointer
 
 ARROW_SUFFIXES = ".arrow", ".arrows", ".feather", ".ipc"
@@ -22,7 +23,7 @@ _BYTES_AT_ONCE, _BYTES_A_COLUMN = 1 << 22, 1 << 15
 
 
 class ArrowFile(ArrowTable):
-    """It is read a batch at a time. Only large ones are mapped, since a mapped file must not be cut short meanwhile."""
+    """It is read a batch at a time, and mapped if those are large."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -81,7 +82,12 @@ class ArrowFile(ArrowTable):
     @contextmanager
     def _reader(self, fields: list[int] | None = None) -> Iterator[Any]:
         pyarrow = optional("pyarrow", "tables")
-        file = pyarrow.memory_map if self._maps else pyarrow.OSFile
+
+        def file(name: str) -> Any:
+            if not self._maps:
+                return pyarrow.OSFile(name)
+            return pyarrow.BufferReader(pyarrow.py_buffer(mapped(Path(name), watched=isinstance(self._path, Path))))
+
         with self.snapshot, reading(self.origin), file(os.fspath(self._path)) as stored:
             opener = pyarrow.ipc.open_stream if self._is_stream else pyarrow.ipc.open_file
             yield opener(stored, options=pyarrow.ipc.IpcReadOptions(included_fields=fields, use_threads=False))
