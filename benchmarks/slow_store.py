@@ -8,13 +8,15 @@ import ctypes
 import multiprocessing
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
 _CHANGED = "Last-Modified: Thu, 01 Jan 2026 00:00:00 GMT"
+_SENT_FROM_FILE = 1 << 20
+"""Bytes. asyncio would copy a longer answer several times."""
 
 
 class Sent(ctypes.Structure):
@@ -24,7 +26,8 @@ class Sent(ctypes.Structure):
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, files: dict[str, memoryview], delay: float, sent: Any) -> None:
+    def __init__(self, root: Path, files: dict[str, memoryview], delay: float, sent: Any) -> None:
+        self._root = root
         self._files, self._delay, self._sent, self._received = files, delay, sent, b""
 
     def connection_made(self, transport: Any) -> None:
@@ -41,8 +44,8 @@ class _Connection(asyncio.Protocol):
         body: Any = self._listing(path.strip("/"), query) if "list-type" in query else self._files.get(unquote(path))
         head, body = ("404 Not Found", b"") if body is None else ("200 OK", body)
         size, wanted = len(body), request.lower().partition("\r\nrange: bytes=")[2].partition("\r")[0]
+        first, _, last = (wanted or "0-").partition("-")
         if wanted and size:
-            first, _, last = wanted.partition("-")
             body = body[int(first) : int(last or size) + 1]
             head = f"206 Partial Content\r\nContent-Range: bytes {first}-{int(first) + len(body) - 1}/{size}"
         lines = f"HTTP/1.1 {head}", f"Content-Length: {len(body)}", f'ETag: "{size}"', _CHANGED, "", ""
@@ -50,8 +53,15 @@ class _Connection(asyncio.Protocol):
             self._sent.requests += 1
             self._transport.write("\r\n".join(lines).encode())
             if verb == "GET":
-                self._transport.write(body)
                 self._sent.bytes += len(body)
+                if len(body) < _SENT_FROM_FILE or "list-type" in query:
+                    self._transport.write(body)
+                else:
+                    self._sending = asyncio.create_task(self._send(unquote(path), int(first), len(body)))
+
+    async def _send(self, key: str, start: int, count: int) -> None:
+        with suppress(OSError, RuntimeError), (self._root / key.lstrip("/")).open("rb") as file:
+            await asyncio.get_running_loop().sendfile(self._transport, file, start, count)
 
     def _listing(self, bucket: str, query: str) -> bytes:
         prefix = f"/{bucket}/" + parse_qs(query).get("prefix", [""])[0]
@@ -66,8 +76,8 @@ class _Connection(asyncio.Protocol):
 
 def _serve(root: Path, delay: float, listener: socket.socket, sent: Any) -> None:
     files = {f"/{f.relative_to(root)}": memoryview(f.read_bytes()) for f in sorted(root.rglob("*")) if f.is_file()}
-    loop = asyncio.new_event_loop()
-    loop.run_until_complete(loop.create_server(partial(_Connection, files, delay, sent), sock=listener, backlog=1024))
+    loop, connection = asyncio.new_event_loop(), partial(_Connection, root, files, delay, sent)
+    loop.run_until_complete(loop.create_server(connection, sock=listener, backlog=1024))
     loop.run_forever()
 
 

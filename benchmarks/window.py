@@ -65,7 +65,7 @@ def run(folders: Folders) -> Iterator[Race | Table]:
             Contender("The same on local disk", "other", partial(_ours, *local)),
         ]
         title = f"{SAMPLES:,} JPEGs with `shuffle_window`, and 30 ms added to each request: random resized crop to 224"
-        yield race(title, "images", contenders, rounds=5)
+        yield race(title, "images", contenders, rounds=9)
 
         def row(name: str, place: tuple[Any, ...], **options: Any) -> tuple[str, ...]:
             isolated(_prepare, place, options)

@@ -12,7 +12,7 @@ from datamodules.storage.reads import Fetchers, Read, found_in
 MOST_BYTES = 1 << 26
 MOST_READS = 1024
 """With `MOST_BYTES`, how much is asked for beyond the next batch."""
-_LONG_RUNS_IN_FLIGHT = 8
+_LONG_RUNS_IN_FLIGHT = 16
 
 
 def read_ahead(plans: Iterator[Plan], reach: int) -> Generator[Ticket, None, None]:
