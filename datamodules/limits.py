@@ -63,6 +63,7 @@ RANGE = Limit("the ranges in one path", 1_000_000, "names")
 PACKED_IMAGE = Limit("an image in an archive or a shard", 256 * MIB)
 MEMBER = Limit("any other file that is unpacked from an archive into memory", 2 * GIB)
 SIDECAR = Limit("a sample's file of labels or text", 16 * MIB)
+MEMBER_NAME = Limit("a file's path in an archive or a shard", 4096, "characters")
 TAR_HEADER = Limit("a header in a tar", 16 * MIB)
 SHARD = Limit("a tar shard", 2048 * GIB)
 

@@ -162,6 +162,16 @@ def test_a_long_header_is_not_read(kind):
     refused(r"a\.tar: it is too large: the limit for a header", dm.WebDatasetDataModule, path=path)
 
 
+@pytest.mark.parametrize("name", ["a.zip", "a.tar"])
+def test_a_long_name_does_not_set_the_width_of_all(name):
+    files = {f"{folder}/0.png": png() for folder in ("a", "b" * 60_000)}
+    write_tar("a.tar", files)
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for member in files.items():
+            archive.writestr(*member)
+    refused(rf"{name}: it is too large: the limit for a file's path", dm.ImageFolderDataModule, data_dir=name)
+
+
 def write_npz():
     with zipfile.ZipFile("a.npz", "w") as archive, archive.open("x.npy", "w") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**11,)})

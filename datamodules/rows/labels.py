@@ -20,7 +20,8 @@ def targets_of(
 ) -> Targets | None:
     """Read the label columns. Test data may have none."""
     declared = table.class_names(columns[0].name) if len(columns) == 1 else None
-    known, lists = train.targets if train else None, [own.class_label and own.class_label.names for own in columns]
+    known = train.targets if train else None
+    lists = [own.class_label.names if own.class_label else None for own in columns]
     if known and len(columns) > 1 and len(known.class_lists) == len(columns):  # They give numbers, as train counts.
         lists = [trained or own for trained, own in zip(known.class_lists, lists, strict=True)]
     columns = list(map(_as_numbers, columns, lists))

@@ -104,6 +104,7 @@ def members(file: BinaryIO) -> Iterator[Member]:
 
 def member_name(spelled: str) -> str:
     """Return a member's path from the archive's top. It is only ever a name, and nothing is written to it."""
+    limits.MEMBER_NAME.require(len(spelled))
     return posixpath.normpath("/" + spelled).lstrip("/")
 
 
