@@ -46,7 +46,7 @@ def is_stream(stored: BinaryIO) -> bool:
     return start != _MAGIC
 
 
-class Sizes(NamedTuple):
+class DeclaredSizes(NamedTuple):
     """What a file's headers declare."""
 
     rows: int
@@ -57,7 +57,7 @@ class Sizes(NamedTuple):
     is_compressed: bool
 
 
-def declared_sizes(stored: BinaryIO, size: int) -> Sizes:
+def declared_sizes(stored: BinaryIO, size: int) -> DeclaredSizes:
     """Read them from a file of `size` bytes."""
     rows, largest, longest, is_compressed = 0, 0, 0, False
     try:
@@ -74,7 +74,7 @@ def declared_sizes(stored: BinaryIO, size: int) -> Sizes:
                 largest = max(largest, _number(stored, body + offset, "<q") if length else 0)
     except struct.error:
         raise ValueError(_DAMAGED) from None
-    return Sizes(rows, largest, longest, is_compressed)
+    return DeclaredSizes(rows, largest, longest, is_compressed)
 
 
 def _messages(stored: BinaryIO, size: int) -> Iterator[tuple[_Table, int]]:
