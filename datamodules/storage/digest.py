@@ -15,6 +15,11 @@ def content_key(content: Any) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], "little") if content else 0
 
 
+def octets(array: np.ndarray) -> memoryview:
+    """Return an array's bytes, with no copy if they lie in order."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def digest(array: Any, dtype: np.dtype | None = None) -> str:
     """Hash an array's dtype, shape and values, as if cast to `dtype`. Above 256 MiB, only evenly spaced rows count."""
     if array.dtype.hasobject:  # Text counts as NumPy's own, in which all is as wide as the longest.
@@ -24,5 +29,5 @@ def digest(array: Any, dtype: np.dtype | None = None) -> str:
     gap = -(-size // _READ_AT_MOST) or 1
     step = gap * max(_READ_AT_ONCE * len(array) // max(size, 1), 1)
     for start in range(0, len(array), step):
-        summary.update(np.ascontiguousarray(array[start : start + step : gap], dtype).reshape(-1).view(np.uint8).data)
+        summary.update(octets(np.asarray(array[start : start + step : gap], dtype)))
     return summary.hexdigest()[:16]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.storage.bus_errors import libc
+from datamodules.storage.digest import octets
 from datamodules.storage.in_use import hold
 from datamodules.storage.mapping import COPIED_UP_TO, mapped
 
@@ -41,11 +42,6 @@ def content_name(arrays: Iterable[np.ndarray]) -> str:
     for array in arrays:
         summary.update(octets(array))
     return summary.hexdigest()
-
-
-def octets(array: np.ndarray) -> memoryview:
-    """Return an array's bytes, with no copy if they lie in order."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 class _Entry:

@@ -12,9 +12,10 @@ import numpy as np
 
 from datamodules.errors import OptionError
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.digest import octets
 from datamodules.storage.eviction import could_fit
 from datamodules.storage.inventory import Inventory, cache_folder
-from datamodules.storage.mapped_entries import CONTENT, entry_content, name_of, octets
+from datamodules.storage.mapped_entries import CONTENT, entry_content, name_of
 from datamodules.storage.snapshot import NO_FILES
 
 SHARED_FROM = 500_000

@@ -10,9 +10,10 @@ import numpy as np
 
 from datamodules.errors import OptionError
 from datamodules.storage.cache import cache_key, cached_folder
+from datamodules.storage.digest import octets
 from datamodules.storage.eviction import could_fit, spelled_size
 from datamodules.storage.inventory import cache_folder
-from datamodules.storage.mapped_entries import CONTENT, content_name, entry_content, entry_of, let_go, name_of, octets
+from datamodules.storage.mapped_entries import CONTENT, content_name, entry_content, entry_of, let_go, name_of
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 log = logging.getLogger(__name__)
