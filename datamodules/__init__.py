@@ -1,8 +1,10 @@
 """Exact and fast PyTorch Lightning DataModules."""
 
-from datamodules import graphs, science, text, vision
+from datamodules import audio, graphs, science, text, vision
+from datamodules.audio import *  # noqa: F403
 from datamodules.columns import Column
 from datamodules.columns.arrays.column import TableColumns
+from datamodules.columns.audio.column import AudioColumn
 from datamodules.columns.files import FileColumn
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.image.image_array import ImageArray
@@ -31,6 +33,7 @@ from datamodules.vision import *  # noqa: F403
 from datamodules.vision.images import ImageDataModule
 
 __all__ = [
+    "AudioColumn",
     "BalancedSampler",
     "BaseDataModule",
     "CUDAPrefetcher",
@@ -61,7 +64,7 @@ __all__ = [
     "kfold_split",
     "unwrap",
 ]
-__all__ += graphs.__all__ + science.__all__ + text.__all__ + vision.__all__
+__all__ += audio.__all__ + graphs.__all__ + science.__all__ + text.__all__ + vision.__all__
 
 DATAMODULE_NAMES = [
     name

@@ -12,10 +12,11 @@ from typing import Any
 import datamodules
 from datamodules.columns import Column
 from datamodules.columns.arrays.options import CellOptions, TransformOptions, ValueOptions
+from datamodules.columns.audio.options import AudioOptions
 from datamodules.columns.image.options import ImageOptions
 from datamodules.columns.tokens.options import TokenizerOptions
 from datamodules.commands.class_paths import public_modules
-from datamodules.core import LabelOptions, Options
+from datamodules.core import LabelOptions, Options, RowOptions, RowsDataModule
 from datamodules.rows import PathOptions
 from datamodules.science.options import SampleOptions
 from datamodules.text.options import TextOptions
@@ -27,7 +28,10 @@ PAGE = Path(__file__).with_suffix(".md")
 _TOPICS = {
     Options: "Every DataModule",
     PathOptions: "Paths",
-    LabelOptions: "Labels and groups",
+    RowOptions: "Groups and ids",
+    LabelOptions: "Labels",
+    RowsDataModule: "Rows from any container",
+    AudioOptions: "Sound",
     ImageOptions: "Images",
     ImageDataModule: "Downloads of images",
     TokenizerOptions: "Tokenizers",

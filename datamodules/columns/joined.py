@@ -64,10 +64,12 @@ def part_of(split: Split, key: str) -> Split:
 
 
 class JoinedRecipe(Recipe):
-    """Yields a dict with each column's key, and `labels` if there are any."""
+    """Yields a dict with each column's key, and `labels` if there are any. If it `is_flat`, a column's own dict is
+    merged into that."""
 
-    def __init__(self, split: Split, columns: Mapping[str, Column], training: bool) -> None:
+    def __init__(self, split: Split, columns: Mapping[str, Column], training: bool, is_flat: bool = False) -> None:
         super().__init__(split.source, split.source_labels)
+        self._is_flat = is_flat
         self.parts = {key: column.recipe(part_of(split, key), training) for key, column in columns.items()}
         self.sample_bytes = sum(part.sample_bytes for part in self.parts.values())
         self._entries = {key: column.for_workers().entries for key, column in columns.items()}
@@ -109,4 +111,6 @@ class JoinedRecipe(Recipe):
         for key, part in self.parts.items():
             if part.uses_device == on_device:
                 batch |= self._entries[key](key, part.on_device(batch[key]))
+                if self._is_flat and isinstance(batch[key], dict):
+                    batch |= batch.pop(key)
         return batch

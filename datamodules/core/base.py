@@ -17,7 +17,7 @@ from datamodules.core.checkpoints import CheckpointKeeper
 from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.held import drop_held, held
-from datamodules.core.labelled import LabelledRows, LabelOptions
+from datamodules.core.labelled import LabelledRows, RowOptions
 from datamodules.core.loaders import batches_of, build_loader, worker_arguments
 from datamodules.core.options import Options, check_shared, check_tuner
 from datamodules.core.prediction_table import Predictions, PredictionTable, default_columns, task_columns
@@ -131,7 +131,7 @@ class BaseDataModule(Options, SavedOptions):
 
     def fixed_in_training(self, has_begun: bool) -> dict[str, Any]:
         """Return what a checkpoint keeps besides the classes, by the names that `fixed_values` is asked for."""
-        has_task = has_begun and isinstance(self, LabelOptions)
+        has_task = has_begun and isinstance(self, RowOptions)
         return self.labelled_rows.fixed() if has_task and self.labelled_rows else {}
 
     def check_trained(self, trained: Trained) -> None:

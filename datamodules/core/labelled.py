@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from datamodules.core.kept_options import OPTIONS
 from datamodules.core.trained import FixedValues
 from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
-from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, PathOptions, Request, Rows, Wanted
+from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, LabelsAre, PathOptions, Request, Rows, Wanted
 from datamodules.rows.labels import group_by_pattern
 from datamodules.rows.tables.targets import Task
 
@@ -26,18 +26,8 @@ NEEDS_ONE_CLASS = "classes", "class_weights", "samples_per_class"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LabelOptions(PathOptions):
-    """The options that name the labels, the groups and the strata."""
-
-    labels: list[str] | str | None = declared(None, missed="in training")
-    """The columns to learn. By default a `ClassLabel` column, the one named `label`, or the only other one."""
-
-    task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
-    """By default `multiclass` for one column of text or whole numbers, `multilabel` for tags or several columns of 0
-    and 1, and `regression` for other numbers."""
-
-    label_separator: str | None = None
-    """What parts the tags in a cell of `labels`, such as a space."""
+class RowOptions(PathOptions):
+    """The options that name the rows' groups, strata and ids."""
 
     group_by: str | None = None
     """A column, such as a patient's id. Rows with the same value are never parted between the splits that are cut."""
@@ -49,6 +39,21 @@ class LabelOptions(PathOptions):
     """A column that names the rows in predictions and messages, and is never an input."""
 
     predicts_beside_test_split: ClassVar[bool] = True
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LabelOptions(RowOptions):
+    """The options that name the labels."""
+
+    labels: list[str] | str | None = declared(None, missed="in training")
+    """The columns to learn. By default a `ClassLabel` column, the one named `label`, or the only other one."""
+
+    task: Task | None = Found()  # type: ignore[assignment]  # noqa: RUF009
+    """By default `multiclass` for one column of text or whole numbers, `multilabel` for tags or several columns of 0
+    and 1, and `regression` for other numbers."""
+
+    label_separator: str | None = None
+    """What parts the tags in a cell of `labels`, such as a space."""
 
     # What those options lead to. The DataModule's `labelled_rows` finds it.
 
@@ -73,6 +78,12 @@ class LabelOptions(PathOptions):
         return values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
 
 
+def check_rows(options: Checked) -> None:
+    """Refuse wrong `RowOptions`."""
+    if not options.as_given("stratify"):
+        options.refuse("stratify_by", "`stratify` is off")
+
+
 def check_labels(options: Checked, needs_one_class: Sequence[str] = NEEDS_ONE_CLASS) -> None:
     """Refuse wrong `LabelOptions`, and for tags or numbers the options that need one class for each row."""
     given = options.as_given
@@ -80,8 +91,7 @@ def check_labels(options: Checked, needs_one_class: Sequence[str] = NEEDS_ONE_CL
     options.require("labels", given("labels") is None or 0 < len(set(names)) == len(names), "different columns")
     if task not in (None, "multilabel") or len(names) > 1:
         options.refuse("label_separator", "it parts the tags of one column, for the `task` multilabel")
-    if not given("stratify"):
-        options.refuse("stratify_by", "`stratify` is off")
+    check_rows(options)
     if task in ("multilabel", "regression") or given("label_separator"):
         for name in needs_one_class:
             options.refuse(name, "it needs one class for each row")
@@ -120,7 +130,7 @@ class LabelledRows:
         container: Callable[[Given, Request, Rows | None], Rows],
         fields: Mapping[str, Wanted],
         *,
-        labels_are: Literal["needed", "spared", "optional"] = "needed",
+        labels_are: LabelsAre = "needed",
         given: Callable[[str], Given | None] | None = None,
         groups: str | None = None,
         predicts_elsewhere: bool = False,
@@ -193,7 +203,7 @@ class LabelledRows:
         opened = filter(None, map(self._paths.opened, PATH_OPTIONS))
         if targets := next((rows.targets for rows in opened if rows.targets), None):
             return targets.task, targets.names
-        return None if self._request.labels_are == "optional" else "multiclass", None
+        return None if self._request.labels_are in ("optional", "absent") else "multiclass", None
 
     def _read(self, given: Given, train: Rows | None) -> Rows:
         known, request = partial(self._fixed.known, on_resume=False), self._request
@@ -205,7 +215,8 @@ class LabelledRows:
             self._fixed.settle("input_columns", lambda: rows.input_columns, on_resume=False)
             if given.split != "train" and (targets := rows.targets):
                 self._fixed.settle("task", lambda: targets.task, on_resume=False)
-        has_none = request.labels_are == "optional" and not (train.targets if train else request.trained_task)
+        has_labels = train.targets if train else request.trained_task
+        has_none = request.labels_are in ("optional", "absent") and not has_labels
         rows.only_predicted = given.split == "test" and rows.targets is None and not has_none
         if self._groups is not None and not rows.only_predicted:
             group_by_pattern(rows, self._groups, partial(is_runs_pattern, self._fixed, self._groups))
@@ -214,7 +225,9 @@ class LabelledRows:
 
 
 def _label_options(module: "BaseDataModule") -> dict[str, Any]:
+    names = ("group_by", "stratify_by", "id_column") if isinstance(module, RowOptions) else ()
+    roles = {name: module.as_given(name) for name in names}
     if not isinstance(module, LabelOptions):
-        return {}
-    names = "task", "label_separator", "group_by", "stratify_by", "id_column"
-    return {"labels": as_list(module.labels)} | {name: module.as_given(name) for name in names}
+        return roles
+    labels = {"labels": as_list(module.labels), "label_separator": module.label_separator}
+    return roles | labels | {"task": module.as_given("task")}

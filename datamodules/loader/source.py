@@ -69,6 +69,10 @@ class Source(ABC):
         """Say how the samples lie, if that is side by side in shards or an archive. `shuffle_window` goes by this."""
         return None
 
+    def sample_lengths(self) -> Ints | None:
+        """Return how long each sample is in a batch, if that differs. `group_by_length` goes by this."""
+        return None
+
     def fingerprint(self) -> dict[str, str]:
         """Return named digests of the content, by which a restart notices other data.
 

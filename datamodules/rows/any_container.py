@@ -52,7 +52,8 @@ def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     rows = shard_rows(given, request, train)
     files = next(own for own in rows.fields.values() if isinstance(own, Files))
     folders = {os.path.dirname(files.name(row)) for row in (0, len(files) - 1)}
-    if given.split == "train" and rows.targets is None and len(rows.shards) == 1 and len(folders) > 1:
+    lacks_labels = given.split == "train" and rows.targets is None and request.labels_are != "absent"
+    if lacks_labels and len(rows.shards) == 1 and len(folders) > 1:
         warnings.warn(
             f"{rows.origin} is read as a shard, and has no labels. If its folders, such as {min(folders)!r}, are "
             "classes, give it as `data_dir`, with no `path`.",

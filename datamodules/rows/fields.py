@@ -92,6 +92,8 @@ class Files(ABC):
     """Whether `reads` has anything to say."""
     block_starts: Ints | None = None
     """If the files can only be read in blocks, the first row of each."""
+    parts: np.ndarray | None = None
+    """If rows are parts of recordings, each one's offset and duration in seconds. NaN lasts to the file's end."""
 
     @abstractmethod
     def __len__(self) -> int:

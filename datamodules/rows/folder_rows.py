@@ -46,6 +46,7 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     if (
         split == "predict"
         or request.labels
+        or request.labels_are == "absent"
         or (request.may_lack_labels(split, train) and _has_no_classes(folder, kind, request, train))
     ):
         found, targets = read_unlabelled(folder, kind, cache_root, wanted.skips, split == "train"), None
@@ -60,7 +61,7 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         found, targets = read_classes(
             folder, kind, cache_root, classes, advice, skips=wanted.skips, are_chosen=are_chosen, option=given.option
         )
-    if request.labels_are == "optional":  # Then the fields are the user's, and a sample may have several files.
+    if request.labels_are in ("optional", "absent"):  # Then a sample may have several files.
         taken = (*(f".{ending_of(name)}" for name in names), *(end for _, own in others for end in _suffixes(own)))
         found, targets = _without(found, targets, taken)
         _check_samples(found, wanted, cache_root)

@@ -18,6 +18,7 @@ from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.tables.targets import Targets, Task, regression_strata
 
 AnySource = TypeVar("AnySource", bound=Source)
+LabelsAre = Literal["needed", "spared", "optional", "absent"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +30,9 @@ class Request:
     """Where relative names start from."""
     cache_root: Path
     labels: Sequence[str] = ()
-    labels_are: Literal["needed", "spared", "optional"] = "needed"
+    labels_are: LabelsAre = "needed"
     """`spared` labels may be absent from train and val. `optional` ones may be absent from test too, and only a column
-    with a usual name is taken for them."""
+    with a usual name is taken for them. `absent` ones are not looked for."""
     task: Task | None = None
     label_separator: str | None = None
     group_by: str | None = None

@@ -112,7 +112,7 @@ def _read_values(rows: Rows, shards: Shards, request: Request, split: str) -> No
             )
         del values[name]
     fields = {key: wanted for key, wanted in request.fields.items() if key not in rows.fields}
-    only_fields = Request(fields=fields, root=request.root, cache_root=request.cache_root, labels_are="optional")
+    only_fields = Request(fields=fields, root=request.root, cache_root=request.cache_root, labels_are="absent")
     table = SidecarTable(values, rows.origin, shards.describe)
     read_table(rows, table, fields, replace(only_fields, id_column=request.id_column), split, None)
     rows.place = table.describe
@@ -120,7 +120,7 @@ def _read_values(rows: Rows, shards: Shards, request: Request, split: str) -> No
 
 def _labels(shards: Shards, layout: ShardLayout, request: Request, split: str, train: Rows | None) -> Targets | None:
     values = shards.facts["values"]["labels"]
-    if request.may_lack_labels(split, train) and _is_blank(shards, "labels"):
+    if request.labels_are == "absent" or (request.may_lack_labels(split, train) and _is_blank(shards, "labels")):
         return None
     if split == "test" and values["spelled"] in (['["-1"]'], ["[-1]"]):
         return None

@@ -59,7 +59,8 @@ def read_table(
         for option in ("group_by", "stratify_by", "id_column")
         if (name := getattr(request, option)) and (split == "train" or folded(name) in present)
     }
-    if not (split == "test" and labels and present.isdisjoint(map(folded, labels))) and rows.targets is None:
+    lacks_labels = split == "test" and labels and present.isdisjoint(map(folded, labels))
+    if not lacks_labels and request.labels_are != "absent" and rows.targets is None:
         rows.label_columns = [table.find(label, "labels") for label in labels] or label_columns(
             table, [*rows.input_columns, *roles.values()], guesses=request.labels_are != "optional"
         )

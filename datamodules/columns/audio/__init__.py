@@ -1,0 +1,1 @@
+"""Sound files as waveforms, or as the features that a pretrained model takes."""
