@@ -44,7 +44,7 @@ class Clips(Source):
         with self._reading(index):
             content = io.BytesIO(self.files.content(index))
             channels, rate = optional("soundfile", "audio").read(content, dtype="float32", always_2d=True)
-        mono = channels.mean(axis=1)
+        mono = channels[slice(*self._part(index, len(channels), rate))].mean(axis=1)
         whole = mono if rate == self.rate else optional("soxr", "audio").resample(mono, rate, self.rate)
         return whole[start : None if count is None else start + count]
 
@@ -56,6 +56,10 @@ class Clips(Source):
 
     def remote_reads(self, indices: Ints) -> Sequence[Read]:
         return self.files.reads(indices) if self.reads_remotely else ()
+
+    def stretch_reads(self, indices: Ints, starts: Ints, counts: Ints | int | None) -> Sequence[Read]:
+        """Return what `waveform` will ask a store for, given each of these."""
+        return self.remote_reads(indices)
 
     def stored_order(self) -> StoredOrder | None:
         return self.files.stored_order()
@@ -72,7 +76,18 @@ class Clips(Source):
     def _length(self, index: int) -> int:
         with self._reading(index):
             header = optional("soundfile", "audio").info(io.BytesIO(self.files.content(index)))
-        return int(header.frames * self.rate / header.samplerate + 0.5)
+        first, stop = self._part(index, header.frames, header.samplerate)
+        return int((stop - first) * self.rate / header.samplerate + 0.5)
+
+    def _part(self, index: int, frames: int, rate: int) -> tuple[int, int]:
+        if self.files.parts is None:
+            return 0, frames
+        offset, duration = self.files.parts[index].tolist()
+        first = round(offset * rate)
+        stop = frames if np.isnan(duration) else first + round(duration * rate)
+        if first >= frames or stop > frames + rate / 10:
+            raise DataError(f"{self.describe(index)} lasts {frames / rate:g} s, and its part runs past its end.")
+        return first, min(stop, frames)
 
     @contextmanager
     def _reading(self, index: int) -> Iterator[None]:
