@@ -56,6 +56,8 @@ nav:
       - Shards and archives: docs/shards.md
       - Masks and boxes: docs/masks-and-boxes.md
       - Embeddings: docs/embeddings.md
+  - Sound:
+      - Labelled sounds: docs/audio.md
   - Text:
       - Language models: docs/text.md
       - Conversations: docs/chat.md

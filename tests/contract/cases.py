@@ -3,6 +3,7 @@
 from functools import partial
 
 import datamodules as dm
+from tests.audio import cases as audio
 from tests.generic import cases as generic
 from tests.graphs import cases as graphs
 from tests.science import cases as science
@@ -11,6 +12,7 @@ from tests.text import cases as text
 from tests.vision import cases as vision
 
 CASES = {
+    **audio.CASES,
     **generic.CASES,
     **graphs.CASES,
     **science.CASES,

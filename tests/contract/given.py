@@ -18,6 +18,7 @@ import torch
 from PIL import Image
 
 import datamodules as dm
+from tests.audio.sounds import encoded
 from tests.vision.shards import write_tar
 
 NAMES = "ant", "bee", "cow"
@@ -55,6 +56,12 @@ def file_stem(row):
 
 def image_file(row):
     return put(DATA / "images" / f"{file_stem(row)}.png", png(row)).relative_to(DATA).as_posix()
+
+
+def sound_file(row):
+    """The clip has ten samples more than its number."""
+    content = encoded(np.full(10 + row["number"], 0.5), 16000)
+    return put(DATA / "sounds" / f"{file_stem(row)}.wav", content).relative_to(DATA).as_posix()
 
 
 def table_with(inputs):
@@ -139,6 +146,10 @@ def of_records(module, batch):
     return shades(batch["image"]), batch.get("labels")
 
 
+def of_sounds(module, batch):
+    return (batch["attention_mask"].sum(1) - 10).tolist(), batch.get("labels")
+
+
 def of_texts(module, batch):
     texts = (
         module.decode(ids[mask.bool()]) for ids, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)
@@ -190,6 +201,7 @@ GIVEN = {
         dm.SegmentationDataModule, write_masks, of_images, IMAGES, lacks={"classes": "a mask holds numbers"}
     ),
     "HDF5Image": Given(dm.HDF5ImageDataModule, write_hdf5, of_images, IMAGES, lacks={"classes": "they are numbers"}),
+    "Audio": Given(dm.AudioDataModule, table_with(lambda row: {"audio": sound_file(row)}), of_sounds, {"labels": "label"}),
     "TextClassification": Given(
         dm.TextClassificationDataModule,
         table_with(lambda row: {"text": f"Text {row['number']}"}),
