@@ -33,7 +33,13 @@ class LogMel(nn.Module):
         with torch.autocast(device.type, enabled=False):
             window = self._window.to(device)
             spectra = torch.stft(
-                values.float() * mask, self._size, self.hop, len(window), window, pad_mode="constant", return_complex=True
+                values.float() * mask,
+                self._size,
+                self.hop,
+                len(window),
+                window,
+                pad_mode="constant",
+                return_complex=True,
             )
             power = self._filters.to(device) @ (spectra.real.square() + spectra.imag.square())
         is_real = torch.arange(power.shape[2], device=device) <= mask.sum(1, keepdim=True) // self.hop

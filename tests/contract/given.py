@@ -201,7 +201,9 @@ GIVEN = {
         dm.SegmentationDataModule, write_masks, of_images, IMAGES, lacks={"classes": "a mask holds numbers"}
     ),
     "HDF5Image": Given(dm.HDF5ImageDataModule, write_hdf5, of_images, IMAGES, lacks={"classes": "they are numbers"}),
-    "Audio": Given(dm.AudioDataModule, table_with(lambda row: {"audio": sound_file(row)}), of_sounds, {"labels": "label"}),
+    "Audio": Given(
+        dm.AudioDataModule, table_with(lambda row: {"audio": sound_file(row)}), of_sounds, {"labels": "label"}
+    ),
     "TextClassification": Given(
         dm.TextClassificationDataModule,
         table_with(lambda row: {"text": f"Text {row['number']}"}),
