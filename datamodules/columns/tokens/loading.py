@@ -53,7 +53,7 @@ def load_tokenizer(given: Any) -> TrainedTokenizer:
     if not isinstance(given, str | os.PathLike):
         settings = getattr(given, "special_tokens_map", {})
         return TrainedTokenizer(copy_of(getattr(given, "backend_tokenizer", given)), name, dict(settings).copy)
-    library, place = optional("tokenizers", "text").Tokenizer, _located(given)
+    library, place = optional("tokenizers", "text").Tokenizer, located(given)
     if isinstance(place, Path) and place.is_dir() and not (place := place / _MAIN).is_file():
         raise _missing(given)
     with _loading(place):
@@ -74,7 +74,7 @@ def load_model_tokenizer(given: Any) -> ModelTokenizer:
         )
     if not isinstance(given, str | os.PathLike):
         return ModelTokenizer(wrap(tokenizer_object=given), name)
-    place = _located(given)
+    place = located(given)
     if isinstance(place, Path) and (main := place if place.is_file() else place / _MAIN).is_file():
         with reading(main):
             if _LONG_ID.search(main.read_bytes()):
@@ -113,7 +113,7 @@ def _name_of(given: object) -> str:
     return Tokenizer.name if given is None else getattr(given, "name_or_path", "") or "that was given"
 
 
-def _located(given: str | os.PathLike[str]) -> Path | str:
+def located(given: str | os.PathLike[str]) -> Path | str:
     """Return the tokenizer's file or folder on this machine, or else its name on the Hub."""
     if isinstance(given, VirtualPath):
         return _downloaded(given)

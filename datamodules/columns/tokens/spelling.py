@@ -1,0 +1,163 @@
+"""How a model of speech spells a transcript: in bytes, in the characters of a CTC head, or in Whisper's tokens."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.columns.tokens.loading import located
+from datamodules.columns.tokens.tokenizers import ModelTokenizer
+from datamodules.errors import OptionError, StoreError
+from datamodules.extras import optional
+from datamodules.index import Ints
+from datamodules.storage.outputs import writing_into
+
+_ENGLISH_END = 50256
+"""The end token of the Whisper models that know English alone. The others have one more token before it."""
+
+
+class Spelling:
+    """Spells in UTF-8 bytes, and is the base class."""
+
+    name = "bytes"
+    """What messages call it."""
+    size = 257
+    blank = 256
+    """The id by which a CTC model says nothing. No label has it."""
+    unknown: int | None = None
+    """The id of a character that the vocabulary lacks."""
+    prefix: Sequence[int] = ()
+    """What a decoder is given before it writes. Labels start with all but the first, which the model adds itself."""
+    most_labels: int | None = None
+    meaning = digest = "bytes"
+    """Hashes of what each id stands for, and of all that affects the labels."""
+
+    def labels(self, texts: list[str]) -> list[np.ndarray]:
+        """Return the labels of each text. Two threads may call it at once."""
+        return [np.frombuffer(text.encode(), np.uint8) for text in texts]
+
+    def text(self, ids: list[int]) -> str:
+        """Return the text of labels, without special tokens."""
+        return bytes(token for token in ids if token != self.blank).decode(errors="replace")
+
+    def frames(self, samples: Ints) -> Ints | None:
+        """Return how many labels a CTC model can give for clips of these lengths, if that is known."""
+        return None
+
+    def save(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does."""
+        raise OptionError("The labels are bytes, so there is no tokenizer to save. Set `preprocessing`.")
+
+
+class _ModelSpelling(Spelling):
+    def __init__(self, tokenizer: Any, name: str, config: Any) -> None:
+        self._tokenizer, self.name, self._config, self.size = tokenizer, name, config, len(tokenizer)
+        self.meaning = _hashed(tokenizer.get_vocab())
+
+    def save(self, folder: str | Path) -> None:
+        with writing_into(folder, "folder") as unfinished:
+            self._tokenizer.save_pretrained(unfinished)
+
+
+class _Characters(_ModelSpelling):
+    """That of wav2vec2 and its kin. If the vocabulary has letters of one case only, texts are put in that case."""
+
+    def __init__(self, tokenizer: Any, name: str, config: Any) -> None:
+        super().__init__(tokenizer, name, config)
+        self.blank, self.unknown = tokenizer.pad_token_id, tokenizer.unk_token_id
+        letters = "".join(token for token in tokenizer.get_vocab() if len(token) == 1)
+        self._folded = str.upper if letters.isupper() else str.lower if letters.islower() else str
+        self._around_unknown = re.compile(f"({re.escape(str(tokenizer.unk_token))})")
+        self.digest = _hashed([self.meaning, tokenizer.special_tokens_map, tokenizer.do_lower_case])
+
+    def labels(self, texts: list[str]) -> list[np.ndarray]:
+        return [np.array(ids, np.int32) for ids in self._tokenizer(list(map(self._in_case, texts))).input_ids]
+
+    def text(self, ids: list[int]) -> str:
+        special = set(self._tokenizer.all_special_ids) - {self.unknown, self._tokenizer.word_delimiter_token_id}
+        kept = [token for token in ids if token not in special]
+        return self._tokenizer.decode(kept, group_tokens=False, clean_up_tokenization_spaces=False)
+
+    def frames(self, samples: Ints) -> Ints | None:
+        if not hasattr(self._config, "conv_stride"):
+            return None
+        for kernel, stride in zip(self._config.conv_kernel, self._config.conv_stride, strict=True):
+            samples = (samples - kernel) // stride + 1
+        return samples
+
+    def _in_case(self, text: str) -> str:
+        parts = self._around_unknown.split(text)
+        parts[::2] = map(self._folded, parts[::2])
+        return "".join(parts)
+
+
+class _Whisper(_ModelSpelling):
+    def __init__(self, tokenizer: Any, name: str, config: Any) -> None:
+        super().__init__(tokenizer, name, config)
+        self.prefix, self._end = list(tokenizer.prefix_tokens), tokenizer.eos_token_id
+        self.most_labels = getattr(config, "max_target_positions", 448)
+        self._pieces = ModelTokenizer(tokenizer, name)
+        self.digest = _hashed([self._pieces.digest, self.prefix])
+
+    def labels(self, texts: list[str]) -> list[np.ndarray]:
+        return [np.array([*self.prefix[1:], *own.ids, self._end], np.int32) for own in self._pieces.encodings(texts)]
+
+    def text(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
+
+
+def load_spelling(given: Any, option: str, language: str | None = None) -> Spelling:
+    """Load the spelling of a model or a tokenizer, by its name or folder. None gives bytes. No hub code is run."""
+    if given is None:
+        if language is not None:
+            raise OptionError("`language` is for Whisper. Name such a model in `preprocessing`, or leave it out.")
+        return Spelling()
+    transformers, config = optional("transformers", "pretrained"), None
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(place := located(given), trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from a config alone.
+            raise ValueError("it has no vocabulary")
+    except StoreError:
+        raise
+    except Exception as error:  # The libraries raise nothing narrower.
+        raise OptionError(
+            f"`{option}` is {given}, from which no tokenizer can be loaded: {' '.join(str(error).split())[:200]}. "
+            "If the model was never trained on transcripts, set `tokenizer` to one that was, such as "
+            "facebook/wav2vec2-base-960h, or to the folder of a saved Wav2Vec2CTCTokenizer."
+        ) from error
+    with suppress(OSError, ValueError):  # A processor may be saved without its model.
+        config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=False)
+    if isinstance(tokenizer, transformers.WhisperTokenizer):
+        _set_language(tokenizer, language, str(given))
+        return _Whisper(tokenizer, str(given), config)
+    if not isinstance(tokenizer, transformers.Wav2Vec2CTCTokenizer):
+        raise OptionError(
+            f"`{option}` is {given}, which has a {type(tokenizer).__name__}. Transcripts need the tokenizer of "
+            "Whisper, or that of wav2vec2, which HuBERT and WavLM have too."
+        )
+    if language is not None:
+        raise OptionError(f"`language` is for Whisper, and {given} has no tokens for it. Leave it out.")
+    return _Characters(tokenizer, str(given), config)
+
+
+def _set_language(tokenizer: Any, language: str | None, name: str) -> None:
+    if language is None:
+        return
+    if tokenizer.eos_token_id == _ENGLISH_END:  # It has the tokens of languages, but was trained without them.
+        if language.lower() not in ("en", "english"):
+            raise OptionError(f"`language` is {language!r}, but {name} knows only English.")
+        return
+    with suppress(ValueError):
+        tokenizer.set_prefix_tokens(language=language, task="transcribe")
+        if tokenizer.prefix_tokens[1] < tokenizer.convert_tokens_to_ids("<|translate|>"):
+            return
+    raise OptionError(f"`language` is {language!r}, which {name} does not know. Give a code or a name, such as en.")
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

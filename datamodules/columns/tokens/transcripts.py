@@ -1,0 +1,162 @@
+"""The column of transcripts, which become the labels of a model of speech."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from datamodules.checks import Checked, as_list
+from datamodules.columns.column import Column
+from datamodules.columns.tokens.entries import TEXT_FOLDER
+from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
+from datamodules.columns.tokens.padding import ModelInputs
+from datamodules.columns.tokens.spelling import Spelling, load_spelling
+from datamodules.columns.tokens.token_rows import TokenRows
+from datamodules.errors import DataError, RefusalError
+from datamodules.index import Ints
+from datamodules.loader import Passages, Recipe, Source, Split
+from datamodules.rows import Texts, WantedTexts
+from datamodules.rows.sidecars import TEXT_ENDING
+from datamodules.storage.cache import cache_key
+from datamodules.storage.snapshot import NO_FILES
+
+_VERSION = 1
+"""Of the cache's entries."""
+_IGNORED = -100
+_USUAL_COLUMNS = [
+    [name] for name in ("text", "sentence", "transcript", "transcription", "normalized_text", TEXT_ENDING)
+]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TranscriptOptions(Checked):
+    """How transcripts become labels."""
+
+    tokenizer: str | Path | None = None
+    """For a model that has none, the name or folder of a CTC tokenizer. By default, that of `preprocessing`. With
+    neither, the labels are bytes."""
+
+    language: str | None = None
+    """For Whisper, the language that is spoken, such as `en` or `hindi`. By default, the labels name a language only
+    if the model's own processor does."""
+
+    on_too_long: Literal["error", "drop"] = "error"
+    """What to do with a clip or a transcript that is longer than the model takes. Neither is ever cut."""
+
+
+class Transcripts(Source):
+    """The labels of each row's transcript."""
+
+    def __init__(self, rows: TokenRows, texts: Texts) -> None:
+        self.rows, self.texts = rows, texts
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def written(self, indices: Ints) -> list[str]:
+        """Return the transcripts as the data has them."""
+        (cells,) = self.texts.cells.values()
+        return [cells[index] for index in indices.tolist()]
+
+    def read(self, indices: Ints) -> dict[str, np.ndarray]:
+        starts, stops = self.rows.bounds[indices, None], self.rows.bounds[indices + 1, None]
+        places = starts + np.arange((stops - starts).max(initial=1))
+        labels, is_real = np.full(places.shape, _IGNORED), places < stops
+        labels[is_real] = self.rows.arrays["ids"][places[is_real]]
+        return {"labels": labels}
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"tokens": self.rows.facts["digest"]}
+
+    def describe(self, index: int) -> str:
+        return self.texts.place(index)
+
+
+@dataclass(eq=False)
+class TranscriptColumn(TranscriptOptions, Column):
+    """A transcript, as a dict of `labels` that are padded with -100."""
+
+    name: list[str] | str | None = field(default=None, kw_only=False)
+    preprocessing: str | Path | None = None
+
+    most_useful_workers: ClassVar[int] = 0
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        """What turns transcripts into labels, and back."""
+        option = "preprocessing" if self.tokenizer is None else "tokenizer"
+        return load_spelling(self.setting.locations.of(getattr(self, option)), option, self.language)
+
+    def decode(self, ids: ArrayLike) -> str:
+        """Return the text of one row of labels."""
+        row = np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist()
+        return self.spelling.text([token for token in row if token >= 0])
+
+    def wanted(self) -> WantedTexts:
+        return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS)
+
+    def open(self, field: Texts, train: Source | None) -> Transcripts:
+        source = Transcripts(self._cached(field), field)
+        self._check_unknown(source)
+        return source
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return ModelInputs(split.source, None)
+
+    def fixed(self) -> dict[str, Any]:
+        return {"vocabulary": self.spelling.meaning}
+
+    def check_trained(self, saved: Mapping[str, Any]) -> None:
+        if saved.get("vocabulary", self.spelling.meaning) != self.spelling.meaning:
+            raise DataError(
+                f"The labels of {self.spelling.name} have other ids than the checkpoint's. Give the `preprocessing` "
+                "and the `tokenizer` that it was trained with."
+            )
+
+    def shown(self, sample: Mapping[str, torch.Tensor]) -> Passages:
+        return Passages(transcript=[(self.decode(sample["labels"]), False)])
+
+    def _check_unknown(self, source: Transcripts) -> None:
+        unknown, total = source.rows.arrays["unknown"], int(source.rows.bounds[-1])
+        if not (count := int(unknown.sum())):
+            return
+        text = source.written(np.array([worst := int(unknown.argmax())]))[0]
+        characters = sorted(set(text))
+        each = zip(characters, self.spelling.labels(characters), strict=True)
+        lacked = [repr(character) for character, ids in each if self.spelling.unknown in ids]
+        message = (
+            f"The vocabulary of {self.spelling.name} lacks {count:,} of the transcripts' {total:,} characters, such as "
+            f"{', '.join(lacked[:5]) or 'some'} in {source.describe(worst)}"
+        )
+        if 10 * count > total:
+            raise RefusalError(f"{message}. Spell out numbers and remove punctuation, or give another `tokenizer`.")
+        warnings.warn(f"{message}. Their label is its unknown token.", stacklevel=2)
+
+    def _cached(self, texts: Texts) -> TokenRows:
+        (cells,), spelling, summary = texts.cells.values(), self.spelling, hashlib.sha256()
+        for text in map(str.encode, cells):
+            summary.update(len(text).to_bytes(8, "little") + text)
+
+        def encode(bundle: list[str]) -> EncodedRows:
+            ids = spelling.labels(bundle)
+            unknown = [0 if spelling.unknown is None else (row == spelling.unknown).sum() for row in ids]
+            # CTC needs a frame for each label, and a blank between two that are equal.
+            frames = [len(row) + (row[1:] == row[:-1]).sum() for row in ids]
+            return EncodedRows(ids, {}, {"unknown": np.array(unknown, np.int32), "frames": np.array(frames, np.int32)})
+
+        key = cache_key(_VERSION, summary.hexdigest(), spelling.digest)
+        return cached_rows(
+            self.setting.cache_root / TEXT_FOLDER / f"transcripts-{key}",
+            NO_FILES,
+            read=lambda facts: cells,
+            characters=len,
+            encode=encode,
+            progress=Bar(texts.origin, "transcripts", len(texts)),
+        )
