@@ -15,6 +15,7 @@ from datamodules.core.trained import FixedValues
 from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, LabelsAre, PathOptions, Request, Rows, Wanted
+from datamodules.rows.fields import is_learned
 from datamodules.rows.labels import group_by_pattern
 from datamodules.rows.tables.targets import Task
 
@@ -153,8 +154,9 @@ class LabelledRows:
         return rows if rows and rows.only_predicted == (name == "predict") else None
 
     def unlabelled(self, given: Given) -> Rows:
-        """Return other rows to predict on. Only their fields are read."""
-        request = replace(self._request, labels=(), task=None, group_by=None, stratify_by=None)
+        """Return other rows to predict on. Only their inputs are read."""
+        inputs = {key: wanted for key, wanted in self._request.fields.items() if not is_learned(wanted)}
+        request = replace(self._request, fields=inputs, labels=(), task=None, group_by=None, stratify_by=None)
         return self._container(given, request, None)
 
     def jobs(self, jobs_of: Callable[[Given, Request], list[Callable[[], object]]]) -> list[Callable[[], object]]:
@@ -217,7 +219,8 @@ class LabelledRows:
                 self._fixed.settle("task", lambda: targets.task, on_resume=False)
         has_labels = train.targets if train else request.trained_task
         has_none = request.labels_are in ("optional", "absent") and not has_labels
-        rows.only_predicted = given.split == "test" and rows.targets is None and not has_none
+        lacks_learned = len(rows.fields) < len(request.fields) or (rows.targets is None and not has_none)
+        rows.only_predicted = given.split == "test" and lacks_learned
         if self._groups is not None and not rows.only_predicted:
             group_by_pattern(rows, self._groups, partial(is_runs_pattern, self._fixed, self._groups))
         rows.join_repeats()

@@ -72,6 +72,8 @@ class WantedTexts(NamedTuple):
     option: str
     usual: Sequence[Sequence[str]] = ()
     """Without `names`, the first of these that a table has is taken."""
+    is_learned: bool = False
+    """Whether the model learns it, as it does a transcript. Test rows without it are only predicted on."""
 
 
 class WantedValues(NamedTuple):
@@ -82,6 +84,11 @@ class WantedValues(NamedTuple):
 
 
 Wanted = WantedFiles | WantedTexts | WantedValues
+
+
+def is_learned(wanted: Wanted) -> bool:
+    """Whether a field is no input, so that rows to predict on lack it."""
+    return isinstance(wanted, WantedTexts) and wanted.is_learned
 
 
 class Files(ABC):

@@ -19,7 +19,7 @@ from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.layout import holds_no_class, is_note
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
-from datamodules.rows.sidecars import SidecarTable, ending_of, value_names, values_in
+from datamodules.rows.sidecars import SidecarTable, ending_of, value_fields, value_names, values_in
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.names import listed
 from datamodules.rows.tables.targets import Targets, with_others
@@ -71,8 +71,7 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         rows.fields[key] = FolderFiles(folder, Paths.of(_companions(found, own, cache_root)), own.kind)
     if names:
         table = SidecarTable(_values(found, names, split, request), str(found.root), found.describe)
-        fields = {key: own for key, own in request.fields.items() if key not in files}
-        read_table(rows, table, fields, request, split, train)
+        read_table(rows, table, value_fields(request), request, split, train)
     return rows
 
 
@@ -179,7 +178,7 @@ def _values(files: FolderFiles, names: Sequence[str], split: str, request: Reque
         samples = list(side_by_side(partial(read, ending), paths, IN_FLIGHT if files.is_remote else 1))
         columns |= {name: [own.get(name) for own in samples] for name in names if ending_of(name) == ending}
     absent = [name for name, values in columns.items() if all(value is None for value in values)]
-    if needed := [name for name in absent if split == "train" or name in value_names(request)]:
+    if needed := [name for name in absent if split == "train" or name in value_names(request, split)]:
         raise OptionError(
             f"No file in {files.root} holds {needed[0]!r}. In a folder, a value lies in a file of its sample's name: "
             "`txt` names the text of 1.txt beside 1.jpg, and `json.age` a field of 1.json."

@@ -20,7 +20,7 @@ from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_index import ShardLayout, shard_index
 from datamodules.rows.shards import CLASS_FIELD, CLASS_NUMBER, ShardFiles, Shards
-from datamodules.rows.sidecars import SidecarTable, value_names
+from datamodules.rows.sidecars import SidecarTable, value_fields, value_names
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import Kind, listed
@@ -106,12 +106,12 @@ def _read_values(rows: Rows, shards: Shards, request: Request, split: str) -> No
     """Add the fields of texts and values, and the ids, which are read as a table's are."""
     values = shards.values()
     for name in [name for name, own in values.items() if all(value is None for value in own)]:
-        if name != request.id_column or split == "train":
+        if split == "train" or name in value_names(request, split):
             raise OptionError(
                 f"{'`id_column`' if name == request.id_column else 'A column'} names {_absent(shards, name)}"
             )
         del values[name]
-    fields = {key: wanted for key, wanted in request.fields.items() if key not in rows.fields}
+    fields = value_fields(request)
     only_fields = Request(fields=fields, root=request.root, cache_root=request.cache_root, labels_are="absent")
     table = SidecarTable(values, rows.origin, shards.describe)
     read_table(rows, table, fields, replace(only_fields, id_column=request.id_column), split, None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from datamodules import limits
 from datamodules.errors import DataError
-from datamodules.rows.fields import WantedFiles
+from datamodules.rows.fields import WantedFiles, WantedTexts, WantedValues, is_learned
 from datamodules.rows.rows import Request
 from datamodules.rows.tables.opening import Frame
 from datamodules.rows.tables.record_stream import value_of
@@ -27,10 +27,16 @@ class SidecarTable(Frame):
         return self._sample(row)
 
 
-def value_names(request: Request) -> list[str]:
-    """Name the values that the columns ask for."""
-    wanted = (own for own in request.fields.values() if not isinstance(own, WantedFiles))
-    return list(dict.fromkeys(name for own in wanted for name in own.names or [TEXT_ENDING]))
+def value_fields(request: Request) -> dict[str, WantedTexts | WantedValues]:
+    """Return the fields that are not files, each with its names."""
+    wanted = ((key, own) for key, own in request.fields.items() if not isinstance(own, WantedFiles))
+    return {key: own._replace(names=own.names or [TEXT_ENDING]) for key, own in wanted}
+
+
+def value_names(request: Request, split: str = "train") -> list[str]:
+    """Name the values that the columns ask for, and that this split must have."""
+    wanted = (own for own in value_fields(request).values() if not (split == "test" and is_learned(own)))
+    return list(dict.fromkeys(name for own in wanted for name in own.names))
 
 
 def ending_of(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index.texts import sorted_distinct
-from datamodules.rows.fields import ANY_SUFFIX, Files, Texts, Values, Wanted, WantedFiles, WantedTexts
+from datamodules.rows.fields import ANY_SUFFIX, Files, Texts, Values, Wanted, WantedFiles, WantedTexts, is_learned
 from datamodules.rows.labels import targets_of
 from datamodules.rows.named_files import named_files
 from datamodules.rows.paths import Given
@@ -30,13 +30,13 @@ _FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
 def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Read a split's table, with the columns and the classes of the training table."""
     labels = train.label_columns if train else list(request.labels)
-    learned = (train.input_columns if train else request.trained_columns) if len(request.fields) == 1 else ()
-    expected = [name for wanted in request.fields.values() for name in _names(wanted) or [*learned, *_usual(wanted)]]
+    known = (train.input_columns if train else request.trained_columns) if len(request.fields) == 1 else ()
+    expected = [name for wanted in request.fields.values() for name in _names(wanted) or [*known, *_usual(wanted)]]
     expected += filter(None, [*labels, request.group_by, request.stratify_by, request.id_column])
     is_prose = any(isinstance(wanted, WantedTexts) for wanted in request.fields.values())
     table = open_table(given.value, given.option, expected, is_prose, root=request.root)
     rows = Rows(fields={}, origin=table.origin, place=table.describe, shards=list(map(real_name, table.files)))
-    read_table(rows, table, request.fields, request, given.split, train, learned)
+    read_table(rows, table, request.fields, request, given.split, train, known)
     return rows
 
 
@@ -47,11 +47,19 @@ def read_table(
     request: Request,
     split: str,
     train: Rows | None,
-    learned: Sequence[str] = (),
+    known: Sequence[str] = (),
 ) -> None:
     """Add to the rows these fields, and the labels, groups and strata that the table has. It is read in one pass."""
     labels = train.label_columns if train else list(request.labels)
-    inputs = {key: _input_columns(table, wanted, labels, learned, request.id_column) for key, wanted in fields.items()}
+    inputs = {
+        key: _input_columns(table, wanted, labels, known, request.id_column)
+        for key, wanted in fields.items()
+        if not is_learned(wanted)
+    }
+    taken = [name for names in inputs.values() for name in names]
+    for key, wanted in fields.items():
+        if isinstance(wanted, WantedTexts) and wanted.is_learned:
+            inputs[key] = _learned_columns(table, wanted, taken, request, split, train)
     rows.input_columns = [name for names in inputs.values() for name in names]
     present = set(map(folded, table.names))
     roles = {
@@ -77,14 +85,19 @@ def read_table(
     }
     cells: dict[tuple[str, str], list[str]] = {}
     if needed := list(dict.fromkeys([*(name for _, name in spelled), *rows.label_columns, *roles.values()])):
+        table.take_as_text([name for key, name in spelled if isinstance(fields[key], WantedTexts)])
         with table.columns(needed) as columns:
+            for key in (key for key, wanted in fields.items() if is_learned(wanted)):
+                if split == "test" and not any(any(columns[name].spellings()) for name in inputs[key]):
+                    spelled = {cell: read for cell, read in spelled.items() if cell[0] != key}
+                    del inputs[key]
             for name in needed:
                 table.check_computed(name)
             if ids:
                 rows.ids = table.name_rows(columns[ids])
             if rows.label_columns:
                 rows.targets = targets_of(table, [columns[name] for name in rows.label_columns], request, split, train)
-            if labels and not rows.targets:  # Rows that are only predicted on are never split.
+            if (labels and not rows.targets) or len(inputs) < len(fields):  # What is predicted on is never split.
                 roles = {}
             if "group_by" in roles:
                 groups = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
@@ -93,7 +106,8 @@ def read_table(
                 rows.strata = read_strata(columns[roles["stratify_by"]])
             cells = {(key, name): read(columns[name]) for (key, name), read in spelled.items()}
     for key, wanted in fields.items():
-        names = inputs[key]
+        if not (names := inputs.get(key)):
+            continue
         if isinstance(wanted, WantedFiles):
             rows.fields[key] = _files(table, names[0], cells.get((key, names[0])), wanted, request, split)
         elif isinstance(wanted, WantedTexts):
@@ -127,11 +141,11 @@ def _usual(wanted: Wanted) -> list[str]:
 
 
 def _input_columns(
-    table: Table, wanted: Wanted, labels: Sequence[str], learned: Sequence[str], id_column: str | None
+    table: Table, wanted: Wanted, labels: Sequence[str], known: Sequence[str], id_column: str | None
 ) -> list[str]:
     """Find a field's columns: those that the user names, else those of the training table, else the usual ones."""
-    if learned and not _names(wanted) and set(map(folded, table.names)).issuperset(map(folded, learned)):
-        return [table.find(name, "path") for name in learned]
+    if known and not _names(wanted) and all(map(table.has, known)):
+        return [table.find(name, "path") for name in known]
     if isinstance(wanted, WantedFiles):
         return [_file_column(table, wanted)]
     names = wanted.names or (_text_columns(table, wanted, labels, id_column) if isinstance(wanted, WantedTexts) else ())
@@ -139,6 +153,21 @@ def _input_columns(
     if held := list(filter(table.holds_files, found)):
         raise DataError(f"{table.origin}, column {held[0]!r}, holds bytes and not text.")
     return found
+
+
+def _learned_columns(
+    table: Table, wanted: WantedTexts, taken: Sequence[str], request: Request, split: str, train: Rows | None
+) -> list[str]:
+    """Find the columns of a text that is learned, which test may lack. `taken` are those of the other fields."""
+    known = [[name] for name in (train.input_columns if train else request.trained_columns)][-1:]
+    choices = [wanted.names] if wanted.names else [*known, *wanted.usual]
+    names = next((own for own in choices if all(table.has(name) and name not in taken for name in own)), wanted.names)
+    if split == "test" and not any(map(table.has, names)):
+        return []
+    if not names:
+        hint = " To predict on it, give it as `test_path`." * (split == "train")
+        raise OptionError(f"Set `{wanted.option}` to the text in {table.origin}. It has: {listed(table.names)}.{hint}")
+    return _input_columns(table, wanted._replace(names=names), (), (), None)
 
 
 def _file_column(table: Table, wanted: WantedFiles) -> str:
@@ -176,12 +205,23 @@ def _text_columns(table: Table, wanted: WantedTexts, labels: Sequence[str], id_c
 
 
 def _reader(wanted: Wanted) -> Callable[[Cells], list[str]] | None:
-    return _file_names if isinstance(wanted, WantedFiles) else _texts if isinstance(wanted, WantedTexts) else None
+    if isinstance(wanted, WantedTexts):
+        return _learned_texts if wanted.is_learned else _texts
+    return _file_names if isinstance(wanted, WantedFiles) else None
 
 
 def _file_names(column: Cells) -> list[str]:
     column.refuse_empty()
     return column.spelled()
+
+
+def _learned_texts(column: Cells) -> list[str]:
+    if (absent := column.nulls()).any():
+        raise DataError(
+            f"{absent.sum():,} rows have no {column.name!r}, such as {column.place(int(absent.argmax()))}. Fill it in, "
+            "or remove the rows. Where nothing is to be learned, as for silence, give an empty text."
+        )
+    return _texts(column)
 
 
 def _texts(column: Cells) -> list[str]:

@@ -132,7 +132,7 @@ class Frame(ArrowTable):
     def __init__(self, given: Any, origin: str) -> None:
         self.origin, self.files, self.snapshot = origin, [], NO_FILES
         pyarrow, library = optional("pyarrow", "tables"), library_of(given)
-        self._faults: dict[str, str] = {}
+        self._faults: dict[str, tuple[str, Any]] = {}
         if library == "pandas" or isinstance(given, dict):
             # A column that Arrow cannot hold matters only if it is asked for.
             arrays = []
@@ -143,7 +143,7 @@ class Frame(ArrowTable):
                     is_ready = isinstance(column, pyarrow.ChunkedArray)
                     arrays.append(column if is_ready else pyarrow.array(column, from_pandas=True))
                 except (pyarrow.ArrowException, OverflowError) as error:
-                    self._faults[str(name)] = str(error)[:200]
+                    self._faults[str(name)] = str(error)[:200], column
                     arrays.append(pyarrow.nulls(len(column)))
             self._table = pyarrow.table(arrays, names=list(map(str, given)))
         elif library == "datasets":
@@ -157,8 +157,15 @@ class Frame(ArrowTable):
 
     def parts_of(self, names: list[str]) -> Parts:
         for name in self._faults.keys() & names:
-            raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name]}")
+            raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name][0]}")
         return lambda some: [self._table.select(some)]
+
+    def take_as_text(self, names: Collection[str]) -> None:
+        for name in self._faults.keys() & names:
+            if all(isinstance(cell, str | int | float | None) for cell in self._faults[name][1]):
+                texts = optional("pyarrow", "tables").array(map(_spelled, self._faults.pop(name)[1]), "large_string")
+                self._table = self._table.set_column(self.schema.get_field_index(name), name, texts)
+                self.schema = self._table.schema
 
     def declares_categories(self, name: str) -> bool:
         return optional("pyarrow", "tables").types.is_dictionary(self.schema.field(name).type)
@@ -168,6 +175,11 @@ class Frame(ArrowTable):
 
     def some_cells(self) -> dict[str, list[Any]]:
         return self._cells_in(self._table.slice(0, SAMPLED_ROWS))
+
+
+def _spelled(cell: str | float | None) -> str | None:
+    """Return a value as JSON spells it. NaN is what pandas has for none."""
+    return cell if isinstance(cell, str | None) else json.dumps(cell) if cell == cell else None
 
 
 def _with_index(frame: Any) -> Any:
@@ -235,6 +247,10 @@ class Joined(Table):
 
     def holds_files(self, name: str) -> bool:
         return name not in self._partitions and all(part.holds_files(part.find(name, "path")) for part in self.parts)
+
+    def take_as_text(self, names: Collection[str]) -> None:
+        for part in self.parts:
+            part.take_as_text([part.find(name, "path") for name in names if part.has(name)])
 
     def check_computed(self, name: str, way_out: str = "") -> None:
         for part in () if name in self._partitions else self.parts:

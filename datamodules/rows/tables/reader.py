@@ -104,6 +104,9 @@ class Table(NamedData, ABC):
         self.ids = RowIds(column.name, read_ids(column, shelf, self.snapshot))
         return self.ids
 
+    def take_as_text(self, names: Collection[str]) -> None:
+        """Let these columns mix numbers and text, as JSON may. Call it before they are loaded."""
+
     def check_computed(self, name: str, way_out: str = "") -> None:
         """Refuse a column with formulas that have no value yet. `way_out` ends the message."""
 
