@@ -10,6 +10,7 @@ from datamodules.core import LabelOptions, check_labels
 class AudioDataModule(LabelOptions, SoundDataModule):
     """Sounds with a class, several tags or numbers to predict, from class folders, a table, Parquet or tar shards."""
 
+    baseline = "datamodules.models.AudioClassifier"
     labels_are = "needed"
     linked_to_model = ("num_classes", "task", "num_outputs", "sample_rate")
 

@@ -1,5 +1,6 @@
 """Small baselines, so that `fit` works with no `--model`."""
 
+from datamodules.models.audio_classifier import AudioClassifier
 from datamodules.models.classifier import Classifier
 from datamodules.models.contrastive import Contrastive
 from datamodules.models.detector import Detector
@@ -7,4 +8,4 @@ from datamodules.models.forecaster import Forecaster
 from datamodules.models.segmenter import Segmenter
 from datamodules.models.text_classifier import TextClassifier
 
-__all__ = ["Classifier", "Contrastive", "Detector", "Forecaster", "Segmenter", "TextClassifier"]
+__all__ = ["AudioClassifier", "Classifier", "Contrastive", "Detector", "Forecaster", "Segmenter", "TextClassifier"]

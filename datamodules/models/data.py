@@ -49,8 +49,8 @@ class SavesTokenizer(Protocol):
         """Write the tokenizer as transformers does."""
 
 
-class NamesOutputs(SavesTokenizer, Protocol):
-    """What a text classifier's `save_pretrained` needs."""
+class NamesTargets(Protocol):
+    """What a classifier's `save_pretrained` needs."""
 
     @property
     def label_names(self) -> list[str] | None:
@@ -59,6 +59,10 @@ class NamesOutputs(SavesTokenizer, Protocol):
     @property
     def predicted_classes(self) -> list[str] | None:
         """The class of each of the model's outputs."""
+
+
+class NamesOutputs(NamesTargets, SavesTokenizer, Protocol):
+    """What a text classifier's `save_pretrained` needs."""
 
 
 def data_of(model: LightningModule) -> LightningDataModule | None:

@@ -97,17 +97,21 @@ def _from_transformers(name: str) -> nn.Module:
     return model
 
 
-def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **settings: Any) -> Any:
-    """Load a model with the Auto class `kind`, and give it an embedding for any ids that it lacks."""
+def transformers_model(kind: str, name: str, **settings: Any) -> Any:
+    """Load a model for training, with the Auto class `kind`. `settings` go into its config, and may change its head."""
     try:
-        model = None
         with suppress(ValueError):  # Not every architecture has the faster attention.
-            model = _loaded(kind, name, "sdpa", **settings)
-        model = _loaded(kind, name, "eager", **settings) if model is None else model
+            return _loaded(kind, name, "sdpa", **settings).train()
+        return _loaded(kind, name, "eager", **settings).train()
     except (OSError, ValueError, RuntimeError) as error:
         raise OptionError(
             f"`pretrained` is {name!r}, which cannot be loaded as this data's {kind}: {_first_line(error)}."
         ) from error
+
+
+def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **settings: Any) -> Any:
+    """Load a model as `transformers_model` does, and give it an embedding for any ids that it lacks."""
+    model = transformers_model(kind, name, **settings)
     longest = getattr(model.config, "max_position_embeddings", None) or seq_length
     positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     if isinstance(positions, nn.Embedding) and positions.padding_idx is not None:
@@ -121,11 +125,22 @@ def text_model(kind: str, name: str, vocab_size: int, seq_length: int, **setting
 
 def save_text_model(model: Any, folder: str | Path, data: SavesTokenizer) -> None:
     """Write a model of transformers, and beside it the tokenizer of a text DataModule."""
+    _save(model, folder)
+    data.save_tokenizer(folder)
+
+
+def save_sound_model(model: Any, folder: str | Path, preprocessing: str | Path | None) -> None:
+    """Write a model of transformers, and beside it the feature extractor of `preprocessing`, or else its own."""
+    _save(model, folder)
+    kind = optional("transformers", "pretrained").AutoFeatureExtractor
+    _save(kind.from_pretrained(str(preprocessing or model.name_or_path), trust_remote_code=False), folder)
+
+
+def _save(model: Any, folder: str | Path) -> None:
     if not hasattr(model, "save_pretrained"):
         raise OptionError("Only a model that was made with `pretrained` can be saved for transformers.")
     with writing_into(folder, "folder") as unfinished:
         model.save_pretrained(unfinished)
-    data.save_tokenizer(folder)
 
 
 def text_inputs(model: Any, batch: dict[str, Any]) -> dict[str, Any]:
