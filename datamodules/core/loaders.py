@@ -45,7 +45,7 @@ def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoad
 def _check_size(batches: Batches, count: int, name: str) -> None:
     each = batches.recipe.sample_bytes + _TICKET_BYTES
     option = "batch_size" if name == "train" else "eval_batch_size"
-    sizes = "`image_size`, `views`, `seq_length` or `lookback`"
+    sizes = "`image_size`, `views`, `seq_length`, `lookback` or `duration`"
     way_out = f"Lower `{option}` or `global_batch_size`, or what sets a sample's size, such as {sizes}."
     limits.BATCH.check(int(count) * each, f"A {name} batch of {count:,} samples of {each:,} bytes", way_out)
 

@@ -1,24 +1,45 @@
 """The column of sound."""
 
+import warnings
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
+from datamodules.columns.audio.augment import OwnTransform
 from datamodules.columns.audio.clips import SOUNDS, Clips
-from datamodules.columns.audio.options import AudioOptions, check_audio
+from datamodules.columns.audio.extractors import Extractor, OwnExtractor, Waveforms, load_extractor
+from datamodules.columns.audio.options import AudioOptions, check_audio, gains_of, speeds_of
 from datamodules.columns.audio.recipe import AudioRecipe
 from datamodules.columns.column import Column
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Ints, as_array
 from datamodules.loader import Source, Split
 from datamodules.rows import Files, WantedFiles
 
 _USUAL_RATE = 16000
 
 
+class _Stretches(Clips):
+    """Clips of which a batch takes at most `width` samples."""
+
+    width: int | None = None
+
+    def sample_lengths(self) -> Ints:
+        return self.lengths.clip(max=self.width) if self.width else self.lengths
+
+
 @dataclass(eq=False)
 class AudioColumn(AudioOptions, Column):
-    """Sound files, as a dict of mono float32 `input_values` and an `attention_mask`, padded on the right."""
+    """Sound files, as a dict of mono float32 `input_values` and an `attention_mask`, padded on the right, or of what
+    the model of `preprocessing` takes."""
 
     name: str | None = field(default=None, kw_only=False)
     """A table's column that names or holds the files. In folders and shards, their ending, such as `left.flac`. By
     default, the only one that has sound."""
+    on_too_long: Literal["error", "drop"] = field(default="error", kw_only=True)
+    """Without `duration`, stop at a clip that is longer than the model of `preprocessing` takes, or leave it out."""
+
+    too_long_advice = "Set `duration` to take a stretch of each clip."
 
     def check_options(self) -> None:
         super().check_options()
@@ -26,22 +47,87 @@ class AudioColumn(AudioOptions, Column):
 
     def found_sample_rate(self) -> int:
         """Return what `sample_rate` reads as when it is not given."""
-        return _USUAL_RATE
+        return self.rate
 
     @property
     def rate(self) -> int:
         """The samples in each second of a batch."""
-        return int(self.as_given("sample_rate") or self.found_sample_rate())
+        return self._extractor.rate
+
+    @property
+    def longest(self) -> int | None:
+        """The most samples of a clip that the model of `preprocessing` takes, if it has a limit."""
+        return self._extractor.longest
+
+    @property
+    def width(self) -> int | None:
+        """The samples that `duration` stands for."""
+        if self.duration is None:
+            return None
+        width = round(self.duration * self.rate)
+        self.require("duration", width > 0, "long enough for one sample")
+        if self.longest:
+            allowed = f"at most {self.longest / self.rate:g} seconds, which is all that {self.preprocessing} takes"
+            self.require("duration", width <= self.longest, allowed)
+        return width
 
     def wanted(self) -> WantedFiles:
         return WantedFiles(self.name, SOUNDS, "name", self.on_bad_audio != "error")
 
     def open(self, field: Files, train: Source | None) -> Clips:
-        return Clips(field, self.rate)
+        width = self.width
+        clips = _Stretches(field, self.rate)
+        clips.width = width
+        return clips
+
+    def readable(self, split: Split, name: str) -> Split:
+        return self._without_long(split, name)
 
     def recipe(self, split: Split, training: bool) -> AudioRecipe:
         assert isinstance(split.source, Clips)
-        return AudioRecipe(split.source, round(self.duration * self.rate) if self.duration else None, training)
+        recipe = AudioRecipe(split.source, self._extractor, training, width := self.width)
+        if training:
+            recipe.speeds, recipe.gains = speeds_of(self), gains_of(self)
+            recipe.mask_strength = float(self.spec_augment)
+        option = "train_transform" if training else "eval_transform"
+        if (function := getattr(self, option)) is not None:
+            recipe.transform = OwnTransform(function, option, self.rate, None if width else self.longest)
+        most = width or int(split.source.lengths[as_array(split.indices)].max(initial=0))
+        recipe.sample_bytes = self._extractor.sample_bytes(most)
+        return recipe
 
     def runs_user_code(self) -> bool:
-        return self.train_transform is not None
+        has_transform = self.train_transform is not None or self.eval_transform is not None
+        return has_transform or isinstance(self._extractor, OwnExtractor)
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        rate, model = self.as_given("sample_rate"), self.preprocessing
+        if model is None:
+            return Waveforms(int(rate or _USUAL_RATE))
+        extractor = load_extractor(self.setting.locations.of(model) if "setting" in vars(self) else model)
+        if rate not in (None, extractor.rate):
+            raise OptionError(
+                f"`sample_rate` is {rate}, but `preprocessing` is {model}, which takes {extractor.rate}. Leave "
+                "`sample_rate` out: files of any rate are resampled to the model's."
+            )
+        return extractor
+
+    def _without_long(self, split: Split, name: str) -> Split:
+        """Refuse or leave out the clips that the model would cut."""
+        assert isinstance(split.source, Clips)
+        if self.duration or not self.longest:
+            return split
+        indices = as_array(split.indices)
+        if not (long := split.source.lengths[indices] > self.longest).any():
+            return split
+        first = int(indices[long.argmax()])
+        these = (
+            f"{long.sum():,} of the {len(split):,} {name} clips are too long for {self.preprocessing}, which takes "
+            f"{self.longest / self.rate:g} s. One is {split.source.describe(first)}, which lasts "
+            f"{split.source.lengths[first] / self.rate:.7g} s."
+        )
+        if self.on_too_long != "drop" or long.all():
+            raise DataError(f"{these} {self.too_long_advice}")
+        warnings.warn(f"{these} `on_too_long` leaves them out.", stacklevel=2)
+        return split.where(~long)
