@@ -1,14 +1,17 @@
 """Speech with transcripts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
 from numpy.typing import ArrayLike
 
 from datamodules.audio.sounds import AUDIO, SoundDataModule
 from datamodules.columns import Column
-from datamodules.columns.tokens.transcripts import TranscriptColumn, TranscriptOptions
-from datamodules.core import as_list
+from datamodules.columns.joined import part_of
+from datamodules.columns.tokens.spelling import Spelling
+from datamodules.columns.tokens.transcripts import TOO_LONG_ADVICE, TranscriptColumn, TranscriptOptions
+from datamodules.core import Predictions, PredictionTable, Split, as_list, held
 
 TEXT = "text"
 """The key of the column."""
@@ -22,6 +25,8 @@ class SpeechDataModule(TranscriptOptions, SoundDataModule):
     """The column of transcripts. By default, `text`, `sentence`, `transcript`, `transcription`, `normalized_text` or
     `txt`."""
 
+    baseline = "datamodules.models.SpeechRecognizer"
+    linked_to_model = ("sample_rate", "vocab_size", "vocabulary")
     naming_options: ClassVar = {AUDIO: "audio_column", TEXT: "text_columns"}
     inapplicable: ClassVar = {"duration": "a clip is never cut while its transcript stays whole"}
 
@@ -30,17 +35,53 @@ class SpeechDataModule(TranscriptOptions, SoundDataModule):
         self.require("text_columns", self.text_columns is None or len(as_list(self.text_columns)) == 1, "one column")
 
     def new_columns(self) -> dict[str, Column]:
-        return super().new_columns() | {
-            TEXT: TranscriptColumn.taking(self, self.setting_of(TEXT), name=self.text_columns)
-        }
+        columns = super().new_columns()
+        vars(columns[AUDIO]).update(too_long_advice=TOO_LONG_ADVICE)
+        return columns | {TEXT: TranscriptColumn.taking(self, self.setting_of(TEXT), name=self.text_columns)}
 
     @property
-    def transcript_column(self) -> TranscriptColumn:
-        """What turns the transcripts into labels."""
+    def spelling(self) -> Spelling:
+        """What turns transcripts into labels, and back."""
+        return self._transcripts.spelling
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of ids that a model must give. Without a tokenizer, they are the bytes and then CTC's blank."""
+        return self.spelling.size
+
+    @property
+    def vocabulary(self) -> str:
+        """A hash of what each id stands for."""
+        return self.spelling.meaning
+
+    def decode(self, ids: ArrayLike) -> str:
+        """Return the text of one row of labels, without special tokens."""
+        return self._transcripts.decode(ids)
+
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does, with its `language`."""
+        self.spelling.save(folder)
+
+    def splits_named(self, name: str) -> list[Split]:
+        splits = super().splits_named(name)
+        for split in splits:
+            if name != "predict" and split not in self._aligned:
+                samples = part_of(split, AUDIO).source.sample_lengths()
+                kept = self._transcripts.alignable(part_of(split, TEXT), name, samples)
+                self._aligned[split] = replace(split, indices=kept.indices) if len(kept) < len(split) else split
+        return [self._aligned.get(split, split) for split in splits]
+
+    def prediction_columns(self, split: Split, predictions: Predictions, output: Path) -> PredictionTable:
+        """Text is the `transcript`."""
+        are_texts = isinstance(predictions[0], str)
+        return {"transcript": predictions} if are_texts else super().prediction_columns(split, predictions, output)
+
+    @property
+    def _transcripts(self) -> TranscriptColumn:
         column = self.placed_columns[TEXT]
         assert isinstance(column, TranscriptColumn)
         return column
 
-    def decode(self, ids: ArrayLike) -> str:
-        """Return the text of one row of labels, without special tokens."""
-        return self.transcript_column.decode(ids)
+    @held
+    def _aligned(self) -> dict[Split, Split]:
+        return {}

@@ -3,12 +3,16 @@
 from datamodules.core import BaseDataModule, PredictionTable, Split, named_columns, value_columns
 from datamodules.index import Ints, Tags
 from datamodules.loader import own_targets
-from datamodules.loader.reported import HoldsTargets
+from datamodules.loader.inspected import columns_of
+from datamodules.loader.reported import HoldsTargets, HoldsTranscripts
 
 
 def true_columns(module: BaseDataModule, split: Split, indices: Ints) -> PredictionTable:
     """Return `label`, or several `label_` columns, with a row for each of these samples. Unknown labels give none."""
     source, rows, names = split.source, module.labelled_rows, list(map(str, module.class_names or ()))
+    for part in columns_of(source).values():
+        if isinstance(part, HoldsTranscripts):
+            return {"label": part.transcripts(indices)}
     classes = None if split.source_labels is None else [names[number] for number in split.source_labels[indices]]
     if isinstance(source, HoldsTargets) and not isinstance(source.tags, Tags):
         columns: PredictionTable = {}

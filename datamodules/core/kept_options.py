@@ -33,7 +33,7 @@ KEPT = frozenset(
         *("bit_depth", "ignore_index"),
         *("text_field", "text_columns", "prompt_column", "response_column", "seq_length", "on_too_long", "loss_on"),
         *("chat_template", "vocab_size", "eod_token", "eod_mask_loss", "reset_position_ids", "mask_prob"),
-        *("audio_column", "sample_rate", "duration"),
+        *("audio_column", "language", "sample_rate", "duration"),
         *("max_ngram", "mean_span_length"),
     )
 )

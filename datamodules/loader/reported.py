@@ -32,6 +32,14 @@ class CutByTime(Protocol):
 
 
 @runtime_checkable
+class HoldsTranscripts(Protocol):
+    """Has the text that a model learns to write for each sample."""
+
+    def transcripts(self, indices: Ints) -> list[str]:
+        """Return those texts as the data has them."""
+
+
+@runtime_checkable
 class HoldsTargets(Protocol):
     """Returns what the model learns from `read`, so that `Source.targets` does not have it."""
 

@@ -5,7 +5,17 @@ from datamodules.models.classifier import Classifier
 from datamodules.models.contrastive import Contrastive
 from datamodules.models.detector import Detector
 from datamodules.models.forecaster import Forecaster
+from datamodules.models.recognizer import SpeechRecognizer
 from datamodules.models.segmenter import Segmenter
 from datamodules.models.text_classifier import TextClassifier
 
-__all__ = ["AudioClassifier", "Classifier", "Contrastive", "Detector", "Forecaster", "Segmenter", "TextClassifier"]
+__all__ = [
+    "AudioClassifier",
+    "Classifier",
+    "Contrastive",
+    "Detector",
+    "Forecaster",
+    "Segmenter",
+    "SpeechRecognizer",
+    "TextClassifier",
+]

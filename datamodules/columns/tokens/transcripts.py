@@ -20,12 +20,17 @@ from datamodules.columns.tokens.padding import ModelInputs
 from datamodules.columns.tokens.spelling import Spelling, load_spelling
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.errors import DataError, RefusalError
-from datamodules.index import Ints
+from datamodules.index import Ints, as_array
 from datamodules.loader import Passages, Recipe, Source, Split
 from datamodules.rows import Texts, WantedTexts
 from datamodules.rows.sidecars import TEXT_ENDING
 from datamodules.storage.cache import cache_key
 from datamodules.storage.snapshot import NO_FILES
+
+TOO_LONG_ADVICE = (
+    "Nothing is cut, since a clip would no longer match its transcript. Divide such rows, with an `offset` and a "
+    "`duration` for each part, or set `on_too_long` to drop."
+)
 
 _VERSION = 1
 """Of the cache's entries."""
@@ -60,8 +65,7 @@ class Transcripts(Source):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def written(self, indices: Ints) -> list[str]:
-        """Return the transcripts as the data has them."""
+    def transcripts(self, indices: Ints) -> list[str]:
         (cells,) = self.texts.cells.values()
         return [cells[index] for index in indices.tolist()]
 
@@ -100,12 +104,31 @@ class TranscriptColumn(TranscriptOptions, Column):
         return self.spelling.text([token for token in row if token >= 0])
 
     def wanted(self) -> WantedTexts:
-        return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS)
+        return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS, is_learned=True)
 
     def open(self, field: Texts, train: Source | None) -> Transcripts:
         source = Transcripts(self._cached(field), field)
         self._check_unknown(source)
         return source
+
+    def readable(self, split: Split, name: str) -> Split:
+        """Refuse or leave out the transcripts that are too long for a decoder. Predicting needs none."""
+        assert isinstance(split.source, Transcripts)
+        if (most := self.spelling.most_labels) is None or name == "predict":
+            return split
+        is_long = split.source.rows.lengths[as_array(split.indices)] > most
+        return self._without(split, is_long, name, f"have more than the {most} tokens that {self.spelling.name} takes")
+
+    def alignable(self, split: Split, name: str, samples: Ints | None) -> Split:
+        """Count or leave out the transcripts that need more frames than CTC has for clips of so many `samples`."""
+        assert isinstance(split.source, Transcripts)
+        indices = as_array(split.indices)
+        if samples is None or (frames := self.spelling.frames(samples[indices])) is None:
+            return split
+        is_long = split.source.rows.arrays["frames"][indices] > frames.clip(min=0)
+        cause = f"have more characters than {self.spelling.name} has frames for their clips"
+        outcome = "A plain CTC loss is infinite there. SpeechRecognizer repeats the frames, and keeps it finite."
+        return self._without(split, is_long, name, cause, outcome)
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return ModelInputs(split.source, None)
@@ -123,11 +146,25 @@ class TranscriptColumn(TranscriptOptions, Column):
     def shown(self, sample: Mapping[str, torch.Tensor]) -> Passages:
         return Passages(transcript=[(self.decode(sample["labels"]), False)])
 
+    def _without(self, split: Split, is_long: np.ndarray, name: str, cause: str, if_kept: str = "") -> Split:
+        """`if_kept` says what becomes of such rows, if they can stay."""
+        if not is_long.any():
+            return split
+        first = split.source.describe(int(as_array(split.indices)[is_long.argmax()]))
+        these = f"{is_long.sum():,} of the {len(split):,} {name} transcripts, such as {first}, {cause}."
+        if self.on_too_long == "drop" and not is_long.all():
+            warnings.warn(f"{these} `on_too_long` leaves them out.", stacklevel=2)
+            return split.where(~is_long)
+        if not if_kept:
+            raise DataError(f"{these} {TOO_LONG_ADVICE}")
+        warnings.warn(f"{these} {if_kept} Check those rows, or set `on_too_long` to drop.", stacklevel=2)
+        return split
+
     def _check_unknown(self, source: Transcripts) -> None:
         unknown, total = source.rows.arrays["unknown"], int(source.rows.bounds[-1])
         if not (count := int(unknown.sum())):
             return
-        text = source.written(np.array([worst := int(unknown.argmax())]))[0]
+        text = source.transcripts(np.array([worst := int(unknown.argmax())]))[0]
         characters = sorted(set(text))
         each = zip(characters, self.spelling.labels(characters), strict=True)
         lacked = [repr(character) for character, ids in each if self.spelling.unknown in ids]

@@ -1,0 +1,127 @@
+"""The two ways from sound to labels: CTC gives one for each frame, and Whisper's decoder writes one after another."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from datamodules.columns.tokens.spelling import Spelling
+from datamodules.errors import OptionError
+from datamodules.models.baseline import widened
+from datamodules.models.log_mel import LogMel
+
+SpeechBatch = dict[str, torch.Tensor]
+
+_LEAST_SAMPLES = 400  # The first frame of wav2vec2.
+_SPARE_TOKENS = 10
+
+
+class Heard(NamedTuple):
+    """What a model makes of a batch."""
+
+    losses: torch.Tensor | None
+    """Each clip's summed loss, if the batch has labels."""
+    ids: list[list[int]]
+    """The likeliest labels of each clip. In training there are none."""
+
+
+class SmallListener(nn.Module):
+    """Convolutions over log-mel frames, with logits for each 20 ms. Each layer looks further to both sides."""
+
+    def __init__(self, sample_rate: int, vocab_size: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.log_mel = LogMel(sample_rate)
+        self.first = nn.Conv1d(self.log_mel.channels, width, 5, stride=2, padding=2)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
+        self.layers = nn.ModuleList(
+            nn.Conv1d(width, width, 5, padding="same", dilation=2 ** (number % 4)) for number in range(layers)
+        )
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocab_size))
+
+    def forward(self, values: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the logits, and how many of each clip's are real."""
+        frames, is_real = self.log_mel(values, mask)
+        states, is_real = self.first(frames.to(self.first.weight.dtype)).mT, is_real[:, ::2]
+        for norm, layer in zip(self.norms, self.layers, strict=True):
+            states = states + layer((nn.functional.gelu(norm(states)) * is_real[..., None]).mT).mT
+        return self.head(states), is_real.sum(1)
+
+
+def by_frames(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
+    """Run a CTC model. In evaluation it hears each clip alone, since padding changes what wav2vec2 makes of one."""
+    name, labels = getattr(net, "main_input_name", "input_values"), batch.get("labels")
+    values, mask = batch[name], batch.get("attention_mask")
+    lengths = _reach(values != 0) if mask is None else mask.sum(1)
+    if net.training:
+        logits, counts = _logits(net, values, lengths, gives_mask=mask is not None)
+        each = [own[:count] for own, count in zip(logits, counts.tolist(), strict=True)]
+    else:
+        clips = zip(values, lengths.clamp(min=1), strict=True)
+        each = [_logits(net, own[None, :length], length[None], gives_mask=False)[0][0] for own, length in clips]
+    paths = [] if net.training else [own.argmax(1).unique_consecutive().tolist() for own in each]
+    ids = [[token for token in path if token not in (spelling.blank, spelling.unknown)] for path in paths]
+    return Heard(None if labels is None else _ctc_losses(each, labels, spelling.blank), ids)
+
+
+def _logits(net: Any, values: torch.Tensor, lengths: torch.Tensor, gives_mask: bool) -> tuple[Any, Any]:
+    if values.ndim == 2 and not isinstance(net, SmallListener):
+        values = nn.functional.pad(values, (0, max(_LEAST_SAMPLES - values.shape[1], 0)))
+        lengths = lengths.clamp(min=_LEAST_SAMPLES)
+    mask = (torch.arange(values.shape[1], device=values.device) < lengths[:, None]).long()
+    if isinstance(net, SmallListener):
+        return net(values, mask)
+    logits = net(values, attention_mask=mask if gives_mask else None).logits
+    return logits, net._get_feat_extract_output_lengths(lengths)
+
+
+def _ctc_losses(logits: Sequence[torch.Tensor], labels: torch.Tensor, blank: int) -> torch.Tensor:
+    """CTC needs a frame for each label, and one between equal labels. A clip with fewer has its frames repeated."""
+    is_real = labels >= 0
+    needed = is_real.sum(1) + (is_real[:, 1:] & (labels[:, 1:] == labels[:, :-1])).sum(1)
+    each = [
+        own if len(own) >= count else own.repeat_interleave(-(-count // len(own)), 0)
+        for own, count in zip(logits, needed.tolist(), strict=True)
+    ]
+    logs, counts = widened(nn.utils.rnn.pad_sequence(each)).log_softmax(2), torch.tensor(list(map(len, each)))
+    return nn.functional.ctc_loss(logs, labels.clamp(min=0), counts, is_real.sum(1), blank, reduction="none")
+
+
+def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
+    """Run Whisper."""
+    features, labels, losses = batch["input_features"], batch.get("labels"), None
+    encoded = net.get_encoder()(features)
+    if labels is not None:
+        if labels[0, : len(spelling.prefix) - 1].tolist() != list(spelling.prefix[1:]):
+            raise OptionError("The labels name another `language` than the model's. Give the Trainer their DataModule.")
+        before = nn.functional.pad(labels[:, :-1].clamp(min=0), (1, 0), value=spelling.prefix[0])
+        logits = widened(net(encoder_outputs=encoded, decoder_input_ids=before, use_cache=False).logits)
+        losses = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+        losses = losses.view(labels.shape).sum(1)
+    if net.training:
+        return Heard(losses, [])
+    # Nobody says a token in each 20 ms, but a model that repeats itself goes on. The padding is one frame, repeated.
+    most = _reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
+    most = most.clamp(max=net.config.max_target_positions - len(spelling.prefix))
+    return Heard(losses, _greedy(net, encoded, spelling.prefix, most))
+
+
+def _greedy(net: Any, encoded: Any, prefix: Sequence[int], most: torch.Tensor) -> list[list[int]]:
+    """Write after this prefix, and at most so many tokens for each clip. `generate` would choose its own prefix."""
+    settings, end = net.generation_config, net.config.eos_token_id
+    barred = list(settings.suppress_tokens or ())
+    tokens, cache, written = most.new_tensor(prefix).expand(len(most), -1), None, list[torch.Tensor]()
+    has_ended = torch.zeros_like(most, dtype=torch.bool)
+    while not has_ended.all():
+        outputs = net(encoder_outputs=encoded, decoder_input_ids=tokens, past_key_values=cache, use_cache=True)
+        logits, cache = outputs.logits[:, -1], outputs.past_key_values
+        logits[:, barred if written else [*barred, *(settings.begin_suppress_tokens or ())]] = -torch.inf
+        tokens = logits.argmax(1).masked_fill(has_ended, end)[:, None]
+        written.append(tokens)
+        has_ended |= (tokens[:, 0] == end) | (len(written) >= most)
+    return torch.cat(written, 1).tolist()
+
+
+def _reach(flags: torch.Tensor) -> torch.Tensor:
+    """Return the length of each row up to its last true flag."""
+    return (flags * torch.arange(1, flags.shape[1] + 1, device=flags.device)).amax(1)
