@@ -18,7 +18,7 @@ from benchmarks.results import Race
 SUITES = (
     *("fit", "cifar", "dataset", "images", "annotated", "png", "remote", "text", "prepare", "chat", "science"),
     *("forecasting", "cubes", "graphs", "start", "index", "many_files", "copies", "image_table", "records"),
-    *("shard_index", "window", "growth", "large_table", "whisper"),
+    *("shard_index", "window", "growth", "large_table"),
 )
 GPU_SUITES = ("resnet",)
 PACKAGES = (
@@ -35,7 +35,6 @@ PACKAGES = (
     "spdl",
     "transformers",
     "datasets",
-    "torchcodec",
     "trl",
     "litdata",
     "webdataset",

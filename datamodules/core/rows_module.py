@@ -60,7 +60,8 @@ class RowsDataModule(RowOptions, BaseDataModule):
     def check_options(self) -> None:
         super().check_options()
         allowed = "a table, a folder, or tar shards"
-        check_paths(self, is_table, allowed, has_other_data=self.is_given("data_dir") or self.predict_dir is not None)
+        has_root = self.is_given("data_dir") or Path(self.data_dir).is_dir()
+        check_paths(self, is_table, allowed, has_other_data=has_root or self.predict_dir is not None)
         check_rows(self)
         check_groups(self)
         if self.group_by:
@@ -80,13 +81,12 @@ class RowsDataModule(RowOptions, BaseDataModule):
     def labelled_rows(self) -> LabelledRows:
         wanted = {key: self._wanted(key, column) for key, column in self.placed_columns.items()}
         suffixes = next((own.kind.suffixes for own in wanted.values() if isinstance(own, WantedFiles)), ANY_SUFFIX)
-        has_root = self.is_given("data_dir") and self.val_path is None and self.test_path is None
         return LabelledRows(
             self,
             any_rows,
             wanted,
             labels_are=self.labels_are,
-            given=partial(given_anywhere, self, self.locations, self.data_root, has_root, suffixes),
+            given=partial(given_anywhere, self, self.locations, self.data_root, self.is_given("data_dir"), suffixes),
             groups=self.groups,
             predicts_elsewhere=self.predict_dir is not None,
         )

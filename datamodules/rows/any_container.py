@@ -11,7 +11,7 @@ from datamodules.rows.folder_rows import folder_rows
 from datamodules.rows.paths import Given, PathOptions, given_path
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_rows import shard_jobs, shard_rows
-from datamodules.rows.split_folders import given_folder, unwrapped
+from datamodules.rows.split_folders import given_folder, has_classes, unwrapped
 from datamodules.rows.table_rows import table_jobs, table_rows
 from datamodules.rows.tables.opening import saved_files
 from datamodules.storage.listing import Suffixes
@@ -25,20 +25,25 @@ _TABLES = ".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx"
 
 
 def given_anywhere(
-    options: PathOptions, locations: Locations, root: Path, root_has_classes: bool, suffixes: Suffixes, split: str
+    options: PathOptions, locations: Locations, root: Path, is_root_given: bool, suffixes: Suffixes, split: str
 ) -> Given | None:
     """Return a split's data: what its own option gives, or else its subfolder of `path`.
 
-    Relative paths may start from `root`. With no `path`, that may itself hold class folders.
+    Relative paths may start from `root`. With no `path`, that may itself hold class folders, unless a table's names
+    start from it.
     """
     own = given_path(options, locations, split)
     if own and split != "train":
         folder = _folder(own.value, locations, root)
         return own if folder is None else own._replace(value=unwrapped(folder, suffixes), is_folder=True)
     others = options.val_path, options.test_path, getattr(options, "predict_dir", None)
-    also_read = (_folder(other, locations, root) for other in others)
+    also_read = (_folder(other, locations, root) for other in others if other is not None)
     if options.path is None:
-        return given_folder(root, "data_dir", suffixes, split, also_read) if root_has_classes else None
+        folders = list(also_read)
+        is_alone = not folders or (is_root_given and options.val_path is None and options.test_path is None)
+        if is_alone or (all(folders) and has_classes(root, suffixes, filter(None, folders))):
+            return given_folder(root, "data_dir", suffixes, split, folders)
+        return None
     folder = _folder(locations.of(options.path), locations, root)
     return own if folder is None else given_folder(folder, "path", suffixes, split, also_read)
 

@@ -36,6 +36,13 @@ class FileKind(NamedTuple):
     """Those of `suffixes` that folders were not searched for under `rules_version` 1."""
     signature: bytes = b""
     """A regular expression for the first bytes of such a file, to notice one whose name does not show what it is."""
+    unlabelled_option: str | None = None
+    """The option that trains on such files without labels, if there is one."""
+
+    @property
+    def word(self) -> str:
+        """What a column or a folder of these is called, such as `audio` for "audio file"."""
+        return self.noun.removesuffix(" file")
 
     @property
     def one(self) -> str:
@@ -45,6 +52,10 @@ class FileKind(NamedTuple):
     def or_skip(self) -> str:
         """Return the sentence that offers `skip_option`."""
         return f" Or set `{self.skip_option}` to skip." if self.skip_option else ""
+
+    def or_unlabelled(self) -> str:
+        """Return the sentence that offers `unlabelled_option`."""
+        return f" To train without labels, set `{self.unlabelled_option}`." if self.unlabelled_option else ""
 
 
 class WantedFiles(NamedTuple):
@@ -61,7 +72,7 @@ class WantedFiles(NamedTuple):
     @property
     def endings(self) -> tuple[str, ...]:
         """What may follow a sample's name and a full stop. None means any of the kind's suffixes."""
-        name = "" if self.name in (None, self.kind.noun) else str(self.name)
+        name = "" if self.name in (None, self.kind.noun, self.kind.word) else str(self.name)
         return tuple(ending.strip(" .") for ending in name.lower().split(";") if ending)
 
 

@@ -30,7 +30,7 @@ from datamodules.storage.reads import IN_FLIGHT, side_by_side
 from datamodules.storage.virtual import inside, whole_file
 
 _CUT = re.compile(r"[._-]")
-_WITHOUT_CLASSES = " Or use `predict_dir`, or to train without labels, set `views`."
+_WITHOUT_CLASSES = " Or label them in a table, or to predict on them, use `predict_dir`."
 
 
 def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
@@ -56,7 +56,7 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         classes = train.targets.names if train and train.targets else None
         if classes and request.keeps_some_classes:
             classes = with_others(classes, subfolders(folder))
-        advice = "" if request.labels_are == "optional" else _WITHOUT_CLASSES
+        advice = "" if request.labels_are == "optional" else _WITHOUT_CLASSES + kind.or_unlabelled()
         are_chosen = request.keeps_some_classes
         found, targets = read_classes(
             folder, kind, cache_root, classes, advice, skips=wanted.skips, are_chosen=are_chosen, option=given.option

@@ -15,6 +15,7 @@ SPLIT_FOLDERS = {
 _TRAIN = {"train", "training", "trainval"}
 _HELD_OUT = {"test", "testing", "val", "valid", "validation", "eval", "evaluation", "holdout", "unlabeled"}
 _IMAGES = {"image", "images", "img", "imgs", "photos", "pictures", "frames", "input", "inputs", "rgb", "original"}
+_SOUNDS = {"audio", "audios", "clips", "sounds", "recordings", "wav", "wavs", "flac", "ogg"}
 _ANSWERS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt", "groundtruth"}
 _ANSWERS |= {"truth", "seg", "segmentation", "segmentations", "target", "targets", "trimaps"}
 _FILLERS = {"set", "data", "dataset", "split", "folder", "dir", "files", "jpeg", "jpg", "png", "ground", "class"}
@@ -87,7 +88,7 @@ def holds_no_class(with_files: Sequence[str]) -> bool:
     """Whether all files lie in one folder whose name says nothing of them, such as `images/`."""
     if len(with_files) != 1:
         return False
-    return set(_words(with_files[0].partition("/")[0])) <= _IMAGES | _FILLERS | _TRAIN | _NO_CLASSES
+    return set(_words(with_files[0].partition("/")[0])) <= _IMAGES | _SOUNDS | _FILLERS | _TRAIN | _NO_CLASSES
 
 
 def is_note(path: str) -> bool:

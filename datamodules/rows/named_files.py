@@ -145,7 +145,7 @@ def _starts(root: Path, split: str, names: list[str], table: Table, wanted: Want
         yield _beside(folders, names, table)
     yield root, names
     for name in ("val", "valid", "validation", *["train"] * (not is_apart)) if split == "val" else (split,):
-        if folder := lists(root) and child(root, name, f"{name}_{wanted.kind.noun}s"):
+        if folder := lists(root) and child(root, name, f"{name}_{wanted.kind.word}s", f"{name}_{wanted.kind.word}"):
             yield folder, names
     if is_metadata and not is_apart:
         yield _beside(folders, names, table)
@@ -167,13 +167,9 @@ def _beside(folders: list[Path], names: list[str], table: Table) -> _Start:
 
 
 def _hint_of_subfolder(root: Path, names: list[str], suffixes: Suffixes) -> str:
-    """An archive often has all its files in one folder."""
-    only = subfolders(root) if lists(root) else []
-    return (
-        f" Some are in {root / only[0]}."
-        if len(only) == 1 and any(Finder(root / only[0], suffixes).find(names))
-        else ""
-    )
+    """An archive often has all its files in one folder, and a published set in one beside its tables."""
+    near = subfolders(root)[:_SHOWN] if lists(root) else []
+    return next((f" Some are in {root / own}." for own in near if any(Finder(root / own, suffixes).find(names))), "")
 
 
 def named_files(names: list[str], root: Path, split: str, table: Table, wanted: WantedFiles) -> FolderFiles:

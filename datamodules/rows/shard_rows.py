@@ -146,8 +146,8 @@ def _distinct(shards: Shards, layout: ShardLayout, option: str) -> Iterator[tupl
     columns = {name: [value[number] for value in values] for number, name in enumerate(names)}
     for name, cells in columns.items():
         if all(cell is None for cell in cells):
-            views = " To train without labels, set `views`." if names == CLASS_FIELD else ""
-            raise OptionError(f"`{option}` is {_absent(shards, name)}{views}")
+            advice = layout.files[0].kind.or_unlabelled() if names == CLASS_FIELD else ""
+            raise OptionError(f"`{option}` is {_absent(shards, name)}{advice}")
     table = SidecarTable(columns, str(shards.paths[0]), lambda row: shards.describe(facts["examples"][used[row]]))
     with table.columns(table.names) as found:
         places = np.maximum((counts > 0).cumsum() - 1, 0)

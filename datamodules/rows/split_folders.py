@@ -1,6 +1,7 @@
 """Find the folder of each split, in a folder or an archive that may hold `train/`, `val/` and `test/`."""
 
 from collections.abc import Iterable
+from itertools import islice
 from os.path import dirname
 from pathlib import Path
 
@@ -44,6 +45,17 @@ def split_folders(root: Path) -> dict[str, Path]:
         check_class_names(root, names)
         raise DataError(f"{next(iter(found.values()))} lies among class folders. Move those into {root / 'train'}.")
     return found
+
+
+def has_classes(root: Path, suffixes: Suffixes, others: Iterable[Path]) -> bool:
+    """Whether `root` has several class folders to train on, and none of these other folders lies among them."""
+    train = split_folder(root := unwrapped(root, suffixes), "train")
+    train = root if train is None or _is_a_class(train) else train
+    top = train.resolve().parts
+    if any(other.resolve().parts[: len(top)] == top for other in others):
+        return False
+    filled = (name for name in subfolders(train) if _has_files(train / name, suffixes, "**/[!.]*"))
+    return len(list(islice(filled, 2))) == 2
 
 
 def unwrapped(root: Path, suffixes: Suffixes) -> Path:

@@ -174,16 +174,23 @@ def _file_column(table: Table, wanted: WantedFiles) -> str:
     kind = wanted.kind
     if kind.suffixes != ANY_SUFFIX and (files := [n for n in table.names if n.lower().endswith(kind.suffixes)]):
         raise DataError(
-            f"{table.origin} starts with the file {files[0]!r}, and not with a header. Add one: {kind.noun},label"
+            f"{table.origin} starts with the file {files[0]!r}, and not with a header. Add one: {kind.word},label"
         )
     if wanted.name is not None:
         return table.find(wanted.name, wanted.option)
-    usual = (kind.noun, *kind.usual_columns, *_FILE_COLUMNS)
+    usual = (kind.noun, kind.word, *kind.usual_columns, *_FILE_COLUMNS)
     found = (
         [name for name in table.names if table.holds_files(name)]
         or [name for name in table.names if folded(name) in usual]
         or [name for name in table.names if folded(name) == "id"]
     )
+    if len(found) != 1 and kind.suffixes != ANY_SUFFIX:  # Then the cells may show it.
+        cells = table.some_cells()
+        found = [
+            name
+            for name in found or table.names
+            if any(str(cell).strip().lower().endswith(kind.suffixes) for cell in cells.get(name, ()))
+        ]
     if len(found) != 1:
         raise OptionError(
             f"Set `{wanted.option}` to the column of {kind.noun}s in {table.origin}. It has: {listed(table.names)}."
@@ -211,6 +218,11 @@ def _reader(wanted: Wanted) -> Callable[[Cells], list[str]] | None:
 
 
 def _file_names(column: Cells) -> list[str]:
+    if column.holds_lists or column.sql_type.startswith(("STRUCT", "MAP")):
+        raise DataError(
+            f"{column.place(0)} has several values in the column {column.name!r}, as decoded data does, and not a "
+            "file's name or its bytes. Write each to a file, and name that."
+        )
     column.refuse_empty()
     return column.spelled()
 

@@ -42,6 +42,7 @@ IMAGES = FileKind(
     usual_columns=("image_id", "image_name", "image_path", "img"),
     skip_option="on_bad_image",
     signature=_SIGNATURE,
+    unlabelled_option="views",
 )
 
 
