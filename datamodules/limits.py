@@ -70,6 +70,11 @@ SHARD = Limit("a tar shard", 2048 * GIB)
 IMAGE = Limit("an image, a mask or `image_size`", 89_000_000, "pixels")
 POLICY = Limit("a `policy` file", 16 * MIB)
 
+SAMPLE_RATE = Limit("the sample rate of a sound file", 2_000_000, "Hz")
+CHANNELS = Limit("the channels of a sound file", 256, "channels")
+RECORDING = Limit("the length of a sound file", 10_000_000_000, "samples")
+CLIP = Limit("what is read at once of a sound, as float32", 2 * GIB)
+
 CONVERSATION = Limit("a conversation, before and after its template", 16_000_000, "characters", spares_old_runs=True)
 MESSAGES = Limit("the length of a conversation", 10_000, "messages", spares_old_runs=True)
 TOKENIZER_FILE = Limit("a tokenizer's file, or a chat template", 256 * MIB)

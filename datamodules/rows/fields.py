@@ -13,6 +13,7 @@ from datamodules.index.windows import StoredOrder
 from datamodules.loader import Identities
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.reader import Table
+from datamodules.storage.extents import Extent
 from datamodules.storage.listing import Suffixes
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import NO_FILES, Snapshot
@@ -120,6 +121,10 @@ class Files(ABC):
     @abstractmethod
     def content(self, index: int) -> bytes:
         """Return a row's file. An `OSError` or a `ValueError` says why it cannot be read."""
+
+    def extent(self, index: int) -> Extent | None:
+        """Return what reads ranges of a row's file, or None if it can only be read whole. It raises as `content`."""
+        return None
 
     @abstractmethod
     def name(self, row: int) -> str:

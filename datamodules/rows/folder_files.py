@@ -12,8 +12,9 @@ from datamodules.index.windows import StoredOrder
 from datamodules.loader import Identities
 from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.file_contents import FileContents
-from datamodules.storage.archives import file_reads, offsets_of
+from datamodules.storage.archives import extent_of, file_reads, offsets_of
 from datamodules.storage.digest import digest
+from datamodules.storage.extents import Extent
 from datamodules.storage.path_array import FilesIn, Paths
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import Snapshot, stamp_or_absent
@@ -35,6 +36,9 @@ class FolderFiles(Files):
 
     def content(self, index: int) -> bytes:
         return whole_file(self._file_of(index))
+
+    def extent(self, index: int) -> Extent | None:
+        return extent_of(self._file_of(index))
 
     def name(self, row: int) -> str:
         return self.paths[row]

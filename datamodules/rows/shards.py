@@ -24,6 +24,7 @@ from datamodules.rows.shard_index import SHARDS_FOLDER, ShardLayout, load_index,
 from datamodules.storage.archives import TAR_HEADERS, packed_limit
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.eviction import require_room
+from datamodules.storage.extents import Extent
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import Read, side_by_side
@@ -97,6 +98,10 @@ class Shards:
     def read(self, index: int, block: int, size: int) -> bytes:
         """Return some bytes of a sample's shard."""
         return self._files[self._shard_of(index)].read(block * BLOCK, block * BLOCK + size)
+
+    def extent(self, index: int, block: int, size: int) -> Extent:
+        """Return what reads ranges of those."""
+        return self._files[self._shard_of(index)].extent(block * BLOCK, size)
 
     def spans(self, indices: Ints, places: np.ndarray, rooms: Ints) -> Sequence[Read]:
         """Return what reading those would ask a store for."""
@@ -174,6 +179,10 @@ class ShardFiles(Files):
             raise ValueError(f"its {self.kind.noun} is missing or empty")
         self._limit.require(size)
         return self._shards.read(index, block, size)
+
+    def extent(self, index: int) -> Extent | None:
+        block, size = self._places()[index].tolist()
+        return self._shards.extent(index, block, size) if size else None
 
     def name(self, row: int) -> str:
         return self._shards.name(row)

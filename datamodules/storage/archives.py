@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -16,6 +17,7 @@ from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.catalogue import Catalogue
+from datamodules.storage.extents import Extent
 from datamodules.storage.files import ProcessHandle, reading, save_array
 from datamodules.storage.neighbours import LooseFile, joined
 from datamodules.storage.path_array import FilesIn
@@ -23,7 +25,7 @@ from datamodules.storage.ranged import streamed
 from datamodules.storage.reads import Read, Result, fetching, side_by_side
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.tars import ARCHIVES_FOLDER, COMPRESSED_TARS, member_name, members, plain_tar
-from datamodules.storage.virtual import Status, Store, VirtualPath, is_remote
+from datamodules.storage.virtual import SMALL, Status, Store, VirtualPath, is_remote
 
 _VERSION = 1
 _SUFFIXES = ".zip", ".tar", *COMPRESSED_TARS
@@ -69,6 +71,16 @@ def file_reads(paths: Iterable[Any]) -> list[Read]:
         if is_remote(path) and path.store.status(path.key)
     )
     return list(filter(None, reads))
+
+
+def extent_of(path: Any) -> Extent | None:
+    """Return what reads ranges of the file that `inside` gave, if anything can."""
+    if not isinstance(path, VirtualPath):
+        return Extent.on_disk(path)
+    size = path.stat().st_size
+    if isinstance(path.store, ArchiveStore):
+        return path.store.extent(path.key)
+    return Extent(size, lambda start, stop: path.span(start, stop).result(), path.span)
 
 
 def is_in_remote_archive(path: Any) -> bool:
@@ -132,6 +144,23 @@ class ArchiveStore(Store):
         size, first, end, method, _ = cast(list[int], self._catalogue.find(key))
         room = end - first + TAR_HEADERS * (method == _IN_TAR)
         return self._file.member(first, end, room) if max(size, end - first) <= packed_limit(key).most else None
+
+    def extent(self, key: str) -> Extent | None:
+        """A compressed file cannot be read by range, so a large one is unpacked into the cache at its first read."""
+        size, first, _, method, _ = cast(list[int], self._catalogue.find(key))
+        if method == _IN_TAR:
+            return self._file.extent(first, size)
+        if method:
+            return Extent(size, VirtualPath(self, key).read_copy, is_packed=True) if size > SMALL else None
+
+        @cache
+        def stored() -> Extent:
+            mark, *lengths = _ZIP_HEADER.unpack(self._file.read(first, first + _ZIP_HEADER.size))
+            if mark != b"PK\3\4":
+                raise ValueError("its archive is damaged there")
+            return self._file.extent(first + _ZIP_HEADER.size + sum(lengths), size)
+
+        return Extent(size, lambda start, stop: stored().read(start, stop), is_packed=True)
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         row = self._catalogue.find(key)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from datamodules.errors import StoreError
+from datamodules.storage.extents import Extent
 from datamodules.storage.neighbours import PackedFile
 from datamodules.storage.snapshot import Snapshot, changed, stamp
 from datamodules.storage.virtual import VirtualPath, is_remote
@@ -19,6 +20,17 @@ class RangedFile:
     def member(self, start: int, stop: int, room: int) -> PackedFile:
         """Describe a range of a remote file."""
         return PackedFile(cast(VirtualPath, self.path), start, stop, room)
+
+    def extent(self, first: int, size: int) -> Extent:
+        """Describe a file that lies in this one."""
+
+        def request(start: int, stop: int) -> PackedFile:
+            return self.member(first + start, first + stop, size)
+
+        def read(start: int, stop: int) -> bytes:
+            return self.read(first + start, first + stop)
+
+        return Extent(size, read, request if self.is_remote else None, is_packed=True)
 
     def read(self, start: int, stop: int) -> bytes:
         """Return a range."""

@@ -17,6 +17,7 @@ from datamodules.rows.tables.reader import Table
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import require_room
+from datamodules.storage.extents import Extent
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.snapshot import Snapshot
 
@@ -68,6 +69,9 @@ class EmbeddedFiles(Embedded):
 
     def content(self, index: int) -> bytes:
         return self._columns()[0][index].as_py() or b""
+
+    def extent(self, index: int) -> Extent:
+        return Extent.of(self._columns()[0][index].as_buffer() or b"")
 
     def name(self, row: int) -> str:
         return self._columns()[1][row].as_py() or ""
