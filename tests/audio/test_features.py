@@ -58,7 +58,7 @@ def test_whisper_s_features_are_its_extractor_s(mels):
     batch = in_order(module(waveforms, preprocessing="model"))
     assert list(batch) == ["input_features"]
     expected = own(waveforms, sampling_rate=RATE, return_tensors="np")["input_features"]
-    np.testing.assert_allclose(batch["input_features"], expected, atol=1e-5, rtol=0, strict=True)
+    np.testing.assert_allclose(batch["input_features"], expected, atol=2e-6, rtol=0, strict=True)
 
 
 @pytest.mark.parametrize("normalizes", [True, False])

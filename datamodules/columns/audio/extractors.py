@@ -1,8 +1,10 @@
 """Lay out a batch of waveforms as a model takes it: as they are, or as a pretrained model's feature extractor would."""
 
+import ctypes
 import inspect
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +112,6 @@ class WhisperFeatures(Extractor):
         return {"input_features": torch.from_numpy(features)}
 
     def _mels(self, waveform: Waveform) -> np.ndarray:
-        from scipy.fft import rfft
-
         size, half = len(self._window), len(self._window) // 2
         length = min(len(waveform) + size, self.longest)
         padded = np.zeros(length + 2 * half, np.float32)
@@ -119,9 +119,28 @@ class WhisperFeatures(Extractor):
         padded[:half], padded[-half:] = padded[2 * half : half : -1], padded[-half - 2 : -2 * half - 2 : -1]
         count = min(-(-(len(waveform) + half) // self._hop), self._shape[1])
         frames = np.lib.stride_tricks.sliding_window_view(padded, size)[:: self._hop][:count]
-        parts = rfft(frames * self._window).view(np.float32)
+        parts = _spectra(frames * self._window).view(np.float32)
         parts *= parts
         return self._filters @ np.add(parts[:, ::2].T, parts[:, 1::2].T, order="C")
+
+
+def _spectra(frames: np.ndarray) -> np.ndarray:
+    """Use torch's transform, since its rounding is the extractor's. In each worker, it would start a thread a core."""
+    set_threads = _thread_setter()
+    before = set_threads(1)
+    try:
+        return torch.fft.rfft(torch.from_numpy(frames)).numpy()
+    finally:
+        set_threads(before)
+
+
+@cache
+def _thread_setter() -> Callable[[int], int]:
+    """Return what sets MKL's threads for the calling thread alone, if torch has MKL. Its own setter is for all."""
+    try:
+        return ctypes.CDLL(torch._C.__file__).MKL_Set_Num_Threads_Local
+    except (AttributeError, OSError):
+        return int
 
 
 class OwnExtractor(Extractor):
