@@ -18,7 +18,7 @@ from benchmarks.results import Race
 SUITES = (
     *("fit", "cifar", "dataset", "images", "annotated", "png", "remote", "text", "prepare", "chat", "science"),
     *("forecasting", "cubes", "graphs", "start", "index", "many_files", "copies", "image_table", "records"),
-    *("shard_index", "window", "growth", "large_table"),
+    *("shard_index", "window", "growth", "large_table", "whisper"),
 )
 GPU_SUITES = ("resnet",)
 PACKAGES = (
@@ -35,6 +35,7 @@ PACKAGES = (
     "spdl",
     "transformers",
     "datasets",
+    "torchcodec",
     "trl",
     "litdata",
     "webdataset",
