@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.core.by_length import length_fingerprint
 from datamodules.core.options import Options
 from datamodules.core.saved_options import plain_options
 from datamodules.core.window import window_fingerprint
@@ -33,7 +34,7 @@ def fingerprint(options: Options, train: Split) -> Fingerprint:
     order: dict[str, Any] = {"sampler": sampler if isinstance(sampler, str) else "a function"}
     if run := options.samples_per_class:
         order = {"samples_per_class": int(run), "sampler": f"`samples_per_class` of {run}"}
-    order = window_fingerprint(options, source) or order
+    order = (window_fingerprint(options, source) or order) | length_fingerprint(options, source)
     mixing = (name for name, facts in options.option_facts().items() if facts.mixes_sources)
     shares = next(map(options.as_given, mixing), None)
     weights = {"class_weights": options.class_weights, "sample_weights": options.sample_weights, "mix_weights": shares}

@@ -8,11 +8,22 @@ import torch
 from lightning.pytorch import Trainer
 
 from datamodules import limits
+from datamodules.core.by_length import grouped_by_length, starting_after
 from datamodules.core.options import Options
 from datamodules.core.window import warn_of_small_window
 from datamodules.errors import DataError, OptionError
 from datamodules.index import EarlierBatches, Order, RunOrder, Schedule, SequentialOrder
-from datamodules.loader import Batches, BatchLoader, Split, StepSampler, TrainSampler, automatic_workers, running
+from datamodules.index.lengths import LengthOrder
+from datamodules.loader import (
+    Batches,
+    BatchLoader,
+    SavedProgress,
+    Split,
+    StepSampler,
+    TrainSampler,
+    automatic_workers,
+    running,
+)
 from datamodules.rows.tables.targets import by_name
 
 if TYPE_CHECKING:
@@ -24,7 +35,7 @@ _TICKET_BYTES = 64  # A sample's index, position and key, and what computing the
 def build_loader(module: "BaseDataModule", split: Split, name: str) -> BatchLoader:
     """Return a new loader, without wrappers."""
     if name == "train":
-        plan = partial(_plan, module, module.train_order(split), name)
+        plan = partial(_plan, module, grouped_by_length(module, module.train_order(split), split.source), name)
         sampler: StepSampler = TrainSampler(plan, module.train_progress, module)
     else:
         sampler = StepSampler(partial(_plan, module, SequentialOrder(split.indices), name))
@@ -75,6 +86,8 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
     training, ranks, size = name == "train", module.ranks, module.global_batch(name)
     if training and module.samples_per_class:
         order = _fit_runs(module, order, size)
+    if isinstance(order, LengthOrder):
+        order = replace(order, global_batch=size, earlier_batches=_earlier_batches(module, size))
     warn_of_small_window(order, ranks.total)
     history = module.train_progress.history if training else None
     schedule = Schedule(order, size, module.seed_of(name), *ranks, training, training and module.drop_last, history)
@@ -85,7 +98,8 @@ def _plan(module: "BaseDataModule", order: Order, name: str) -> Schedule:
         )
     if len(schedule) == 0:
         raise OptionError(f"`drop_last` leaves no batch: {len(order)} samples do not fill one of {size}.")
-    return schedule
+    is_new = isinstance(order, LengthOrder) and _saved(module) is None
+    return starting_after(schedule, module.consumed_samples) if is_new else schedule
 
 
 def _fit_runs(module: "BaseDataModule", order: Order, global_batch: int) -> RunOrder:
@@ -107,10 +121,14 @@ def _fit_runs(module: "BaseDataModule", order: Order, global_batch: int) -> RunO
 
 def _earlier_batches(module: "BaseDataModule", global_batch: int) -> EarlierBatches:
     """Return the other global batches at which the epoch under way was consumed, since its order depends on them."""
-    progress = module.train_progress
-    if (saved := progress.saved(module.trainer) if progress.in_trainer else progress.restored) is None:
+    if (saved := _saved(module)) is None:
         return ()
     epoch, position = saved.place
     earlier = tuple(change for change in saved.earlier_batches if change[0] == epoch)
     changed = position and saved.global_batch != global_batch
     return (*earlier, (int(epoch), int(position), int(saved.global_batch))) if changed else earlier
+
+
+def _saved(module: "BaseDataModule") -> SavedProgress | None:
+    progress = module.train_progress
+    return progress.saved(module.trainer) if progress.in_trainer else progress.restored

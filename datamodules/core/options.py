@@ -86,6 +86,9 @@ class Options(Checked):
     shuffle_window: int | None = None
     """For tar shards, archives, Parquet's images and chunked cubes: mix about this many training samples at a time, so
     that neighbours are read together, in few requests. By default, all are mixed."""
+    group_by_length: bool = False
+    """For sounds, texts and a Dataset with `lengths`: fill each training step with samples of similar length, so that
+    little is padded and all ranks do equal work. The steps stay shuffled."""
 
     classes: list[int | str] | None = None
     """Keep only these classes, given by number or name, and renumber them from 0 in this order."""
@@ -128,6 +131,12 @@ class Options(Checked):
 
     may_have_blocks: ClassVar[bool] = False
     """Whether `shuffle_window` can be given."""
+    may_have_lengths: ClassVar[bool] = False
+    """Whether `group_by_length` can be given. It goes by the train source's `sample_lengths`."""
+
+    def found_group_by_length(self) -> bool:
+        """Where grouping is the default, return whether the other options leave the order to it."""
+        return self.sampler in (None, "shuffle", "stratified") and not (self.shuffle_window or self.samples_per_class)
 
 
 def check_shared(options: Options) -> None:
@@ -137,6 +146,7 @@ def check_shared(options: Options) -> None:
     _check_storage(options)
     _check_splits(options)
     _check_order(options)
+    _check_lengths(options)
     _check_workers(options)
 
 
@@ -202,6 +212,18 @@ def _check_order(options: Options) -> None:
         options.refuse("samples_per_class", "it sets the order itself, and so does this `sampler`. Give only one")
     for name in "global_batch_size" if options.global_batch_size else "batch_size", "consumed_samples":
         options.require(name, getattr(options, name) % run == 0, f"a multiple of `samples_per_class`, which is {run}")
+
+
+def _check_lengths(options: Options) -> None:
+    if not options.as_given("group_by_length"):
+        return
+    if not options.may_have_lengths:
+        options.refuse("group_by_length", "it pads no sample to the length of another")
+    if options.shuffle_window:
+        options.refuse("group_by_length", "it parts the neighbours that `shuffle_window` reads together. Give only one")
+    if options.samples_per_class or options.sampler == "sequential":
+        other = "`samples_per_class`" if options.samples_per_class else "the `sequential` sampler"
+        options.refuse("group_by_length", f"it chooses which samples share a step, and so does {other}. Give only one")
 
 
 def _check_workers(options: Options) -> None:

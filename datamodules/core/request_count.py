@@ -67,6 +67,7 @@ def _advice(module: "BaseDataModule", train: Count, vals: list[Count]) -> Iterat
             f"To read about {RUN} neighbours with each, set `shuffle_window`, as to "
             f"{max(LEAST_WINDOW * module.ranks.total, _USUAL_WINDOW)}"
             + f", in place of `{'samples_per_class' if module.samples_per_class else 'sampler'}`" * bool(has_order)
+            + ", and do without `group_by_length`" * bool(module.group_by_length)
             + "."
         )
     elif train.is_many and PackedFile in train.kinds:

@@ -51,6 +51,7 @@ class RowsDataModule(RowOptions, BaseDataModule):
     """Whether the entries of a column's dict are the batch's own, as `model(**batch)` needs."""
 
     may_have_blocks = True
+    may_have_lengths = True
     reads_archives: ClassVar[bool] = True
 
     def new_columns(self) -> dict[str, Column]:

@@ -18,6 +18,7 @@ from datamodules.core.unseen import require_same_train
 from datamodules.errors import OptionError
 from datamodules.generic.class_lists import check_like_train, check_own_classes
 from datamodules.generic.labels import LabelledDataset, Labelling, find_column_labels, find_labels
+from datamodules.generic.lengths import read_lengths
 from datamodules.generic.origins import are_of_one_whole, check_apart, repeated_samples
 from datamodules.generic.recipe import DatasetRecipe, check_scales
 from datamodules.generic.stream import SharedStream, StreamLoader, transform_then_collate
@@ -29,7 +30,10 @@ from datamodules.loader.tensors import as_labels
 from datamodules.rows.tables.label_checks import check_unlabelled
 
 _NEED_INDICES = "classes", "max_samples", "max_batches", "return_indices"
-_NEED_TRAIN_INDICES = "num_folds", "sampler", "samples_per_class", "labels", "groups", "mix_weights", "consumed_samples"
+_NEED_TRAIN_INDICES = (
+    *("num_folds", "sampler", "samples_per_class", "labels", "groups", "mix_weights", "consumed_samples"),
+    *("group_by_length", "lengths"),
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,6 +55,9 @@ class DatasetDataModule(BaseDataModule):
     labels. By default, its `targets` or `labels`, if those are integers or text, or its one `ClassLabel` column."""
     groups: list[int] | list[str] | None = declared(None, own_check=True, missed="in training")
     """A group for each sample of `train`, such as a patient. No group is parted between splits."""
+    lengths: list[float] | str | None = declared(None, own_check=True, missed="never")
+    """For `group_by_length`: the length of each sample of `train`, in any unit, as a list, array or tensor. Or the name
+    of a Hugging Face Dataset's column that has those numbers, or the lists or texts to measure."""
     mix_weights: list[float] | None = declared(None, missed="in training", mixes_sources=True)
     """Each `train` set's share of every batch, in any scale. An epoch still has as many samples as all sets hold."""
     train_transform: Callable[..., Any] | None = declared(None, missed="in training")
@@ -61,6 +68,8 @@ class DatasetDataModule(BaseDataModule):
     sharded_streams: bool | None = declared(None, changes_results=False)
     """Whether the IterableDatasets already give each rank and worker its own samples, and are passed through as they
     are. If false, every rank reads all samples and keeps its share. On several ranks it must be given."""
+
+    may_have_lengths = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -97,6 +106,10 @@ class DatasetDataModule(BaseDataModule):
             )
             self.require("sampler", not callable(self.sampler), "a built-in one with `mix_weights`")
             self.refuse("samples_per_class", "it sets the order itself, and so does `mix_weights`. Give only one")
+        if sets and self.lengths is not None:
+            read_lengths(self.lengths, ConcatDataset(sets))
+        elif sets:
+            self.refuse("group_by_length", "it needs `lengths`, with a number for each sample of `train`")
         for name in "labels", "groups":
             values = getattr(self, name)
             if values is not None and not (name == "labels" and (values is False or isinstance(values, str))):
@@ -142,6 +155,7 @@ class DatasetDataModule(BaseDataModule):
             return [self._source(d, name if len(sets) == 1 else f"{name}[{n}]") for n, d in enumerate(sets)]
         source = self._source(sets[0] if len(sets) == 1 else ConcatDataset(sets), name)
         source.groups = None if self.groups is None else renumber(as_values(self.groups).ravel())
+        source.lengths = read_lengths(self.lengths, source.dataset) if self.group_by_length else None
         if (numbers := repeated_samples(source.dataset)) is not None:
             source.identities = Digests(numbers)
         return source

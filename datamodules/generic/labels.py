@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from datamodules.errors import DataError, OptionError
 from datamodules.generic.digests import dataset_digests
-from datamodules.index import Ints, are_class_numbers
+from datamodules.index import Floats, Ints, are_class_numbers
 from datamodules.index.texts import sorted_distinct
 from datamodules.loader import DatasetSource
 from datamodules.loader.tensors import as_labels
@@ -90,10 +90,13 @@ def _read_column(dataset: Any, found: list[str], column: str | bool) -> Labellin
     if len(found) != 1:
         return None
     # Arrow's own values of that column alone, so that no image is decoded and no transform runs.
-    labels = np.array(dataset.data.column(found[0]).fill_null(-1).to_numpy(), np.int64)
-    if dataset._indices is not None:  # Left by `shuffle` or `select`. Its public readers take 5 µs a row to follow it.
-        labels = labels[dataset._indices.column(0).to_numpy()]
+    labels = in_row_order(dataset, np.array(dataset.data.column(found[0]).fill_null(-1).to_numpy(), np.int64))
     return Labelling(labels, labels, list(map(str, dataset.features[found[0]].names)), (found[0],))
+
+
+def in_row_order(dataset: Any, stored: np.ndarray) -> np.ndarray:
+    """Follow the indices that `shuffle` or `select` left in a Hugging Face Dataset. Its own readers take 5 µs a row."""
+    return stored if dataset._indices is None else stored[dataset._indices.column(0).to_numpy()]
 
 
 def _joined(parts: list[Labelling]) -> Labelling:
@@ -118,7 +121,11 @@ class LabelledDataset(DatasetSource):
     """The `ClassLabel` columns that its labels come from, if any."""
     ignores_labels = False
     """Whether it goes without the labels that it may have, as `labels=False` or a checkpoint asks."""
+    lengths: Floats | None = None
     _labelled_by_name = False
+
+    def sample_lengths(self) -> Floats | None:
+        return self.lengths
 
     def fingerprint(self) -> dict[str, str]:
         return dict(dataset_digests(self.dataset, self.name))

@@ -164,9 +164,10 @@ class DataState:
         """Return the checkpoint's values that differ from those now.
 
         An entry that one side lacks cannot be compared. If each side has such entries, they are other things or
-        were renamed, and count as changed. `fingerprint` leaves out the two named here when they are None.
+        were renamed, and count as changed. `fingerprint` leaves out those named here when they are None.
         """
-        old, new = ({"samples_per_class": None, "strata": None} | side[part] for side in (self.fingerprint, now))
+        unset = dict.fromkeys(("samples_per_class", "strata", "group_by_length"))
+        old, new = (unset | side[part] for side in (self.fingerprint, now))
         renamed = bool(new.keys() - old.keys())
         return {name: was for name, was in old.items() if (new[name] != was if name in new else renamed)}
 

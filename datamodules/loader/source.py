@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.index import Indices, Ints, Tags
+from datamodules.index import Floats, Indices, Ints, Tags
 from datamodules.index.windows import StoredOrder
 from datamodules.loader.identities import Identities
 from datamodules.loader.row_ids import RowIds
@@ -69,7 +69,7 @@ class Source(ABC):
         """Say how the samples lie, if that is side by side in shards or an archive. `shuffle_window` goes by this."""
         return None
 
-    def sample_lengths(self) -> Ints | None:
+    def sample_lengths(self) -> Ints | Floats | None:
         """Return how long each sample is in a batch, if that differs. `group_by_length` goes by this."""
         return None
 

@@ -59,6 +59,7 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
     baseline: ClassVar[str | None] = "datamodules.models.language.CausalLanguageModel"
     linked_to_model: ClassVar[tuple[str, ...]] = ("vocab_size", "seq_length")
     may_have_blocks: ClassVar[bool] = True
+    may_have_lengths: ClassVar[bool] = True
     set_by_pretrained: ClassVar[str | None] = "tokenizer"
     most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
     inapplicable: ClassVar[Mapping[str, str]] = dict.fromkeys(
@@ -81,6 +82,7 @@ class ChatDataModule(PathOptions, TokenizerOptions, BaseDataModule):
         self.require("chat_template", self.chat_template != "", "a template or a file")
         if self.packing:
             self.refuse("sample_weights", "with `packing`, a row holds several conversations")
+            self.refuse("group_by_length", "with `packing`, all rows have one length. Give only one")
 
     @held
     def conversation_column(self) -> ConversationColumn:

@@ -39,6 +39,7 @@ class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModul
     baseline: ClassVar[str | None] = "datamodules.models.TextClassifier"
     linked_to_model: ClassVar[tuple[str, ...]] = ("num_classes", "task", "num_outputs", "vocab_size", "seq_length")
     may_have_blocks: ClassVar[bool] = True
+    may_have_lengths: ClassVar[bool] = True
     set_by_pretrained: ClassVar[str | None] = "tokenizer"
     most_useful_workers: ClassVar[int] = TextColumn.most_useful_workers
 

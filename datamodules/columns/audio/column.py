@@ -20,12 +20,12 @@ _USUAL_RATE = 16000
 
 
 class _Stretches(Clips):
-    """Clips of which a batch takes at most `width` samples."""
+    """Clips of which a batch takes `width` samples, if that is set."""
 
     width: int | None = None
 
-    def sample_lengths(self) -> Ints:
-        return self.lengths.clip(max=self.width) if self.width else self.lengths
+    def sample_lengths(self) -> Ints | None:  # type: ignore[override]
+        return None if self.width else self.lengths
 
 
 @dataclass(eq=False)

@@ -21,6 +21,9 @@ class PaddedRows(Source):
     def __len__(self) -> int:
         return len(self.rows)
 
+    def sample_lengths(self) -> Ints:
+        return self.lengths
+
     def fingerprint(self) -> dict[str, str]:
         return {"tokens": self.rows.facts["digest"]}
 
