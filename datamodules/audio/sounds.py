@@ -39,6 +39,11 @@ class SoundDataModule(AudioOptions, RowsDataModule):
         assert isinstance(column, AudioColumn)
         return column
 
+    @property
+    def skipped_audio(self) -> list[str]:
+        """The clips that `on_bad_audio` has left out of the splits used so far."""
+        return sorted(self.sound_column.skipped)
+
     def found_sample_rate(self) -> int:
         """Return what `sample_rate` reads as when it is not given."""
         return self.sound_column.rate

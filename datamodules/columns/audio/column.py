@@ -71,21 +71,30 @@ class AudioColumn(AudioOptions, Column):
             self.require("duration", width <= self.longest, allowed)
         return width
 
+    @cached_property
+    def skipped(self) -> set[str]:
+        """The clips that `on_bad_audio` has left out of the splits used so far."""
+        return set()
+
     def wanted(self) -> WantedFiles:
         return WantedFiles(self.name, SOUNDS, "name", self.on_bad_audio != "error")
 
     def open(self, field: Files, train: Source | None) -> Clips:
         width = self.width
-        clips = _Stretches(field, self.rate)
+        clips = _Stretches(
+            field, self.rate, self.setting.cache_root, self.on_bad_audio != "error", self.setting.is_capped
+        )
         clips.width = width
         return clips
 
     def readable(self, split: Split, name: str) -> Split:
-        return self._without_long(split, name)
+        assert isinstance(split.source, Clips)
+        return self._without_long(split.source.readable(split, name, self.skipped), name)
 
     def recipe(self, split: Split, training: bool) -> AudioRecipe:
         assert isinstance(split.source, Clips)
-        recipe = AudioRecipe(split.source, self._extractor, training, width := self.width)
+        clips = split.source if training else split.source.in_order(as_array(split.indices))
+        recipe = AudioRecipe(clips, self._extractor, training, width := self.width)
         if training:
             recipe.speeds, recipe.gains = speeds_of(self), gains_of(self)
             recipe.mask_strength = float(self.spec_augment)
