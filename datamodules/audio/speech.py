@@ -7,6 +7,7 @@ from typing import ClassVar
 from numpy.typing import ArrayLike
 
 from datamodules.audio.sounds import AUDIO, SoundDataModule
+from datamodules.checks import Found
 from datamodules.columns import Column
 from datamodules.columns.joined import part_of
 from datamodules.columns.tokens.spelling import Spelling
@@ -24,6 +25,9 @@ class SpeechDataModule(TranscriptOptions, SoundDataModule):
     text_columns: list[str] | str | None = None
     """The column of transcripts. By default, `text`, `sentence`, `transcript`, `transcription`, `normalized_text` or
     `txt`."""
+    group_by_length: bool | None = Found()  # type: ignore[assignment]
+    """Fill each training step with clips of similar length, so that little is padded and all ranks do equal work. By
+    default true, unless `sampler` or `shuffle_window` asks for another order."""
 
     baseline = "datamodules.models.SpeechRecognizer"
     linked_to_model = ("sample_rate", "vocab_size", "vocabulary")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from datamodules.columns.column import Column
-from datamodules.index import Ints, Ticket, as_array, derive, hashes
+from datamodules.index import Floats, Ints, Ticket, as_array, derive, hashes
 from datamodules.index.windows import StoredOrder
 from datamodules.loader import Recipe, Source, Split
 from datamodules.storage.reads import Read
@@ -41,6 +41,11 @@ class JoinedSource(Source):
 
     def stored_order(self) -> StoredOrder | None:
         return next(filter(None, (part.stored_order() for part in self.parts.values())), None)
+
+    def sample_lengths(self) -> Ints | Floats | None:
+        """Add up the columns' lengths. Beside a clip's samples, a text's tokens hardly count."""
+        found = [lengths for part in self.parts.values() if (lengths := part.sample_lengths()) is not None]
+        return reduce(np.add, found) if found else None
 
     def fingerprint(self) -> dict[str, str]:
         return {
