@@ -14,9 +14,17 @@ from datamodules.core.remembered import REMEMBERED, is_run_data, recognised, rem
 from datamodules.core.trained import FixedValues, Trained
 from datamodules.core.upgrade import DEFAULT
 from datamodules.errors import DataError, MissingDataError
-from datamodules.index import Ints, are_in, as_array, pick
+from datamodules.index import Ints, are_in, as_array, by_first_place, pick
 from datamodules.loader import NoCopies, Source, Split
-from datamodules.rows.copies import Copies, find_copies, is_distribution, is_plainly_distribution
+from datamodules.rows.copies import (
+    Copies,
+    find_copies,
+    find_recordings,
+    have_parts,
+    is_distribution,
+    is_plainly_distribution,
+)
+from datamodules.rows.parts import PartIdentities
 from datamodules.rules import refuse
 from datamodules.storage.shared import Shared
 
@@ -73,7 +81,16 @@ class CopyRule:
         """Return the copies in the source of a part of train, if a cut has any to keep together."""
         if not self._applies_to(split.source) or split.source.identities.are_grouped:  # type: ignore[union-attr]
             return None
-        return own if (own := self._copies["train"][0]).indices.size else None
+        return self._within_train if self._within_train.indices.size else None
+
+    def recordings_in(self, split: Split) -> Ints | None:
+        """Number the recording of each sample of a part of train, if a cut is to keep any one's parts together."""
+        if not (isinstance(own := split.source.identities, PartIdentities) and own.keeps_recordings):
+            return None
+        by_bytes = self._applies_to(split.source) and self._is_on()
+        numbers = find_recordings([split.source], self._cache_root)[0] if by_bytes else own.files
+        numbers = by_first_place(numbers[as_array(split.indices)])
+        return numbers if numbers.max() + 1 < len(numbers) else None
 
     def sets_in(self, split: Split) -> Ints | None:
         """For each sample of a part of train, number its set of copies, or give -1. Return None if there is no set."""
@@ -157,7 +174,7 @@ class CopyRule:
         """Compare anew, since a file that was absent has come. What has left train stays as it is."""
         self._is_late = True
         vars(self).setdefault("_left_train", [])
-        for name in "_compared", "_copies", "_served":
+        for name in "_compared", "_copies", "_within_train", "_served":
             vars(self).pop(name, None)
 
     def _applies_to(self, source: Source) -> bool:
@@ -187,6 +204,15 @@ class CopyRule:
         if any(own.indices.size for own in found):
             self._is_on()
         return {name: [found.pop(0) for _ in own] for name, own in self._compared.items()}
+
+    @cached_property
+    def _within_train(self) -> Copies:
+        if not have_parts([source for own in self._compared.values() for source in own]):
+            return self._copies["train"][0]
+        (own,) = find_copies(self._compared["train"], self._cache_root)
+        if own.indices.size:
+            self._is_on()
+        return own
 
     @cached_property
     def _served(self) -> dict[str, list[Copies]]:
@@ -266,7 +292,8 @@ class CopyRule:
         }
         names = " or ".join(other for other in others if np.isin(self._sets_of(other), shared.sets).any())
         first = self._compared[name][number].describe(int(shared.indices[0]))
-        return f"{names} samples. For one, {first} is the same as {twins.popitem()[1]}"
+        verb = "overlaps" if any(map(have_parts, self._compared.values())) else "is the same as"
+        return f"{names} samples. For one, {first} {verb} {twins.popitem()[1]}"
 
 
 def _lacked_test(trained: Trained) -> bool:

@@ -32,6 +32,7 @@ from datamodules.index import (
     warn_of_unseen_classes,
 )
 from datamodules.loader import Source, Split, checked
+from datamodules.rows.copies import have_parts
 from datamodules.storage.shared import Shared
 
 SPLITS = ("train", "val", "test", "predict")
@@ -195,6 +196,7 @@ class Splitter:
         inputs = (
             *(split.indices, split.source_labels, source.strata, source.tags, source.groups, source.quick_groups),
             *(*(self.copies.found_in(split) or ()), options.stratify, options.split_seed, self.classes.kept),
+            self.copies.recordings_in(split),
         )
 
         def parts() -> list[Ints]:
@@ -206,8 +208,8 @@ class Splitter:
 
     def _fold(self, split: Split, num_folds: int, fold: int) -> np.ndarray:
         key = derive(self._options.split_seed, "folds")
-        strata, (groups, sets) = self._strata(split), self._kept_together(split)
-        with _blaming_copies(sets):
+        strata, (groups, sets) = self._strata(split), self._kept_together(split, num_folds)
+        with _blaming_copies(split, sets):
             if groups is None and sets is not None:
                 folds = folds_with_copies(strata, num_folds, sets, key)
             else:
@@ -217,8 +219,8 @@ class Splitter:
 
     def _drawn(self, split: Split, name: str, size: int | float, count: int, is_first_cut: bool) -> np.ndarray:
         key, source = derive(self._options.split_seed, name), split.source
-        strata, (groups, sets) = self._strata(split), self._kept_together(split)
-        with _blaming_copies(sets):
+        strata, (groups, sets) = self._strata(split), self._kept_together(split, 2)
+        with _blaming_copies(split, sets):
             try:
                 if groups is None and sets is not None:
                     held = holdout_with_copies(strata, count, sets, key)
@@ -228,7 +230,7 @@ class Splitter:
                     raise DataError(f"Whole groups give only {held.sum():,} of the {count:,} samples to hold out.")
             except DataError as error:
                 raise OptionError(f"`{name}_split` is {size}. {error}") from None
-        if any(part is not None for part in (source.groups, source.strata, source.tags)) or not self._options.stratify:
+        if any(part is not None for part in (groups, source.strata, source.tags)) or not self._options.stratify:
             warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
         return held
 
@@ -236,9 +238,16 @@ class Splitter:
         warn_of_unseen_classes(_classes(split), held, [True], name, self.classes.kept)
         return split.where(~held), [split.where(held)]
 
-    def _kept_together(self, split: Split) -> tuple[Ints | None, Ints | None]:
-        """Return the groups, which are joined where they share a copy, and the sets of copies if those matter."""
+    def _kept_together(self, split: Split, parts: int) -> tuple[Ints | None, Ints | None]:
+        """Return the groups, which are joined where they share a copy, and the sets of copies if those matter.
+
+        A recording is a group if there are enough of them to cut so many parts.
+        """
         groups, sets = _groups(split), self.copies.sets_in(split)
+        if (recordings := self.copies.recordings_in(split)) is not None:
+            recordings = recordings if groups is None else joined_groups(groups, recordings)
+            if recordings.max() + 1 >= parts:
+                return recordings, None
         if groups is None or sets is None:
             return groups, sets
         joined = joined_groups(groups, sets)
@@ -255,15 +264,14 @@ class Splitter:
 
 
 @contextmanager
-def _blaming_copies(sets: Ints | None) -> Iterator[None]:
+def _blaming_copies(split: Split, sets: Ints | None) -> Iterator[None]:
     try:
         yield
     except (DataError, OptionError) as error:
         if sets is None:
             raise
-        raise RefusalError(
-            f"{error} Identical samples stay together, and {(sets >= 0).sum():,} have a copy. {WAY_OUT}"
-        ) from None
+        what = "Parts that overlap count as identical, and" if have_parts([split.source]) else "Identical samples"
+        raise RefusalError(f"{error} {what} stay together, and {(sets >= 0).sum():,} have a copy. {WAY_OUT}") from None
 
 
 def _hold_out_latest(split: Split, name: str, count: int, overlap: int) -> tuple[Split, list[Split]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from datamodules.errors import OptionError
 from datamodules.rows.fields import ANY_SUFFIX, Files, WantedFiles
 from datamodules.rows.folder_rows import folder_rows
+from datamodules.rows.metadata_files import metadata_rows
 from datamodules.rows.paths import Given, PathOptions, given_path
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_rows import shard_jobs, shard_rows
@@ -51,7 +52,7 @@ def given_anywhere(
 def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Open what `given_anywhere` found."""
     if given.is_folder:
-        return folder_rows(given, request, train)
+        return metadata_rows(given, request, train) or folder_rows(given, request, train)
     if not _are_shards(given, request):
         return table_rows(given, request, train)
     rows = shard_rows(given, request, train)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datamodules.index import Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes, pick
+from datamodules.index.intervals import chains, overlap_others
 from datamodules.loader import Identities, Source
+from datamodules.rows.parts import PartIdentities
 from datamodules.storage.cache import cache_key
 from datamodules.storage.inventory import cache_folder
 from datamodules.storage.snapshot import Snapshot, Stamp
@@ -18,6 +20,10 @@ REPEATS_FOLDER = cache_folder("repeats", "lists of identical samples")
 _VERSION = 2
 _PROBED = 64
 _SEARCHED_AT_ONCE = 1 << 18
+_SEAM = 0.0105
+"""The seconds by which neighbouring parts may seem to overlap, when their times are rounded to hundredths."""
+_TICKS, _LONGEST = 10_000, 1 << 34
+"""The ticks in a second, and in more than any recording."""
 
 
 class Copies(NamedTuple):
@@ -34,21 +40,73 @@ class Copies(NamedTuple):
 
 
 def find_copies(sources: Sequence[Source], cache_root: Path | None) -> list[Copies]:
-    """Compare sources that have `identities`. Without a cache, all is read anew."""
-    identities = [source.identities for source in sources if source.identities]
+    """Compare sources that have `identities`. Without a cache, all is read anew.
+
+    Parts of recordings are copies if they overlap. Of several sources, only those that overlap another's are found,
+    since a run of parts that each overlap the next is no copy of what its last one touches.
+    """
+    if not have_parts(sources):
+        identities = [source.identities for source in sources if source.identities]
+        return _same(identities, list(map(_usable, sources)), cache_root)
+    rows = [as_array(_usable(source)) for source in sources]
+    each = zip(sources, find_recordings(sources, cache_root), rows, strict=True)
+    starts, ends = np.concatenate([_intervals(source, numbers)[:, own] for source, numbers, own in each], axis=1)
+    owners = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    kept = overlap_others(starts, ends, owners) if len(rows) > 1 else _repeated(chains(starts, ends).view(np.uint64))
+    sets = by_first_place(chains(starts[kept], ends[kept]))
+    return _by_source(len(rows), owners[kept], np.concatenate(rows)[kept], sets)
+
+
+def have_parts(sources: Sequence[Source]) -> bool:
+    """Whether the samples of any are parts of recordings."""
+    return any(isinstance(source.identities, PartIdentities) for source in sources)
+
+
+def find_recordings(sources: Sequence[Source], cache_root: Path | None) -> list[Ints]:
+    """Number each sample's file, so that those with the same bytes share a number in all these sources."""
+    identities, firsts, places = [], [], []
+    for source in sources:
+        own, files = source.identities, np.arange(len(source))
+        if isinstance(own, PartIdentities):
+            own, files = own.whole, by_first_place(own.files)
+        assert own
+        identities.append(own)
+        firsts.append(np.unique(files, return_index=True)[1])
+        places.append(files)
+    numbers, taken = [], sum(map(len, firsts))
+    for rows, files, copies in zip(firsts, places, _same(identities, firsts, cache_root, "recordings"), strict=True):
+        recordings = np.arange(taken, taken := taken + len(rows))
+        recordings[files[copies.indices]] = copies.sets
+        numbers.append(recordings[files])
+    return numbers
+
+
+def _intervals(source: Source, recordings: Ints) -> Ints:
+    """Return the samples' starts and ends on one line, on which the recordings follow each other."""
+    own = source.identities
+    offsets, durations = own.parts.T if isinstance(own, PartIdentities) else (0, np.full(len(source), np.nan))
+    ticks = np.fmin(np.maximum(durations - _SEAM, durations / 2) * _TICKS + 1, _LONGEST).astype(np.int64)
+    starts = recordings * 2 * _LONGEST + np.minimum(np.multiply(offsets, _TICKS), _LONGEST).astype(np.int64)
+    return np.stack([starts, starts + ticks])
+
+
+def _same(identities: Sequence[Identities], rows: list[Any], cache_root: Path | None, *what: str) -> list[Copies]:
+    """Find those of these rows that have equal digests. `what` names the choice of rows, if it is not the usual one."""
     versions = [own.version() for own in identities] if cache_root else [None]
 
     def find() -> tuple[Found, dict[str, Stamp]]:
         seen = Snapshot([path for own in identities for path in own.watched()], tells=False)
         stamps = {path: seen.stamp_of(number) for number, path in enumerate(seen.paths)}
-        return {"copies": _compared(sources, identities)}, stamps  # type: ignore[return-value]
+        return {"copies": _compared(identities, rows)}, stamps  # type: ignore[return-value]
 
     if cache_root and all(versions):
-        entry = cache_root / REPEATS_FOLDER / cache_key(_VERSION, versions) / "copies.bin"
-        owners, indices, sets = while_unchanged(entry, find, "The list of identical samples")["copies"]
-    else:
-        owners, indices, sets = _compared(sources, identities)
-    bounds = owners.searchsorted(np.arange(len(sources) + 1))
+        entry = cache_root / REPEATS_FOLDER / cache_key(_VERSION, versions, *what) / "copies.bin"
+        return _by_source(len(rows), *while_unchanged(entry, find, "The list of identical samples")["copies"])
+    return _by_source(len(rows), *_compared(identities, rows))
+
+
+def _by_source(count: int, owners: Ints, indices: Ints, sets: Ints) -> list[Copies]:
+    bounds = owners.searchsorted(np.arange(count + 1))
     return [Copies(indices[start:stop], sets[start:stop]) for start, stop in pairwise(bounds)]
 
 
@@ -72,11 +130,10 @@ def _usable(source: Source) -> Sequence[int] | Ints:
     return range(len(source)) if source.usable_indices is None else source.usable_indices
 
 
-def _compared(sources: Sequence[Source], identities: Sequence[Identities]) -> Ints:
+def _compared(identities: Sequence[Identities], left: list[Any]) -> Ints:
     """Return three rows: the source, the index and the set of each sample that has a copy."""
     hints = [own.hints() for own in identities]
     are_alike = len({(type(own), len(each)) for own, each in zip(identities, hints, strict=True)}) == 1
-    left: list[Any] = [_usable(source) for source in sources]
     keys = None
     for stage in (*(zip(*hints, strict=True) if are_alike else ()), [own.digests for own in identities]):
         asked = [digest(as_array(own)) for digest, own in zip(stage, left, strict=True) if len(own)]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from datamodules.errors import DataError
 from datamodules.index import Ints, Keys, derive
 from datamodules.index.windows import StoredOrder
 from datamodules.loader import Identities
@@ -19,6 +20,8 @@ from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 ANY_SUFFIX = ("",)
+_ROUNDED = 0.1
+"""The seconds by which a duration may be off, through rounding or an encoder's padding."""
 
 
 class FileKind(NamedTuple):
@@ -39,6 +42,10 @@ class FileKind(NamedTuple):
     """A regular expression for the first bytes of such a file, to notice one whose name does not show what it is."""
     unlabelled_option: str | None = None
     """The option that trains on such files without labels, if there is one."""
+    usual_folders: tuple[str, ...] = ()
+    """Subfolders in which published data sets keep the files that their tables name."""
+    has_parts: bool = False
+    """Whether these are recordings, of which a row's `offset` and `duration` give a part."""
 
     @property
     def word(self) -> str:
@@ -113,6 +120,10 @@ class Files(ABC):
     """If the files can only be read in blocks, the first row of each."""
     parts: np.ndarray | None = None
     """If rows are parts of recordings, each one's offset and duration in seconds. NaN lasts to the file's end."""
+    may_be_cut = False
+    """Whether each file is stored with its row, so that it may be no more than its part."""
+    noted_durations: np.ndarray | None = None
+    """If rows are whole files, the seconds that a manifest gives for each."""
 
     @abstractmethod
     def __len__(self) -> int:
@@ -165,6 +176,20 @@ class Files(ABC):
     @abstractmethod
     def identities(self) -> Identities:
         """Return what tells the files that have the same bytes."""
+
+    def parts_in(self, lengths: np.ndarray) -> np.ndarray | None:
+        """Return the `parts` to read, now that the seconds in each row's file are known."""
+        if (noted := self.noted_durations) is not None:
+            rounding = 1 if not (noted % 1 > 0).any() else _ROUNDED + lengths / 50
+            for row in np.flatnonzero((noted > 0) & (lengths - noted >= rounding))[:1].tolist():
+                raise DataError(
+                    f"{self.describe(row)} lasts {lengths[row]:g} s, but its row's `duration` is {noted[row]:g}. To "
+                    "read only that much, add an `offset` of 0 to the row. To read all, correct or remove `duration`."
+                )
+        if self.parts is None or not self.may_be_cut:
+            return self.parts
+        is_cut = np.abs(lengths - self.parts[:, 1]) < np.minimum(_ROUNDED, self.parts[:, 0] / 2)
+        return np.where(is_cut[:, None], [0, np.nan], self.parts)
 
 
 @dataclass(eq=False)

@@ -17,9 +17,10 @@ from datamodules.rows.class_folders import read_classes, read_unlabelled
 from datamodules.rows.fields import ANY_SUFFIX, FileKind, WantedFiles
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.layout import holds_no_class, is_note
+from datamodules.rows.parts import IN_SIDECARS
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
-from datamodules.rows.sidecars import SidecarTable, ending_of, value_fields, value_names, values_in
+from datamodules.rows.sidecars import SidecarTable, ending_of, part_names, value_fields, value_names, values_in
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.names import listed
 from datamodules.rows.tables.targets import Targets, with_others
@@ -69,8 +70,9 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     rows.quick_groups = bool(request.group_by)
     for key, own in others:
         rows.fields[key] = FolderFiles(folder, Paths.of(_companions(found, own, cache_root)), own.kind)
-    if names:
-        table = SidecarTable(_values(found, names, split, request), str(found.root), found.describe)
+    values = _values(found, names, split, request)
+    if names or IN_SIDECARS[0] in values:
+        table = SidecarTable(values, str(found.root), found.describe)
         read_table(rows, table, value_fields(request), request, split, train)
     return rows
 
@@ -164,8 +166,9 @@ def _companions(files: FolderFiles, wanted: WantedFiles, cache_root: Path) -> li
     return list(filter(None, paths))
 
 
-def _values(files: FolderFiles, names: Sequence[str], split: str, request: Request) -> dict[str, list[Any]]:
+def _values(files: FolderFiles, asked: Sequence[str], split: str, request: Request) -> dict[str, list[Any]]:
     """Read a column for each name. One that no file has is left out of val and test, as from their tables."""
+    names = [*asked, *part_names(request)]
 
     def read(ending: str, path: str | None) -> dict[str, Any]:
         if path is None:
@@ -175,10 +178,10 @@ def _values(files: FolderFiles, names: Sequence[str], split: str, request: Reque
     columns: dict[str, list[Any]] = {}
     for ending in dict.fromkeys(map(ending_of, names)):
         paths = _beside(files, (f".{ending}",), request.cache_root)
-        samples = list(side_by_side(partial(read, ending), paths, IN_FLIGHT if files.is_remote else 1))
+        samples = list(side_by_side(partial(read, ending), paths, IN_FLIGHT if files.is_remote and any(paths) else 1))
         columns |= {name: [own.get(name) for own in samples] for name in names if ending_of(name) == ending}
     absent = [name for name, values in columns.items() if all(value is None for value in values)]
-    if needed := [name for name in absent if split == "train" or name in value_names(request, split)]:
+    if needed := [name for name in absent if name in (asked if split == "train" else value_names(request, split))]:
         raise OptionError(
             f"No file in {files.root} holds {needed[0]!r}. In a folder, a value lies in a file of its sample's name: "
             "`txt` names the text of 1.txt beside 1.jpg, and `json.age` a field of 1.json."

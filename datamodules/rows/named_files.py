@@ -14,6 +14,7 @@ import numpy as np
 from datamodules.errors import DataError, MissingDataError
 from datamodules.rows.fields import WantedFiles
 from datamodules.rows.folder_files import FolderFiles
+from datamodules.rows.parts import is_manifest
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.opening import Joined
 from datamodules.rows.tables.reader import Table
@@ -136,9 +137,9 @@ class Finder:
 
 def _starts(root: Path, split: str, names: list[str], table: Table, wanted: WantedFiles) -> Iterator[_Start]:
     """Yield each folder that the names may start from, with the names as seen from there."""
-    folders = [file.absolute().parent for file in table.files if file.name.lower().startswith("metadata.")]
-    is_metadata, top = 0 < len(folders) == len(table.files), root.absolute().parts
-    is_apart = is_metadata and any(
+    folders, top = [file.absolute().parent for file in table.files], root.absolute().parts
+    is_metadata = all(file.name.lower().startswith("metadata.") for file in table.files)
+    is_apart = (is_metadata or (wanted.kind.has_parts and is_manifest(table))) and any(
         folder.name.lower() in _SPLITS or folder.parts[:-1][: len(top)] == top for folder in folders
     )
     if is_apart:
@@ -147,8 +148,12 @@ def _starts(root: Path, split: str, names: list[str], table: Table, wanted: Want
     for name in ("val", "valid", "validation", *["train"] * (not is_apart)) if split == "val" else (split,):
         if folder := lists(root) and child(root, name, f"{name}_{wanted.kind.word}s", f"{name}_{wanted.kind.word}"):
             yield folder, names
-    if is_metadata and not is_apart:
+    if folders and not is_apart:
         yield _beside(folders, names, table)
+    for usual in wanted.kind.usual_folders:
+        if folders:
+            yield _beside([folder / usual for folder in folders], names, table)
+        yield root / usual, names
 
 
 def _beside(folders: list[Path], names: list[str], table: Table) -> _Start:
@@ -175,16 +180,18 @@ def _hint_of_subfolder(root: Path, names: list[str], suffixes: Suffixes) -> str:
 def named_files(names: list[str], root: Path, split: str, table: Table, wanted: WantedFiles) -> FolderFiles:
     """Return each row's file. Where bad files are skipped, a missing one is left for the column to find.
 
-    The names start from `root`, or from a folder in it that is named after the split, as Kaggle's often do. Those
-    in a `metadata` file that has a folder of its own start from there, as Hugging Face's do.
+    The names start from `root`, or from a folder in it that is named after the split, as Kaggle's often do, or else
+    beside the table. Those in a `metadata` file or a manifest that has a folder of its own start from there first.
     """
     if isinstance(root, VirtualPath):  # A whole URL is as good as an absolute path.
         plain = names if can_list(root) else (_unescaped(name, root) for name in names)
         names = [name.removeprefix(f"{root}/") for name in plain]
-    step = -(-len(names) // _PROBED)
+    probed = [row for row, name in enumerate(names) if not name.startswith("/")] or [0]  # Others fit any start.
+    probed = probed[:: -(-len(probed) // _PROBED)]
     tried = ((Finder(top, wanted.kind.suffixes), own) for top, own in _starts(root, split, names, table, wanted))
     first = next(tried)
-    finder, names = next((start for start in chain([first], tried) if any(start[0].find(start[1][::step]))), first)
+    fitting = ((finder, own) for finder, own in chain([first], tried) if any(finder.find([own[n] for n in probed])))
+    finder, names = next(fitting, first)
     found = finder.find(names)
     if None in found and not (wanted.skips and any(found)):
         missing = [row for row, path in enumerate(found) if path is None]
@@ -193,11 +200,11 @@ def named_files(names: list[str], root: Path, split: str, table: Table, wanted: 
         )
         raise MissingDataError(
             f"{len(missing)} of the {len(names)} rows name {wanted.kind.one} that is not in "
-            f"{finder.root.absolute()}. File names start from `data_dir`, or beside a `metadata` file. Correct that or "
+            f"{finder.root.absolute()}. File names start from `data_dir`, or beside the table. Correct that or "
             "the rows"
             + (f", or set `{wanted.kind.skip_option}` to skip." if any(found) and wanted.kind.skip_option else ".")
             + " Ids that were read as numbers have lost any leading zeros." * names[missing[0]].isdigit()
-            + _hint_of_subfolder(root, names[::step], wanted.kind.suffixes)
+            + _hint_of_subfolder(root, [names[row] for row in probed], wanted.kind.suffixes)
             + " For URLs, set `data_dir` to what all of them start with." * bool(parse_url(names[missing[0]]))
             + " A web server lists no files, so names must be exact, with their suffixes." * (not can_list(root))
             + lines

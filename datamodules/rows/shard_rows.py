@@ -16,11 +16,12 @@ from datamodules.index import Ints
 from datamodules.index.texts import sorted_distinct
 from datamodules.rows.fields import WantedFiles
 from datamodules.rows.labels import like_train, targets_of
+from datamodules.rows.parts import IN_SIDECARS
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_index import ShardLayout, shard_index
 from datamodules.rows.shards import CLASS_FIELD, CLASS_NUMBER, ShardFiles, Shards
-from datamodules.rows.sidecars import SidecarTable, value_fields, value_names
+from datamodules.rows.sidecars import SidecarTable, part_names, value_fields, value_names
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import Kind, listed
@@ -69,7 +70,8 @@ def _layout(request: Request) -> ShardLayout:
     columns |= {option: (name,) for option, name in roles.items() if name}
     if not (files := [wanted for wanted in request.fields.values() if isinstance(wanted, WantedFiles)]):
         raise OptionError("The rows of tar shards are files. Add a column of files, or give a table.")
-    return ShardLayout(files, columns, list(dict.fromkeys([*value_names(request), *filter(None, [request.id_column])])))
+    values = *value_names(request), *filter(None, [request.id_column]), *part_names(request)
+    return ShardLayout(files, columns, list(dict.fromkeys(values)))
 
 
 def _paths(given: Given, request: Request) -> list[Path]:
@@ -85,7 +87,7 @@ def _check_files(shards: Shards, layout: ShardLayout) -> None:
     for number, wanted in enumerate(layout.files):
         count, *first = shards.facts[f"lacking{number}"]
         if count and not wanted.skips:
-            has = "a label" if len(layout.files) == 1 and not layout.values else "other files"
+            has = "a label" if len(layout.files) == 1 and set(layout.values) <= set(IN_SIDECARS) else "other files"
             raise DataError(
                 f"{count:,} samples have {has} and no {wanted.kind.noun}, such as {first[0]}. A sample's files must "
                 f"lie in one shard, and share their name up to its first full stop.{wanted.kind.or_skip()}"
@@ -106,13 +108,14 @@ def _read_values(rows: Rows, shards: Shards, request: Request, split: str) -> No
     """Add the fields of texts and values, and the ids, which are read as a table's are."""
     values = shards.values()
     for name in [name for name, own in values.items() if all(value is None for value in own)]:
-        if split == "train" or name in value_names(request, split):
+        if name in value_names(request, split) or (split == "train" and name == request.id_column):
             raise OptionError(
                 f"{'`id_column`' if name == request.id_column else 'A column'} names {_absent(shards, name)}"
             )
         del values[name]
-    fields = value_fields(request)
-    only_fields = Request(fields=fields, root=request.root, cache_root=request.cache_root, labels_are="absent")
+    if not (fields := value_fields(request)) and values.keys() <= {IN_SIDECARS[1]}:
+        return
+    only_fields = Request(fields=request.fields, root=request.root, cache_root=request.cache_root, labels_are="absent")
     table = SidecarTable(values, rows.origin, shards.describe)
     read_table(rows, table, fields, replace(only_fields, id_column=request.id_column), split, None)
     rows.place = table.describe

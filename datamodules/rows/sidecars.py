@@ -7,6 +7,7 @@ from typing import Any
 from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.rows.fields import WantedFiles, WantedTexts, WantedValues, is_learned
+from datamodules.rows.parts import IN_SIDECARS, may_have_parts
 from datamodules.rows.rows import Request
 from datamodules.rows.tables.opening import Frame
 from datamodules.rows.tables.record_stream import value_of
@@ -19,7 +20,7 @@ TEXT_ENDING = "txt"
 class SidecarTable(Frame):
     """Such values as a table, whose messages name the samples."""
 
-    def __init__(self, columns: Mapping[str, list[Any]], origin: str, describe: Callable[[int], str]) -> None:
+    def __init__(self, columns: Mapping[str, Any], origin: str, describe: Callable[[int], str]) -> None:
         super().__init__(dict(columns), origin)
         self._sample = describe
 
@@ -39,6 +40,11 @@ def value_names(request: Request, split: str = "train") -> list[str]:
     return list(dict.fromkeys(name for own in wanted for name in own.names))
 
 
+def part_names(request: Request) -> Sequence[str]:
+    """Name the values that make a sample a part of its recording. No sample need have them."""
+    return IN_SIDECARS if may_have_parts(request.fields) else ()
+
+
 def ending_of(name: str) -> str:
     """Return the ending of the files that hold a value: `json` for `json.age`."""
     before, found, _ = f".{name.lower()}".partition(".json.")
@@ -51,7 +57,9 @@ def values_in(ending: str, names: Sequence[str], size: int, read: Callable[[], b
         return {}
     content = parsed(ending, size, read, place)
     if (nested := [name for name in own if name.lower() != ending]) and not isinstance(content, dict):
-        raise DataError(f"{place} is not a JSON object, so it has no {nested[0]!r}.")
+        for name in (name for name in nested if name not in IN_SIDECARS):
+            raise DataError(f"{place} is not a JSON object, so it has no {name!r}.")
+        return {name: content for name in own if name not in nested}
     return {name: value_of(content, name[len(ending) + 1 :]) if name in nested else content for name in own}
 
 

@@ -12,6 +12,15 @@ from datamodules.index.texts import sorted_distinct
 from datamodules.rows.fields import ANY_SUFFIX, Files, Texts, Values, Wanted, WantedFiles, WantedTexts, is_learned
 from datamodules.rows.labels import targets_of
 from datamodules.rows.named_files import named_files
+from datamodules.rows.parts import (
+    OFFSET,
+    check_whole,
+    is_manifest,
+    may_have_parts,
+    noted_durations,
+    part_columns,
+    read_parts,
+)
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.tables.cells import Cells
@@ -29,15 +38,24 @@ _FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
 
 def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Read a split's table, with the columns and the classes of the training table."""
-    labels = train.label_columns if train else list(request.labels)
-    known = (train.input_columns if train else request.trained_columns) if len(request.fields) == 1 else ()
+    table = given_table(given, request, train)
+    rows = Rows(fields={}, origin=table.origin, place=table.describe, shards=list(map(real_name, table.files)))
+    read_table(rows, table, request.fields, request, given.split, train, _known_columns(request, train))
+    return rows
+
+
+def given_table(given: Given, request: Request, train: Rows | None) -> Table:
+    """Open it. The names that are asked for show which line is its header."""
+    labels, known = train.label_columns if train else list(request.labels), _known_columns(request, train)
     expected = [name for wanted in request.fields.values() for name in _names(wanted) or [*known, *_usual(wanted)]]
     expected += filter(None, [*labels, request.group_by, request.stratify_by, request.id_column])
     is_prose = any(isinstance(wanted, WantedTexts) for wanted in request.fields.values())
-    table = open_table(given.value, given.option, expected, is_prose, root=request.root)
-    rows = Rows(fields={}, origin=table.origin, place=table.describe, shards=list(map(real_name, table.files)))
-    read_table(rows, table, request.fields, request, given.split, train, known)
-    return rows
+    keys_vary = may_have_parts(request.fields)
+    return open_table(given.value, given.option, expected, is_prose, root=request.root, keys_vary=keys_vary)
+
+
+def _known_columns(request: Request, train: Rows | None) -> Sequence[str]:
+    return (train.input_columns if train else request.trained_columns) if len(request.fields) == 1 else ()
 
 
 def read_table(
@@ -67,10 +85,12 @@ def read_table(
         for option in ("group_by", "stratify_by", "id_column")
         if (name := getattr(request, option)) and (split == "train" or folded(name) in present)
     }
+    used = [*rows.input_columns, *roles.values()]
+    timing = part_columns(table, [*used, *labels]) if may_have_parts(request.fields) else {}
     lacks_labels = split == "test" and labels and present.isdisjoint(map(folded, labels))
     if not lacks_labels and request.labels_are != "absent" and rows.targets is None:
         rows.label_columns = [table.find(label, "labels") for label in labels] or label_columns(
-            table, [*rows.input_columns, *roles.values()], guesses=request.labels_are != "optional"
+            table, [*used, *timing.values()], guesses=request.labels_are != "optional"
         )
         if not rows.label_columns and not request.may_lack_labels(split, train):
             raise DataError(f"{table.origin} has no column of labels. To predict on it, give it as `test_path`.")
@@ -84,8 +104,12 @@ def read_table(
         if (read := _reader(fields[key])) and not table.holds_files(name)
     }
     cells: dict[tuple[str, str], list[str]] = {}
-    if needed := list(dict.fromkeys([*(name for _, name in spelled), *rows.label_columns, *roles.values()])):
-        table.take_as_text([name for key, name in spelled if isinstance(fields[key], WantedTexts)])
+    parts = noted = None
+    if OFFSET not in timing and not is_manifest(table):
+        timing = {}
+    texts = [*(name for _, name in spelled), *timing.values()]
+    if needed := list(dict.fromkeys([*texts, *rows.label_columns, *roles.values()])):
+        table.take_as_text(texts)
         with table.columns(needed) as columns:
             for key in (key for key, wanted in fields.items() if is_learned(wanted)):
                 if split == "test" and not any(any(columns[name].spellings()) for name in inputs[key]):
@@ -105,6 +129,9 @@ def read_table(
             if "stratify_by" in roles:
                 rows.strata = read_strata(columns[roles["stratify_by"]])
             cells = {(key, name): read(columns[name]) for (key, name), read in spelled.items()}
+            times = {role: columns[name] for role, name in timing.items()}
+            if (parts := read_parts(table, times)) is None:
+                noted = noted_durations(table, times)
     for key, wanted in fields.items():
         if not (names := inputs.get(key)):
             continue
@@ -114,6 +141,12 @@ def read_table(
             rows.fields[key] = Texts({name: cells[key, name] for name in names}, table.origin, table.describe)
         else:
             rows.fields[key] = Values(table, names, split == "train")
+    for key, files in rows.fields.items():
+        if isinstance(files, Files) and files.kind.has_parts:
+            files.parts, files.noted_durations = parts, noted
+            files.may_be_cut = key not in fields or isinstance(files, Embedded)
+            if parts is None:
+                check_whole(table, files)
 
 
 def table_jobs(given: Given, request: Request) -> list[Callable[[], object]]:

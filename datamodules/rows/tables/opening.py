@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,10 +46,12 @@ def open_table(
     prose: bool = False,
     sheet: str | int | None = None,
     root: Path | None = None,
+    keys_vary: bool = False,
 ) -> Table:
     """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors.
 
-    `expected` are names that its header should have, and `prose` says that its cells hold running text.
+    `expected` are names that its header should have, and `prose` says that its cells hold running text. If
+    `keys_vary`, one JSON file may lack keys that another has, as one line may.
     """
     if library_of(given):
         return Frame(given, f"`{option}`")
@@ -63,6 +65,9 @@ def open_table(
     ]
     if not (parts := [part for part in opened if not _is_empty(part)] or [part for part in opened if part.names]):
         raise DataError(f"{paths[0]} is empty.")
+    if keys_vary:
+        names = {folded(name): name for part in parts for name in part.names}.values()
+        parts = [part.with_columns(names) if isinstance(part, Frame) else part for part in parts]
     partitions = partitions_of([part.files[0] for part in parts], parts[0].names, expected)
     return parts[0] if len(parts) == 1 and not partitions else Joined(parts, partitions)
 
@@ -166,6 +171,14 @@ class Frame(ArrowTable):
                 texts = optional("pyarrow", "tables").array(map(_spelled, self._faults.pop(name)[1]), "large_string")
                 self._table = self._table.set_column(self.schema.get_field_index(name), name, texts)
                 self.schema = self._table.schema
+
+    def with_columns(self, names: Iterable[str]) -> "Frame":
+        """Add those that it lacks, as empty ones."""
+        own = set(map(folded, self.names))
+        for name in (name for name in names if folded(name) not in own):
+            self._table = self._table.append_column(name, optional("pyarrow", "tables").nulls(self.rows))
+        self._describe(self._table.schema)
+        return self
 
     def declares_categories(self, name: str) -> bool:
         return optional("pyarrow", "tables").types.is_dictionary(self.schema.field(name).type)

@@ -36,6 +36,7 @@ _SPARE_BYTES = 1 << 12
 _USUAL_ROW = 1 << 18
 _LAST_ROW = '\n"\u00a0"\n'
 """It is blank, but an error after a quote that was never closed. DuckDB would drop all rows from there in silence."""
+_COMMON_VOICE = re.compile(r"client_id\tpath\t(sentence_id\t)?sentence\b")
 _SUMMARY = r"(grand )?totals?:?|sum:?"
 
 
@@ -69,6 +70,10 @@ class TextTable(Table):
         """Whether this TSV was written without quoting, as shown by a quote that cannot enclose a cell."""
         if re.match(r'"[^"]*"(\t"[^"]*")*$', lines[0] if lines else ""):
             return False
+        if lines and _COMMON_VOICE.match(lines[0]):  # No cell has a line break. Only a later copy may be quoted.
+            with self._text() as file:
+                quoting = [line for line in file if '"' in line]
+            return any(map(opens_a_quote, quoting)) or not any('""' in line for line in quoting)
         with self._text() as file:
             if not any(map(opens_a_quote, file)):
                 return False
