@@ -87,6 +87,8 @@ class PredictionSaver(Callback):
                 whole = module.splits_named("predict")[loader].source
                 if whole.row_ids:
                     saved["ids"] = whole.row_ids.values[saved["indices"].numpy()].tolist()
+                if whole.row_parts is not None:
+                    saved["offsets"], saved["durations"] = torch.from_numpy(whole.row_parts[saved["indices"].numpy()]).T
                 sources = columns_of(whole).values()
                 if with_files := [source for source in sources if isinstance(source, ReadsFiles)]:
                     saved["files"] = [with_files[0].files_of(index)[0] for index in saved["indices"].tolist()]
@@ -134,7 +136,7 @@ def _class_names(module: Any) -> list[str]:
 
 
 def prediction_table(trainer: Any, loader: int, joined: Predictions, output: Path) -> PredictionTable:
-    """Return the `name` and `index` of each row's sample, its `id_column`, and then the DataModule's own columns.
+    """Return the `name` and `index` of each row's sample, its `id_column` and part, and the DataModule's columns.
 
     `joined` is what `Spill.joined` returns.
     """
@@ -162,6 +164,10 @@ def prediction_table(trainer: Any, loader: int, joined: Predictions, output: Pat
         return [text or split.source.describe(index) for text, index in each]
 
     names, own = ComputedColumn(len(indices), names_at), ComputedColumn(len(indices), ids_at)
+    if (parts := split.source.row_parts) is not None:
+        offsets, durations = parts[indices].T
+        own_columns = {"offset": offsets, "duration": np.where(np.isnan(durations), "", durations.astype(str)).tolist()}
+        columns = own_columns | {name + "_" * (name in own_columns): cells for name, cells in columns.items()}
     heading = ids.column if ids else "name"
     while ids and heading in (*columns, "index", "loader"):
         heading += "_"

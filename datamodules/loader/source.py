@@ -42,6 +42,8 @@ class Source(ABC):
     """What to stratify by in place of the classes, such as the quantile of a measurement."""
     row_ids: RowIds | None = None
     """The user's own names for the samples, which predictions carry."""
+    row_parts: np.ndarray | None = None
+    """If samples are parts of recordings, each one's offset and duration in seconds, which predictions carry too."""
     moments: Ints | None = None
     """Each sample's place among the distinct times, if the latest are to be held out."""
     overlap: int | None = None

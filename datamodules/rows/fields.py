@@ -178,7 +178,7 @@ class Files(ABC):
         """Return what tells the files that have the same bytes."""
 
     def parts_in(self, lengths: np.ndarray) -> np.ndarray | None:
-        """Return the `parts` to read, now that the seconds in each row's file are known."""
+        """Return the `parts` to read, given the seconds in each row's file, or NaN where those are not known."""
         if (noted := self.noted_durations) is not None:
             rounding = 1 if not (noted % 1 > 0).any() else _ROUNDED + lengths / 50
             for row in np.flatnonzero((noted > 0) & (lengths - noted >= rounding))[:1].tolist():

@@ -174,6 +174,7 @@ class Clips(Source):
         self._entry_of[new] = len(self._entries)
         self._entries.append(entry)
         rates, frames = (self._headers[:, field][self._numbers] for field in (_RATE, _FRAMES))
+        self._parts = self.files.parts_in(frames / np.where(rates, rates, np.nan))
         if self._parts is not None:
             offsets, durations = self._parts.T
             rest, counts = frames - np.rint(offsets * rates), np.rint(durations * rates)

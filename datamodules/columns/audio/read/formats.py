@@ -31,6 +31,8 @@ SOUNDS = FileKind(
     ),
     usual_columns=("audio", "audio_filepath", "audio_path", "wav"),
     skip_option="on_bad_audio",
+    usual_folders=("clips", "wavs", "audio"),
+    has_parts=True,
     signature=b"|".join([_WAV, rb"OggS\0|ID3[\2-\4]\0|\xff[\xe3\xf1\xf3\xf9\xfb]", _OF_LIBSNDFILE, _UNREAD]),
 )
 
