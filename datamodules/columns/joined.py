@@ -13,6 +13,7 @@ from datamodules.columns.column import Column
 from datamodules.index import Floats, Ints, Ticket, as_array, derive, hashes
 from datamodules.index.windows import StoredOrder
 from datamodules.loader import Recipe, Source, Split
+from datamodules.storage.digest import digest
 from datamodules.storage.reads import Read
 
 LABELS = "labels"
@@ -48,7 +49,8 @@ class JoinedSource(Source):
         return reduce(np.add, found) if found else None
 
     def fingerprint(self) -> dict[str, str]:
-        return {
+        own = {} if self.row_parts is None else {"file offsets and durations": digest(self.row_parts)}
+        return own | {
             f"{key}: {name}": value for key, part in self.parts.items() for name, value in part.fingerprint().items()
         }
 

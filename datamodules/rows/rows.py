@@ -14,6 +14,7 @@ from datamodules.loader.row_ids import RowIds
 from datamodules.rows.fields import Field, Files, TextIdentities, Texts, Values, Wanted
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.overlap import Contents, Named
+from datamodules.rows.parts import PartIdentities, part_numbers
 from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.tables.targets import Targets, Task, regression_strata
 
@@ -92,7 +93,9 @@ class Rows:
         """Make a group of the rows that have the same input, and warn if their labels differ."""
         inputs = self.identifying().values()
         for own in inputs:
-            if (numbers := own.numbers()) is not None and numbers.max() + 1 < len(numbers):
+            if (numbers := own.numbers()) is not None and isinstance(own, Files) and own.parts is not None:
+                numbers = part_numbers(numbers, own.parts)
+            if numbers is not None and numbers.max() + 1 < len(numbers):
                 self.groups = numbers if self.groups is None else joined_groups(self.groups, numbers)
                 if self.targets and len(self.fields) == 1:
                     self._warn_of_conflicts(numbers, self.targets, _noun(own))
@@ -101,7 +104,7 @@ class Rows:
         """Give a source of these rows their labels, groups, strata and identities."""
         source.groups, source.strata, source.quick_groups = self.groups, self.strata, self.quick_groups
         source.identities = None if self.only_predicted else self._identities()
-        source.row_ids = self.ids
+        source.row_ids, source.row_parts = self.ids, self._recordings.parts if self._recordings else None
         if (targets := self.targets) is None:
             return source
         if targets.task == "multiclass":
@@ -118,11 +121,19 @@ class Rows:
         """Return what the rows are compared with another split's by."""
         if self.only_predicted:
             return None
-        files = [Named(own.kind.one, own.real_names) for own in self.fields.values() if isinstance(own, FolderFiles)]
+        whole = (own for own in self.fields.values() if isinstance(own, FolderFiles) and own.parts is None)
+        files = [Named(own.kind.one, own.real_names) for own in whole]
         return Contents(self.origin, self.place, files, self.group_names, self.shards)
 
+    @property
+    def _recordings(self) -> Files | None:
+        """The first files of which rows are parts."""
+        return next((own for own in self.fields.values() if isinstance(own, Files) and own.parts is not None), None)
+
     def _identities(self) -> Identities:
-        """A row is known by its first file, else by all the cells of its table, else by its texts."""
+        """A row is known by its part or its first file, else by all the cells of its table, else by its texts."""
+        if self._recordings:
+            return PartIdentities(self._recordings, keeps_recordings=self.group_names is None)
         fields = list(self.fields.values())
         if files := [own for own in fields if isinstance(own, Files)]:
             return files[0].identities()
