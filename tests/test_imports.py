@@ -12,7 +12,7 @@ from tests.support.processes import ROOT
 SCRIPT = """
 import contextlib, sys
 late = set("cftime duckdb h5netcdf h5py matplotlib numba obstore pandas pyarrow python_calamine sklearn timm".split())
-late |= {"boto3", "tokenizers", "torch_geometric", "transformers", "xarray", "zarr"}
+late |= {"boto3", "soundfile", "soxr", "tokenizers", "torch_geometric", "transformers", "xarray", "zarr"}
 import lightning, torchvision
 for name in [name for name in sys.modules if name.partition(".")[0] in late]:
     del sys.modules[name]

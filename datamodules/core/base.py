@@ -460,7 +460,8 @@ class BaseDataModule(Options, SavedOptions):
             self.train_progress.seed(self.seed, type(self).__name__, trainer)
         for name in STAGES[stage] if stage else SPLITS:
             if name == "train" and stage == "fit" and not self.has_split(name):
-                raise OptionError(f"{type(self).__name__} has no `train` data to fit on.")
+                way_out = " Give it as `path`." if "path" in self.__dataclass_fields__ else ""
+                raise OptionError(f"{type(self).__name__} has no `train` data to fit on.{way_out}")
             if not self.has_split(name) and trainer and stage != "fit":
                 raise self._absent_split(name)
         reads_test = stage in (None, "test") or (stage == "predict" and self.predict_on == "test")

@@ -1,9 +1,12 @@
 """What the baselines for sound hear of a batch of waveforms."""
 
 import torch
+from lightning.pytorch import LightningModule
 from torch import nn
 
+from datamodules.errors import OptionError
 from datamodules.loader.mels import mel_filters
+from datamodules.models.data import data_of
 
 _WINDOW, _HOP = 0.025, 0.01
 """In seconds."""
@@ -48,3 +51,13 @@ class LogMel(nn.Module):
         bands = 1 + (logs - peaks).clamp(min=-_DECADES) * (2 / _DECADES)
         frames = torch.cat([bands, (peaks / _DECADES).expand(-1, 1, bands.shape[2])], 1)
         return frames * is_real[:, None], is_real
+
+
+def check_rate(model: LightningModule) -> None:
+    """Refuse a Trainer's data at another rate than the model's `sample_rate`, which would shift each pitch."""
+    own = model.hparams["sample_rate"]
+    if model._trainer and (rate := getattr(data_of(model), "sample_rate", own)) != own:
+        raise OptionError(
+            f"The data's `sample_rate` is {rate}, but the model's is {own}. Make them equal: files of any rate are "
+            "resampled to the data's."
+        )

@@ -9,7 +9,7 @@ import transformers
 from torch.utils.data import DataLoader
 from torch_geometric.data import Batch, Data
 
-from datamodules.models import Classifier, Contrastive, Detector, Forecaster, Segmenter, TextClassifier
+from datamodules.models import AudioClassifier, Classifier, Contrastive, Detector, Forecaster, Segmenter, TextClassifier
 from datamodules.models.graph_network import GraphNetwork
 from datamodules.models.language import CausalLanguageModel, MaskedLanguageModel, SpanLanguageModel
 from datamodules.models.mlp import MLP
@@ -75,6 +75,12 @@ def graphs(classes, y):
     return GraphNetwork(classes, (2,), width=4, depth=1), Batch.from_data_list(each)
 
 
+def sounds():
+    mask = torch.arange(4400) < torch.tensor([[4400], [4100], [900], [1]])
+    batch = {"input_values": torch.randn(4, 4400) * mask, "attention_mask": mask.long()}
+    return AudioClassifier(3, width=4), batch | {"labels": torch.tensor([0, 1, 2, 1])}
+
+
 def tokens(baseline, kind=None, **settings):
     pretrained = kind and saved(kind, **TEXT | settings)
     ids, ones = torch.randint(2, IDS, (4, LENGTH)), torch.ones(4, LENGTH, dtype=torch.int64)
@@ -98,6 +104,7 @@ CASES = {
     "series": series,
     "graph_classes": partial(graphs, 2, lambda: torch.randint(2, (1,))),
     "node_numbers": partial(graphs, None, lambda: torch.randn(5)),
+    "sounds": sounds,
     "texts": partial(tokens, TextClassifier),
     "causal": partial(tokens, CausalLanguageModel),
     "masked": partial(tokens, MaskedLanguageModel),
