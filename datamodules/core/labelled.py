@@ -15,8 +15,9 @@ from datamodules.core.trained import FixedValues
 from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, LabelsAre, PathOptions, Request, Rows, Wanted
-from datamodules.rows.fields import is_learned
+from datamodules.rows.fields import TextLists, is_learned
 from datamodules.rows.labels import group_by_pattern
+from datamodules.rows.merging import merged
 from datamodules.rows.tables.targets import Task
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ class LabelledRows:
         predicts_elsewhere: bool = False,
     ) -> None:
         self._container, self._fixed, self._groups = container, module.fixed_values, groups
+        self._group_repeats = module.group_repeats
         self._paths: GivenPaths[Rows] = module.given_paths(self._read, given, predicts_elsewhere)
         self._request = Request(
             fields=fields,
@@ -223,6 +225,10 @@ class LabelledRows:
         rows.only_predicted = given.split == "test" and lacks_learned
         if self._groups is not None and not rows.only_predicted:
             group_by_pattern(rows, self._groups, partial(is_runs_pattern, self._fixed, self._groups))
+        if any(isinstance(own, TextLists) for own in rows.fields.values()):
+            return merged(
+                rows, self._fixed.default("group_repeats", self._group_repeats, lambda: True), request.cache_root
+            )
         rows.join_repeats()
         return rows
 

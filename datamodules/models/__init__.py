@@ -8,6 +8,7 @@ from datamodules.models.forecaster import Forecaster
 from datamodules.models.recognizer import SpeechRecognizer
 from datamodules.models.segmenter import Segmenter
 from datamodules.models.text_classifier import TextClassifier
+from datamodules.models.two_towers import TwoTowers
 
 __all__ = [
     "AudioClassifier",
@@ -18,4 +19,5 @@ __all__ = [
     "Segmenter",
     "SpeechRecognizer",
     "TextClassifier",
+    "TwoTowers",
 ]

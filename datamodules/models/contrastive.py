@@ -11,10 +11,66 @@ from datamodules.errors import OptionError
 from datamodules.models.baseline import Baseline, Measures, widened
 from datamodules.models.classifier import _convolutions, _perceptron
 
-_PAIRS_AT_ONCE = 1 << 22
+PAIRS_AT_ONCE = 1 << 22
 
 
-class Contrastive(Baseline):
+class Embedder(Baseline):
+    """Evaluates by comparing all samples of a split, whichever batches and ranks they fell in."""
+
+    def __init__(self, temperature: float, lr: float, weight_decay: float) -> None:
+        super().__init__(lr, weight_decay)
+        if not temperature > 0:
+            raise OptionError(f"`temperature` must be above 0, not {temperature}.")
+        self._temperature = temperature
+        self._evaluated: dict[int, list[tuple[torch.Tensor, ...]]] = defaultdict(list)
+
+    def embedded(self, batch: Any) -> tuple[torch.Tensor, ...]:
+        """Return what evaluation keeps of a batch: tensors with a row for each sample."""
+        raise NotImplementedError
+
+    def compared(self, *embedded: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Given those of a whole split, return the values that each metric is the mean of."""
+        raise NotImplementedError
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluated[dataloader_idx].append(self.embedded(batch))
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def on_validation_epoch_start(self) -> None:
+        self._evaluated.clear()
+
+    def on_test_epoch_start(self) -> None:
+        self._evaluated.clear()
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_compared("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_compared("test")
+
+    def _log_compared(self, stage: str) -> None:
+        # In float64, the order in which the ranks' samples are joined does not show in the result.
+        exact = torch.float32 if self.device.type == "mps" else torch.float64
+        for number, batches in self._evaluated.items():
+            joined = [self._of_all_ranks(torch.cat(parts)) for parts in zip(*batches, strict=True)]
+            if not len(joined[0]):
+                continue
+            suffix = f"/dataloader_idx_{number}" if len(self._evaluated) > 1 else ""
+            found = self.compared(*(rows.to(exact) if rows.is_floating_point() else rows for rows in joined))
+            for name, values in found.items():
+                if len(values):
+                    mean = values.to(exact).mean()  # Every rank has the same, so their maximum is that too.
+                    shown = "_to_" not in name  # The bar has no room for each direction.
+                    self.log(f"{stage}_{name}{suffix}", mean, prog_bar=shown, sync_dist=True, reduce_fx="max")
+        self._evaluated.clear()
+
+    def _of_all_ranks(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.cat(gather_all_tensors(rows)) if self.trainer.world_size > 1 else rows
+
+
+class Contrastive(Embedder):
     """Draws each embedding towards its positives and away from the rest of the batch, as SimCLR and SupCon do.
 
     A sample's positives are its other views. With `use_labels`, or without views, so are the samples of its class.
@@ -40,17 +96,14 @@ class Contrastive(Baseline):
         lr: float = 5e-3,
         weight_decay: float = 0.05,
     ) -> None:
-        super().__init__(lr, weight_decay)
+        super().__init__(temperature, lr, weight_decay)
         if input_shape is None:
             raise OptionError("Contrastive needs one tensor as each sample's input. Give your own `--model`.")
-        if not temperature > 0:
-            raise OptionError(f"`temperature` must be above 0, not {temperature}.")
         self.save_hyperparameters()
         shape = tuple(input_shape[-3:])  # Without the axis of views.
-        self._axes, self._use_labels, self._temperature = len(shape), use_labels, temperature
+        self._axes, self._use_labels = len(shape), use_labels
         features = _convolutions(shape, width) if len(shape) == 3 else _perceptron(shape, 8 * width)
         self.net = nn.Sequential(*features, nn.Linear(8 * width, embedding_size))
-        self._evaluated: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = defaultdict(list)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return an embedding of length 1 for each input."""
@@ -75,45 +128,17 @@ class Contrastive(Baseline):
             )
         return {"loss": (losses.mean(), len(losses))}
 
-    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+    def embedded(self, batch: Any) -> tuple[torch.Tensor, ...]:
         inputs, labels = _unpacked(batch)
-        self._evaluated[dataloader_idx].append((self(inputs)[labels >= 0], labels[labels >= 0]))
+        return self(inputs)[labels >= 0], labels[labels >= 0]
 
-    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.validation_step(batch, batch_idx, dataloader_idx)
-
-    def on_validation_epoch_start(self) -> None:
-        self._evaluated.clear()
-
-    def on_test_epoch_start(self) -> None:
-        self._evaluated.clear()
-
-    def on_validation_epoch_end(self) -> None:
-        self._log_neighbours("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._log_neighbours("test")
+    def compared(self, *embedded: torch.Tensor) -> dict[str, torch.Tensor]:
+        embeddings, labels = embedded
+        return dict(zip(("loss", "acc"), _compare(embeddings, labels, self._temperature), strict=True))
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return the embeddings."""
         return self(_unpacked(batch)[0])
-
-    def _log_neighbours(self, stage: str) -> None:
-        for number, batches in self._evaluated.items():
-            embeddings, labels = (self._of_all_ranks(torch.cat(parts)) for parts in zip(*batches, strict=True))
-            if not len(labels):
-                continue
-            # In float64, the order in which the ranks' samples are joined does not show in the result.
-            exact = embeddings if self.device.type == "mps" else embeddings.double()
-            suffix = f"/dataloader_idx_{number}" if len(self._evaluated) > 1 else ""
-            for name, values in zip(("loss", "acc"), _compare(exact, labels, self._temperature), strict=True):
-                if len(values):
-                    mean = values.to(exact.dtype).mean()  # Every rank has the same, so their maximum is that too.
-                    self.log(f"{stage}_{name}{suffix}", mean, prog_bar=True, sync_dist=True, reduce_fx="max")
-        self._evaluated.clear()
-
-    def _of_all_ranks(self, rows: torch.Tensor) -> torch.Tensor:
-        return torch.cat(gather_all_tensors(rows)) if self.trainer.world_size > 1 else rows
 
 
 def _unpacked(batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -134,7 +159,7 @@ def _compare(embeddings: torch.Tensor, groups: torch.Tensor, temperature: float)
     losses, hits = [], []
     places = torch.arange(len(groups), device=groups.device)
     with torch.autocast(embeddings.device.type, enabled=False):
-        for rows in places.split(max(_PAIRS_AT_ONCE // len(places), 1)):
+        for rows in places.split(max(PAIRS_AT_ONCE // len(places), 1)):
             itself = rows[:, None] == places
             positive = (groups[rows, None] == groups) & ~itself
             kept = positive.any(1)

@@ -5,6 +5,7 @@ from datamodules.rows.fields import (
     Field,
     FileKind,
     Files,
+    TextLists,
     Texts,
     Values,
     Wanted,

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from datamodules.errors import OptionError
-from datamodules.rows.fields import ANY_SUFFIX, Files, WantedFiles
+from datamodules.rows.coco_captions import coco_rows
+from datamodules.rows.fields import ANY_SUFFIX, Files, WantedFiles, are_several
 from datamodules.rows.folder_rows import folder_rows
 from datamodules.rows.metadata_files import metadata_rows
 from datamodules.rows.paths import Given, PathOptions, given_path
@@ -15,11 +16,11 @@ from datamodules.rows.shard_rows import shard_jobs, shard_rows
 from datamodules.rows.split_folders import given_folder, has_classes, unwrapped
 from datamodules.rows.table_rows import table_jobs, table_rows
 from datamodules.rows.tables.opening import saved_files
-from datamodules.storage.listing import Suffixes
+from datamodules.storage.listing import Suffixes, list_files
 from datamodules.storage.locations import Locations
 from datamodules.storage.patterns import find_paths, is_paths, is_pattern
 from datamodules.storage.tars import COMPRESSED_TARS
-from datamodules.storage.virtual import joined
+from datamodules.storage.virtual import can_list, joined
 
 _TARS = ".tar", *COMPRESSED_TARS
 _TABLES = ".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx"
@@ -51,10 +52,11 @@ def given_anywhere(
 
 def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Open what `given_anywhere` found."""
-    if given.is_folder:
+    if (given := _only_shards(given, request)).is_folder:
         return metadata_rows(given, request, train) or folder_rows(given, request, train)
     if not _are_shards(given, request):
-        return table_rows(given, request, train)
+        has_captions = any(map(are_several, request.fields.values()))
+        return (has_captions and coco_rows(given, request, train)) or table_rows(given, request, train)
     rows = shard_rows(given, request, train)
     files = next(own for own in rows.fields.values() if isinstance(own, Files))
     folders = {os.path.dirname(files.name(row)) for row in (0, len(files) - 1)}
@@ -70,6 +72,7 @@ def any_rows(given: Given, request: Request, train: Rows | None) -> Rows:
 
 def any_jobs(given: Given, request: Request) -> list[Callable[[], object]]:
     """Return the jobs that index it."""
+    given = _only_shards(given, request)
     return [] if given.is_folder else (shard_jobs if _are_shards(given, request) else table_jobs)(given, request)
 
 
@@ -83,6 +86,24 @@ def _folder(value: object, locations: Locations, root: Path) -> Path | None:
     places = (locations.folder(place) for place in (path, joined(root, path)))
     found = next((place for place in places if place.exists()), None)
     return found if found and found.is_dir() and not saved_files(found) else None
+
+
+def _only_shards(given: Given, request: Request) -> Given:
+    """Name the shards of a folder that has no loose samples, or of a pattern that also matches img2dataset's notes."""
+    files = [wanted.kind for wanted in request.fields.values() if isinstance(wanted, WantedFiles)]
+    if given.is_folder and files and given.value.is_dir() and can_list(given.value):
+        kind = files[0]
+        if len(list_files(given.value, kind.suffixes, kind.unread_suffixes, request.cache_root, kind.signature).paths):
+            return given
+        tars = [path for path in given.value.glob("[!.]*") if path.name.lower().endswith(_TARS)]
+        tars.sort(key=lambda path: (len(path.name), path.name))
+        return given._replace(value=tars, is_folder=False) if tars else given
+    if isinstance(given.value, str | os.PathLike) and str(given.value).endswith("*"):
+        paths = find_paths(given.value, given.option, request.root)
+        tars = [path for path in paths if path.suffix == ".tar"]
+        notes = {path.with_name(path.stem + end) for path in tars for end in (".parquet", "_stats.json")}
+        return given._replace(value=[path for path in paths if path not in notes])
+    return given
 
 
 def _are_shards(given: Given, request: Request) -> bool:

@@ -93,6 +93,8 @@ class WantedTexts(NamedTuple):
     """Without `names`, the first of these that a table has is taken."""
     is_learned: bool = False
     """Whether the model learns it, as it does a transcript. Test rows without it are only predicted on."""
+    are_several: bool = False
+    """Whether a row has any number of texts, in lists and in all these columns. The field is then `TextLists`."""
 
 
 class WantedValues(NamedTuple):
@@ -108,6 +110,11 @@ Wanted = WantedFiles | WantedTexts | WantedValues
 def is_learned(wanted: Wanted) -> bool:
     """Whether a field is no input, so that rows to predict on lack it."""
     return isinstance(wanted, WantedTexts) and wanted.is_learned
+
+
+def are_several(wanted: Wanted) -> bool:
+    """Whether a field is `TextLists`."""
+    return isinstance(wanted, WantedTexts) and wanted.are_several
 
 
 class Files(ABC):
@@ -214,6 +221,17 @@ class Texts:
         return numbered(list(map(self.identity, range(len(self)))))[0]
 
 
+class TextLists(NamedTuple):
+    """Any number of texts for each row, end to end."""
+
+    texts: list[str]
+    owners: Ints
+    """The row of each, ascending."""
+    origin: str
+    place: Callable[[int], str]
+    """Says where one of the texts lies."""
+
+
 class TextIdentities(Identities):
     """Rows are identical if all these texts are."""
 
@@ -234,4 +252,4 @@ class Values(NamedTuple):
     is_train: bool
 
 
-Field = Files | Texts | Values
+Field = Files | Texts | TextLists | Values

@@ -14,14 +14,14 @@ from datamodules.checks import as_list
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
 from datamodules.index.texts import sorted_distinct
-from datamodules.rows.fields import WantedFiles
+from datamodules.rows.fields import Wanted, WantedFiles, WantedTexts
 from datamodules.rows.labels import like_train, targets_of
 from datamodules.rows.parts import IN_SIDECARS
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.shard_index import ShardLayout, shard_index
 from datamodules.rows.shards import CLASS_FIELD, CLASS_NUMBER, ShardFiles, Shards
-from datamodules.rows.sidecars import SidecarTable, part_names, value_fields, value_names
+from datamodules.rows.sidecars import TEXT_ENDING, SidecarTable, part_names, value_fields, value_names
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.names import Kind, listed
@@ -35,6 +35,8 @@ def shard_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Index a split's shards, and read their labels, groups and strata."""
     layout, split = _layout(request), given.split
     shards = Shards(_paths(given, request), layout, request.cache_root)
+    if (in_json := _with_texts_in_json(request, shards.facts["fields"])) != request.fields:
+        return shard_rows(given, replace(request, fields=in_json), train)
     _check_files(shards, layout)
     keys = [key for key, wanted in request.fields.items() if isinstance(wanted, WantedFiles)]
     rows = Rows(fields={}, origin=str(shards.paths[0]), place=shards.describe)
@@ -72,6 +74,16 @@ def _layout(request: Request) -> ShardLayout:
         raise OptionError("The rows of tar shards are files. Add a column of files, or give a table.")
     values = *value_names(request), *filter(None, [request.id_column]), *part_names(request)
     return ShardLayout(files, columns, list(dict.fromkeys(values)))
+
+
+def _with_texts_in_json(request: Request, present: list[str]) -> dict[str, Wanted]:
+    """Where samples have no `txt`, look for the texts that the user has not named under their usual names in JSON."""
+    fields = dict(request.fields)
+    for key, wanted in fields.items():
+        if isinstance(wanted, WantedTexts) and not wanted.names and TEXT_ENDING not in present:
+            usual = ([f"json.{name}" for name in names] for names in wanted.usual)
+            fields[key] = wanted._replace(names=next(filter(set(present).issuperset, usual), wanted.names))
+    return fields
 
 
 def _paths(given: Given, request: Request) -> list[Path]:

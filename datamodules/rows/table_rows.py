@@ -4,12 +4,23 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from datamodules.errors import DataError, OptionError
 from datamodules.index.texts import sorted_distinct
-from datamodules.rows.fields import ANY_SUFFIX, Files, Texts, Values, Wanted, WantedFiles, WantedTexts, is_learned
+from datamodules.rows.fields import (
+    ANY_SUFFIX,
+    Files,
+    Texts,
+    Values,
+    Wanted,
+    WantedFiles,
+    WantedTexts,
+    are_several,
+    is_learned,
+)
 from datamodules.rows.labels import targets_of
 from datamodules.rows.named_files import named_files
 from datamodules.rows.parts import (
@@ -30,7 +41,9 @@ from datamodules.rows.tables.opening import find_files, open_table, parquet_part
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.row_groups import RowGroups
 from datamodules.rows.tables.targets import label_columns, read_strata
+from datamodules.rows.text_lists import text_lists, texts_in
 from datamodules.storage.patterns import is_paths
+from datamodules.storage.text_files import format_of
 from datamodules.storage.virtual import real_name
 
 _FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
@@ -103,13 +116,13 @@ def read_table(
         for name in names
         if (read := _reader(fields[key])) and not table.holds_files(name)
     }
-    cells: dict[tuple[str, str], list[str]] = {}
+    cells: dict[tuple[str, str], list[Any]] = {}
     parts = noted = None
     if OFFSET not in timing and not is_manifest(table):
         timing = {}
     texts = [*(name for _, name in spelled), *timing.values()]
     if needed := list(dict.fromkeys([*texts, *rows.label_columns, *roles.values()])):
-        table.take_as_text(texts)
+        table.take_as_text(texts, [name for key, name in spelled if are_several(fields[key])])
         with table.columns(needed) as columns:
             for key in (key for key, wanted in fields.items() if is_learned(wanted)):
                 if split == "test" and not any(any(columns[name].spellings()) for name in inputs[key]):
@@ -137,6 +150,8 @@ def read_table(
             continue
         if isinstance(wanted, WantedFiles):
             rows.fields[key] = _files(table, names[0], cells.get((key, names[0])), wanted, request, split)
+        elif are_several(wanted):
+            rows.fields[key] = text_lists([cells[key, name] for name in names], table)
         elif isinstance(wanted, WantedTexts):
             rows.fields[key] = Texts({name: cells[key, name] for name in names}, table.origin, table.describe)
         else:
@@ -157,6 +172,8 @@ def table_jobs(given: Given, request: Request) -> list[Callable[[], object]]:
 
 
 def _index(path: Path, request: Request) -> None:
+    if format_of(path) == ".json":  # It may be COCO's, which is no table.
+        return
     parts = parquet_parts(table := open_table(path, "path"))
     for wanted in request.fields.values():
         if parts and isinstance(wanted, WantedFiles) and table.holds_files(column := _file_column(table, wanted)):
@@ -244,9 +261,9 @@ def _text_columns(table: Table, wanted: WantedTexts, labels: Sequence[str], id_c
     raise OptionError(f"Set `{wanted.option}` to the text in {table.origin}. It has: {listed(table.names)}.{hint}")
 
 
-def _reader(wanted: Wanted) -> Callable[[Cells], list[str]] | None:
+def _reader(wanted: Wanted) -> Callable[[Cells], list[Any]] | None:
     if isinstance(wanted, WantedTexts):
-        return _learned_texts if wanted.is_learned else _texts
+        return texts_in if wanted.are_several else _learned_texts if wanted.is_learned else _texts
     return _file_names if isinstance(wanted, WantedFiles) else None
 
 

@@ -1,5 +1,6 @@
 """Image DataModules."""
 
+from datamodules.vision.captions import ImageTextDataModule
 from datamodules.vision.datasets.aircraft import AircraftDataModule
 from datamodules.vision.datasets.cars import StanfordCarsDataModule
 from datamodules.vision.datasets.cifar import CIFAR10DataModule, CIFAR100DataModule
@@ -35,6 +36,7 @@ __all__ = [
     "ImageNet16DataModule",
     "ImageNetDataModule",
     "ImageTableDataModule",
+    "ImageTextDataModule",
     "MIT67DataModule",
     "MNISTDataModule",
     "PersonCOCODataModule",

@@ -25,7 +25,7 @@ def loss_by_loop(embeddings, are_positive):
 
 @pytest.mark.parametrize(("views", "use_labels"), [(1, False), (3, False), (2, True)])
 def test_the_loss_is_that_of_a_plain_loop(views, use_labels, monkeypatch):
-    monkeypatch.setattr(contrastive, "_PAIRS_AT_ONCE", 30)
+    monkeypatch.setattr(contrastive, "PAIRS_AT_ONCE", 30)
     torch.manual_seed(0)
     labels, images = [0, 1, 0, -1, 2, -1, 0, 1], torch.randn(8, views, 3, 8, 8)
     model = Contrastive((3, 8, 8), use_labels, width=4)

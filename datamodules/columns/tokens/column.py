@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ from datamodules.storage.snapshot import NO_FILES
 _VERSION = 3
 """Of the cache's entries."""
 
-_UNSTATED_LIMIT, _BYTES_LIMIT = 512, 2048
+_UNSTATED_LIMIT, _BYTES_LIMIT, _SIGLIP_LIMIT = 512, 2048, 64
 _UP_TO_A_TENTH = "cut up to a tenth"
 """What a checkpoint keeps of an `on_too_long` that was not given."""
 
@@ -86,6 +86,8 @@ class TextColumn(TokenizerOptions, Column):
     default, those with a usual name, such as `text`, `sentence1` or `txt`."""
 
     most_useful_workers: ClassVar[int] = 0  # Handing a batch from thread to thread costs as much as making it.
+    noun: ClassVar[str] = "rows"
+    """What messages count."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "tokenizer":
@@ -143,8 +145,8 @@ class TextColumn(TokenizerOptions, Column):
             return split
         treatment = "truncate" if name == "predict" else self._treatment()
         these = (
-            f"{count:,} of {len(source):,} rows, such as {source.texts.place(int(long.argmax()))}, have more than "
-            f"`seq_length`, {source.limit:,} tokens"
+            f"{count:,} of {len(source):,} {self.noun}, such as {source.texts.place(int(long.argmax()))}, have more "
+            f"than `seq_length`, {source.limit:,} tokens"
         )
         longest = f"The longest has {source.whole_lengths.max():,}."
         if treatment == "error" or (treatment == _UP_TO_A_TENTH and 10 * count > len(source)):
@@ -189,7 +191,8 @@ class TextColumn(TokenizerOptions, Column):
         if self.tokenizer is None:
             return _BYTES_LIMIT
         stated = self._loaded.wrapper.model_max_length  # transformers puts a huge number for none.
-        return int(stated) if 2 <= stated <= limits.SEQUENCE.most else _UNSTATED_LIMIT
+        usual = _SIGLIP_LIMIT if self._loaded.is_siglip else _UNSTATED_LIMIT
+        return int(stated) if 2 <= stated <= limits.SEQUENCE.most else usual
 
     def _cached(self, texts: Texts, limit: int) -> TokenRows:
         cells, tokenizer, summary = list(texts.cells.values()), self._loaded, hashlib.sha256()
@@ -218,6 +221,32 @@ class TextColumn(TokenizerOptions, Column):
             encode=encode,
             progress=Bar(texts.origin, "texts", len(texts)),
         )
+
+
+class HoldsTextColumn:
+    """What a DataModule tells of its `token_column`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def token_column(self) -> TextColumn: ...
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of ids that the tokenizer has."""
+        return self.token_column.vocab_size
+
+    def found_seq_length(self) -> int:
+        """Return what `seq_length` reads as when it is not given."""
+        return self.token_column.limit()
+
+    def decode(self, ids: ArrayLike) -> str:
+        """Return the text of one row of ids, special tokens included."""
+        return self.token_column.decode(ids)
+
+    def save_tokenizer(self, folder: str | Path) -> None:
+        """Write the tokenizer as transformers does."""
+        self.token_column.save_tokenizer(folder)
 
 
 def check_text_names(options: Checked, option: str) -> None:

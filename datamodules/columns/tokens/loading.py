@@ -84,7 +84,7 @@ def load_model_tokenizer(given: Any) -> ModelTokenizer:
     with _loading(place):
         if isinstance(place, Path) and place.is_file():
             return ModelTokenizer(wrap(tokenizer_file=str(place)), name)
-        found = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+        found = _of_its_class(transformers, place)
         if isinstance(place, Path):
             found.chat_template = _further_templates(place) or found.chat_template or _template_of_processor(place)
         if not hasattr(found, "backend_tokenizer"):
@@ -92,6 +92,24 @@ def load_model_tokenizer(given: Any) -> ModelTokenizer:
         if len(found) <= len(found.all_special_ids):  # transformers makes an empty one from a model's config alone.
             raise ValueError("it has no vocabulary")
     return ModelTokenizer(found, name)
+
+
+def _of_its_class(transformers: Any, place: Path | str) -> Any:
+    """SigLIP's own class is built on SentencePiece, but the tokenizer.json that is published with it has its rules."""
+
+    def from_file() -> Any:
+        main = place / _MAIN if isinstance(place, Path) else _from_hub(place, _MAIN)
+        settings = _settings(main) if main and main.is_file() else {}
+        if settings.get("tokenizer_class") != "SiglipTokenizer":
+            return None
+        return transformers.PreTrainedTokenizerFast.from_pretrained(place, processor_class="SiglipProcessor")
+
+    try:
+        found = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+    except ImportError:
+        if (found := from_file()) is None:
+            raise
+    return found if hasattr(found, "backend_tokenizer") else from_file()
 
 
 def _further_templates(copy: Path) -> dict[str, str]:

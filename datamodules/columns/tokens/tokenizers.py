@@ -182,6 +182,12 @@ class ModelTokenizer(TrainedTokenizer):
         """The id to pad with. Padding is known by its place and never by its id, so the end token can serve."""
         return next(token for token in (self.wrapper.pad_token_id, self.wrapper.eos_token_id, 0) if token is not None)
 
+    @property
+    def is_siglip(self) -> bool:
+        """Whether it is for such a model, which reads the last place of rows that are padded to their full length."""
+        classes = type(self.wrapper).__name__, str(self.wrapper.init_kwargs.get("processor_class"))
+        return any(name.startswith("Siglip") for name in classes)
+
     def text_of(self, ids: ArrayLike) -> str:
         """Decode one row of a batch, special tokens included. Ignored labels are left out."""
         row = np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist()

@@ -165,9 +165,10 @@ class Frame(ArrowTable):
             raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name][0]}")
         return lambda some: [self._table.select(some)]
 
-    def take_as_text(self, names: Collection[str]) -> None:
+    def take_as_text(self, names: Collection[str], with_lists: Collection[str] = ()) -> None:
         for name in self._faults.keys() & names:
-            if all(isinstance(cell, str | int | float | None) for cell in self._faults[name][1]):
+            cells = (cell for cell in self._faults[name][1] if not (name in with_lists and _lists_texts(cell)))
+            if all(isinstance(cell, str | int | float | None) for cell in cells):
                 texts = optional("pyarrow", "tables").array(map(_spelled, self._faults.pop(name)[1]), "large_string")
                 self._table = self._table.set_column(self.schema.get_field_index(name), name, texts)
                 self.schema = self._table.schema
@@ -190,7 +191,11 @@ class Frame(ArrowTable):
         return self._cells_in(self._table.slice(0, SAMPLED_ROWS))
 
 
-def _spelled(cell: str | float | None) -> str | None:
+def _lists_texts(cell: Any) -> bool:
+    return isinstance(cell, list) and all(isinstance(item, str | None) for item in cell)
+
+
+def _spelled(cell: Any) -> str | None:
     """Return a value as JSON spells it. NaN is what pandas has for none."""
     return cell if isinstance(cell, str | None) else json.dumps(cell) if cell == cell else None
 
@@ -261,9 +266,9 @@ class Joined(Table):
     def holds_files(self, name: str) -> bool:
         return name not in self._partitions and all(part.holds_files(part.find(name, "path")) for part in self.parts)
 
-    def take_as_text(self, names: Collection[str]) -> None:
+    def take_as_text(self, names: Collection[str], with_lists: Collection[str] = ()) -> None:
         for part in self.parts:
-            part.take_as_text([part.find(name, "path") for name in names if part.has(name)])
+            part.take_as_text(*([part.find(n, "path") for n in some if part.has(n)] for some in (names, with_lists)))
 
     def check_computed(self, name: str, way_out: str = "") -> None:
         for part in () if name in self._partitions else self.parts:

@@ -104,8 +104,9 @@ class Table(NamedData, ABC):
         self.ids = RowIds(column.name, read_ids(column, shelf, self.snapshot))
         return self.ids
 
-    def take_as_text(self, names: Collection[str]) -> None:
-        """Let these columns mix numbers and text, as JSON may. Call it before they are loaded."""
+    def take_as_text(self, names: Collection[str], with_lists: Collection[str] = ()) -> None:
+        """Let these columns mix numbers and text, as JSON may, and some also lists of texts, which are spelled as JSON.
+        Call it before they are loaded."""
 
     def check_computed(self, name: str, way_out: str = "") -> None:
         """Refuse a column with formulas that have no value yet. `way_out` ends the message."""
