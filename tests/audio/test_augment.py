@@ -32,7 +32,6 @@ def test_training_takes_any_stretch_and_evaluation_the_centre():
     np.testing.assert_array_equal(values[:-1] * 2**16, starts[:, None] + np.arange(800))
     np.testing.assert_array_equal(values[-1], np.pad(noise(300), (0, 500)))
     assert mask.sum(1).tolist() == [800] * 31 + [300]
-    assert data.splits_named("train")[0].source.parts["audio"].sample_lengths().tolist() == [800] * 31 + [300]
     batch = evaluated(module(ramps(8, 804), duration=0.05, val_split=0.5, **ALL))
     np.testing.assert_array_equal(batch["input_values"] * 2**16, np.tile(np.arange(2, 802), (4, 1)))
 

@@ -1,5 +1,7 @@
 """Batches of sound equal what a pretrained model's own extractor makes of each clip."""
 
+import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import transformers
 import datamodules as dm
 from datamodules.errors import DataError, OptionError
 from tests.audio.sounds import write_sound
+from tests.support.cli import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
 RATE = 16000
@@ -145,3 +148,37 @@ def test_what_is_no_model_of_sound_is_refused():
     for given, cause in ("model", "cannot be used"), ("./absent", "no preprocessor_config.json there"):
         with pytest.raises(OptionError, match=f"`preprocessing` is .*{cause}"):
             in_order(module([noise(9), noise(8)], preprocessing=given))
+
+
+def test_a_checkpoint_keeps_the_model_and_the_duration():
+    saved("Whisper", chunk_length=1)
+    waveforms = [noise(2000 + number) for number in range(4)]
+    trained = module(waveforms, preprocessing="model", duration=0.1, val_split=0.5, spec_augment=True)
+    in_order(trained)
+    torch.save(trained.state_dict(), "state.pt")
+    (later := dm.AudioDataModule(path="rows.csv", val_split=0.5, num_workers=0, group_repeats=False)).setup()
+    later.load_state_dict(torch.load("state.pt", weights_only=True))
+    (batch,), (expected,) = later.val_dataloader(), trained.val_dataloader()
+    assert torch.equal(batch["input_features"], expected["input_features"])
+
+
+@pytest.mark.parametrize("kind", ["Whisper", "Wav2Vec2", "SeamlessM4T"])
+def test_threads_and_a_pickled_recipe_give_the_same_batch(kind):
+    saved(kind)
+    options = {"preprocessing": "model", "speed": 0.1, "gain_db": 6, "spec_augment": True}
+    loader = module([noise(2000), noise(3000)], num_workers=2, worker_mode="thread", **options).train_dataloader()
+    ticket, recipe = next(loader.sampler.tickets(peek=True)), pickle.loads(pickle.dumps(loader.dataset.recipe))
+    (batch,) = loader
+    del batch["sample_index"]
+    torch.testing.assert_close(recipe.batch(ticket), batch, rtol=0, atol=0)
+
+
+def test_a_column_is_given_in_yaml(capsys):
+    saved("Whisper", chunk_length=1)
+    settings = {"preprocessing": "model", "duration": 0.1, "gain_db": [-6, 3], "speed": 0.1, "spec_augment": True}
+    columns = {"sound": {"class_path": "datamodules.AudioColumn", "init_args": settings}}
+    given = {"path": table([noise(900 + number) for number in range(20)]), "columns": columns, "num_workers": 0}
+    Path("a.yaml").write_text(json.dumps({"data": {"class_path": "datamodules.RecordsDataModule", "init_args": given}}))
+    more = "--data.columns.sound.spec_augment=0.5", "--data.columns.sound.speed=[0.9, 1, 1.1]"
+    run("fit", "--config=a.yaml", "--trainer.fast_dev_run=1", "--model=tests.support.training.Recorder", *more)
+    assert "train " in capsys.readouterr().out
