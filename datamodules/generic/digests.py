@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import is_dataclass
 from pathlib import PurePath
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def _holds_samples(value: Any) -> bool:
 def _is_like(value: Any, dataset: Any) -> bool:
     """Whether it has an entry for each sample. A list with gaps is taken for a cache that is being filled."""
     sized = isinstance(value, Sized) and getattr(value, "ndim", None) != 0 and len(value) == len(dataset)
-    return sized and value is not dataset and not (isinstance(value, list) and any(item is None for item in value))
+    return sized and value is not dataset and not (isinstance(value, list) and NoneType in map(type, value))
 
 
 def _rows(value: Any) -> np.ndarray | None:
@@ -70,7 +71,7 @@ def _rows(value: Any) -> np.ndarray | None:
         return None if value.dtype == torch.bfloat16 else value.numpy(force=True)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value
-    if isinstance(value, list) and value:
+    if isinstance(value, list) and value and isinstance(value[0], str | PurePath | tuple):
         names = [entry[0] if isinstance(entry, tuple) and entry else entry for entry in value]
         if all(isinstance(name, str | PurePath) for name in names):
             # Only the file's own name counts, so that the folder can move.

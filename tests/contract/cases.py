@@ -29,4 +29,12 @@ CASES = {
         train_transform=add_noise,
         samples_per_class=3,
     ),
+    "Dataset by length": lambda root: partial(
+        dm.DatasetDataModule,
+        train=Numbers(113),
+        test=Numbers(25),
+        train_transform=add_noise,
+        lengths=[number * 37 % 50 for number in range(113)],
+        group_by_length=True,
+    ),
 }

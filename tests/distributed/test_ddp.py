@@ -38,10 +38,10 @@ def global_batches(ranks, make, ckpt_path=None, **options):
     ("make", "ranks", "workers"),
     [
         (digits, 2, {"num_workers": 2}),
-        (numbers, 3, {"num_workers": 1}),
+        (partial(numbers, lengths=range(115), group_by_length=True), 3, {"num_workers": 1}),
         (numbers, 2, {"num_workers": 2, "persistent_workers": False}),
     ],
-    ids=["threads", "processes", "processes forked each epoch"],
+    ids=["threads", "processes, by length", "processes forked each epoch"],
 )
 def test_global_batches_do_not_depend_on_ranks_or_workers(make, ranks, workers):
     alone = fit(make(num_workers=0), max_epochs=3)
