@@ -23,7 +23,6 @@ from datamodules.index import Ints, as_array
 from datamodules.index.windows import StoredOrder
 from datamodules.loader import Source, Split
 from datamodules.rows import Files
-from datamodules.storage.cache import default_cache
 from datamodules.storage.extents import Extent
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import changed
@@ -63,10 +62,8 @@ class Clips(Source):
 
     file_suffixes = SOUNDS.suffixes
 
-    def __init__(
-        self, files: Files, rate: int, cache_root: Path | None = None, skips: bool = False, is_capped: bool = False
-    ) -> None:
-        self.files, self.rate, self._cache_root, self._skips = files, rate, cache_root or default_cache(), skips
+    def __init__(self, files: Files, rate: int, cache_root: Path, skips: bool = False, is_capped: bool = False) -> None:
+        self.files, self.rate, self._cache_root, self._skips = files, rate, cache_root, skips
         self.reads_remotely, self.block_starts = files.is_remote, files.block_starts
         self._token, self._parts = os.urandom(8).hex(), files.parts
         self._numbers, self._first_rows = _distinct(files)
