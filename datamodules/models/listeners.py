@@ -8,6 +8,7 @@ from torch import nn
 
 from datamodules.columns.tokens.spelling import Spelling
 from datamodules.errors import OptionError
+from datamodules.extras import optional
 from datamodules.models.baseline import widened
 from datamodules.models.log_mel import LogMel
 
@@ -15,6 +16,7 @@ SpeechBatch = dict[str, torch.Tensor]
 
 _LEAST_SAMPLES = 400  # The first frame of wav2vec2.
 _SPARE_TOKENS = 10
+_GREEDY = {"num_beams": 1, "do_sample": False, "use_cache": True, "return_dict_in_generate": False, "synced_gpus": False}
 
 
 class Heard(NamedTuple):
@@ -38,6 +40,8 @@ class SmallListener(nn.Module):
             nn.Conv1d(width, width, 5, padding="same", dilation=2 ** (number % 4)) for number in range(layers)
         )
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocab_size))
+        if vocab_size == Spelling.size:  # Among so many ids, finding the blank would take most of a short run.
+            nn.init.constant_(self.head[1].bias[Spelling.blank], 5)
 
     def forward(self, values: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the logits, and how many of each clip's are real."""
@@ -87,8 +91,8 @@ def _ctc_losses(logits: Sequence[torch.Tensor], labels: torch.Tensor, blank: int
     return nn.functional.ctc_loss(logs, labels.clamp(min=0), counts, is_real.sum(1), blank, reduction="none")
 
 
-def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
-    """Run Whisper."""
+def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling, detects_language: bool) -> Heard:
+    """Run Whisper. It writes after the labels' prefix, unless it `detects_language` and puts that in."""
     features, labels, losses = batch["input_features"], batch.get("labels"), None
     encoded = net.get_encoder()(features)
     if labels is not None:
@@ -100,26 +104,24 @@ def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
         losses = losses.view(labels.shape).sum(1)
     if net.training:
         return Heard(losses, [])
+    starts = torch.tensor([spelling.prefix], device=features.device).repeat(len(features), 1)
+    if detects_language:
+        languages = net.detect_language(encoder_outputs=encoded)
+        tasks = torch.full_like(languages, net.generation_config.task_to_id["transcribe"])
+        starts = torch.column_stack([starts[:, 0], languages, tasks, starts[:, -1]])
     # Nobody says a token in each 20 ms, but a model that repeats itself goes on. The padding is one frame, repeated.
     most = _reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
-    most = most.clamp(max=net.config.max_target_positions - len(spelling.prefix))
-    return Heard(losses, _greedy(net, encoded, spelling.prefix, most))
-
-
-def _greedy(net: Any, encoded: Any, prefix: Sequence[int], most: torch.Tensor) -> list[list[int]]:
-    """Write after this prefix, and at most so many tokens for each clip. `generate` would choose its own prefix."""
-    settings, end = net.generation_config, net.config.eos_token_id
-    barred = list(settings.suppress_tokens or ())
-    tokens, cache, written = most.new_tensor(prefix).expand(len(most), -1), None, list[torch.Tensor]()
-    has_ended = torch.zeros_like(most, dtype=torch.bool)
-    while not has_ended.all():
-        outputs = net(encoder_outputs=encoded, decoder_input_ids=tokens, past_key_values=cache, use_cache=True)
-        logits, cache = outputs.logits[:, -1], outputs.past_key_values
-        logits[:, barred if written else [*barred, *(settings.begin_suppress_tokens or ())]] = -torch.inf
-        tokens = logits.argmax(1).masked_fill(has_ended, end)[:, None]
-        written.append(tokens)
-        has_ended |= (tokens[:, 0] == end) | (len(written) >= most)
-    return torch.cat(written, 1).tolist()
+    most = most.clamp(max=net.config.max_target_positions - starts.shape[1]).tolist()
+    # Whisper's own `generate` would choose a prefix, and encode the clips again.
+    written = optional("transformers", "pretrained").GenerationMixin.generate(
+        net,
+        encoder_outputs=encoded,
+        decoder_input_ids=starts,
+        decoder_attention_mask=torch.ones_like(starts),
+        max_length=starts.shape[1] + max(most),
+        **_GREEDY,
+    )
+    return Heard(losses, [row[:count] for row, count in zip(written[:, starts.shape[1] :].tolist(), most, strict=True)])
 
 
 def _reach(flags: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+import torch
 from torch import nn
 from torchmetrics import Metric
 from torchmetrics.text import WordErrorRate
@@ -45,6 +46,8 @@ class SpeechRecognizer(Baseline):
         pretrained_lr_scale: The pretrained layers learn at this share of `lr`, and a new head at `lr` itself.
     """
 
+    is_tuned: torch.Tensor
+
     def __init__(
         self,
         sample_rate: int = 16000,
@@ -60,6 +63,7 @@ class SpeechRecognizer(Baseline):
         super().__init__(lr, weight_decay)
         self.save_hyperparameters()
         self._pretrained_lr_scale = pretrained_lr_scale
+        self.register_buffer("is_tuned", torch.tensor(False))
         self._passes: list[Iterator[list[str]]] = []
         self._transcripts: list[str] | None = None
         self._spelling: Spelling | None = None
@@ -135,6 +139,9 @@ class SpeechRecognizer(Baseline):
     def new_metric(self, name: str) -> Metric:
         return WordErrorRate() if name == "wer" else super().new_metric(name)
 
+    def on_train_start(self) -> None:
+        self.is_tuned.fill_(True)
+
     def on_validation_start(self) -> None:
         self._passes = list(map(transcripts_of, as_list(self.trainer.val_dataloaders)))
 
@@ -158,19 +165,32 @@ class SpeechRecognizer(Baseline):
 
     def save_pretrained(self, folder: str | Path, data: Spells) -> None:
         """Write a `pretrained` model for transformers, with the processor of its DataModule."""
-        if self._writes:  # Or `generate` would detect a language, and start otherwise than the labels did.
-            settings = self.net.generation_config
-            settings.forced_decoder_ids = list(map(list, enumerate(data.spelling.prefix)))[1:]
-            settings.language = settings.task = None
-        elif not isinstance(self.net, SmallListener):
+        if self._writes and not self._needs_language(data.spelling):
+            settings = self.net.generation_config  # Or `generate` would start otherwise than the labels did.
+            settings.forced_decoder_ids, settings.language, settings.task = _forced(data.spelling), None, None
+        elif self._has_new_head:
             self.net.config.pad_token_id = data.spelling.blank
         save_sound_model(self.net, folder, data.preprocessing)
         data.spelling.save(folder)
 
     def _hear(self, batch: SpeechBatch) -> Heard:
-        return (by_decoder if self._writes else by_frames)(self.net, batch, self._known_spelling())
+        spelling = self._known_spelling()
+        if not self._writes:
+            return by_frames(self.net, batch, spelling)
+        return by_decoder(self.net, batch, spelling, not self.net.training and self._needs_language(spelling))
+
+    def _needs_language(self, spelling: Spelling) -> bool:
+        """A published Whisper writes nonsense after a prefix without a language, until training has taught it that."""
+        settings = self.net.generation_config
+        is_taught = self.is_tuned or getattr(settings, "forced_decoder_ids", None) == _forced(spelling)
+        return len(spelling.prefix) == 2 and not is_taught and bool(getattr(settings, "lang_to_id", None))
 
     def _known_spelling(self) -> Spelling:
         if self._spelling is None:
             raise OptionError("The model has the vocabulary of its data, so give the Trainer that DataModule.")
         return self._spelling
+
+
+def _forced(spelling: Spelling) -> list[list[int]]:
+    """Return a prefix as transformers saves it: each token after the first, with its place."""
+    return [[place, token] for place, token in enumerate(spelling.prefix) if place]
