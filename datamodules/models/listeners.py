@@ -117,7 +117,7 @@ def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling, detects_languag
         net,
         encoder_outputs=encoded,
         decoder_input_ids=starts,
-        decoder_attention_mask=torch.ones_like(starts),
+        attention_mask=torch.ones_like(starts),  # Whisper ignores it, but `generate` asks for one.
         max_length=starts.shape[1] + max(most),
         **_GREEDY,
     )

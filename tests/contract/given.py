@@ -204,6 +204,12 @@ GIVEN = {
     "Audio": Given(
         dm.AudioDataModule, table_with(lambda row: {"audio": sound_file(row)}), of_sounds, {"labels": "label"}
     ),
+    "Speech": Given(
+        dm.SpeechDataModule,
+        table_with(lambda row: {"audio": sound_file(row), "text": "a sound"}),
+        lambda module, batch: (of_sounds(module, batch)[0], None),
+        lacks=dict.fromkeys(("classes", "no labels"), "the transcripts are what is learned"),
+    ),
     "TextClassification": Given(
         dm.TextClassificationDataModule,
         table_with(lambda row: {"text": f"Text {row['number']}"}),

@@ -13,6 +13,8 @@ from datamodules.models import AudioClassifier, Classifier, Contrastive, Detecto
 from datamodules.models.graph_network import GraphNetwork
 from datamodules.models.language import CausalLanguageModel, MaskedLanguageModel, SpanLanguageModel
 from datamodules.models.mlp import MLP
+from datamodules.models.recognizer import SpeechRecognizer
+from tests.audio.speech import save_whisper
 
 IDS, LENGTH = 40, 8
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -81,6 +83,16 @@ def sounds():
     return AudioClassifier(3, width=4), batch | {"labels": torch.tensor([0, 1, 2, 1])}
 
 
+def speech():
+    labels = torch.tensor([[97, 97, 98], [98, 32, 97], [99, -100, -100], [97, 98, -100]])
+    return SpeechRecognizer(width=4, layers=1), sounds()[1] | {"labels": labels}
+
+
+def whisper():
+    labels = torch.tensor([[262, 64, 65, 256], [262, 66, 256, -100]])
+    return SpeechRecognizer(pretrained=save_whisper()), {"input_features": torch.randn(2, 80, 100), "labels": labels}
+
+
 def tokens(baseline, kind=None, **settings):
     pretrained = kind and saved(kind, **TEXT | settings)
     ids, ones = torch.randint(2, IDS, (4, LENGTH)), torch.ones(4, LENGTH, dtype=torch.int64)
@@ -105,6 +117,7 @@ CASES = {
     "graph_classes": partial(graphs, 2, lambda: torch.randint(2, (1,))),
     "node_numbers": partial(graphs, None, lambda: torch.randn(5)),
     "sounds": sounds,
+    "speech": speech,
     "texts": partial(tokens, TextClassifier),
     "causal": partial(tokens, CausalLanguageModel),
     "masked": partial(tokens, MaskedLanguageModel),
@@ -114,6 +127,7 @@ CASES = {
     "dinov2": lambda: images(pretrained=saved("Dinov2Model", image_size=16, patch_size=8, **SMALL)),
     "bert_classes": partial(tokens, TextClassifier, "BertModel", intermediate_size=8),
     "gpt2": partial(tokens, CausalLanguageModel, "GPT2LMHeadModel"),
+    "whisper": whisper,
     # These leave out a layer in some steps only.
     "opt": partial(tokens, CausalLanguageModel, "OPTForCausalLM", ffn_dim=8, layerdrop=0.5),
     "bart_masked": partial(tokens, MaskedLanguageModel, "BartModel", encoder_layerdrop=0.5, **BART),

@@ -9,6 +9,7 @@ import numpy as np
 import datamodules as dm
 from datamodules.storage.virtual import SMALL
 from tests.audio.cases import CASES as AUDIO
+from tests.audio.cases import transcribed_in_shards
 from tests.graphs.cases import CASES as GRAPHS
 from tests.science.cases import CASES as SCIENCE
 from tests.text.cases import CASES as TEXT
@@ -53,6 +54,7 @@ FAMILIES = {
     "Zarr": lambda root: partial(SCIENCE["Array of Zarr"](root), shuffle_window=48),
     "graphs": GRAPHS["TUGraph"],
     "sounds": AUDIO["Audio from shards"],
+    "speech": transcribed_in_shards,
 }
 
 
