@@ -16,7 +16,7 @@ SpeechBatch = dict[str, torch.Tensor]
 
 _LEAST_SAMPLES = 400  # The first frame of wav2vec2.
 _SPARE_TOKENS = 10
-_GREEDY = {"num_beams": 1, "do_sample": False, "use_cache": True, "return_dict_in_generate": False, "synced_gpus": False}
+_GREEDY = {"num_beams": 1} | dict.fromkeys(("do_sample", "return_dict_in_generate", "synced_gpus"), False)
 
 
 class Heard(NamedTuple):
@@ -119,6 +119,7 @@ def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling, detects_languag
         decoder_input_ids=starts,
         attention_mask=torch.ones_like(starts),  # Whisper ignores it, but `generate` asks for one.
         max_length=starts.shape[1] + max(most),
+        use_cache=True,
         **_GREEDY,
     )
     return Heard(losses, [row[:count] for row, count in zip(written[:, starts.shape[1] :].tolist(), most, strict=True)])
