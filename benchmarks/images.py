@@ -56,7 +56,7 @@ def _ours(root: Path, cache: bool) -> Settings:
     return set_ups.ours(ImageFolderDataModule, **options, **set_ups.IMAGENET)
 
 
-def _reader(root: Path, cache: bool, read: Any, convert: Any) -> Any:
+def image_reader(root: Path, cache: bool, read: Any, convert: Any) -> Any:
     """With `cache`, a peer's images wait in memory, decoded and as small as those of our cache."""
     if not cache:
         return read
@@ -65,13 +65,13 @@ def _reader(root: Path, cache: bool, read: Any, convert: Any) -> Any:
 
 
 def _torchvision(root: Path, cache: bool) -> Settings:
-    read = _reader(root, cache, lambda path: Image.open(path).convert("RGB"), Image.Image.copy)
+    read = image_reader(root, cache, lambda path: Image.open(path).convert("RGB"), Image.Image.copy)
     return data_loaders(ImageFolder(root, usual_recipe(), loader=read), _BATCH, least=cpu_count())
 
 
 def _tuned_torchvision(root: Path, cache: bool) -> Settings:
     """What its guide advises: v2, on tensors of bytes whose channels lie last in memory, and floats at the end."""
-    read = _reader(root, cache, decode_image, lambda image: torch.from_numpy(np.array(image)).permute(2, 0, 1))
+    read = image_reader(root, cache, decode_image, lambda image: torch.from_numpy(np.array(image)).permute(2, 0, 1))
     data = ImageFolder(root, v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]), loader=read)
     return data_loaders(data, _BATCH, least=cpu_count(), finish=normaliser(MEAN, STD), note="v2 on tensors")
 
@@ -79,7 +79,7 @@ def _tuned_torchvision(root: Path, cache: bool) -> Settings:
 def _albumentations(root: Path, cache: bool) -> Settings:
     a, cv2 = set_ups.albumentations()
     steps, normalised = a.Compose([a.RandomResizedCrop((224, 224)), a.HorizontalFlip()]), normaliser(MEAN, STD)
-    read = _reader(root, cache, lambda path: cv2.imread(path, cv2.IMREAD_COLOR_RGB), np.array)
+    read = image_reader(root, cache, lambda path: cv2.imread(path, cv2.IMREAD_COLOR_RGB), np.array)
     data = ImageFolder(root, lambda image: steps(image=image)["image"], loader=read)
 
     def finish(batch: Any) -> Any:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from datamodules.rows.copies import find_copies
 from datamodules.rows.fields import Files, TextLists
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.rows import Rows
+from datamodules.rows.text_lists import place_among
 from datamodules.storage.cache import cache_key
 from datamodules.storage.digest import digest
 from datamodules.storage.path_array import Paths
@@ -39,14 +41,14 @@ def merged(rows: Rows, by_bytes: bool, cache_root: Path) -> Rows:
     if by_bytes:
         samples = _with_copies(samples, _taken(files, kept[_firsts(samples)]), cache_root)
     firsts = _firsts(samples)
-    chosen, place = kept[firsts], rows.place
+    chosen = kept[firsts]
     return replace(
         rows,
         fields={
             files_key: _taken(files, chosen),
             texts_key: _gathered(lists, samples[kept.searchsorted(lists.owners)]),
         },
-        place=lambda row: place(int(chosen[row])),
+        place=partial(place_among, rows.place, chosen),
         ids=rows.ids and rows.ids._replace(values=rows.ids.values[chosen]),
         groups=None if rows.groups is None else joined_groups(rows.groups[kept], samples)[firsts],
         strata=None if rows.strata is None else rows.strata[chosen],
@@ -83,8 +85,9 @@ def _gathered(lists: TextLists, owners: Ints) -> TextLists:
     order, first_of = owners.argsort(kind="stable"), dict[tuple[int, str], int]()
     for number, owner in zip(order.tolist(), owners[order].tolist(), strict=True):
         first_of.setdefault((owner, lists.texts[number]), number)
-    kept, place = np.fromiter(first_of.values(), np.int64), lists.place
-    return TextLists([text for _, text in first_of], owners[kept], lists.origin, lambda n: place(int(kept[n])))
+    kept = np.fromiter(first_of.values(), np.int64)
+    place = partial(place_among, lists.place, kept)
+    return TextLists([text for _, text in first_of], owners[kept], lists.origin, place)
 
 
 def _taken(files: Files, rows: Ints) -> Files:

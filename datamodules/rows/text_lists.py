@@ -4,13 +4,15 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from datamodules.errors import DataError
+from datamodules.index import Ints
 from datamodules.rows.fields import TextLists
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.reader import Table
@@ -37,7 +39,13 @@ def text_lists(columns: Sequence[Sequence[Sequence[str | None]]], table: Table) 
             if text and (text := text.strip()):
                 texts.append(text)
                 rows.append(row)
-    return TextLists(texts, np.array(rows, np.int64), table.origin, lambda number: table.describe(rows[number]))
+    owners = np.array(rows, np.int64)
+    return TextLists(texts, owners, table.origin, partial(place_among, table.describe, owners))
+
+
+def place_among(place: Callable[[int], str], rows: Ints, number: int) -> str:
+    """Name one of some rows, by its number among those."""
+    return place(int(rows[number]))
 
 
 def _spelled_list(cell: str) -> Sequence[str]:

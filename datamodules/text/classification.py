@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from numpy.typing import ArrayLike
-
-from datamodules.columns.tokens.column import TextColumn, TokenisedTexts, check_text_names
+from datamodules.columns.tokens.column import HoldsTextColumn, TextColumn, TokenisedTexts, check_text_names
 from datamodules.columns.tokens.options import TokenizerOptions, check_tokenizer
 from datamodules.core import (
     BaseDataModule,
@@ -28,7 +26,7 @@ from datamodules.rows.tables.opening import ALLOWED, is_table
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModule):
+class TextClassificationDataModule(LabelOptions, TokenizerOptions, HoldsTextColumn, BaseDataModule):
     """Texts or pairs with a class, several tags or numbers to predict, from a table."""
 
     text_columns: list[str] | str | None = None
@@ -62,25 +60,8 @@ class TextClassificationDataModule(LabelOptions, TokenizerOptions, BaseDataModul
         return LabelledRows(self, table_rows, {"text": self.token_column.wanted()._replace(option="text_columns")})
 
     @property
-    def vocab_size(self) -> int:
-        """The number of ids that the tokenizer has."""
-        return self.token_column.vocab_size
-
-    @property
     def inspected_with(self) -> Mapping[str, Any]:  # type: ignore[override]
         return self.token_column.inspected_with
-
-    def found_seq_length(self) -> int:
-        """Return what `seq_length` reads as when it is not given."""
-        return self.token_column.limit()
-
-    def decode(self, ids: ArrayLike) -> str:
-        """Return the text of one row of ids, special tokens included."""
-        return self.token_column.decode(ids)
-
-    def save_tokenizer(self, folder: str | Path) -> None:
-        """Write the tokenizer as transformers does."""
-        self.token_column.save_tokenizer(folder)
 
     @property
     def input_shape(self) -> None:

@@ -59,6 +59,7 @@ def test_no_copy_or_group_is_in_two_splits_of_any_fold(case, planted, order, is_
     rows = samples(0, 36)
     rows += [rows[number] | {"copy": f"c{n}"} for n, number in enumerate(planted)]
     order.shuffle(rows)
+    each = [row["number"] for row in rows]
     options = grouping(case) if is_grouped else {}
     unit = (lambda number: number // 3) if options else (lambda number: number)
     shutil.rmtree(DATA, ignore_errors=True)
@@ -66,7 +67,7 @@ def test_no_copy_or_group_is_in_two_splits_of_any_fold(case, planted, order, is_
     for own in cuts_of(module):
         splits = [shown(case, own, name) for name in SPLITS]
         assert all(splits)
-        assert sorted(n for split in splits for n in split) == sorted(row["number"] for row in rows)
+        assert sorted(n for split in splits for n in split) == sorted(set(each) if "copies" in case.lacks else each)
         assert all(set(map(unit, one)).isdisjoint(map(unit, other)) for one, other in combinations(splits, 2))
         validated += splits[1] if own.num_folds else []
     assert sorted(validated) == sorted(splits[0] + splits[1])

@@ -5,7 +5,7 @@ from functools import partial
 
 import datamodules as dm
 from tests.support.files import write_cifar10
-from tests.vision import annotated, layouts, shards
+from tests.vision import annotated, captioned, layouts, shards
 from tests.vision.tables import write_parquet, write_tables
 
 
@@ -15,6 +15,14 @@ def case(kind, write, **options):
 
 def table(**options):
     return lambda root: partial(dm.ImageTableDataModule, **write_tables(root / "data"), **options)
+
+
+def with_captions(write, **options):
+    def written(root):
+        data = write(root / "data", captioned.pairs(70))
+        return partial(dm.ImageTextDataModule, **data, image_size=24, test_split=0.1, **options)
+
+    return written
 
 
 photos = partial(case, image_size=24)
@@ -63,6 +71,8 @@ CASES = {
     "ImageTable in a window": lambda root: partial(
         dm.ImageTableDataModule, path=write_parquet(root / "data"), shuffle_window=48, test_split=0.1, image_size=24
     ),
+    "ImageText": with_captions(captioned.coco),
+    "ImageText from shards": with_captions(captioned.img2dataset, shuffle_window=48),
     "HDF5Image arrays": case(dm.HDF5ImageDataModule, layouts.write_hdf5),
     "HDF5Image groups": photos(dm.HDF5ImageDataModule, partial(layouts.write_hdf5, grouped=True)),
 }

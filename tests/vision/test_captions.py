@@ -1,11 +1,15 @@
 """ImageTextDataModule."""
 
 import json
+import pickle
 import shutil
 from collections import defaultdict
 
 import pytest
 import torch
+import transformers
+from PIL import Image
+from tokenizers.pre_tokenizers import ByteLevel
 
 import datamodules as dm
 from tests.vision import captioned
@@ -75,7 +79,8 @@ def test_pixels_are_those_of_a_folder_of_the_same_images(flickr, tmp_path, optio
     "layout", ["spelled_lists", "columns", "metadata", "parquet", "coco", "folder", "img2dataset", "json_shards"]
 )
 def test_each_layout_gives_the_same_batches(flickr, tmp_path, layout):
-    found = batches(made(**getattr(captioned, layout)(tmp_path / "data", pairs())))
+    (data := made(**getattr(captioned, layout)(tmp_path / "data", pairs()))).setup()
+    found = batches(pickle.loads(pickle.dumps(data)))
     torch.testing.assert_close(found, batches(made(**flickr)), rtol=0, atol=0)
 
 
@@ -102,6 +107,10 @@ def test_merged_rows_are_cached_and_read_in_a_window(tmp_path, layout):
         assert sorted(map(number_in, epoch(data, found))) == list(range(20))
         for batch in found:
             assert torch.equal(batch["pixel_values"], whole["pixel_values"][batch["sample_index"]])
+
+
+def test_flickrs_images_are_found_beside_its_table(flickr):
+    assert made(path=flickr["path"]).file_names("train") == made(**flickr).file_names("train")
 
 
 def test_a_copy_joins_the_groups_of_both_its_names(tmp_path):
@@ -194,6 +203,31 @@ def test_images_without_captions_are_predicted_on(flickr, tmp_path):
     for options, count in ({"test_path": path}, 2), ({"predict_dir": write_images(tmp_path / "new", [40])}, 1):
         (batch,) = made(**flickr, **options).predict_dataloader()
         assert {name: own.shape for name, own in batch.items()} == {"pixel_values": (count, 3, 16, 16)}
+
+
+def test_a_tiny_clip_takes_the_batch_that_its_processor_makes(flickr):
+    spellings = [*(letters := sorted(ByteLevel.alphabet())), *(f"{own}</w>" for own in letters), "<|startoftext|>", END]
+    tokenizer = transformers.CLIPTokenizer({own: n for n, own in enumerate(spellings)}, [], model_max_length=77)
+    images = transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16)
+    (processor := transformers.CLIPProcessor(images, tokenizer)).save_pretrained("clip")
+    (batch,) = (data := made(**flickr, tokenizer="clip", preprocessing="clip")).val_dataloader()
+    photos, first = map(Image.open, data.file_names("val")), [captions_of(n)[0] for n in data.split_indices("val")]
+    expected = processor(text=first, images=list(photos), padding=True, return_tensors="pt")
+    torch.testing.assert_close(batch, dict(expected), rtol=0, atol=0.04)
+    assert (data.seq_length, data.vocab_size) == (77, len(spellings))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"])
+def test_siglips_rows_have_their_full_length_and_no_mask(flickr, name):
+    (batch,) = (data := made(**flickr, tokenizer=name, preprocessing=name, image_size=None)).val_dataloader()
+    first = [captions_of(n)[0] for n in data.split_indices("val")]
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
+    assert batch["input_ids"].tolist() == tokenizer(first, padding="max_length", max_length=64).input_ids
+    assert batch["attention_mask"].all()
+    assert batch["pixel_values"].shape == (5, 3, 224, 224)
+    data.save_tokenizer("saved")
+    assert torch.equal(next(iter(made(**flickr, tokenizer="saved").val_dataloader()))["input_ids"], batch["input_ids"])
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ IMAGES = FileKind(
     later_suffixes=_LATER,
     usual_columns=("image_id", "image_name", "image_path", "img"),
     skip_option="on_bad_image",
+    usual_folders=("images", "Images"),
     signature=_SIGNATURE,
     unlabelled_option="views",
 )

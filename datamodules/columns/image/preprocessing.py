@@ -58,6 +58,8 @@ def find_preprocessing(name: str) -> Preprocessing:
 def _timm_settings(name: str) -> Mapping[str, Any] | None:
     config = Path(name, "config.json")
     if not config.is_file():
+        if any(Path(name).glob("*processor_config.json")):  # A processor may be saved without its model.
+            return None
         name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
         own, timm = name.removeprefix("timm/"), optional("timm", "pretrained")
         if "/" not in own and timm.is_model(own) and (known := timm.get_pretrained_cfg(own)):
