@@ -70,6 +70,7 @@ nav:
       - Graphs: docs/graphs.md
   - Any data:
       - Any columns: docs/records.md
+      - Recipes: docs/recipes.md
       - Your own Dataset: docs/your-dataset.md
       - Adding a data set: docs/adding.md
       - Combining: docs/combined.md

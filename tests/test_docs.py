@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from docs import options
+from tests.generic import recipe_files
 from tests.support.cli import run
 from tests.support.files import write_cifar10
 from tests.support.processes import ROOT
@@ -42,6 +43,8 @@ def named_files(request, page):
     for folder in "camvid", "coco", "photos":
         if f'data_dir="{folder}"' in text or f'Path("{folder}")' in text:
             Path(folder).symlink_to(request.getfixturevalue("real_data") / folder)
+    if page.name == "recipes.md":
+        recipe_files.write_all()
     np.savez("probes.npz", **dict.fromkeys("xtu", np.linspace(0, 1, 200)[:, None]))
     with h5py.File(data / "fields.h5", "w") as file:
         file["fields"] = np.ones((40, 1, 70, 70), np.float32)

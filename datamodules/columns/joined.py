@@ -72,9 +72,16 @@ def part_of(split: Split, key: str) -> Split:
 
 class JoinedRecipe(Recipe):
     """Yields a dict with each column's key, and `labels` if there are any. If it `is_flat`, a column's own dict is
-    merged into that."""
+    merged into that. If they `draw_alike`, all columns get the same keys."""
 
-    def __init__(self, split: Split, columns: Mapping[str, Column], training: bool, is_flat: bool = False) -> None:
+    def __init__(
+        self,
+        split: Split,
+        columns: Mapping[str, Column],
+        training: bool,
+        is_flat: bool = False,
+        draw_alike: bool = False,
+    ) -> None:
         super().__init__(split.source, split.source_labels)
         self._is_flat = is_flat
         self.parts = {key: column.recipe(part_of(split, key), training) for key, column in columns.items()}
@@ -84,7 +91,7 @@ class JoinedRecipe(Recipe):
         seen = Counter[type]()
         self._salts: dict[str, int] = {}
         for key, column in columns.items():
-            if seen[type(column)]:
+            if seen[type(column)] and not draw_alike:
                 self._salts[key] = derive("column", key)
             seen[type(column)] += 1
 

@@ -11,10 +11,11 @@ from datamodules.checks import as_list
 from datamodules.columns import Column
 from datamodules.columns.arrays.column import TableColumns
 from datamodules.columns.arrays.serving import check_precision
-from datamodules.columns.joined import LABELS, part_of
+from datamodules.columns.joined import LABELS, JoinedRecipe, part_of
 from datamodules.core import LabelOptions, RowsDataModule, check_labels
 from datamodules.core.trained import Trained
 from datamodules.errors import DataError
+from datamodules.loader import Recipe, Split
 from datamodules.rows import WantedFiles
 from datamodules.rows.tables.names import folded, listed
 
@@ -36,6 +37,10 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
     labels: list[str] | str | None = None
     """The columns to learn, or in folders and shards names such as `json.age`. By default a `ClassLabel` column or the
     one named `label`, the class folders, or `cls`, if there is such."""
+
+    augment_alike: bool = False
+    """Give a row's columns the same random draws, so that those with equal options and sizes are cropped and mirrored
+    alike. By default, each column draws its own."""
 
     baseline = None
     linked_to_model = ("num_classes", "task", "num_outputs")
@@ -73,6 +78,9 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
     @property
     def inspected_with(self) -> Mapping[str, Any]:  # type: ignore[override]
         return {"columns": {key: column.for_inspection() for key, column in (self.columns or {}).items()}}
+
+    def recipe(self, split: Split, training: bool) -> Recipe:
+        return JoinedRecipe(split, self.columns_in(split), training, draw_alike=self.augment_alike)
 
     def loaders(self, name: str) -> list[DataLoader]:
         if loaders := super().loaders(name):

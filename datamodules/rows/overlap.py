@@ -1,6 +1,7 @@
 """Refuse a file or a group that was given for two splits. Copies are the business of `core/copies.py`."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
             f"{earlier_option} and {later_option} share {len(shards):,} files, such as {min(shards)}. Name each file "
             "in one of them only. If a pattern matches too much, narrow it or give a list."
         )
-    for known, own in zip(earlier.named, later.named, strict=False):
+    for known, own in product(earlier.named, later.named):
         seen, names = set(known.names()), own.names()
         if shared := [row for row, name in enumerate(names) if name in seen]:
             refuse_leak(

@@ -3,18 +3,21 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import numpy as np
 
 from datamodules.index import Ints, Tags, derive, joined_groups
+from datamodules.index.texts import numbered
 from datamodules.loader import Identities, Source
 from datamodules.loader.row_ids import RowIds
 from datamodules.rows.fields import Field, Files, TextIdentities, Texts, Values, Wanted
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.overlap import Contents, Named
 from datamodules.rows.parts import PartIdentities, part_numbers
+from datamodules.rows.tables.embedded import Embedded
 from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.tables.targets import Targets, Task, regression_strata
 
@@ -99,6 +102,7 @@ class Rows:
                 self.groups = numbers if self.groups is None else joined_groups(self.groups, numbers)
                 if self.targets and len(self.fields) == 1:
                     self._warn_of_conflicts(numbers, self.targets, _noun(own))
+        self._join_across_columns()
 
     def label(self, source: AnySource) -> AnySource:
         """Give a source of these rows their labels, groups, strata and identities."""
@@ -129,6 +133,17 @@ class Rows:
     def _recordings(self) -> Files | None:
         """The first files of which rows are parts."""
         return next((own for own in self.fields.values() if isinstance(own, Files) and own.parts is not None), None)
+
+    def _join_across_columns(self) -> None:
+        """Make a group of the rows that have one file in different columns, as the pairs (a, b) and (b, c) do."""
+        fields = [own for own in self.fields.values() if isinstance(own, FolderFiles | Embedded)]
+        if len(fields) < 2 or self._recordings:
+            return
+        files = [own.real_names() if isinstance(own, FolderFiles) else list(map(str, own.digests)) for own in fields]
+        numbers = numbered(list(chain(*files)))[0]
+        if numbers.max() + 1 < sum(len(set(own)) for own in files):
+            groups = np.arange(len(fields[0])) if self.groups is None else self.groups
+            self.groups = joined_groups(np.tile(groups, len(fields)), numbers)[: len(groups)]
 
     def _identities(self) -> Identities:
         """A row is known by its part or its first file, else by all the cells of its table, else by its texts."""

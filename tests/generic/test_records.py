@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import shutil
 from dataclasses import dataclass
 from functools import partial
@@ -431,3 +432,26 @@ def test_table_columns_follow_a_trainer_in_double_precision(set_up_before):
         module.setup()
     model = fit(module, view=lambda batch: batch["facts"]["age"], precision="64-true", max_epochs=1)
     assert torch.cat(model.trained).flatten().tolist() == table.age.tolist()
+
+
+@pytest.mark.parametrize("container", ["table", "folders", "shards"])
+def test_bad_files_are_skipped_on_request_and_checked_once(container, monkeypatch):
+    whole = files_of
+    monkeypatch.setitem(globals(), "files_of", lambda n: whole(n) | ({"npy": b"damaged"} if n in (4, 30) else {}))
+    (path, _), decoded = write(container), []
+
+    def module(**options):
+        column = dm.FileColumn("npy", decode=lambda content: decoded.append(1) or read_npy(content), **options)
+        return records(path, {"x": column}, val_split=0.25)
+
+    with pytest.raises(dm.DataError, match=r"Cannot read .*0(04|30)\.npy.*set `on_bad_file` to skip"):
+        epoch_of((strict := module()).train_dataloader(), len) + epoch_of(strict.val_dataloader(), len)
+    for most in COUNT + 2, 2:
+        decoded.clear()
+        data = module(on_bad_file="skip")
+        with pytest.warns(UserWarning, match=r"Skipped [12] of the \d+ \w+ files as unreadable.*\.npy"):
+            kept = {name: data.split_indices(name).tolist() for name in ("train", "val")}
+        assert len(decoded) == most
+        assert kept == {name: [n for n in strict.split_indices(name) if n not in (4, 30)] for name in kept}
+    assert [re.search(r"(\d+)\.npy", file)[1] for file in data.placed_columns["x"].skipped] == ["004", "030"]
+    assert sorted(numbers_in(data.train_dataloader())) == kept["train"]
