@@ -85,7 +85,7 @@ def _collated(processor: Any, whole: bool, rows: list[dict[str, Any]]) -> dict[s
 
 
 def _extracting(manifest: Path, decoder: str) -> Settings:
-    rows, processor, settings = _rows(manifest, decoder), _processor(), {}
+    rows, processor, settings = _rows(manifest, decoder), _processor(), dict[str, Any]()
     for whole, note in (True, "extractor on a batch"), (False, "extractor on each clip"):
         settings |= set_ups.data_loaders(rows, BATCH, note=note, collate_fn=partial(_collated, processor, whole))
     return settings

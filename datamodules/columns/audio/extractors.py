@@ -171,12 +171,12 @@ class OwnExtractor(Extractor):
                     raise ClipError(len(made)) from error
         batch = {}
         for name, first in made[0].items():
-            shapes = [own[name].shape for own in made] + ([self._shapes_for(width)[name]] if width else [])
+            shapes = [arrays[name].shape for arrays in made] + ([self._shapes_for(width)[name]] if width else [])
             is_float = first.dtype.kind == "f" and "mask" not in name
             shape = len(made), *map(max, zip(*shapes, strict=True))
             values = np.full(shape, self._own.padding_value if is_float else 0, np.float32 if is_float else first.dtype)
-            for row, own in enumerate(made):
-                values[(row, *map(slice, own[name].shape))] = own[name]
+            for row, arrays in enumerate(made):
+                values[row, ...][tuple(slice(size) for size in arrays[name].shape)] = arrays[name]
             batch[name] = torch.from_numpy(values)
         return batch
 
