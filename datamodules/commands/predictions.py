@@ -21,7 +21,7 @@ from datamodules.core.prediction_table import ComputedColumn
 from datamodules.core.spill import HELD_AT_MOST, Spill, release_pages
 from datamodules.errors import DataError
 from datamodules.index import Ints, as_array
-from datamodules.loader import find_ranks, in_process_group
+from datamodules.loader import Source, find_ranks, in_process_group
 from datamodules.loader.inspected import columns_of
 from datamodules.loader.reported import ReadsFiles
 from datamodules.storage.outputs import protecting, require_writable, writing
@@ -89,8 +89,7 @@ class PredictionSaver(Callback):
                     saved["ids"] = whole.row_ids.values[saved["indices"].numpy()].tolist()
                 if whole.row_parts is not None:
                     saved["offsets"], saved["durations"] = torch.from_numpy(whole.row_parts[saved["indices"].numpy()]).T
-                sources = columns_of(whole).values()
-                if with_files := [source for source in sources if isinstance(source, ReadsFiles)]:
+                if with_files := _with_files(whole):
                     saved["files"] = [with_files[0].files_of(index)[0] for index in saved["indices"].tolist()]
             with writing(path := folder / _file_name(trainer, loader), _LOG_FOLDER) as unfinished:
                 torch.save(saved, unfinished)
@@ -154,24 +153,31 @@ def prediction_table(trainer: Any, loader: int, joined: Predictions, output: Pat
             f"There are {wrong.pop()} predictions for {len(indices)} samples. For a table, the model's `predict_step` "
             "must return a row for each sample."
         )
-    ids = split.source.row_ids
+    ids, parts, files = split.source.row_ids, split.source.row_parts, _with_files(split.source)
+    if parts is not None:
+        offsets, durations = parts[indices].T
+        times = {"offset": offsets, "duration": np.where(np.isnan(durations), "", durations.astype(str)).tolist()}
+        columns = times | {name + "_" * (name in times): cells for name, cells in columns.items()}
+
+    def describe(index: int) -> str:
+        return split.source.describe(index) if parts is None else files[0].files_of(index)[0]
 
     def ids_at(rows: Ints) -> list[str]:
         return ids.values[indices[rows]].tolist() if ids else [""] * len(rows)
 
     def names_at(rows: Ints) -> list[str]:
         each = zip(ids_at(rows), indices[rows].tolist(), strict=True)
-        return [text or split.source.describe(index) for text, index in each]
+        return [text or describe(index) for text, index in each]
 
     names, own = ComputedColumn(len(indices), names_at), ComputedColumn(len(indices), ids_at)
-    if (parts := split.source.row_parts) is not None:
-        offsets, durations = parts[indices].T
-        own_columns = {"offset": offsets, "duration": np.where(np.isnan(durations), "", durations.astype(str)).tolist()}
-        columns = own_columns | {name + "_" * (name in own_columns): cells for name, cells in columns.items()}
     heading = ids.column if ids else "name"
     while ids and heading in (*columns, "index", "loader"):
         heading += "_"
     return {"name": names, "index": indices} | ({} if heading == "name" else {heading: own}) | columns
+
+
+def _with_files(source: Source) -> list[ReadsFiles]:
+    return [own for own in columns_of(source).values() if isinstance(own, ReadsFiles)]
 
 
 def _by_sample(joined: Predictions) -> Predictions:

@@ -35,12 +35,14 @@ def metadata_rows(given: Given, request: Request, train: Rows | None) -> Rows | 
     has_labels = request.labels_are == "absent" or request.labels or table.has("label") or table.has("labels")
     if not table.has(_COLUMN) or not (has_labels or len(subfolders(folder)) < 2):
         return None
-    if path.parent != folder and not (table := _rows_under(table, folder.name)).rows:
-        return None
+    if path.parent != folder:
+        if (own := _rows_under(table, folder.name)) is None:
+            return None
+        table = own
     rows = Rows(fields={}, origin=table.origin, place=table.describe)
     read_table(rows, table, request.fields, request, given.split, train)
     if given.split == "train":
-        for files in (own for own in rows.fields.values() if isinstance(own, FolderFiles)):
+        for files in (field for field in rows.fields.values() if isinstance(field, FolderFiles)):
             check_no_splits(files.root, list({name.rpartition("/")[0] for name in files.paths}), has_classes=False)
         if is_split:
             _warn_of_other_splits(folder.parent)
@@ -53,14 +55,15 @@ def _file_in(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _rows_under(table: Table, folder: str) -> Table:
-    """Keep the rows of one split's folder. All rows must lie in some split's."""
+def _rows_under(table: Table, folder: str) -> Table | None:
+    """Keep the rows of one split's folder, if there are any. All others must then lie in some split's."""
     pyarrow = optional("pyarrow", "tables")
     with table.columns(table.names) as columns:
         names = columns[table.find(_COLUMN, "path")]
         tops = [name.replace("\\", "/").removeprefix("./").partition("/")[0].lower() for name in names.spelled()]
+        if not len(rows := np.flatnonzero([top == folder.lower() for top in tops])):
+            return None
         names.refuse(np.array([top not in _SPLITS for top in tops]), "is not in train/, validation/ or test/")
-        rows = np.flatnonzero([top == folder.lower() for top in tops])
         cells = {name: pyarrow.chunked_array(own.loaded.evaluated(own.key)).take(rows) for name, own in columns.items()}
     return SidecarTable(cells, table.origin, lambda row: table.place(int(rows[row])))
 

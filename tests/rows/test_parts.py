@@ -2,17 +2,21 @@
 
 import json
 import shutil
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datamodules import AudioColumn, AudioDataModule, DataError, DataModuleError, RecordsDataModule
 from datamodules.index.intervals import chains, overlap_others
 from tests.audio.sounds import RATE, encoded, waveform, write_sound
+from tests.support.cli import csv_rows, last_checkpoint, run
 from tests.vision.shards import write_tar
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -157,9 +161,7 @@ def test_a_given_split_may_have_other_parts_of_trains_recordings():
 def test_only_what_overlaps_a_given_split_leaves_train(name):
     shutil.copy("set/0.wav", "set/copy.wav")
     module = opened(tiles([0], step=0.1), val_path=[part(name, 1.05, 0.2), *tiles([1], 2)])
-    with pytest.warns(
-        UserWarning, match=rf"1 train samples are left out.* 0.9 .* overlaps .*{name}.wav from 1.05"
-    ):
+    with pytest.warns(UserWarning, match=rf"1 train samples are left out.* 0.9 .* overlaps .*{name}.wav from 1.05"):
         module.train_dataloader()
     assert module.split_indices("train").tolist() == list(range(9))
 
@@ -195,3 +197,18 @@ def test_overlaps_are_those_of_every_pair(intervals):
     assert (overlap_others(starts, ends, owners) == (linked & (owners[:, None] != owners)).any(axis=1)).all()
     numbers = chains(starts, ends)
     assert (np.linalg.matrix_power(linked, 12) == (numbers[:, None] == numbers)).all()
+
+
+def test_predictions_name_the_part_and_a_checkpoint_knows_those_that_it_trained_on():
+    data = "--data=AudioDataModule", f"--data.sample_rate={RATE}", "--data.num_workers=0"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        run("fit", *data, f"--data.path={manifest('a', tiles([0], 2))}", "--data.val_split=0", "--trainer.max_epochs=1")
+        path = manifest("b", [part(1, 0.5, 0.25, ""), part(1, 1, None, "")])
+        run("predict", *data, f"--data.test_path={path}", f"--ckpt_path={last_checkpoint()}", "--output=b.csv")
+    found = [(Path(row["name"]).name, row["offset"], row["duration"]) for row in csv_rows("b.csv")]
+    assert found == [("1.wav", "0.5", "0.25"), ("1.wav", "1.0", "")]
+    module = opened(test_path=tiles([0]))
+    module.load_state_dict(torch.load(next(Path().rglob("*.ckpt")))["AudioDataModule"])
+    with pytest.warns(UserWarning, match="2 test samples are left out"):
+        module.test_dataloader()
