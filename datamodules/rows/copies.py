@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from datamodules.index import Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes, pick
+from datamodules.index import Indices, Ints, Keys, Permutation, are_in, as_array, by_first_place, hashes, pick
 from datamodules.index.intervals import chains, overlap_others
 from datamodules.loader import Identities, Source
 from datamodules.rows.parts import PartIdentities
@@ -66,11 +66,10 @@ def find_recordings(sources: Sequence[Source], cache_root: Path | None) -> list[
     """Number each sample's file, so that those with the same bytes share a number in all these sources."""
     identities, firsts, places = [], [], []
     for source in sources:
-        own, files = source.identities, np.arange(len(source))
-        if isinstance(own, PartIdentities):
-            own, files = own.whole, by_first_place(own.files)
+        own = source.identities
         assert own
-        identities.append(own)
+        files = by_first_place(own.files) if isinstance(own, PartIdentities) else np.arange(len(source))
+        identities.append(own.whole if isinstance(own, PartIdentities) else own)
         firsts.append(np.unique(files, return_index=True)[1])
         places.append(files)
     numbers, taken = [], sum(map(len, firsts))
@@ -126,7 +125,7 @@ def is_plainly_distribution(source: Source) -> bool:
     return 8 * len(np.unique(source.identities.digests(probed))) <= _PROBED
 
 
-def _usable(source: Source) -> Sequence[int] | Ints:
+def _usable(source: Source) -> Indices:
     return range(len(source)) if source.usable_indices is None else source.usable_indices
 
 

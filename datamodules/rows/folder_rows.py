@@ -184,7 +184,7 @@ def _values(files: FolderFiles, asked: Sequence[str], split: str, request: Reque
     if needed := [name for name in absent if name in (asked if split == "train" else value_names(request, split))]:
         raise OptionError(
             f"No file in {files.root} holds {needed[0]!r}. In a folder, a value lies in a file of its sample's name: "
-            "`txt` names the text of 1.txt beside 1.jpg, and `json.age` a field of 1.json. If a table has it, give that "
-            "as `path`."
+            "`txt` names the text of 1.txt beside 1.jpg, and `json.age` a field of 1.json. If a table has it, give "
+            "that as `path`."
         )
     return {name: values for name, values in columns.items() if name not in absent}
