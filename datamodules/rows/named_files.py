@@ -145,6 +145,8 @@ def _starts(root: Path, split: str, names: list[str], table: Table, wanted: Want
     if is_apart:
         yield _beside(folders, names, table)
     yield root, names
+    if folders and wanted.kind.has_parts:  # Before train's folder, since val may share recordings and not be refused.
+        yield _beside(folders, names, table)
     for name in ("val", "valid", "validation", *["train"] * (not is_apart)) if split == "val" else (split,):
         if folder := lists(root) and child(root, name, f"{name}_{wanted.kind.word}s", f"{name}_{wanted.kind.word}"):
             yield folder, names

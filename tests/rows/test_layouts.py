@@ -46,9 +46,10 @@ def test_an_absolute_name_does_not_decide_where_the_others_start():
     assert files(path="set/a.csv") == ["else/0.wav", "set/1.wav"]
 
 
-def test_a_manifest_in_a_splits_folder_never_gets_trains_files():
+@pytest.mark.parametrize("column", ["audio_filepath", "file"])
+def test_a_manifest_in_a_splits_folder_never_gets_trains_files(column):
     for first, split in enumerate(["train", "dev"]):
-        write(f"set/{split}/manifest.json", f"set/{split}", ["0.wav"], first, "audio_filepath")
+        write(f"set/{split}/manifest.json", f"set/{split}", ["0.wav"], first, column)
     assert files("val", data_dir="set", path="train/manifest.json", val_path="dev/manifest.json") == ["set/dev/0.wav"]
 
 
