@@ -210,6 +210,13 @@ GIVEN = {
         lambda module, batch: (of_sounds(module, batch)[0], None),
         lacks=dict.fromkeys(("classes", "no labels"), "the transcripts are what is learned"),
     ),
+    "ImageText": Given(
+        dm.ImageTextDataModule,
+        table_with(lambda row: {"image": image_file(row), "caption": f"Shade {row['number']}"}),
+        of_texts,
+        IMAGES,
+        lacks=dict.fromkeys(("classes", "no labels", "copies"), "an image and its copies are one, with their captions"),
+    ),
     "TextClassification": Given(
         dm.TextClassificationDataModule,
         table_with(lambda row: {"text": f"Text {row['number']}"}),

@@ -55,6 +55,7 @@ FAMILIES = {
     "graphs": GRAPHS["TUGraph"],
     "sounds": AUDIO["Audio from shards"],
     "speech": transcribed_in_shards,
+    "captions": VISION["ImageText from shards"],
 }
 
 
