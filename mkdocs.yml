@@ -55,6 +55,7 @@ nav:
       - Image tables: docs/image-tables.md
       - Shards and archives: docs/shards.md
       - Masks and boxes: docs/masks-and-boxes.md
+      - Images with captions: docs/captions.md
       - Embeddings: docs/embeddings.md
   - Sound:
       - Labelled sounds: docs/audio.md
