@@ -18,7 +18,7 @@ from benchmarks.results import Race
 SUITES = (
     *("fit", "cifar", "dataset", "images", "annotated", "png", "remote", "text", "prepare", "chat", "science"),
     *("forecasting", "cubes", "graphs", "start", "index", "many_files", "copies", "image_table", "records"),
-    *("shard_index", "window", "growth", "large_table", "captions", "lengths", "whisper"),
+    *("shard_index", "window", "growth", "large_table", "captions", "lengths", "waveforms", "whisper"),
 )
 GPU_SUITES = ("resnet",)
 PACKAGES = (
@@ -36,6 +36,7 @@ PACKAGES = (
     "transformers",
     "datasets",
     "torchcodec",
+    "lhotse",
     "trl",
     "litdata",
     "webdataset",

@@ -49,7 +49,8 @@ def waveforms(loader):
 
 
 def assert_same(ours, theirs):
-    assert len(ours) == len(theirs) > 0 and all(map(torch.equal, ours, theirs))
+    assert len(ours) == len(theirs) > 0
+    assert all(map(torch.equal, ours, theirs))
 
 
 def write_parts(path, name, parts):
@@ -125,7 +126,8 @@ def test_bad_files_are_named_or_skipped_after_the_cut(module, tmp_path):
     with pytest.warns(UserWarning, match="Skipped 2 of the 24 train clips"):
         assert len(waveforms(data.train_dataloader())) == 22
     assert data.skipped_audio == sorted(map(str, (cut, odd)))
-    assert data.file_names("train") == splits["train"][2:] and data.file_names("val") == splits["val"]
+    assert data.file_names("train") == splits["train"][2:]
+    assert data.file_names("val") == splits["val"]
 
 
 def test_a_passing_fault_is_not_remembered(module, tmp_path, monkeypatch):
@@ -134,9 +136,10 @@ def test_a_passing_fault_is_not_remembered(module, tmp_path, monkeypatch):
     def denied(extent):
         raise PermissionError(13, "Permission denied")
 
-    with monkeypatch.context() as patch, pytest.raises(DataError, match="Permission denied.*5 more"):
+    with monkeypatch.context() as patch:
         patch.setattr(header_cache, "read_header", denied)
-        module(data_dir=root).train_dataloader()
+        with pytest.raises(DataError, match=r"Permission denied.*5 more"):
+            module(data_dir=root).train_dataloader()
     assert len(waveforms(module(data_dir=root).train_dataloader())) == 6
 
 

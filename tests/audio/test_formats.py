@@ -3,6 +3,7 @@
 import io
 import struct
 import zipfile
+import zlib
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.vision.shards import write_tar
 
 ID3 = b"ID3\4\0\0\0\0\1\0" + bytes(128)
 ID3V1 = b"TAG".ljust(128, b" ")
+MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 FORMATS = {
     **{subtype: ("WAV", subtype, 8000, 1) for subtype in ("PCM_U8", "PCM_32", "DOUBLE", "ULAW", "ALAW", "GSM610")},
     "wav": ("WAV", "PCM_16", 44100, 2),
@@ -150,6 +152,24 @@ def test_an_mp3_that_does_not_state_its_length_is_read_to_its_end(tmp_path):
     assert clips.lengths[0] % 1152 == 0
     np.testing.assert_allclose(clips.waveform(0, 1105, len(whole)), whole, atol=1e-6)
     check(clips, clips.waveform(0))
+
+
+def repaged(ogg, shift=0):
+    """Move the pages' positions, as a cut from a longer stream does, and mend their checksums."""
+    pages = []
+    for page in (b"OggS\0" + rest for rest in ogg.split(b"OggS\0")[1:]):
+        position = int.from_bytes(page[6:14], "little")
+        page = patched(patched(page, 6, struct.pack("<q", position and position + shift)), 22, bytes(4))
+        mirrored = zlib.crc32(page.translate(MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
+        pages.append(patched(page, 22, mirrored.to_bytes(4, "big").translate(MIRRORED)))
+    return b"".join(pages)
+
+
+@pytest.mark.parametrize("shift", [-300, 100_000])
+def test_vorbis_that_was_cut_from_a_longer_stream_is_read_exactly(shift, tmp_path):
+    assert repaged(made("vorbis")) == made("vorbis")
+    content = repaged(made("vorbis", 8), shift)
+    check(clips_of(tmp_path, content), expected(content))
 
 
 @pytest.mark.parametrize("kind", FORMATS)

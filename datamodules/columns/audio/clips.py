@@ -35,6 +35,8 @@ _ROUNDING = 0.1
 """The seconds by which a part may run past its file's end."""
 _SPARED_PLAIN, _SPARED_BY_SEEK, _SPARED_MP3 = 1 << 13, 1 << 17, 1 << 19
 """A file is read whole unless a stretch spares so many bytes."""
+_FEW_PACKETS = 12_000
+"""Those of a song. Finding them on a disk takes less time than decoding a few seconds, so they are not cached."""
 _RATE, _FRAMES = map(Header._fields.index, ("rate", "frames"))
 
 
@@ -207,9 +209,10 @@ class Clips(Source):
         if file.size != header.size or (file.path and file.changed_at != header.changed_at):
             raise changed(self.files.describe(row))
         starts = partial(packet_starts, file, header.start, header.packets)
-        if header.codec == MP3 and file.held is None and not _is_read_whole(stretch):
+        is_quick = file.held is not None or (file.path and header.packets < _FEW_PACKETS)
+        if header.codec == MP3 and not (is_quick or _is_read_whole(stretch)):
             number = int(self._numbers[row])
-            starts = partial(cached_packet_starts, starts, file, self._entries[self._entry_of[number]], number)
+            starts = partial(cached_packet_starts, starts, self._entries[self._entry_of[number]], number)
         return read_mono(file, header, first, stop, starts)
 
     def _fault(self, row: int) -> Exception:

@@ -25,8 +25,6 @@ from datamodules.storage.virtual import SMALL
 _FOLDER = cache_folder("audio", "headers of sound files, and indexes of long MP3s")
 _VERSION = 1
 _TINY = 1 << 16
-_WALKED_ANEW = 1 << 22
-"""Bytes. Finding the packets of a local MP3 of this size takes about as long as decoding a few seconds of it."""
 _RUN, _THREADS, _CHECKS_IN_FLIGHT = 64, 4, 16
 _BAD = Header(UNREAD, 0, 0, 0)
 
@@ -63,10 +61,8 @@ def header_of(files: Files, row: int, checks: bool) -> Header:
     return header
 
 
-def cached_packet_starts(find: Callable[[], Ints], file: Extent, headers: Path, number: int) -> Ints:
+def cached_packet_starts(find: Callable[[], Ints], headers: Path, number: int) -> Ints:
     """Return what `find` does, which reads a whole MP3. `headers` is the entry that has this file under `number`."""
-    if file.path and file.size <= _WALKED_ANEW:
-        return find()
     entry = headers.with_name(f"packets-{cache_key(headers.name, number)}")
     held = cached_folder(entry, lambda folder: save_array(folder / "starts.npy", find()), made_from=NO_FILES)
     with reading(held):

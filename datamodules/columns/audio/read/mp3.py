@@ -106,20 +106,25 @@ def decode(file: Extent, header: Header, starts: Ints, first: int, stop: int) ->
         held += max(int(starts[lead + 1] - starts[lead]) - _MOST_OVERHEAD, 1)
     content = bytearray(file.read(int(starts[lead]), int(starts[last])))
     if content[1] & 2:
-        _silence(content, (starts[lead : needed + 1] - starts[lead]).tolist())
+        _silence(content, (starts[lead : last + 1] - starts[lead]).tolist(), needed - lead)
     # A further header, which a lone packet needs, and zeros until the guess of the length is no longer too low.
     room = (last - lead + 1) * int(starts[lead + 1] - starts[lead] + 1)
     content += content[:4] + bytes(max(room - len(content), 2048))
     return sndfile.decode_bytes(content, stop - lead * span)[first - lead * span :]
 
 
-def _silence(content: bytearray, starts: list[int]) -> None:
-    """Make packets of layer III only pass on their reservoir. libmpg123 complains of one that lacks its own."""
+def _silence(content: bytearray, starts: list[int], count: int) -> None:
+    """Make so many packets of layer III only pass on their reservoir, and any more that lack their own.
+
+    libmpg123 would make silence of those too, and complain.
+    """
     held = 0
-    for start, end in pairwise(starts):
+    for number, (start, end) in enumerate(pairwise(starts)):
         head = content[start : start + 4]
         at, size, shift = start + (4 if head[1] & 1 else 6), _side_size(head), 7 if _is_mpeg1(head) else 8
-        early = min(int.from_bytes(content[at : at + 2], "big") >> shift, held)
+        if (early := int.from_bytes(content[at : at + 2], "big") >> shift) <= held and number >= count:
+            return
+        early = min(early, held)
         content[at : at + size] = (early << shift).to_bytes(2, "big").ljust(size, b"\0")
         held = early + end - at - size
 

@@ -39,7 +39,9 @@ def header(file: Seekable) -> Header:
         codec, frames = OPUS if sound.subtype == "OPUS" else VORBIS, sound.frames
         # A seek into Vorbis's last page lands late, by as much as the encoder has trimmed from the end.
         in_last_page = 0 if codec == OPUS else ends[-1] - ends[-2] if len(ends) > 1 else frames
-        return Header(codec, sound.samplerate, sound.channels, frames, last_seek=max(frames - in_last_page, 0))
+        # If the stream was cut from a longer one, its pages may count from before its start. Then all seeks are off.
+        last_seek = 0 if "nonsensical" in sound.extra_info else max(frames - in_last_page, 0)
+        return Header(codec, sound.samplerate, sound.channels, frames, last_seek=last_seek)
 
 
 def check_one_stream(content: bytes) -> None:

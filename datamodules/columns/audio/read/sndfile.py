@@ -9,14 +9,15 @@ from functools import cache
 from typing import Any
 
 from datamodules import limits
-from datamodules.columns.audio.read.header import OPUS, OTHER, VORBIS, Frames, Header, cut_off
+from datamodules.columns.audio.read.header import OTHER, Frames, Header, cut_off
 from datamodules.extras import optional
 from datamodules.storage.extents import Extent, Seekable
 
 _UNKNOWN = (1 << 63) - 1
 _SAMPLES_AT_ONCE = 1 << 20
-_SETTLING = {VORBIS: 8192, OPUS: 4096}
-"""The frames that are decoded in vain after a seek, since a packet overlaps or is predicted from those before it."""
+_SETTLING = 8192
+"""After a seek in Ogg, so many frames and so many bytes are decoded in vain. A packet overlaps the one before it, and
+Opus predicts speech from the last seconds."""
 _SHORTENED = re.compile(r"^ *(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _SPHERE_COUNT = re.compile(rb"\nsample_count -i (\d+)")
 
@@ -45,7 +46,8 @@ def header(file: Seekable) -> Header:
 
 def decode(file: Extent, header: Header, first: int, stop: int) -> Frames:
     """Return these frames, or fewer if the file is damaged."""
-    start, seekable = max(min(first, header.last_seek) - _SETTLING.get(header.codec, 0), 0), Seekable(file)
+    settling = 0 if header.codec == OTHER else _SETTLING * max(header.frames // file.size, 1)
+    start, seekable = max(min(first, header.last_seek) - settling, 0), Seekable(file)
     with opened(seekable) as sound:
         if start:
             sound.seek(start)
