@@ -67,8 +67,8 @@ def decode(content: bytes, header: Header) -> Frames:
     if (subtype := _PLAIN[kind]) not in ("PCM_16", "FLOAT"):
         layout = {"samplerate": header.rate, "channels": channels, "subtype": subtype, "endian": "LITTLE"}
         return sndfile.decode_bytes(content, count, format="RAW", **layout)
-    samples = np.frombuffer(content, "<f4" if subtype == "FLOAT" else "<i2", count * channels)
-    return (samples * np.float32(1 if subtype == "FLOAT" else 2**-15)).reshape(count, channels)
+    samples = np.frombuffer(content, "<f4" if subtype == "FLOAT" else "<i2", count * channels).reshape(count, channels)
+    return samples.copy() if subtype == "FLOAT" else samples * np.float32(2**-15)
 
 
 def holds_floats(header: Header) -> bool:
