@@ -49,6 +49,8 @@ class Setting(NamedTuple):
     precision: Callable[[], Precision]
     is_capped: bool
     """Whether `max_samples` or `max_batches` is set, so that most samples may never be read."""
+    is_inspected: bool = False
+    """Whether `inspect` reads it, which lists the samples that would stop a run."""
 
 
 class Column(Checked, ABC):

@@ -56,7 +56,9 @@ def inspect(args: list[str]) -> None:
 
 
 def _as_inspected(module: BaseDataModule) -> BaseDataModule:
-    return module.with_options(**module.inspected_with) if module.inspected_with else module
+    module = module.with_options(**module.inspected_with) if module.inspected_with else module
+    module.is_inspected = True
+    return module
 
 
 def _inspect(module: BaseDataModule, folder: Path) -> Report:

@@ -84,6 +84,8 @@ class BaseDataModule(Options, SavedOptions):
     """The attributes that the command line passes to a model whose constructor takes them."""
     most_useful_workers: ClassVar[int] = 8
     """A cap on the automatic number of workers."""
+    is_inspected = False
+    """The `inspect` command sets it, before any data is opened."""
     inspected_with: ClassVar[Mapping[str, Any]] = {}
     """Options that the `inspect` command overrules."""
     restart_advice: ClassVar[str] = ""
@@ -288,6 +290,7 @@ class BaseDataModule(Options, SavedOptions):
             num_classes=partial(getattr, self, "num_classes"),
             precision=partial(getattr, self, "float_precision"),
             is_capped=bool(self.max_samples or self.max_batches),
+            is_inspected=self.is_inspected,
         )
 
     @held

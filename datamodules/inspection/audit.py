@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from datamodules.core import BaseDataModule, Split
-from datamodules.index import as_array
+from datamodules.index import Ints, as_array
 from datamodules.inspection.scans import Scan, scan_split
 from datamodules.loader import TokenCounts
-from datamodules.loader.inspected import CountsTokens, columns_of
+from datamodules.loader.durations import padded_share
+from datamodules.loader.inspected import CountsTokens, HoldsClips, columns_of
 from datamodules.rows.copies import find_copies, is_distribution
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
@@ -37,7 +38,7 @@ class Report:
     class_names: list[str] | None
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each split, its `samples`, `class_counts` and `statistics`, and for texts that are padded `tokens`. Columns
-    of text have theirs in `column_tokens`, by key."""
+    of text have theirs in `column_tokens`, and columns of sound their durations in `column_clips`, by key."""
     unreadable: Findings = field(default_factory=Findings)
     leaks: Findings = field(default_factory=Findings)
     """Sets of identical samples that span splits."""
@@ -47,6 +48,8 @@ class Report:
     """How many samples equal an earlier one."""
     non_finite: Findings = field(default_factory=Findings)
     missing_classes: Findings = field(default_factory=Findings)
+    too_long: Findings = field(default_factory=Findings)
+    """Clips that the model cannot take."""
     pictures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -87,11 +90,16 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
         statistics = {part: {"mean": m.mean.tolist(), "std": m.std.tolist()} for part, m in scan.moments.items()}
         report.splits[label] = {"samples": len(split), "class_counts": counts, "statistics": statistics}
         for key, tokens in tokens_by_column(module, name, split).items():
-            figures = tokens.figures(module.global_batch(name))
+            figures, own = tokens.figures(module.global_batch(name)), columns_of(split.source)[key]
+            if name == "train" and module.group_by_length and (lengths := own.sample_lengths()) is not None:
+                figures["share_padded"] = padded_share(
+                    lengths[_in_order(module, name, split)], module.global_batch(name)
+                )
             if key:
                 report.splits[label].setdefault("column_tokens", {})[key] = figures
             else:
                 report.splits[label]["tokens"] = figures
+        _add_clips(report, label, module, name, split)
         for class_name, count in zip(classes, counts or (), strict=False):
             if not count:
                 report.missing_classes.add({"split": label, "class": class_name})
@@ -116,6 +124,28 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
     elif splits:
         _find_equals(report, scans)
     return report, scans
+
+
+def _in_order(module: BaseDataModule, name: str, split: Split) -> Ints:
+    """Return a split's samples as its first pass takes them."""
+    if name != "train":
+        return as_array(split.indices)
+    order = module.train_order(split)
+    return order.arrange(module.seed_of(name), 0)(np.arange(len(order)))
+
+
+def _add_clips(report: Report, label: str, module: BaseDataModule, name: str, split: Split) -> None:
+    for key, source in columns_of(split.source).items():
+        if not isinstance(source, HoldsClips):
+            continue
+        clips, size = source.durations(indices := as_array(split.indices)), module.global_batch(name)
+        padding = source.durations(_in_order(module, name, split)).padding(size)
+        if figures := clips.figures():
+            report.splits[label].setdefault("column_clips", {})[key] = figures | {"share_padded": padding}
+        for index, seconds in zip(
+            indices[clips.too_long].tolist(), clips.seconds[clips.too_long].tolist(), strict=True
+        ):
+            report.too_long.add({"split": label, "sample": source.describe(index), "seconds": seconds})
 
 
 def _know_by_identities(splits: list[Split], scans: list[Scan], insists: bool) -> None:

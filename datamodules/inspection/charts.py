@@ -1,6 +1,8 @@
 """Draw the figures of `inspect`: class balance, histograms, and sheets of text with its masks."""
 
 import math
+import textwrap
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ from datamodules.extras import optional
 from datamodules.inspection.audit import Report
 from datamodules.inspection.printing import printable
 from datamodules.loader import Passages, TokenCounts
+from datamodules.loader.durations import Durations
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,6 +33,13 @@ def shortened(text: str, length: int = 28) -> str:
     """Fit a user's name into a label."""
     text = printable(text)
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def wrapped(text: str, letters: int, most_lines: int = 3) -> list[str]:
+    """Break a user's text into lines that are as wide as so many Latin letters."""
+    text = printable(" ".join(text.split()))
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text) / max(len(text), 1)
+    return textwrap.wrap(text, round(letters / (1 + wide)), max_lines=most_lines, placeholder="…")
 
 
 def class_balance(report: Report) -> "Figure":
@@ -84,12 +94,24 @@ def histograms(values: Mapping[str, Mapping[str, np.ndarray]], title: str) -> "F
 
 def lengths(counts: Mapping[str, TokenCounts], title: str) -> "Figure":
     """Draw the samples' lengths in each split, and `seq_length` if any comes near it."""
-    figure = histograms({label: {"tokens": own.whole} for label, own in counts.items()}, f"{title}: lengths")
-    (axes,), limit = figure.axes, next(iter(counts.values())).limit
-    axes.set(title="", xlabel="tokens in a sample", ylabel="% of the split")
-    if limit <= 1.5 * max(own.whole.max() for own in counts.values()):
+    whole, limit = {label: own.whole for label, own in counts.items()}, next(iter(counts.values())).limit
+    return _against(whole, f"{title}: lengths", "tokens in a sample", limit, "seq_length")
+
+
+def durations(clips: Mapping[str, Durations], title: str) -> "Figure":
+    """Draw the clips' lengths in each split, and `duration` or the model's limit if any comes near it."""
+    seconds, first = {label: own.seconds[own.seconds > 0] for label, own in clips.items()}, next(iter(clips.values()))
+    mark = "duration" if first.taken else "the model's limit"
+    return _against(seconds, f"{title}: durations", "seconds in a clip", first.taken or first.longest or math.inf, mark)
+
+
+def _against(sizes: Mapping[str, np.ndarray], title: str, unit: str, limit: float, mark: str) -> "Figure":
+    figure = histograms({label: {unit: own} for label, own in sizes.items()}, title)
+    (axes,) = figure.axes
+    axes.set(title="", xlabel=unit, ylabel="% of the split")
+    if limit <= 1.5 * max(own.max(initial=0) for own in sizes.values()):
         axes.axvline(limit, color=_MARK, linestyle="--", linewidth=1)
-        axes.annotate(" seq_length", (limit, 0.92), xycoords=("data", "axes fraction"), color=_MARK, size=9)
+        axes.annotate(f" {mark}", (limit, 0.92), xycoords=("data", "axes fraction"), color=_MARK, size=9)
     return figure
 
 

@@ -1,7 +1,6 @@
 """Draw images as the model sees them, with their labels, masks or boxes, and their files' names."""
 
 import os
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 
 from datamodules.extras import optional
-from datamodules.inspection.charts import new_figure, shortened
+from datamodules.inspection.charts import new_figure, shortened, wrapped
 from datamodules.inspection.printing import printable
 
 if TYPE_CHECKING:
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_TILES = 24
-_TEXT_LINES = 3
 _IN_LEGEND = 24
 
 
@@ -76,7 +74,7 @@ def _draw_tile(axes: "Axes", tile: Tile, classes: Sequence[str], letters: int) -
     if _has_boxes(target):
         _draw_boxes(axes, target, classes)
     axes.set_title(label_text(target, classes), fontsize=7, pad=2)
-    lines = textwrap.wrap(printable(" ".join(text.split())), letters, max_lines=_TEXT_LINES, placeholder="…")
+    lines = wrapped(text, letters)
     if os.sep in name:  # The end of a file's name tells it from its neighbours.
         name = printable(os.path.basename(name))
         lines.insert(0, name if len(name) <= letters else "…" + name[1 - letters :])

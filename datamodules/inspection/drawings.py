@@ -15,19 +15,21 @@ import torch
 from datamodules.columns.joined import LABELS
 from datamodules.core import BaseDataModule, Split
 from datamodules.extras import optional
-from datamodules.index import Place, Schedule, ShuffledOrder, pick
+from datamodules.index import Place, Schedule, ShuffledOrder, as_array, pick
 from datamodules.inspection import charts
 from datamodules.inspection.audit import Report, named_splits, tokens_by_column
 from datamodules.inspection.contact_sheet import MOST_TILES, Tile, contact_sheet, label_text
 from datamodules.inspection.scans import Scan
+from datamodules.inspection.spectrograms import spectrogram_sheet
 from datamodules.loader import Passages, Sizes, TokenCounts, samples_of
-from datamodules.loader.inspected import JoinsColumns, columns_of
+from datamodules.loader.durations import Durations
+from datamodules.loader.inspected import HoldsClips, JoinsColumns, Sound, columns_of
 from datamodules.storage.outputs import writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_OF_EACH_COLUMN = "lengths", "samples", "sizes", "histograms"
+_OF_EACH_COLUMN = "lengths", "samples", "sizes", "histograms", "durations", "spectrograms"
 _AT_ONCE = 32
 _SAMPLES_COUNTED = 5000
 _VALUES_COUNTED = 2_000_000
@@ -58,7 +60,7 @@ def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Sc
         optional("matplotlib", "plots").rc_context({"text.parse_math": False, "text.usetex": False}),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         for name, figure in _figures(module, report, scans):
             figure.savefig(png := io.BytesIO(), format="png")
             with writing(path := folder / name, "--output") as unfinished:
@@ -82,11 +84,17 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
     if any(split["class_counts"] for split in report.splits.values()):
         yield "classes.png", charts.class_balance(report)
     tokens: dict[str, dict[str, TokenCounts]] = defaultdict(dict)
+    clips: dict[str, dict[str, Durations]] = defaultdict(dict)
     for label, (name, split) in splits.items():
+        for key, source in columns_of(split.source).items():
+            if isinstance(source, HoldsClips):
+                clips[key][label] = source.durations(as_array(split.indices))
         for key, counts in tokens_by_column(module, name, split).items():
             tokens[key][label] = counts
     for key in tokens:
         yield _file_name("lengths", key), charts.lengths(tokens[key], title(key))
+    for key in clips:
+        yield _file_name("durations", key), charts.durations(clips[key], title(key))
 
     sheets = {label: list(first(MOST_TILES, label)) for label in list(splits)[:2]}
     examples = [samples[0] for samples in sheets.values() if samples]
@@ -96,6 +104,8 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
         if isinstance(examples[0][key].value, Passages):
             texts = {label: [_passages(one, classes) for one in own[label][: charts.TEXT_SAMPLES]] for label in own}
             yield _file_name("samples", key), charts.text_sheet(texts)
+        elif isinstance(examples[0][key].value, Sound):
+            yield _file_name("spectrograms", key), spectrogram_sheet(own, classes)
         elif all(_is_image(example[key].value) for example in examples if key in example):
             yield _file_name("samples", key), contact_sheet({s: list(map(_tile, own[s])) for s in own}, classes)
         elif key != LABELS or not classes:
@@ -175,13 +185,14 @@ def _model_samples(module: BaseDataModule, name: str, split: Split, scan: Scan) 
             )
             finished = recipe.uses_device and samples_of(recipe.on_device(recipe.batch(ticket)), len(ticket.indices))
             for index, sample in zip(ticket.indices.tolist(), finished or recipe.samples(ticket), strict=False):
-                yield _by_column(split, index, module.shown_sample(split, sample))
+                yield _by_column(split, index, module.shown_sample(split, sample), recipe.targets is not None)
 
 
-def _by_column(split: Split, index: int, shown: Any) -> dict[str, _Shown]:
+def _by_column(split: Split, index: int, shown: Any, has_labels: bool) -> dict[str, _Shown]:
+    """In a batch without `has_labels`, `labels` may be a column's own, such as a transcript's tokens."""
     if not isinstance(split.source, JoinsColumns):
         return {"": _Shown(split.source.describe(index), shown)}
-    sources, label = split.source.column_sources(), shown.get(LABELS)
+    sources, label = split.source.column_sources(), shown.get(LABELS) if has_labels else None
     texts = [pieces for key in sources if isinstance(shown[key], Passages) for pieces in shown[key].values()]
     text = " | ".join("".join(piece for piece, _ in pieces) for pieces in texts)
     columns = {key: _Shown(source.describe(index), shown[key], label, text) for key, source in sources.items()}

@@ -17,6 +17,15 @@ _TOKENS = {
     "share_padded": "padding in batches",
     "share_padded_if_packed": "padding with `packing`",
 }
+_CLIPS = {
+    "total_seconds": "seconds in all",
+    "least_seconds": "shortest",
+    "median_seconds": "median",
+    "longest_seconds": "longest",
+    "share_padded": "padding in batches",
+    "sample_rates": "files' sample rates",
+    "channels": "files' channels",
+}
 
 
 def printable(text: str) -> str:
@@ -42,6 +51,7 @@ def as_text(report: Report, title: str) -> str:
         _counts(report),
         _statistics(report),
         *_tokens(report),
+        *_clips(report),
         "\n".join(_findings(report)),
         "\n".join(map(printable, report.notes)),
     ]
@@ -89,6 +99,19 @@ def _tokens(report: Report) -> Iterator[str]:
         yield table([[title, *found], *rows])
 
 
+def _clips(report: Report) -> Iterator[str]:
+    def cell(key: str, value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(own + f" ({count:,})" * (len(value) > 1) for own, count in value.items())
+        return format(value, ".1%" if "share" in key else ",.2f")
+
+    clips = {label: split.get("column_clips", {}) for label, split in report.splits.items()}
+    for column in dict.fromkeys(column for own in clips.values() for column in own):
+        found = {label: own[column] for label, own in clips.items() if column in own}
+        rows = [[f"  {title}", *(cell(key, own[key]) for own in found.values())] for key, title in _CLIPS.items()]
+        yield table([[f"{column}: clips", *found], *rows])
+
+
 def _findings(report: Report) -> list[str]:
     def equals(members: list[dict[str, str]]) -> str:
         firsts = list({member["split"]: member for member in reversed(members)}.values())[::-1]
@@ -103,6 +126,10 @@ def _findings(report: Report) -> list[str]:
         *_kind("Samples with non-finite values", report.non_finite, "{sample} ({split}), in {in}".format_map),
         *_kind("Classes missing from a split", report.missing_classes, "{class} is not in {split}".format_map),
     ]
+    if report.too_long.count:
+        lines += _kind(
+            "Clips too long for the model", report.too_long, "{sample} ({split}): {seconds:.7g} s".format_map
+        )
     if report.surplus_samples:
         lines.append(f"In all, {report.surplus_samples:,} samples repeat an earlier one.")
     return lines

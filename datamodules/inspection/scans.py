@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -194,22 +194,21 @@ def _scan_sample(scan: Scan, source: Source, in_threads: bool, place: int, index
             sample = (
                 cast(ComparesSamples, source).compared_sample(index) if compares else source.read(np.array([index]))
             )
-        parts = dict(_leaves("", sample))
+        summary, moments = hashlib.sha256(), dict[str, Moments]()
+        for name, part in _leaves("", sample):
+            array = np.ascontiguousarray(part)
+            summary.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
+            if isinstance(part, Image.Image) and part.mode in ("L", "RGB"):
+                moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
+            elif array.size and (channels := _channels(source, name, array)) is not None:
+                moments[name] = moments[name] + Moments.of(channels) if name in moments else Moments.of(channels)
+            if array.dtype.kind in "fc" and not np.isfinite(array).all():
+                scan.note_non_finite(place, name)
     except Exception as error:  # Whatever a user's Dataset raises is a finding.
         cause = error.__cause__ or error
         reason = cause.strerror if isinstance(cause, OSError) and cause.strerror else str(cause)
         scan.unreadable[place] = [Fault(scan.describe(place), reason or type(cause).__name__)]
         return {}
-    summary, moments = hashlib.sha256(), {}
-    for name, part in parts.items():
-        array = np.ascontiguousarray(part)
-        summary.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
-        if isinstance(part, Image.Image) and part.mode in ("L", "RGB"):
-            moments["pixels"] = Moments.of_bytes(np.reshape(part.histogram(), (-1, 256)))
-        elif array.size and (channels := _channels(source, name, array)) is not None:
-            moments[name] = Moments.of(channels)
-        if array.dtype.kind in "fc" and not np.isfinite(array).all():
-            scan.note_non_finite(place, name)
     scan.hashes[place] = int.from_bytes(summary.digest()[:8], "little")
     return moments
 
@@ -233,6 +232,8 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping | tuple | list):
         for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{name}.{key}" if name else str(key), inner)
+    elif isinstance(value, Generator) and not name:
+        yield from ((name, piece) for piece in value)
     elif isinstance(value, torch.Tensor):
         yield name, as_numpy(value.to_dense())
     elif isinstance(value, Image.Image) or not np.asarray(value).dtype.hasobject:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from datamodules.index import Indices, Ints
+from datamodules.loader.durations import Durations
 from datamodules.loader.source import Source
 from datamodules.loader.token_counts import TokenCounts
 
@@ -35,12 +36,26 @@ class Passages(dict[str, list[tuple[str, bool]]]):
     """Text that stands for a sample in the pictures: under each title, pieces that are marked or not."""
 
 
+class Sound(NamedTuple):
+    """A clip that stands for a sample in the pictures, without its padding."""
+
+    waveform: np.ndarray
+    rate: int
+    mels: np.ndarray | None
+    """If the model takes those, the logarithms of its mel bands from 0 Hz to half the rate, as (bands, frames)."""
+    seconds: float
+    """Of the whole clip, of which this may be a stretch."""
+
+
 @runtime_checkable
 class ComparesSamples(Protocol):
     """Chooses what is compared to find repeats and leaks."""
 
     def compared_sample(self, index: int) -> Any:
-        """Return a stored sample as text, tensors, arrays or Pillow images, which may be nested."""
+        """Return a stored sample as text, tensors, arrays or Pillow images, which may be nested.
+
+        A long array may come as a generator of its pieces.
+        """
 
 
 @runtime_checkable
@@ -83,11 +98,19 @@ class CountsTokens(Protocol):
 
 
 @runtime_checkable
+class HoldsClips(Protocol):
+    """Holds samples that last some time."""
+
+    def durations(self, indices: Ints) -> Durations:
+        """Return those of these samples."""
+
+
+@runtime_checkable
 class ShowsSamples(Protocol):
     """Chooses what is drawn."""
 
     def shown_sample(self, sample: Any) -> Any:
-        """Turn a sample of a batch into an image and a label, `Sizes`, `Passages`, or arrays for histograms."""
+        """Turn a batch's sample into an image and a label, `Sizes`, `Passages`, `Sound`, or arrays for histograms."""
 
 
 @runtime_checkable

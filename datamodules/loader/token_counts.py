@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.index import Ints, Permutation, best_fit
+from datamodules.loader.durations import padded_share
 
 
 class TokenCounts(NamedTuple):
@@ -20,15 +21,14 @@ class TokenCounts(NamedTuple):
     def figures(self, batch_size: int) -> dict[str, float]:
         """Sum them up. Shares are from 0 to 1, and the padding is that of batches in a random order."""
         served = self.served[self.served > 0]
-        starts, total = np.arange(0, len(served), batch_size), int(served.sum())
-        longest = np.maximum.reduceat(served[Permutation(len(served), 0).take(np.arange(len(served)))], starts)
+        shuffled, total = served[Permutation(len(served), 0).take(np.arange(len(served)))], int(served.sum())
         figures = {
             "median": float(np.median(self.whole)),
             "longest": int(self.whole.max()),
             "samples_cut": int(((self.served > 0) & (self.served < self.whole)).sum()),
             "samples_left_out": len(self.served) - len(served),
             "share_lost": 1 - total / int(self.whole.sum()),
-            "share_padded": 1 - total / int(longest @ np.diff(starts, append=len(served))),
+            "share_padded": padded_share(shuffled, batch_size),
         }
         if self.scored is None:
             return figures

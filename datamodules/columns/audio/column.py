@@ -1,31 +1,25 @@
 """The column of sound."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from datamodules.columns.audio.augment import OwnTransform
 from datamodules.columns.audio.clips import SOUNDS, Clips
 from datamodules.columns.audio.extractors import Extractor, OwnExtractor, Waveforms, load_extractor
 from datamodules.columns.audio.options import AudioOptions, check_audio, gains_of, speeds_of
 from datamodules.columns.audio.recipe import AudioRecipe
+from datamodules.columns.audio.shown import SECONDS_DRAWN, ShownAudio, Stretches, shown_sound
 from datamodules.columns.column import Column
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Ints, as_array
+from datamodules.index import as_array
 from datamodules.loader import Source, Split
+from datamodules.loader.inspected import Sound
 from datamodules.rows import Files, WantedFiles
 
 _USUAL_RATE = 16000
-
-
-class _Stretches(Clips):
-    """Clips of which a batch takes `width` samples, if that is set."""
-
-    width: int | None = None
-
-    def sample_lengths(self) -> Ints | None:  # type: ignore[override]
-        return None if self.width else self.lengths
 
 
 @dataclass(eq=False)
@@ -39,6 +33,7 @@ class AudioColumn(AudioOptions, Column):
     on_too_long: Literal["error", "drop"] = field(default="error", kw_only=True)
     """Without `duration`, stop at a clip that is longer than the model of `preprocessing` takes, or leave it out."""
 
+    inspected_with: ClassVar[Mapping[str, Any]] = {"on_bad_audio": "error", "on_too_long": "error"}
     too_long_advice = "Set `duration` to take a stretch of each clip."
 
     def check_options(self) -> None:
@@ -81,33 +76,41 @@ class AudioColumn(AudioOptions, Column):
 
     def open(self, field: Files, train: Source | None) -> Clips:
         width = self.width
-        clips = _Stretches(
+        clips = Stretches(
             field, self.rate, self.setting.cache_root, self.on_bad_audio != "error", self.setting.is_capped
         )
-        clips.width = width
+        clips.width, clips.longest = width, self.longest
         return clips
 
     def readable(self, split: Split, name: str) -> Split:
-        assert isinstance(split.source, Clips)
+        assert isinstance(split.source, Stretches)
+        if self.setting.is_inspected:
+            split.source.durations(as_array(split.indices))  # With a cap, this is what reads their headers.
+            return split
         return self._without_long(split.source.readable(split, name, self.skipped), name)
 
     def recipe(self, split: Split, training: bool) -> AudioRecipe:
         assert isinstance(split.source, Clips)
         clips = split.source if training else split.source.in_order(as_array(split.indices))
-        recipe = AudioRecipe(clips, self._extractor, training, width := self.width)
+        most = (width := self.width) or int(split.source.lengths[as_array(split.indices)].max(initial=0))
+        if self.setting.is_inspected and most > (drawn := self.longest or SECONDS_DRAWN * self.rate):
+            most = width = drawn
+        recipe = (ShownAudio if self.setting.is_inspected else AudioRecipe)(clips, self._extractor, training, width)
         if training:
             recipe.speeds, recipe.gains = speeds_of(self), gains_of(self)
             recipe.mask_strength = float(self.spec_augment)
         option = "train_transform" if training else "eval_transform"
         if (function := getattr(self, option)) is not None:
             recipe.transform = OwnTransform(function, option, self.rate, None if width else self.longest)
-        most = width or int(split.source.lengths[as_array(split.indices)].max(initial=0))
         recipe.sample_bytes = self._extractor.sample_bytes(most)
         return recipe
 
     def runs_user_code(self) -> bool:
         has_transform = self.train_transform is not None or self.eval_transform is not None
         return has_transform or isinstance(self._extractor, OwnExtractor)
+
+    def shown(self, sample: Mapping[str, Any]) -> Sound:
+        return shown_sound(sample, self._extractor)
 
     @cached_property
     def _extractor(self) -> Extractor:

@@ -9,7 +9,7 @@ import torch
 from datamodules.checks import as_list
 from datamodules.columns.tokens.column import TextColumn, TokenisedTexts
 from datamodules.errors import DataError
-from datamodules.index import Ints, Ticket, as_array, run_starts, uniform
+from datamodules.index import Ints, Ticket, as_array, ranges, run_starts, uniform
 from datamodules.loader import Recipe, Source, Split, TokenCounts
 from datamodules.rows import TextLists, Texts, WantedTexts
 from datamodules.rows.sidecars import TEXT_ENDING
@@ -56,8 +56,8 @@ class Captions(Source):
         return self.texts.compared_sample(int(self._starts[index]))
 
     def counted_tokens(self, indices: Ints) -> TokenCounts:
-        """Return the lengths of the captions that evaluation takes."""
-        return self.texts.counted_tokens(self._order[self._starts[indices]])
+        """Return the lengths of all the captions that these samples choose from."""
+        return self.texts.counted_tokens(self._order[ranges(self._starts[indices], self.counts[indices])])
 
 
 class _OneCaption(Recipe):
