@@ -7,6 +7,7 @@ import numpy as np
 
 from datamodules.core import BaseDataModule, Split
 from datamodules.index import Ints, as_array
+from datamodules.index.lengths import LengthOrder
 from datamodules.inspection.scans import Scan, scan_split
 from datamodules.loader import TokenCounts
 from datamodules.loader.durations import padded_share
@@ -131,6 +132,8 @@ def _in_order(module: BaseDataModule, name: str, split: Split) -> Ints:
     if name != "train":
         return as_array(split.indices)
     order = module.train_order(split)
+    if module.group_by_length and (lengths := split.source.sample_lengths()) is not None:
+        order = LengthOrder(order, lengths, module.global_batch(name))
     return order.arrange(module.seed_of(name), 0)(np.arange(len(order)))
 
 

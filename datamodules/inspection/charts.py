@@ -109,6 +109,7 @@ def _against(sizes: Mapping[str, np.ndarray], title: str, unit: str, limit: floa
     figure = histograms({label: {unit: own} for label, own in sizes.items()}, title)
     (axes,) = figure.axes
     axes.set(title="", xlabel=unit, ylabel="% of the split")
+    axes.locator_params(axis="x", nbins=10)
     if limit <= 1.5 * max(own.max(initial=0) for own in sizes.values()):
         axes.axvline(limit, color=_MARK, linestyle="--", linewidth=1)
         axes.annotate(f" {mark}", (limit, 0.92), xycoords=("data", "axes fraction"), color=_MARK, size=9)

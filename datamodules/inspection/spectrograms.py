@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ROWS, _COLUMNS = 4, 2
-_LETTERS = 46
+_LETTERS = 42
 _WINDOW, _HOP = 0.025, 0.01  # Seconds.
 _DECIBELS = 80
 
