@@ -108,10 +108,9 @@ def run(folders: Folders) -> Iterator[Table]:
     columns: Any = {"prompt_column": "question", "response_column": "answer"}
     chat = ChatDataModule(path=folders.samples / "text/gsm8k_test.jsonl", cache_dir=folders.scratch, **columns)
     digits = [soundfile.info(file).frames for file in sorted((folders.samples / "speech").rglob("*.wav"))]
-    sets: Any = {
-        "GSM8K's test set, as bytes": chat.splits_named("train")[0].source.sample_lengths()[
-            chat.split_indices("train")
-        ],
+    train: Any = chat.splits_named("train")[0]
+    sets = {
+        "GSM8K's test set, as bytes": train.source.sample_lengths()[train.indices],
         "spoken digits": np.array(digits),
         "simulated clips": _seconds(20_000),
     }

@@ -36,7 +36,5 @@ def _lengths(options: Options, source: Source) -> Ints | Floats | None:
     if not options.group_by_length:
         return None
     if (lengths := source.sample_lengths()) is None:
-        options.refuse(
-            "group_by_length", "it goes by texts or by clips without a `duration`, and this data has neither"
-        )
+        options.refuse("group_by_length", "all its batches are equally wide, as with images or with a `duration`")
     return lengths

@@ -30,7 +30,8 @@ def _in_column(dataset: Any, name: str) -> np.ndarray:
         return _in_column(dataset.dataset, name)[np.asarray(dataset.indices, np.int64)]
     if isinstance(dataset, ConcatDataset):
         return np.concatenate([_in_column(part, name) for part in dataset.datasets])
-    if not isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())) or name not in dataset.features:
+    hugging_face: Any = getattr(sys.modules.get("datasets"), "Dataset", ())
+    if not isinstance(dataset, hugging_face) or name not in dataset.features:
         raise OptionError(
             f"`lengths` is {name!r}, but `train` is no Hugging Face Dataset with that column. {_WAY_OUT}."
         )

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import soundfile
 import torch
+from PIL import Image
 from torch.utils.data import Subset
 
 import datamodules as dm
@@ -161,8 +162,9 @@ def rows(tmp_path):
     sizes = np.random.default_rng(0).permutation(np.arange(10, 90))
     for size in sizes:
         soundfile.write(tmp_path / f"{size}.wav", np.zeros(size * 10), 16000)
-    lines = [f"{size}.wav,{'a' * size},{size % 2}\n" for size in sizes]
-    (tmp_path / "rows.csv").write_text("".join(["audio,text,label\n", *lines]))
+        Image.new("RGB", (4, 4), (size, 0, 0)).save(tmp_path / f"{size}.png")
+    lines = [f"{size}.wav,{size}.png,{'a' * size},{size % 2}\n" for size in sizes]
+    (tmp_path / "rows.csv").write_text("".join(["audio,image,text,label\n", *lines]))
     return {"data_dir": tmp_path, "path": "rows.csv", "batch_size": 4, "num_workers": 0, "val_split": 0}
 
 
@@ -171,6 +173,7 @@ def rows(tmp_path):
     [
         (dm.AudioDataModule, {}),
         (dm.TextClassificationDataModule, {}),
+        (dm.ImageTextDataModule, {"image_size": 4}),
         (dm.ChatDataModule, {"prompt_column": "audio", "response_column": "text"}),
         (dm.RecordsDataModule, {"columns": {"x": dm.AudioColumn(duration=0.01), "own": dm.TextColumn()}}),
         (dm.RecordsDataModule, {"columns": {"x": dm.TextColumn(), "own": dm.AudioColumn()}}),
@@ -182,7 +185,7 @@ def test_it_is_off_until_it_is_asked_for(rows, kind, options):
 
 
 def test_clips_of_one_duration_are_refused(rows):
-    with pytest.raises(dm.OptionError, match=r"`group_by_length` cannot apply.*without a `duration`"):
+    with pytest.raises(dm.OptionError, match=r"`group_by_length` cannot apply.*with a `duration`"):
         dm.AudioDataModule(duration=0.01, group_by_length=True, **rows).train_dataloader()
 
 

@@ -45,6 +45,10 @@ class Captions(Source):
             mask = np.ones_like(ids)
         return {"input_ids": ids, "attention_mask": mask}
 
+    def sample_lengths(self) -> Ints | None:
+        """Go by each sample's longest caption, since any may be drawn."""
+        return None if self._fills else np.maximum.reduceat(self.texts.lengths[self._order], self._starts)
+
     def fingerprint(self) -> dict[str, str]:
         return self.texts.fingerprint() | {"counts": digest(self.counts)}
 
