@@ -117,7 +117,8 @@ class TranscriptColumn(TranscriptOptions, Column):
         if (most := self.spelling.most_labels) is None or name == "predict":
             return split
         is_long = split.source.rows.lengths[as_array(split.indices)] > most
-        return self._without(split, is_long, name, f"have more than the {most} tokens that {self.spelling.name} takes")
+        cause = f"have more than the {most} tokens that {self.spelling.name} takes"
+        return self._without(split, is_long, name, cause, "No run can take them." if self.setting.is_inspected else "")
 
     def alignable(self, split: Split, name: str, samples: Ints | None) -> Split:
         """Count or leave out the transcripts that need more frames than CTC has for clips of so many `samples`."""
@@ -125,7 +126,8 @@ class TranscriptColumn(TranscriptOptions, Column):
         indices = as_array(split.indices)
         if samples is None or (frames := self.spelling.frames(samples[indices])) is None:
             return split
-        is_long = split.source.rows.arrays["frames"][indices] > frames.clip(min=0)
+        is_read = samples[indices] > 0  # `inspect` keeps the clips that cannot be.
+        is_long = is_read & (split.source.rows.arrays["frames"][indices] > frames.clip(min=0))
         cause = f"have more characters than {self.spelling.name} has frames for their clips"
         outcome = "A plain CTC loss is infinite there. SpeechRecognizer repeats the frames, and keeps it finite."
         return self._without(split, is_long, name, cause, outcome)
