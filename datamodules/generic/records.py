@@ -16,7 +16,7 @@ from datamodules.core import LabelOptions, RowsDataModule, check_labels
 from datamodules.core.trained import Trained
 from datamodules.errors import DataError
 from datamodules.loader import Recipe, Split
-from datamodules.rows import WantedFiles
+from datamodules.rows import LabelsAre, WantedFiles
 from datamodules.rows.tables.names import folded, listed
 
 _RESERVED = LABELS, "sample_index"
@@ -36,7 +36,7 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
 
     labels: list[str] | str | None = None
     """The columns to learn, or in folders and shards names such as `json.age`. By default a `ClassLabel` column or the
-    one named `label`, the class folders, or `cls`, if there is such."""
+    one named `label`, the class folders, or `cls`, if there is such. `[]` is for no labels."""
 
     augment_alike: bool = False
     """Give a row's columns the same random draws, so that those with equal options and sizes are cropped and mirrored
@@ -44,12 +44,15 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
 
     baseline = None
     linked_to_model = ("num_classes", "task", "num_outputs")
-    labels_are = "optional"
     is_flat = False
 
     def check_options(self) -> None:
         super().check_options()
-        check_labels(self)
+        if self.labels_are == "absent":
+            for name in "task", "label_separator":
+                self.refuse(name, "`labels` is empty")
+        else:
+            check_labels(self)
         columns = self.columns or {}
         self.require("columns", bool(columns), _COLUMNS)
         self.require("columns", columns.keys().isdisjoint(_RESERVED), f"without the keys {' and '.join(_RESERVED)}")
@@ -63,6 +66,10 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
         self.require("labels", is_hidden, "other columns than those that `columns` gives the model")
         if not any(isinstance(own, WantedFiles) for own in wanted):
             self.refuse("groups", "no column has files")
+
+    @property
+    def labels_are(self) -> LabelsAre:  # type: ignore[override]
+        return "absent" if self.labels in ([], ()) else "optional"
 
     def option_snapshot(self) -> dict[str, Any]:
         columns = self.columns.items() if isinstance(self.columns, Mapping) else ()

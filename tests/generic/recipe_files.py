@@ -77,7 +77,7 @@ def write_scans():
     """Scans are scaled int16, and masks uint8. They are stored with other axes than each other."""
     meant = {}
     for n in range(20):
-        random, stem = np.random.default_rng(n), f"scans/sub-{n // 2:02}_ses-{n % 2}"
+        random, stem = np.random.default_rng(n), f"scans/sub-{n // 2:02}/anat/sub-{n // 2:02}_ses-{n % 2}"
         stored = random.integers(0, 4000, (18 + n % 3, 20, 22), np.int16)
         mask = (stored // 1000).astype(np.uint8)
         kind = nibabel.Nifti2Image if n % 5 == 0 else nibabel.Nifti1Image
@@ -99,7 +99,8 @@ def write_tiles():
             (bands, {"planarconfig": "separate", "compression": "zlib", "predictor": True}),
             (np.moveaxis(bands, 0, -1), {"planarconfig": "contig", "tile": (16, 16), "byteorder": ">"}),
             (bands, {}),  # A page for each band.
-        ][n % 3]
+            (np.moveaxis(bands, 0, -1), {}),  # An array that was saved with no word of its bands.
+        ][n % 4]
         path, tag = _made(f"tiles/{'ab'[n % 2]}/T{n // 2:02}UMV_{n}.tif"), (42113, "s", 0, str(NO_DATA), True)
         tifffile.imwrite(path, stored, photometric="minisblack", metadata=None, extratags=[tag], **layout)
         meant[Path(path).name] = np.ma.masked_equal(bands, NO_DATA).astype(np.float64)

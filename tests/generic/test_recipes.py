@@ -131,6 +131,7 @@ def test_any_clip_of_a_video_is_exact_and_upright_and_little_else_is_decoded(rec
 def test_nifti_volumes_are_scaled_and_turned_and_a_mask_gives_its_scans_patch(recipe):
     meant, data = files.write_scans(), recipe("scans")
     assert are_apart(data, r"sub-\d+")
+    assert "labels" not in data.sample_batch(1)
     for file, sample in samples(data, "val"):
         scan, mask = meant[file.name.partition("_t1")[0]]
         torch.testing.assert_close(sample["scan"], torch.tensor(scan).float(), rtol=0, atol=0)
