@@ -14,8 +14,8 @@ from datamodules.models.log_mel import LogMel, check_rate
 from datamodules.models.pretrained import save_sound_model, transformers_model
 from datamodules.models.sequence_classifier import Inputs, SequenceClassifier
 
-_FEWEST_SAMPLES = 4000
-"""What wav2vec2 and its kin need of a clip, since they mask spans of 0.2 s in training."""
+_FEWEST_SAMPLES = 800
+"""wav2vec2 and its kin need 400 for a frame, and SEW pools two."""
 
 
 class AudioClassifier(SequenceClassifier):
@@ -54,6 +54,9 @@ class AudioClassifier(SequenceClassifier):
             self.net = _Small(sample_rate, width, self.outputs)
         else:
             self.net = transformers_model("AutoModelForAudioClassification", pretrained, num_labels=self.outputs)
+            if hasattr(self.net, "freeze_feature_encoder"):
+                self.net.freeze_feature_encoder()
+                self.net.config.apply_spec_augment = False  # Its two spans of 0.2 s would hide all of a short clip.
 
     def pretrained_layers(self) -> nn.Module:
         return getattr(self.net, "encoder", self.net.base_model)  # Whisper's classifier is its own base model.

@@ -185,6 +185,6 @@ def _values(files: FolderFiles, asked: Sequence[str], split: str, request: Reque
         raise OptionError(
             f"No file in {files.root} holds {needed[0]!r}. In a folder, a value lies in a file of its sample's name: "
             "`txt` names the text of 1.txt beside 1.jpg, and `json.age` a field of 1.json. If a table has it, give "
-            "that as `path`."
+            "that as `path`." + " For a group in the files' names, set `groups`." * (needed[0] == request.group_by)
         )
     return {name: values for name, values in columns.items() if name not in absent}
