@@ -15,6 +15,7 @@ from datamodules.errors import OptionError
 from datamodules.models.baseline import Baseline, Measures
 from datamodules.models.data import data_of
 from datamodules.models.listeners import Heard, SmallListener, SpeechBatch, by_decoder, by_frames
+from datamodules.models.log_mel import check_rate
 from datamodules.models.pretrained import save_sound_model, transformers_model
 from datamodules.models.word_errors import normalized, transcripts_of
 
@@ -175,6 +176,8 @@ class SpeechRecognizer(Baseline):
 
     def _hear(self, batch: SpeechBatch) -> Heard:
         spelling = self._known_spelling()
+        if isinstance(self.net, SmallListener):
+            check_rate(self)
         if not self._writes:
             return by_frames(self.net, batch, spelling)
         return by_decoder(self.net, batch, spelling, not self.net.training and self._needs_language(spelling))
