@@ -81,10 +81,13 @@ def _with(backend: str, resampler: str, set_up: Callable[[], Turn]) -> Callable[
         # It has a copy of torchaudio's resampler, but takes SciPy's unless torchaudio is installed.
         vars(import_module("lhotse.augmentation.torchaudio"))["is_torchaudio_available"] = lambda: resampler == "sinc"
 
+    def take(turn: Turn) -> float:
+        choose()  # A later trial may have chosen otherwise.
+        return turn()
+
     def chosen() -> Turn:
         choose()
-        turn = set_up()
-        return lambda: (choose(), turn())[1]
+        return partial(take, set_up())
 
     return chosen
 
@@ -95,7 +98,7 @@ def _lhotse(work: Work, root: Path, pads_cuts: bool) -> Settings:
     import_module("torchcodec")  # So that the race hears if it is missing.
     cuts = [Recording.from_file(path).to_cut() for path in sorted(root.glob("*/*"))]
     cuts = cuts if work.rate == RATE else [cut.resample(RATE) for cut in cuts]
-    settings = {}
+    settings: dict[str, Any] = {}
     for backend, resampler in product(("Libsndfile", "Torchcodec"), [""] if work.rate == RATE else ["sinc", "SciPy's"]):
         note = backend.lower() + f", {resampler} resampler" * bool(resampler)
         loaders = set_ups.data_loaders(cuts, BATCH, note=note, collate_fn=partial(_collated, work, pads_cuts))

@@ -154,8 +154,8 @@ def _sizes(head: bytes) -> dict[bytes, int]:
 def _sizes_of(kind: int, rate_bits: int) -> dict[bytes, int]:
     head = bytes([255, kind, rate_bits])
     (rate, span), kilobits = _timing(head), _KILOBITS.get((_is_mpeg1(head), bool(kind & 2)), _LOW_KILOBITS)
-    return {
-        bytes([255, kind | unchecked, number << 4 | rate_bits | padded << 1 | private]): 125 * span * bits // rate
-        + padded
-        for (number, bits), unchecked, padded, private in product(enumerate(kilobits, 1), *[(0, 1)] * 3)
-    }
+    sizes = {}
+    for (number, bits), unchecked, padded, private in product(enumerate(kilobits, 1), (0, 1), (0, 1), (0, 1)):
+        head = bytes([255, kind | unchecked, number << 4 | rate_bits | padded << 1 | private])
+        sizes[head] = 125 * span * bits // rate + padded
+    return sizes
