@@ -375,7 +375,7 @@ def test_a_path_of_the_wrong_form_gets_the_right_one():
     with pytest.warns(UserWarning, match="has no labels. If its folders, such as 'ant', are classes"):
         make(tar).setup()
     assert make(None, data_dir=tar).class_names == list(NAMES[:2])
-    with pytest.raises(dm.MissingDataError, match=r"name them: shards/\*\.tar"):
+    with pytest.warns(UserWarning, match=r"all\.tar is read as a shard"):
         make("shards").setup()
     with pytest.raises(dm.OptionError, match="Give their folder"):
         make("scans/ant/*.npy").setup()
