@@ -59,6 +59,7 @@ nav:
       - Embeddings: docs/embeddings.md
   - Sound:
       - Labelled sounds: docs/audio.md
+      - Speech: docs/speech.md
   - Text:
       - Language models: docs/text.md
       - Conversations: docs/chat.md

@@ -10,9 +10,9 @@ from datamodules.audio.sounds import AUDIO, SoundDataModule
 from datamodules.checks import Found
 from datamodules.columns import Column
 from datamodules.columns.joined import part_of
-from datamodules.columns.tokens.spelling import Spelling
 from datamodules.columns.tokens.transcripts import TOO_LONG_ADVICE, TranscriptColumn, TranscriptOptions
 from datamodules.core import Predictions, PredictionTable, Split, as_list, held
+from datamodules.loader.spelling import Spelling
 
 TEXT = "text"
 """The key of the column."""

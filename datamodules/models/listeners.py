@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from datamodules.columns.tokens.spelling import Spelling
 from datamodules.errors import OptionError
 from datamodules.extras import optional
+from datamodules.loader.spelling import Spelling
 from datamodules.models.baseline import widened
 from datamodules.models.log_mel import LogMel
 
@@ -39,9 +39,9 @@ class SmallListener(nn.Module):
         self.layers = nn.ModuleList(
             nn.Conv1d(width, width, 5, padding="same", dilation=2 ** (number % 4)) for number in range(layers)
         )
-        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocab_size))
+        self.head = nn.Sequential(nn.LayerNorm(width), last := nn.Linear(width, vocab_size))
         if vocab_size == Spelling.size:  # Among so many ids, finding the blank would take most of a short run.
-            nn.init.constant_(self.head[1].bias[Spelling.blank], 5)
+            nn.init.constant_(last.bias[Spelling.blank], 5)
 
     def forward(self, values: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the logits, and how many of each clip's are real."""
@@ -110,8 +110,8 @@ def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling, detects_languag
         tasks = torch.full_like(languages, net.generation_config.task_to_id["transcribe"])
         starts = torch.column_stack([starts[:, 0], languages, tasks, starts[:, -1]])
     # Nobody says a token in each 20 ms, but a model that repeats itself goes on. The padding is one frame, repeated.
-    most = _reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
-    most = most.clamp(max=net.config.max_target_positions - starts.shape[1]).tolist()
+    counts = _reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
+    most = counts.clamp(max=net.config.max_target_positions - starts.shape[1]).tolist()
     # Whisper's own `generate` would choose a prefix, and encode the clips again.
     written = optional("transformers", "pretrained").GenerationMixin.generate(
         net,

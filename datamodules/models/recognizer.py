@@ -10,8 +10,8 @@ from torchmetrics import Metric
 from torchmetrics.text import WordErrorRate
 
 from datamodules.checks import as_list
-from datamodules.columns.tokens.spelling import Spelling, load_spelling
 from datamodules.errors import OptionError
+from datamodules.loader.spelling import Spelling, load_spelling
 from datamodules.models.baseline import Baseline, Measures
 from datamodules.models.data import data_of
 from datamodules.models.listeners import Heard, SmallListener, SpeechBatch, by_decoder, by_frames

@@ -66,6 +66,11 @@ def test_unknown_characters_are_counted_and_too_many_refused():
         module(["one", "123"], tokenizer="letters").setup()
 
 
+def test_predicting_does_not_judge_the_transcripts():
+    data = module(["one"], tokenizer=save_letters("letters"), test_path=write_manifest(["12"], name="test", first=9))
+    assert len(next(iter(data.predict_dataloader()))["input_values"]) == 1
+
+
 def test_without_a_model_the_labels_are_bytes():
     data = module(["né", "a"])
     batch = first_batch(data)
@@ -122,7 +127,7 @@ def test_wrong_options_are_refused(options, message):
 
 
 def test_a_whisper_of_english_alone_names_no_language(monkeypatch):
-    monkeypatch.setattr("datamodules.columns.tokens.spelling._ENGLISH_END", 256)
+    monkeypatch.setattr("datamodules.loader.spelling._ENGLISH_END", 256)
     assert first_batch(module(["a"], preprocessing=save_whisper(), language="en"))["labels"].tolist() == [
         [262, 64, 256]
     ]

@@ -101,6 +101,15 @@ def test_the_loss_is_the_model_s_own(name):
     torch.testing.assert_close(loss * count if name == "wav2vec2" else loss, model.net(**batch).loss)
 
 
+@pytest.mark.filterwarnings("ignore:.*empty")
+@pytest.mark.parametrize("name", MODELS)
+def test_silence_has_a_loss_and_its_words_are_errors(name):
+    model, texts = model_of(pretrained := MODELS[name]()), ["", "be", ""]
+    (metrics,) = quiet_trainer().validate(model, data := data_for(pretrained, texts, batch_size=1), verbose=False)
+    assert 0 < metrics["val_loss"] < 1e4
+    assert metrics["val_wer"] == jiwer.wer(texts, transcripts(model, data), PLAIN, PLAIN)
+
+
 @pytest.mark.filterwarnings("ignore:.*frames for their clips")
 @pytest.mark.parametrize("name", ["small", "wav2vec2"])
 def test_very_short_clips_train_with_a_finite_loss(name):
@@ -133,6 +142,22 @@ def test_transformers_transcribes_with_the_saved_model_as_we_do(name, language):
         assert [text.split() for text in theirs] == [text.split() for text in ours]
 
 
+@pytest.mark.slow
+def test_wav2vec2_trains_on_two_ranks():
+    """Its convolutions are frozen, and it leaves out layers at random."""
+    paths = {"path": write_manifest(TEXTS), "val_path": write_manifest(TEXTS, name="val", first=20)}
+    first, second = run_ranks(2, tuned_on_ranks, paths, save_wav2vec2())
+    assert first == second
+    assert 0 < first["val_loss"] < 1e4
+
+
+def tuned_on_ranks(paths, folder):
+    (model := model_of(folder)).net.config.layerdrop = 0.5
+    trainer = quiet_trainer(strategy="ddp", devices=2, max_epochs=3)
+    trainer.fit(model, dm.SpeechDataModule(**paths, preprocessing=folder, batch_size=2, num_workers=0, seed=0))
+    return {name: trainer.callback_metrics[name].item() for name in ("val_loss", "val_wer")}
+
+
 def test_a_model_without_a_head_learns_the_data_s_vocabulary():
     folder, letters = save_wav2vec2(has_head=False), save_letters("letters", "abes")
     options = f"--data.path={write_manifest(['a', 'be', 'sea'] * 4)}", f"--model.pretrained={folder}"
@@ -141,7 +166,7 @@ def test_a_model_without_a_head_learns_the_data_s_vocabulary():
     model = SpeechRecognizer.load_from_checkpoint(checkpoint)
     assert model.untrained_part()
     assert [group.get("lr") for group in model.parameter_groups()] == [pytest.approx(3e-5), None]
-    model.save_pretrained("saved", data_for(folder, tokenizer=letters))
+    model.save_pretrained("saved", dm.SpeechDataModule.load_from_checkpoint(checkpoint))
     assert transformers.AutoModelForCTC.from_pretrained("saved").lm_head.out_features == 9
     assert transformers.AutoProcessor.from_pretrained("saved").tokenizer("be").input_ids == [6, 7]
 

@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike
 from datamodules.checks import Checked, as_list
 from datamodules.columns.column import Column
 from datamodules.columns.tokens.entries import TEXT_FOLDER
+from datamodules.columns.tokens.loading import located
 from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
 from datamodules.columns.tokens.padding import ModelInputs
-from datamodules.columns.tokens.spelling import Spelling, load_spelling
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.errors import DataError, RefusalError
 from datamodules.index import Ints, as_array
 from datamodules.loader import Passages, Recipe, Source, Split
+from datamodules.loader.spelling import Spelling, load_spelling
 from datamodules.rows import Texts, WantedTexts
 from datamodules.rows.sidecars import TEXT_ENDING
 from datamodules.storage.cache import cache_key
@@ -96,7 +97,7 @@ class TranscriptColumn(TranscriptOptions, Column):
     def spelling(self) -> Spelling:
         """What turns transcripts into labels, and back."""
         option = "preprocessing" if self.tokenizer is None else "tokenizer"
-        return load_spelling(self.setting.locations.of(getattr(self, option)), option, self.language)
+        return load_spelling(self.setting.locations.of(getattr(self, option)), option, self.language, located)
 
     def decode(self, ids: ArrayLike) -> str:
         """Return the text of one row of labels."""
@@ -107,20 +108,23 @@ class TranscriptColumn(TranscriptOptions, Column):
         return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS, is_learned=True)
 
     def open(self, field: Texts, train: Source | None) -> Transcripts:
-        source = Transcripts(self._cached(field), field)
-        self._check_unknown(source)
-        return source
+        return Transcripts(self._cached(field), field)
 
     def readable(self, split: Split, name: str) -> Split:
-        """Refuse or leave out the transcripts that are too long for a decoder. Predicting needs none."""
+        """Check the characters, and refuse or leave out what is too long for a decoder. Predicting needs no labels."""
         assert isinstance(split.source, Transcripts)
-        if (most := self.spelling.most_labels) is None or name == "predict":
+        if name == "predict":
+            return split
+        if split.source not in self._checked:
+            self._check_unknown(split.source)
+            self._checked.add(split.source)
+        if (most := self.spelling.most_labels) is None:
             return split
         is_long = split.source.rows.lengths[as_array(split.indices)] > most
         cause = f"have more than the {most} tokens that {self.spelling.name} takes"
         return self._without(split, is_long, name, cause, "No run can take them." if self.setting.is_inspected else "")
 
-    def alignable(self, split: Split, name: str, samples: Ints | None) -> Split:
+    def alignable(self, split: Split, name: str, samples: np.ndarray | None) -> Split:
         """Count or leave out the transcripts that need more frames than CTC has for clips of so many `samples`."""
         assert isinstance(split.source, Transcripts)
         indices = as_array(split.indices)
@@ -148,6 +152,10 @@ class TranscriptColumn(TranscriptOptions, Column):
     def shown(self, sample: Mapping[str, torch.Tensor]) -> Passages:
         return Passages(transcript=[(self.decode(sample["labels"]), False)])
 
+    @cached_property
+    def _checked(self) -> set[Source]:
+        return set()
+
     def _without(self, split: Split, is_long: np.ndarray, name: str, cause: str, if_kept: str = "") -> Split:
         """`if_kept` says what becomes of such rows, if they can stay."""
         if not is_long.any():
@@ -174,7 +182,7 @@ class TranscriptColumn(TranscriptOptions, Column):
             f"The vocabulary of {self.spelling.name} lacks {count:,} of the transcripts' {total:,} characters, such as "
             f"{', '.join(lacked[:5]) or 'some'} in {source.describe(worst)}"
         )
-        if 10 * count > total:
+        if 10 * count > total and not self.setting.is_inspected:
             raise RefusalError(f"{message}. Spell out numbers and remove punctuation, or give another `tokenizer`.")
         warnings.warn(f"{message}. Their label is its unknown token.", stacklevel=2)
 

@@ -3,15 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from datamodules.columns.tokens.loading import located
-from datamodules.columns.tokens.tokenizers import ModelTokenizer
 from datamodules.errors import OptionError, StoreError
 from datamodules.extras import optional
 from datamodules.index import Ints
@@ -101,25 +99,31 @@ class _Whisper(_ModelSpelling):
         super().__init__(tokenizer, name, config)
         self.prefix, self._end = list(tokenizer.prefix_tokens), tokenizer.eos_token_id
         self.most_labels = getattr(config, "max_target_positions", 448)
-        self._pieces = ModelTokenizer(tokenizer, name)
-        self.digest = _hashed([self._pieces.digest, self.prefix])
+        self._pieces = tokenizer.backend_tokenizer
+        self._pieces.no_truncation()
+        self._pieces.no_padding()
+        self.digest = _hashed([self._pieces.to_str(), self.prefix])
 
     def labels(self, texts: list[str]) -> list[np.ndarray]:
-        return [np.array([*self.prefix[1:], *own.ids, self._end], np.int32) for own in self._pieces.encodings(texts)]
+        encodings = self._pieces.encode_batch_fast(texts, add_special_tokens=False)
+        return [np.array([*self.prefix[1:], *own.ids, self._end], np.int32) for own in encodings]
 
     def text(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
 
 
-def load_spelling(given: Any, option: str, language: str | None = None) -> Spelling:
-    """Load the spelling of a model or a tokenizer, by its name or folder. None gives bytes. No hub code is run."""
+def load_spelling(given: Any, option: str, language: str | None = None, locate: Callable[[Any], Any] = str) -> Spelling:
+    """Load the spelling of a model or a tokenizer. None gives bytes. No hub code is run.
+
+    `locate` turns what was `given` into a name on the Hub, or a folder on this machine.
+    """
     if given is None:
         if language is not None:
             raise OptionError("`language` is for Whisper. Name such a model in `preprocessing`, or leave it out.")
         return Spelling()
     transformers, config = optional("transformers", "pretrained"), None
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(place := located(given), trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(place := locate(given), trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from a config alone.
             raise ValueError("it has no vocabulary")
     except StoreError:
