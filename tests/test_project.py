@@ -10,7 +10,7 @@ import datamodules
 from datamodules.core import BaseDataModule
 from tests.support.processes import ROOT
 
-FAMILIES = "vision", "text", "science", "graphs", "generic"
+FAMILIES = "vision", "audio", "text", "science", "graphs", "generic"
 
 
 def private_names(source):

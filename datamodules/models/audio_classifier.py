@@ -14,6 +14,7 @@ from datamodules.models.log_mel import LogMel, check_rate
 from datamodules.models.pretrained import save_sound_model, transformers_model
 from datamodules.models.sequence_classifier import Inputs, SequenceClassifier
 
+_STRIDES = 1, 2, 2, 1
 _FEWEST_SAMPLES = 800
 """wav2vec2 and its kin need 400 for a frame, and SEW pools two."""
 
@@ -51,7 +52,7 @@ class AudioClassifier(SequenceClassifier):
         super().__init__(task, num_outputs if task == "regression" else num_classes, lr, weight_decay)
         self.save_hyperparameters()
         if pretrained is None:
-            self.net = _Small(sample_rate, width, self.outputs)
+            self.net = _Convolutions(sample_rate, width, self.outputs)
         else:
             self.net = transformers_model("AutoModelForAudioClassification", pretrained, num_labels=self.outputs)
             if hasattr(self.net, "freeze_feature_encoder"):
@@ -98,24 +99,24 @@ class AudioClassifier(SequenceClassifier):
         return torch.cat([self.net(clip[None, :n]).logits for clip, n in zip(values, lengths.tolist(), strict=True)])
 
 
-class _Small(nn.Module):
+class _Convolutions(nn.Module):
     """Padding is 0 before each convolution, as it would be at a clip's end, and the norms are those of one frame."""
 
     def __init__(self, sample_rate: int, width: int, outputs: int) -> None:
         super().__init__()
         self.log_mel = LogMel(sample_rate)
-        inputs, strides = (self.log_mel.channels, *[width] * 3), (1, 2, 2, 1)
+        inputs = self.log_mel.channels, *[width] * (len(_STRIDES) - 1)
         self.convolutions = nn.ModuleList(
-            nn.Conv1d(n, width, 5, step, 2) for n, step in zip(inputs, strides, strict=True)
+            nn.Conv1d(n, width, 5, step, 2) for n, step in zip(inputs, _STRIDES, strict=True)
         )
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in strides)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in _STRIDES)
         self.head = nn.Linear(2 * width, outputs)
 
     def forward(self, values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         frames, is_real = self.log_mel(values, mask)
         frames = frames.to(dtype := self.head.weight.dtype)
-        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            is_real = is_real[:, :: convolution.stride[0]]
+        for convolution, norm, step in zip(self.convolutions, self.norms, _STRIDES, strict=True):
+            is_real = is_real[:, ::step]
             frames = norm(convolution(frames).mT).mT.relu() * is_real[:, None]
         means = widened(frames).sum(2) / is_real.sum(1, keepdim=True)
         return self.head(torch.cat([means.to(dtype), frames.amax(2).to(dtype)], 1))

@@ -57,10 +57,10 @@ def test_the_column_of_files_is_found_by_its_cells():
 def test_names_start_from_a_folder_named_after_the_split_or_the_folder_is_pointed_out():
     table = pd.read_csv(write_table(Path("data/meta/train.csv")))
     table["audio"] = table.audio.str.removeprefix("clips/")
-    Path("data/meta/clips").rename("data/audio")
-    with pytest.raises(dm.MissingDataError, match=r"Some are in data.audio\."):
+    Path("data/meta/clips").rename("data/takes")
+    with pytest.raises(dm.MissingDataError, match=r"Some are in data.takes\."):
         sizes(path=table)
-    Path("data/audio").rename("data/train_audio")
+    Path("data/takes").rename("data/train_audio")
     assert dm.AudioDataModule(path=table).class_names == list(NAMES)
 
 

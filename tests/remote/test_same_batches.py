@@ -23,8 +23,9 @@ STORED = [name for name in CASES if not name.startswith(IN_MEMORY) and name != "
 QUICK = dict(
     zip(FAMILIES, cycle([(2, "fork"), (3, "threads"), (1, "spawn"), (1, "fork"), (2, "threads")]), strict=False)
 )
+del QUICK["sounds"]  # Their shards are read as those of images are.
 GRID = [
-    pytest.param(family, ranks, mode, marks=() if QUICK[family] == (ranks, mode) else pytest.mark.slow)
+    pytest.param(family, ranks, mode, marks=() if QUICK.get(family) == (ranks, mode) else pytest.mark.slow)
     for family, ranks, mode in product(FAMILIES, (1, 2, 3), MODES)
 ]
 
