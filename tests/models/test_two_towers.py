@@ -73,11 +73,10 @@ def write_shapes():
 @pytest.mark.slow
 def test_the_config_learns_and_two_ranks_measure_and_predict_what_one_does():
     write_shapes()
-    options = *CONFIG, "--data.val_split=21", "--data.batch_size=29"
-    run("fit", *options, "--trainer.max_epochs=80", "--trainer.check_val_every_n_epoch=80")
+    options = *CONFIG, "--data.val_split=0.2", "--data.batch_size=29"
+    run("fit", *options, "--trainer.max_epochs=30", "--trainer.check_val_every_n_epoch=30")
     names = "val_image_to_text_recall_at_1", "val_text_to_image_recall_at_1", "val_recall_at_5"
     recalls, options = list(map(logged, names)), (*options, "--ckpt_path", last_checkpoint())
-    print(recalls)
     assert min(recalls) > [0.6]
     run_ranks(2, run, "validate", *options, "--trainer.devices=2", "--data.batch_size=4")
     assert list(map(logged, names)) == recalls
@@ -87,4 +86,4 @@ def test_the_config_learns_and_two_ranks_measure_and_predict_what_one_does():
     assert [row["name"] for row in rows] == saved["files"]
     written = torch.tensor([[float(row[f"prediction_{n}"]) for n in range(64)] for row in rows])
     torch.testing.assert_close(written, saved["predictions"])
-    torch.testing.assert_close(written.norm(dim=1), torch.ones(21))
+    torch.testing.assert_close(written.norm(dim=1), torch.ones(22))
