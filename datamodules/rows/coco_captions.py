@@ -57,7 +57,8 @@ def _columns(file: Path) -> dict[str, list[Any]] | None:
         content = text.read().lstrip()
     with reading(file, _FORMAT * ('"annotations"' in content or '"images"' in content)):
         found = json.JSONDecoder().raw_decode(content)[0]  # In JSON Lines, that is the first record.
-        if not (isinstance(found, dict) and _are_objects(images := found.get("images"))):
+        images = found.get("images") if isinstance(found, dict) else None
+        if not (isinstance(images, list) and images and isinstance(images[0], dict)):
             return None
         captions: dict[str, list[str]] = {str(image["id"]): [] for image in images}  # An id may be 7 here, "7" there.
         if len(captions) < len(images):
@@ -70,7 +71,3 @@ def _columns(file: Path) -> dict[str, list[Any]] | None:
         columns = {name: [image.get(name) for image in images] for name in images[0]}
         names = [image["file_name"] for image in images]
     return columns | {"id": list(captions), "file_name": names, "caption": list(captions.values())}
-
-
-def _are_objects(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

@@ -14,7 +14,7 @@ import numpy as np
 
 from datamodules.errors import MissingDataError, OptionError
 from datamodules.rows.class_folders import read_classes, read_unlabelled
-from datamodules.rows.fields import ANY_SUFFIX, FileKind, WantedFiles
+from datamodules.rows.fields import ANY_SUFFIX, FileKind, WantedFiles, are_several
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.layout import holds_no_class, is_note
 from datamodules.rows.parts import IN_SIDECARS
@@ -65,7 +65,7 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     if request.labels_are in ("optional", "absent"):  # Then a sample may have several files.
         taken = (*(f".{ending_of(name)}" for name in names), *(end for _, own in others for end in _suffixes(own)))
         found, targets = _without(found, targets, taken)
-        _check_samples(found, wanted, cache_root)
+        _check_samples(found, wanted, cache_root, any(map(are_several, request.fields.values())))
     rows = Rows(fields={first: found}, origin=str(found.root), place=found.describe, targets=targets)
     rows.quick_groups = bool(request.group_by)
     for key, own in others:
@@ -114,8 +114,11 @@ def _without(files: FolderFiles, targets: Targets | None, taken: tuple[str, ...]
     return FolderFiles(files.root, paths, files.kind), targets and replace(targets, values=targets.values[kept])
 
 
-def _check_samples(files: FolderFiles, wanted: WantedFiles, cache_root: Path) -> None:
-    """Refuse files that look like parts of one sample, and warn of samples that the field's name leaves out."""
+def _check_samples(files: FolderFiles, wanted: WantedFiles, cache_root: Path, have_captions: bool) -> None:
+    """Refuse files that look like parts of one sample, and warn of samples that the field's name leaves out.
+
+    Where files `have_captions`, those show which are samples.
+    """
     kind = files.kind
     if kind.suffixes == ANY_SUFFIX:
         endings = sorted({path.rpartition("/")[2].partition(".")[2].lower() for path in files.paths})
@@ -126,7 +129,7 @@ def _check_samples(files: FolderFiles, wanted: WantedFiles, cache_root: Path) ->
             )
     stems = {_stem(path, kind.suffixes): path for path in files.paths}
     for stem, path in stems.items():
-        if "." in stem and (whole := stems.get(stem.rpartition(".")[0])):
+        if not have_captions and "." in stem and (whole := stems.get(stem.rpartition(".")[0])):
             raise OptionError(
                 f"{files.root / path} looks like a part of {whole}, such as its mask, and would be a sample. "
                 f"Give it a column named {path[len(stem.rpartition('.')[0]) + 1 :]!r}, or move or rename such files."

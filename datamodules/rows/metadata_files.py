@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from datamodules.rows.rows import Request, Rows
 from datamodules.rows.sidecars import SidecarTable, value_fields
 from datamodules.rows.table_rows import given_table, read_table
 from datamodules.rows.tables.reader import Table
+from datamodules.rows.text_lists import place_among
 from datamodules.storage.listing import subfolders
 
 _NAMES = "metadata.csv", "metadata.jsonl", "metadata.parquet"
@@ -65,7 +67,7 @@ def _rows_under(table: Table, folder: str) -> Table | None:
             return None
         names.refuse(np.array([top not in _SPLITS for top in tops]), "is not in train/, validation/ or test/")
         cells = {name: pyarrow.chunked_array(own.loaded.evaluated(own.key)).take(rows) for name, own in columns.items()}
-    return SidecarTable(cells, table.origin, lambda row: table.place(int(rows[row])))
+    return SidecarTable(cells, table.origin, partial(place_among, table.place, rows))
 
 
 def _warn_of_other_splits(root: Path) -> None:

@@ -113,6 +113,27 @@ def test_flickrs_images_are_found_beside_its_table(flickr):
     assert made(path=flickr["path"]).file_names("train") == made(**flickr).file_names("train")
 
 
+def test_a_folders_captions_show_which_files_are_samples(tmp_path):
+    root = captioned.folder(tmp_path / "data", pairs(2)[:2])["data_dir"]
+    for ending in "jpg", "txt":
+        (root / f"000000001.{ending}").rename(root / f"000000000.v2.{ending}")
+    shutil.copy(write_images(tmp_path, [9]) / "0009.jpg", root / "000000000.mask.jpg")
+    with pytest.warns(UserWarning, match=r"1 images .*000000000\.mask\.jpg, have no caption"):
+        shown = epoch(data := made(data_dir=root, val_split=0), data.train_dataloader())
+    assert sorted(map(number_in, shown)) == [0, 1]
+
+
+def test_one_metadata_file_serves_all_splits_and_workers(tmp_path):
+    places = {n: "train" if n < 6 else "val" for n in range(8)}
+    for number, name in places.items():
+        write_images(tmp_path / "data" / name, [number])
+    rows = ({"file_name": f"{name}/{n:04d}.jpg", "captions": captions_of(n)} for n, name in places.items())
+    write_lines(tmp_path / "data/metadata.jsonl", rows)
+    (data := made(data_dir=tmp_path / "data", val_split=None)).setup()
+    data = pickle.loads(pickle.dumps(data))
+    assert epoch(data, data.val_dataloader()) == [captions_of(6)[0], captions_of(7)[0]]
+
+
 def test_a_copy_joins_the_groups_of_both_its_names(tmp_path):
     options = captioned.table(tmp_path, [*pairs(), (99, 'a "photo", number 0, copied')])
     shutil.copy(tmp_path / "Images/0000.jpg", tmp_path / "Images/0099.jpg")
@@ -232,7 +253,13 @@ def test_siglips_rows_have_their_full_length_and_no_mask(flickr, name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"mixup_alpha": 0.2}, {"label_smoothing": 0.1}, {"classes": [0]}, {"sampler": "weighted"}, {"text_columns": []}],
+    [
+        {"mixup_alpha": 0.2},
+        {"label_smoothing": 0.1},
+        {"classes": [0]},
+        {"sampler": "weighted"},
+        {"text_columns": []},
+    ],
 )
 def test_options_that_cannot_apply_are_refused(options):
     with pytest.raises(dm.OptionError, match=f"`{next(iter(options))}`"):

@@ -192,7 +192,7 @@ class Frame(ArrowTable):
 
 
 def _lists_texts(cell: Any) -> bool:
-    return isinstance(cell, list) and all(isinstance(item, str | None) for item in cell)
+    return isinstance(cell, list | tuple) and all(isinstance(item, str | None) for item in cell)
 
 
 def _spelled(cell: Any) -> str | None:
