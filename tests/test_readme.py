@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.audio.sounds import write_folders
 from tests.science.cubes import save, weather
 from tests.support.cli import run
 from tests.support.files import write_cifar10
@@ -19,6 +20,7 @@ LINKS = {
     "photos": "photos",
     "images": "coco/val2017",
     "boxes.json": "coco/instances_val2017.json",
+    "captions.json": "coco/captions_val2017.json",
     "scenes": "camvid",
     "books.txt": "text/tinyshakespeare.txt",
     "wines.csv": "tables/winequality-red.csv",
@@ -39,6 +41,9 @@ def files(real_data):
         "image,label\n" + "".join(f"{p.parent.name}/{p.name},{p.parent.name}\n" for p in photos)
     )
     write_shards(Path("shards"))
+    write_folders(Path("sounds"))
+    clips = sorted(path for path in Path("sounds").rglob("*") if path.is_file())
+    Path("manifest.jsonl").write_text("".join(f'{{"audio_filepath": "{p}", "text": "a"}}\n' for p in clips))
     np.savez("runs.npz", **dict.fromkeys("xtu", np.linspace(0, 1, 200)[:, None]))
     save(weather(steps=80, missing=False), Path("weather.nc"))
 

@@ -11,6 +11,8 @@ from datamodules.checks import as_list
 from datamodules.columns import Column
 from datamodules.columns.arrays.column import TableColumns
 from datamodules.columns.arrays.serving import check_precision
+from datamodules.columns.audio.column import AudioColumn
+from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.joined import LABELS, JoinedRecipe, part_of
 from datamodules.core import LabelOptions, RowsDataModule, check_labels
 from datamodules.core.trained import Trained
@@ -89,6 +91,16 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
     def recipe(self, split: Split, training: bool) -> Recipe:
         return JoinedRecipe(split, self.columns_in(split), training, draw_alike=self.augment_alike)
 
+    @property
+    def skipped_images(self) -> list[str]:
+        """The images that `on_bad_image` has left out of the splits used so far."""
+        return self._skipped_by(ImageColumn)
+
+    @property
+    def skipped_audio(self) -> list[str]:
+        """The clips that `on_bad_audio` has left out of the splits used so far."""
+        return self._skipped_by(AudioColumn)
+
     def loaders(self, name: str) -> list[DataLoader]:
         if loaders := super().loaders(name):
             for key, column in self.placed_columns.items():
@@ -108,3 +120,6 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
                     "fixed for that column would be lost. Give `columns` the keys that they had."
                 )
         super().check_trained(trained)
+
+    def _skipped_by(self, kind: type[ImageColumn | AudioColumn]) -> list[str]:
+        return sorted({name for own in self.placed_columns.values() if isinstance(own, kind) for name in own.skipped})

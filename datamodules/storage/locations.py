@@ -13,7 +13,7 @@ from datamodules.storage.archives import as_folder
 from datamodules.storage.remote.patience import Patience
 from datamodules.storage.scheme_options import options_for, schemes_in
 from datamodules.storage.sealed import require_secrets, sealed_options, sealed_urls
-from datamodules.storage.urls import WEB, Spelling, Url, parse_url
+from datamodules.storage.urls import WEB, Url, WebSpelling, parse_url
 from datamodules.storage.virtual import Store, VirtualPath
 
 
@@ -44,12 +44,12 @@ class Locations:
                 f"{url.root} starts a chain of URLs. Give the last one alone: archives are read in place."
             )
         require_secrets(url, self._options)
-        spelled = Spelling.unusual(url.key) if url.scheme in WEB else ""
+        spelled = WebSpelling.unusual(url.key) if url.scheme in WEB else ""
         if (url.signed_root, spelled) not in self._stores:
             root = sealed_urls(url.signed_root)
             self._stores[root, spelled] = self._new_store(url, root, spelled)
         # A key is the file's own name, as a table would spell it. Only a web address is written with escapes.
-        key = Spelling.key_of(url.key) if url.scheme in WEB else url.key
+        key = WebSpelling.key_of(url.key) if url.scheme in WEB else url.key
         return cast(Path, VirtualPath(self._stores[url.signed_root, spelled]) / key)
 
     def _new_store(self, url: Url, root: str, spelled: str) -> Store:
@@ -62,7 +62,7 @@ class Locations:
             self._options_of[url.scheme] = options
         parts = root, options, self._cache_root, self._patience.setdefault(url.root, Patience(options))
         if url.scheme in WEB:
-            return WebServer(*parts, Spelling(spelled))
+            return WebServer(*parts, WebSpelling(spelled))
         return Hub(*parts) if url.scheme == "hf" and url.host != "buckets" else Bucket(*parts)
 
     def folder(self, given: str | Path) -> Path:

@@ -63,7 +63,7 @@ def sendable(given: str | bytes) -> str:
     return re.sub(r"%(?![\dA-Fa-f]{2})", "%25", quote(given, _PLAIN + "%+?[]#"))
 
 
-class Spelling:
+class WebSpelling:
     """How a web server is asked for keys. It may tell `%2F` from a slash, so what a user wrote is sent as it is.
 
     A key is a file's own name, with no escapes. One that is made from the given path, by a range, another suffix or a
@@ -78,7 +78,7 @@ class Spelling:
     @staticmethod
     def unusual(path: str) -> str:
         """Return a path if its key alone would be spelled otherwise, and else nothing."""
-        return path if _sent(_without_dots(path)) != _escaped(Spelling.key_of(path)) else ""
+        return path if _sent(_without_dots(path)) != _escaped(WebSpelling.key_of(path)) else ""
 
     @staticmethod
     def key_of(path: str) -> str:

@@ -101,11 +101,14 @@ def test_what_is_too_long_is_refused_or_dropped(texts, seconds, message):
         assert [data.decode(row) for row in first_batch(data)["labels"]] == texts[:1]
 
 
-@pytest.mark.parametrize(("on_too_long", "kept"), [("error", [0, 1]), ("drop", [0])])
-def test_transcripts_that_ctc_cannot_align_are_counted(on_too_long, kept):
-    data = module(["seas", "sees"], [0.1, 0.1], preprocessing=save_wav2vec2(), on_too_long=on_too_long)  # Four frames.
-    with pytest.warns(UserWarning, match=r"1 of the 2 train transcripts, such as train.jsonl, row 2, .* frames"):
-        assert data.split_indices("train").tolist() == kept
+@pytest.mark.parametrize(("texts", "speed"), [(["seas", "sees"], None), (["sea", "seas"], 1.3)])
+def test_transcripts_that_ctc_cannot_align_are_refused_or_dropped(texts, speed):
+    options = {"preprocessing": save_wav2vec2(), "speed": speed}  # There are four frames, or three at that speed.
+    message = r"1 of the 2 train transcripts, such as train.jsonl, row 2, .* frames"
+    with pytest.raises(dm.DataError, match=message):
+        module(texts, [0.1, 0.1], **options).split_indices("train")
+    with pytest.warns(UserWarning, match=message):
+        assert module(texts, [0.1, 0.1], on_too_long="drop", **options).split_indices("train").tolist() == [0]
 
 
 @pytest.mark.parametrize(

@@ -110,11 +110,12 @@ def test_silence_has_a_loss_and_its_words_are_errors(name):
     assert metrics["val_wer"] == jiwer.wer(texts, transcripts(model, data), PLAIN, PLAIN)
 
 
-@pytest.mark.filterwarnings("ignore:.*frames for their clips")
-@pytest.mark.parametrize("name", ["small", "wav2vec2"])
-def test_very_short_clips_train_with_a_finite_loss(name):
+@pytest.mark.parametrize(
+    ("name", "texts", "seconds"), [("small", ["three", "see the sea"], [0.01, 0.05]), ("wav2vec2", "es", [0.03, 0.05])]
+)
+def test_very_short_clips_train_with_a_finite_loss(name, texts, seconds):
     model = model_of(pretrained := MODELS[name]())
-    for batch in data_for(pretrained, ["three", "see the sea"], [0.01, 0.05], batch_size=1).val_dataloader():
+    for batch in data_for(pretrained, list(texts), seconds, batch_size=1).val_dataloader():
         (loss := model.measure(batch)["loss"][0]).backward()
         assert 1 < loss < 1000
     assert all(own.grad.isfinite().all() for own in model.parameters() if own.grad is not None)

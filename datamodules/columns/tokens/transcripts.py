@@ -122,10 +122,10 @@ class TranscriptColumn(TranscriptOptions, Column):
             return split
         is_long = split.source.rows.lengths[as_array(split.indices)] > most
         cause = f"have more than the {most} tokens that {self.spelling.name} takes"
-        return self._without(split, is_long, name, cause, "No run can take them." if self.setting.is_inspected else "")
+        return self._without(split, is_long, name, cause, TOO_LONG_ADVICE)
 
     def alignable(self, split: Split, name: str, samples: np.ndarray | None) -> Split:
-        """Count or leave out the transcripts that need more frames than CTC has for clips of so many `samples`."""
+        """Refuse or leave out the transcripts that need more frames than CTC has for clips of so many `samples`."""
         assert isinstance(split.source, Transcripts)
         indices = as_array(split.indices)
         if samples is None or (frames := self.spelling.frames(samples[indices])) is None:
@@ -133,8 +133,8 @@ class TranscriptColumn(TranscriptOptions, Column):
         is_read = samples[indices] > 0  # `inspect` keeps the clips that cannot be.
         is_long = is_read & (split.source.rows.arrays["frames"][indices] > frames.clip(min=0))
         cause = f"have more characters than {self.spelling.name} has frames for their clips"
-        outcome = "A plain CTC loss is infinite there. SpeechRecognizer repeats the frames, and keeps it finite."
-        return self._without(split, is_long, name, cause, outcome)
+        advice = "Their loss would be infinite. Check that they match their clips, or set `on_too_long` to drop."
+        return self._without(split, is_long, name, cause, advice)
 
     def recipe(self, split: Split, training: bool) -> Recipe:
         return ModelInputs(split.source, None)
@@ -156,8 +156,7 @@ class TranscriptColumn(TranscriptOptions, Column):
     def _checked(self) -> set[Source]:
         return set()
 
-    def _without(self, split: Split, is_long: np.ndarray, name: str, cause: str, if_kept: str = "") -> Split:
-        """`if_kept` says what becomes of such rows, if they can stay."""
+    def _without(self, split: Split, is_long: np.ndarray, name: str, cause: str, advice: str) -> Split:
         if not is_long.any():
             return split
         first = split.source.describe(int(as_array(split.indices)[is_long.argmax()]))
@@ -165,9 +164,9 @@ class TranscriptColumn(TranscriptOptions, Column):
         if self.on_too_long == "drop" and not is_long.all():
             warnings.warn(f"{these} `on_too_long` leaves them out.", stacklevel=2)
             return split.where(~is_long)
-        if not if_kept:
-            raise DataError(f"{these} {TOO_LONG_ADVICE}")
-        warnings.warn(f"{these} {if_kept} Check those rows, or set `on_too_long` to drop.", stacklevel=2)
+        if not self.setting.is_inspected:
+            raise DataError(f"{these} {advice}")
+        warnings.warn(f"{these} {advice}", stacklevel=2)
         return split
 
     def _check_unknown(self, source: Transcripts) -> None:

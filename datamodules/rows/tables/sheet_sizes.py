@@ -25,7 +25,7 @@ _WAY_OUT = "Save the table as CSV or Parquet."
 
 
 @dataclass
-class Extent:
+class SheetSize:
     """The rectangle around a sheet's filled cells. Rows and columns count from 0."""
 
     top: int = 1 << 62
@@ -123,8 +123,8 @@ def _pieces(book: zipfile.ZipFile, member: str, path: Path) -> Iterator[bytes]:
         yield b"".join(held)
 
 
-def _xlsx_extent(pieces: Iterator[bytes]) -> Extent:
-    extent = Extent()
+def _xlsx_extent(pieces: Iterator[bytes]) -> SheetSize:
+    extent = SheetSize()
     for cells in filter(None, map(_FILLED_CELL.findall, pieces)):
         columns = list(map(column_number, {column for column, _ in cells}))
         rows = list(map(int, {row for _, row in cells}))
@@ -149,8 +149,8 @@ def _check_shared_texts(book: zipfile.ZipFile, member: str, filled: int, path: P
         limits.WORKBOOK.check(size, f"{path}, whose cells hold {size:,} bytes of text,", _WAY_OUT)
 
 
-def _xlsb_extent(stored: IO[bytes]) -> Extent:
-    extent, row = Extent(), 0
+def _xlsb_extent(stored: IO[bytes]) -> SheetSize:
+    extent, row = SheetSize(), 0
     for kind, content in _records(stored):
         if kind == _ROW:
             row = int.from_bytes(content[:4], "little")
@@ -178,9 +178,9 @@ def _records(stored: IO[bytes]) -> Iterator[tuple[int, bytes]]:
         yield kind, read(number())
 
 
-def _ods_extents(pieces: Iterator[bytes]) -> dict[str, Extent]:
+def _ods_extents(pieces: Iterator[bytes]) -> dict[str, SheetSize]:
     """A row or a cell may say that it is repeated. It then counts as filled only once."""
-    extents, extent = dict[str, Extent](), Extent()
+    extents, extent = dict[str, SheetSize](), SheetSize()
     row = next_row = column = 0
 
     def start(tag: str, attributes: dict[str, str]) -> None:
@@ -192,7 +192,7 @@ def _ods_extents(pieces: Iterator[bytes]) -> dict[str, Extent]:
         elif tag == "table:table-row":
             row, next_row, column = next_row, next_row + int(attributes.get("table:number-rows-repeated", 1)), 0
         elif tag == "table:table":
-            extent, next_row = extents.setdefault(attributes.get("table:name", ""), Extent()), 0
+            extent, next_row = extents.setdefault(attributes.get("table:name", ""), SheetSize()), 0
 
     parser = expat.ParserCreate()
     parser.StartElementHandler = start

@@ -14,7 +14,7 @@ from datamodules.storage.remote.patience import Patience
 from datamodules.storage.remote.web_client import UnsizedError, WebClient, blocks_of, encoding_of, require_success
 from datamodules.storage.snapshot import NO_FILES
 from datamodules.storage.transfer import decoded_file
-from datamodules.storage.urls import Spelling, Url, sendable
+from datamodules.storage.urls import Url, WebSpelling, sendable
 from datamodules.storage.virtual import COPIES_FOLDER, Status
 
 _WHOLE = "whole"
@@ -26,7 +26,7 @@ class WebServer(Bucket):
     can_list = False
 
     def __init__(
-        self, root: str, options: Mapping[str, Any], cache_root: Path, patience: Patience, spelling: Spelling
+        self, root: str, options: Mapping[str, Any], cache_root: Path, patience: Patience, spelling: WebSpelling
     ) -> None:
         super().__init__(root, options, cache_root, patience)
         self.is_signed, self._spelling = self._has_query, spelling

@@ -105,7 +105,7 @@ def _skip(sound: Any, count: int) -> int:
 
 @cache
 def _sound_file() -> Any:
-    class Sound(optional("soundfile", "audio").SoundFile):  # type: ignore[misc]
+    class Decoder(optional("soundfile", "audio").SoundFile):  # type: ignore[misc]
         # All threads share soundfile's, which only guards an error's text. One that waits for a store would hold it.
         _sf_error_lock = nullcontext()
 
@@ -117,4 +117,4 @@ def _sound_file() -> Any:
             """Keep soundfile from seeking after each read, which fails at the end of a FLAC of unknown length."""
             return False
 
-    return Sound
+    return Decoder
