@@ -11,16 +11,21 @@ from datamodules.errors import OptionError
 from datamodules.generic.labels import in_row_order
 from datamodules.index import Floats
 
-_WAY_OUT = "Give a list, array or tensor with a number for each sample of `train`"
+_WAY_OUT = "Give a list, array or tensor with a number for each sample of `train`, or one such for each of its sets"
 
 
-def read_lengths(given: Any, train: Any) -> Floats:
+def read_lengths(given: Any, train: Any, name: str = "train") -> Floats:
     """Return the option as a length for each sample of `train`."""
+    sets = train.datasets if isinstance(train, ConcatDataset) else ()
+    if isinstance(given, list | tuple) and len(given) == len(sets) > 1 and np.ndim(given[0]):
+        return np.concatenate(
+            [read_lengths(own, part, f"{name}[{n}]") for n, (own, part) in enumerate(zip(given, sets, strict=True))]
+        )
     lengths = numbers_in(_in_column(train, given) if isinstance(given, str) else given)
     if lengths is None or lengths.min(initial=0) < 0:
         raise OptionError(f"`lengths` must be numbers, none of them missing or negative. {_WAY_OUT}.")
     if len(lengths) != len(train):
-        raise OptionError(f"`lengths` has {len(lengths)} entries for the {len(train)} samples of `train`.")
+        raise OptionError(f"`lengths` has {len(lengths)} entries for the {len(train)} samples of `{name}`.")
     return lengths
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from datamodules.core import BaseDataModule, Split
-from datamodules.index import Ints, as_array
+from datamodules.index import Ints, as_array, epoch_key, hashes
 from datamodules.index.lengths import LengthOrder
 from datamodules.inspection.scans import Scan, scan_split
 from datamodules.loader import TokenCounts
 from datamodules.loader.durations import padded_share
-from datamodules.loader.inspected import CountsTokens, HoldsClips, columns_of
+from datamodules.loader.inspected import CountsTokens, DrawsTexts, HoldsClips, columns_of
 from datamodules.rows.copies import find_copies, is_distribution
 
 _NAMED_AT_MOST = 10_000  # For each kind of finding, and for the samples in one set of equals.
@@ -91,11 +91,13 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
         statistics = {part: {"mean": m.mean.tolist(), "std": m.std.tolist()} for part, m in scan.moments.items()}
         report.splits[label] = {"samples": len(split), "class_counts": counts, "statistics": statistics}
         for key, tokens in tokens_by_column(module, name, split).items():
-            figures, own = tokens.figures(module.global_batch(name)), columns_of(split.source)[key]
-            if name == "train" and module.group_by_length and (lengths := own.sample_lengths()) is not None:
-                figures["share_padded"] = padded_share(
-                    lengths[_in_order(module, name, split)], module.global_batch(name)
-                )
+            figures, own = tokens.figures(size := module.global_batch(name)), columns_of(split.source)[key]
+            if isinstance(own, DrawsTexts):
+                order = _in_order(module, name, split)
+                keys = hashes(epoch_key(module.seed_of(name), 0), np.arange(len(order))) if name == "train" else None
+                figures["share_padded"] = own.padding(order, keys, size)
+            elif name == "train" and module.group_by_length and (lengths := own.sample_lengths()) is not None:
+                figures["share_padded"] = padded_share(lengths[_in_order(module, name, split)], size)
             if key:
                 report.splits[label].setdefault("column_tokens", {})[key] = figures
             else:

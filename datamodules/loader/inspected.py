@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from datamodules.index import Indices, Ints
+from datamodules.index import Indices, Ints, Keys
 from datamodules.loader.durations import Durations
 from datamodules.loader.source import Source
 from datamodules.loader.token_counts import TokenCounts
@@ -95,6 +95,14 @@ class CountsTokens(Protocol):
 
     def counted_tokens(self, indices: Ints) -> TokenCounts:
         """Return the lengths of these samples."""
+
+
+@runtime_checkable
+class DrawsTexts(Protocol):
+    """Holds several texts for each sample, of which a batch takes one."""
+
+    def padding(self, indices: Ints, keys: Keys | None, batch_size: int) -> float:
+        """Return its share in batches that take these samples in order. Training has their tickets' `keys`."""
 
 
 @runtime_checkable

@@ -1,18 +1,21 @@
-"""Open COCO's captions as rows: an image each, with its captions."""
+"""Open a JSON object of captions as rows, an image each: COCO's, Karpathy's, or one with the images' names as keys."""
 
 import json
+import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import OptionError
+from datamodules.rows.fields import WantedFiles
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.json_records import holds_a_list
 from datamodules.rows.tables.opening import Frame
 from datamodules.storage.files import reading
+from datamodules.storage.listing import Suffixes
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import format_of, open_text, refuse_pointer
@@ -23,12 +26,13 @@ _PROBED = 16
 
 
 def coco_rows(given: Given, request: Request, train: Rows | None) -> Rows | None:
-    """Read a split's file, or return None if it is not in COCO's format. The images' other fields are columns."""
+    """Read a split's file, or return None if it is no such object. The images' other fields are columns."""
     file, *others = find_paths(given.value, given.option, request.root) if is_paths(given.value) else [Path()]
-    if format_of(file) != ".json" or not (columns := _columns(file)):
+    kind = next(wanted.kind for wanted in request.fields.values() if isinstance(wanted, WantedFiles))
+    if format_of(file) != ".json" or not (columns := _columns(file, kind.suffixes)):
         return None
     if others:
-        raise OptionError(f"`{given.option}` names {file}, which has COCO's format, and other files. Give only one.")
+        raise OptionError(f"`{given.option}` names {file}, a JSON object of captions, and other files. Give only one.")
     table = _Images(columns, str(file))
     probed = columns["file_name"][:: -(-table.rows // _PROBED)]
     root = next((top for top in _folders(file, request.root) if any(is_file(top / name) for name in probed)), None)
@@ -39,7 +43,7 @@ def coco_rows(given: Given, request: Request, train: Rows | None) -> Rows | None
 
 class _Images(Frame):
     def place(self, row: int, line: bool = True) -> str:
-        return f"{self.origin}, image {self._table['id'][row]}"
+        return f"{self.origin}, image {self._table['id'][row] if 'id' in self.names else row + 1}"
 
 
 def _folders(file: Path, root: Path) -> Iterator[Path]:
@@ -49,17 +53,26 @@ def _folders(file: Path, root: Path) -> Iterator[Path]:
         yield from (top / part, top / "images" / part, top, top / "images")
 
 
-def _columns(file: Path) -> dict[str, list[Any]] | None:
+def _columns(file: Path, suffixes: Suffixes) -> dict[str, list[Any]] | None:
     refuse_pointer(file)
     if holds_a_list(file):
         return None
     with Snapshot.of(file), open_text(file, long_lines=True) as (text, _):
         content = text.read().lstrip()
-    with reading(file, _FORMAT * ('"annotations"' in content or '"images"' in content)):
-        found = json.JSONDecoder().raw_decode(content)[0]  # In JSON Lines, that is the first record.
-        images = found.get("images") if isinstance(found, dict) else None
-        if not (isinstance(images, list) and images and isinstance(images[0], dict)):
+    with reading(
+        file, _FORMAT * ('"annotations"' in content or ('"images"' in content and '"sentences"' not in content))
+    ):
+        found, end = json.JSONDecoder().raw_decode(content)  # In JSON Lines, that is the first record.
+        if not isinstance(found, dict):
             return None
+        if next(iter(found), "").lower().endswith(suffixes):
+            if content[end:].strip():
+                raise ValueError("it has several JSON objects. Join them into one")
+            return {"file_name": list(found), "caption": list(found.values())}
+        if not (isinstance(images := found.get("images"), list) and images and isinstance(images[0], dict)):
+            return None
+        if "sentences" in images[0]:
+            return _karpathys(images)
         captions: dict[str, list[str]] = {str(image["id"]): [] for image in images}  # An id may be 7 here, "7" there.
         if len(captions) < len(images):
             raise ValueError("two of its images have one id")
@@ -71,3 +84,12 @@ def _columns(file: Path) -> dict[str, list[Any]] | None:
         columns = {name: [image.get(name) for image in images] for name in images[0]}
         names = [image["file_name"] for image in images]
     return columns | {"id": list(captions), "file_name": names, "caption": list(captions.values())}
+
+
+def _karpathys(images: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """His file of COCO has each image's folder in `filepath`."""
+    others = (name for name in images[0] if name not in ("filepath", "filename", "sentences"))
+    return {name: [image.get(name) for image in images] for name in others} | {
+        "file_name": [posixpath.join(image.get("filepath", ""), image["filename"]) for image in images],
+        "caption": [[sentence["raw"] for sentence in image["sentences"]] for image in images],
+    }

@@ -70,7 +70,7 @@ def parsed(ending: str, size: int, read: Callable[[], bytes], place: str) -> Any
         try:
             text = read().decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise ValueError("it is not UTF-8 text, and labels are read only from text and JSON") from None
+            raise ValueError("it is not UTF-8 text. Save it as text or JSON in UTF-8") from None
     if not f".{ending}".endswith(".json"):
         return text.strip()
     with reading(f"{place} as JSON"):

@@ -1,5 +1,6 @@
 """Open a table as rows. Its cells hold values and texts, and they name files or hold them."""
 
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -41,12 +42,15 @@ from datamodules.rows.tables.opening import find_files, open_table, parquet_part
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.row_groups import RowGroups
 from datamodules.rows.tables.targets import label_columns, read_strata
+from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.text_lists import text_lists, texts_in
 from datamodules.storage.patterns import is_paths
 from datamodules.storage.text_files import format_of
 from datamodules.storage.virtual import real_name
 
 _FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
+_CAPTION_NUMBER = re.compile(r"#\d+$")
+"""Flickr's files have it after each image's name."""
 
 
 def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
@@ -64,7 +68,21 @@ def given_table(given: Given, request: Request, train: Rows | None) -> Table:
     expected += filter(None, [*labels, request.group_by, request.stratify_by, request.id_column])
     is_prose = any(isinstance(wanted, WantedTexts) for wanted in request.fields.values())
     keys_vary = may_have_parts(request.fields)
-    return open_table(given.value, given.option, expected, is_prose, root=request.root, keys_vary=keys_vary)
+    table = open_table(given.value, given.option, expected, is_prose, root=request.root, keys_vary=keys_vary)
+    if isinstance(table, TextTable) and len(table.names) == 2 and _has_captions(request):
+        files = next(wanted for wanted in request.fields.values() if isinstance(wanted, WantedFiles))
+        if _is_file(table.names[0], files):
+            table.lacks_header([files.kind.word, "caption"])
+    return table
+
+
+def _has_captions(request: Request) -> bool:
+    return any(map(are_several, request.fields.values()))
+
+
+def _is_file(cell: str, wanted: WantedFiles) -> bool:
+    suffixes = wanted.kind.suffixes
+    return suffixes != ANY_SUFFIX and _CAPTION_NUMBER.sub("", cell).lower().endswith(suffixes)
 
 
 def _known_columns(request: Request, train: Rows | None) -> Sequence[str]:
@@ -222,9 +240,10 @@ def _learned_columns(
 
 def _file_column(table: Table, wanted: WantedFiles) -> str:
     kind = wanted.kind
-    if kind.suffixes != ANY_SUFFIX and (files := [n for n in table.names if n.lower().endswith(kind.suffixes)]):
+    if files := [name for name in table.names if _is_file(name, wanted)]:
         raise DataError(
-            f"{table.origin} starts with the file {files[0]!r}, and not with a header. Add one: {kind.word},label"
+            f"{table.origin} starts with the file {files[0]!r}, and not with a header. Add a line that names each "
+            f"column, with the table's own separator, such as `{kind.word}` and `label` or `text`."
         )
     if wanted.name is not None:
         return table.find(wanted.name, wanted.option)
@@ -239,7 +258,7 @@ def _file_column(table: Table, wanted: WantedFiles) -> str:
         found = [
             name
             for name in found or table.names
-            if any(str(cell).strip().lower().endswith(kind.suffixes) for cell in cells.get(name, ()))
+            if any(_is_file(str(cell).strip(), wanted) for cell in cells.get(name, ()))
         ]
     if len(found) != 1:
         raise OptionError(
@@ -308,6 +327,8 @@ def _files(
         if held.digests.any():
             return held
         names = list(map(held.name, range(len(held))))  # Hugging Face keeps only the path of a local file.
+    if _has_captions(request):
+        names = [_CAPTION_NUMBER.sub("", name) if "#" in name and _is_file(name, wanted) else name for name in names]
     return named_files(names, request.root, split, table, wanted)
 
 

@@ -18,8 +18,11 @@ from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.reader import Table
 
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
-_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern}|null|None|nan)[\s,]*)*]")
-"""A list as JSON, Python or NumPy spells it, which is how it gets into a CSV file."""
+_ITEM = rf"(?:{_QUOTED.pattern}|null|None|nan)"
+_ITEMS = rf"\s*(?:{_ITEM}[\s,]*)*"
+_LIST = re.compile(rf"\[{_ITEMS}]|\{{{_ITEMS}}}|\(\s*{_ITEM}\s*,{_ITEMS}\)")
+"""A list, set or tuple as JSON, Python or NumPy spells it, which is how it gets into a CSV file."""
+_OPENING = re.compile(r"""[\[({][\[({\s]*(?:np\.str_\()?["']""")
 
 
 def texts_in(column: Cells) -> list[Sequence[str | None]]:
@@ -28,7 +31,16 @@ def texts_in(column: Cells) -> list[Sequence[str | None]]:
         raise DataError(f"{column.place(0)} has nested values in the column {column.name!r}. Give a text or a list.")
     if column.holds_lists:
         return [cell or () for (cell,) in column.loaded.ask(f"SELECT {column.key}::VARCHAR[] FROM own")]
-    return [_spelled_list(cell) if cell.startswith("[") else (cell,) for cell in column.spelled()]
+    cells = column.spelled()
+    lists = {row: _spelled_list(cell) for row, cell in enumerate(cells) if cell.startswith(("[", "(", "{"))}
+    opened = [row for row in lists if _OPENING.match(cells[row])]
+    if 2 * len(opened) > sum(map(bool, cells)):  # Among plain texts, one may well start with a bracket and a quote.
+        for row in (row for row in opened if lists[row] is None):
+            raise DataError(
+                f"{column.place(row)}, column {column.name!r}, is cut off, or is not a plain list of texts: "
+                f'{cells[row][:60]!r}. Write its texts as ["a", "b"], even if it has only one.'
+            )
+    return [(cell,) if (own := lists.get(row)) is None else own for row, cell in enumerate(cells)]
 
 
 def text_lists(columns: Sequence[Sequence[Sequence[str | None]]], table: Table) -> TextLists:
@@ -48,11 +60,11 @@ def place_among(place: Callable[[int], str], rows: Ints, number: int) -> str:
     return place(int(rows[number]))
 
 
-def _spelled_list(cell: str) -> Sequence[str]:
+def _spelled_list(cell: str) -> Sequence[str] | None:
     with suppress(SyntaxError, ValueError):
         if _LIST.fullmatch(cell):
             return list(map(_unquoted, _QUOTED.findall(cell)))
-    return (cell,)
+    return None
 
 
 def _unquoted(text: str) -> str:

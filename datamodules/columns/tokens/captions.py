@@ -9,8 +9,9 @@ import torch
 from datamodules.checks import as_list
 from datamodules.columns.tokens.column import TextColumn, TokenisedTexts
 from datamodules.errors import DataError
-from datamodules.index import Ints, Ticket, as_array, ranges, run_starts, uniform
+from datamodules.index import Ints, Keys, Ticket, as_array, ranges, run_starts, uniform
 from datamodules.loader import Recipe, Source, Split, TokenCounts
+from datamodules.loader.durations import padded_share
 from datamodules.rows import TextLists, Texts, WantedTexts
 from datamodules.rows.sidecars import TEXT_ENDING
 from datamodules.storage.digest import digest
@@ -36,10 +37,9 @@ class Captions(Source):
     def __len__(self) -> int:
         return len(self.counts)
 
-    def read(self, indices: Ints, choices: Ints | int = 0) -> dict[str, np.ndarray]:
-        """Return each sample's caption of that number."""
-        rows = self._order[self._starts[indices] + choices]
-        ids, mask, _ = self.texts.padded(rows, "type_ids")
+    def read(self, indices: Ints, keys: Keys | None = None) -> dict[str, np.ndarray]:
+        """Return the caption that each sample's key draws, or without keys its first."""
+        ids, mask, _ = self.texts.padded(self._drawn(indices, keys), "type_ids")
         if self._fills:
             ids = np.pad(ids, [(0, 0), (0, self.texts.limit - ids.shape[1])], constant_values=self.texts.pad)
             mask = np.ones_like(ids)
@@ -63,6 +63,15 @@ class Captions(Source):
         """Return the lengths of all the captions that these samples choose from."""
         return self.texts.counted_tokens(self._order[ranges(self._starts[indices], self.counts[indices])])
 
+    def padding(self, indices: Ints, keys: Keys | None, batch_size: int) -> float:
+        """Return its share in batches of the captions that `read` gives."""
+        lengths = self.texts.lengths[self._drawn(indices, keys)]
+        return padded_share(lengths, batch_size, self.texts.limit if self._fills else None)
+
+    def _drawn(self, indices: Ints, keys: Keys | None) -> Ints:
+        shares = 0 if keys is None else uniform(keys, "caption", 1)[0]
+        return self._order[self._starts[indices] + (shares * self.counts[indices]).astype(np.int64)]
+
 
 class _OneCaption(Recipe):
     source: Captions
@@ -72,8 +81,7 @@ class _OneCaption(Recipe):
         self._draws = draws
 
     def batch(self, ticket: Ticket) -> dict[str, torch.Tensor]:
-        shares = uniform(ticket.keys, "caption", 1)[0] if self._draws else 0
-        batch = self.source.read(ticket.indices, (shares * self.source.counts[ticket.indices]).astype(np.int64))
+        batch = self.source.read(ticket.indices, ticket.keys if self._draws else None)
         return {name: torch.from_numpy(values) for name, values in batch.items()}
 
 

@@ -162,6 +162,11 @@ class Frame(ArrowTable):
 
     def parts_of(self, names: list[str]) -> Parts:
         for name in self._faults.keys() & names:
+            if hasattr(next(iter(self._faults[name][1])), "getpixel"):
+                raise DataError(
+                    f"{self.origin}, column {name!r}, holds Pillow images. Give their files' names or bytes, or "
+                    '`datasets.Dataset.from_dict(frame.to_dict("list"))`.'
+                )
             raise DataError(f"{self.origin}, column {name!r}: use only text, or only numbers. {self._faults[name][0]}")
         return lambda some: [self._table.select(some)]
 

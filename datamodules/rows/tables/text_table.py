@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
@@ -65,6 +66,11 @@ class TextTable(Table):
         header = lines[self._head.skip - 1] if prose and self._head.skip else ""
         self._spaced = header.count(f"{separator} ") == len(self._head.names) - 1
         """Whether a space follows each separator. Running text is not trimmed, and would start with it."""
+
+    def lacks_header(self, names: list[str]) -> None:
+        """Read the first line as a row too, and give the columns these names."""
+        self._head = replace(self._head, skip=0, names=names, quoted_names=False)
+        self.names, self._headings, self.unnamed, self._spaced = names, names, [], False
 
     def _quotes_are_text(self, lines: list[str]) -> bool:
         """Whether this TSV was written without quoting, as shown by a quote that cannot enclose a cell."""
