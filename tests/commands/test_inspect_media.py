@@ -157,3 +157,17 @@ def test_an_image_is_drawn_above_its_caption_and_all_captions_are_counted(figure
         assert axes.images[0].get_array()[0, 0, 0] == pytest.approx(60 * int(name[0]) / 255, abs=0.01)
         assert lines[0].startswith(TEXTS[int(name[0])][:9])
         assert max(map(len, lines)) < 40
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_padding_is_that_of_the_captions_that_are_drawn(grouped, figures):
+    for n in range(COUNT):
+        Image.new("RGB", (8, 8), (10 * n, 0, 0)).save(f"{n}.png")
+    lengths = np.random.default_rng(0).integers(1, 60, (COUNT, 3))
+    rows = [{"image": f"{n}.png", "caption": ["a" * length for length in own]} for n, own in enumerate(lengths)]
+    options = {"path": table(rows), "image_size": 8, "batch_size": 4, "val_split": 6, "num_workers": 0, "seed": 3}
+    found = inspected("ImageText", **options, group_by_length=grouped)
+    data = dm.ImageTextDataModule(**options, group_by_length=grouped)
+    for name in "train", "val":
+        masks = np.concatenate([batch["attention_mask"].ravel() for batch in getattr(data, f"{name}_dataloader")()])
+        assert found["splits"][name]["column_tokens"]["caption"]["share_padded"] == pytest.approx(1 - masks.mean())

@@ -64,6 +64,13 @@ def test_lengths_come_in_any_form_and_unit():
     assert planned(make(lengths=LENGTHS / 16000)) == expected
 
 
+def test_each_of_several_sets_may_have_its_own_lengths():
+    train = [Numbers(100), Numbers(500)]
+    assert planned(make(train=train, lengths=[LENGTHS[:100], LENGTHS[100:].tolist()])) == planned(make(train=train))
+    with pytest.raises(dm.OptionError, match=r"500 entries for the 100 samples of `train\[0]`"):
+        make(train=train, lengths=[LENGTHS[100:], LENGTHS[:100]])
+
+
 @pytest.mark.parametrize("column", ["length", "ids", "text"])
 def test_lengths_come_from_a_column(column):
     columns = {"length": LENGTHS, "ids": [[0] * n for n in LENGTHS], "text": ["é" * n for n in LENGTHS]}

@@ -1,5 +1,6 @@
 """The recipes of the manual give the right values. Oracles are what the files were written from, and a whole decode."""
 
+import io
 import re
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from types import ModuleType
 import av
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 
@@ -28,6 +30,15 @@ def recipe(monkeypatch):
         return getattr(module, name).with_options(val_split=0.3, batch_size=5, num_workers=0, return_indices=True)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def tile_column():
+    block = re.findall(
+        r"^```python\n(.*?)^tiles = ", (ROOT / "docs/recipes.md").read_text().split("## Satellite")[1], re.M | re.S
+    )
+    exec(block[0], names := {})
+    return names["TileColumn"]()
 
 
 def samples(data, name):
@@ -155,3 +166,27 @@ def test_tiles_in_any_layout_are_standardised_by_train_alone(recipe):
     assert len(seen) == len(meant)
     for file, sample in seen:
         np.testing.assert_allclose(sample["tile"], ((meant[file.name] - mean) / std).filled(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tag", "missing", "near"),
+    [
+        ("float32", "-3.4028234663852886e+38", np.finfo("float32").min, -1e30),
+        ("float32", "-3.40282e+38", np.finfo("float32").min, -1e30),
+        ("float32", "-3.40282e+38", -3.40282e38, -1e30),
+        ("float64", "-1.79769e+308", np.finfo("float64").min, -1e30),
+        ("float32", "-9999.9", -9999.9, -9999.8),
+        ("float32", "nan", np.nan, 1),
+        ("int16", "-9999.0", -9999, -9998),
+        ("int16", "-9999", -9999, -9998),
+        ("uint16", "65535", 65535, 65534),
+        ("uint16", "-9999", None, 55537),
+        ("uint16", None, None, 1),
+    ],
+)
+def test_only_a_tiles_pixels_without_data_are_missing(tile_column, kind, tag, missing, near):
+    stored, file = np.tile(np.array([missing or 7, near, 0], kind), (13, 2, 1)), io.BytesIO()
+    tags = [(42113, "s", 0, tag, True)] if tag else []
+    tifffile.imwrite(file, stored, photometric="minisblack", planarconfig="separate", extratags=tags)
+    expected = np.tile(np.float32([np.nan if missing else 7, near, 0]), (13, 2, 1))
+    np.testing.assert_array_equal(tile_column.read(file.getvalue()), expected, strict=True)

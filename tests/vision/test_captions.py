@@ -5,6 +5,8 @@ import pickle
 import shutil
 from collections import defaultdict
 
+import datasets
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -195,6 +197,57 @@ def test_only_a_whole_list_of_quoted_texts_is_a_list(flickr, tmp_path):
     train = data.train_dataloader()
     found = {text for _ in range(20) for text in epoch(data, train)}
     assert found == {*cells[:2], "it's", "b", "c", "\U0001f600/", "42", "NA"}
+
+
+def test_tuples_and_sets_are_lists_and_other_brackets_are_text(flickr, tmp_path):
+    plain = ["[Photo] a dog", "(left) a cat", "{x} a fox", "('90s) hats", '("Untitled")', "(None)", "a (b)", "c", "d"]
+    cells = [*plain, "('e', 'f')", "('g',)", "{'h', 'i'}"]
+    path = write_csv(tmp_path / "odd.csv", ["image", "text"], [(f"{n:04d}", cell) for n, cell in enumerate(cells)])
+    train = (data := made(**flickr | {"path": path}, val_split=0)).train_dataloader()
+    assert {text for _ in range(12) for text in epoch(data, train)} == {*plain, *"efghi"}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["['a']", "['b', 'c']", "[Photo] d", "['e', 'f"],
+        ["", "", "", '[{"raw": "a"}, {"raw": "b"}]'],
+        ["('a',)", "('b',)", "('c',)", "(['d'], ['e'])"],
+    ],
+)
+def test_a_cut_or_nested_list_is_named(flickr, tmp_path, cells):
+    path = write_csv(tmp_path / "odd.csv", ["image", "text"], [(f"{n:04d}", cell) for n, cell in enumerate(cells)])
+    with pytest.raises(dm.DataError, match=r"odd\.csv, row 4 .* not a plain list"):
+        made(**flickr | {"path": path}).setup()
+
+
+def test_flickrs_own_files_give_the_same_batches(flickr, tmp_path):
+    lists = {f"{n:04d}.jpg": own for n, own in captioned.lists_of(pairs()).items()}
+    tokens = "".join(f"{name}#{n}\t{text}\n" for name, own in lists.items() for n, text in enumerate(own))
+    images = [
+        {"filepath": "Images", "filename": name, "sentences": [{"raw": text, "tokens": []} for text in own]}
+        for name, own in lists.items()
+    ]
+    contents = {
+        "Flickr8k.token.txt": tokens,
+        "with_header.token": f"name\tcaption\n{tokens}",
+        "plain.csv": pd.Series(lists).explode().to_csv(header=False),
+        "dataset_flickr8k.json": json.dumps({"images": images, "dataset": "flickr8k"}),
+        "by_name.json": json.dumps(lists),
+    }
+    expected = batches(made(**flickr))
+    for name, content in contents.items():
+        (tmp_path / name).write_text(content)
+        root = flickr["data_dir"].parent if name.startswith("dataset") else flickr["data_dir"]
+        torch.testing.assert_close(batches(made(path=tmp_path / name, data_dir=root)), expected, rtol=0, atol=0)
+
+
+def test_a_frame_of_pillow_images_is_shown_a_way_that_works():
+    frame = pd.DataFrame({"image": [Image.new("RGB", (8, 8), n) for n in range(2)], "caption": ["a", "b"]})
+    with pytest.raises(dm.DataError, match=r"holds Pillow images.*from_dict"):
+        made(path=frame).setup()
+    data = made(path=datasets.Dataset.from_dict(frame.to_dict("list")), val_split=0)
+    assert sorted(epoch(data, data.train_dataloader())) == ["a", "b"]
 
 
 def test_long_captions_are_refused_cut_or_dropped(flickr):
