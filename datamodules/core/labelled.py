@@ -19,6 +19,7 @@ from datamodules.rows.fields import TextLists, is_learned
 from datamodules.rows.labels import group_by_pattern
 from datamodules.rows.merging import merged
 from datamodules.rows.tables.targets import Task
+from datamodules.storage.patterns import is_paths
 
 if TYPE_CHECKING:
     from datamodules.core.base import BaseDataModule
@@ -140,10 +141,14 @@ class LabelledRows:
         self._container, self._fixed, self._groups = container, module.fixed_values, groups
         self._group_repeats = module.group_repeats
         self._paths: GivenPaths[Rows] = module.given_paths(self._read, given, predicts_elsewhere)
+        paths = (getattr(module, option, None) for option in (["path"] if given else PATH_OPTIONS.values()))
+        path = next((own for own in paths if own is not None), None)
         self._request = Request(
             fields=fields,
             root=module.data_root,
             cache_root=module.cache_root,
+            is_root_given=module.is_given("data_dir"),
+            training_paths=list(map(module.locations.path, as_list(path))) if is_paths(path) else (),
             labels_are=labels_are,
             keeps_some_classes=module.classes is not None,
             in_blocks=bool(module.shuffle_window),

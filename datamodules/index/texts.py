@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.index.vectors import Ints
+from datamodules.rules import is_old_run
 
 
 def as_values(given: Any) -> np.ndarray:
@@ -46,3 +47,15 @@ def sorted_distinct(values: np.ndarray) -> tuple[np.ndarray, Ints]:
     numbers, distinct = numbered(values.tolist())
     order = np.array(sorted(range(len(distinct)), key=distinct.__getitem__), np.int64)
     return np.fromiter(distinct, object, len(distinct))[order], order.argsort()[numbers]
+
+
+def named_groups(values: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Return the distinct values of a column of groups, ascending, and each row's group."""
+    names, groups = sorted_distinct(values)
+    return names, in_any_case(groups, names.tolist()) if is_text(names) else groups
+
+
+def in_any_case(groups: Ints, names: Sequence[str]) -> Ints:
+    """Join the groups whose names differ only in letter case. An old run keeps them apart."""
+    numbers, distinct = numbered([str(name).casefold() for name in names])
+    return groups if len(distinct) == len(names) or is_old_run() else numbers[groups]

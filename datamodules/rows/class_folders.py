@@ -87,10 +87,12 @@ def read_classes(
 def read_unlabelled(
     folder: Path, kind: FileKind, cache_root: Path, skips: bool | None = None, is_train: bool = False
 ) -> FolderFiles:
-    """Return every file of this kind under a folder.
+    """Return every file of this kind under a folder, or the one file that is given in its place.
 
     `skips` is whether the kind's `skip_option` leaves out formats that are not read, or None without that option.
     """
+    if folder.name.lower().endswith(kind.suffixes) and not folder.is_dir() and folder.is_file():
+        return FolderFiles(folder.parent, Paths.of([folder.name]), kind)
     listing = _listed(folder, kind, cache_root, skips)
     if is_train:
         check_no_splits(folder, listing.with_files, has_classes=False)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.errors import OptionError
-from datamodules.rows.fields import WantedFiles
+from datamodules.rows.fields import ANY_SUFFIX, WantedFiles
+from datamodules.rows.name_starts import Place, Starts
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.table_rows import read_table
@@ -19,10 +20,9 @@ from datamodules.storage.listing import Suffixes
 from datamodules.storage.patterns import find_paths, is_paths
 from datamodules.storage.snapshot import Snapshot
 from datamodules.storage.text_files import format_of, open_text, refuse_pointer
-from datamodules.storage.virtual import is_file, real_name
+from datamodules.storage.virtual import real_name
 
 _FORMAT = " COCO's captions are JSON with `images` and `annotations`, each of which has an `image_id` and a `caption`."
-_PROBED = 16
 
 
 def coco_rows(given: Given, request: Request, train: Rows | None) -> Rows | None:
@@ -34,10 +34,14 @@ def coco_rows(given: Given, request: Request, train: Rows | None) -> Rows | None
     if others:
         raise OptionError(f"`{given.option}` names {file}, a JSON object of captions, and other files. Give only one.")
     table = _Images(columns, str(file))
-    probed = columns["file_name"][:: -(-table.rows // _PROBED)]
-    root = next((top for top in _folders(file, request.root) if any(is_file(top / name) for name in probed)), None)
+    suffixes = next((own.kind.suffixes for own in request.fields.values() if isinstance(own, WantedFiles)), ANY_SUFFIX)
+    names, near = list(map(str, columns["file_name"])), file.absolute().parent
+    tops = [near, *[near.parent] * (near.name.lower() == "annotations")]
+    starts = Starts(names, suffixes, [near], request, given.split)
+    start = starts.choose(_places(file, [request.root], names), _places(file, tops, names), table.origin)
+    root = start.finder.root if start else request.root
     rows = Rows(fields={}, origin=table.origin, place=table.describe, shards=[real_name(file)])
-    read_table(rows, table, request.fields, replace(request, root=root or request.root), given.split, train)
+    read_table(rows, table, request.fields, replace(request, root=root), given.split, train)
     return rows
 
 
@@ -46,11 +50,10 @@ class _Images(Frame):
         return f"{self.origin}, image {self._table['id'][row] if 'id' in self.names else row + 1}"
 
 
-def _folders(file: Path, root: Path) -> Iterator[Path]:
+def _places(file: Path, tops: list[Path], names: list[str]) -> Iterator[Place]:
     """COCO has the images of annotations/captions_val2017.json in val2017/, and exports have them beside the file."""
-    part, beside = file.name.partition(".")[0].rpartition("_")[2], file.absolute().parent
-    for top in root, beside, *[beside.parent] * (beside.name.lower() == "annotations"):
-        yield from (top / part, top / "images" / part, top, top / "images")
+    part = file.name.partition(".")[0].rpartition("_")[2]
+    return ((folder, names) for top in tops for folder in (top / part, top / "images" / part, top, top / "images"))
 
 
 def _columns(file: Path, suffixes: Suffixes) -> dict[str, list[Any]] | None:

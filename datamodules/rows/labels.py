@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from datamodules.errors import DataError, OptionError
+from datamodules.index.texts import in_any_case
 from datamodules.rows.fields import Files
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.rows import Request, Rows
@@ -68,4 +69,5 @@ def group_by_pattern(rows: Rows, pattern: str, may_miss: Callable[[], bool] = bo
             raise OptionError(f"`groups` is {pattern!r}, which does not match {shown}.")
     if names:
         groups, distinct = numbered(names)
-        rows.groups, rows.group_names = groups if len(names) == len(files) else None, np.array(distinct, object)
+        rows.groups = in_any_case(groups, distinct) if len(names) == len(files) else None
+        rows.group_names = np.array(distinct, object)

@@ -48,10 +48,14 @@ def check_apart(earlier: Contents, earlier_option: str, later: Contents, later_o
             )
     if earlier.groups is None or later.groups is None:
         return
-    if both := set(map(_spelled, earlier.groups.tolist())).intersection(map(_spelled, later.groups.tolist())):
+    theirs, ours = (set(map(_spelled, each.tolist())) for each in (earlier.groups, later.groups))
+    folded = {name.casefold() for name in theirs}
+    if both := {name for name in ours if name.casefold() in folded}:
         refuse_leak(
-            f"{len(both)} groups, such as {min(both)!r}, lie in both {earlier_option} and {later_option}. Move each "
-            "group into one of them, or give all the data as training data and have the splits cut from it."
+            f"{len(both)} groups, such as {min(both)!r}, lie in both {earlier_option} and {later_option}"
+            + ", if letter case is ignored" * (min(both) not in theirs)
+            + ". Move each group into one of them, or give all the data as training data and have the splits cut "
+            "from it."
         )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from datamodules.errors import DataError
 from datamodules.index import Ints, Keys, hashes, row_hashes
+from datamodules.index.texts import numbered
 from datamodules.loader import Identities
 from datamodules.rows.fields import Files, Wanted, WantedFiles
 from datamodules.rows.tables.cells import Cells
@@ -17,6 +18,7 @@ OFFSET, DURATION = "offset", "duration"
 IN_SIDECARS = f"json.{OFFSET}", f"json.{DURATION}"
 _STARTS = "onset", "start", "start_time", "begin", "begin_time"
 _ENDS = "end", "end_time", "stop", "stop_time"
+_CHANNELS = "channel", "channel_selector"
 _RENAME = f"Give each part its start as `{OFFSET}` and its length as `{DURATION}`, in seconds."
 
 
@@ -68,6 +70,24 @@ def check_whole(table: Table, files: Files) -> None:
             f"{table.origin} names {files.kind.one} in several rows, with {start!r} and {end!r}, which are not read. "
             f"{_RENAME} If rows are whole files, rename {start!r}."
         )
+
+
+def check_channels(table: Table, files: Files) -> None:
+    """Refuse rows that name different channels of one file, and would each get the mix of all."""
+    names = list(filter(table.has, _CHANNELS))
+    if not names or (numbers := files.numbers()) is None or numbers.max() + 1 == len(numbers):
+        return
+    firsts = np.unique(numbers, return_index=True)[1][numbers]
+    table.take_as_text(names := [table.find(name, "path") for name in names])
+    with table.columns(names) as columns:
+        for name in names:
+            channels = numbered(columns[name].spelled())[0]
+            for row in np.flatnonzero(channels != channels[firsts])[:1].tolist():
+                raise DataError(
+                    f"{table.describe(row)} names the {files.kind.noun} of an earlier row with another {name!r}, which "
+                    "is not read: all channels are mixed. Write each channel to a file of its own, and name those. If "
+                    f"the mix is meant, rename {name!r}."
+                )
 
 
 def _seconds(column: Cells) -> np.ndarray:

@@ -33,6 +33,9 @@ class Request:
     root: Path
     """Where relative names start from."""
     cache_root: Path
+    is_root_given: bool = True
+    training_paths: Sequence[Path] = ()
+    """The files that `path` names. Where only tables are read, the first that is given stands in for it."""
     labels: Sequence[str] = ()
     labels_are: LabelsAre = "needed"
     """`spared` labels may be absent from train and val. `optional` ones may be absent from test too, and only a column

@@ -13,7 +13,7 @@ import numpy as np
 from datamodules.checks import as_list
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints
-from datamodules.index.texts import sorted_distinct
+from datamodules.index.texts import named_groups
 from datamodules.rows.fields import Wanted, WantedFiles, WantedTexts
 from datamodules.rows.labels import like_train, targets_of
 from datamodules.rows.parts import IN_SIDECARS
@@ -46,7 +46,7 @@ def shard_rows(given: Given, request: Request, train: Rows | None) -> Rows:
         _read_values(rows, shards, request, split)
     if "group_by" in layout.columns and (split == "train" or not _is_blank(shards, "group_by")):
         with _distinct(shards, layout, "group_by") as (_, [column], places):
-            rows.group_names, numbers = sorted_distinct(column.read(Kind.IDENTIFIERS, False))
+            rows.group_names, numbers = named_groups(column.read(Kind.IDENTIFIERS, False))
         rows.groups = _looked_up(numbers[places], shards.codes("group_by"))
     if "stratify_by" in layout.columns and (split == "train" or not _is_blank(shards, "stratify_by")):
         with _distinct(shards, layout, "stratify_by") as (_, [column], places):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import DataError, OptionError
-from datamodules.index.texts import sorted_distinct
+from datamodules.index.texts import named_groups
 from datamodules.rows.fields import (
     ANY_SUFFIX,
     Files,
@@ -26,6 +26,7 @@ from datamodules.rows.labels import targets_of
 from datamodules.rows.named_files import named_files
 from datamodules.rows.parts import (
     OFFSET,
+    check_channels,
     check_whole,
     is_manifest,
     may_have_parts,
@@ -156,7 +157,7 @@ def read_table(
                 roles = {}
             if "group_by" in roles:
                 groups = columns[roles["group_by"]].read(Kind.IDENTIFIERS, False)
-                rows.group_names, rows.groups = sorted_distinct(groups)
+                rows.group_names, rows.groups = named_groups(groups)
             if "stratify_by" in roles:
                 rows.strata = read_strata(columns[roles["stratify_by"]])
             cells = {(key, name): read(columns[name]) for (key, name), read in spelled.items()}
@@ -180,6 +181,7 @@ def read_table(
             files.may_be_cut = key not in fields or isinstance(files, Embedded)
             if parts is None:
                 check_whole(table, files)
+            check_channels(table, files)
 
 
 def table_jobs(given: Given, request: Request) -> list[Callable[[], object]]:
@@ -251,6 +253,7 @@ def _file_column(table: Table, wanted: WantedFiles) -> str:
     found = (
         [name for name in table.names if table.holds_files(name)]
         or [name for name in table.names if folded(name) in usual]
+        or [name for name in table.names if folded(name).replace(" ", "_") in usual]
         or [name for name in table.names if folded(name) == "id"]
     )
     if len(found) != 1 and kind.suffixes != ANY_SUFFIX:  # Then the cells may show it.
@@ -329,7 +332,7 @@ def _files(
         names = list(map(held.name, range(len(held))))  # Hugging Face keeps only the path of a local file.
     if _has_captions(request):
         names = [_CAPTION_NUMBER.sub("", name) if "#" in name and _is_file(name, wanted) else name for name in names]
-    return named_files(names, request.root, split, table, wanted)
+    return named_files(names, request, split, table, wanted)
 
 
 def _embedded(table: Table, column: str, wanted: WantedFiles, request: Request) -> Embedded:

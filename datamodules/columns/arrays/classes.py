@@ -13,6 +13,7 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Tags, renumber
+from datamodules.index.texts import is_text, named_groups
 from datamodules.loader.row_ids import RowIds
 from datamodules.rows.tables.classes import are_classes, number_classes, quantiles
 from datamodules.rows.tables.label_checks import check_classes, check_unlabelled
@@ -173,6 +174,6 @@ def _strata_of(label: Array, kept: np.ndarray | None) -> np.ndarray | None:
 
 def _groups(values: np.ndarray, read_as_ids: np.ndarray | None) -> np.ndarray:
     """Number the groups in the order of the values, unless reading them as ids tells more of them apart."""
-    groups = renumber(values)
-    finer = groups if read_as_ids is None else renumber(read_as_ids)
+    groups = named_groups(values)[1] if is_text(values) else renumber(values)
+    finer = groups if read_as_ids is None else _groups(read_as_ids, None)
     return finer if finer.max() > groups.max() else groups

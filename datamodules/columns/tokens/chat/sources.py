@@ -9,6 +9,7 @@ from datamodules.columns.tokens.chat.encoder import place_of_conversation
 from datamodules.columns.tokens.padding import PaddedRows
 from datamodules.columns.tokens.token_rows import TokenRows
 from datamodules.index import Ints, best_fit, by_first_place, joined_groups
+from datamodules.index.texts import in_any_case
 from datamodules.loader import BufferPool, Digests, Source
 from datamodules.rows import Contents
 
@@ -24,7 +25,7 @@ class Conversations(PaddedRows):
         self._group_names = rows.facts["groups"] if any(rows.facts["groups"]) else None
         _, firsts, numbers = np.unique(rows.arrays["identity"], return_index=True, return_inverse=True)
         if self._group_names:
-            self.groups = joined_groups(np.array(rows.arrays["group"]), numbers)
+            self.groups = joined_groups(in_any_case(np.array(rows.arrays["group"]), self._group_names), numbers)
         elif len(firsts) < len(rows):
             self.groups = firsts[numbers]
         self.identities = Digests(rows.arrays["prompt"])
