@@ -56,6 +56,7 @@ def _draw(axes: "Axes", sound: Sound) -> None:
     axes.imshow(values, "magma", aspect="auto", origin="lower", extent=extent, vmin=least)
     axes.set_ylabel("kHz" if sound.mels is None else "kHz, in mel bands", size=7, color="0.35")
     axes.tick_params(labelsize=7, length=2)
+    axes.locator_params("x", nbins=5)
     if sound.mels is not None:
         filters = mel_filters(sound.rate, 2048, len(values))
         centres, marks = top * filters.argmax(1) / 1024, [mark for mark in (0.5, 1, 2, 4, 7, 16) if mark < top]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,22 @@ from datamodules.storage.outputs import writing_into
 
 _ENGLISH_END = 50256
 """The end token of the Whisper models that know English alone. The others have one more token before it."""
+_APOSTROPHES = "\u2018\u2019\u02bc"
+_SPOKEN_SIGNS = "#%&@"
+"""Unicode calls them punctuation, but they stand for words."""
+
+
+def spoken(text: str, kept: frozenset[str] = frozenset()) -> str:
+    """Return the text without punctuation, but for what is `kept`. A dash or a slash becomes a space."""
+    return text.translate({ord(character): _spoken(character, kept) for character in set(text) - kept})
+
+
+def _spoken(character: str, kept: frozenset[str]) -> str:
+    if character in _APOSTROPHES:
+        return "'" if "'" in kept else ""
+    if (category := unicodedata.category(character)) == "Pd" or character in "/\\":
+        return " "
+    return "" if category.startswith("P") else character
 
 
 class Spelling:
@@ -63,18 +80,20 @@ class _ModelSpelling(Spelling):
 
 
 class _Characters(_ModelSpelling):
-    """That of wav2vec2 and its kin. If the vocabulary has letters of one case only, texts are put in that case."""
+    """That of wav2vec2 and its kin. Texts are spelled as `spoken`, and in the vocabulary's case if it has only one."""
 
     def __init__(self, tokenizer: Any, name: str, config: Any) -> None:
         super().__init__(tokenizer, name, config)
         self.blank, self.unknown = tokenizer.pad_token_id, tokenizer.unk_token_id
         letters = "".join(token for token in tokenizer.get_vocab() if len(token) == 1)
         self._folded = str.upper if letters.isupper() else str.lower if letters.islower() else str
-        self._around_unknown = re.compile(f"({re.escape(str(tokenizer.unk_token))})")
+        self._kept = frozenset(letters + _SPOKEN_SIGNS)
+        marks = {token for token in tokenizer.get_vocab() if len(token) > 1} - set(tokenizer.all_special_tokens)
+        self._around_marks = re.compile(f"({'|'.join(map(re.escape, [str(tokenizer.unk_token), *sorted(marks)]))})")
         self.digest = _hashed([self.meaning, tokenizer.special_tokens_map, tokenizer.do_lower_case])
 
     def labels(self, texts: list[str]) -> list[np.ndarray]:
-        return [np.array(ids, np.int32) for ids in self._tokenizer(list(map(self._in_case, texts))).input_ids]
+        return [np.array(ids, np.int32) for ids in self._tokenizer(list(map(self._spellable, texts))).input_ids]
 
     def text(self, ids: list[int]) -> str:
         special = set(self._tokenizer.all_special_ids) - {self.unknown, self._tokenizer.word_delimiter_token_id}
@@ -88,10 +107,12 @@ class _Characters(_ModelSpelling):
             samples = (samples - kernel) // stride + 1
         return samples
 
-    def _in_case(self, text: str) -> str:
-        parts = self._around_unknown.split(text)
-        parts[::2] = map(self._folded, parts[::2])
-        return "".join(parts)
+    def _spellable(self, text: str) -> str:
+        """Tokens such as [UNK] or [noise] keep their case and their brackets."""
+        parts = self._around_marks.split(text)
+        parts[::2] = (spoken(self._folded(part), self._kept) for part in parts[::2])
+        words = "".join(parts).split()
+        return " ".join(word if self._kept.issuperset(word) else unicodedata.normalize("NFC", word) for word in words)
 
 
 class _Whisper(_ModelSpelling):

@@ -7,11 +7,12 @@ from typing import Any
 from datamodules.loader import Batches, StepSampler
 from datamodules.loader.inspected import columns_of
 from datamodules.loader.reported import HoldsTranscripts
+from datamodules.loader.spelling import spoken
 
 
 def normalized(text: str) -> str:
-    """Return the text in lower case, without the characters that Unicode calls punctuation."""
-    return "".join(character for character in text.lower() if not unicodedata.category(character).startswith("P"))
+    """Return the text as it is `spoken`, in lower case and with its accents composed."""
+    return unicodedata.normalize("NFC", spoken(text.lower()))
 
 
 def transcripts_of(loader: Any) -> Iterator[list[str]]:

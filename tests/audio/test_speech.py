@@ -58,12 +58,46 @@ def test_texts_are_folded_only_to_a_vocabulary_of_one_case(letters, spelled):
     assert data.decode(first_batch(data)["labels"][0]) == spelled
 
 
+def test_punctuation_that_the_vocabulary_lacks_is_not_spelled():
+    spelled = {
+        "eight-nine\u2014two and/or": "EIGHT NINE TWO AND OR",
+        "it\u2019s \u201cZero.\u201d": "IT'S ZERO",
+        " a\tb\xa0c  d - e\r\n": "A B C D E",
+        "Zero.": "ZERO",
+        "...": "",
+    }
+    labels = first_batch(module(list(spelled), [1] * 5, preprocessing=WAV2VEC2))["labels"]
+    assert torch.equal(labels, labels_of(transformers.AutoTokenizer.from_pretrained(WAV2VEC2), list(spelled.values())))
+
+
+@pytest.mark.parametrize(
+    ("letters", "text", "spelled"),
+    [
+        ("a-.\u2019'", "a-a\u2019a.", "a-a\u2019a."),
+        ("a", "a'a\u2019a", "aaa"),
+        ("\xe9", "E\u0301!", "\xe9"),
+        ("e\u0301", "e\u0301!", "e\u0301"),
+        (["A", "[noise]"], "a, [noise] [a]", "A [noise] A"),
+    ],
+)
+def test_what_the_vocabulary_has_is_kept(letters, text, spelled):
+    labels = first_batch(module([text], tokenizer=save_letters("letters", letters)))["labels"]
+    assert torch.equal(labels, labels_of(transformers.AutoTokenizer.from_pretrained("letters"), [spelled]))
+
+
+def test_decode_takes_one_row_and_keeps_the_letters_that_a_blank_parts():
+    data = module(["ab", "b"], tokenizer=save_letters("letters"))
+    assert data.decode(torch.tensor([0, 5, 5, 0, 5, 4, 4, 6]).unique_consecutive()) == "AA B"
+    with pytest.raises(OptionError, match=r"one row of ids, and got the shape \(2, 2\)"):
+        data.decode(first_batch(data)["labels"])
+
+
 def test_unknown_characters_are_counted_and_too_many_refused():
-    data = module(["a long enough text", "and <unk> one, too"], tokenizer=save_letters("letters"))
-    with pytest.warns(UserWarning, match=r"lacks 2 of the transcripts' 30 characters, such as ','.* row 2"):
+    data = module(["a long enough text", "and <unk> one2 too"], tokenizer=save_letters("letters"))
+    with pytest.warns(UserWarning, match=r"lacks 2 of the transcripts' 30 characters, such as '2'.* row 2"):
         assert data.decode(first_batch(data)["labels"][1]) == "AND<unk>ONE<unk> TOO"
-    with pytest.raises(DataError, match=r"lacks 3 of .* '1', '2', '3' in train.jsonl, row 2\. Spell out"):
-        module(["one", "123"], tokenizer="letters").setup()
+    with pytest.raises(DataError, match=r"lacks 3 of .* '%', '1', '3' in train.jsonl, row 2\. Spell out"):
+        module(["one", "1%3"], tokenizer="letters").setup()
 
 
 def test_predicting_does_not_judge_the_transcripts():

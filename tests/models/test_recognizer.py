@@ -13,6 +13,7 @@ import transformers
 import datamodules as dm
 from datamodules.errors import OptionError
 from datamodules.models import SpeechRecognizer
+from datamodules.models.word_errors import normalized
 from tests.audio import sounds
 from tests.audio.speech import said, save_letters, save_wav2vec2, save_whisper, write_manifest
 from tests.support.cli import csv_rows, last_checkpoint, logged, run
@@ -68,13 +69,17 @@ def test_the_word_error_rate_is_jiwer_s_in_any_batches(name):
 
 def test_it_is_scored_against_the_transcripts_and_not_their_labels(monkeypatch):
     """It says just what the labels do, so it is wrong only where the vocabulary lacks a character that counts."""
-    texts = ["Well, it's been a while", "at 9", "and then they all went home"]
+    texts = ["Well, it\u2019s been a while", "at 9", "and/or they all\xa0went-home"]
     model, data = model_of(name := save_wav2vec2()), data_for(name, texts, [1] * 3, batch_size=2)
     hear = model._hear
     spelled = lambda batch: [row[row > 3].tolist() for row in batch["labels"]]  # noqa: E731
     monkeypatch.setattr(model, "_hear", lambda batch: hear(batch)._replace(ids=spelled(batch)))
     for given in data, data.val_dataloader():
         assert quiet_trainer().validate(model, given, verbose=False)[0]["val_wer"] == pytest.approx(1 / 13)
+
+
+def test_words_are_compared_as_they_are_spoken():
+    assert normalized("It\u02bcs a well-known\tcafe\u0301.").split() == normalized("IT'S A WELL KNOWN CAF\xc9").split()
 
 
 def validated(paths, **options):

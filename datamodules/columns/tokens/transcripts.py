@@ -19,7 +19,7 @@ from datamodules.columns.tokens.loading import located
 from datamodules.columns.tokens.loop import Bar, EncodedRows, cached_rows
 from datamodules.columns.tokens.padding import ModelInputs
 from datamodules.columns.tokens.token_rows import TokenRows
-from datamodules.errors import DataError, RefusalError
+from datamodules.errors import DataError, OptionError, RefusalError
 from datamodules.index import Ints, as_array
 from datamodules.loader import Passages, Recipe, Source, Split
 from datamodules.loader.spelling import Spelling, load_spelling
@@ -33,7 +33,7 @@ TOO_LONG_ADVICE = (
     "`duration` for each part, or set `on_too_long` to drop."
 )
 
-_VERSION = 1
+_VERSION = 2
 """Of the cache's entries."""
 _IGNORED = -100
 _USUAL_COLUMNS = [
@@ -101,8 +101,10 @@ class TranscriptColumn(TranscriptOptions, Column):
 
     def decode(self, ids: ArrayLike) -> str:
         """Return the text of one row of labels."""
-        row = np.ravel(ids.tolist() if isinstance(ids, torch.Tensor) else ids).tolist()
-        return self.spelling.text([token for token in row if token >= 0])
+        row = np.array(ids.tolist() if isinstance(ids, torch.Tensor) else ids)
+        if row.ndim > 1 and row.size > row.shape[-1]:
+            raise OptionError(f"`decode` takes one row of ids, and got the shape {row.shape}. Call it for each row.")
+        return self.spelling.text(row[row >= 0].tolist())
 
     def wanted(self) -> WantedTexts:
         return WantedTexts(as_list(self.name), "name", _USUAL_COLUMNS, is_learned=True)
@@ -182,7 +184,7 @@ class TranscriptColumn(TranscriptOptions, Column):
             f"{', '.join(lacked[:5]) or 'some'} in {source.describe(worst)}"
         )
         if 10 * count > total and not self.setting.is_inspected:
-            raise RefusalError(f"{message}. Spell out numbers and remove punctuation, or give another `tokenizer`.")
+            raise RefusalError(f"{message}. Spell out numbers and signs, or give another `tokenizer`.")
         warnings.warn(f"{message}. Their label is its unknown token.", stacklevel=2)
 
     def _cached(self, texts: Texts) -> TokenRows:
