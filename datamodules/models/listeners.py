@@ -1,6 +1,7 @@
 """The two ways from sound to labels: CTC gives one for each frame, and Whisper's decoder writes one after another."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,8 @@ class Heard(NamedTuple):
     """Each clip's summed loss, if the batch has labels."""
     ids: list[list[int]]
     """The likeliest labels of each clip. In training there are none."""
+    knows_start: torch.Tensor | None = None
+    """In Whisper's training, whether it would start each clip as the labels do."""
 
 
 class SmallListener(nn.Module):
@@ -91,8 +94,11 @@ def _ctc_losses(logits: Sequence[torch.Tensor], labels: torch.Tensor, blank: int
     return nn.functional.ctc_loss(logs, labels.clamp(min=0), counts, is_real.sum(1), blank, reduction="none")
 
 
-def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling, detects_language: bool) -> Heard:
-    """Run Whisper. It writes after the labels' prefix, unless it `detects_language` and puts that in."""
+def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
+    """Run Whisper. It writes after the labels' prefix, with a language put in for the clips where it expects one.
+
+    A published Whisper writes nonsense after a prefix without a language, until training has taught it that prefix.
+    """
     features, labels, losses = batch["input_features"], batch.get("labels"), None
     encoded = net.get_encoder()(features)
     if labels is not None:
@@ -102,27 +108,50 @@ def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling, detects_languag
         logits = widened(net(encoder_outputs=encoded, decoder_input_ids=before, use_cache=False).logits)
         losses = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
         losses = losses.view(labels.shape).sum(1)
-    if net.training:
-        return Heard(losses, [])
-    starts = torch.tensor([spelling.prefix], device=features.device).repeat(len(features), 1)
-    if detects_language:
-        languages = net.detect_language(encoder_outputs=encoded)
-        tasks = torch.full_like(languages, net.generation_config.task_to_id["transcribe"])
-        starts = torch.column_stack([starts[:, 0], languages, tasks, starts[:, -1]])
+        if net.training:
+            knows_start = _likeliest_seconds(net, logits[:, 0], spelling) == spelling.prefix[1]
+            return Heard(losses, [], knows_start.all())
+    firsts = torch.full((len(features), 1), spelling.prefix[0], device=features.device)
+    logits = net(encoder_outputs=encoded, decoder_input_ids=firsts, use_cache=False).logits
+    seconds = _likeliest_seconds(net, logits[:, 0], spelling)
     # Nobody says a token in each 20 ms, but a model that repeats itself goes on. The padding is one frame, repeated.
     counts = _reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
-    most = counts.clamp(max=net.config.max_target_positions - starts.shape[1]).tolist()
+    ids: dict[int, list[int]] = {}
+    for second in seconds.unique().tolist():
+        start, rows = list(spelling.prefix), (seconds == second).nonzero()[:, 0]
+        if second != start[1]:
+            start[1:1] = second, net.generation_config.task_to_id["transcribe"]
+        states = replace(encoded, last_hidden_state=encoded.last_hidden_state[rows])
+        ids.update(zip(rows.tolist(), _written(net, states, start, counts[rows]), strict=True))
+    return Heard(losses, [ids[row] for row in sorted(ids)])
+
+
+def open_languages(net: Any, spelling: Spelling) -> list[int]:
+    """Return the tokens of Whisper's languages, if the labels name none."""
+    languages = getattr(net.generation_config, "lang_to_id", None)
+    return list(languages.values()) if languages and len(spelling.prefix) == 2 else []
+
+
+def _likeliest_seconds(net: Any, logits: torch.Tensor, spelling: Spelling) -> torch.Tensor:
+    """Return what follows the start token for each clip: the labels' next token, or a language that is likelier."""
+    choices = torch.tensor([spelling.prefix[1], *open_languages(net, spelling)], device=logits.device)
+    return choices[logits[:, choices].argmax(1)]
+
+
+def _written(net: Any, encoded: Any, start: list[int], counts: torch.Tensor) -> list[list[int]]:
+    starts = torch.tensor([start], device=counts.device).repeat(len(counts), 1)
+    most = counts.clamp(max=net.config.max_target_positions - len(start)).tolist()
     # Whisper's own `generate` would choose a prefix, and encode the clips again.
     written = optional("transformers", "pretrained").GenerationMixin.generate(
         net,
         encoder_outputs=encoded,
         decoder_input_ids=starts,
         attention_mask=torch.ones_like(starts),  # Whisper ignores it, but `generate` asks for one.
-        max_length=starts.shape[1] + max(most),
+        max_length=len(start) + max(most),
         use_cache=True,
         **_GREEDY,
     )
-    return Heard(losses, [row[:count] for row, count in zip(written[:, starts.shape[1] :].tolist(), most, strict=True)])
+    return [row[:count] for row, count in zip(written[:, len(start) :].tolist(), most, strict=True)]
 
 
 def _reach(flags: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from datamodules.errors import OptionError
 from datamodules.loader.spelling import Spelling, load_spelling
 from datamodules.models.baseline import Baseline, Measures
 from datamodules.models.data import data_of
-from datamodules.models.listeners import Heard, SmallListener, SpeechBatch, by_decoder, by_frames
+from datamodules.models.listeners import Heard, SmallListener, SpeechBatch, by_decoder, by_frames, open_languages
 from datamodules.models.log_mel import check_rate
 from datamodules.models.pretrained import save_sound_model, transformers_model
 from datamodules.models.word_errors import normalized, transcripts_of
@@ -47,7 +47,8 @@ class SpeechRecognizer(Baseline):
         pretrained_lr_scale: The pretrained layers learn at this share of `lr`, and a new head at `lr` itself.
     """
 
-    is_tuned: torch.Tensor
+    knows_start: torch.Tensor
+    """Whether Whisper started as the labels do in its latest training batch. A saved model has one start for all."""
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class SpeechRecognizer(Baseline):
         super().__init__(lr, weight_decay)
         self.save_hyperparameters()
         self._pretrained_lr_scale = pretrained_lr_scale
-        self.register_buffer("is_tuned", torch.tensor(False))
+        self.register_buffer("knows_start", torch.tensor(False))
         self._passes: list[Iterator[list[str]]] = []
         self._transcripts: list[str] | None = None
         self._spelling: Spelling | None = None
@@ -131,6 +132,8 @@ class SpeechRecognizer(Baseline):
         count = (labels >= 0).sum(1).clamp(min=1).sum()
         assert heard.losses is not None
         measures: Measures = {"loss": (heard.losses.sum() / count, count)}
+        if heard.knows_start is not None:
+            self.knows_start.copy_(heard.knows_start)
         if not self.net.training:
             truths = self._transcripts or [spelling.text(row[row >= 0].tolist()) for row in labels]
             found = map(spelling.text, heard.ids)
@@ -139,9 +142,6 @@ class SpeechRecognizer(Baseline):
 
     def new_metric(self, name: str) -> Metric:
         return WordErrorRate() if name == "wer" else super().new_metric(name)
-
-    def on_train_start(self) -> None:
-        self.is_tuned.fill_(True)
 
     def on_validation_start(self) -> None:
         self._passes = list(map(transcripts_of, as_list(self.trainer.val_dataloaders)))
@@ -166,7 +166,7 @@ class SpeechRecognizer(Baseline):
 
     def save_pretrained(self, folder: str | Path, data: Spells) -> None:
         """Write a `pretrained` model for transformers, with the processor of its DataModule."""
-        if self._writes and not self._needs_language(data.spelling):
+        if self._writes and (self.knows_start or not open_languages(self.net, data.spelling)):
             settings = self.net.generation_config  # Or `generate` would start otherwise than the labels did.
             settings.forced_decoder_ids, settings.language, settings.task = _forced(data.spelling), None, None
         elif self._has_new_head:
@@ -178,15 +178,7 @@ class SpeechRecognizer(Baseline):
         spelling = self._known_spelling()
         if isinstance(self.net, SmallListener):
             check_rate(self)
-        if not self._writes:
-            return by_frames(self.net, batch, spelling)
-        return by_decoder(self.net, batch, spelling, not self.net.training and self._needs_language(spelling))
-
-    def _needs_language(self, spelling: Spelling) -> bool:
-        """A published Whisper writes nonsense after a prefix without a language, until training has taught it that."""
-        settings = self.net.generation_config
-        is_taught = self.is_tuned or getattr(settings, "forced_decoder_ids", None) == _forced(spelling)
-        return len(spelling.prefix) == 2 and not is_taught and bool(getattr(settings, "lang_to_id", None))
+        return (by_decoder if self._writes else by_frames)(self.net, batch, spelling)
 
     def _known_spelling(self) -> Spelling:
         if self._spelling is None:

@@ -128,24 +128,39 @@ def test_very_short_clips_train_with_a_finite_loss(name, texts, seconds):
 
 @pytest.mark.parametrize(("name", "language"), [("wav2vec2", None), ("whisper", None), ("whisper", "zh")])
 def test_transformers_transcribes_with_the_saved_model_as_we_do(name, language):
-    """Before training, Whisper detects a language. After it, it starts as the labels do."""
+    """Before training, Whisper detects a language. After enough of it, it starts as the labels do."""
     model, data = model_of(pretrained := MODELS[name]()), data_for(pretrained, TEXTS[:2], [1, 0.9], language=language)
     starts = []
     if name == "whisper":
+        weights = model.net.proj_out.weight.data
+        weights[262] = weights[258:260].mean(0)  # As in a published model, some language is likelier.
         model.net.get_decoder().embed_tokens.register_forward_pre_hook(lambda _, ids: starts.append(ids[0][0].tolist()))
-    for is_tuned in False, True:
-        if is_tuned:
-            quiet_trainer(max_steps=1, limit_val_batches=0).fit(model, data)
+    for steps in (0, 1, 12) if name == "whisper" and not language else (0, 1):
+        if steps:
+            model._pretrained_lr_scale = 10 if steps > 1 else 0.006
+            quiet_trainer(max_epochs=steps, limit_val_batches=0).fit(model, data)
         starts.clear()
         ours = transcripts(model, data)
-        if name == "whisper" and (is_tuned or language):
-            assert starts[0] == [257, 259, 261, 262] if language else starts[0] == [257, 262]
+        if name == "whisper":
+            assert starts[1] == [257, 259, 261, 262] if language else len(starts[1]) == (2 if steps > 1 else 4)
         model.save_pretrained("saved", data)
         pipeline = transformers.pipeline("automatic-speech-recognition", "saved", device="cpu")
         theirs = [pipeline(clip, **{"num_beams": 1} if starts else {})["text"] for clip in clips_in("val.jsonl")]
         for special in "<unk>", "<s>", "</s>":
             theirs = [text.replace(special, "") for text in theirs]
         assert [text.split() for text in theirs] == [text.split() for text in ours]
+
+
+def test_each_clip_of_a_batch_has_the_start_that_whisper_expects_for_it():
+    model, starts = model_of(name := save_whisper()), set()
+    net, batch = model.net.eval(), next(iter(data_for(name, batch_size=7).val_dataloader()))
+    with torch.no_grad():
+        logits = net(**batch).logits[:, 0]
+    shift = (logits[:, 258:260].amax(1) - logits[:, 262]).quantile(0.4)
+    net.proj_out.register_forward_hook(lambda _, __, logits: logits + shift * (torch.arange(263) == 262))
+    net.get_decoder().embed_tokens.register_forward_pre_hook(lambda _, ids: starts.add(ids[0].shape[1]))
+    assert transcripts(model, data_for(name, batch_size=7)) == transcripts(model, data_for(name, batch_size=1))
+    assert starts == {1, 2, 4}
 
 
 @pytest.mark.slow
