@@ -122,7 +122,8 @@ class LabelledRows:
         container: Opens what an option gives, such as `table_rows`.
         fields: What the columns ask for, each under a key.
         labels_are: See `Request`.
-        given: Finds a split's data, if that is not in `path`, `val_path` and `test_path`.
+        given: Finds a split's data, if that is not in `path`, `val_path` and `test_path`. With it, a table's column
+            `split` chooses the splits that it does not find.
         groups: A regular expression that finds the group in a file's path.
         predicts_elsewhere: Whether there is other data to predict on.
     """
@@ -140,7 +141,9 @@ class LabelledRows:
     ) -> None:
         self._container, self._fixed, self._groups = container, module.fixed_values, groups
         self._group_repeats = module.group_repeats
-        self._paths: GivenPaths[Rows] = module.given_paths(self._read, given, predicts_elsewhere)
+        self._in_table: dict[str, Given] = {}
+        find = partial(self._found, given) if given else None
+        self._paths: GivenPaths[Rows] = module.given_paths(self._read, find, predicts_elsewhere)
         paths = (getattr(module, option, None) for option in (["path"] if given else PATH_OPTIONS.values()))
         path = next((own for own in paths if own is not None), None)
         self._request = Request(
@@ -152,6 +155,7 @@ class LabelledRows:
             labels_are=labels_are,
             keeps_some_classes=module.classes is not None,
             in_blocks=bool(module.shuffle_window),
+            on_other_split=self._note_split if given else None,
             **_label_options(module),
         )
 
@@ -169,7 +173,7 @@ class LabelledRows:
     def jobs(self, jobs_of: Callable[[Given, Request], list[Callable[[], object]]]) -> list[Callable[[], object]]:
         """Return the jobs that index the files of all splits."""
         given = filter(None, map(self._paths.given, PATH_OPTIONS))
-        return [job for each in given for job in jobs_of(each, self._request)]
+        return [job for each in given if not each.by_column for job in jobs_of(each, self._request)]
 
     @property
     def task(self) -> Task | None:
@@ -196,12 +200,20 @@ class LabelledRows:
 
         `test_path` is the option as a checkpoint would hold it.
         """
-        if (given := self._paths.given("test")) is None or given.is_subfolder or self.of("test") is None:
+        given = self._paths.given("test")
+        if given is None or given.is_subfolder or given.by_column or self.of("test") is None:
             return
         cause = "it has labels, but `test_split` cuts the test data from `path`"
         if test_path is None or test_path != self._fixed.trained.get("unread_test_path"):
             raise OptionError(f"`test_path` cannot apply: {cause}. Set one of the two to None, or in YAML to null.")
         warnings.warn(f"As in the checkpoint's run, `test_path` is not read: {cause}.", stacklevel=2)
+
+    def _found(self, given: Callable[[str], Given | None], split: str) -> Given | None:
+        """Train is opened before the others, so those in its table are known in time."""
+        return given(split) or self._in_table.get(split)
+
+    def _note_split(self, given: Given) -> None:
+        self._in_table[given.split] = given
 
     def _learned(self) -> tuple[Task | None, list[str] | None]:
         """Return the task, and its classes or columns. A checkpoint's serve until train is open, so predicting opens

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -12,13 +13,14 @@ from datamodules.columns import Column
 from datamodules.columns.arrays.column import TableColumns
 from datamodules.columns.arrays.serving import check_precision
 from datamodules.columns.audio.column import AudioColumn
+from datamodules.columns.files import FileColumn
 from datamodules.columns.image.column import ImageColumn
 from datamodules.columns.joined import LABELS, JoinedRecipe, part_of
 from datamodules.core import LabelOptions, RowsDataModule, check_labels
 from datamodules.core.trained import Trained
-from datamodules.errors import DataError
-from datamodules.loader import Recipe, Split
-from datamodules.rows import LabelsAre, WantedFiles
+from datamodules.errors import DataError, OptionError
+from datamodules.loader import Recipe, Source, Split
+from datamodules.rows import Files, LabelsAre, Rows, WantedFiles
 from datamodules.rows.tables.names import folded, listed
 
 _RESERVED = LABELS, "sample_index"
@@ -88,6 +90,11 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
     def inspected_with(self) -> Mapping[str, Any]:  # type: ignore[override]
         return {"columns": {key: column.for_inspection() for key, column in (self.columns or {}).items()}}
 
+    def open_source(self, name: str) -> Source | None:
+        if name == "train" and (rows := self.labelled_rows.of(name)):
+            _check_own_files(rows, self.columns or {})
+        return super().open_source(name)
+
     def recipe(self, split: Split, training: bool) -> Recipe:
         return JoinedRecipe(split, self.columns_in(split), training, draw_alike=self.augment_alike)
 
@@ -123,3 +130,30 @@ class RecordsDataModule(LabelOptions, RowsDataModule):
 
     def _skipped_by(self, kind: type[ImageColumn | AudioColumn]) -> list[str]:
         return sorted({name for own in self.placed_columns.values() if isinstance(own, kind) for name in own.skipped})
+
+
+def _check_own_files(rows: Rows, columns: Mapping[str, Column]) -> None:
+    """Refuse two columns that take the same files of a folder or of shards, and were likely meant for a pair.
+
+    A `FileColumn`'s options cannot show that it is meant. Other columns' do if they differ. Equal ones give two views,
+    unless folders that are no classes repeat the files' names.
+    """
+    found = {key: own for key, own in rows.fields.items() if isinstance(own, Files) and own.numbers() is None}
+    for key, other_key in combinations(found, 2):
+        column, other, files = columns[key], columns[other_key], found[key]
+        if type(column) is not type(other) or _endings(column).isdisjoint(_endings(other)):
+            continue
+        are_equal = all(getattr(column, own.name) == getattr(other, own.name) for own in fields(column))
+        names = (files.name(row).rpartition("/")[2] for row in range(len(files)))
+        if type(column) is FileColumn or (are_equal and not rows.targets and len(set(names)) < len(files)):
+            raise OptionError(
+                f"The columns {key!r} and {other_key!r} would both read {files.describe(0)}, and each such file would "
+                "be a row. Name each by an ending of its own. If a row's files lie in different folders, or both "
+                "columns are to read one file, give a table as `path`, with a column for each."
+            )
+
+
+def _endings(column: Column) -> set[str]:
+    wanted = column.wanted()
+    assert isinstance(wanted, WantedFiles)
+    return set(wanted.endings or [""])

@@ -1,6 +1,7 @@
 """Tell from a path whether it is a table, class folders or tar shards, for a DataModule that takes all three."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -16,14 +17,17 @@ from datamodules.rows.shard_rows import shard_jobs, shard_rows
 from datamodules.rows.split_folders import given_folder, has_classes, unwrapped
 from datamodules.rows.table_rows import table_jobs, table_rows
 from datamodules.rows.tables.opening import saved_files
+from datamodules.rows.tables.reader import PARQUET_SUFFIXES
 from datamodules.storage.listing import Suffixes, list_files
 from datamodules.storage.locations import Locations
 from datamodules.storage.patterns import find_paths, is_paths, is_pattern
+from datamodules.storage.split_names import held_out_among
 from datamodules.storage.tars import COMPRESSED_TARS
 from datamodules.storage.virtual import can_list, joined
 
 _TARS = ".tar", *COMPRESSED_TARS
 _TABLES = ".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".xlsx"
+_NUMBER = re.compile(r"\d+(-of-[^.]*)?(?=\.[a-z])")
 
 
 def given_anywhere(
@@ -95,15 +99,29 @@ def _only_shards(given: Given, request: Request) -> Given:
         kind = files[0]
         if len(list_files(given.value, kind.suffixes, kind.unread_suffixes, request.cache_root, kind.signature).paths):
             return given
-        tars = [path for path in given.value.glob("[!.]*") if path.name.lower().endswith(_TARS)]
-        tars.sort(key=lambda path: (len(path.name), path.name))
-        return given._replace(value=tars, is_folder=False) if tars else given
+        shards = _shards_in(given)
+        return given._replace(value=shards, is_folder=False) if shards else given
     if isinstance(given.value, str | os.PathLike) and str(given.value).endswith("*"):
         paths = find_paths(given.value, given.option, request.root)
         tars = [path for path in paths if path.suffix == ".tar"]
         notes = {path.with_name(path.stem + end) for path in tars for end in (".parquet", "_stats.json")}
         return given._replace(value=[path for path in paths if path not in notes])
     return given
+
+
+def _shards_in(given: Given) -> list[Path]:
+    """Return a folder's tars, or else its Parquet files. They must be of one split."""
+    paths = [path for path in given.value.glob("[!.]*") if path.name != "metadata.parquet"]
+    paths.sort(key=lambda path: (len(path.name), path.name))
+    tars, tables = ([path for path in paths if path.name.lower().endswith(ends)] for ends in (_TARS, PARQUET_SUFFIXES))
+    if (held_out := held_out_among(shards := tars or tables)) and given.split != "predict":
+        own = next((path for path in shards if path not in held_out), held_out[-1])
+        first, other = (path.parent / _NUMBER.sub("*", path.name, 1) for path in (own, held_out[0]))
+        raise OptionError(
+            f"The names of the files in {given.value} show several splits. Give each its own pattern, such as {first} "
+            f"as `path`, and {other} as `val_path` or `test_path`."
+        )
+    return shards
 
 
 def _are_shards(given: Given, request: Request) -> bool:

@@ -12,6 +12,7 @@ from datamodules.rows.fields import ANY_SUFFIX, WantedFiles
 from datamodules.rows.name_starts import Place, Starts
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
+from datamodules.rows.split_column import own_rows
 from datamodules.rows.table_rows import read_table
 from datamodules.rows.tables.json_records import holds_a_list
 from datamodules.rows.tables.opening import Frame
@@ -33,7 +34,7 @@ def coco_rows(given: Given, request: Request, train: Rows | None) -> Rows | None
         return None
     if others:
         raise OptionError(f"`{given.option}` names {file}, a JSON object of captions, and other files. Give only one.")
-    table = _Images(columns, str(file))
+    table = own_rows(_Images(columns, str(file)), given, request)
     suffixes = next((own.kind.suffixes for own in request.fields.values() if isinstance(own, WantedFiles)), ANY_SUFFIX)
     names, near = list(map(str, columns["file_name"])), file.absolute().parent
     tops = [near, *[near.parent] * (near.name.lower() == "annotations")]

@@ -30,7 +30,7 @@ from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import IN_FLIGHT, side_by_side
 from datamodules.storage.virtual import inside, whole_file
 
-_CUT = re.compile(r"[._-]")
+_CUT = re.compile(r"[._-]|(?<=/)")
 _WITHOUT_CLASSES = " Or label them in a table, or to predict on them, use `predict_dir`."
 
 
@@ -63,7 +63,8 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
             folder, kind, cache_root, classes, advice, skips=wanted.skips, are_chosen=are_chosen, option=given.option
         )
     if request.labels_are in ("optional", "absent"):  # Then a sample may have several files.
-        taken = (*(f".{ending_of(name)}" for name in names), *(end for _, own in others for end in _suffixes(own)))
+        ends = (end for _, own in others for end in _suffixes(own, folder, cache_root))
+        taken = (*(f".{ending_of(name)}" for name in names), *ends)
         found, targets = _without(found, targets, taken)
         _check_samples(found, wanted, cache_root, any(map(are_several, request.fields.values())))
     rows = Rows(fields={first: found}, origin=str(found.root), place=found.describe, targets=targets)
@@ -77,14 +78,26 @@ def folder_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     return rows
 
 
-def _suffixes(wanted: WantedFiles) -> tuple[str, ...]:
-    """Return what a field's name says that its files end in: `.mask.png` for `mask.png`, and `_t1.nii` as it is."""
-    return tuple(ending if ending.startswith(("_", "-")) else f".{ending}" for ending in wanted.endings)
+def _suffixes(wanted: WantedFiles, folder: Path, cache_root: Path) -> tuple[str, ...]:
+    """Return what a field's name says that its files end in: `.mask.png` for `mask.png`, and `_t1.nii` as it is.
+
+    Where each sample has a folder, it may be the files' whole name.
+    """
+    endings = wanted.endings
+    suffixes = tuple(ending if ending.startswith(("_", "-")) else f".{ending}" for ending in endings)
+    if (
+        any("." in end for end in endings)
+        and folder.is_dir()
+        and not len(list_files(folder, suffixes, (), cache_root).paths)
+    ):
+        names = {path.rpartition("/")[2].lower() for path in list_files(folder, endings, (), cache_root).paths}
+        return endings if names and names.issubset(endings) else suffixes
+    return suffixes
 
 
 def _kind_in(folder: Path, wanted: WantedFiles, cache_root: Path) -> FileKind:
     """Keep to the files that end as the field's name says. One word that is no ending is a name for a table."""
-    if not (suffixes := _suffixes(wanted)) or not folder.is_dir():
+    if not (suffixes := _suffixes(wanted, folder, cache_root)) or not folder.is_dir():
         return wanted.kind
     is_one_word = not any("." in ending for ending in wanted.endings)
     if is_one_word and not len(list_files(folder, suffixes, (), cache_root).paths):
@@ -158,13 +171,14 @@ def _beside(files: FolderFiles, suffixes: tuple[str, ...], cache_root: Path) -> 
 
 
 def _companions(files: FolderFiles, wanted: WantedFiles, cache_root: Path) -> list[str]:
-    if not (suffixes := _suffixes(wanted)):
+    if not (suffixes := _suffixes(wanted, files.root, cache_root)):
         raise OptionError(f"Set `{wanted.option}` to the ending of its files in {files.root}, such as `mask.png`.")
     paths = _beside(files, suffixes, cache_root)
     if None in paths:
         raise MissingDataError(
             f"{paths.count(None):,} files, such as {files.describe(paths.index(None))}, have no file of the same name "
-            f"that ends in {suffixes[0]}, which `{wanted.option}` names."
+            f"that ends in {suffixes[0]}, which `{wanted.option}` names. If those lie in another folder, give a table "
+            "as `path`, with a column that names each kind of file."
         )
     return list(filter(None, paths))
 

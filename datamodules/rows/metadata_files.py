@@ -2,21 +2,20 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from datamodules.errors import DataError
-from datamodules.extras import optional
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.layout import SPLIT_FOLDERS, check_no_splits
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
-from datamodules.rows.sidecars import SidecarTable, value_fields
+from datamodules.rows.sidecars import value_fields
+from datamodules.rows.split_column import own_rows
 from datamodules.rows.table_rows import given_table, read_table
 from datamodules.rows.tables.reader import Table
-from datamodules.rows.text_lists import place_among
+from datamodules.rows.tables.some_rows import SomeRows
 from datamodules.storage.listing import subfolders
 
 _NAMES = "metadata.csv", "metadata.jsonl", "metadata.parquet"
@@ -41,6 +40,8 @@ def metadata_rows(given: Given, request: Request, train: Rows | None) -> Rows | 
         if (own := _rows_under(table, folder.name)) is None:
             return None
         table = own
+    else:
+        table = own_rows(table, given, request)
     rows = Rows(fields={}, origin=table.origin, place=table.describe)
     read_table(rows, table, request.fields, request, given.split, train)
     if given.split == "train":
@@ -59,15 +60,13 @@ def _file_in(folder: Path) -> Path | None:
 
 def _rows_under(table: Table, folder: str) -> Table | None:
     """Keep the rows of one split's folder, if there are any. All others must then lie in some split's."""
-    pyarrow = optional("pyarrow", "tables")
-    with table.columns(table.names) as columns:
-        names = columns[table.find(_COLUMN, "path")]
+    with table.columns([table.find(_COLUMN, "path")]) as columns:
+        (names,) = columns.values()
         tops = [name.replace("\\", "/").removeprefix("./").partition("/")[0].lower() for name in names.spelled()]
-        if not len(rows := np.flatnonzero([top == folder.lower() for top in tops])):
+        if not (marks := np.array([top == folder.lower() for top in tops])).any():
             return None
         names.refuse(np.array([top not in _SPLITS for top in tops]), "is not in train/, validation/ or test/")
-        cells = {name: pyarrow.chunked_array(own.loaded.evaluated(own.key)).take(rows) for name, own in columns.items()}
-    return SidecarTable(cells, table.origin, partial(place_among, table.place, rows))
+    return SomeRows(table, marks, folder)
 
 
 def _warn_of_other_splits(root: Path) -> None:

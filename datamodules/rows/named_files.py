@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,6 +16,7 @@ from datamodules.rows.rows import Request
 from datamodules.rows.tables.cells import numbered
 from datamodules.rows.tables.opening import Joined
 from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.some_rows import SomeRows
 from datamodules.storage.listing import Suffixes, child, subfolders
 from datamodules.storage.path_array import Paths
 from datamodules.storage.urls import parse_url, without_secrets
@@ -61,13 +62,14 @@ def _beside(folders: list[Path], names: list[str], table: Table) -> Place:
     top = folders[0]
     while top != top.parent and any(folder.parts[: len(top.parts)] != top.parts for folder in folders):
         top = top.parent
-    if not isinstance(table, Joined):
+    whole, marks = (table.whole, table.marks) if isinstance(table, SomeRows) else (table, repeat(True))
+    if not isinstance(whole, Joined):
         return top, names
-    if not table.counts:
-        with table.columns(table.names[:1]):  # That counts the rows of each file.
+    if not whole.counts:
+        with whole.columns(whole.names[:1]):  # That counts the rows of each file.
             pass
     heads = ("".join(f"{part}/" for part in folder.parts[len(top.parts) :]) for folder in folders)
-    each = chain.from_iterable(map(repeat, heads, table.counts))
+    each = compress(chain.from_iterable(map(repeat, heads, whole.counts)), marks)
     return top, [name if os.path.isabs(name) else head + name for head, name in zip(each, names, strict=True)]
 
 

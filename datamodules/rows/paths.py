@@ -61,11 +61,13 @@ class Given(NamedTuple):
     """Whether it is known to be a folder of class folders."""
     is_subfolder: bool = False
     """Whether it is the split's own folder in a layout such as `train/`, `val/` and `test/`."""
+    by_column: bool = False
+    """Whether it is the training table, whose column `split` marks this split's rows."""
 
     @property
     def shown(self) -> str:
         """How a message names it."""
-        return self.split if self.is_subfolder else f"`{self.option}`"
+        return self.split if self.is_subfolder or self.by_column else f"`{self.option}`"
 
 
 def given_path(options: PathOptions, locations: Locations, split: str) -> Given | None:
@@ -142,9 +144,12 @@ class GivenPaths(Generic[Opened]):
             earlier["val"] = self._val_to_compare()
         for name, data in earlier.items():
             if data is not None and (known := data.contents()):
-                if given.is_subfolder and self._given[name].is_subfolder:  # No file can lie in both.
+                shown = self._given[name].shown
+                if given.by_column and self._given[name].option == given.option:
+                    known, shown = known._replace(shards=()), name
+                elif given.is_subfolder and self._given[name].is_subfolder:  # No file can lie in both.
                     known = known._replace(named=())
-                check_apart(known, self._given[name].shown, contents, given.shown)
+                check_apart(known, shown, contents, given.shown)
         return opened
 
     def _val_to_compare(self) -> Opened | None:

@@ -17,6 +17,7 @@ from datamodules.rows.fields import Field, Files, TextIdentities, Texts, Values,
 from datamodules.rows.folder_files import FolderFiles
 from datamodules.rows.overlap import Contents, Named
 from datamodules.rows.parts import PartIdentities, part_numbers
+from datamodules.rows.paths import Given
 from datamodules.rows.tables.embedded import Embedded
 from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.tables.targets import Targets, Task, regression_strata
@@ -52,6 +53,8 @@ class Request:
     trained_task: Task | None = None
     trained_columns: Sequence[str] = ()
     """With `trained_task`, what a checkpoint says of the training data."""
+    on_other_split: Callable[[Given], None] | None = None
+    """If a column `split` may choose the splits, it is told of those that the training table holds besides."""
 
     def task_of(self, split: str, train: "Rows | None") -> Task | None:
         """Return the task that a split's labels must be read for, or None if they are to show it."""

@@ -36,12 +36,14 @@ from datamodules.rows.parts import (
 )
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
+from datamodules.rows.split_column import SPLIT, own_rows
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.embedded import Embedded, EmbeddedFiles
 from datamodules.rows.tables.names import Kind, folded, listed
 from datamodules.rows.tables.opening import find_files, open_table, parquet_parts
 from datamodules.rows.tables.reader import Table
 from datamodules.rows.tables.row_groups import RowGroups
+from datamodules.rows.tables.some_rows import SomeRows
 from datamodules.rows.tables.targets import label_columns, read_strata
 from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.text_lists import text_lists, texts_in
@@ -56,7 +58,7 @@ _CAPTION_NUMBER = re.compile(r"#\d+$")
 
 def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
     """Read a split's table, with the columns and the classes of the training table."""
-    table = given_table(given, request, train)
+    table = own_rows(given_table(given, request, train), given, request)
     rows = Rows(fields={}, origin=table.origin, place=table.describe, shards=list(map(real_name, table.files)))
     read_table(rows, table, request.fields, request, given.split, train, _known_columns(request, train))
     return rows
@@ -121,6 +123,7 @@ def read_table(
     timing = part_columns(table, [*used, *labels]) if may_have_parts(request.fields) else {}
     lacks_labels = split == "test" and labels and present.isdisjoint(map(folded, labels))
     if not lacks_labels and request.labels_are != "absent" and rows.targets is None:
+        used += (name for name in table.names if request.on_other_split and folded(name) == SPLIT)
         rows.label_columns = [table.find(label, "labels") for label in labels] or label_columns(
             table, [*used, *timing.values()], guesses=request.labels_are != "optional"
         )
@@ -337,6 +340,11 @@ def _files(
 
 def _embedded(table: Table, column: str, wanted: WantedFiles, request: Request) -> Embedded:
     files: Embedded
+    if request.in_blocks and isinstance(table, SomeRows) and parquet_parts(table.whole):
+        raise OptionError(
+            f"`shuffle_window` reads whole row groups, and {table.origin} shares those with other splits. Unset it, or "
+            "write each split to files of its own, and give those as `path`, `val_path` and `test_path`."
+        )
     if request.in_blocks and (parts := parquet_parts(table)):
         files = RowGroups(parts, column, wanted.kind, table.origin, request.cache_root)
     else:

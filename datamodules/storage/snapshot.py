@@ -1,5 +1,6 @@
 """Notice that a file has changed since it was opened. Every reader and every cache does so with a `Snapshot`."""
 
+import copy
 import hashlib
 import os
 import time
@@ -73,6 +74,8 @@ class Snapshot:
     is then named in place of any error that it has caused. An object in a store is known by its ETag.
     """
 
+    _part = ""
+
     def __init__(self, paths: Sequence[Any], stamps: Iterable[int] | None = None, tells: bool = True) -> None:
         self.paths, self._stamps = paths, array("q", stamps or ())  # Flat, since there may be millions.
         if stamps is None:
@@ -96,6 +99,12 @@ class Snapshot:
         """Return the part for one of the files."""
         return Snapshot([self.paths[number]], self.stamp_of(number))
 
+    def for_part(self, part: str) -> "Snapshot":
+        """Return the same with keys of its own, for caches of a part of what the files hold."""
+        own = copy.copy(self)
+        own._part += part
+        return own
+
     def stamp_of(self, number: int) -> tuple[int, ...]:
         """Return the stamp that one of the files had."""
         return tuple(self._stamps[3 * number : 3 * number + 3])
@@ -110,6 +119,7 @@ class Snapshot:
         summary = hashlib.sha256(self._stamps)
         for path in self.paths:
             summary.update(os.fsencode(str(path)) + b"\0")
+        summary.update(self._part.encode())
         return summary.hexdigest()
 
     def version(self) -> str:

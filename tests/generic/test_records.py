@@ -455,3 +455,34 @@ def test_bad_files_are_skipped_on_request_and_checked_once(container, monkeypatc
         assert kept == {name: [n for n in strict.split_indices(name) if n not in (4, 30)] for name in kept}
     assert [re.search(r"(\d+)\.npy", file)[1] for file in data.placed_columns["x"].skipped] == ["004", "030"]
     assert sorted(numbers_in(data.train_dataloader())) == kept["train"]
+
+
+def scans_and_masks(scan, mask, names, path="scans"):
+    files = {place.format(n): npy(volume(n + extra)) for n in range(6) for extra, place in ((0, scan), (50, mask))}
+    for name, content in files.items():
+        Path("scans", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("scans", name).write_bytes(content)
+    shutil.make_archive("scans", "tar", "scans")
+    columns = {key: dm.FileColumn(name, decode=read_npy) for key, name in zip(("scan", "mask"), names, strict=True)}
+    return dm.RecordsDataModule(path=path, labels=[], columns=columns, val_split=0, num_workers=0)
+
+
+def test_where_each_sample_has_a_folder_a_column_is_named_as_its_files():
+    data = scans_and_masks("case_{}/imaging.npy", "case_{}/mask.npy", ["imaging.npy", "mask.npy"])
+    (batch,) = data.train_dataloader()
+    assert sorted(batch["scan"][:, 0, 0, 0].tolist()) == list(range(6))
+    assert torch.equal(batch["mask"], batch["scan"] + 50)
+
+
+@pytest.mark.parametrize(
+    ("names", "path"), [(["imagesTr", "labelsTr"], "scans"), (["npy", "npy"], "scans"), (["npy", "npy"], "scans.tar")]
+)
+def test_pairs_in_two_folders_need_a_table(names, path):
+    with pytest.raises(dm.errors.DataModuleError, match="give a table as `path`"):
+        scans_and_masks("imagesTr/{}.npy", "labelsTr/{}.npy", names, path).setup("fit")
+
+
+def test_two_image_columns_may_read_one_image():
+    columns = {key: dm.ImageColumn("jpg", image_size=size) for key, size in {"a": 8, "b": 16, "c": 16}.items()}
+    batch = dm.RecordsDataModule(path=write("folders")[0], columns=columns).sample_batch(2)
+    assert [batch[key].shape[-1] for key in columns] == [8, 16, 16]

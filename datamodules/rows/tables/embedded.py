@@ -14,6 +14,7 @@ from datamodules.rows.fields import FileKind, Files
 from datamodules.rows.tables.opening import parquet_parts
 from datamodules.rows.tables.parquet import TABLES_FOLDER
 from datamodules.rows.tables.reader import Table
+from datamodules.rows.tables.some_rows import SomeRows
 from datamodules.storage.cache import cache_key, cached_folder
 from datamodules.storage.digest import content_key, digest
 from datamodules.storage.eviction import require_room
@@ -58,7 +59,8 @@ class EmbeddedFiles(Embedded):
         self._handle, self._held, self._folder = ProcessHandle(), None, Path()
         if table.files:
             entry = cache_root / TABLES_FOLDER / cache_key(_VERSION, table.snapshot.version(), column)
-            size = sum(sum(part.group_bytes([column])) for part in parquet_parts(table) or ())
+            whole, share = (table.whole, table.marks.mean()) if isinstance(table, SomeRows) else (table, 1)
+            size = int(share * sum(sum(part.group_bytes([column])) for part in parquet_parts(whole) or ()))
             advice = "Raise it, or set `shuffle_window` to read the files in place."
             require_room(entry, size, f"A copy of the {kind.noun}s of {table.origin}, for a full shuffle,", advice)
             copy = partial(save_files, file_batches(table.pieces(column)))

@@ -125,7 +125,7 @@ class Loaded:
 
     def only(self, rows: np.ndarray) -> "Loaded":
         """Return the cells that a mask marks."""
-        pieces = partial(_marked, self.pieces, rows) if self.is_direct and self.pieces else None
+        pieces = partial(marked_pieces, self.pieces, rows) if self.is_direct and self.pieces else None
         part = Loaded(self.space, int(np.count_nonzero(rows)), self.sql_type, pieces=pieces)
         part._parent, part.stack = (self, rows), self.stack and (self.stack[0], self.stack[1][rows])
         part._may_repeat &= self._may_repeat
@@ -183,7 +183,7 @@ def filled(parts: Iterable[np.ndarray], count: int, dtype: Any = None) -> np.nda
     return np.empty(0, dtype or bool) if whole is None else whole
 
 
-def _marked(pieces: Pieces, rows: np.ndarray) -> Iterator[Any]:
+def marked_pieces(pieces: Pieces, rows: np.ndarray) -> Iterator[Any]:
     start, has_any = 0, False
     for piece in pieces():
         marks = rows[start : (start := start + len(piece))]
