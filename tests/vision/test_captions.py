@@ -242,6 +242,17 @@ def test_flickrs_own_files_give_the_same_batches(flickr, tmp_path):
         torch.testing.assert_close(batches(made(path=tmp_path / name, data_dir=root)), expected, rtol=0, atol=0)
 
 
+def test_karpathys_file_chooses_the_splits(tmp_path):
+    images = []
+    for n, split in enumerate(["test", "restval", "val", "train"] * 2):
+        folder = write_images(tmp_path / ("train2014" if split == "train" else "val2014"), [n]).name
+        sentences = [{"raw": text} for text in captions_of(n)]
+        images.append({"filepath": folder, "filename": f"{n:04d}.jpg", "split": split, "sentences": sentences})
+    data = made(path=write_lines(tmp_path / "dataset_coco.json", [{"images": images}]), val_split=None)
+    loaders = data.train_dataloader(), data.val_dataloader(), data.test_dataloader()
+    assert [sorted(map(number_in, epoch(data, own))) for own in loaders] == [[1, 3, 5, 7], [2, 6], [0, 4]]
+
+
 def test_a_frame_of_pillow_images_is_shown_a_way_that_works():
     frame = pd.DataFrame({"image": [Image.new("RGB", (8, 8), n) for n in range(2)], "caption": ["a", "b"]})
     with pytest.raises(dm.DataError, match=r"holds Pillow images.*from_dict"):
