@@ -111,7 +111,7 @@ class _Characters(_ModelSpelling):
         """Tokens such as [UNK] or [noise] keep their case and their brackets."""
         parts = self._around_marks.split(text)
         parts[::2] = (spoken(self._folded(part), self._kept) for part in parts[::2])
-        words = "".join(parts).split()
+        words = re.split(r"\s+", "".join(parts))
         return " ".join(word if self._kept.issuperset(word) else unicodedata.normalize("NFC", word) for word in words)
 
 

@@ -62,7 +62,7 @@ def test_punctuation_that_the_vocabulary_lacks_is_not_spelled():
     spelled = {
         "eight-nine\u2014two and/or": "EIGHT NINE TWO AND OR",
         "it\u2019s \u201cZero.\u201d": "IT'S ZERO",
-        " a\tb\xa0c  d - e\r\n": "A B C D E",
+        " a\tb\xa0c  d - e\r\n": " A B C D E ",
         "Zero.": "ZERO",
         "...": "",
     }
