@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from datamodules.audio.sounds import AUDIO, SoundDataModule
 from datamodules.checks import Found
 from datamodules.columns import Column
-from datamodules.columns.audio.options import speeds_of
 from datamodules.columns.joined import part_of
 from datamodules.columns.tokens.transcripts import TOO_LONG_ADVICE, TranscriptColumn, TranscriptOptions
 from datamodules.core import Predictions, PredictionTable, Split, as_list, held
@@ -71,10 +70,7 @@ class SpeechDataModule(TranscriptOptions, SoundDataModule):
         splits = super().splits_named(name)
         for split in splits:
             if name != "predict" and split not in self._aligned:
-                speeds = speeds_of(self) if name == "train" else None
-                samples = part_of(split, AUDIO).source.sample_lengths()
-                if speeds and samples is not None:
-                    samples = samples // max(speeds.values)
+                samples = self.sound_column.fewest_samples(part_of(split, AUDIO), name == "train")
                 kept = self._transcripts.alignable(part_of(split, TEXT), name, samples)
                 self._aligned[split] = replace(split, indices=kept.indices) if len(kept) < len(split) else split
         return [self._aligned.get(split, split) for split in splits]

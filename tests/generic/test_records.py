@@ -202,9 +202,11 @@ def test_a_skipped_image_takes_its_whole_row_along(container, monkeypatch):
     whole = files_of
     monkeypatch.setitem(globals(), "files_of", lambda n: whole(n) | ({"jpg": b"damaged"} if n == 7 else {}))
     columns = {"x": dm.FileColumn("npy", decode=read_npy), "image": dm.ImageColumn("jpg", on_bad_image="skip")}
+    data = records(write(container)[0], columns, val_split=0)
     with pytest.warns(UserWarning, match="Skipped 1 of the 36"):
-        found = numbers_in(records(write(container)[0], columns, val_split=0).train_dataloader())
+        found = numbers_in(data.train_dataloader())
     assert sorted(found) == [n for n in range(COUNT) if n != 7]
+    assert (["007" in name for name in data.skipped_images], data.skipped_audio) == ([True], [])
 
 
 @dataclass(eq=False)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from datamodules.columns.audio.augment import OwnTransform
 from datamodules.columns.audio.clips import SOUNDS, Clips
 from datamodules.columns.audio.extractors import Extractor, OwnExtractor, Waveforms, load_extractor
@@ -14,7 +16,7 @@ from datamodules.columns.audio.recipe import AudioRecipe
 from datamodules.columns.audio.shown import SECONDS_DRAWN, ShownAudio, Stretches, shown_sound
 from datamodules.columns.column import Column
 from datamodules.errors import DataError, OptionError
-from datamodules.index import as_array
+from datamodules.index import Ints, as_array
 from datamodules.loader import Source, Split
 from datamodules.loader.inspected import Sound
 from datamodules.rows import Files, WantedFiles
@@ -104,6 +106,12 @@ class AudioColumn(AudioOptions, Column):
             recipe.transform = OwnTransform(function, option, self.rate, None if width else self.longest)
         recipe.sample_bytes = self._extractor.sample_bytes(most)
         return recipe
+
+    def fewest_samples(self, split: Split, training: bool) -> Ints:
+        """Return the length of each whole clip of the split's source, at the highest `speed` that it is played at."""
+        assert isinstance(split.source, Clips)
+        speeds = speeds_of(self) if training else None
+        return (split.source.lengths / max(speeds.values)).astype(np.int64) if speeds else split.source.lengths
 
     def runs_user_code(self) -> bool:
         has_transform = self.train_transform is not None or self.eval_transform is not None

@@ -126,11 +126,11 @@ class TranscriptColumn(TranscriptOptions, Column):
         cause = f"have more than the {most} tokens that {self.spelling.name} takes"
         return self._without(split, is_long, name, cause, TOO_LONG_ADVICE)
 
-    def alignable(self, split: Split, name: str, samples: np.ndarray | None) -> Split:
+    def alignable(self, split: Split, name: str, samples: Ints) -> Split:
         """Refuse or leave out the transcripts that need more frames than CTC has for clips of so many `samples`."""
         assert isinstance(split.source, Transcripts)
         indices = as_array(split.indices)
-        if samples is None or (frames := self.spelling.frames(samples[indices])) is None:
+        if (frames := self.spelling.frames(samples[indices])) is None:
             return split
         is_read = samples[indices] > 0  # `inspect` keeps the clips that cannot be.
         is_long = is_read & (split.source.rows.arrays["frames"][indices] > frames.clip(min=0))
