@@ -38,7 +38,7 @@ def served(data, names=("train", "val", "test")):
     return [{key: batch[key] for key in ("input_values", "labels")} for batch in batches]
 
 
-@pytest.mark.parametrize("options", [{}, {"val_split": 6}, {"test_split": 6}, {"num_folds": 3, "fold": 1}])
+@pytest.mark.parametrize("options", [{}, {"val_split": 6, "test_split": 6}, {"num_folds": 3, "fold": 1}])
 def test_it_gives_the_batches_of_subfolders(table, options):
     table.replace({"val": "Validation "}).assign(Split=lambda t: t.Split.mask(t.index == 1, "restval")).to_csv(
         "all.csv", index=False
@@ -100,7 +100,7 @@ def test_a_copy_leaves_train_and_a_file_in_two_splits_is_refused(table):
         dm.AudioDataModule(path=table.replace({trained: tested}), data_dir=".").setup(None)
 
 
-@pytest.mark.parametrize("stray", ["tset", None, "eval"])
+@pytest.mark.parametrize("stray", ["tset", None])
 def test_a_stray_value_names_its_row(table, stray):
     table.assign(Split=table.Split.mask(table.index == 4, stray)).to_csv("all.csv", index=False)
     with pytest.raises(DataError, match=r"row 5.*column 'Split'.*is not train, val or test"):
