@@ -106,5 +106,8 @@ def test_a_table_is_found_in_the_archive_that_holds_its_images(tmp_path):
             archive.writestr(f"top/{n}.jpg", jpeg(n))
     module = dm.ImageTableDataModule(data_dir=tmp_path / "all.zip/top", path="labels.csv", val_split=0)
     assert module.class_counts("train").tolist() == [3, 3]
+    module = dm.ImageTableDataModule(data_dir=tmp_path / "all.zip", path="top/labels.csv", val_split=0)
+    assert module.class_counts("train").tolist() == [3, 3]
+    (tmp_path / "outside.csv").write_text("image,label\n0.jpg,0\n1.jpg,1\n")
     with pytest.raises(dm.MissingDataError, match=r"Some are in .*all.zip/top\."):
-        dm.ImageTableDataModule(data_dir=tmp_path / "all.zip", path="top/labels.csv").setup()
+        dm.ImageTableDataModule(data_dir=tmp_path / "all.zip", path=tmp_path / "outside.csv").setup()
