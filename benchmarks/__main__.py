@@ -47,7 +47,6 @@ PACKAGES = (
     "zarr",
     "xbatcher",
     "torch-geometric",
-    "lhotse",
 )
 
 

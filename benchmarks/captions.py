@@ -77,4 +77,4 @@ def run(folders: Folders) -> Iterator[Race]:
             ),
             Contender("torchvision's ImageFolder, tuned, with tokens", "peer", partial(_torchvision, root, cache)),
         ]
-        yield race(title, "images", contenders, rounds=9)
+        yield race(title, "images", contenders, rounds=31)  # A gap of a few percent is within the noise of fewer.

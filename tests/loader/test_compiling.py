@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -93,7 +94,7 @@ def test_an_unknown_home_makes_no_folder_called_tilde(loads_from_cache, monkeypa
 
 
 def test_no_kernel_asks_numba_for_a_cache_itself():
-    asking = [path.name for path in (ROOT / "datamodules").rglob("*.py") if b"cache=True" in path.read_bytes()]
+    asking = [p.name for p in (ROOT / "datamodules").rglob("*.py") if re.search(rb"\bcache=True", p.read_bytes())]
     assert asking == ["compiling.py"]
 
 

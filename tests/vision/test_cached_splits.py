@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from datamodules.vision.photos import PhotoFacts
 from tests.vision.cases import CASES
 
 
@@ -13,8 +12,8 @@ def test_each_split_has_its_own_images(case, option, tmp_path):
     make = CASES[case](tmp_path)
     options = {"num_folds": 3, "augment": False, "policy": None, "normalize": False, "num_workers": 0, "cache": False}
     plain, passed_over = make(**options), make(**options | option)
-    assert isinstance(plain, PhotoFacts)
+    key = "pixel_values" if case.startswith("ImageText") else 0
     for loader in "val_dataloader", "train_dataloader":
         for ours, theirs in zip(getattr(passed_over, loader)(), getattr(plain, loader)(), strict=True):
-            distances = torch.cdist(ours[0].flatten(1), theirs[0].flatten(1))
+            distances = torch.cdist(ours[key].flatten(1), theirs[key].flatten(1))
             assert distances.argmin(1).tolist() == list(range(len(distances)))

@@ -332,7 +332,8 @@ def test_it_trains_from_its_config(tmp_path, case):
     needed = "data_dir", "path", "labels", "label_separator"
     options = [f"--data.{name}={make.keywords[name]}" for name in needed if name in make.keywords]
     options += ["--model.width=2"] if kind.baseline.endswith("Classifier") else ["--data.image_size=64"]
-    options += ["--data.download=false", "--data.max_samples=8", "--trainer.max_epochs=1"]
+    options += ["--data.download=false"] * hasattr(kind, "download")
+    options += ["--data.max_samples=8", "--trainer.max_epochs=1"]
     run("fit", f"--config={config}", *options)
     assert np.isfinite(logged("val_loss")).tolist() == [True]
 
