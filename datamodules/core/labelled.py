@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from datamodules.core.kept_options import OPTIONS
 from datamodules.core.trained import FixedValues
 from datamodules.errors import OptionError
 from datamodules.index import Floats, as_array
-from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, LabelsAre, PathOptions, Request, Rows, Wanted
+from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, LabelsAre, PathOptions, Request, Rows, Wanted, given_path
 from datamodules.rows.fields import TextLists, is_learned
 from datamodules.rows.labels import group_by_pattern
 from datamodules.rows.merging import merged
@@ -122,8 +122,8 @@ class LabelledRows:
         container: Opens what an option gives, such as `table_rows`.
         fields: What the columns ask for, each under a key.
         labels_are: See `Request`.
-        given: Finds a split's data, if that is not in `path`, `val_path` and `test_path`. With it, a table's column
-            `split` chooses the splits that it does not find.
+        given: Finds a split's data, if that is not in `path`, `val_path` and `test_path`. A table's column `split`
+            chooses the splits that are not found.
         groups: A regular expression that finds the group in a file's path.
         predicts_elsewhere: Whether there is other data to predict on.
     """
@@ -142,7 +142,7 @@ class LabelledRows:
         self._container, self._fixed, self._groups = container, module.fixed_values, groups
         self._group_repeats = module.group_repeats
         self._in_table: dict[str, Given] = {}
-        find = partial(self._found, given) if given else None
+        find = partial(self._found, given or partial(given_path, cast(PathOptions, module), module.locations))
         self._paths: GivenPaths[Rows] = module.given_paths(self._read, find, predicts_elsewhere)
         paths = (getattr(module, option, None) for option in (["path"] if given else PATH_OPTIONS.values()))
         path = next((own for own in paths if own is not None), None)
@@ -155,7 +155,7 @@ class LabelledRows:
             labels_are=labels_are,
             keeps_some_classes=module.classes is not None,
             in_blocks=bool(module.shuffle_window),
-            on_other_split=self._note_split if given else None,
+            on_other_split=self._note_split,
             **_label_options(module),
         )
 

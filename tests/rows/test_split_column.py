@@ -126,7 +126,7 @@ def test_transcripts_texts_and_numbers(table):
         assert sorted(found.flatten().tolist()) == table.x[table.Split == split].tolist()
 
 
-def test_cocos_images_and_the_warning_of_image_and_text_tables(table):
+def test_cocos_images_and_image_and_text_tables_but_not_their_old_runs(table):
     splits = ["train", "val", "restval", "test"] * 3
     images = [{"id": n, "file_name": f"{n}.jpg", "split": split} for n, split in enumerate(splits)]
     for n in range(12):
@@ -139,11 +139,14 @@ def test_cocos_images_and_the_warning_of_image_and_text_tables(table):
         [1, 5, 9],
         [3, 7, 11],
     ]
-    rows = pd.DataFrame(images).assign(label=[0, 1] * 6, text=lambda rows: rows.file_name).drop(columns="id")
+    rows = pd.DataFrame(images).assign(label=[0] * 8 + [1] * 4, text=lambda rows: rows.file_name).drop(columns="id")
     for kind in dm.ImageTableDataModule, dm.TextClassificationDataModule:
-        with pytest.warns(UserWarning, match="'split'.*`val_path` and `test_path`") as caught:
-            (data := kind(path=rows, data_dir=".", val_split=0)).setup(None)
-        assert (len(caught), len(data.split_indices("train"))) == (1, 12)
+        data, old = kind(path=rows, data_dir="."), kind(path=rows, data_dir=".", val_split=0, rules_version=1)
+        for name, values in ("train", ["train", "restval"]), ("val", ["val"]), ("test", ["test"]):
+            assert data.class_counts(name).tolist() == [
+                (rows.split.isin(values) & (rows.label == label)).sum() for label in (0, 1)
+            ]
+        assert len(old.split_indices("train")) == 12
 
 
 def test_a_folder_of_parquet_files_of_several_splits_says_which_patterns_to_give(tmp_path):
