@@ -10,7 +10,7 @@ from torch import nn
 from datamodules.errors import OptionError
 from datamodules.models.baseline import widened
 from datamodules.models.data import NamesTargets
-from datamodules.models.log_mel import LogMel, check_rate
+from datamodules.models.log_mel import LogMel, check_rate, reach
 from datamodules.models.pretrained import save_sound_model, transformers_model
 from datamodules.models.sequence_classifier import Inputs, SequenceClassifier
 
@@ -79,11 +79,11 @@ class AudioClassifier(SequenceClassifier):
         if not takes_waveforms:
             taken = signature(self.net.forward).parameters.keys() - {"labels"}
             return self.in_units(self.net(**{key: own for key, own in batch.items() if key in taken}).logits)
-        places = torch.arange(1, values.shape[1] + 1, device=values.device)
-        lengths = (places * (values != 0 if mask is None else mask)).amax(1)  # Some processors give no mask.
+        lengths = reach(values != 0 if mask is None else mask)  # Some processors give no mask.
         if self._is_small:
             check_rate(self)
-            return self.in_units(self.net(values, places <= lengths[:, None]))
+            is_real = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
+            return self.in_units(self.net(values, is_real))
         return self.in_units(self._of_waveforms(values, lengths.clamp(min=_FEWEST_SAMPLES)))
 
     def save_pretrained(self, folder: str | Path, data: NamesTargets) -> None:

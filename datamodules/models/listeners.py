@@ -11,7 +11,7 @@ from datamodules.errors import OptionError
 from datamodules.extras import optional
 from datamodules.loader.spelling import Spelling
 from datamodules.models.baseline import widened
-from datamodules.models.log_mel import LogMel
+from datamodules.models.log_mel import LogMel, reach
 
 SpeechBatch = dict[str, torch.Tensor]
 
@@ -59,7 +59,7 @@ def by_frames(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
     """Run a CTC model. In evaluation it hears each clip alone, since padding changes what wav2vec2 makes of one."""
     name, labels = getattr(net, "main_input_name", "input_values"), batch.get("labels")
     values, mask = batch[name], batch.get("attention_mask")
-    lengths = _reach(values != 0) if mask is None else mask.sum(1)
+    lengths = reach(values != 0) if mask is None else mask.sum(1)
     if net.training:
         logits, counts = _logits(net, values, lengths, gives_mask=mask is not None)
         each = [own[:count] for own, count in zip(logits, counts.tolist(), strict=True)]
@@ -115,7 +115,7 @@ def by_decoder(net: Any, batch: SpeechBatch, spelling: Spelling) -> Heard:
     logits = net(encoder_outputs=encoded, decoder_input_ids=firsts, use_cache=False).logits
     seconds = _likeliest_seconds(net, logits[:, 0], spelling)
     # Nobody says a token in each 20 ms, but a model that repeats itself goes on. The padding is one frame, repeated.
-    counts = _reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
+    counts = reach((features != features[..., -1:]).any(1)) // 2 + _SPARE_TOKENS
     ids: dict[int, list[int]] = {}
     for second in seconds.unique().tolist():
         start, rows = list(spelling.prefix), (seconds == second).nonzero()[:, 0]
@@ -152,8 +152,3 @@ def _written(net: Any, encoded: Any, start: list[int], counts: torch.Tensor) -> 
         **_GREEDY,
     )
     return [row[:count] for row, count in zip(written[:, len(start) :].tolist(), most, strict=True)]
-
-
-def _reach(flags: torch.Tensor) -> torch.Tensor:
-    """Return the length of each row up to its last true flag."""
-    return (flags * torch.arange(1, flags.shape[1] + 1, device=flags.device)).amax(1)

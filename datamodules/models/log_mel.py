@@ -61,3 +61,8 @@ def check_rate(model: LightningModule) -> None:
             f"The data's `sample_rate` is {rate}, but the model's is {own}. Make them equal: files of any rate are "
             "resampled to the data's."
         )
+
+
+def reach(flags: torch.Tensor) -> torch.Tensor:
+    """Return the length of each row up to its last true flag."""
+    return (flags * torch.arange(1, flags.shape[1] + 1, device=flags.device)).amax(1)

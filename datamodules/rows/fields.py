@@ -1,5 +1,6 @@
 """What a column can ask of the rows, and the fields that it gets: files, texts or values."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 
 ANY_SUFFIX = ("",)
-_ROUNDED = 0.1
+ROUNDED = 0.1
 """The seconds by which a duration may be off, through rounding or an encoder's padding."""
 
 
@@ -187,7 +188,7 @@ class Files(ABC):
     def parts_in(self, lengths: np.ndarray) -> np.ndarray | None:
         """Return the `parts` to read, given the seconds in each row's file, or NaN where those are not known."""
         if (noted := self.noted_durations) is not None:
-            rounding = 1 if not (noted % 1 > 0).any() else _ROUNDED + lengths / 50
+            rounding = 1 if not (noted % 1 > 0).any() else ROUNDED + lengths / 50
             for row in np.flatnonzero((noted > 0) & (lengths - noted >= rounding))[:1].tolist():
                 raise DataError(
                     f"{self.describe(row)} lasts {lengths[row]:g} s, but its row's `duration` is {noted[row]:g}. To "
@@ -195,7 +196,7 @@ class Files(ABC):
                 )
         if self.parts is None or not self.may_be_cut:
             return self.parts
-        is_cut = np.abs(lengths - self.parts[:, 1]) < np.minimum(_ROUNDED, self.parts[:, 0] / 2)
+        is_cut = np.abs(lengths - self.parts[:, 1]) < np.minimum(ROUNDED, self.parts[:, 0] / 2)
         return np.where(is_cut[:, None], [0, np.nan], self.parts)
 
 
@@ -211,6 +212,13 @@ class Texts:
 
     def __len__(self) -> int:
         return len(next(iter(self.cells.values())))
+
+    def digest(self) -> str:
+        """Return a hash of all the texts as they are spelled, for a cache's key."""
+        summary = hashlib.sha256()
+        for text in (text.encode() for column in self.cells.values() for text in column):
+            summary.update(len(text).to_bytes(8, "little") + text)
+        return summary.hexdigest()
 
     def identity(self, index: int) -> str:
         """Return a row's text as it is compared."""

@@ -23,6 +23,7 @@ from datamodules.index import Ints, as_array
 from datamodules.index.windows import StoredOrder
 from datamodules.loader import Source, Split
 from datamodules.rows import Files
+from datamodules.rows.fields import ROUNDED
 from datamodules.storage.extents import Extent
 from datamodules.storage.reads import Read
 from datamodules.storage.snapshot import changed
@@ -31,8 +32,6 @@ __all__ = ["SOUNDS", "Clips", "UnreadableAudio", "Waveform"]
 
 _MARGIN = 128
 """Samples, at the lower of two rates. soxr's filter reaches no further."""
-_ROUNDING = 0.1
-"""The seconds by which a part may run past its file's end."""
 _SPARED_PLAIN, _SPARED_BY_SEEK, _SPARED_MP3 = 1 << 13, 1 << 17, 1 << 19
 """A file is read whole unless a stretch spares so many bytes."""
 _FEW_PACKETS = 12_000
@@ -177,7 +176,7 @@ class Clips(Source):
         if self._parts is not None:
             offsets, durations = self._parts.T
             rest, counts = frames - np.rint(offsets * rates), np.rint(durations * rates)
-            frames = np.where(counts > rest + _ROUNDING * rates, 0, np.fmin(rest, counts).clip(0))
+            frames = np.where(counts > rest + ROUNDED * rates, 0, np.fmin(rest, counts).clip(0))
         self.lengths = (frames / (rates.clip(1) / self.rate) + 0.5).astype(np.int64)  # As soxr rounds.
 
     def _stretch(self, row: int, start: int, count: int | None) -> _Stretch:

@@ -1,6 +1,5 @@
 """The column of texts, or of pairs of texts."""
 
-import hashlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -195,9 +194,7 @@ class TextColumn(TokenizerOptions, Column):
         return int(stated) if 2 <= stated <= limits.SEQUENCE.most else usual
 
     def _cached(self, texts: Texts, limit: int) -> TokenRows:
-        cells, tokenizer, summary = list(texts.cells.values()), self._loaded, hashlib.sha256()
-        for text in (text.encode() for column in cells for text in column):
-            summary.update(len(text).to_bytes(8, "little") + text)
+        cells, tokenizer = list(texts.cells.values()), self._loaded
         cutting = cache(tokenizer.cut_to)  # Copying a tokenizer is slow, and only long texts need it.
 
         def encode(rows: list[tuple[str, ...]]) -> EncodedRows:
@@ -212,7 +209,7 @@ class TextColumn(TokenizerOptions, Column):
             types = [np.array(encoding.type_ids, np.uint8) for encoding in encodings]
             return EncodedRows(ids, {"type_ids": types}, {"whole_length": lengths})
 
-        key = cache_key(_VERSION, summary.hexdigest(), len(cells), tokenizer.digest, limit)
+        key = cache_key(_VERSION, texts.digest(), len(cells), tokenizer.digest, limit)
         return cached_rows(
             self.setting.cache_root / TEXT_FOLDER / f"texts-{key}",
             NO_FILES,

@@ -1,6 +1,5 @@
 """The column of transcripts, which become the labels of a model of speech."""
 
-import hashlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -188,9 +187,7 @@ class TranscriptColumn(TranscriptOptions, Column):
         warnings.warn(f"{message}. Their label is its unknown token.", stacklevel=2)
 
     def _cached(self, texts: Texts) -> TokenRows:
-        (cells,), spelling, summary = texts.cells.values(), self.spelling, hashlib.sha256()
-        for text in map(str.encode, cells):
-            summary.update(len(text).to_bytes(8, "little") + text)
+        (cells,), spelling = texts.cells.values(), self.spelling
 
         def encode(bundle: list[str]) -> EncodedRows:
             ids = spelling.labels(bundle)
@@ -199,7 +196,7 @@ class TranscriptColumn(TranscriptOptions, Column):
             frames = [len(row) + (row[1:] == row[:-1]).sum() for row in ids]
             return EncodedRows(ids, {}, {"unknown": np.array(unknown, np.int32), "frames": np.array(frames, np.int32)})
 
-        key = cache_key(_VERSION, summary.hexdigest(), spelling.digest)
+        key = cache_key(_VERSION, texts.digest(), spelling.digest)
         return cached_rows(
             self.setting.cache_root / TEXT_FOLDER / f"transcripts-{key}",
             NO_FILES,
