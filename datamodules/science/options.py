@@ -29,6 +29,9 @@ class SampleOptions(PathOptions, ValueOptions):
     """Data of the same layout to validate on, in place of a part of `path`."""
     test_path: str | Path | list[str | Path] | None = None
     """Data of the same layout, to test and predict on. With a checkpoint, the training data need not be at hand."""
+    each_file: Literal["part", "series", "sample"] | None = None
+    """What each of several files is: a `part` of one whole, a `series` that no window leaves, or one `sample`. By
+    default, a table's files are parts, and so are array files that a time joins."""
     inputs: list[str] | str | None = None
     """The names of the inputs. By default, all that are not labels, weights, `group_by`, `time_by` or `series_by`."""
     labels: list[str] | str | None = declared(None, missed="in training")
@@ -65,9 +68,16 @@ class SampleOptions(PathOptions, ValueOptions):
     time_step: str | float | None = None
     """With `horizon`, the time from one step to the next: a duration such as `1h`, a frequency of pandas such as `B`,
     a number, or `rows` for no gaps at all. By default, the commonest interval."""
-    on_gap: Literal["error", "split"] | None = None
-    """With `horizon`, what a gap in time does. `split` uses the windows between the gaps. By default, gaps are an
-    error if they cost over a tenth of the windows."""
+    on_gap: Literal["error", "split", "impute"] | None = None
+    """With `horizon`, what a gap in time does. `split` uses the windows between the gaps. `impute` fills absent inputs
+    from the past, and gives absent labels a weight of 0. By default, gaps are an error if they cost over a tenth of
+    the windows."""
+    time_zone: str | None = None
+    """The zone of times that are written without one, such as `Europe/Berlin`. Changes of the clock then make neither
+    gaps nor repeats."""
+    future_inputs: list[str] | str | None = None
+    """With `lookback`, the inputs that are known ahead, such as holidays or promotions. They cover the `horizon` too,
+    and are never labels."""
     series_by: list[str] | str | None = None
     """The name or names whose values tell several series in time apart. No window spans two series."""
 
@@ -77,7 +87,7 @@ class SampleOptions(PathOptions, ValueOptions):
 def check_samples(options: Checked) -> None:
     """Refuse wrong `SampleOptions`, but for the paths, whose types differ between arrays and tables."""
     given = options.as_given
-    require_names(options, "inputs", "series_by")
+    require_names(options, "inputs", "series_by", "future_inputs")
     require_names(options, "labels", may_be_empty=True)
     check_values(options)
     if (timestamps := given("timestamps")) is not None:

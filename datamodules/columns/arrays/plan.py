@@ -59,6 +59,9 @@ class Plan:
     series_by: Sequence[str] = ()
     time_step: TimeStep = None
     on_gap: str | None = None
+    time_zone: str | None = None
+    future_inputs: Sequence[str] = ()
+    each_file: str | None = None
     group_repeats: bool | None = None
     default: Callable[[str, Any, Callable[[], Any]], Any] = _as_given
     """`FixedValues.default`, for the options that only the data can show to matter."""
