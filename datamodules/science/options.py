@@ -76,8 +76,8 @@ class SampleOptions(PathOptions, ValueOptions):
     """The zone of times that are written without one, such as `Europe/Berlin`. Changes of the clock then make neither
     gaps nor repeats."""
     future_inputs: list[str] | str | None = None
-    """With `lookback`, the inputs that are known ahead, such as holidays or promotions. They cover the `horizon` too,
-    and are never labels."""
+    """With `horizon`, the inputs that are known ahead, such as holidays or promotions. They cover the horizon too, are
+    inputs even if `inputs` lacks them, and are never labels."""
     series_by: list[str] | str | None = None
     """The name or names whose values tell several series in time apart. No window spans two series."""
 
@@ -114,6 +114,7 @@ def _check_forecast(options: Checked) -> None:
     elif not given("lookback"):
         for name in "time_step", "on_gap":
             options.refuse(name, "gaps matter only to the windows of `horizon`, which is not set")
+        options.refuse("future_inputs", "they reach over the steps of `horizon`, which is not set")
     options.require("time_by", given("time_by") not in (True, ""), "a name, or false")
     options.require("time_step", is_step(given("time_step")), "a duration such as 1h, a positive number, or rows")
     if not given("lookback"):

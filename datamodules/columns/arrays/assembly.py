@@ -78,7 +78,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     with store.surveyed(plan, spelled, partial(cast_for_batches, source=source, plan=plan, train=train)) as survey:
         if plan.forecasts_inputs:
             given = {*survey.unchanging, *plan.series_by, plan.time_by, plan.dates and plan.dates.name}
-            numbers = [name for name in plan.inputs if survey.forms.get(name, "numbers") == "numbers"]
+            numbers = [name for name in plan.labels if survey.forms.get(name, "numbers") == "numbers"]
             plan = replace(plan, labels=[name for name in numbers if name not in given])
         arrays, weights = _load(store, plan, spelled, survey)
         groups = store.group_names(by) if (by := store.compared_groups(plan)) else None
@@ -214,6 +214,7 @@ def _schema_of(source: ArraySource, plan: Plan, survey: Survey) -> Schema:
         survey.layouts,
         survey.classes,
         source.origin,
+        list(plan.future_inputs),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from datamodules.columns.arrays.assembly import TIME
+from datamodules.columns.arrays.known_ahead import future_among, with_future_inputs
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import DataError, OptionError
@@ -14,7 +15,7 @@ from datamodules.rules import refuse
 def expected_names(plan: Plan, inputs: Sequence[str]) -> list[str]:
     """Return the names that the data should have. A table's header is found by them."""
     singles = filter(None, (plan.stratify_by, plan.group_by, plan.time_by, plan.id_column))
-    names = map(plan.stored, [*inputs, *plan.labels, *singles, *plan.series_by])
+    names = map(plan.stored, [*inputs, *plan.future_inputs, *plan.labels, *singles, *plan.series_by])
     return [*names, *plan.aliases.values(), *plan.exclude, *plan.categorical]
 
 
@@ -28,7 +29,7 @@ def chosen_inputs(plan: Plan, store: SampleStore) -> list[str]:
     ids = found("id_column", [plan.id_column or ""])
     if ids & (found("inputs", plan.inputs) | found("labels", plan.labels)):
         raise OptionError(f"`id_column` names {plan.id_column!r}, which is an input or a label. Name another column.")
-    inputs = plan.inputs or _unused_names(plan, store, excluded | ids)
+    inputs = with_future_inputs(plan, store, plan.inputs or _unused_names(plan, store, excluded | ids))
     if not (inputs := [name for name in inputs if excluded.isdisjoint(found("inputs", [name]))]):
         raise DataError(f"Nothing in {store.origin} is left for the inputs. It has: {listed(store.names)}.")
     if strays := found("categorical", plan.categorical) - found("labels", [*inputs, *plan.labels]) - excluded:
@@ -39,7 +40,8 @@ def chosen_inputs(plan: Plan, store: SampleStore) -> list[str]:
 def with_trained_inputs(plan: Plan, trained: Sequence[str]) -> Plan:
     """Return the plan with a checkpoint's inputs, in the order that its model knows. Refuse options for others."""
     excluded = {folded(plan.stored(name)) for name in plan.exclude}
-    asked = [name for name in plan.inputs or trained if folded(plan.stored(name)) not in excluded]
+    named = [*(plan.inputs or trained), *future_among(plan, trained)]
+    asked = [name for name in dict.fromkeys(named) if folded(plan.stored(name)) not in excluded]
     if set(map(folded, asked)) != set(map(folded, trained)):
         refuse(
             f"The checkpoint's model takes the inputs {listed(trained)}, but the options give {listed(asked)}. Leave "
@@ -50,13 +52,16 @@ def with_trained_inputs(plan: Plan, trained: Sequence[str]) -> Plan:
 
 def with_inputs(plan: Plan, store: SampleStore, inputs: Sequence[str]) -> Plan:
     """Return the plan with these inputs, and with all that follows from them."""
-    labels = inputs if plan.forecasts_inputs else plan.labels
+    future = future_among(plan, inputs)
+    known = {folded(plan.stored(name)) for name in future}
+    labels = [n for n in inputs if folded(plan.stored(n)) not in known] if plan.forecasts_inputs else plan.labels
     declared = [*plan.categorical, *plan.series_by, *(labels if plan.task == "multiclass" else ())]
     categorical = {folded(plan.stored(name)) for name in declared}
     return replace(
         plan,
         inputs=inputs,
         inputs_are_found=plan.inputs_are_found or not plan.inputs,
+        future_inputs=future,
         labels=labels,
         categorical=[name for name in (*inputs, *labels) if folded(plan.stored(name)) in categorical],
         grid=inputs if plan.inputs_are_grid else plan.grid,

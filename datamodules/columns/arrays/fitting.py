@@ -176,7 +176,7 @@ class ArrayFitting:
             values = {name: values[name] for name in wanted}
         else:
             raise OptionError(f"`standardize` must be among {listed(list(values))}, not {wanted!r}.")
-        lengths = 1, plan.lookback, plan.horizon
+        lengths = 1, plan.lookback, plan.horizon, (plan.lookback or 1) + (plan.horizon or 0)
         for name, rows in values.items():
             if plan.lookback and (rows.ndim < 2 or not (self._processing.pools_entries or rows.shape[1] in lengths)):
                 raise DataError(

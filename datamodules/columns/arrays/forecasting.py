@@ -36,14 +36,17 @@ def cut_windows(source: ArraySource, weights: Arrays, plan: Plan) -> Arrays:
             raise OptionError(f"`horizon` must be under the {len(source)} steps of {source.origin}, not {horizon}.")
         inputs, labels = np.array(0), np.arange(1, horizon + 1)
     else:
-        lookback, horizon = plan.lookback or 1, (plan.horizon or 0) if source.outputs else 0
+        lookback, horizon = plan.lookback or 1, (plan.horizon or 0) if source.outputs or plan.future_inputs else 0
         count, lengths = len(source) - lookback - horizon + 1, np.diff(timeline.bounds)
         if plan.serves_predict and ((lengths >= lookback) & (lengths < lookback + horizon)).any():
             raise NoWindowError(f"A series of {source.origin} has the steps of `lookback`, but not of `horizon` too.")
         _check_runs(timeline, lookback + horizon, plan, source.origin)
         inputs, labels = np.arange(lookback) if plan.lookback else np.array(0), lookback + np.arange(horizon)
         source.usable_indices = timeline.windows(lookback, horizon, plan.stride, range(timeline.length))
-    source.inputs = {name: TimeWindows(array, count, inputs) for name, array in source.inputs.items()}
+    source.lookback, offsets = plan.lookback, dict.fromkeys(plan.future_inputs, np.arange(inputs.size + horizon))
+    source.inputs = {
+        name: TimeWindows(array, count, offsets.get(name, inputs)) for name, array in source.inputs.items()
+    }
     source.outputs = {name: TimeWindows(array, count, labels) for name, array in source.outputs.items()}
     return {name: TimeWindows(array, count, labels) for name, array in weights.items()}
 

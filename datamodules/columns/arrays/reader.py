@@ -118,7 +118,7 @@ class ArrayReader:
     def _trained_plan(self) -> Plan:
         """Return the plan with the task and the inputs of the checkpoint, if there is one."""
         plan, saved = replace(self.plan, task=self.task), self.saved_schema()
-        return with_trained_inputs(plan, saved.inputs) if saved else plan
+        return with_trained_inputs(replace(plan, known=saved), saved.inputs) if saved else plan
 
     def _saved_classes(self, saved: Schema | None) -> list[str]:
         """Return the classes that a checkpoint has from `stratify_by`. A few samples may not look like classes."""

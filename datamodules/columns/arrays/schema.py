@@ -34,6 +34,8 @@ class Schema:
     classes: dict[str, list[str]] = field(default_factory=dict)
     """The names of each `ClassLabel`, in its order. A state has the entry only if there are any."""
     origin: str = field(default="the checkpoint's training data", compare=False)
+    future_inputs: list[str] = field(default_factory=list)
+    """The inputs that cover the horizon too. A state has the entry only if there are any."""
 
     def named(self, form: Form) -> list[str]:
         """Return the inputs that hold this."""
@@ -41,7 +43,7 @@ class Schema:
 
     def to_state(self) -> dict[str, Any]:
         """Write the current format."""
-        left_out = ["origin"] if self.classes else ["origin", "classes"]
+        left_out = ["origin", *(name for name in ("classes", "future_inputs") if not getattr(self, name))]
         return {"version": VERSION} | {name: value for name, value in asdict(self).items() if name not in left_out}
 
     @classmethod

@@ -65,6 +65,8 @@ class ArraySource(Source):
     """Where its arrays are kept, and those that are made from them."""
     place_of_step: Callable[[int], str] | None = field(default=None, init=False)
     """Says where a sample, or a step of a window, is stored. It holds the store, so only `inspect --step` has it."""
+    lookback: int | None = field(default=None, init=False)
+    """The steps of a window before its horizon, if the inputs have an axis of time."""
     schema: Schema = field(init=False)
     losses: list[str] = field(default_factory=list, init=False)
     """A message for each array that float32 spoils. No loader serves such a source."""
@@ -73,12 +75,6 @@ class ArraySource(Source):
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
-
-    @property
-    def lookback(self) -> int | None:
-        """The steps of a window's inputs, if those have an axis of time."""
-        first = next(iter(self.inputs.values()))
-        return first.offsets.size if isinstance(first, TimeWindows) and first.offsets.ndim else None
 
     def pack(self) -> None:
         """Join the arrays that have one float for each sample into a table, so that a row costs one cache miss."""
