@@ -71,6 +71,7 @@ nav:
       - Scientific data: docs/science.md
       - Tables: docs/tables.md
       - Forecasting: docs/forecasting.md
+      - From a table to forecasts: docs/forecasts.md
       - NetCDF and Zarr: docs/cubes.md
       - Graphs: docs/graphs.md
   - Any data:

@@ -18,7 +18,7 @@ from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 _REAL_FILES = (
-    *(f"tables/{name}.csv" for name in ("winequality-red", "titanic", "ETTh1")),
+    *(f"tables/{name}.csv" for name in ("winequality-red", "titanic", "ETTh1", "australia_tourism", "bike_sharing")),
     *("science/burgers_shock.mat", "science/eraint_uvz.nc"),
 )
 
