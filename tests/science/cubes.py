@@ -21,3 +21,16 @@ def save(cube, path, **options):
         warnings.simplefilter("ignore")  # Zarr 3 warns of its consolidated metadata.
         (cube.to_zarr if Path(path).suffix == ".zarr" else cube.to_netcdf)(path, **options)
     return path
+
+
+def wrf(hour, clock="declared", north=40):
+    """One hour as WRF writes it. Older versions do not declare XTIME as a coordinate, and some tools drop it."""
+    axes, cells = ("Time", "south_north", "west_east"), np.arange(6, dtype="f4").reshape(1, 2, 3)
+    places = {"coordinates": "XLONG XLAT" + " XTIME" * (clock == "declared")}
+    times = np.array([f"2001-01-01_{hour:02}:00:00"], "S19")
+    cube = xr.Dataset({"Times": ("Time", times), "T2": (axes, 280 + hour + cells, {"units": "K"} | places)})
+    cube["Times"].encoding = {"dtype": "S1", "char_dim_name": "DateStrLen"}
+    cube["XLAT"], cube["XLONG"] = (axes, north + cells, {"units": "degree_north"}), (axes, cells)
+    if clock:
+        cube["XTIME"] = "Time", np.float32([60 * hour]), {"units": "minutes since 2001-01-01 00:00:00"}
+    return cube

@@ -13,6 +13,7 @@ import torch
 from datamodules import limits
 from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, stacked
 from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, finite, is_large, join_complex, unpacked
+from datamodules.columns.arrays.read.signatures import is_hdf5, other_format
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.reshaping import common_length
 from datamodules.errors import DataError
@@ -87,12 +88,12 @@ def readers_of(arrays: Mapping[Any, Any]) -> Readers:
 
 
 def open_arrays(path: Path, keeps_nan: Callable[[], bool]) -> ArrayStore:
-    """List the arrays of a file, whose suffix tells its format, or of a folder of .npy files."""
-    lister = _npy_folder if path.is_dir() else _FORMATS.get(path.suffix.lower())
-    if lister is None:
+    """List the arrays of a file, whose suffix tells its format unless it is HDF5, or of a folder of .npy files."""
+    lister = _npy_folder if path.is_dir() else FORMATS.get(path.suffix.lower())
+    if not (lister := lister or (_hdf5 if is_hdf5(path) else None)):
         raise DataError(
-            f"{path} is not a file of arrays, which ends in one of {', '.join(_FORMATS)}, .nc, .zarr. For CSV, "
-            "workbooks and Parquet, use TableDataModule."
+            f"{path} is not a file of arrays, which ends in one of {', '.join(FORMATS)}, .nc, .zarr. For CSV, "
+            f"workbooks and Parquet, use TableDataModule. {other_format(path)}".rstrip()
         )
     with reading(str(path)):
         seen = Snapshot.of(*_npy_files(path)) if path.is_dir() else Snapshot.of(path)
@@ -264,7 +265,7 @@ _SPARSE = "sparse matrix"
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_FORMATS: dict[str, Callable[[Path], Readers]] = {
+FORMATS: dict[str, Callable[[Path], Readers]] = {
     ".npz": _npz,
     ".npy": _npy,
     ".mat": _mat,

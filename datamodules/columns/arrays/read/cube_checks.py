@@ -1,5 +1,6 @@
 """Notice files and variables whose cells mean other places, times or units."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datamodules import limits
 from datamodules.columns.arrays.read.cube_file import CubeFile
 from datamodules.columns.arrays.timeline import spelled
 from datamodules.errors import DataError
-from datamodules.rules import refuse
+from datamodules.rules import is_old_run, refuse
 
+APART = "To keep the files apart, set `each_file` to series, or to sample if each is one sample."
 _SPELLINGS = {
     "K": r"(degrees?_?|deg_?)?k(elvins?)?",
     "degC": r"(degrees?_?|deg_?|°)?c(elsius)?",
@@ -27,6 +30,16 @@ class CubeFilePart(NamedTuple):
     file: CubeFile
     dataset: Any
     """It is closed, and serves only for its shapes, attributes and coordinates."""
+
+
+def check_size(name: str, part: CubeFilePart, time: str) -> None:
+    """Refuse a variable if the least that can be read of it is too large."""
+    variable, what = part.dataset.variables[name], f"{name!r} in {part.origin}"
+    chunk = variable.encoding.get("chunks") or variable.encoding.get("chunksizes") or ()
+    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    limits.CUBE_PART.check(math.prod(chunk) * stored.itemsize, f"A chunk of {what}", "Store it in smaller chunks.")
+    step = math.prod(size for dim, size in variable.sizes.items() if dim != time) * variable.dtype.itemsize
+    limits.CUBE_PART.check(step, f"One time step of {what}", "Cut it into smaller regions.")
 
 
 def layout_of(name: str, part: CubeFilePart, time: str) -> str:
@@ -94,13 +107,45 @@ def check_alike(name: str, dims: tuple[str, ...], first: CubeFilePart, other: Cu
     elif moved := [dim for dim in dims if not _same_axis(first.dataset[dim].values, other.dataset[dim].values)]:
         fault = f"values of {moved[0]!r}"
     if fault:
-        raise DataError(f"{name!r} has different {fault}, in {first.origin} and {other.origin}.")
+        raise DataError(f"{name!r} has different {fault}, in {first.origin} and {other.origin}. {APART}")
 
 
 def _same_axis(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if ours.shape == theirs.shape and "f" in (ours.dtype.kind, theirs.dtype.kind):
-        return bool(np.allclose(ours, theirs, rtol=1e-6, atol=0))  # One may be float32.
-    return np.array_equal(ours, theirs)
+    """An old run let pass a millionth of each value, which on a fine grid is a good part of a cell."""
+    if same_places(ours, theirs):
+        return True
+    are_floats = ours.shape == theirs.shape and {"f"} <= {ours.dtype.kind, theirs.dtype.kind} <= {*"iuf"}
+    return are_floats and bool(np.allclose(ours, theirs, rtol=1e-6, atol=0)) and is_old_run()
+
+
+def same_places(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether coordinates differ only by rounding: by a millionth of the largest, and by a hundredth of a cell."""
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    if ours.shape != theirs.shape or kinds <= {*"biu"}:
+        return np.array_equal(ours, theirs)
+    if not kinds <= {*"iuf"}:
+        return list(map(_text, ours.flat)) == list(map(_text, theirs.flat))
+    if np.array_equal(ours, theirs, equal_nan=True):
+        return True
+    is_single = any(own.dtype.kind == "f" and own.dtype.itemsize < 8 for own in (ours, theirs))
+    ours = ours.astype(np.float64)
+    largest = np.abs(ours[np.isfinite(ours)]).max(initial=0)
+    steps = (np.abs(np.diff(ours, axis=axis)) for axis in range(ours.ndim))
+    cell = max((float(np.median(own[own > 0])) for own in steps if (own > 0).any()), default=math.inf)
+    # float32 may be coarser than a hundredth of a cell, as for metres north of the equator.
+    most = max(min(1e-6 * largest + 1e-12, cell / 100), min(1.2e-7 * largest, cell / 5) if is_single else 0)
+    return bool(np.allclose(ours, theirs, rtol=0, atol=most, equal_nan=True))
+
+
+def _text(value: Any) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def same_times(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether times differ by under a hundredth of a step, as those that are stored in fractions of a day do."""
+    if ours.shape != theirs.shape or len(ours) < 2 or ours.dtype.kind not in "Mf":
+        return np.array_equal(ours, theirs)
+    return bool((np.abs(ours - theirs) <= np.abs(np.diff(ours)).min() / 100).all())
 
 
 def refuse_overlap(name: str, times: np.ndarray, origins: np.ndarray) -> None:
@@ -109,4 +154,7 @@ def refuse_overlap(name: str, times: np.ndarray, origins: np.ndarray) -> None:
     if (twice := np.flatnonzero(times[order][1:] == times[order][:-1])).size:
         first, second = order[twice[0] : twice[0] + 2]
         time = spelled(times[[first]])[0]
-        raise DataError(f"{name!r} has the time {time} twice, in {origins[first]} and in {origins[second]}.")
+        raise DataError(
+            f"{name!r} has the time {time} twice, in {origins[first]} and in {origins[second]}. Remove one. If the "
+            "files are separate runs or members, set `each_file` to series."
+        )

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from datamodules import limits
+from datamodules.columns.arrays.read.array_files import FORMATS
 from datamodules.columns.arrays.read.arrays import LazyArray, row_bytes
+from datamodules.columns.arrays.read.signatures import is_netcdf, other_format
 from datamodules.columns.arrays.read.zarr_changes import local_arrays
 from datamodules.columns.arrays.read.zarr_chunks import Chunks
 from datamodules.columns.arrays.read.zarr_store import list_chunks, zarr_store
+from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.storage.files import ProcessHandle, reading
@@ -32,13 +35,18 @@ _netcdf_locks: dict[int, threading.Lock] = {}
 
 
 def is_cube(path: Path) -> bool:
-    """Whether this is a NetCDF file by its name, or a Zarr store."""
-    named = path.suffix.lower() in (*_NETCDF_SUFFIXES, ".zarr")
-    return named or (path.is_dir() and any((path / name).is_file() for name in _ZARR_FILES))
+    """Whether this is a Zarr store or a NetCDF file: by its suffix, or if that names no format, by its content."""
+    if (suffix := path.suffix.lower()) in (*_NETCDF_SUFFIXES, ".zarr"):
+        return True
+    if path.is_dir():
+        return any((path / name).is_file() for name in _ZARR_FILES)
+    return suffix not in FORMATS and is_netcdf(path)
 
 
 def open_cube(path: Path) -> Any:
     """Return an `xarray.Dataset`, for its coordinates, shapes and unpacked types. Its times are still numbers."""
+    if not path.is_dir() and (other := other_format(path)):
+        raise DataError(f"Cannot read {path} as NetCDF or Zarr. {other}")
     stored = _open_stored(path)
     for name in stored.sizes.keys() & stored.variables.keys():
         limits.CUBE_AXIS.check(stored.sizes[name], f"The axis {name!r} of {path}")

@@ -1,6 +1,5 @@
 """Join NetCDF or Zarr files along time, and serve their variables as arrays whose first axis is time."""
 
-import math
 import os
 import warnings
 from collections.abc import Mapping
@@ -18,12 +17,15 @@ from datamodules.columns.arrays.read.cube_checks import (
     CubeFilePart,
     check_aligned,
     check_alike,
+    check_size,
     check_units,
     differs_from,
     layout_of,
     refuse_overlap,
+    same_times,
 )
 from datamodules.columns.arrays.read.cube_file import CubeArray, CubeFile, OneStep, is_cube, open_cube
+from datamodules.columns.arrays.read.cube_grids import check_levels, check_one_grid, levels_of, placeholders
 from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
 from datamodules.columns.arrays.timeline import spelled as spelled_times
 from datamodules.errors import DataError
@@ -35,6 +37,9 @@ from datamodules.storage.reads import side_by_side
 from datamodules.storage.virtual import is_remote
 
 _TIME_NAMES = "time", "valid_time", "t", "date"
+_WRF_TIMES = "Times", "XTIME", "xtime"
+"""WRF and MPAS do not always declare these as coordinates. The first is text, such as 2001-01-01_00:00:00."""
+_REAL_CALENDARS = "standard", "gregorian", "proleptic_gregorian"
 
 
 class CubeStore(SampleStore):
@@ -75,19 +80,19 @@ class CubeStore(SampleStore):
 
     @property
     def default_names(self) -> list[str]:
-        """The numbers that change in time, less the coordinates and their bounds."""
-        variables = [variable for part in self._parts for variable in part.dataset.variables.values()]
-        bounds = {variable.attrs.get(key) for variable in variables for key in ("bounds", "climatology")}
-        usual = {f"{self._time}_bnds", f"{self._time}_bounds"}.intersection(self.names) - bounds
-        if usual and not is_old_run():  # The attribute that names them is easily lost.
-            bounds |= usual
+        """The numbers that change in time, less the coordinates, their bounds and the projection."""
+        variables = [named for part in self._parts for named in part.dataset.variables.items()]
+        bounds = {variable.attrs.get(key) for _, variable in variables for key in ("bounds", "climatology")}
+        clocks = _WRF_TIMES if self._time in _WRF_TIMES else ()
+        others = {f"{self._time}_bnds", f"{self._time}_bounds", *clocks, *placeholders(variables)} - {self._time}
         found = (
             str(name)
             for part in self._parts
             for name, variable in part.dataset.data_vars.items()
             if self._is_timed(part, name) and variable.dtype.kind in "biufc" and name not in (*bounds, self._time)
         )
-        return list(dict.fromkeys(found))
+        names = list(dict.fromkeys(found))
+        return names if others.isdisjoint(names) or is_old_run() else [name for name in names if name not in others]
 
     def place(self, row: int) -> str:
         wanted = self._loaded[1][row] if self._loaded and len(self._with_steps) > 1 else None
@@ -110,13 +115,19 @@ class CubeStore(SampleStore):
                     "spelling differs, spell them alike."
                 )
         changing = self._changing(list(owners))
+        if self.time_axis or plan.horizon:
+            check_one_grid({name: self._owners(name) for name in changing}, self._dim)
+        for name in list(layouts) if plan.each_file in (None, "part") else ():
+            layouts |= (levels := levels_of(name, spelled[name], owners[spelled[name]], self._dim))
+            if plan.known:
+                check_levels(levels, self.origin, plan.known.layouts, plan.known.origin)
         return nullcontext(Survey(unchanging={n for n in spelled if spelled[n] not in changing}, layouts=layouts))
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         owners = {name: self._owners(name) for name in kinds}
         for name, parts in owners.items():
             for part in parts:
-                _check_size(name, part, self._dim)
+                check_size(name, part, self._dim)
         size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
         timed = self._changing(list(kinds))
         arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
@@ -158,6 +169,10 @@ class CubeStore(SampleStore):
         bare = [str(dim) for dataset in datasets for dim in dataset.dims if folded(str(dim)) in _TIME_NAMES]
         if found and not (min(found)[1] and bare):
             return min(found)[-1], True
+        for name in _WRF_TIMES if bare else ():
+            timed = [dataset.variables for dataset in datasets if bare[0] in dataset.dims]
+            if all(name in own and own[name].dims == (bare[0],) for own in timed) and not is_old_run():
+                return name, True
         shaped = [variable for dataset in datasets for variable in dataset.data_vars.values() if variable.ndim]
         if not shaped:
             raise DataError(f"{self.origin} holds no variable with an axis. Variables in groups are not read.")
@@ -172,7 +187,7 @@ class CubeStore(SampleStore):
     def _times_of(self, part: CubeFilePart) -> tuple[np.ndarray, str]:
         """Return dates, or days since 1970 in calendars such as 360_day, or the stored numbers; and which they are."""
         xarray, variable = optional("xarray", "cubes"), part.dataset.variables[self._time]
-        _check_size(self._time, part, self._dim)
+        check_size(self._time, part, self._dim)
         times = np.atleast_1d(part.file.read(self._time, variable.dims))
         if " since " in str(variable.attrs.get("units")):
             about = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
@@ -181,11 +196,16 @@ class CubeStore(SampleStore):
                 dates = xarray.decode_cf(xarray.Dataset({"dates": ("step", times, about)}))["dates"].values
                 if dates.dtype.kind == "M":
                     return dates.astype("M8[us]"), "the standard calendar"
-                days = optional("cftime", "cubes").date2num(dates, "days since 1970-01-01")
+                count = optional("cftime", "cubes").date2num
+                if dates[0].calendar in _REAL_CALENDARS and not is_old_run():  # They are too far off for nanoseconds.
+                    dates = np.asarray(count(dates, "microseconds since 1970-01-01"), np.int64).view("M8[us]")
+                    return np.where(np.isnan(times), np.datetime64("NaT", "us"), dates), "the standard calendar"
+                days = count(dates, "days since 1970-01-01")
                 return np.asarray(days, np.float64), f"days of the calendar {dates[0].calendar}"
         if times.dtype.kind in "OSU":
             with suppress(ValueError):
-                return times.astype("M8[us]"), "the standard calendar"
+                texts = [text.strip().replace("_", "T") for text in times.astype(str).tolist()]
+                return np.array(texts, "M8[us]"), "the standard calendar"
         return times, str(variable.attrs.get("units", "plain numbers"))
 
     def _joined(self, name: str, parts: list[CubeFilePart], remember: bool) -> Array:
@@ -203,7 +223,7 @@ class CubeStore(SampleStore):
         if len(parts) > 1 and own:
             refuse_overlap(name, times, np.repeat([p.origin for p in parts], [len(own[p.origin]) for p in parts]))
         first, known = self._loaded = self._loaded or (name, times)
-        if not np.array_equal(times, known):
+        if not same_times(times, known):
             odd = np.setxor1d(times, known)
             how = f"only one has {spelled_times(odd[:1])[0]}" if odd.size else "they come in another order"
             raise DataError(f"{first!r} and {name!r} in {self.origin} have different times: {how}. Is a file missing?")
@@ -228,16 +248,6 @@ class CubeStore(SampleStore):
                 raise DataError(f"{name!r} has no axis of time, but differs in {parts[0].origin} and {part.origin}.")
         values = values.take(0, dims.index(self._dim)) if self._dim in dims else values
         return ChosenRows(np.array(values[None], order="C"), np.zeros(count, np.int64))
-
-
-def _check_size(name: str, part: CubeFilePart, time: str) -> None:
-    """Refuse a variable if the least that can be read of it is too large."""
-    variable, what = part.dataset.variables[name], f"{name!r} in {part.origin}"
-    chunk = variable.encoding.get("chunks") or variable.encoding.get("chunksizes") or ()
-    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
-    limits.CUBE_PART.check(math.prod(chunk) * stored.itemsize, f"A chunk of {what}", "Store it in smaller chunks.")
-    step = math.prod(size for dim, size in variable.sizes.items() if dim != time) * variable.dtype.itemsize
-    limits.CUBE_PART.check(step, f"One time step of {what}", "Cut it into smaller regions.")
 
 
 def _is_time(name: Any, variable: Any) -> bool:
