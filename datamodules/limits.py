@@ -84,6 +84,7 @@ LOADED_ARRAY = Limit("an array that is needed whole in memory", 2 * GIB)
 PACKED_ARRAY = Limit("what is read at once from a file of arrays, at 500 times its size", GIB, spares_old_runs=True)
 CUBE_PART = Limit("what is read at once from NetCDF or Zarr", 2 * GIB, spares_old_runs=True)
 CUBE_AXIS = Limit("a cube's time, or another coordinate", 100_000_000, "values", spares_old_runs=True)
+FILLED_STEPS = Limit("the steps that `on_gap: impute` inserts", 50_000_000, "steps")
 GRID = Limit("a `grid`", 1 << 28, "points")
 
 CLASSES = Limit("the class numbers of graphs and of HDF5 images", 1_000_000, "classes")

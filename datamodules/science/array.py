@@ -34,7 +34,8 @@ class ArrayDataModule(StoredDataModule):
     """Make a sample of each point of a grid. List its coordinates, or give true if they are the inputs. All other
     arrays are fields on it."""
     missing: Literal["error", "keep"] | None = None
-    """What NaN or infinity in an array does. By default it is an `error`, but a cube's missing cells are kept."""
+    """What NaN or infinity in an array does. By default it is an `error`, but a cube's missing cells are kept, and
+    `on_gap: impute` fills other NaN."""
 
     def check_options(self) -> None:
         super().check_options()
@@ -61,7 +62,8 @@ class ArrayDataModule(StoredDataModule):
 
     def _plan(self) -> Plan:
         coordinates = () if isinstance(self.grid, bool) else self.grid
-        return replace(super()._plan(), grid=coordinates, inputs_are_grid=self.grid is True)
+        keeps_nan = self.missing == "keep"
+        return replace(super()._plan(), grid=coordinates, inputs_are_grid=self.grid is True, keeps_nan=keeps_nan)
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
         paths = [] if given.option == "arrays" else find_paths(given.value, given.option, self.data_root)
@@ -88,6 +90,8 @@ class ArrayDataModule(StoredDataModule):
         return parts[0] if len(parts) == 1 else JoinedStore(parts)
 
     def _keeps_nan(self) -> bool:
+        if self.on_gap == "impute" and self.missing is None:  # It is filled later.
+            return True
         return self.fixed_values.default("missing", self.missing, lambda: "error") == "keep"
 
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.absent import masked_weights
 from datamodules.columns.arrays.casting import cast_for_batches
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_IDS, check_tags, classify, one_each
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
+from datamodules.columns.arrays.gaps import Imputer
 from datamodules.columns.arrays.plan import Plan, WeightRule
 from datamodules.columns.arrays.precision import (
     are_rounded,
@@ -42,7 +44,6 @@ from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.text_lists import place_among
 from datamodules.rules import as_refusals
 from datamodules.storage.mapped_entries import let_go
-from datamodules.storage.shelf import Shelf
 from datamodules.storage.virtual import real_name
 
 TIME = "t"
@@ -91,7 +92,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
             survey.shelf.put(arrays, name, check_tags(arrays[name], name, store))
     inputs = [TIME, *plan.inputs] if plan.timestamps is not None and TIME not in spelled else list(plan.inputs)
     shelf = source.shelf = survey.shelf
-    arrays, weights, timeline, rows = _arranged(store, plan, arrays, weights, train, shelf)
+    arrays, weights, timeline, rows = _arranged(store, plan, arrays, weights, train, survey)
     if plan.keeps_places and not plan.grid:
         source.place_of_step = store.place if rows is None else partial(place_among, store.place, rows)
     del rows
@@ -190,6 +191,7 @@ def _finished(source: ArraySource, weights: Mapping[str, WeightRule]) -> ArraySo
         for name, rule in weights.items()
         if name in source.outputs
     }
+    source.weights = masked_weights(source)
     source.pack()
     return source
 
@@ -250,7 +252,7 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
 
 
 def _arranged(
-    store: SampleStore, plan: Plan, arrays: Arrays, weights: Arrays, train: Schema | None, shelf: Shelf
+    store: SampleStore, plan: Plan, arrays: Arrays, weights: Arrays, train: Schema | None, survey: Survey
 ) -> tuple[Arrays, Arrays, Timeline | None, Ints | None]:
     """Make the rows those of the samples, or of the steps in their order, as `grid`, `timestamps` or `lookback` say.
 
@@ -266,12 +268,15 @@ def _arranged(
     def column(key: str) -> Any:
         return one_each(arrays[key], f"{key} in {store.origin}") if key in arrays else None
 
-    rows, timeline, added = None, None, dict[str, Any]()
+    rows, timeline, added, shelf = None, None, dict[str, Any](), survey.shelf
     if plan.has_timeline:
         stated = plan.default("time_step", plan.time_step, bool) or None
         series, step = {name: column(_SERIES + name) for name in plan.series_by}, train.time_step if train else None
         rows, timeline = arrange(count, column(_TIMES), series, column(KEPT), stated, step, store.origin, store.place)
         arrays = {key: array for key, array in arrays.items() if key != KEPT}
+        if plan.on_gap == "impute":
+            keys = {name: _CODED + name if name in survey.coded else name for name in (*plan.inputs, *plan.labels)}
+            rows, timeline, added = Imputer(store, plan, survey, keys).steps(arrays, weights, rows, timeline, series)
     elif plan.timestamps is not None and _CODED + TIME in arrays:
         raise DataError(f"`timestamps` needs `t` in {store.origin} to hold numbers.")
     elif plan.timestamps is not None and TIME in arrays:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.absent import as_stored
 from datamodules.columns.arrays.assembly import encoded
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.encoding import Encoding
@@ -143,14 +144,19 @@ class ArrayFitting:
         return np.flatnonzero(marks.cumsum())
 
     def _fit_encoding(self, train: Split) -> State:
-        return Encoding.fit(self._train, self._train_rows(train), self._plan.leave_out).to_state()
+        stored = as_stored(self._train, self._plan.computes_on)
+        return Encoding.fit(stored, self._train_rows(train), self._plan.leave_out).to_state()
 
     def _fit_statistics(self, train: Split) -> State:
-        return fit_standardizer(self._train_values(train), self._processing.pools_entries).to_state()
+        return fit_standardizer(
+            self._train_values(train), self._processing.pools_entries, self._plan.on_gap == "impute"
+        ).to_state()
 
     def _train_values(self, train: Split) -> Iterator[Tensors]:
         """Yield what is to be standardised, a few megabytes at a time."""
         source, indices = self._ready(train.source), train.indices
+        if isinstance(source, ArraySource) and are_built_in(self._processing.transforms):
+            source = as_stored(source, self._plan.computes_on)
         sized = source if isinstance(source, ArraySource) else self._train
         # A user's function is written for whole windows, so only without one can each step be counted once.
         if self._plan.lookback and are_built_in(self._processing.transforms):

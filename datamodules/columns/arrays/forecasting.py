@@ -85,6 +85,10 @@ def windows_in(source: ArraySource, plan: Plan, cut: TimeCut, name: str) -> Indi
     period, option = cut.periods(source.timeline.length)[name], cut.option_of(name)
     period = range(max(period.start, 0), max(period.stop, 0))
     if len(windows := source.timeline.windows(plan.lookback or 1, plan.horizon or 0, plan.stride, period)):
+        if (filled := source.timeline.filled) is not None and filled[source.timeline.rows_in(period)].all():
+            raise RefusalError(
+                f"The {name} split lies in a gap of {source.origin}, so it has no label. Change {option}."
+            )
         return windows
     need = f"{plan.horizon} steps of `horizon` in it, after {plan.lookback or 1} of `lookback`"
     raise RefusalError(

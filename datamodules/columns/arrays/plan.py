@@ -69,6 +69,8 @@ class Plan:
     """Whether a split is cut from the training data."""
     has_folds: bool = False
     drops_rows: bool = False
+    keeps_nan: bool = False
+    """Whether `missing` is keep, so that `on_gap: impute` fills only the steps that it inserts."""
     id_column: str | None = None
     all_floats: bool = False
     """Whether whole numbers are quantities like any other, as in a table."""
@@ -97,7 +99,7 @@ class Plan:
     def has_timeline(self) -> bool:
         """Whether windows are cut from a `Timeline`. With `horizon` alone, rows that are only a sequence need none."""
         needs = self.lookback, self.time_by, self.dates, self.series_by, self.time_step, self.has_folds, self.drops_rows
-        return bool(self.horizon) and any(needs)
+        return bool(self.horizon) and (any(needs) or self.on_gap == "impute")
 
     def stored(self, name: str) -> str:
         """Return the name in the data of a name in the batch."""

@@ -94,12 +94,12 @@ class Standardizer:
         return self.__dict__ | {"_cast": {}}  # The cached casts may be on a GPU, which a worker must not use.
 
 
-def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False) -> Standardizer:
+def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False, skips_nan: bool = False) -> Standardizer:
     """Accumulate the statistics batch by batch. A constant entry gets a standard deviation of 1.
 
-    `by_name` pools all the entries of a name, less those that are NaN.
+    `by_name` pools all the entries of a name, less those that are NaN. `skips_nan` passes over NaN in each entry.
     """
-    counts: dict[str, int] = {}
+    counts: dict[str, Any] = {}
     origins: Tensors = {}
     sums: Tensors = {}
     squares: Tensors = {}
@@ -107,17 +107,21 @@ def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False) -> Stand
         for name, rows in batch.items():
             if by_name:
                 rows = rows[~absent] if (absent := rows.isnan()).any() else rows.reshape(-1)
-            counts[name] = counts.get(name, 0) + len(rows)
+            counts[name] = counts.get(name, 0) + ((~rows.isnan()).sum(0) if skips_nan else len(rows))
             if not len(rows):
                 continue
             wide = rows.to(torch.promote_types(rows.dtype, torch.float64))
             # Sums around the first sample keep their precision when the mean dwarfs the spread.
             offsets = wide - origins.setdefault(name, wide[0].clone())
+            if skips_nan:
+                first = wide.gather(0, wide.isnan().byte().argmin(0, keepdim=True))[0]
+                origins[name] = torch.where(origins[name].isnan(), first, origins[name])
+                offsets = (wide - origins[name]).masked_fill(wide.isnan(), 0)
             sums[name] = sums.get(name, 0) + offsets.sum(0)
             squares[name] = squares.get(name, 0) + offsets.abs().square().sum(0)
     mean, std = {}, {}
     for name, count in counts.items():
-        if not count or not squares[name].isfinite().all():
+        if not torch.as_tensor(count).all() or not squares[name].isfinite().all():
             fault = ("infinite values" if count else "only NaN") if by_name else "NaN or infinite values"
             advice = "" if by_name else " To pass over NaN, set `standardize_over` to name."
             raise DataError(f"`standardize` cannot be fitted: {name!r} has {fault} in the train split.{advice}")

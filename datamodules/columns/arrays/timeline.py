@@ -10,6 +10,7 @@ from datamodules.columns.arrays.time_step import GAP_FROM, ROWS, TimeStep, commo
 from datamodules.errors import RefusalError
 from datamodules.index import Indices, Ints, renumber
 from datamodules.index.texts import as_text
+from datamodules.rows.tables.names import listed
 from datamodules.rules import is_old_run
 
 
@@ -28,6 +29,10 @@ class Timeline:
     step: float | None = None
     about_gaps: str = ""
     """Tells a user what was taken for a gap, if anything was."""
+    filled: np.ndarray | None = None
+    """With `on_gap: impute`, marks the steps that were inserted."""
+    empty: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each input or label that had empty cells, marks of its own shape for those."""
 
     @property
     def length(self) -> int:
@@ -60,6 +65,19 @@ class Timeline:
             return period
         return np.flatnonzero((self.moments >= period.start) & (self.moments < period.stop))
 
+    def absent(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Mark the values of an input or a label that were filled in. The marks broadcast to its steps' `shape`."""
+        filled = np.zeros(shape[0], bool) if self.filled is None else self.filled
+        filled = filled.reshape(-1, *[1] * (len(shape) - 1))
+        return filled | self.empty[name] if name in self.empty else filled
+
+    def about_fills(self, first: int, reach: int) -> str:
+        """Say which steps of a window, counted from 0, hold values that were filled in."""
+        marks = [] if self.filled is None else [self.filled, *self.empty.values()]
+        marks = [own[first : first + reach + 1].reshape(reach + 1, -1).any(1) for own in marks]
+        places = np.flatnonzero(np.any(marks, 0)).tolist()
+        return f", filled in at its steps {listed(places)}" if places else ""
+
     def series_of(self, rows: Ints) -> dict[str, np.ndarray]:
         """Spell the series that these rows belong to."""
         return {name: spelled(ids[self.bounds.searchsorted(rows, "right") - 1]) for name, ids in self.series.items()}
@@ -88,7 +106,7 @@ def arrange(
     """
     if times is None and not series and kept is None and stated in (None, ROWS):
         return None, Timeline(np.array([0, count]), np.array([count]))
-    order, ticks, same_series = _in_order(count, times, series, kept, place)
+    order, ticks, same_series = in_order(count, times, series, kept, place)
     is_as_given = len(order) == count and bool((order[1:] > order[:-1]).all())
     ordered = times if times is None or is_as_given else times[order]
     intervals = np.diff(ticks)
@@ -117,7 +135,7 @@ def arrange(
         about = (
             f" A step is {told}, so there are {len(inner):,} gaps in time, the first before "
             f"{place(int(order[inner[0] + 1]))}. To pass over gaps such as weekends, set `time_step` to `rows`, or "
-            "give the step there."
+            "give the step there. To fill them from the past, set `on_gap` to impute."
         )
     bounds = np.array([0, *np.flatnonzero(gaps | ~same_series) + 1, len(order)], np.int64)
     del intervals
@@ -130,7 +148,7 @@ def arrange(
     return None if is_as_given else order, timeline
 
 
-def _in_order(
+def in_order(
     count: int,
     times: np.ndarray | None,
     series: Mapping[str, np.ndarray],

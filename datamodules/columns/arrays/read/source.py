@@ -20,6 +20,7 @@ from datamodules.columns.arrays.read.arrays import (
     remote_reads,
     steps_of,
     take_together,
+    with_steps,
 )
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.timeline import Timeline, spelled
@@ -168,6 +169,8 @@ class ArraySource(Source):
             windows = [a for part in parts.values() for a in part.values() if isinstance(a, TimeWindows)]
             digests["`lookback`, `horizon`"] = [str(a.offsets.size) for a in windows]
             digests["times"] = [digest(a) for a in (timeline.bounds, timeline.moments) if a is not None]
+            if timeline.filled is not None:
+                digests["`on_gap`"] = [digest(marks) for marks in (timeline.filled, *timeline.empty.values())]
         return {part: digest(np.array(each, "S")) for part, each in digests.items()}
 
     def compared_rows(self, indices: Ints) -> dict[str, np.ndarray]:
@@ -188,7 +191,12 @@ class ArraySource(Source):
         return rows.view(self.inputs[name].dtype)[None] if self.is_raw and name in self.inputs else rows[None]
 
     def true_values(self, indices: Ints) -> dict[str, np.ndarray | None]:
-        return {name: None if name == self.class_label else a.take(indices, 0) for name, a in self.outputs.items()}
+        values = {name: None if name == self.class_label else a.take(indices, 0) for name, a in self.outputs.items()}
+        for name, a in self.outputs.items():
+            if self.timeline and self.timeline.filled is not None and (own := values[name]) is not None:
+                absent = with_steps(a, self.timeline.absent(name, steps_of(a).shape)).take(indices, 0)
+                values[name] = np.where(absent, np.nan, own) if absent.any() else own
+        return values
 
     def describe(self, index: int) -> str:
         return with_id(f"sample {index} of {self.origin}{self._about(index)}", self.row_ids, index)
@@ -199,7 +207,8 @@ class ArraySource(Source):
             return [[] for _ in ticket.indices]
         if not (reach := self._reach):
             return [[place(index)] for index in ticket.indices.tolist()]
-        return [[f"{place(n)} to {place(n + reach)}{self._about(n)}"] for n in ticket.indices.tolist()]
+        fills = self.timeline.about_fills if self.timeline else lambda *_: ""
+        return [[f"{place(n)} to {place(n + reach)}{self._about(n)}{fills(n, reach)}"] for n in ticket.indices.tolist()]
 
     def _about(self, index: int) -> str:
         known = self.window_columns(np.array([index]))

@@ -263,11 +263,13 @@ class TableStore(SampleStore):
             return
         for own in lacking:
             fillable = self._is_only_input(own)
-            if fillable and self._missing == "impute":
-                self._survey.needs_fills = True
+            has_past = self._plan.on_gap == "impute" and self._roles_of(own) <= {"inputs", "labels", "weights"}
+            if has_past or (fillable and self._missing == "impute"):
+                self._survey.needs_fills = self._missing == "impute"
             else:
                 fault = _missing_fault(self._columns[own], self._lacking(own), fillable, self._plan.leave_out)
-                self._faults.append(fault)
+                in_time = self._plan.horizon and self._roles_of(own) <= {"inputs", "labels"}
+                self._faults.append(fault + " To fill it from the past, set `on_gap` to impute." * bool(in_time))
                 self._forget(own)
 
     def _usable(self, own: str) -> np.ndarray:
