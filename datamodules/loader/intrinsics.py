@@ -9,6 +9,8 @@ from numba.extending import intrinsic
 
 LANES = 8
 """How many values one SIMD operation handles."""
+LINE = 64
+"""The bytes of a cache line."""
 
 # Division is the kernel's slowest step. For every byte, byte * a + byte * b with these two equals byte / 255 exactly.
 _OVER_255 = 257 / 65536, 1 / 255 - 257 / 65536
@@ -16,6 +18,7 @@ _OVER_255 = 257 / 65536, 1 / 255 - 257 / 65536
 _INT = ir.IntType(32)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_LINE = ir.VectorType(ir.IntType(64), LINE // 8)
 _LANE_NUMBERS = ir.VectorType(_INT, LANES)
 
 
@@ -83,3 +86,25 @@ def blend_pixels(typing: Any, target: Any, pixels: Any, weights: Any, taps: Any)
         builder.store(builder.load(total), builder.inttoptr(target, quad.as_pointer()), align=4)
 
     return numba.void(numba.int64, numba.int64, numba.int64, numba.int64), build
+
+
+@intrinsic
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy between two stretches of memory that do not overlap."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in args[:2])
+        cgutils.raw_memcpy(builder, target, source, args[2], 1)
+
+    return numba.void(numba.int64, numba.int64, numba.int64), build
+
+
+@intrinsic
+def copy_line(typing: Any, target: Any, source: Any) -> Any:
+    """Copy `LINE` bytes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(address, _LINE.as_pointer()) for address in args)
+        builder.store(builder.load(source, align=1), target, align=1)
+
+    return numba.void(numba.int64, numba.int64), build

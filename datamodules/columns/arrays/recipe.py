@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.read.arrays import batch_dtype, row_bytes
+from datamodules.columns.arrays.read.gather import Gather, gathers_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.errors import DataError, OptionError
@@ -52,8 +54,14 @@ class ArrayRecipe(Recipe):
     def _floats(self) -> torch.dtype:
         return torch.float64 if self.double else torch.float32
 
+    @cached_property
+    def _gathers(self) -> list[Gather]:
+        return gathers_of(self.source, self._floats)
+
     def read(self, ticket: Ticket) -> Batch:
         """Return the ticket's samples as tensors that nothing else holds."""
+        if gathers := self._gathers:
+            return Batch(*[gather(ticket.indices) for gather in gathers])
         inputs, labels, weights = self.source.read(ticket.indices)
         if (name := self.class_label) and self.labels is not None:
             labels[name] = self.labels.take(ticket.indices).reshape(labels[name].shape)  # As `classes` renumbers them.
