@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
@@ -29,8 +29,8 @@ class MeasuresTargets(Protocol):
 class Invertible(Protocol):
     """A scaling of named tensors."""
 
-    def invert(self, tensors: Mapping[str, torch.Tensor], /) -> dict[str, torch.Tensor]:
-        """Return them in their own units."""
+    def invert(self, tensors: Mapping[str, torch.Tensor], batch: Any, /) -> dict[str, torch.Tensor]:
+        """Return those of this batch in their own units."""
 
 
 @runtime_checkable

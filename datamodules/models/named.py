@@ -46,11 +46,15 @@ class NamedBaseline(Baseline):
         absent = label.isnan()
         return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
 
+    def in_file_units(self, tensors: Mapping[str, torch.Tensor], batch: Any) -> Mapping[str, torch.Tensor]:
+        """Undo `standardize` on a batch's outputs or labels, if the Trainer has a DataModule that knows how."""
+        data = self._trainer and data_of(self)
+        standardizer = data.standardizer if isinstance(data, Standardizes) else None
+        return standardizer.invert(tensors, batch) if standardizer else tensors
+
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return probabilities, or values with `standardize` undone. Several labels are concatenated."""
-        outputs = self(batch[0])
-        if isinstance(data := data_of(self), Standardizes) and (standardizer := data.standardizer):
-            outputs = standardizer.invert(outputs)
+        outputs = self.in_file_units(self(batch[0]), batch)
         parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
         if self._learns_tags:
             parts = [rows.sigmoid() for rows in parts]

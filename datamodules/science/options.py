@@ -122,7 +122,7 @@ def _check_forecast(options: Checked) -> None:
         return
     options.require("horizon", given("horizon") is not None, "the number of steps to forecast, since `lookback` is set")
     merges_steps = any(isinstance(transform, Squeeze) for transform in given("transforms") or ())
-    if merges_steps and given("standardize") and given("standardize_over") == "entry":
+    if merges_steps and given("standardize") and given("standardize_over") != "name":
         raise OptionError("With `lookback`, `standardize` needs the steps apart. Put Squeeze in `batch_transforms`.")
 
 

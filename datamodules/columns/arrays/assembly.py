@@ -98,6 +98,8 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     del rows
 
     source.spellings, source.timeline = survey.spellings, timeline
+    if plan.processing.by_series and not timeline:
+        source.row_series = {n: one_each(arrays[_SERIES + n], f"`series_by` in {store.origin}") for n in plan.series_by}
     source.is_raw = bool(survey.coded) or survey.needs_fills
     source.cut_by = plan.time_name if plan.is_cut else None
     has_stored_rows = plan.timestamps is None and not plan.grid and not plan.horizon

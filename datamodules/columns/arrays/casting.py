@@ -33,7 +33,9 @@ def cast_for_batches(
         rows = judged_rows(array)
         overflow = overflow_in(rows) if single else None
         if computed and single:
-            precise = bool(overflow) or (is_blurred(rows) if train is None else name in train.precise)
+            # One series may have a far narrower spread than all together.
+            precise = plan.processing.by_series and plan.processing.standardizes(name, dtype.kind == "f")
+            precise = precise or bool(overflow) or (is_blurred(rows) if train is None else name in train.precise)
         # Other data may well have a narrower spread than the model was trained on.
         if train is None and array.dtype.kind in "iu" and (loss := loss_in(rows, np.float64)):
             refuse(f"{what} does not fit float64, which {loss}. Subtract an offset from the stored values.")

@@ -16,9 +16,12 @@ from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.reader import ArrayReader
 from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.series_ids import SeriesNumbers
+from datamodules.columns.arrays.series_recipe import SeriesRecipe, SeriesScaling
+from datamodules.columns.arrays.series_standardizer import SeriesStandardizer, standardizer_from
 from datamodules.columns.arrays.standardizer import Standardizer, fit_standardizer
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Indices, as_array, fixed_ticket
+from datamodules.index import Indices, Ints, as_array, fixed_ticket
 from datamodules.loader import Source, Split
 from datamodules.rows.tables.names import listed
 
@@ -43,6 +46,7 @@ class ArrayFitting:
         self._standardizer: tuple[State, Standardizer] | None = None
         self._encoded: dict[ArraySource, tuple[Encoding, ArraySource]] = {}
         self._standardized: dict[ArraySource, tuple[Standardizer, ArraySource]] = {}
+        self._by_series: dict[tuple[ArraySource, bool], SeriesScaling] = {}
 
     @property
     def encoding(self) -> Encoding:
@@ -56,7 +60,7 @@ class ArrayFitting:
             return None
         state = self._fixed.fitted("standardize", self._fit_statistics, _statistics_differ)
         if self._standardizer is None or self._standardizer[0] is not state:
-            self._standardizer = state, Standardizer.from_state(state)
+            self._standardizer = state, standardizer_from(state)
         return self._standardizer[1]
 
     def categories(self) -> dict[str, list[Any]]:
@@ -80,13 +84,19 @@ class ArrayFitting:
 
     def check_trained(self, saved: Mapping[str, Any]) -> None:
         """Refuse a checkpoint's values if they are in a later format, or if its model expects another scale."""
-        for name, kind in ("schema", Schema), ("encoding", Encoding), ("standardize", Standardizer):
+        for name, kind in ("schema", Schema), ("encoding", Encoding):
             if name in saved:
                 kind.from_state(saved[name])
+        standardizer = standardizer_from(saved["standardize"]) if "standardize" in saved else None
         if saved and ("standardize" in saved) != bool(standardize := self._processing.standardize):
             raise OptionError(
                 f"The checkpoint was trained {'without' if standardize else 'with'} `standardize`, which is now "
                 f"{standardize}, so the model would get values on another scale. Leave it unset."
+            )
+        if standardizer and isinstance(standardizer, SeriesStandardizer) != (by_series := self._processing.by_series):
+            raise OptionError(
+                f"The checkpoint was trained {'without' if by_series else 'with'} `standardize_over: series`, so the "
+                "model would get values on another scale. Leave it unset."
             )
 
     def recipe(self, split: Split, training: bool) -> ArrayRecipe:
@@ -95,7 +105,14 @@ class ArrayFitting:
         recipe.train_transforms = self._processing.train_transforms if training else ()
         recipe.batch_transforms = self._processing.batch_transforms
         standardizer = recipe.standardizer = self.standardizer
-        if standardizer and not (recipe.transforms or recipe.train_transforms) and has_few_steps(source):
+        once = bool(standardizer) and not (recipe.transforms or recipe.train_transforms) and has_few_steps(source)
+        if isinstance(recipe, SeriesRecipe):
+            assert isinstance(standardizer, SeriesStandardizer)
+            key = self._with_series(source), once
+            if key not in self._by_series or self._by_series[key].standardizer is not standardizer:
+                self._by_series[key] = SeriesScaling.of(standardizer, key[0], bool(self._plan.horizon), once)
+            recipe.scaling = self._by_series[key]
+        elif standardizer and once:
             assert isinstance(source, ArraySource)
             # Each step is in many windows, so it is standardised once, and not in each of them.
             if source not in self._standardized or self._standardized[source][0] is not standardizer:
@@ -118,10 +135,15 @@ class ArrayFitting:
             self._encoded[source] = encoding, encoded(source, encoding, self._plan.weights, warn=not is_train)
         return self._encoded[source][1]
 
+    def _with_series(self, source: Source) -> ArraySource:
+        if not isinstance(source, ArraySource):
+            raise OptionError(f"`standardize_over: series` cannot tell the series of a {type(source).__name__}.")
+        return source
+
     def _transforming(self, source: Source, split: Split) -> ArrayRecipe:
         """Return a recipe that stops after `transforms`."""
         schema = self._reader.schema
-        return ArrayRecipe(
+        return (SeriesRecipe if self._processing.by_series else ArrayRecipe)(
             source,
             split.source_labels,
             self._processing.transforms,
@@ -138,39 +160,43 @@ class ArrayFitting:
             return train.indices
         if self._time_cut:
             return timeline.rows_in(self._time_cut().periods(timeline.length)["train"])
-        marks, starts = np.zeros(timeline.bounds[-1] + 1, np.int64), as_array(train.indices)
-        marks[starts] += 1
-        marks[starts + (self._plan.lookback or 1) + (self._plan.horizon or 0)] -= 1
-        return np.flatnonzero(marks.cumsum())
+        return _reached(train.indices, (self._plan.lookback or 1) + (self._plan.horizon or 0))
 
     def _fit_encoding(self, train: Split) -> State:
         stored = as_stored(self._train, self._plan.computes_on)
         return Encoding.fit(stored, self._train_rows(train), self._plan.leave_out).to_state()
 
     def _fit_statistics(self, train: Split) -> State:
-        return fit_standardizer(
-            self._train_values(train), self._processing.pools_entries, self._plan.on_gap == "impute"
-        ).to_state()
+        if self._processing.by_series:
+            series = SeriesNumbers.of(self._with_series(train.source))
+            owned = ((series.at(rows), values) for rows, values in self._train_values(train))
+            return SeriesStandardizer.fit(series, owned).to_state()
+        steps = ({name: rows.flatten(0, 1) for name, rows in part.items()} for _, part in self._train_values(train))
+        return fit_standardizer(steps, self._processing.pools_entries, self._plan.on_gap == "impute").to_state()
 
-    def _train_values(self, train: Split) -> Iterator[Tensors]:
-        """Yield what is to be standardised, a few megabytes at a time."""
+    def _train_values(self, train: Split) -> Iterator[tuple[Ints, Tensors]]:
+        """Yield some samples and what is to be standardised of them, a few megabytes with an axis of steps."""
         source, indices = self._ready(train.source), train.indices
         if isinstance(source, ArraySource) and are_built_in(self._processing.transforms):
             source = as_stored(source, self._plan.computes_on)
+        has_steps = self._plan.horizon if self._processing.by_series else self._plan.lookback
         sized = source if isinstance(source, ArraySource) else self._train
         # A user's function is written for whole windows, so only without one can each step be counted once.
-        if self._plan.lookback and are_built_in(self._processing.transforms):
+        if by_step := has_steps and are_built_in(self._processing.transforms):
+            indices = self._train_rows(train) if self._train.timeline else _reached(indices, 1 + sized.overlap)
             source = sized = sized.steps()
-            indices = self._train_rows(train)
         recipe, arrays = self._transforming(source, train), [*sized.inputs.values(), *sized.outputs.values()]
         each, chunk = sum(map(row_bytes, arrays)), max(chunk_rows(steps_of(array)) for array in arrays)
-        size, time_axis = max(_FITTED_AT_ONCE // each, 1), 1 if self._plan.lookback else 0
+        size = max(_FITTED_AT_ONCE // each, 1)
         read = max(size, min(chunk, _READ_AT_MOST // each))
         unscaled = {recipe.class_label, *recipe.tag_labels, *recipe.categorical}
         for start in range(0, len(indices), read):
-            values = self._to_standardize(recipe.transformed(fixed_ticket(indices, start, start + read)), unscaled)
-            for first in range(0, read, size):
-                yield {name: rows[first : first + size].flatten(0, time_axis) for name, rows in values.items()}
+            ticket = fixed_ticket(indices, start, start + read)
+            values = self._to_standardize(batch := recipe.transformed(ticket), unscaled)
+            if not (by_step or self._plan.lookback):
+                values |= {n: rows[:, None] for n, rows in values.items() if n in batch.inputs or not has_steps}
+            for part in (slice(first, first + size) for first in range(0, len(ticket.indices), size)):
+                yield ticket.indices[part], {name: rows[part] for name, rows in values.items()}
 
     def _to_standardize(self, batch: Batch, unscaled: set[str | None]) -> Tensors:
         plan, wanted = self._plan, self._processing.standardize
@@ -192,5 +218,14 @@ class ArrayFitting:
         return values
 
 
+def _reached(windows: Indices, span: int) -> Ints:
+    """Return the steps that are in some of these windows."""
+    starts = as_array(windows)
+    marks = np.zeros(starts.max(initial=0) + span + 1, np.int64)
+    marks[starts] += 1
+    marks[starts + span] -= 1
+    return np.flatnonzero(marks.cumsum())
+
+
 def _statistics_differ(own: State, saved: State) -> bool:
-    return Standardizer.from_state(saved).differs(Standardizer.from_state(own))
+    return standardizer_from(saved).differs(standardizer_from(own))

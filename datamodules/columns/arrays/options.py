@@ -27,9 +27,9 @@ class ValueOptions(TransformOptions):
     standardize: bool | list[str] = False
     """Bring inputs and labels to mean 0 and deviation 1, by the train split's statistics: all that are floats, or
     those named. `standardizer.invert` undoes it."""
-    standardize_over: Literal["entry", "name"] = "entry"
-    """Keep a mean and a deviation for each `entry` of a sample, or one for each `name`. The second passes over NaN,
-    and fits data of another resolution too."""
+    standardize_over: Literal["entry", "name", "series"] = "entry"
+    """Keep a mean and a deviation for each `entry` of a sample, one for each `name`, or those of each `series` in
+    time. The last two pass over NaN, and fit data of another resolution too."""
     train_transform: list[Callable[..., Any]] | Callable[..., Any] | None = declared(None, missed="in training")
     """A function like those in `transforms`, or a list of them, to augment the train split alone. It runs after
     `transforms` and before `standardize`, whose statistics it does not change."""

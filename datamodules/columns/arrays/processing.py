@@ -26,6 +26,8 @@ class Processing:
     standardize: bool | Sequence[str]
     pools_entries: bool
     """Whether all the entries of a name share one mean and one deviation."""
+    by_series: bool
+    """Whether each series has means and deviations of its own."""
     batch_transforms: Sequence[Transform]
 
     @classmethod
@@ -36,6 +38,7 @@ class Processing:
             as_list(options.train_transform),
             options.standardize,
             options.standardize_over == "name",
+            options.standardize_over == "series",
             as_list(options.batch_transforms),
         )
 

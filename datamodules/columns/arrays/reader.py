@@ -158,7 +158,8 @@ class ArrayReader:
 
     def _with_times(self, plan: Plan, store: SampleStore) -> Plan:
         """Read other data by the training data's time. Without windows, that serves only to compare them."""
-        timeless = plan if plan.horizon else replace(plan, time_by=None, series_by=())
+        series_by = plan.series_by if plan.processing.by_series else ()
+        timeless = plan if plan.horizon else replace(plan, time_by=None, series_by=series_by)
         if not (plan.horizon or plan.is_compared) or not (name := self._time_name(store, bool)):
             return timeless
         axis, is_named = TimeAxis(store, plan), isinstance(plan.time_option, str)

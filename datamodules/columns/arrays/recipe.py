@@ -79,14 +79,18 @@ class ArrayRecipe(Recipe):
         if self.standardizer:
             apply = self.standardizer.apply
             batch = Batch(apply(batch.inputs, self._floats), apply(batch.labels, self._floats), batch.weights)
+        return self.finished(batch, ticket, bool(self.precise))
+
+    def finished(self, batch: Batch, ticket: Ticket, is_wide: bool) -> Batch:
+        """Run `batch_transforms`. `is_wide` says whether some precise name is still in double precision."""
         for number, transform in enumerate(self.batch_transforms):
             if isinstance(transform, BuiltIn):
                 batch = self._built_in(transform, batch)
                 continue
-            batch = narrowed(batch) if self.precise else batch
+            batch = narrowed(batch) if is_wide else batch
             with seeded(derive(int(ticket.keys[0]), "batch_transforms", number)):
                 batch = as_batch(transform(*batch), "batch_transforms", self.double)
-        return narrowed(batch) if self.precise else batch
+        return narrowed(batch) if is_wide else batch
 
     def transformed(self, ticket: Ticket) -> Batch:
         """Return the samples before they are standardised, with the precise names still in double precision."""

@@ -23,10 +23,12 @@ class Standardizer:
     std: Tensors
     _cast: dict[Any, _Cast] = field(default_factory=dict, init=False, repr=False)
 
-    def apply(self, tensors: Mapping[str, torch.Tensor], floats: torch.dtype | None = None) -> Tensors:
+    def apply(
+        self, tensors: Mapping[str, torch.Tensor], floats: torch.dtype | None = None, batch: Any = None
+    ) -> Tensors:
         """Return (value - mean) / std for the standardised names, and other names as they are.
 
-        Whole numbers become `floats`, or else torch's default dtype.
+        Whole numbers become `floats`, or else torch's default dtype. `batch` is as for `invert`.
         """
         done = dict(tensors)
         for name in self.mean.keys() & done.keys():
@@ -35,10 +37,11 @@ class Standardizer:
             done[name] = rows if dtype == mean.dtype else rows.to(dtype)
         return done
 
-    def invert(self, tensors: Mapping[str, torch.Tensor]) -> Tensors:
+    def invert(self, tensors: Mapping[str, torch.Tensor], batch: Any = None) -> Tensors:
         """Undo `apply`, as on a model's predictions. They may be on any device, and gradients flow through.
 
-        Values that float32 could not tell apart, such as Unix times, come back in double precision.
+        Values that float32 could not tell apart, such as Unix times, come back in double precision. `batch` is the
+        one that they belong to, which only `standardize_over: series` needs.
         """
         done = dict(tensors)
         for name in self.mean.keys() & done.keys():
@@ -50,7 +53,7 @@ class Standardizer:
     def differs(self, other: "Standardizer") -> bool:
         """Whether the other has other names or statistics, beyond rounding."""
         pairs = [(a.get(name), b[name]) for a, b in ((self.mean, other.mean), (self.std, other.std)) for name in b]
-        return not all(a is not None and a.shape == b.shape and torch.allclose(a, b) for a, b in pairs)
+        return not all(a is not None and a.shape == b.shape and torch.allclose(a, b, equal_nan=True) for a, b in pairs)
 
     def to_state(self) -> dict[str, Any]:
         """Write the current format, which loads with `weights_only=True`."""

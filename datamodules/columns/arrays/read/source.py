@@ -60,6 +60,8 @@ class ArraySource(Source):
     """Whether the inputs wait for an `Encoding`: they hold codes, dates or missing cells."""
     timeline: Timeline | None = None
     """The steps that windows are cut from."""
+    row_series: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    """With no timeline, the ids of each row's series, if it is standardised by that."""
     cut_by: str | None = None
     """The name of the time, if splits are cut by one."""
     shelf: Shelf = field(default_factory=Shelf)

@@ -1,0 +1,96 @@
+"""Make batches whose samples are standardised by their own series."""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from datamodules.columns.arrays.batch import Batch
+from datamodules.columns.arrays.read.arrays import Arrays, steps_of, with_steps
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.recipe import ArrayRecipe
+from datamodules.columns.arrays.scaled_batch import carrying
+from datamodules.columns.arrays.series_ids import SeriesNumbers
+from datamodules.columns.arrays.series_standardizer import SeriesStandardizer, scaled
+from datamodules.index import Ints, Ticket
+from datamodules.storage.mapped_entries import content_name
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesScaling:
+    """How the samples of one source are standardised."""
+
+    standardizer: SeriesStandardizer
+    places: SeriesNumbers
+    """Each row's place in the standardiser's table."""
+    is_windows: bool
+    lookback: int | None
+    steps: ArraySource | None
+    """The same windows, cut from standardised steps. Those of a series that train lacks are NaN."""
+
+    @classmethod
+    def of(cls, standardizer: SeriesStandardizer, source: ArraySource, is_windows: bool, once: bool) -> "SeriesScaling":
+        """Find the source's series. With `once`, standardise its steps now, and not in each window."""
+        places = SeriesNumbers.of(source).among(standardizer.series)
+        steps = _standardized(source, standardizer, places) if once else None
+        return cls(standardizer, places, is_windows, source.lookback, steps)
+
+    def pasts(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """Return the look-back of each input, with an axis of steps."""
+        inputs = batch.inputs if self.is_windows else {}
+        return {name: rows[:, : self.lookback] if self.lookback else rows[:, None] for name, rows in inputs.items()}
+
+
+@dataclass(eq=False)
+class SeriesRecipe(ArrayRecipe):
+    """Its batches carry their scales."""
+
+    scaling: SeriesScaling | None = None
+
+    @cached_property
+    def _of_steps(self) -> ArrayRecipe | None:
+        steps = self.scaling and self.scaling.steps
+        return None if steps is None else ArrayRecipe(steps, None, (), double=self.double)
+
+    def batch(self, ticket: Ticket) -> Batch:
+        scaling = self.scaling
+        assert scaling
+        standardizer = scaling.standardizer
+        table = standardizer.table.take(scaling.places.at(ticket.indices), 0)
+        are_known = not np.isnan(table).any()
+        if self._of_steps and are_known:
+            batch, scales = self._of_steps.read(ticket), torch.from_numpy(table)
+        else:
+            batch = self.transformed(ticket)
+            scales = torch.from_numpy(table if are_known else standardizer.completed(table, scaling.pasts(batch)))
+            for part in batch.inputs, batch.labels:
+                for name in standardizer.mean.keys() & part.keys():
+                    part[name] = scaled(part[name], *standardizer.fitting(name, part[name], scales), self._floats)
+        return carrying(self.finished(batch, ticket, not self.precise <= standardizer.mean.keys()), scales)
+
+
+def _standardized(source: ArraySource, standardizer: SeriesStandardizer, places: SeriesNumbers) -> ArraySource:
+    windows, done = source.outputs | source.inputs, copy.copy(source)
+    floats = torch.float64 if source.precision.batches else torch.float32
+    table = torch.from_numpy(standardizer.table)
+    steps: Arrays = {}
+
+    def by_series(name: str, rows: np.ndarray, owners: Ints) -> np.ndarray:
+        values = torch.tensor(rows)
+        shape = values.shape[1:]
+        mean, std = standardizer.fitting(name, values[:1].expand(len(table), *shape), table)
+        return scaled(values, mean[owners], std[owners], floats).numpy()
+
+    owners = places.at(np.arange(len(steps_of(next(iter(windows.values()))))))
+    key = content_name([standardizer.table]), list(standardizer.mean)
+    for name in standardizer.mean.keys() & windows.keys():
+        rows = np.asarray(steps_of(windows[name]))
+        source.shelf.put(steps, name, source.shelf.by_rows(partial(by_series, name), [rows, owners], name, key))
+    source.shelf.flush()
+    done.inputs, done.outputs = (
+        {name: with_steps(array, steps[name]) if name in steps else array for name, array in part.items()}
+        for part in (source.inputs, source.outputs)
+    )
+    return done
