@@ -28,7 +28,7 @@ KEPT = frozenset(
         *("inputs", "exclude", "labels", "label_separator", "weights", "aliases", "id_column", "categorical"),
         *("groups", "group_by"),  # They shape no batch, but say which samples the model knows.
         *("missing", "standardize", "standardize_over", "grid", "timestamps"),
-        *("lookback", "horizon", "time_by", "series_by", "time_step", "on_gap", "future_inputs"),
+        *("lookback", "horizon", "time_by", "series_by", "time_step", "time_zone", "on_gap", "future_inputs"),
         *("image_column", "preprocessing", "image_size", "interpolation", "crop_pct", "normalize", "mean", "std"),
         *("bit_depth", "ignore_index"),
         *("text_field", "text_columns", "prompt_column", "response_column", "seq_length", "on_too_long", "loss_on"),

@@ -11,8 +11,9 @@ from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 from datamodules.checks import Checked, declared, is_whole
+from datamodules.core.split_dates import SPLIT_OPTIONS, check_split_dates
 from datamodules.errors import OptionError
-from datamodules.loader import LoaderWrapper, running
+from datamodules.loader import LoaderWrapper, Split, running
 from datamodules.storage.eviction import parse_size
 from datamodules.storage.urls import parse_url
 
@@ -46,12 +47,12 @@ class Options(Checked):
     global_batch_size: int | None = None
     """Samples in a step on all devices together, divided among them. It replaces `batch_size`."""
 
-    val_split: SplitSize = declared(None, replaces=("num_folds", "fold"))
-    """A count or a fraction of the training data to validate on; 0 for no validation. By default, the official
-    validation split, else 0.1."""
-    test_split: SplitSize = None
-    """A count or a fraction of the training data to test on; 0 for no test. By default, the official test split,
-    if there is one."""
+    val_split: SplitSize | str = declared(None, replaces=("num_folds", "fold"))
+    """A count or a fraction of the training data to validate on; 0 for no validation. For tables and arrays in time, it
+    may be the date at which validation starts. By default, the official validation split, else 0.1."""
+    test_split: SplitSize | str = None
+    """A count or a fraction of the training data to test on, or likewise a date; 0 for no test. By default, the
+    official test split, if there is one."""
     num_folds: int | None = declared(None, replaces=("val_split",))
     """Cut the training data into this many folds, and validate on one of them in place of `val_split`."""
     fold: int = 0
@@ -136,8 +137,14 @@ class Options(Checked):
 
     may_have_blocks: ClassVar[bool] = False
     """Whether `shuffle_window` can be given."""
+    may_have_dates: ClassVar[bool] = False
+    """Whether `val_split` and `test_split` can be dates. `size_of_split` must then count what follows them."""
     may_have_lengths: ClassVar[bool] = False
     """Whether `group_by_length` can be given. It goes by the train source's `sample_lengths`."""
+
+    def size_of_split(self, option: str, size: Any, rest: Split) -> int | float:
+        """Return the count or the fraction that `val_split` or `test_split` takes from the samples that are left."""
+        return size
 
     def found_group_by_length(self) -> bool:
         """Where grouping is the default, return whether the other options leave the order to it."""
@@ -188,7 +195,8 @@ def _check_storage(options: Options) -> None:
 
 
 def _check_splits(options: Options) -> None:
-    sizes = {"val_split": options.val_split or 0, "test_split": options.test_split or 0}
+    check_split_dates(options, options.may_have_dates)
+    sizes = {name: size or 0 for name in SPLIT_OPTIONS if not isinstance(size := getattr(options, name), str)}
     for name, size in sizes.items():
         options.require(name, 0 <= size < 1 or (is_whole(size) and size > 0), "a fraction under 1 or a count")
     fractions = sum(size for size in sizes.values() if size < 1)

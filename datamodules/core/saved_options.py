@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 
 from datamodules.checks import LONGEST_LIST, Checked, is_plain
 from datamodules.core.kept_options import unsaved_options
+from datamodules.core.split_dates import SPLIT_OPTIONS, date_as_text
 from datamodules.core.standalone import admit_pytorch_lightning
 from datamodules.core.upgrade import checkpoint_option_changes, options_at_hand
 from datamodules.errors import OptionError
@@ -57,6 +58,8 @@ class SavedOptions(Checked, LightningDataModule):
                 value = omegaconf.OmegaConf.to_container(value, resolve=True)
             if name == SECRET_OPTION:
                 value = sealed_options(value)
+            elif name in SPLIT_OPTIONS:
+                value = date_as_text(value)
             elif isinstance(value, str) or "Dataset" not in str(option.type):  # A list of samples stays as it is.
                 value = sealed_urls(value)
         super().__setattr__(name, value)

@@ -179,9 +179,10 @@ class Splitter:
             return self._shared_cut(rest, self._fold, options.num_folds, options.fold)
         return self._hold_out(rest, "val", (options.val_split or DEFAULT_VAL) if self._cuts_val() else 0)
 
-    def _hold_out(self, split: Split, name: str, size: int | float) -> tuple[Split, list[Split]]:
-        if not size:
+    def _hold_out(self, split: Split, name: str, given: int | float | str) -> tuple[Split, list[Split]]:
+        if not given:
             return split, []
+        size = self._options.size_of_split(f"{name}_split", given, split)
         # Both fractions are of all the training data, so 0.1 and 0.1 give 80, 10 and 10 per cent.
         count = count_of(size, len(self.whole("train")[0]))
         if split.source.moments is not None:

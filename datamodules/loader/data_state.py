@@ -176,7 +176,7 @@ class DataState:
         An entry that one side lacks cannot be compared. If each side has such entries, they are other things or
         were renamed, and count as changed. `fingerprint` leaves out those named here when they are None.
         """
-        unset = dict.fromkeys(("samples_per_class", "strata", "group_by_length"))
+        unset = dict.fromkeys(("samples_per_class", "strata", "group_by_length", "`time_zone`"))
         old, new = (unset | side[part] for side in (self.fingerprint, now))
         renamed = bool(new.keys() - old.keys())
         return {name: was for name, was in old.items() if (new[name] != was if name in new else renamed)}

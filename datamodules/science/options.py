@@ -11,7 +11,9 @@ import numpy as np
 from datamodules.checks import Checked, Found, as_list, declared, numbers_in
 from datamodules.columns.arrays.options import ValueOptions, check_values, require_names
 from datamodules.columns.arrays.time_step import is_step
+from datamodules.columns.arrays.zones import check_zone
 from datamodules.core import NEEDS_ONE_CLASS
+from datamodules.core.split_dates import split_dates
 from datamodules.errors import OptionError
 from datamodules.rows import PathOptions
 from datamodules.rows.tables.targets import Task
@@ -116,6 +118,11 @@ def _check_forecast(options: Checked) -> None:
             options.refuse(name, "gaps matter only to the windows of `horizon`, which is not set")
         options.refuse("future_inputs", "they reach over the steps of `horizon`, which is not set")
     options.require("time_by", given("time_by") not in (True, ""), "a name, or false")
+    if given("time_zone"):
+        check_zone(given("time_zone"))
+    if given("time_by") is False:
+        for name in "time_zone", *split_dates(options):
+            options.refuse(name, "`time_by` is false, so the rows have no dates")
     options.require("time_step", is_step(given("time_step")), "a duration such as 1h, a positive number, or rows")
     if not given("lookback"):
         options.refuse("stride", "it shapes the windows of `lookback`, which is not set")

@@ -25,9 +25,10 @@ from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.columns.arrays.trained_times import PERIODS, check_untrained, digest_of, trained_periods
 from datamodules.core import Predictions, PredictionTable, Split, as_list, held, value_columns
 from datamodules.core.prediction_table import task_columns
+from datamodules.core.split_dates import split_dates
 from datamodules.core.trained import Trained
 from datamodules.errors import MissingDataError, StoreError
-from datamodules.index import Order, SequentialOrder, as_array
+from datamodules.index import Ints, Order, SequentialOrder, as_array, count_of, select
 from datamodules.loader import Fingerprint
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.split_column import may_choose
@@ -47,6 +48,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         *("input_shapes", "category_counts", "task"),
     )
     may_have_blocks: ClassVar[bool] = True
+    may_have_dates: ClassVar[bool] = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -84,6 +86,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             time_step=self.time_step,
             on_gap=self.on_gap,
             time_zone=self.time_zone,
+            split_dates=split_dates(self),
             future_inputs=as_list(self.future_inputs),
             each_file=self.each_file,
             group_repeats=self.group_repeats,
@@ -136,7 +139,21 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     @property
     def _time_cut(self) -> TimeCut:
-        return TimeCut(self.val_split, self.test_split, self.num_folds, self.fold, self._has_own("val"))
+        train = self._reader.train
+        assert train
+        assert train.timeline
+        steps, size = np.arange(train.timeline.length), self._counted
+        test = size("test_split", self.test_split, steps)
+        val = size("val_split", self.val_split, steps[: max(len(steps) - count_of(test or 0, len(steps)), 0)])
+        return TimeCut(val, test, self.num_folds, self.fold, self._has_own("val"))
+
+    def size_of_split(self, option: str, size: Any, rest: Split) -> int | float:
+        moments = rest.source.moments
+        return self._counted(option, size, None if moments is None else select(moments, rest.indices))
+
+    def _counted(self, option: str, size: Any, moments: Ints | None) -> Any:
+        train = self._reader.train
+        return train.date_splits.size(option, size, moments, self.fixed_values.is_old_so_far) if train else size
 
     @property
     def _schema(self) -> Schema:
@@ -244,6 +261,8 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     def fingerprint(self) -> Fingerprint:
         whole = super().fingerprint()
+        if self.time_zone:
+            whole = whole | {"data": whole["data"] | {"`time_zone`": self.time_zone}}
         if not self.lookback:
             return whole
         return whole | {"split_options": whole["split_options"] | {"stride": int(self.stride)}}

@@ -89,4 +89,5 @@ class Entries:
         size = module.test_split if name == "test" else 1 / module.num_folds if module.num_folds else module.val_split
         if size is None and name == "val" and not module.opened_sources("val"):
             return DEFAULT_VAL
+        assert not isinstance(size, str)
         return size / len(self.source) if size and size >= 1 else size or 0

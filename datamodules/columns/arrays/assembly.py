@@ -13,6 +13,8 @@ import torch
 from datamodules.columns.arrays.absent import masked_weights
 from datamodules.columns.arrays.casting import cast_for_batches
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_IDS, check_tags, classify, one_each
+from datamodules.columns.arrays.clock import read_clock
+from datamodules.columns.arrays.date_splits import DateSplits
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.gaps import Imputer
@@ -92,6 +94,11 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
             survey.shelf.put(arrays, name, check_tags(arrays[name], name, store))
     inputs = [TIME, *plan.inputs] if plan.timestamps is not None and TIME not in spelled else list(plan.inputs)
     shelf = source.shelf = survey.shelf
+    series = [array for key, array in arrays.items() if key.startswith(_SERIES)]
+    clock = read_clock(arrays.pop(_TIMES, None), series, survey.kept, store, plan)
+    plan, starts, keeps_local = replace(plan, zone=clock.zone), clock.starts, clock.keeps_local
+    arrays |= {} if clock.times is None else {_TIMES: clock.times}
+    del clock, series
     arrays, weights, timeline, rows = _arranged(store, plan, arrays, weights, train, survey)
     if plan.keeps_places and not plan.grid:
         source.place_of_step = store.place if rows is None else partial(place_among, store.place, rows)
@@ -107,6 +114,8 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     if _REPEATED in arrays and not plan.group_by and plan.default("group_repeats", plan.group_repeats, lambda: True):
         source.groups, source.quick_groups = np.asarray(arrays[_REPEATED]), True
     label_times = _place_in_time(source, arrays, store, plan)
+    placed = (timeline.times, timeline.moments) if timeline else (arrays.get(_TIMES), source.moments)
+    source.date_splits = DateSplits.of(starts, *placed, plan.zone)
     # A file of one step may be the look-back of two splits. Their times then decide.
     files = () if not plan.is_compared or (timeline and label_times and not label_times.may_restart) else store.files()
     contents = Contents(store.origin, source.describe, groups=groups, shards=list(map(real_name, files)))
@@ -124,7 +133,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
             source.outputs[name] = ready[name]
     if plan.horizon:
         weights = cut_windows(source, weights, plan)
-    source.schema = _schema_of(source, plan, survey)
+    source.schema = replace(_schema_of(source, plan, survey), keeps_local=keeps_local)
     source.weights = {
         name: _weight(weights.get(name, rule), name, source)
         for name, rule in plan.weights.items()
@@ -174,9 +183,8 @@ def _place_in_time(source: ArraySource, arrays: Arrays, store: SampleStore, plan
     series = [one_each(arrays[_SERIES + name], f"`series_by` in {store.origin}") for name in plan.series_by]
     may_restart = not (is_named or store.has_dates or times.dtype.kind == "M")
     hides_series = not (series or is_named) and (plan.hides_series or bool(np.bincount(source.moments[rows]).max() > 1))
-    return LabelTimes(
-        store.origin, rows, times if len(rows) == len(times) else times[rows], series, rows, may_restart, hides_series
-    )
+    times = times if len(rows) == len(times) else times[rows]
+    return LabelTimes(store.origin, rows, times, series, rows, may_restart, hides_series, zone=plan.zone)
 
 
 def encoded(source: ArraySource, encoding: Encoding, weights: Mapping[str, WeightRule], warn: bool) -> ArraySource:
@@ -274,7 +282,9 @@ def _arranged(
     if plan.has_timeline:
         stated = plan.default("time_step", plan.time_step, bool) or None
         series, step = {name: column(_SERIES + name) for name in plan.series_by}, train.time_step if train else None
-        rows, timeline = arrange(count, column(_TIMES), series, column(KEPT), stated, step, store.origin, store.place)
+        rows, timeline = arrange(
+            count, column(_TIMES), series, column(KEPT), stated, step, store.origin, store.place, plan.zone
+        )
         arrays = {key: array for key, array in arrays.items() if key != KEPT}
         if plan.on_gap == "impute":
             keys = {name: _CODED + name if name in survey.coded else name for name in (*plan.inputs, *plan.labels)}

@@ -144,7 +144,8 @@ def _check_runs(timeline: Timeline, span: int, plan: Plan, origin: str) -> None:
             )
     if (short := np.flatnonzero(lengths < span)).size:
         series = "".join(f", in {n} {ids[0]}" for n, ids in timeline.series_of(timeline.bounds[short[:1]]).items())
-        time = "" if timeline.times is None else f", from {spelled(timeline.times[timeline.bounds[short[:1]]])[0]}"
+        first = timeline.bounds[short[:1]]
+        time = "" if timeline.times is None else f", from {spelled(timeline.times[first], timeline.zone)[0]}"
         warnings.warn(
             f"{lengths[short].sum():,} of the {lengths.sum():,} steps of {origin} are in no window, which needs "
             f"{span:,} in a row. The first are {lengths[short[0]]:,}{series}{time}.{timeline.about_gaps}",

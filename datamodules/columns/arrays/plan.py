@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,12 @@ class Plan:
     time_step: TimeStep = None
     on_gap: str | None = None
     time_zone: str | None = None
+    zone: str | None = None
+    """The same, once `clock.py` has made the times moments in UTC. Steps such as days stay local, and need none."""
+    split_dates: Mapping[str, str] = field(default_factory=dict)
+    """Those of `val_split` and `test_split` that are dates."""
+    reads_compact_dates: Callable[[], bool] = partial(bool, True)
+    """Whether times such as 2024013123 are dates. They are not if training took its own for numbers."""
     future_inputs: Sequence[str] = ()
     each_file: str | None = None
     group_repeats: bool | None = None

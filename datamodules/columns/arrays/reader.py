@@ -118,7 +118,14 @@ class ArrayReader:
     def _trained_plan(self) -> Plan:
         """Return the plan with the task and the inputs of the checkpoint, if there is one."""
         plan, saved = replace(self.plan, task=self.task), self.saved_schema()
+        plan = replace(plan, reads_compact_dates=self._reads_compact_dates)
         return with_trained_inputs(replace(plan, known=saved), saved.inputs) if saved else plan
+
+    def _reads_compact_dates(self) -> bool:
+        if self.train:
+            return self.train.date_splits.span is not None
+        had_numbers = self.fixed.derived("numbers as times", lambda run: (run.get(PERIODS) or {}).get("kind") == "f")
+        return not (had_numbers or is_old_run())
 
     def _saved_classes(self, saved: Schema | None) -> list[str]:
         """Return the classes that a checkpoint has from `stratify_by`. A few samples may not look like classes."""

@@ -36,6 +36,8 @@ class Schema:
     origin: str = field(default="the checkpoint's training data", compare=False)
     future_inputs: list[str] = field(default_factory=list)
     """The inputs that cover the horizon too. A state has the entry only if there are any."""
+    keeps_local: bool | None = None
+    """With `time_zone`, whether the steps keep the local time of day. A state has the entry only then."""
 
     def named(self, form: Form) -> list[str]:
         """Return the inputs that hold this."""
@@ -44,6 +46,7 @@ class Schema:
     def to_state(self) -> dict[str, Any]:
         """Write the current format."""
         left_out = ["origin", *(name for name in ("classes", "future_inputs") if not getattr(self, name))]
+        left_out += ["keeps_local"] * (self.keeps_local is None)
         return {"version": VERSION} | {name: value for name, value in asdict(self).items() if name not in left_out}
 
     @classmethod

@@ -30,6 +30,7 @@ class LabelTimes(NamedTuple):
     hides_series: bool = False
     """Whether several rows have one date, and no option says whose they are."""
     lookback: int = 0
+    zone: str | None = None
 
     @classmethod
     def of_windows(
@@ -41,7 +42,7 @@ class LabelTimes(NamedTuple):
         counts = np.where(lengths >= lookback + horizon, lengths - lookback, 0)
         rows, runs = ranges(timeline.bounds[:-1] + lookback, counts), np.repeat(np.arange(len(lengths)), counts)
         series = list(timeline.series.values())
-        return cls(origin, rows, timeline.times[rows], series, runs, may_restart, lookback=lookback)
+        return cls(origin, rows, timeline.times[rows], series, runs, may_restart, lookback=lookback, zone=timeline.zone)
 
     @property
     def kind(self) -> str:
@@ -61,7 +62,7 @@ class LabelTimes(NamedTuple):
         """Spell the earliest of the marked times, and its series."""
         first = np.flatnonzero(marked)[[self.times[marked].argmin()]]
         series = [spelled(ids[self.owners[first]])[0] for ids in self.series]
-        return ", in ".join([spelled(self.times[first])[0], *series])
+        return ", in ".join([spelled(self.times[first], self.zone)[0], *series])
 
 
 def check_times_apart(

@@ -14,7 +14,7 @@ from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.columns.arrays.time_step import GAP_FROM, commonest
 from datamodules.errors import RefusalError
 from datamodules.rows.tables.date_columns import Dates, date_columns, is_named_as_time
-from datamodules.rows.tables.names import Kind, listed
+from datamodules.rows.tables.names import Kind, folded, listed
 from datamodules.rows.tables.numbered_times import unfollowed_time
 from datamodules.rules import refuse
 
@@ -93,8 +93,14 @@ class TimeAxis:
         if self._store.date_names and (other := min(set(inputs()) - set(self._store.date_names), default=None)):
             count = len(self._store.load({other: Kind.IDENTIFIERS})[other])  # Dates may lie along another axis.
             dated = {name: dates for name, dates in dated.items() if len(dates.values) == count}
+        is_in_time = plan.horizon or plan.series_by or plan.split_dates  # The user has said so.
+        dated = {name: dates for name, dates in dated.items() if not dates.may_be_numbers} or {
+            name: dates
+            for name, dates in dated.items()
+            if (is_in_time or _is_regular(dates)) and not _names_rows(name, plan)
+        }
         clocks = [name for name, dates in dated.items() if _is_regular(dates)]
-        if not clocks and (plan.horizon or plan.series_by):  # The user has said that the rows are in time.
+        if not clocks and is_in_time:
             clocks = [name for name, dates in dated.items() if not (dates.is_of_day and _repeats(dates.values))]
         if not clocks:
             logs = [name for name in dated if plan.is_cut and _is_in_order(dated[name].values) and name in inputs()]
@@ -110,9 +116,7 @@ class TimeAxis:
         if fault := self._fault(dated[clocks[0]], clocks[0] in inputs()):
             return None, fault
         times = _known(dated[clocks[0]].values)
-        if not (plan.horizon or plan.series_by) and (count := int(np.count_nonzero(np.diff(np.sort(times)))) + 1) < min(
-            _SURE_FROM, len(times)
-        ):
+        if not is_in_time and (count := np.count_nonzero(np.diff(np.sort(times))) + 1) < min(_SURE_FROM, len(times)):
             return None, f"{origin} has only {count} dates in {clocks[0]!r}, which may not be its time. {_NAME}"
         return clocks[0], ""
 
@@ -140,6 +144,12 @@ class TimeAxis:
         if dates.fault or not absent.any() or (may_drop and self._drops_rows):
             return dates.fault
         return f"{self._store.place(int(absent.argmax()))} has no date in {dates.name!r}. Fill it in, or drop the row."
+
+
+def _names_rows(name: str, plan: Plan) -> bool:
+    """Whether an option takes the column's numbers for ids."""
+    named = filter(None, [plan.id_column, plan.group_by, plan.stratify_by, *plan.series_by, *plan.categorical])
+    return folded(name) in map(folded, map(plan.stored, named))
 
 
 def _known(dates: np.ndarray) -> np.ndarray:

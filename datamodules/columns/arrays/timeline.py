@@ -7,6 +7,7 @@ from datetime import timedelta
 import numpy as np
 
 from datamodules.columns.arrays.time_step import GAP_FROM, ROWS, TimeStep, commonest, stated_gaps
+from datamodules.columns.arrays.zones import clock_change_advice, local_times, spelled_offsets
 from datamodules.errors import RefusalError
 from datamodules.index import Indices, Ints, renumber
 from datamodules.index.texts import as_text
@@ -33,6 +34,8 @@ class Timeline:
     """With `on_gap: impute`, marks the steps that were inserted."""
     empty: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For each input or label that had empty cells, marks of its own shape for those."""
+    zone: str | None = None
+    """The zone in which `spelled` is to write the times, if they are moments in UTC."""
 
     @property
     def length(self) -> int:
@@ -98,6 +101,7 @@ def arrange(
     trained: float | None,
     origin: str,
     place: Callable[[int], str],
+    zone: str | None = None,
 ) -> tuple[Ints | None, Timeline]:
     """Return the order of the `kept` rows, or None if they stay as they are, and their timeline.
 
@@ -115,7 +119,8 @@ def arrange(
     if times is not None and not shortest:
         first, second = order[int(intervals.argmin()) :][:2].tolist()
         raise RefusalError(
-            f"The time {spelled(times[[first]])[0]} is repeated, at {place(first)} and {place(second)}. Remove one "
+            f"The time {spelled(times[[first]], zone)[0]} is repeated, at {place(first)} and {place(second)}."
+            f"{'' if zone else clock_change_advice(times[first])} Remove one "
             f"row, or if they belong to different series, name {'all their' if series else 'their'} ids in "
             "`series_by`. If these times should not order the rows, set `time_by` to false."
         )
@@ -144,7 +149,7 @@ def arrange(
     moments = moments_of(np.floor(ticks, out=ticks))  # Times that differ by rounding are one step.
     runs = {name: values[order[bounds[:-1]]] for name, values in series.items()}
     lengths = np.diff(np.flatnonzero(~same_series), prepend=-1, append=len(order) - 1)
-    timeline = Timeline(bounds, lengths, moments, ordered, runs, None if stated else step, about)
+    timeline = Timeline(bounds, lengths, moments, ordered, runs, None if stated else step, about, zone=zone)
     return None if is_as_given else order, timeline
 
 
@@ -186,8 +191,14 @@ def _step(intervals: np.ndarray, trained: float | None, times: np.ndarray, origi
     return trained or (shortest if matters and is_old_run() else step)
 
 
-def spelled(values: np.ndarray) -> np.ndarray:
-    """Return times or ids as text, without digits that say nothing."""
+def spelled(values: np.ndarray, zone: str | None = None) -> np.ndarray:
+    """Return times or ids as text, without digits that say nothing. In a zone, times are local, with their offsets."""
+    if zone and values.size:
+        local = local_times(values, zone)
+        seconds = local.astype("M8[s]")
+        return np.char.add(
+            (seconds if (seconds == local).all() else local).astype(str), spelled_offsets(local - values)
+        )
     if values.dtype.kind == "M":
         unit = next((unit for unit in ("D", "s") if (values == values.astype(f"M8[{unit}]")).all()), None)
         return values.astype(f"M8[{unit}]" if unit else values.dtype).astype(str)

@@ -56,6 +56,9 @@ class ArrowTable(Table):
                 cells[name] = [] if name in cells else [cell for cell in column.to_pylist() if cell is not None]
         return cells
 
+    def zone_of(self, name: str) -> str | None:
+        return getattr(self.schema.field(name).type, "tz", None)
+
     def _describe(self, schema: Any) -> None:
         self.schema = schema
         self.unnamed = [name for name in schema.names if name.startswith("__index_level_")]

@@ -17,10 +17,13 @@ from datamodules.rows.tables.dates import (
     read_compact_dates,
     read_dates,
 )
+from datamodules.rows.tables.forms import missing_cells
+from datamodules.rows.tables.ids import is_named_as_id
 from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.reader import Table
 
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_MONTH_OR_TIME = r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d[0-2]\d([0-5]\d){0,2})?"
 _NO_DATE = re.compile(r"-?(\d*\.\d{5,}|(?!.*(19|20)\d\d)\d*\.?\d*)")
 """A long fraction, or a number with no year in it."""
 _WITH_YEAR = r"(.*\D)?(19|20)\d\d(\D.*)?"
@@ -40,6 +43,8 @@ class Dates(NamedTuple):
     order: DateOrder | None = None
     is_complete: bool = False
     """Whether `read_dates` gives these for the whole column, so that it need not be parsed again."""
+    may_be_numbers: bool = False
+    """Whether they are written as 202401 or 2024013123, and so are dates only if they are the time."""
 
 
 def date_columns(table: Table, orders: Mapping[str, DateOrder]) -> list[Dates]:
@@ -65,8 +70,22 @@ def _may_be(name: str, cell: object) -> bool:
         return False
     if not isinstance(cell, str | int):
         return looks_like_date(cell)
-    patterns = _COMPACT.pattern, PERIOD, *[_WITH_YEAR] * is_named_as_time(name)
+    patterns = _COMPACT.pattern, _MONTH_OR_TIME, PERIOD, *[_WITH_YEAR] * is_named_as_time(name)
     return looks_like_date(cell) or any(re.fullmatch(pattern, str(cell).strip()) for pattern in patterns)
+
+
+def _months_or_times(column: Cells) -> Dates | None:
+    """Read numbers such as 2024013123. Unless their name says so, they must pass an end where a counter goes on."""
+    present = column.matches(_MONTH_OR_TIME)
+    if is_named_as_id(column.name) or not present.any() or not (present | missing_cells(column, False)).all():
+        return None
+    numbers, values = column.plain_numbers[present], np.full(len(present), "NaT", "M8[us]")
+    if (dates := read_compact_dates(numbers)).dtype.kind != "M":
+        return None
+    if not (is_named_as_time(column.name) or np.ptp(numbers // 100)):
+        return None
+    values[present] = dates
+    return Dates(column.name, values, is_complete=bool(present.all()), may_be_numbers=True)
 
 
 def _read(column: Cells, order: DateOrder | None) -> Dates | None:
@@ -77,6 +96,8 @@ def _read(column: Cells, order: DateOrder | None) -> Dates | None:
         is_compact = column.matches(_COMPACT.pattern).all()
         if is_compact and (values := read_compact_dates(column.plain_numbers)).dtype.kind == "M":
             return Dates(column.name, values)
+        if found := _months_or_times(column):
+            return found
         if not is_named_as_time(column.name):
             return None
         present = column.matches(_WITH_YEAR) & np.isnan(column.plain_numbers)

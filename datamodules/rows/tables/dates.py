@@ -66,10 +66,12 @@ def read_dates(column: Cells, known: DateOrder | None = None) -> tuple[np.ndarra
     if _is_typed(column):
         column.refuse(column.matches("-?infinity"), "is not a date")
         return column.fetch(f"epoch_us({column.key})").astype("M8[us]"), None
-    days, times, zoned = _parts(column, _days)
+    if len(column) and (compact := read_compact_dates(column.plain_numbers)).dtype.kind == "M":
+        return compact, None
+    days, times, offsets = _parts(column, _days)
     column.refuse(np.isnan(days).all(axis=1) | np.isnan(times), f"is not a date that can be read. {_AS_ISO}")
-    if zoned.any():
-        column.refuse(zoned == 0, "has no time zone, where other cells have one. Give all of them one")
+    if not np.isnan(offsets).all():
+        column.refuse(np.isnan(offsets), "has no time zone, where other cells have one. Give all of them one")
     order = _order(column, days, known)
     whole = days[:, int(order == "month first")].astype(np.int64) * _A_DAY
     return (whole + times.astype(np.int64)).astype("M8[us]"), order
@@ -83,15 +85,42 @@ def guess_dates(column: Cells) -> np.ndarray:
 
 
 def read_compact_dates(numbers: np.ndarray) -> np.ndarray:
-    """Return numbers such as 20240131 or 202401 as dates if all of them are, and else as they are."""
-    if (numbers == np.round(numbers)).all():
-        for scale in 1, 100:
-            if float(numbers.min()) * scale >= 1800_00_00 and float(numbers.max()) * scale < 2200_00_00:
-                distinct, rows = np.unique(numbers.astype(np.int64) * scale + (scale > 1), return_inverse=True)
-                days = np.array([_ordinal(n // 10_000, n // 100 % 100, n % 100) for n in distinct.tolist()])
-                if not np.isnan(days).any():
-                    return (days.astype(np.int64) * _A_DAY).astype("M8[us]")[rows]
+    """Return numbers from 202401 to 20240131235959 as dates if all of them are, and else as they are."""
+    least, most = float(numbers.min()), float(numbers.max())
+    for digits in 6, 8, 10, 12, 14:
+        first, last = (1800, 2200) if digits <= 8 else (1900, 2100)  # Unix times have ten digits too.
+        if first <= least / 10 ** (digits - 4) and most / 10 ** (digits - 4) < last and not (numbers % 1).any():
+            day, clock = np.divmod(numbers.astype(np.int64) * 10 ** (14 - digits), 10**6)
+            distinct, rows = np.unique(day + (digits == 6), return_inverse=True)
+            days = np.array([_ordinal(n // 10_000, n // 100 % 100, n % 100) for n in distinct.tolist()])
+            minute, second = clock // 100 % 100, clock % 100
+            if not np.isnan(days).any() and clock.max() <= 24_00_00 and max(minute.max(), second.max()) < 60:
+                seconds = clock // 10_000 * 3600 + minute * 60 + second
+                return (days.astype(np.int64)[rows] * _A_DAY + seconds * 10**6).astype("M8[us]")
     return numbers
+
+
+def read_date(text: str) -> tuple[np.datetime64, np.timedelta64 | None]:
+    """Return one date's time as it is written, and its offset if it has one. A ValueError says what is wrong."""
+    if (text := text.strip()).isdecimal():
+        text += "01" * (len(text) == 4)
+        if (found := read_compact_dates(np.array([float(text)]))).dtype.kind == "M":
+            return found[0], None
+    clock = match[0] if (match := re.search(f"{_CLOCK}$", text)) else ""
+    days, (time, offset) = set(_days(text.removesuffix(clock))), _time(clock)
+    if not (days := {day for day in days if not np.isnan(day + time)}):
+        raise ValueError("is neither")
+    if len(days) > 1:
+        raise ValueError("is ambiguous, since the day or the month may come first")
+    moment = np.datetime64(int(days.pop()) * _A_DAY + int(time), "us")
+    return (moment, None) if np.isnan(offset) else (moment + (shift := np.timedelta64(int(offset), "us")), shift)
+
+
+def written_offsets(column: Cells) -> np.ndarray | None:
+    """Return how far each cell of text is ahead of UTC, if the cells say that."""
+    rows, clocks = column.distinct(f"regexp_extract({trimmed(column.key)}, '{_CLOCK}$')")
+    offsets = np.array([_time(clock)[1] for clock in clocks], float)
+    return None if np.isnan(offsets).all() else np.nan_to_num(offsets).astype(np.int64).astype("m8[us]")[rows]
 
 
 def _is_typed(column: Cells) -> bool:
@@ -157,16 +186,17 @@ def _ordinal(year: int, month: int, day: int) -> float:
     return np.nan
 
 
-def _time(text: str) -> tuple[float, bool]:
-    """Return the microseconds since midnight, or NaN, and whether there is a time zone."""
+def _time(text: str) -> tuple[float, float]:
+    """Return the microseconds since midnight in UTC, and those of the offset. Either is NaN if there is none."""
     if not (found := _TIME.fullmatch(text)):
-        return np.nan if text else 0, False
+        return np.nan if text else 0, np.nan
     hour, minute, second, zone_hours, zone_minutes = (
         int(found[part] or 0) for part in ("hour", "minute", "second", "zone_hours", "zone_minutes")
     )
     if (hour, minute, second) > ((12, 59, 59) if found["half"] else (24, 0, 0)):
-        return np.nan, False
+        return np.nan, np.nan
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"].lower() == "p")
-    minutes = hour * 60 + minute - (zone_hours * 60 + zone_minutes) * (-1 if found["sign"] == "-" else 1)
-    return (minutes * 60 + second) * 1e6 + int((found["fraction"] or "").ljust(6, "0")[:6]), bool(found["zone"])
+    offset = (zone_hours * 60 + zone_minutes) * (-60e6 if found["sign"] == "-" else 60e6)
+    time = ((hour * 60 + minute) * 60 + second) * 1e6 + int((found["fraction"] or "").ljust(6, "0")[:6])
+    return time - offset, offset if found["zone"] else np.nan

@@ -40,12 +40,16 @@ def are_nearly_distinct(distinct: int, count: int) -> bool:
     return count >= _FEWEST_NAMED and distinct > _DISTINCT_SHARE * count
 
 
+def is_named_as_id(name: str) -> bool:
+    """Whether a column has a name such as `id` or `orderNo`."""
+    return bool(_ID_NAME.fullmatch(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower()))
+
+
 def is_numeric_id(column: Cells) -> bool:
     """Whether a column is named as ids are and holds whole numbers that hardly repeat, or is a saved index."""
     if _SAVED_INDEX.fullmatch(column.name):
         return True
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", column.name).strip().lower()
-    if not _ID_NAME.fullmatch(words):
+    if not is_named_as_id(column.name):
         return False
     values = column.plain_numbers[np.isfinite(column.plain_numbers)]
     return not (values % 1).any() and are_nearly_distinct(column.distinct_count(), len(values))

@@ -287,6 +287,12 @@ class Joined(Table):
     def some_cells(self) -> dict[str, list[Any]]:
         return self.parts[0].some_cells()
 
+    def zone_of(self, name: str) -> str | None:
+        first = self.parts[0]
+        return (
+            None if name in self._partitions else first.zone_of(first.find(name, "path") if first.has(name) else name)
+        )
+
     def holds_files(self, name: str) -> bool:
         return name not in self._partitions and all(part.holds_files(part.find(name, "path")) for part in self.parts)
 

@@ -98,6 +98,10 @@ class Table(NamedData, ABC):
         """Return a few cells of each column that can give some without being loaded."""
         return {}
 
+    def zone_of(self, name: str) -> str | None:
+        """Return the time zone that a column's type has, if any."""
+        return None
+
     def name_rows(self, column: Cells, shelf: Shelf | None = None) -> RowIds:
         """Take this column for the rows' ids, which messages give from now on."""
         self.check_computed(column.name)

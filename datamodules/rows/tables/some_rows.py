@@ -45,6 +45,9 @@ class SomeRows(Table):
     def some_cells(self) -> dict[str, list[Any]]:
         return self.whole.some_cells()
 
+    def zone_of(self, name: str) -> str | None:
+        return self.whole.zone_of(name)
+
     def take_as_text(self, names: Collection[str], with_lists: Collection[str] = ()) -> None:
         self.whole.take_as_text(names, with_lists)
 

@@ -16,6 +16,7 @@ from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, fini
 from datamodules.columns.arrays.read.signatures import is_hdf5, other_format
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.reshaping import common_length
+from datamodules.columns.arrays.zones import offsets_in
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.names import Kind
@@ -51,6 +52,11 @@ class ArrayStore(SampleStore):
             if kind <= Kind.EITHER:  # Groups and times are refused with NaN in any case.
                 arrays[name] = finite(arrays[name], what, self._keeps_nan)
         return arrays
+
+    def offsets(self, name: str, times: np.ndarray) -> np.ndarray | None:
+        with self.snapshot, reading(f"{name!r} in {self.origin}"):
+            zone = getattr(getattr(self._readers[name](), "dtype", None), "tz", None)
+        return offsets_in(times, zone) if zone else None
 
 
 class JoinedStore(SampleStore):

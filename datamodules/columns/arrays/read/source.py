@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.columns.arrays.date_splits import DateSplits
 from datamodules.columns.arrays.read.arrays import (
     Array,
     Arrays,
@@ -64,6 +65,7 @@ class ArraySource(Source):
     """With no timeline, the ids of each row's series, if it is standardised by that."""
     cut_by: str | None = None
     """The name of the time, if splits are cut by one."""
+    date_splits: DateSplits = field(default_factory=DateSplits, init=False)
     shelf: Shelf = field(default_factory=Shelf)
     """Where its arrays are kept, and those that are made from them."""
     place_of_step: Callable[[int], str] | None = field(default=None, init=False)
@@ -221,7 +223,8 @@ class ArraySource(Source):
         if (timeline := self.timeline) is None:
             return {}
         lasts = indices + (self.lookback or 1) - 1
-        return timeline.series_of(lasts) | ({} if timeline.times is None else {"after": spelled(timeline.times[lasts])})
+        after = {} if timeline.times is None else {"after": spelled(timeline.times[lasts], timeline.zone)}
+        return timeline.series_of(lasts) | after
 
 
 def _is_narrow(array: Any) -> bool:

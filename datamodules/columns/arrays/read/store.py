@@ -55,6 +55,8 @@ class SampleStore(NamedData, ABC):
     """That name, or that of an axis without values, if the format says that it is time."""
     has_dates: bool = False
     """Whether that is a calendar's, even if it is read as numbers."""
+    calendar: str | None = None
+    """The name of that calendar, if the times are its days since 1970."""
     date_names: Sequence[str] = ()
     """The arrays of `datetime64`."""
     snapshot: Snapshot | None = None
@@ -97,6 +99,10 @@ class SampleStore(NamedData, ABC):
     def filled_share(self, names: list[str], texts: list[str], classes: Mapping[str, list[str]]) -> float:
         """Return the share of the cells in these columns that hold a value. The others are as in a `Schema`."""
         return 1.0
+
+    def offsets(self, name: str, times: np.ndarray) -> np.ndarray | None:
+        """Return how far ahead of UTC these times were written, if they are in UTC now, as a cube's always are."""
+        return np.zeros(len(times), "m8[s]") if self.has_dates else None
 
     def lists_classes(self, name: str) -> bool:
         """Whether each sample has a list of named classes under this name."""

@@ -11,13 +11,14 @@ import numpy as np
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Arrays, spread
 from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
+from datamodules.columns.arrays.zones import offsets_in
 from datamodules.errors import DataError
 from datamodules.index.texts import sorted_distinct
 from datamodules.rows.tables.cells import NOT_A_NUMBER, Cells
 from datamodules.rows.tables.class_labels import named_as_in_training
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.date_columns import Dates
-from datamodules.rows.tables.dates import read_compact_dates, read_dates
+from datamodules.rows.tables.dates import read_compact_dates, read_dates, written_offsets
 from datamodules.rows.tables.forms import Form, find_form, missing_cells, read_categories, refuse_nested
 from datamodules.rows.tables.ids import are_nearly_distinct, counts_rows, is_numeric_id
 from datamodules.rows.tables.lists import item_count, lacking_rows, read_lists
@@ -53,6 +54,12 @@ class TableStore(SampleStore):
             named = (named_as_in_training(columns.pop(name), classes.get(name)) for name in names)
             shares = [self._absent_in(column, column.name in texts).mean() for column in named]
         return 1 - float(np.mean(shares))
+
+    def offsets(self, name: str, times: np.ndarray) -> np.ndarray | None:
+        if zone := self.table.zone_of(name):
+            return offsets_in(times, zone)
+        with self.table.columns([name], spills=True) as columns:
+            return written_offsets(columns[name]) if columns[name].sql_type.startswith(("VARCHAR", "ENUM")) else None
 
     def lists_classes(self, name: str) -> bool:
         return self.table.lists_classes(name) and not is_old_run()
@@ -350,7 +357,7 @@ class TableStore(SampleStore):
         plan, names = self._plan, self._names[own]
         if kind is Kind.TIMES:
             values = column.read(Kind.EITHER, False) if find_form(column) == "numbers" else self._dates(own, column)
-            return values if values.dtype.kind == "M" else read_compact_dates(values)
+            return values if values.dtype.kind == "M" or values.max() >= 10**8 else read_compact_dates(values)
         if kind is Kind.IDENTIFIERS and set(names) & set(plan.series_by) and column.matches(r"0\d+").any():
             return column.text()  # Predictions name their series as the table does.
         if kind is not Kind.EITHER:

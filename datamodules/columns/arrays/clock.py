@@ -1,0 +1,107 @@
+"""Settle what a store's times mean: dates that are written as numbers, their zone, and where a split's date lies."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Array, in_memory
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.time_step import ROWS, commonest, parse_step
+from datamodules.columns.arrays.zones import local_times, moments_in, readings
+from datamodules.errors import OptionError
+from datamodules.extras import optional
+from datamodules.index import Ints, renumber
+from datamodules.rows.tables.dates import read_compact_dates, read_date
+
+_HOUR, _DAY = 3_600_000_000, 86_400_000_000
+_NO_DATES = "Name a column of dates in `time_by`"
+
+
+class Clock(NamedTuple):
+    """A store's times, as they are stepped through and compared."""
+
+    times: np.ndarray | None
+    zone: str | None
+    """The zone to write them in, if they are moments in UTC."""
+    keeps_local: bool | None
+    """With `time_zone`, whether they are local times instead, since the steps keep the time of day as daily ones do."""
+    starts: dict[str, Any]
+    """For each split's option that is a date, its first time, or why it has none."""
+
+
+def read_clock(given: Array | None, series: Sequence[Array], kept: Any, store: SampleStore, plan: Plan) -> Clock:
+    """Read the times as they are stored. `kept` marks the rows that count, unless all do."""
+    times = None if given is None else in_memory(given, "`time_by`")
+    is_counted = store.has_dates or not isinstance(plan.time_step, str | None)
+    if times is not None and times.size and times.dtype.kind in "iuf" and not is_counted:
+        dates = read_compact_dates(times.reshape(-1))
+        times = dates.reshape(times.shape) if dates.dtype.kind == "M" and plan.reads_compact_dates() else times
+    if times is None or times.dtype.kind != "M":
+        if plan.time_zone and (times is not None or plan.horizon or (plan.is_cut and not plan.known)):
+            raise OptionError(f"`time_zone` is set, but {store.origin} has no dates as its time. {_NO_DATES}.")
+        starts = {option: _start_in_calendar(date, store) for option, date in plan.split_dates.items()}
+        return Clock(times, None, None, starts)
+    if not (plan.time_zone or plan.split_dates) or not times.size or np.isnat(times).any():
+        return Clock(times, None, None, {})
+    stored, zone, keeps_local = times.reshape(-1), plan.time_zone, None
+    rows = np.arange(len(stored)) if kept is None else np.flatnonzero(kept)
+    name = plan.dates.name if plan.dates else store.find(plan.stored(plan.time_by or ""), "time_by")
+    offsets = store.offsets(name, stored)
+    moments: np.ndarray | None = None if offsets is None else stored
+    local = stored if offsets is None else local_times(stored, zone) if zone else stored + offsets
+    if zone:
+        ids = np.zeros(len(stored), np.int64)
+        for values in (in_memory(array, "`series_by`").reshape(-1) for array in series):
+            ids = renumber(ids * len(ids) + renumber(values)) if len(values) == len(ids) else ids
+        if (keeps_local := plan.known.keeps_local if plan.known else None) is None:
+            keeps_local = _keeps_local(local[rows], None if moments is None else moments[rows], ids[rows], zone, plan)
+        if moments is None and not keeps_local:
+            moments = moments_in(local, zone, ids, rows, store.place, bool(plan.horizon))
+    read = local if keeps_local or moments is None else moments
+    starts = {option: _start(date, read, local, moments, zone) for option, date in plan.split_dates.items()}
+    return Clock(read.reshape(times.shape), None if keeps_local else zone, keeps_local, starts)
+
+
+def _keeps_local(local: np.ndarray, moments: np.ndarray | None, ids: Ints, zone: str, plan: Plan) -> bool:
+    """Whether steps of over an hour are more regular by the clock than in UTC. In a tie, those of days are."""
+    if isinstance(plan.time_step, str) and plan.time_step != ROWS:
+        try:
+            parse_step(plan.time_step).nanos  # noqa: B018
+        except ValueError:  # Business days and hours, and months, are the clock's.
+            return True
+    order = np.lexsort((local, ids))
+    by_clock = np.diff(local[order]).astype("m8[us]").view(np.int64)
+    if not (inner := (np.diff(ids[order]) == 0) & (by_clock > 0)).any():
+        return bool((local == local.astype("M8[D]")).all())
+    if (step := int(commonest(by_clock[inner].astype(float)))) <= _HOUR:
+        return False
+    in_utc = np.diff((readings(local, zone)[0] if moments is None else moments)[order]).astype("m8[us]").view(np.int64)
+    uneven = [np.count_nonzero(own[inner] % (_DAY if step >= _DAY - _HOUR else step)) for own in (by_clock, in_utc)]
+    return uneven[0] < uneven[1] or (uneven[0] == uneven[1] and step >= _DAY - _HOUR)
+
+
+def _start(date: str, times: np.ndarray, local: np.ndarray, moments: np.ndarray | None, zone: str | None) -> Any:
+    """Return the first of the times from a date on. One without an offset is a local time."""
+    start, offset = read_date(date)
+    if offset is not None and (zone or moments is not None):
+        return local_times(np.array([start - offset]), zone)[0] if zone and times is local else start - offset
+    if offset:
+        return "it has an offset, and the data's times have none. Leave it out, or name their zone in `time_zone`"
+    if times is local:
+        return start
+    later = local >= start
+    return times[later].min() if later.any() else times.max() + (start - local.max())
+
+
+def _start_in_calendar(date: str, store: SampleStore) -> Any:
+    """Return a date as the times of a cube with a calendar such as 360_day count it."""
+    if not store.calendar:
+        return f"{store.origin} has no dates as its time. {_NO_DATES}, or give a count or a fraction"
+    start, offset = read_date(date)
+    cftime, parts = optional("cftime", "cubes"), (start - (offset or np.timedelta64(0, "s"))).item().timetuple()[:6]
+    with suppress(ValueError):
+        return cftime.date2num(cftime.datetime(*parts, calendar=store.calendar), "days since 1970-01-01")
+    return f"the calendar {store.calendar} has no such day. Give another"
