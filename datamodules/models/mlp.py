@@ -83,7 +83,7 @@ class MLP(NamedBaseline):
                 found.append(output.flatten() > 0)
                 true.append(label.flatten() > 0.5)
             else:
-                errors, count = self.errors(name, output, label)
+                errors, count = self.errors(name, output, label, weight)
                 errors, share = errors.square(), count.clamp(min=1).to(errors.dtype) / label.numel()
             terms.append((errors if weight is None else errors * weight).mean() / share)
         if found:

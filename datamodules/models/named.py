@@ -40,10 +40,12 @@ class NamedBaseline(Baseline):
         rows = self._real(name, rows)
         return rows.masked_fill(rows.isnan(), 0)
 
-    def errors(self, name: str, output: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the differences from a label, which are 0 where it is NaN, and the number of its other values."""
+    def errors(
+        self, name: str, output: torch.Tensor, label: torch.Tensor, weight: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the differences from a label, 0 where it is NaN or has no weight, and the number of other values."""
         label = widened(self._real(name, label))
-        absent = label.isnan()
+        absent = label.isnan() if weight is None else label.isnan() | (weight == 0)
         return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
 
     def in_file_units(self, tensors: Mapping[str, torch.Tensor], batch: Any) -> Mapping[str, torch.Tensor]:

@@ -280,7 +280,7 @@ def test_a_restart_notices_other_windows(change, message):
         ({"time_by": True}, "`time_by` must be a name, or false"),
         ({"time_step": "1h"}, "`time_step` cannot"),
         ({"on_gap": "split"}, "`on_gap` cannot"),
-        ({"horizon": 1, "on_gap": "impute"}, "`on_gap` must be error or split"),
+        ({"horizon": 1, "on_gap": "fill"}, "`on_gap` must be"),
         *(({"horizon": 1, "time_step": step}, "`time_step` must be") for step in ("often", "0h", "-1h", "3", 0)),
     ],
 )
