@@ -183,7 +183,7 @@ class Imputer:
         if not gaps.size:
             return sizes
         sizes, pair = np.maximum(sizes, 1), gaps[sizes.argmax()] + np.arange(2)
-        ends = zip(spelled(times[pair]), map(self._store.place, rows[pair].tolist()), strict=True)
+        ends = zip(spelled(times[pair], self._plan.zone), map(self._store.place, rows[pair].tolist()), strict=True)
         gap = "from " + " to ".join(f"{time} ({place})" for time, place in ends)
         if sizes.max() > max(_GAP_OVER_DATA * length, _SHORT_GAP):
             raise RefusalError(

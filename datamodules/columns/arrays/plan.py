@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ WeightRule = float | str | Sequence[float] | np.ndarray | Callable[..., object]
 
 def _as_given(option: str, given: Any, find: Callable[[], Any]) -> Any:
     return find() if given is None else given
+
+
+def _always() -> bool:
+    return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +68,7 @@ class Plan:
     """The same, once `clock.py` has made the times moments in UTC. Steps such as days stay local, and need none."""
     split_dates: Mapping[str, str] = field(default_factory=dict)
     """Those of `val_split` and `test_split` that are dates."""
-    reads_compact_dates: Callable[[], bool] = partial(bool, True)
+    reads_compact_dates: Callable[[], bool] = _always
     """Whether times such as 2024013123 are dates. They are not if training took its own for numbers."""
     future_inputs: Sequence[str] = ()
     each_file: str | None = None

@@ -18,7 +18,7 @@ from datamodules.columns.column import Fixing
 from datamodules.errors import OptionError, RefusalError
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.targets import Task
-from datamodules.rules import refuse
+from datamodules.rules import is_old_run, refuse
 
 
 class ArrayReader:
