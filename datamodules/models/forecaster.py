@@ -1,7 +1,8 @@
-"""A linear forecaster, from windows of inputs to windows of labels."""
+"""A forecaster, from windows of inputs to windows of labels."""
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,16 +10,23 @@ from torch import nn
 
 from datamodules.errors import OptionError
 from datamodules.models.baseline import Measures, widened
+from datamodules.models.forecast_layers import Across, Effect, Moments, Total, Unit, zeroed
 from datamodules.models.named import NamedBaseline
 
-_MOST_WEIGHTS = 10_000_000
+_GAIN = 24
+"""Over the root of the look-back, it scales the map's weights, so that a short map is learned as soon as a long one."""
+_RECENCY = 4
+"""The logarithm of how much more the last step counts in the moving average than the first."""
 
 
 class Forecaster(NamedBaseline):
     """One linear map from the steps of the look-back to those of the horizon, shared by all entries of all labels.
 
-    It continues each label's own past, less that window's mean. Each other input adds a linear term of its own. Fields
-    on one grid, which is their last two axes, are mapped point by point, so the model fits any resolution.
+    It continues each label's own past, and starts as a moving average. A small network gives the effect of the future
+    inputs at each step, which is taken out of the past and added to the forecast. Each other input adds a linear term.
+    Both count in units of the window's own ups and downs, so series of any size can share the model. The first epoch
+    measures the scale of the inputs. Fields on one grid, which is their last two axes, are mapped point by point, so
+    the model fits any resolution.
 
     The loss is the weighted mean squared error over all the labels' values that are not NaN. It also logs `mae`.
 
@@ -28,6 +36,8 @@ class Forecaster(NamedBaseline):
         category_counts: How many numbers each input of categories can have. The command line takes them from the data.
         lr: The peak learning rate of the one-cycle schedule.
         weight_decay: AdamW's weight decay.
+        rules_version: With 1, it is the model of 0.2.0, whose terms have one scale for all windows. The command line
+            takes it from the data. Weights that are loaded bring their own model.
     """
 
     def __init__(
@@ -37,24 +47,27 @@ class Forecaster(NamedBaseline):
         category_counts: dict[str, int] | None = None,
         lr: float = 3e-3,
         weight_decay: float = 0.05,
+        rules_version: int | None = None,
     ) -> None:
         super().__init__(label_shapes, category_counts, lr, weight_decay)
         self.save_hyperparameters()
-        lookbacks, horizons = (
-            {shape[:1] for shape in map(tuple, part.values())} for part in (input_shapes, label_shapes)
+        lengths, horizons = (
+            {shape[0] if shape else 0 for shape in part.values()} for part in (input_shapes, label_shapes)
         )
-        if len(lookbacks) != 1 or len(horizons) != 1 or () in lookbacks | horizons:
+        lookback, horizon = min(lengths), min(horizons)
+        if not (lookback and horizon) or len(horizons) > 1 or lengths - {lookback, lookback + horizon}:
             raise OptionError(
                 f"Forecaster needs time as the first axis of every sample, as `lookback` gives it, not the inputs "
                 f"{input_shapes} and the labels {label_shapes}. Give a `--model`, such as datamodules.models.mlp.MLP."
             )
-        ((lookback,),), ((horizon,),) = lookbacks, horizons
+        self._lookback = lookback
         steps = {
             name: (*shape[1:], *filter(None, [self.embedded_widths.get(name)])) for name, shape in input_shapes.items()
         }
+        self._future = {name: steps[name] for name, shape in input_shapes.items() if shape[0] > lookback}
         self._labels = {name: tuple(shape[1:]) for name, shape in label_shapes.items()}
         self._continued = [name for name, step in self._labels.items() if steps.get(name) == step]
-        self.own_past = _zeroed(nn.Linear(lookback, horizon)) if self._continued else None
+        self.own_past = zeroed(nn.Linear(lookback, horizon)) if self._continued else None
         self._pairs = [
             (name, label)
             for label in self._labels
@@ -62,21 +75,70 @@ class Forecaster(NamedBaseline):
             if name not in self._continued or label not in self._continued
         ]
         self._others = list(dict.fromkeys(name for name, _ in self._pairs))
-        self.in_time = nn.ModuleList(nn.Linear(lookback, horizon) for _ in self._others)
-        self.across = nn.ModuleList(_Across(steps[name], self._labels[label]) for name, label in self._pairs)
+        self.in_time = nn.ModuleList(nn.Linear(input_shapes[name][0], horizon) for name in self._others)
+        self.across = nn.ModuleList(Across(steps[name], self._labels[label]) for name, label in self._pairs)
+        self._numbers = {name: steps[name] for name in self._others if name not in self.embedded_widths}
+        self._build(has_units=rules_version != 1 or bool(self._future))
+        self.register_load_state_dict_pre_hook(_match_weights)
+
+    def _build(self, has_units: bool) -> None:
+        """Add what the model of 0.2.0 lacks, or take it away."""
+        numbers, labels = (self._numbers, self._labels) if has_units else ({}, {})
+        self.scales = nn.ModuleList(map(Moments, numbers.values()))
+        self.units = nn.ModuleList(Unit() if n in self._continued else Moments(step) for n, step in labels.items())
+        waved = [name for name in self._future if name in numbers]
+        self.effects = nn.ModuleList(Effect(self._future, waved, step) for step in labels.values() if self._future)
+        self.to(self.device, self.dtype)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self.current_epoch == 0 and self.units:
+            self._observe(batch[0], batch[1], partial(self.trainer.strategy.reduce, reduce_op="sum"))
+
+    def _observe(self, inputs: Mapping[str, torch.Tensor], labels: Mapping[str, torch.Tensor], total: Total) -> None:
+        for name, scale in zip(self._numbers, self.scales, strict=True):
+            scale.observe(self._steps(name, inputs), total)
+        for name, unit in zip(self._labels, self.units, strict=True):
+            past = [self._steps(name, inputs)] if name in self._continued else []
+            unit.observe(*past, self._steps(name, labels), total)
+
+    def _steps(self, name: str, part: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        return widened(self._real(name, part[name])).movedim(1, -1)
 
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Return each label's forecast."""
-        features = {name: self.features(name, rows).movedim(1, -1) for name, rows in inputs.items()}
-        terms: dict[str, list[torch.Tensor]] = {label: [] for label in self._labels}
-        for name in self._continued:
-            assert self.own_past is not None
-            level = widened(features[name]).mean(-1, keepdim=True)
-            terms[name].append(self.own_past((features[name] - level).to(self.dtype)) + level)
+        scaled = zip(self._numbers, self.scales, strict=False)
+        features = {name: scale(self._steps(name, inputs)).to(self.dtype) for name, scale in scaled}
+        features |= {n: self.features(n, inputs[n]).movedim(1, -1) for n in self._others if n not in features}
         ahead = {name: layer(features[name]) for name, layer in zip(self._others, self.in_time, strict=True)}
+        terms: dict[str, Any] = dict.fromkeys(self._labels, 0)
         for (name, label), layer in zip(self._pairs, self.across, strict=True):
-            terms[label].append(widened(layer(ahead[name])))
-        return {label: sum(own[1:], own[0]).movedim(-1, 1) for label, own in terms.items()}
+            terms[label] = terms[label] + widened(layer(ahead[name]))
+        for place, label in enumerate(self._labels):
+            effect = self.effects[place](features) if self.effects else None
+            unit: Any = self.units[place] if self.units else None
+            if label in self._continued:
+                terms[label] = self._continue(self._steps(label, inputs), unit, effect, terms[label])
+            elif unit:
+                now = 0 if effect is None else effect[..., self._lookback :]
+                terms[label] = unit.mean + unit.unit * (terms[label] + now)
+        return {label: rows.movedim(-1, 1) for label, rows in terms.items()}
+
+    def _continue(self, past: torch.Tensor, unit: Unit | None, effect: torch.Tensor | None, terms: Any) -> torch.Tensor:
+        """Return the forecast of a label that has this past."""
+        assert self.own_past is not None
+        if unit is None:
+            level = (past := past.masked_fill(past.isnan(), 0)).mean(-1, keepdim=True)
+            return self.own_past((past - level).to(self.dtype)) + level + terms
+        level, lookback = past.nanmean(-1, keepdim=True).nan_to_num(0), self._lookback
+        past = (past - level).div_(size := unit(past, level)).nan_to_num_(0)
+        if effect is not None:
+            effect = effect - effect[..., :lookback].mean(-1, keepdim=True)
+            # What the effect did in the look-back has widened the unit.
+            effect = effect * (1 + effect[..., :lookback].square().mean(-1, keepdim=True)) ** (-unit.slope / 2)
+            past, terms = past - effect[..., :lookback], terms + effect[..., lookback:]
+        average = (past * torch.linspace(0, _RECENCY, lookback, device=past.device).softmax(0)).sum(-1, keepdim=True)
+        mapped = widened(self.own_past(past.to(self.dtype))) * (_GAIN / math.sqrt(lookback))
+        return level + size * (average + mapped + terms)
 
     def measure(self, batch: Any) -> Measures:
         inputs, labels, weights = batch[:3]
@@ -91,27 +153,9 @@ class Forecaster(NamedBaseline):
         return {"loss": (loss, count), "mae": (mae, count)}
 
 
-class _Across(nn.Module):
-    """Maps one step of an input to one step of a label. Time is the last axis."""
-
-    def __init__(self, given: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-        super().__init__()
-        grid = 2 * (len(given) >= 2 and given[-2:] == wanted[-2:])
-        self._given, self._wanted = given[: len(given) - grid], wanted[: len(wanted) - grid]
-        if (size := math.prod(self._given) * math.prod(self._wanted)) > _MOST_WEIGHTS:
-            raise OptionError(
-                f"The default model would need {size:,} weights to map steps of shape {given} to {wanted}. Give a "
-                "`--model`."
-            )
-        self.linear = _zeroed(nn.Linear(math.prod(self._given), math.prod(self._wanted), bias=False))
-
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
-        rest = values.shape[1 + len(self._given) :]
-        mapped = self.linear(values.reshape(len(values), -1, *rest).movedim(1, -1))
-        return mapped.movedim(-1, 1).reshape(len(values), *self._wanted, *rest)
-
-
-def _zeroed(layer: nn.Linear) -> nn.Linear:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
+def _match_weights(model: Forecaster, weights: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    """Make the model the one that these weights are of."""
+    own = [name.removeprefix(prefix) for name in weights if name.startswith(prefix)]
+    has_units = any(name.startswith("units.") for name in own)
+    if own and has_units != bool(model.units) and not model._future:
+        model._build(has_units)
