@@ -12,6 +12,7 @@ from itertools import islice, takewhile
 from datamodules import limits
 from datamodules.errors import DataError
 from datamodules.rows.tables.header import commented_header, filled_width, find_header, usual
+from datamodules.rows.tables.header_levels import joined_header, refuse_levels
 from datamodules.rows.tables.lines import COMMA_NUMBER, GROUPED_NUMBER, LargeRowError, Row, numbers_at, rows_in
 from datamodules.rows.tables.names import folded
 
@@ -108,8 +109,12 @@ def read_head(lines: list[str], separator: str, quoted: bool, expected: Collecti
     header: Row | None
     if commented and (wanted & set(map(folded, commented.cells)) or _only_numbers(rows[0])):
         header, skip = commented, blanked
+    elif header := joined_header(rows):
+        skip = header.line
     else:
         header, skip = find_header(rows, wanted, origin)
+        if header:
+            refuse_levels(rows, header, origin)
         if commented and not header:
             header, skip = commented, blanked
     data = [row for row in rows if row.line > skip]
