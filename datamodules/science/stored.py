@@ -45,7 +45,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
     baseline_with: ClassVar[Mapping[str, str]] = {"lookback": "datamodules.models.Forecaster"}
     linked_to_model: ClassVar[tuple[str, ...]] = (
         *ScienceDataModule.linked_to_model,
-        *("input_shapes", "category_counts", "task"),
+        *("input_shapes", "category_counts", "task", "rules_version"),
     )
     may_have_blocks: ClassVar[bool] = True
     may_have_dates: ClassVar[bool] = True
