@@ -39,6 +39,7 @@ class TableColumns(CellOptions, ValueOptions, Column):
         super().check_options()
         self.require("names", are_names(as_list(self.names)), "a list of distinct names, or one name")
         check_transforms(self)
+        self.require("standardize_over", self.standardize_over != "series", "entry or name, as records have no series")
         check_values(self)
         check_cells(self)
 
