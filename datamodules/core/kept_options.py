@@ -27,7 +27,7 @@ KEPT = frozenset(
         *TRANSFORMS,
         *("inputs", "exclude", "labels", "label_separator", "weights", "aliases", "id_column", "categorical"),
         *("groups", "group_by"),  # They shape no batch, but say which samples the model knows.
-        *("missing", "standardize", "standardize_over", "grid", "timestamps"),
+        *("missing", "standardize", "standardize_over", "grid", "timestamps", "each_file"),
         *("lookback", "horizon", "time_by", "series_by", "time_step", "time_zone", "on_gap", "future_inputs"),
         *("image_column", "preprocessing", "image_size", "interpolation", "crop_pct", "normalize", "mean", "std"),
         *("bit_depth", "ignore_index"),

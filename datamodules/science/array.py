@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from datamodules.checks import declared
 from datamodules.columns.arrays.options import are_names
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.array_files import ArrayStore, JoinedStore, open_arrays, readers_of
+from datamodules.columns.arrays.read.array_files import ArrayStore, readers_of
 from datamodules.columns.arrays.read.arrays import is_in_file
 from datamodules.columns.arrays.read.cube_file import is_cube
-from datamodules.columns.arrays.read.cubes import CubeStore
-from datamodules.columns.arrays.read.date_arrays import dates_in_file, dates_in_memory
+from datamodules.columns.arrays.read.date_arrays import dates_in_memory
+from datamodules.columns.arrays.read.several_files import files_in, open_files
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.errors import DataError, OptionError
@@ -45,6 +44,9 @@ class ArrayDataModule(StoredDataModule):
         check_paths(self, is_paths, "a path, a pattern or a list of those", has_other_data=self.arrays is not None)
         if self.arrays is not None:
             self.require("arrays", len(self.arrays) > 0, "a dict by name")
+            self.require("each_file", self.each_file in (None, "part"), "unset, since `arrays` are in no files")
+        if self.each_file in ("series", "sample"):
+            self.refuse("grid", f"it makes samples of one file's points, and `each_file` is {self.each_file}")
         self.require("grid", isinstance(self.grid, bool) or are_names(self.grid), "true, false or a list of names")
         if self.horizon:
             self.refuse("grid", "with `horizon`, a sample is a whole step")
@@ -66,11 +68,7 @@ class ArrayDataModule(StoredDataModule):
         return replace(super()._plan(), grid=coordinates, inputs_are_grid=self.grid is True, keeps_nan=keeps_nan)
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
-        paths = [] if given.option == "arrays" else find_paths(given.value, given.option, self.data_root)
-        store = self._store_of(given, paths)
-        store.cache_root = self.cache_root if paths else None
-        if self.time_by is None and not isinstance(store, CubeStore):
-            store.date_names = dates_in_file(paths[0]) if paths else dates_in_memory(given.value)
+        store = self._store_of(given, expected)
         if self._may_choose_splits(given) and store.has(SPLIT) and _names_splits(store):
             refuse(
                 f"{store.origin} has an array `split` that marks samples to hold out, and arrays are not parted by it. "
@@ -78,16 +76,19 @@ class ArrayDataModule(StoredDataModule):
             )
         return store
 
-    def _store_of(self, given: Given, paths: list[Path]) -> SampleStore:
+    def _store_of(self, given: Given, expected: Sequence[str]) -> SampleStore:
+        store: SampleStore
         if given.option == "arrays":
-            return ArrayStore(readers_of(given.value), "`arrays`", self._keeps_nan)
+            store = ArrayStore(readers_of(given.value), "`arrays`", self._keeps_nan)
+            store.date_names = dates_in_memory(given.value) if self.time_by is None else ()
+            return store
+        paths = files_in(find_paths(given.value, given.option, self.data_root), plan := self._reader.plan, expected)
         if any(map(is_cube, paths)):
             self.require("missing", self.missing != "error", "keep, since a cube's missing cells stay NaN")
             self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
-            time_by = (self.aliases or {}).get(self.time_by, self.time_by) if isinstance(self.time_by, str) else None
-            return CubeStore(paths, time_by, keeps_chunks=not self.shuffle_window)
-        parts = [open_arrays(path, self._keeps_nan) for path in paths]
-        return parts[0] if len(parts) == 1 else JoinedStore(parts)
+        store = open_files(paths, plan, expected, self._keeps_nan, keeps_chunks=not self.shuffle_window)
+        store.cache_root = self.cache_root
+        return store
 
     def _keeps_nan(self) -> bool:
         if self.on_gap == "impute" and self.missing is None:  # It is filled later.

@@ -112,7 +112,9 @@ def _check_forecast(options: Checked) -> None:
     options.require_whole(1, "horizon", "lookback", "stride")
     if given("horizon"):
         for name in "stratify_by", "group_by", "timestamps", "classes", "samples_per_class":
-            options.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
+            if name != "group_by" or given("each_file") != "series":
+                options.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
+        options.require("each_file", given("each_file") != "sample", "series or part, for the steps of `horizon`")
     elif not given("lookback"):
         for name in "time_step", "on_gap":
             options.refuse(name, "gaps matter only to the windows of `horizon`, which is not set")

@@ -47,10 +47,10 @@ def find_paths(given: Any, option: str, root: Path | None = None) -> list[Path]:
     list(side_by_side(matches, list(filter(is_remote, entries))))  # A store remembers the answers.
     for entry in entries:
         spelled = entry if isinstance(entry, VirtualPath) else Path(entry).expanduser()
-        found, elsewhere = matches(entry, _by_number), root and isinstance(spelled, Path) and not spelled.is_absolute()
+        found, elsewhere = matches(entry, by_number), root and isinstance(spelled, Path) and not spelled.is_absolute()
         if root and elsewhere and not found:
             escaped = root if isinstance(root, VirtualPath) else Path(glob.escape(str(root)))
-            found = [root / spelled] if (root / spelled).exists() else matches(escaped / spelled, _by_number)
+            found = [root / spelled] if (root / spelled).exists() else matches(escaped / spelled, by_number)
         found = _without_job_files(found, spelled, option)  # type: ignore[arg-type]
         if not found and _OTHER_LISTS.search(spelled.name):
             raise MissingDataError(f"`{option}` is {spelled}, which is no file. Give several names as a list.")
@@ -99,7 +99,7 @@ def matches(pattern: str | Path, in_order: Callable[[list[Path]], list[Path]] = 
     return list(dict.fromkeys(found))
 
 
-def _by_number(paths: list[Path]) -> list[Path]:
+def by_number(paths: list[Path]) -> list[Path]:
     """Put `part2` before `part10`, in files that are sorted by name. An old run keeps that order."""
     numbered = sorted(paths, key=lambda path: [_NUMBER.sub(lambda n: n[0].zfill(40), part) for part in path.parts])
     return paths if numbered == paths or is_old_run() else numbered

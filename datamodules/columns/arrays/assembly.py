@@ -15,6 +15,7 @@ from datamodules.columns.arrays.casting import cast_for_batches
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_IDS, check_tags, classify, one_each
 from datamodules.columns.arrays.clock import read_clock
 from datamodules.columns.arrays.date_splits import DateSplits
+from datamodules.columns.arrays.each_file import keep_files_whole
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.gaps import Imputer
@@ -116,8 +117,11 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     label_times = _place_in_time(source, arrays, store, plan)
     placed = (timeline.times, timeline.moments) if timeline else (arrays.get(_TIMES), source.moments)
     source.date_splits = DateSplits.of(starts, *placed, plan.zone)
+    if in_files := store.file_key in plan.series_by:
+        label_times = keep_files_whole(source, one_each(arrays[f"{_SERIES}{store.file_key}"], ""), label_times, plan)
     # A file of one step may be the look-back of two splits. Their times then decide.
-    files = () if not plan.is_compared or (timeline and label_times and not label_times.may_restart) else store.files()
+    times_decide = timeline and label_times and not (label_times.may_restart or in_files)
+    files = store.files() if plan.is_compared and not times_decide else ()
     contents = Contents(store.origin, source.describe, groups=groups, shards=list(map(real_name, files)))
     numbers = [name for name in inputs if name not in survey.coded]
     ready = dict(survey.cast)
@@ -133,6 +137,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
             source.outputs[name] = ready[name]
     if plan.horizon:
         weights = cut_windows(source, weights, plan)
+        source.groups = None if source.groups is None else source.groups[: len(source)]
     source.schema = replace(_schema_of(source, plan, survey), keeps_local=keeps_local)
     source.weights = {
         name: _weight(weights.get(name, rule), name, source)
@@ -141,7 +146,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     }
     if not source.is_raw:
         _finished(source, plan.weights)
-    if plan.horizon or (label_times and not label_times.hides_series):
+    if plan.horizon or in_files or (label_times and not label_times.hides_series):
         source.identities = NoCopies()
     elif store.snapshot is not None and not plan.grid and not source.losses:  # Those would make false copies.
         used = [spelled[name] for name in (*plan.inputs, *plan.labels)]

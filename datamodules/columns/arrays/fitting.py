@@ -158,6 +158,8 @@ class ArrayFitting:
         """Return the rows to fit on. With `lookback`, those are the steps of the train period, each once."""
         if (timeline := self._train.timeline) is None:
             return train.indices
+        if (groups := self._train.step_groups) is not None:
+            return np.flatnonzero(np.isin(groups, groups[as_array(train.indices)]))
         if self._time_cut:
             return timeline.rows_in(self._time_cut().periods(timeline.length)["train"])
         return _reached(train.indices, (self._plan.lookback or 1) + (self._plan.horizon or 0))

@@ -60,6 +60,11 @@ class TimeCut(NamedTuple):
     fold: int
     has_val_data: bool
 
+    @property
+    def val_size(self) -> int | float:
+        """What `val_split` stands for."""
+        return (0 if self.has_val_data else _DEFAULT_VAL) if self.val_split is None else self.val_split
+
     def periods(self, steps: int) -> dict[str, range]:
         """Return the time steps of each split that is cut from so many."""
         end = steps - count_of(self.test_split or 0, steps)
@@ -68,10 +73,8 @@ class TimeCut(NamedTuple):
             size = end // (self.num_folds + 1)
             start = end - (self.num_folds - self.fold) * size
             return {"train": range(start), "val": range(start, start + size)} | cut
-        default = 0 if self.has_val_data else _DEFAULT_VAL
-        val_split = default if self.val_split is None else self.val_split
-        start = end - count_of(val_split, steps)
-        return {"train": range(max(start, 0))} | ({"val": range(start, end)} if val_split else {}) | cut
+        start = end - count_of(self.val_size, steps)
+        return {"train": range(max(start, 0))} | ({"val": range(start, end)} if self.val_size else {}) | cut
 
     def option_of(self, name: str) -> str:
         """Name the options that decide a split's length."""

@@ -41,7 +41,7 @@ class TimeAxis:
         else:
             found, doubt = self._among_dates(plan, inputs)
         rival = "`group_by`" if plan.group_by else "`stratify_by`" if plan.stratify_by else None
-        if found and rival and plan.is_cut:
+        if found and rival and plan.is_cut and not (plan.group_by and plan.each_file == "series"):
             doubt = f"{store.origin} has times in {found!r}, and {rival} asks for a split that is not by time. {_NAME}"
         if doubt and (plan.is_cut or plan.horizon):
             otherwise = "take the rows as they come, oldest first" if plan.horizon else "split without regard to time"

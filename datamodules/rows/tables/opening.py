@@ -20,7 +20,7 @@ from datamodules.rows.tables.json_records import filled_lines
 from datamodules.rows.tables.loaded import Parts
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.parquet import ParquetFile
-from datamodules.rows.tables.partitions import Partitions, partitions_of
+from datamodules.rows.tables.partitions import Partitions, file_key, file_names, partitions_of
 from datamodules.rows.tables.reader import INDEX, PARQUET_SUFFIXES, SAMPLED_ROWS, Direct, Table
 from datamodules.rows.tables.record_stream import Records, as_stored, holds_records, library_of
 from datamodules.rows.tables.row_lines import RowLines
@@ -49,11 +49,13 @@ def open_table(
     sheet: str | int | None = None,
     root: Path | None = None,
     keys_vary: bool = False,
+    names_files: bool = False,
 ) -> Table:
     """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors.
 
     `expected` are names that its header should have, and `prose` says that its cells hold running text. If
-    `keys_vary`, one JSON file may lack keys that another has, as one line may.
+    `keys_vary`, one JSON file may lack keys that another has, as one line may. If it `names_files`, its last column
+    has the name of each row's file.
     """
     if library_of(given):
         return Frame(given, f"`{option}`")
@@ -71,6 +73,8 @@ def open_table(
         names = {folded(name): name for part in parts for name in part.names}.values()
         parts = [part.with_columns(names) if isinstance(part, Frame) else part for part in parts]
     partitions = partitions_of([part.files[0] for part in parts], parts[0].names, expected)
+    if names_files:
+        partitions[file_key([*parts[0].names, *partitions])] = [*file_names([part.files[0] for part in parts])]
     return parts[0] if len(parts) == 1 and not partitions else Joined(parts, partitions)
 
 

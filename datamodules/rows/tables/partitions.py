@@ -1,6 +1,7 @@
 """Read the columns that Spark, Hive and pandas keep in the names of folders, such as `site=a`."""
 
 from collections.abc import Collection, Sequence
+from itertools import count
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,6 +11,8 @@ from datamodules.rules import is_old_run
 Partitions = dict[str, list[str | None]]
 """For each such column, its value in each file."""
 
+FILE = "file"
+"""What options call the name of a row's file."""
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -26,6 +29,21 @@ def partitions_of(paths: Sequence[Path], stored: Collection[str], expected: Coll
         if folded(name) in wanted or (differs and not is_old_run()):
             found[name] = [None if (value := own.get(name)) == _NULL else value for own in named]
     return found
+
+
+def file_key(stored: Collection[str]) -> str:
+    """Return the name for the files' names, beside these stored ones."""
+    key, taken = FILE, set(map(folded, stored))
+    while key in taken:
+        key += "_"
+    return key
+
+
+def file_names(paths: Sequence[Path]) -> list[str]:
+    """Name each file by as few of the last parts of its path as tell them all apart, so not by where they lie."""
+    parts = [path.absolute().parts for path in paths]
+    depth = next(n for n in count(1) if len({own[-n:] for own in parts}) == len(set(parts)))
+    return ["/".join(own[-depth:]) for own in parts]
 
 
 def _values_in(path: Path) -> dict[str, str]:

@@ -40,18 +40,23 @@ class ArrayStore(SampleStore):
         self._keeps_nan = keeps_nan
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
-        arrays = {}
-        for name, kind in kinds.items():
-            what = f"{name!r} in {self.origin}"
-            with self.snapshot, reading(what):
-                values = self._readers[name]()
-                if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
-                    check_read(values, whole=True)
-                    values = unpacked(values, np.asarray(values), what)
-            arrays[name] = as_samples(values, what, kind)
-            if kind <= Kind.EITHER:  # Groups and times are refused with NaN in any case.
-                arrays[name] = finite(arrays[name], what, self._keeps_nan)
-        return arrays
+        return {name: self.checked(name, self.stored(name), kind) for name, kind in kinds.items()}
+
+    def stored(self, name: str) -> Any:
+        """Return an array as it is stored, which may be a single value."""
+        what = f"{name!r} in {self.origin}"
+        with self.snapshot, reading(what):
+            values = self._readers[name]()
+            if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
+                check_read(values, whole=True)
+                values = unpacked(values, np.asarray(values), what)
+        return values
+
+    def checked(self, name: str, values: Any, kind: Kind) -> Array:
+        """Return such values as samples, if they are of this kind."""
+        array = as_samples(values, what := f"{name!r} in {self.origin}", kind)
+        # Groups and times are refused with NaN in any case.
+        return finite(array, what, self._keeps_nan) if kind <= Kind.EITHER else array
 
     def offsets(self, name: str, times: np.ndarray) -> np.ndarray | None:
         with self.snapshot, reading(f"{name!r} in {self.origin}"):
@@ -93,8 +98,11 @@ def readers_of(arrays: Mapping[Any, Any]) -> Readers:
     return {str(name): partial(arrays.get, name) for name in arrays}
 
 
-def open_arrays(path: Path, keeps_nan: Callable[[], bool]) -> ArrayStore:
-    """List the arrays of a file, whose suffix tells its format unless it is HDF5, or of a folder of .npy files."""
+def open_arrays(path: Path, keeps_nan: Callable[[], bool], bare: str | None = None) -> ArrayStore:
+    """List the arrays of a file, whose suffix tells its format unless it is HDF5, or of a folder of .npy files.
+
+    An array that has no name but its file's is called `bare`, if that is given.
+    """
     lister = _npy_folder if path.is_dir() else FORMATS.get(path.suffix.lower())
     if not (lister := lister or (_hdf5 if is_hdf5(path) else None)):
         raise DataError(
@@ -105,6 +113,8 @@ def open_arrays(path: Path, keeps_nan: Callable[[], bool]) -> ArrayStore:
         seen = Snapshot.of(*_npy_files(path)) if path.is_dir() else Snapshot.of(path)
     with seen, reading(str(path)):
         readers = lister(path if path.is_dir() else Path(path))  # A remote file is copied.
+    if bare and list(readers) == [path.stem] and path.suffix.lower() in (".npy", ".pt", ".pth"):
+        readers = {bare: readers[path.stem]}
     return ArrayStore(readers, str(path), keeps_nan, seen)
 
 

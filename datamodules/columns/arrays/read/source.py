@@ -63,6 +63,8 @@ class ArraySource(Source):
     """The steps that windows are cut from."""
     row_series: dict[str, np.ndarray] = field(default_factory=dict, init=False)
     """With no timeline, the ids of each row's series, if it is standardised by that."""
+    step_groups: Ints | None = field(default=None, init=False)
+    """The group of each of those steps, if whole files are held out."""
     cut_by: str | None = None
     """The name of the time, if splits are cut by one."""
     date_splits: DateSplits = field(default_factory=DateSplits, init=False)

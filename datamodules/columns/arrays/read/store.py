@@ -61,6 +61,8 @@ class SampleStore(NamedData, ABC):
     """The arrays of `datetime64`."""
     snapshot: Snapshot | None = None
     """Of its files, if its samples are compared to find copies. Those of a cube are not."""
+    file_key: str | None = None
+    """The name under which it gives each row's file, if `each_file` makes that matter."""
     cache_root: Path | None = None
     """Where a large array of tags can be kept as floats."""
 

@@ -1,0 +1,69 @@
+"""What follows from `each_file: series`: the file is a key of the series, and whole files may be held out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from datamodules.columns.arrays.forecasting import TimeCut
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.shared_times import LabelTimes
+from datamodules.errors import DataError, OptionError
+from datamodules.index import Ints, as_array, count_of, derive, fold_numbers, holdout_mask, renumber
+
+
+def with_file_key(plan: Plan, store: SampleStore) -> Plan:
+    """Return the plan with the store's files as the first key of its series, if each is one."""
+    if plan.each_file != "series" or store.file_key is None:
+        return plan
+    return replace(plan, series_by=list(dict.fromkeys([store.file_key, *plan.series_by])))
+
+
+def keep_files_whole(source: ArraySource, files: np.ndarray, times: LabelTimes | None, plan: Plan) -> LabelTimes | None:
+    """Make each file a group, unless time cuts the files. `files` names each row's.
+
+    Return the times by which the source is compared with another split's.
+    """
+    is_timed = times is not None and not times.may_restart
+    if source.groups is None and (is_timed or (files == files[0]).all()):
+        return times and times._replace(may_restart=times.kind != "M")
+    if plan.split_dates and plan.group_by:
+        raise OptionError("`group_by` holds out whole files, so a split cannot start at a date. Give it a size.")
+    groups = renumber(files) if source.groups is None else source.groups
+    if timeline := source.timeline:
+        if (odd := np.setdiff1d(np.flatnonzero(np.diff(groups)) + 1, timeline.bounds)).size:
+            raise DataError(
+                f"`group_by` names {plan.group_by!r}, which changes within a series of {files[odd[0]]}, so windows "
+                "would lie in two groups. Name something that has one value for each file."
+            )
+        source.step_groups = groups
+    source.groups, source.quick_groups, source.moments, source.cut_by = groups, True, None, None
+    return None
+
+
+def windows_of_groups(source: ArraySource, cut: TimeCut, seed: int) -> dict[str, Ints]:
+    """Return the windows of each split that is cut. The options count the groups that have a window."""
+    assert source.step_groups is not None
+    assert source.usable_indices is not None
+    windows = as_array(source.usable_indices)
+    groups = renumber(source.step_groups[windows])
+    left = np.arange(total := int(groups.max()) + 1)
+    parts = {}
+    for name, size in ("test", cut.test_split), ("val", cut.num_folds or cut.val_size):
+        if not size:
+            continue
+        alike, are_folds = np.zeros(len(left), np.int64), name == "val" and cut.num_folds
+        count = count_of(size, total)
+        if count >= len(left) + bool(are_folds):
+            raise OptionError(
+                f"Whole files of {source.origin} are held out, so {cut.option_of(name)} counts files, or their groups "
+                f"of `group_by`. It asks for {count:,}, and there are {len(left):,} to cut from. Ask for fewer; or, to "
+                "hold out the latest steps of every file, name their `time_by`."
+            )
+        if are_folds:
+            held = fold_numbers(alike, count, None, derive(seed, "folds")) == cut.fold
+        else:
+            held = holdout_mask(alike, count, None, derive(seed, name))
+        parts[name], left = left[held], left[~held]
+    return {name: windows[np.isin(groups, own)] for name, own in (parts | {"train": left}).items()}

@@ -1,0 +1,67 @@
+"""Open array files as what `each_file` says they are, or ask what they are."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.array_files import FORMATS, JoinedStore, open_arrays
+from datamodules.columns.arrays.read.cube_file import is_cube
+from datamodules.columns.arrays.read.cubes import CubeStore
+from datamodules.columns.arrays.read.date_arrays import dates_in_file
+from datamodules.columns.arrays.read.runs import ArrayRuns, CubeRuns
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.rows.tables.names import folded
+from datamodules.rows.tables.partitions import FILE, file_names
+from datamodules.rules import refuse
+from datamodules.storage.patterns import by_number
+
+BARE = "values"
+"""The name of a file's only array, if the file gives it none."""
+
+
+def files_in(paths: list[Path], plan: Plan, expected: Sequence[str]) -> list[Path]:
+    """Replace each folder by its files, unless those are the named arrays of one whole."""
+    found = []
+    for path in paths:
+        inside = sorted(path.iterdir()) if path.is_dir() and not is_cube(path) else []
+        files = [file for file in inside if file.name[0] != "." and (file.suffix.lower() in FORMATS or is_cube(file))]
+        stems = [file.stem for file in files if file.suffix.lower() == ".npy"]
+        if set(map(folded, stems)) & set(map(folded, expected)):
+            files = []
+        are_numbered = len({re.sub(r"\d+", "0", stem) for stem in stems}) < len(stems)
+        if files and are_numbered and not plan.each_file:
+            refuse(
+                f"{path} has {len(files):,} files such as {files[-1].name}, and nothing says what each is. Set "
+                "`each_file` to sample, to series if its first axis is time, or to part if that counts samples. If "
+                "they are different arrays of the same samples, list them in `inputs`."
+            )
+        are_several = are_numbered or not stems or (len(paths) == 1 and plan.each_file != "part")
+        found += by_number(files) if files and plan.each_file and are_several else [path]
+    return found
+
+
+def open_files(
+    paths: list[Path], plan: Plan, expected: Sequence[str], keeps_nan: Callable[[], bool], keeps_chunks: bool
+) -> SampleStore:
+    """Return one store for these files."""
+    if any(map(is_cube, paths)):
+        time_by = plan.stored(plan.time_option) if isinstance(plan.time_option, str) else None
+        if plan.each_file != "series":
+            return CubeStore(paths, time_by, keeps_chunks)
+        cubes = (CubeStore([path], time_by, keeps_chunks) for path in paths)
+        return CubeRuns(dict(zip(file_names(paths), cubes, strict=True)))
+    bare = _bare_name(paths, expected) if plan.each_file else None
+    parts = [open_arrays(path, keeps_nan, bare) for path in paths]
+    store: SampleStore = parts[0] if len(parts) == 1 else JoinedStore(parts)
+    if plan.each_file == "series":
+        store = ArrayRuns(dict(zip(file_names(paths), parts, strict=True)), plan)
+    if plan.time_option is None:
+        store.date_names = dates_in_file(paths[0])
+    return store
+
+
+def _bare_name(paths: list[Path], expected: Sequence[str]) -> str:
+    """Return the one name that the options ask for, or else one that all the files have."""
+    asked, stems = set(expected) - {FILE}, {path.stem for path in paths}
+    return asked.pop() if len(asked) == 1 else stems.pop() if len(stems) == 1 < len(paths) else BARE
