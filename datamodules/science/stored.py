@@ -11,6 +11,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from datamodules.columns.arrays.assembly import OpenedArrays
+from datamodules.columns.arrays.each_file import windows_of_groups
 from datamodules.columns.arrays.fitting import ArrayFitting
 from datamodules.columns.arrays.forecasting import TimeCut, windows_in
 from datamodules.columns.arrays.plan import Plan
@@ -28,7 +29,7 @@ from datamodules.core.prediction_table import task_columns
 from datamodules.core.split_dates import split_dates
 from datamodules.core.trained import Trained
 from datamodules.errors import MissingDataError, StoreError
-from datamodules.index import Ints, Order, SequentialOrder, as_array, count_of, select
+from datamodules.index import Indices, Ints, Order, SequentialOrder, as_array, count_of, select
 from datamodules.loader import Fingerprint
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.split_column import may_choose
@@ -211,7 +212,10 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         if name not in self._time_cut.periods(train.timeline.length):
             size = self.val_split if name == "val" else self.test_split
             return self.whole_splits(name) if size is None else []
-        windows = windows_in(train, self._reader.plan, self._time_cut, name)
+        if train.step_groups is not None:
+            windows: Indices = windows_of_groups(train, self._time_cut, self.split_seed)[name]
+        else:
+            windows = windows_in(train, self._reader.plan, self._time_cut, name)
         return [replace(self.whole_splits("train")[0], indices=windows)]
 
     def missing_split_advice(self, name: str) -> str:

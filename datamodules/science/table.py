@@ -42,6 +42,8 @@ class TableDataModule(CellOptions, StoredDataModule):
     def check_options(self) -> None:
         super().check_options()
         check_paths(self, is_table, ALLOWED)
+        if self.path is not None and not is_paths(self.path):
+            self.require("each_file", self.each_file in (None, "part"), "unset, since `path` names no files")
         check_cells(self)
         require_names(self, "exclude", may_be_empty=True)
         labels = set(map(folded, as_list(self.labels)))
@@ -69,7 +71,10 @@ class TableDataModule(CellOptions, StoredDataModule):
         return replace(super()._plan(), exclude=exclude, categorical=categorical, all_floats=True)
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
-        table = open_table(given.value, given.option, expected, sheet=self.sheet, root=self.data_root)
+        named, root = self.each_file == "series" and is_paths(given.value), self.data_root
+        table = open_table(given.value, given.option, expected, sheet=self.sheet, root=root, names_files=named)
         if self._may_choose_splits(given):
             table = marked_rows(table, given, self._note_split, hides=SPLIT not in map(folded, as_list(self.exclude)))
-        return TableStore(table, self.missing, self.cache_root)
+        store = TableStore(table, self.missing, self.cache_root)
+        store.file_key = table.names[-1] if named else None
+        return store

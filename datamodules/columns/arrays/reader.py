@@ -7,6 +7,7 @@ from typing import Any
 
 from datamodules.columns.arrays.assembly import OpenedArrays, assemble
 from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, with_inputs, with_trained_inputs
+from datamodules.columns.arrays.each_file import with_file_key
 from datamodules.columns.arrays.forecasting import NoWindowError
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.source import ArraySource
@@ -138,10 +139,10 @@ class ArrayReader:
 
     def _train_plan(self, plan: Plan, store: SampleStore) -> Plan:
         """Choose the time, and then the inputs. A table's dates that were found stay one, and an array cannot be."""
-        axis, saved = TimeAxis(store, plan), plan.known
+        axis, saved, plan = TimeAxis(store, plan), plan.known, with_file_key(plan, store)
         own = cache(lambda: {store.find(plan.stored(name), "inputs") for name in chosen_inputs(plan, store)})
         name = self._time_name(store, partial(axis.choose, plan, own))
-        if plan.series_by and not (name or plan.horizon):
+        if self.plan.series_by and not (name or plan.horizon):
             raise OptionError(
                 f"`series_by` tells series in time apart, but {store.origin} has no `time_by`. Name that, or to keep "
                 "each series in one split, use `group_by`."
@@ -184,7 +185,8 @@ class ArrayReader:
         """Data to evaluate on need not have what only cuts the training data."""
         schema = self.schema
         hides_series = self._hides_series or bool((self.fixed.known(PERIODS, False) or {}).get("hides_series"))
-        plan = with_inputs(replace(self._trained_plan(), known=schema, hides_series=hides_series), store, schema.inputs)
+        plan = with_file_key(replace(self._trained_plan(), known=schema, hides_series=hides_series), store)
+        plan = with_inputs(plan, store, schema.inputs)
         by = plan.stratify_by if plan.keeps_some_classes and not schema.class_label else None
         plan = replace(plan, labels=list(schema.label_shapes), forecasts_inputs=False, stratify_by=by, group_by=None)
         return self._with_times(plan if is_compared else replace(plan, is_compared=False, compared_groups=None), store)
