@@ -144,7 +144,7 @@ class Forecaster(NamedBaseline):
         inputs, labels, weights = batch[:3]
         squares, sizes, counts = [], [], []
         for name, output in self(inputs).items():
-            errors, count = self.errors(name, output, labels[name])
+            errors, count = self.errors(name, output, labels[name], weights.get(name))
             squares.append((errors.square() * weights.get(name, 1)).sum())
             sizes.append(errors.detach().abs().sum())
             counts.append(count)

@@ -70,7 +70,6 @@ def as_stored(source: ArraySource, is_quantity: Callable[[str, np.dtype], bool])
     stored.inputs, stored.outputs = (
         {name: unfilled(name, array) for name, array in part.items()} for part in (source.inputs, source.outputs)
     )
-    stored.pack()
     return stored
 
 

@@ -12,9 +12,11 @@ from datamodules.columns.arrays.calendar import Calendar
 from datamodules.columns.arrays.classes import ROW_IDS
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory, row_bytes
+from datamodules.columns.arrays.read.cubes import CubeStore
 from datamodules.columns.arrays.read.lazy import finite
+from datamodules.columns.arrays.read.runs import CubeRuns
 from datamodules.columns.arrays.read.store import SampleStore, Survey
-from datamodules.columns.arrays.time_step import ROWS
+from datamodules.columns.arrays.time_step import GAP_FROM, ROWS
 from datamodules.columns.arrays.timeline import Timeline, in_order, moments_of, spelled, ticks_of
 from datamodules.errors import DataError, RefusalError
 from datamodules.index import Ints
@@ -40,7 +42,7 @@ class Imputer:
 
     def __init__(self, store: SampleStore, plan: Plan, survey: Survey, keys: Mapping[str, str]) -> None:
         self._store, self._plan, self._survey, self._keys = store, plan, survey, keys
-        self._has_empty_cells = not (plan.keeps_nan or survey.layouts)  # Those of a cube are land or sea, and stay.
+        self._keeps_nan = plan.keeps_nan or isinstance(store, CubeStore | CubeRuns)  # A cube's may be land.
 
     def steps(
         self, arrays: Arrays, weights: Arrays, rows: Ints | None, timeline: Timeline, series: Mapping[str, np.ndarray]
@@ -61,7 +63,8 @@ class Imputer:
 
         times = self._positions(count, series)[rows] if timeline.times is None else timeline.times[used]
         stated = ROWS if timeline.times is None else self._plan.time_step
-        calendar = Calendar(times, np.diff(starts, append=len(rows)), stated, timeline.step)
+        step = timeline.step and _mean_step(np.diff(ticks_of(times, str))[~is_first[1:]], timeline.step)
+        calendar = Calendar(times, np.diff(starts, append=len(rows)), stated, step)
         counts = np.ones(len(rows), np.int64)
         counts[gaps] = self._checked(calendar.steps_to_next(gaps), gaps, rows, times, timeline.length)
         sources, after = np.repeat(np.arange(len(rows)), counts), ranges(np.zeros_like(counts), counts)
@@ -90,7 +93,7 @@ class Imputer:
         """Return, in the order of `rows`, the cells that were empty, and the rows of each input that stay so."""
         plan, survey, empty, unfilled = self._plan, self._survey, {}, {}
         labels = plan.labels or (plan.known.label_shapes if plan.known else ())
-        for name, key in self._keys.items() if self._has_empty_cells else ():
+        for name, key in () if self._keeps_nan else self._keys.items():
             array, is_coded = self._scanned(arrays[key], name), name in survey.spellings
             has_train_fill = survey.needs_fills and name not in labels
             if is_coded and has_train_fill:  # An empty cell is then a category, such as no holiday.
@@ -224,6 +227,12 @@ def _carried(values: np.ndarray, empty: np.ndarray, firsts: Ints) -> tuple[np.nd
     last = np.maximum.accumulate(np.where(empty, -1, places), axis=0)
     remain = last < firsts.reshape(shape)
     return np.take_along_axis(values, np.where(remain, places, last), 0), remain
+
+
+def _mean_step(intervals: np.ndarray, step: float) -> float:
+    """Where steps vary, as those of a jittery clock do, the commonest would miscount a long gap."""
+    near = intervals[(intervals > step / GAP_FROM) & (intervals < step * GAP_FROM)]
+    return float(near.mean()) if 4 * np.count_nonzero(near != step) > len(near) else step
 
 
 def _moments(ticks: np.ndarray, bounds: Ints) -> Ints:
