@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -115,6 +116,15 @@ def test_what_a_zone_cannot_settle_is_refused(rows, options, message):
         labels(table(rows, **WINDOWS | {"time_zone": BERLIN} | options))
 
 
+@pytest.mark.parametrize(("start", "freq"), [("2021-03-27", "h"), ("2021-10-30", "h"), ("2021-10-05", "D")])
+def test_gaps_are_filled_across_a_change_of_clock(start, freq):
+    options = WINDOWS | {"time_zone": BERLIN, "inputs": ["when", "y"], "on_gap": "impute", "time_by": "when"}
+    whole, rows = table(frame(start, freq=freq), **options), frame(start, freq=freq).drop(range(24, 30))
+    filled = table(rows, **options)
+    assert after(filled) == after(whole)
+    torch.testing.assert_close(*(next(iter(data.train_dataloader())).inputs["when"] for data in (filled, whole)))
+
+
 def test_a_checkpoint_keeps_the_zone_and_the_dates():
     options = WINDOWS | {"val_split": date(2021, 11, 1)}
     trained = table(frame(), **options, time_zone=BERLIN)
@@ -216,6 +226,14 @@ def test_a_date_is_local_unless_it_has_an_offset(windows, naive, zone):
 def test_a_date_that_cuts_nothing_is_refused(windows, options, message):
     with pytest.raises((DataError, OptionError), match=message):
         labels(table(frame("2015-12-02", 50, "D", None), **windows, **options))
+
+
+@pytest.mark.parametrize(("calendar", "first"), [("standard", 60), ("360_day", 60), ("noleap", 59)])
+def test_a_cube_is_split_at_a_date_of_its_calendar(calendar, first, tmp_path):
+    time = "time", np.arange(70), {"units": "days since 2016-01-01", "calendar": calendar}
+    xarray.Dataset({"y": ("time", np.arange(70.0))}, {"time": time}).to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    data = ArrayDataModule(path=tmp_path / "a.nc", val_split="2016-03", **WINDOWS, **PLAIN)
+    assert labels(data, "val") == pairs(first, 70)
 
 
 def test_only_tables_and_arrays_take_a_date():

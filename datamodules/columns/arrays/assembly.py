@@ -13,7 +13,7 @@ import torch
 from datamodules.columns.arrays.absent import masked_weights
 from datamodules.columns.arrays.casting import cast_for_batches
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_IDS, check_tags, classify, one_each
-from datamodules.columns.arrays.clock import read_clock
+from datamodules.columns.arrays.clock import dated_inputs, read_clock
 from datamodules.columns.arrays.date_splits import DateSplits
 from datamodules.columns.arrays.each_file import keep_files_whole
 from datamodules.columns.arrays.encoding import Encoding
@@ -99,6 +99,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     clock = read_clock(arrays.pop(_TIMES, None), series, survey.kept, store, plan)
     plan, starts, keeps_local = replace(plan, zone=clock.zone), clock.starts, clock.keeps_local
     arrays |= {} if clock.times is None else {_TIMES: clock.times}
+    arrays |= {_CODED + name: days for name, days in dated_inputs(clock, store, plan, survey).items()}
     del clock, series
     arrays, weights, timeline, rows = _arranged(store, plan, arrays, weights, train, survey)
     if plan.keeps_places and not plan.grid:

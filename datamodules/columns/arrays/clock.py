@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import Array, in_memory
-from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory
+from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.columns.arrays.time_step import ROWS, commonest, parse_step
 from datamodules.columns.arrays.zones import local_times, moments_in, readings
 from datamodules.errors import OptionError
@@ -48,8 +48,7 @@ def read_clock(given: Array | None, series: Sequence[Array], kept: Any, store: S
         return Clock(times, None, None, {})
     stored, zone, keeps_local = times.reshape(-1), plan.time_zone, None
     rows = np.arange(len(stored)) if kept is None else np.flatnonzero(kept)
-    name = plan.dates.name if plan.dates else store.find(plan.stored(plan.time_by or ""), "time_by")
-    offsets = store.offsets(name, stored)
+    offsets = store.offsets(_time_name(store, plan), stored)
     moments: np.ndarray | None = None if offsets is None else stored
     local = stored if offsets is None else local_times(stored, zone) if zone else stored + offsets
     if zone:
@@ -63,6 +62,19 @@ def read_clock(given: Array | None, series: Sequence[Array], kept: Any, store: S
     read = local if keeps_local or moments is None else moments
     starts = {option: _start(date, read, local, moments, zone) for option, date in plan.split_dates.items()}
     return Clock(read.reshape(times.shape), None if keeps_local else zone, keeps_local, starts)
+
+
+def dated_inputs(clock: Clock, store: SampleStore, plan: Plan, survey: Survey) -> Arrays:
+    """Return a table's inputs that are its time, in days since 1970, if a zone has changed what that means."""
+    names = [name for name, form in survey.forms.items() if form == "dates" and clock.keeps_local is not None]
+    if clock.times is None or not names:
+        return {}
+    days = (clock.times.reshape(-1, 1) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return {name: days for name in names if store.find(plan.stored(name), "inputs") == _time_name(store, plan)}
+
+
+def _time_name(store: SampleStore, plan: Plan) -> str:
+    return plan.dates.name if plan.dates else store.find(plan.stored(plan.time_by or ""), "time_by")
 
 
 def _keeps_local(local: np.ndarray, moments: np.ndarray | None, ids: Ints, zone: str, plan: Plan) -> bool:
@@ -92,6 +104,8 @@ def _start(date: str, times: np.ndarray, local: np.ndarray, moments: np.ndarray 
         return "it has an offset, and the data's times have none. Leave it out, or name their zone in `time_zone`"
     if times is local:
         return start
+    if zone and not np.isnat(first := readings(np.array([start]), zone)[0][0]):
+        return first
     later = local >= start
     return times[later].min() if later.any() else times.max() + (start - local.max())
 

@@ -74,6 +74,7 @@ class CubeStore(SampleStore):
         if len(units := sorted({unit for _, unit in read.values()})) > 1:
             raise DataError(f"The files of {self.origin} count {self._time!r} in different ways: {listed(units)}.")
         self.has_dates = any("calendar" in unit for unit in units)
+        self.calendar = "".join(units).partition("days of the calendar ")[2] or None
         self._with_steps: set[str] = set()
         self._loaded: tuple[str, np.ndarray] | None = None
         """The first variable that was loaded, and its times."""
