@@ -120,6 +120,10 @@ class Column(Checked, ABC):
     def open(self, field: Any, train: Source | None) -> Source:
         """Return a source of one split's field. `train` is what this gave for the training data, if that is another."""
 
+    def open_to_predict(self, field: Any, train: Source | None) -> Source:
+        """Do the same for rows to predict on, of which none may be left out."""
+        return self.open(field, train)
+
     @abstractmethod
     def recipe(self, split: Split, training: bool) -> Recipe:
         """Return what makes this column's part of a batch. The split's source is one that `open` gave."""

@@ -14,12 +14,14 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from datamodules.commands import submission
+from datamodules.commands.checkpoint import Checkpoint
 from datamodules.commands.class_paths import find_class
 from datamodules.commands.cli import DataModulesCLI
 from datamodules.commands.csv_file import check_output
 from datamodules.commands.defaults import find_data_class, settings_in
 from datamodules.commands.fold_rows import join_rows
-from datamodules.commands.folds import Fold, FoldCheckpoint, FoldSaver, RunRecord, read_json, write_json
+from datamodules.commands.folds import PREDICTED, Fold, FoldCheckpoint, FoldSaver, RunRecord, read_json, write_json
 from datamodules.commands.same_model import require_model_of
 from datamodules.commands.summary import Summary
 from datamodules.commands.user_code import UserCode, modules_named, source_of
@@ -27,6 +29,7 @@ from datamodules.core import BaseDataModule
 from datamodules.core.upgrade import claim_reports, require_older_code
 from datamodules.errors import OptionError
 from datamodules.inspection.printing import table
+from datamodules.storage.digest import digest
 from datamodules.storage.outputs import protecting, require_writable, writing
 from datamodules.storage.urls import written_path
 
@@ -35,7 +38,7 @@ _ROOT = "--trainer.default_root_dir"
 
 
 def crossval(args: list[str]) -> None:
-    """Train a fresh model on each fold, and report the metrics and out-of-fold predictions."""
+    """Train a fresh model on each fold, and report the metrics, out-of-fold predictions and mean test predictions."""
     _CrossValidation(["fit", *args])
 
 
@@ -44,6 +47,7 @@ class _CrossValidation(DataModulesCLI):
 
     def __init__(self, args: list[str]) -> None:
         self._code = UserCode()
+        self._predicting: Fold | None = None
         super().__init__(args)
 
     def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
@@ -68,20 +72,31 @@ class _CrossValidation(DataModulesCLI):
         folds = [Fold(root, number) for number in range(config.data.init_args.num_folds)]
         if record.predates_code:
             self._require_same_model(record, folds, config)
+        unfinished = [fold for fold in folds if not fold.finished]
+        has_test = any(config.data.init_args.get(option) for option in PREDICTED)
         # With nothing left to train, one fold is still opened, to see that the data is the same.
-        for fold in [fold for fold in folds if not fold.finished] or folds[:1]:
+        for fold in unfinished or folds[:1]:
             self.config.fit = config.clone()
+            if fold.finished and "test_path" in config.data.init_args:  # It takes nothing from train any more.
+                self.config.fit.data.init_args.test_path = None
             self._instantiate(fold)
             check_output(output, self.datamodule)
             record.require("data", self.datamodule.fingerprint()["data"])
+            if not fold.finished:
+                left = self.datamodule.left_out_copies()
+                rows = f"{len(left):,} rows" + (f" ({digest(np.array(left))})" if left else "")
+                record.require("copies in the test data", {"left out of train": rows})
             self._save_with_code(record)
             if fold.finished:
+                has_test = has_test or self._begin_submission(root, output)
                 break
             if record.predates_code:
                 claim_reports(root)
             with protecting(self.inputs):
                 require_writable(output, "--output")
                 require_writable(root / "metrics.json", _ROOT)
+            if fold is unfinished[0]:
+                has_test = self._begin_submission(root, output)
             try:
                 self._run_fold(fold, len(folds), output)
             except SIGTERMException:  # Its status is 0, on which a script would go on.
@@ -91,6 +106,43 @@ class _CrossValidation(DataModulesCLI):
         if self.trainer.is_global_zero:
             with protecting(self.inputs):
                 _report({fold.folder: read_json(fold.result) for fold in folds}, root, output)
+        try:
+            if has_test:
+                self._submit(folds, config, root, output)
+        except SIGTERMException:
+            sys.exit("error: stopped before the test data was predicted. Run the same command again to go on.")
+
+    def _begin_submission(self, root: Path, output: Path) -> bool:
+        """Open the data to predict on, and return whether there is any. A mean of other models or data is removed."""
+        table = root / submission.FILE
+        has_data = is_overridden("predict_step", self.model) and submission.has_data_to_predict(self.datamodule)
+        if output.resolve() == table.resolve():
+            raise OptionError(f"`--output` is for the out-of-fold predictions, and {table} for those of the test data.")
+        if self.trainer.is_global_zero:
+            with protecting(self.inputs):
+                submission.clear(table, _ROOT, is_needed=has_data)
+        return has_data
+
+    def _submit(self, folds: list[Fold], config: Any, root: Path, output: Path) -> None:
+        """Do what `predict` does with each fold's checkpoint, and save the mean."""
+        self.save_config_callback, config.trainer.logger = None, False  # The folds have their configs and logs.
+        for fold in folds:
+            self.config.fit, self._predicting = config.clone(), fold
+            self._instantiate(fold)
+            if not (fold.number or self._begin_submission(root, output)):
+                return
+            if cause := submission.why_no_mean(self.datamodule, self.model):
+                return submission.tell_no_mean(cause) if self.trainer.is_global_zero else None
+            saver = submission.MeanSaver(fold, folds, self.inputs, root / submission.FILE)
+            self.trainer.callbacks.append(saver)  # type: ignore[attr-defined]
+            self.trainer.predict(self.model, self.datamodule, return_predictions=False, ckpt_path=fold.final)
+            if not saver.has_mean:
+                return
+
+    def _follow_checkpoint(self, data: LightningDataModule) -> None:
+        """Let the fold that predicts say how the data is read, before any of that is opened to size the model."""
+        if self._predicting and isinstance(data, BaseDataModule) and not data.fixed_values.has_checkpoint():
+            data.follow_checkpoint(Checkpoint(self._predicting.final).data_state(type(data)))
 
     def _require_same_model(self, record: RunRecord, folds: list[Fold], config: Any) -> None:
         """Compare the user's code with what a folder that has no record of it still shows."""
@@ -135,6 +187,8 @@ class _CrossValidation(DataModulesCLI):
             raise OptionError("`crossval` validates on folds, so remove `val_split`, or pass `--data.val_split null`.")
         if config.trainer.fast_dev_run:
             raise OptionError("`crossval` would keep the folds of a `fast_dev_run` as results. Try it with `fit`.")
+        if options["predict_on"] == "val":  # Each fold predicts that anyway.
+            options["predict_on"] = "test"
         if options["num_folds"] is None:
             options["num_folds"] = DEFAULT_FOLDS
         if options["num_folds"] < 2:
@@ -161,6 +215,7 @@ class _CrossValidation(DataModulesCLI):
         vars(self).pop("config_dump", None)  # Lightning takes the hyperparameters that it saves from there.
         self._fold_checkpoint = FoldCheckpoint(fold)
         super().instantiate_classes()
+        self._follow_checkpoint(self.datamodule)
 
     def _instantiate_trainer(self, config: dict[str, Any], callbacks: list[Any]) -> Any:
         return super()._instantiate_trainer(config, [*callbacks, self._fold_checkpoint])

@@ -25,6 +25,8 @@ from datamodules.storage.files import replacing
 _WAY_OUT = "Run the first command again to go on, or else delete that folder or set `--trainer.default_root_dir`."
 _TRAINER_MAY_CHANGE = "default_root_dir", "enable_progress_bar", "enable_model_summary"
 """The Trainer's options that change no result, so that a run may go on with others."""
+PREDICTED = "test_path", "predict_dir", "test", "predict"
+"""The options that give the data to predict on. That is predicted anew by each command, so they may change too."""
 
 
 class Fold:
@@ -55,6 +57,7 @@ class RunRecord:
         facts = data_class.option_facts() if data_class and issubclass(data_class, Checked) else {}
         self._may_change = {f"trainer.{name}" for name in _TRAINER_MAY_CHANGE}
         self._may_change |= {f"data.{name}" for name, own in facts.items() if not own.changes_results}
+        self._may_change |= {f"data.{name}" for name in (*PREDICTED, "predict_on") if name in facts}
         self._root, self.path = root, root / "options.json"
         saved = _saved_record(self.path)
         if root.exists() and not root.is_dir():
@@ -121,7 +124,7 @@ class RunRecord:
 
     def _flat(self, values: Mapping[str, Any]) -> dict[str, Any]:
         flat = _flattened(json.loads(json.dumps(values, default=str)))
-        return {name: value for name, value in flat if name not in self._may_change}
+        return {name: value for name, value in flat if ".".join(name.split(".")[:2]) not in self._may_change}
 
 
 def _saved_record(path: Path) -> dict[str, Any] | None:

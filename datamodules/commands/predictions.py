@@ -99,11 +99,7 @@ class PredictionSaver(Callback):
                     unfinished.write_text(json.dumps(names))
             print(f"Saved the predictions in {path}")
         if self.output:
-            tables = [prediction_table(trainer, n, joined.get(n, []), self.output) for n in joined or [0]]
-            if len(tables) > 1:
-                sets = module.loader_names(module.predict_on) or range(len(tables))
-                tables = [{"loader": [sets[n]] * len(table["index"])} | table for n, table in enumerate(tables)]
-            write_csv(self.output, tables)
+            write_csv(self.output, prediction_tables(trainer, joined, self.output))
             print(f"Saved the table of predictions in {self.output}")
 
 
@@ -133,6 +129,15 @@ def _file_name(trainer: Any, loader: int) -> str:
 
 def _class_names(module: Any) -> list[str]:
     return list(map(str, module.predicted_classes or ())) if isinstance(module, BaseDataModule) else []
+
+
+def prediction_tables(trainer: Any, joined: Mapping[int, Predictions], output: Path) -> list[PredictionTable]:
+    """Return each loader's table. If there are several, a column tells them apart."""
+    module, tables = trainer.datamodule, [prediction_table(trainer, n, joined.get(n, []), output) for n in joined or [0]]
+    if len(tables) == 1:
+        return tables
+    sets = module.loader_names(module.predict_on) or range(len(tables))
+    return [{"loader": [sets[n]] * len(table["index"])} | table for n, table in enumerate(tables)]
 
 
 def prediction_table(trainer: Any, loader: int, joined: Predictions, output: Path) -> PredictionTable:

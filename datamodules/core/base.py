@@ -414,6 +414,11 @@ class BaseDataModule(Options, SavedOptions):
         splits = self.splits_named(name)
         return as_array(splits[dataloader_idx].indices) if splits else np.empty(0, np.int64)
 
+    def left_out_copies(self) -> list[int]:
+        """Return the samples of the training data that are in no split, since given val or test data has copies."""
+        self.splits_named("train")
+        return self._splitter.copies.left_train()
+
     def class_counts(self, name: str, dataloader_idx: int = 0) -> Ints:
         """Return how many samples of each class a split has."""
         splits = self.splits_named(name)

@@ -132,6 +132,10 @@ class CopyRule:
         shared = Shared(self._cache_root, "rest", len(split), split.indices, leaving)
         return replace(split, indices=shared.array(None, rest))
 
+    def left_train(self) -> list[int]:
+        """Return the samples of the training data that give way to their copies, once train has been cut."""
+        return self._left["train"][0].tolist() if "train" in self._left else []
+
     def tell(self) -> None:
         """Count what has been left out. Under a Trainer that must wait for its checkpoint, which may change it."""
         while self._untold:

@@ -112,7 +112,9 @@ class RowsDataModule(RowOptions, BaseDataModule):
         trains = self.opened_sources("train") if name != "train" else []
         known = trains[0].parts if trains and isinstance(trains[0], JoinedSource) else {}
         parts = {
-            key: rows.label(column.open(rows.fields[key], known.get(key)))
+            key: rows.label(
+                (column.open_to_predict if name == "predict" else column.open)(rows.fields[key], known.get(key))
+            )
             for key, column in self.placed_columns.items()
             if key in rows.fields
         }
@@ -174,8 +176,12 @@ class RowsDataModule(RowOptions, BaseDataModule):
         return {key: own._replace(option=self.naming_options.get(key, own.option)) for key, own in wanted.items()}
 
     def _rows_of(self, name: str) -> Rows | None:
-        if name != "predict" or self.predict_dir is None:
+        if name != "predict":
             return self.labelled_rows.of(name)
+        if self.predict_dir is None:
+            rows = self.labelled_rows.of(name)
+            tests = [] if rows or self.test_split else self.opened_sources("test")
+            return self.labelled_rows.of("test") if tests and tests[0].usable_indices is not None else rows
         folder = self.locations.folder(self.predict_dir)
         return self.labelled_rows.unlabelled(Given(name, "predict_dir", folder, is_folder=True))
 

@@ -33,6 +33,14 @@ class CutByTime(Protocol):
 
 
 @runtime_checkable
+class HasNoMean(Protocol):
+    """A DataModule or a model whose predictions are numbers that cannot be averaged over folds."""
+
+    predicts_without_mean: str
+    """What those are, such as boxes."""
+
+
+@runtime_checkable
 class HoldsTranscripts(Protocol):
     """Has the text that a model learns to write for each sample."""
 

@@ -17,6 +17,8 @@ PAIRS_AT_ONCE = 1 << 22
 class Embedder(Baseline):
     """Evaluates by comparing all samples of a split, whichever batches and ranks they fell in."""
 
+    predicts_without_mean = "embeddings"
+
     def __init__(self, temperature: float, lr: float, weight_decay: float) -> None:
         super().__init__(lr, weight_decay)
         if not temperature > 0:

@@ -45,6 +45,7 @@ class DetectionDataModule(PathOptions, OwnPhotoOptions, ImageDataModule):
     largest_crop = 16
     inapplicable: ClassVar[Mapping[str, str]] = NOT_ONE_CLASS | NOTHING_TO_DOWNLOAD
     baseline = "datamodules.models.Detector"
+    predicts_without_mean = "boxes"
 
     def check_options(self) -> None:
         super().check_options()

@@ -62,7 +62,14 @@ class TableColumns(CellOptions, ValueOptions, Column):
         return WantedValues([(self.aliases or {}).get(name, name) for name in as_list(self.names)], "names")
 
     def open(self, field: Values, train: Source | None) -> Source:
+        return self._opened(field, is_predicted=False)
+
+    def open_to_predict(self, field: Values, train: Source | None) -> Source:
+        return self._opened(field, is_predicted=True)
+
+    def _opened(self, field: Values, is_predicted: bool) -> Source:
         reader, store = self._reader, TableStore(field.table, self.missing, self.setting.cache_root)
+        store.keeps_all_rows = is_predicted
         sets_schema = field.is_train or not (reader.train or reader.has_saved_schema())
         if sets_schema and not field.is_train:
             # A Trainer loads its checkpoint only after `setup`. Any schema differs from this, and reopens the data.
