@@ -133,7 +133,10 @@ def _class_names(module: Any) -> list[str]:
 
 def prediction_tables(trainer: Any, joined: Mapping[int, Predictions], output: Path) -> list[PredictionTable]:
     """Return each loader's table. If there are several, a column tells them apart."""
-    module, tables = trainer.datamodule, [prediction_table(trainer, n, joined.get(n, []), output) for n in joined or [0]]
+    module, tables = (
+        trainer.datamodule,
+        [prediction_table(trainer, n, joined.get(n, []), output) for n in joined or [0]],
+    )
     if len(tables) == 1:
         return tables
     sets = module.loader_names(module.predict_on) or range(len(tables))

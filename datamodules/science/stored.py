@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from torch.utils.data import DataLoader
 
 from datamodules.columns.arrays.assembly import OpenedArrays
 from datamodules.columns.arrays.each_file import windows_of_groups
@@ -34,7 +33,7 @@ from datamodules.loader import Fingerprint
 from datamodules.rows import Given, GivenPaths, given_path
 from datamodules.rows.split_column import may_choose
 from datamodules.rows.tables.targets import Task
-from datamodules.rules import leaks_kept_in, refuse
+from datamodules.rules import leaks_kept_in
 from datamodules.science.base import ScienceDataModule
 from datamodules.science.options import SampleOptions, check_samples
 
@@ -234,18 +233,6 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             return self.val_path is not None or self.test_path is not None
 
     # Batches
-
-    def loaders(self, name: str) -> list[DataLoader]:
-        if name == "predict" and self.predict_on == "test" and not self.horizon:  # Else a dropped row is a gap.
-            for source in (split.source for split in self.splits_named(name)):
-                if source is not self._reader.train and (kept := source.usable_indices) is not None:
-                    first = source.describe(int(np.setdiff1d(np.arange(len(source)), kept)[0]))
-                    refuse(
-                        f"`missing: drop` would leave {len(source) - len(kept):,} rows without a prediction, such as "
-                        f"{first}. Fill them in, or set `missing` to impute.",
-                        self.fixed_values.is_old_run,
-                    )
-        return super().loaders(name)
 
     def recipe(self, split: Split, training: bool) -> ArrayRecipe:
         return self._fitting.recipe(split, training)

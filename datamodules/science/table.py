@@ -7,7 +7,7 @@ from typing import Any
 
 from datamodules.columns.arrays.options import CellOptions, check_cells, require_names
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.table_store import TableStore
 from datamodules.core import as_list
 from datamodules.rows import Given, check_paths
@@ -66,11 +66,26 @@ class TableDataModule(CellOptions, StoredDataModule):
         """Each categorical input's values in the train split, or in a loaded checkpoint. A batch counts them from 1."""
         return self._fitting.categories()
 
+    def open_source(self, name: str) -> ArraySource | None:
+        """Rows to predict on are never dropped. Among windows, a dropped row is a gap."""
+        if name != "predict" or self.missing != "drop" or self.horizon:
+            return super().open_source(name)
+        self._paths.opened("train")
+        if (given := self._paths.found("test")) is None:
+            return None
+        store = self._open_store(given, self._reader.expected_names(is_train=False))
+        store.keeps_all_rows = True
+        if (source := self._reader.open_unlabelled(store)) is not None:
+            return source
+        if (test := self.open_source("test")) is not None and test.usable_indices is not None:
+            return self._reader.open_unlabelled(store, always=True)
+        return test if self.test_split else None
+
     def _plan(self) -> Plan:
         exclude, categorical = as_list(self.exclude), as_list(self.categorical)
         return replace(super()._plan(), exclude=exclude, categorical=categorical, all_floats=True)
 
-    def _open_store(self, given: Given, expected: Sequence[str]) -> SampleStore:
+    def _open_store(self, given: Given, expected: Sequence[str]) -> TableStore:
         named, root = self.each_file == "series" and is_paths(given.value), self.data_root
         table = open_table(given.value, given.option, expected, sheet=self.sheet, root=root, names_files=named)
         if self._may_choose_splits(given):

@@ -115,9 +115,9 @@ def test_no_row_to_predict_on_is_dropped(columns):
     make = partial(table, path=ROWS[:40], test_path=ROWS.assign(z=ROWS.z.where(ROWS.index != 45))[40:][columns])
     with pytest.warns(UserWarning, match="`missing: drop`"):
         (module := make(missing="drop")).setup()
-    with pytest.raises(DataError, match=r"1 rows without a prediction, such as sample 5 .* impute"):
-        module.predict_dataloader()
-    assert lists_of(make(missing="impute"), "predict")["x"] == ROWS.x[40:].tolist()
+    predicted = lists_of(module, "predict")
+    assert predicted["x"] == ROWS.x[40:].tolist()
+    assert predicted["z"] == lists_of(make(missing="impute"), "predict")["z"]
 
 
 def test_a_single_value_among_arrays_has_a_way_out():

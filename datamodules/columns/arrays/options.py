@@ -44,7 +44,7 @@ class CellOptions:
     classes."""
     missing: Literal["error", "drop", "impute"] = "error"
     """What a cell without a value does. `drop` leaves its row out. `impute` fills an input with the train split's
-    median, or with category 0. A label is never filled."""
+    median, or with category 0. A label is never filled. A row to predict on is filled under `drop` too."""
 
 
 def check_transforms(options: Checked) -> None:

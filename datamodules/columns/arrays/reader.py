@@ -104,10 +104,10 @@ class ArrayReader:
         except NoWindowError as error:
             return OpenedArrays(None, why_untested=str(error))
 
-    def open_unlabelled(self, store: SampleStore) -> ArraySource | None:
+    def open_unlabelled(self, store: SampleStore, always: bool = False) -> ArraySource | None:
         """Read the test data without its labels, to predict on. Return None if the test split has all its samples."""
         plan = self._other_plan(store, is_compared=False)
-        if self._share_of_labels(store) == 1:
+        if not always and self._share_of_labels(store) == 1:
             try:
                 if plan.has_timeline:
                     assemble(store, replace(plan, serves_predict=True), self.schema)

@@ -40,6 +40,8 @@ class TableStore(SampleStore):
     """
 
     noun = "column"
+    keeps_all_rows = False
+    """Whether the rows are to be predicted on, so that `missing: drop` fills their inputs."""
 
     def __init__(self, table: Table, missing: str, cache_root: Path) -> None:
         self.table, self._missing, self.origin, self.names = table, missing, table.origin, table.names
@@ -261,8 +263,13 @@ class TableStore(SampleStore):
         """Drop the rows that lack a value, leave their cells to be filled, or note the columns as faults."""
         lacking = [own for own, bits in self._absent.items() if bits is not None]
         if lacking and self._missing == "drop":
-            kept = self._survey.kept = ~reduce(np.logical_or, map(self._lacking, lacking))
+            kept = ~reduce(np.logical_or, map(self._lacking, lacking))
             causes = ", ".join(f"{self._lacking(own).sum():,} lack {own!r}" for own in lacking)
+            if self.keeps_all_rows:
+                self._survey.needs_fills = True
+                told = f"`missing: drop` leaves out no row to predict on, so {(~kept).sum():,} of {self.origin} are"
+                return warnings.warn(f"{told} filled as by `impute`: {causes}.", stacklevel=2)
+            self._survey.kept = kept
             told = f"`missing: drop` leaves out {(~kept).sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
             if not kept.any():
                 raise DataError(f"{told} To leave out a column that is mostly empty, {self._plan.leave_out}.")
