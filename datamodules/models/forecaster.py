@@ -142,15 +142,13 @@ class Forecaster(NamedBaseline):
 
     def measure(self, batch: Any) -> Measures:
         inputs, labels, weights = batch[:3]
-        squares, sizes, counts = [], [], []
-        for name, output in self(inputs).items():
+        squares, counts = [], []
+        for name, output in (outputs := self(inputs)).items():
             errors, count = self.errors(name, output, labels[name], weights.get(name))
             squares.append((errors.square() * weights.get(name, 1)).sum())
-            sizes.append(errors.detach().abs().sum())
             counts.append(count)
         count = torch.stack(counts).sum()
-        loss, mae = (torch.stack(sums).sum() / count.clamp(min=1) for sums in (squares, sizes))
-        return {"loss": (loss, count), "mae": (mae, count)}
+        return {"loss": (torch.stack(squares).sum() / count.clamp(min=1), count)} | self.absolute_error(outputs, batch)
 
 
 def _match_weights(model: Forecaster, weights: Mapping[str, Any], prefix: str, *_: Any) -> None:

@@ -18,7 +18,7 @@ class MLP(NamedBaseline):
     """An MLP on the flattened, concatenated inputs. Categories are embedded.
 
     The loss is a sum over the labels: weighted cross-entropy for `class_label`, weighted mean squared error for others.
-    With the `task` multilabel, it is weighted binary cross-entropy for all.
+    With the `task` multilabel, it is weighted binary cross-entropy for all. Numbers also give `mae`.
 
     Args:
         input_shape: The shape of one sample's inputs. The command line takes it from the data.
@@ -72,7 +72,7 @@ class MLP(NamedBaseline):
         inputs, labels, weights = batch[:3]
         measures: Measures = {}
         terms, found, true = [], [], []
-        for name, output in self(inputs).items():
+        for name, output in (outputs := self(inputs)).items():
             label, weight = labels[name], weights.get(name)
             if name == self._class_label:
                 errors = nn.functional.cross_entropy(output, label.flatten(), reduction="none").view(label.shape)
@@ -88,4 +88,6 @@ class MLP(NamedBaseline):
             terms.append((errors if weight is None else errors * weight).mean() / share)
         if found:
             measures |= tag_measures(torch.cat(found), torch.cat(true))
+        else:
+            measures |= self.absolute_error({n: rows for n, rows in outputs.items() if n != self._class_label}, batch)
         return {"loss": (torch.stack(terms).sum(), len(output)), **measures}

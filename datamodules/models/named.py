@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from datamodules.errors import OptionError
-from datamodules.models.baseline import Baseline, widened
+from datamodules.errors import DataError, OptionError
+from datamodules.models.baseline import Baseline, Measures, widened
 from datamodules.models.data import Standardizes, data_of
 
 _WIDEST_EMBEDDING = 16
@@ -47,6 +47,23 @@ class NamedBaseline(Baseline):
         label = widened(self._real(name, label))
         absent = label.isnan() if weight is None else label.isnan() | (weight == 0)
         return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
+
+    def absolute_error(self, outputs: Mapping[str, torch.Tensor], batch: Any) -> Measures:
+        """Return `mae` over the values that `errors` counts, in the file's units. Training has no use for it."""
+        if not outputs or (self._trainer and self._trainer.training):
+            return {}
+        _, labels, weights = batch[:3]
+        errors = {name: self.errors(name, rows, labels[name], weights.get(name)) for name, rows in outputs.items()}
+        # In double precision, so that the mean cancels exactly.
+        wide = torch.float32 if self.device.type == "mps" else torch.float64
+        ends = {name: rows.detach().to(wide) for name, (rows, _) in errors.items()}
+        try:
+            starts = self.in_file_units({name: torch.zeros_like(rows) for name, rows in ends.items()}, batch)
+        except DataError:  # `batch_transforms` reshaped the labels, so their units are not known.
+            return {}
+        sizes = [(rows - starts[name]).abs().sum() for name, rows in self.in_file_units(ends, batch).items()]
+        count = torch.stack([count for _, count in errors.values()]).sum()
+        return {"mae": (torch.stack(sizes).sum() / count.clamp(min=1), count)}
 
     def in_file_units(self, tensors: Mapping[str, torch.Tensor], batch: Any) -> Mapping[str, torch.Tensor]:
         """Undo `standardize` on a batch's outputs or labels, if the Trainer has a DataModule that knows how."""

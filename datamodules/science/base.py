@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch.utils.data import DataLoader
@@ -15,6 +15,7 @@ from datamodules.columns.arrays.built_in import BuiltIn
 from datamodules.columns.arrays.options import TransformOptions, check_transforms
 from datamodules.columns.arrays.processing import are_built_in
 from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.scaled_batch import without_scales
 from datamodules.columns.arrays.serving import check_precision
 from datamodules.core import (
     BaseDataModule,
@@ -58,6 +59,9 @@ class ScienceDataModule(TransformOptions, BaseDataModule):
                     "unset. If a label has another name in this data, give that in `aliases`."
                 )
         super().check_unseen(name, predicts)
+
+    def shown_sample(self, split: Split, sample: Any) -> Any:
+        return super().shown_sample(split, without_scales(sample))
 
     def runs_user_code(self) -> bool:
         transforms = [*(self.transforms or ()), *(self.batch_transforms or ())]

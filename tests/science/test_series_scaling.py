@@ -8,11 +8,14 @@ import pandas as pd
 import pytest
 import torch
 from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch import Trainer
 from lightning.pytorch.plugins import HalfPrecision
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils.data import default_collate
 
-from datamodules import ArrayDataModule, DataError, OptionError, TableDataModule
+from datamodules import ArrayDataModule, DataError, OptionError, TableColumns, TableDataModule
+from datamodules.models import Forecaster
+from datamodules.models.mlp import MLP
 from datamodules.science.transforms import Log1p
 from tests.science.support import whole
 
@@ -178,3 +181,31 @@ def test_one_series_alone_is_scaled_as_by_entry():
     options = {"arrays": {"x": np.random.default_rng(0).normal(5, size=(30, 2))}, "lookback": 3, "horizon": 2}
     own, usual = (whole(ArrayDataModule(**options | BY_SERIES | o), "val") for o in ({}, {"standardize_over": "entry"}))
     assert_allclose(own[1]["x"], usual[1]["x"], atol=1e-5)
+
+
+def test_filled_steps_do_not_count():
+    frame = shops().query("shop != 5")
+    module = table(frame[~frame.t.isin([8, 9, 31])], on_gap="impute", test_split=5, val_split=15)
+    kept = frame.query("t < 20 and t not in (8, 9)").groupby("shop").sales
+    assert module.standardizer.series == {"shop": ["3", "7"]}
+    assert_allclose(module.standardizer.std["sales"][:, 0], kept.std(ddof=0))
+    past, label = (frame.query(f"shop == 9 and t in {times}").sales for times in ((32, 33, 34), (35, 36)))
+    assert_allclose(windows_of(module, "test")[-4, 4:], (label - past.mean()) / past.std(ddof=0), atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize_over": "entry"}, {"lookback": None}])
+def test_the_baselines_predict_and_log_their_error_in_the_files_units(options):
+    frame = shops().query("shop != 5").assign(weight=lambda f: f.t % 3)
+    module = table(frame, weights={"sales": "weight"}, **options)
+    kind, shapes = (Forecaster, module.input_shapes) if module.lookback else (MLP, module.input_shape)
+    model = kind(shapes, module.label_shapes)
+    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    logged, predicted = trainer.test(model, module, verbose=False)[0], torch.cat(trainer.predict(model, module))
+    rows = np.add.outer(firsts_of(module, "test") + (module.lookback or 1), range(2))
+    errors = np.abs(predicted[..., 0].numpy() - frame.sales.to_numpy()[rows])
+    assert logged["test_mae"] == pytest.approx(errors[frame.weight.to_numpy()[rows] > 0].mean(), rel=1e-5)
+
+
+def test_records_have_no_series():
+    with pytest.raises(OptionError, match="`standardize_over` must be entry or name"):
+        TableColumns("x", standardize=True, standardize_over="series")

@@ -21,6 +21,9 @@ class _Scaled(dict[str, torch.Tensor]):
 
     scales: torch.Tensor | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # So that a saved one loads with `weights_only=True`.
+
 
 def _knowing(part: Any, weights: Any) -> Any:
     if not (isinstance(part, dict) and isinstance(weights, Mapping)):
@@ -56,6 +59,13 @@ class IndexedScaledBatch(IndexedBatch):
 def carrying(batch: Batch, scales: torch.Tensor) -> ScaledBatch:
     """Return the batch with these scales."""
     return ScaledBatch(batch.inputs, batch.labels, batch.weights | {SCALES: scales.view(torch.int64)})
+
+
+def without_scales(batch: Any) -> Any:
+    """Return a batch or a sample with only what its source gave."""
+    if not isinstance(batch, ScaledBatch):
+        return batch
+    return Batch(batch.inputs, batch.labels, {name: rows for name, rows in batch.weights.items() if name != SCALES})
 
 
 def scales_of(holder: Any, device: torch.device) -> torch.Tensor:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from datamodules.columns.arrays.batch import Batch
+from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.read.arrays import Arrays, steps_of, with_steps
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.recipe import ArrayRecipe
@@ -25,8 +25,8 @@ class SeriesScaling:
     standardizer: SeriesStandardizer
     places: SeriesNumbers
     """Each row's place in the standardiser's table."""
+    source: ArraySource
     is_windows: bool
-    lookback: int | None
     steps: ArraySource | None
     """The same windows, cut from standardised steps. Those of a series that train lacks are NaN."""
 
@@ -35,12 +35,22 @@ class SeriesScaling:
         """Find the source's series. With `once`, standardise its steps now, and not in each window."""
         places = SeriesNumbers.of(source).among(standardizer.series)
         steps = _standardized(source, standardizer, places) if once else None
-        return cls(standardizer, places, is_windows, source.lookback, steps)
+        return cls(standardizer, places, source, is_windows, steps)
 
-    def pasts(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """Return the look-back of each input, with an axis of steps."""
-        inputs = batch.inputs if self.is_windows else {}
-        return {name: rows[:, : self.lookback] if self.lookback else rows[:, None] for name, rows in inputs.items()}
+    def pasts(self, inputs: Tensors, indices: Ints) -> Tensors:
+        """Return the look-back of each standardised input, with an axis of steps."""
+        names, lookback = self.standardizer.mean.keys() & inputs.keys() if self.is_windows else (), self.source.lookback
+        pasts = {name: inputs[name][:, :lookback] if lookback else inputs[name][:, None] for name in names}
+        if (timeline := self.source.timeline) is None or timeline.filled is None:
+            return pasts
+        steps = np.add.outer(indices, np.arange(lookback or 1))
+        for name, past in pasts.items():
+            absent = timeline.filled[steps].reshape(*steps.shape, *[1] * (past.ndim - 2))
+            if name in timeline.empty and timeline.empty[name].shape[1:] == past.shape[2:]:
+                absent = absent | timeline.empty[name][steps]
+            if steps.shape == past.shape[:2]:  # What was filled in counts only where there is nothing else.
+                pasts[name] = past.double().masked_fill(torch.from_numpy(absent & ~absent.all(1)[:, None]), torch.nan)
+        return pasts
 
 
 @dataclass(eq=False)
@@ -64,7 +74,9 @@ class SeriesRecipe(ArrayRecipe):
             batch, scales = self._of_steps.read(ticket), torch.from_numpy(table)
         else:
             batch = self.transformed(ticket)
-            scales = torch.from_numpy(table if are_known else standardizer.completed(table, scaling.pasts(batch)))
+            if not are_known:
+                table = standardizer.completed(table, scaling.pasts(batch.inputs, ticket.indices))
+            scales = torch.from_numpy(table)
             for part in batch.inputs, batch.labels:
                 for name in standardizer.mean.keys() & part.keys():
                     part[name] = scaled(part[name], *standardizer.fitting(name, part[name], scales), self._floats)
