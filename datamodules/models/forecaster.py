@@ -28,7 +28,8 @@ class Forecaster(NamedBaseline):
     measures the scale of the inputs. Fields on one grid, which is their last two axes, are mapped point by point, so
     the model fits any resolution.
 
-    The loss is the weighted mean squared error over all the labels' values that are not NaN. It also logs `mae`.
+    The loss is the weighted mean squared error over the labels' values that are not NaN and have a weight other than
+    0. It also logs `mae`, their mean absolute error with `standardize` undone.
 
     Args:
         input_shapes: The shape of each of a sample's inputs. The command line takes them from the data.
