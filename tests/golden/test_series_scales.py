@@ -17,6 +17,7 @@ STATE = {
     "series": '{"id": ["a", "b"]}',
     "pooled": doubles([[5], [22**0.5]]),
     "usual": doubles([1]),
+    "are_runs": False,
 }
 
 

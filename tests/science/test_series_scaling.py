@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -209,3 +210,19 @@ def test_the_baselines_predict_and_log_their_error_in_the_files_units(options):
 def test_records_have_no_series():
     with pytest.raises(OptionError, match="`standardize_over` must be entry or name"):
         TableColumns("x", standardize=True, standardize_over="series")
+
+
+def test_a_file_that_is_held_out_has_its_look_back_whatever_its_name():
+    rng = np.random.default_rng(0)
+    for folder, count in ("train", 4), ("test", 2):
+        Path(folder).mkdir()
+        for number in range(count):
+            np.savez(f"{folder}/run_{number}.npz", u=rng.normal(10 * number, number + 1, (7, 3, 3)))
+    options = {"each_file": "series", "lookback": 3, "horizon": 1, "val_split": 1} | BY_SERIES
+    module = ArrayDataModule(path="train/*.npz", test_path="test/*.npz", **options)
+    for own, split in (module, "val"), (module, "test"), (restored(module, test_path="test/*.npz"), "test"):
+        pasts = whole(own, split)[0]["u"]
+        assert_allclose([pasts.mean((1, 2, 3)), pasts.std((1, 2, 3)) - 1], 0, atol=1e-5)
+    runs = [np.load(f"train/{name}")["u"] for name in module.standardizer.series["file"]]
+    assert_allclose(module.standardizer.std["u"].ravel(), np.std(runs, (1, 2, 3)))
+    assert_allclose(whole(module)[1]["u"][0, 0], (runs[0][3] - runs[0].mean()) / runs[0].std(), atol=1e-5)

@@ -110,7 +110,8 @@ class ArrayFitting:
             assert isinstance(standardizer, SeriesStandardizer)
             key = self._with_series(source), once
             if key not in self._by_series or self._by_series[key].standardizer is not standardizer:
-                self._by_series[key] = SeriesScaling.of(standardizer, key[0], bool(self._plan.horizon), once)
+                is_given = self._reader.train is None or key[0].origin != self._train.origin
+                self._by_series[key] = SeriesScaling.of(standardizer, *key, bool(self._plan.horizon), is_given)
             recipe.scaling = self._by_series[key]
         elif standardizer and once:
             assert isinstance(source, ArraySource)
@@ -172,7 +173,8 @@ class ArrayFitting:
         if self._processing.by_series:
             series = SeriesNumbers.of(self._with_series(train.source))
             owned = ((series.at(rows), values) for rows, values in self._train_values(train))
-            return SeriesStandardizer.fit(series, owned).to_state()
+            are_runs = self._plan.each_file == "series" and self._train.groups is not None
+            return SeriesStandardizer.fit(series, owned, are_runs).to_state()
         steps = ({name: rows.flatten(0, 1) for name, rows in part.items()} for _, part in self._train_values(train))
         return fit_standardizer(steps, self._processing.pools_entries, self._plan.on_gap == "impute").to_state()
 

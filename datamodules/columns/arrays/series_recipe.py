@@ -1,7 +1,7 @@
 """Make batches whose samples are standardised by their own series."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -31,9 +31,16 @@ class SeriesScaling:
     """The same windows, cut from standardised steps. Those of a series that train lacks are NaN."""
 
     @classmethod
-    def of(cls, standardizer: SeriesStandardizer, source: ArraySource, is_windows: bool, once: bool) -> "SeriesScaling":
-        """Find the source's series. With `once`, standardise its steps now, and not in each window."""
+    def of(
+        cls, standardizer: SeriesStandardizer, source: ArraySource, once: bool, is_windows: bool, is_given: bool
+    ) -> "SeriesScaling":
+        """Find the source's series. With `once`, standardise its steps now, and not in each window.
+
+        `is_given` says that it is not the data of `path`.
+        """
         places = SeriesNumbers.of(source).among(standardizer.series)
+        if is_given and standardizer.are_runs:
+            places = replace(places, numbers=np.full_like(places.numbers, -1))
         steps = _standardized(source, standardizer, places) if once else None
         return cls(standardizer, places, source, is_windows, steps)
 

@@ -35,9 +35,11 @@ class SeriesStandardizer(Standardizer):
     """The mean and the deviation of all series together, as one sample's scales."""
     usual: torch.Tensor
     """For each entry, the median deviation of the series in which it changes. With none, it is NaN."""
+    are_runs: bool
+    """Whether whole files are held out, so that a file elsewhere is another series, whatever its name."""
 
     @classmethod
-    def fit(cls, series: SeriesNumbers, parts: Iterable[tuple[Ints, Tensors]]) -> "SeriesStandardizer":
+    def fit(cls, series: SeriesNumbers, parts: Iterable[tuple[Ints, Tensors]], are_runs: bool) -> "SeriesStandardizer":
         """Fit on the train split. An entry that changes in no series is pooled, or it would be 0 throughout."""
         moments = measure(len(series), parts)
         none = np.empty((3, len(series), 0))
@@ -49,7 +51,7 @@ class SeriesStandardizer(Standardizer):
         shapes = {name: own.shape for name, own in moments.items()}
         means, stds = ({n: rows.clone() for n, rows in _named(torch.tensor(scales[:, k]), shapes)} for k in (0, 1))
         ids = {name: list(compress(own, is_known.tolist())) for name, own in series.ids.items()}
-        return cls(means, stds, ids, torch.from_numpy(whole), usual)
+        return cls(means, stds, ids, torch.from_numpy(whole), usual, are_runs)
 
     def apply(
         self, tensors: Mapping[str, torch.Tensor], floats: torch.dtype | None = None, batch: Any = None
@@ -74,14 +76,16 @@ class SeriesStandardizer(Standardizer):
 
     def to_state(self) -> dict[str, Any]:
         # As one string, since `weights_only` reads a list item by item in Python.
-        own = {"series": json.dumps(self.series), "pooled": self.pooled, "usual": self.usual}
+        own = {"series": json.dumps(self.series), "pooled": self.pooled, "usual": self.usual, "are_runs": self.are_runs}
         return super().to_state() | {"version": VERSION} | own
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "SeriesStandardizer":
         require_version(state, VERSION, "`standardize` state")
         mean, std = ({name: values.cpu() for name, values in state[part].items()} for part in ("mean", "std"))
-        return cls(mean, std, json.loads(state["series"]), state["pooled"].cpu(), state["usual"].cpu())
+        return cls(
+            mean, std, json.loads(state["series"]), state["pooled"].cpu(), state["usual"].cpu(), state["are_runs"]
+        )
 
     @cached_property
     def table(self) -> Floats:
