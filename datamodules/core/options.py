@@ -67,8 +67,9 @@ class Options(Checked):
     rules_version: Literal[1, 2] | None = None
     """Leave this unset. A checkpoint, saved config or `crossval` folder from before 0.3.0 sets it to 1, which keeps the
     defaults, split and order of its run, and turns the refusals that came later into warnings."""
-    predict_on: Literal["test", "val"] = "test"
-    """What `predict` reads: `test` is the data given to predict on, or else the test split; `val` is the val split."""
+    predict_on: Literal["test", "val", "future"] = "test"
+    """What `predict` reads: `test` is the data given to predict on, or else the test split; `val` is the val split.
+    With `horizon`, `future` is a window past the last label of each series in `test_path`, or else in `path`."""
 
     seed: int | None = None
     """Chooses the order and the augmentation; rank 0's value holds for all ranks. By default, Lightning's global
@@ -139,6 +140,8 @@ class Options(Checked):
     """Whether `shuffle_window` can be given."""
     may_have_dates: ClassVar[bool] = False
     """Whether `val_split` and `test_split` can be dates. `size_of_split` must then count what follows them."""
+    may_forecast: ClassVar[bool] = False
+    """Whether `predict_on` can be future."""
     may_have_lengths: ClassVar[bool] = False
     """Whether `group_by_length` can be given. It goes by the train source's `sample_lengths`."""
 
@@ -158,6 +161,8 @@ def check_shared(options: Options) -> None:
     steps = () if options.skip_steps is None else options.skip_steps
     are_numbers = isinstance(steps, Collection) and all(is_whole(step) and step >= 0 for step in steps)
     options.require("skip_steps", are_numbers, "a list of batch numbers from 0 up, such as [1234]")
+    has_future = options.may_forecast or options.predict_on != "future"
+    options.require("predict_on", has_future, "test or val, since only tables and arrays with `horizon` have a future")
     _check_storage(options)
     _check_splits(options)
     _check_order(options)

@@ -37,6 +37,7 @@ class CombinedDataModule(BaseDataModule):
     """Steps in an epoch. By default, those of the longest part."""
 
     baseline = None
+    may_forecast = True  # Each part answers for itself.
     linked_to_model = ("num_classes",)
     inapplicable: ClassVar[Mapping[str, str]] = {
         option.name: "each part has its own, so set it there"

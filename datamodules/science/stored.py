@@ -12,7 +12,9 @@ import numpy as np
 from datamodules.columns.arrays.assembly import OpenedArrays
 from datamodules.columns.arrays.each_file import windows_of_groups
 from datamodules.columns.arrays.fitting import ArrayFitting
+from datamodules.columns.arrays.forecast_table import forecast_table
 from datamodules.columns.arrays.forecasting import TimeCut, windows_in
+from datamodules.columns.arrays.future import FutureSource
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.processing import Processing, are_built_in
 from datamodules.columns.arrays.read.source import ArraySource
@@ -49,6 +51,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
     )
     may_have_blocks: ClassVar[bool] = True
     may_have_dates: ClassVar[bool] = True
+    may_forecast: ClassVar[bool] = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -168,11 +171,23 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
                 with leaks_kept_in(self._paths.test_leaks if name == "test" else None):
                     self._check_times(name, opened.label_times)
             return opened.source if opened else None
+        if self.predict_on == "future":
+            return self._open_future()
         self._paths.opened("train")
         if (given := self._paths.found("test")) is None:
             return None
         store = self._open_store(given, self._reader.expected_names(is_train=False))
         return self._reader.open_unlabelled(store) or (self.open_source("test") if self.test_split else None)
+
+    def _open_future(self) -> ArraySource:
+        """A column `split` parts nothing here: each series is forecast from its very end."""
+        self.require("predict_on", bool(self.horizon), "test or val, since there is no `horizon` to forecast")
+        self.opened_sources("train")
+        names = self._reader.expected_names(is_train=False)
+        given = [own._replace(split="predict") for own in map(self._given, ("test", "train")) if own]
+        self.require("path", bool(given), "given for `predict_on` future, unless `test_path` is")
+        earlier = partial(self._open_store, given[1], names) if len(given) > 1 else None
+        return self._reader.open_future(self._open_store(given[0], names), earlier)
 
     def _read(self, given: Given, train: OpenedArrays | None) -> OpenedArrays:
         store = self._open_store(given, self._reader.expected_names(is_train=given.split == "train"))
@@ -321,6 +336,9 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         """A forecast's columns start with its series, and the time `after` which it begins."""
         if self._reader.task == "multilabel":
             return task_columns(predictions, self._schema.class_names or [], ";")
+        if isinstance(split.source, FutureSource):
+            self._warn_of_transformed(list(self.label_shapes))
+            return forecast_table(split.source, as_array(split.indices), predictions, self.label_shapes)
         columns = super().prediction_columns(split, predictions, output)
         known = split.source.window_columns(as_array(split.indices)) if isinstance(split.source, ArraySource) else {}
         known = {heading: cells for name in known for heading, cells in value_columns(name, known[name]).items()}

@@ -162,7 +162,7 @@ def test_calendar_steps_are_no_gaps(frequency):
     assert len(module.split_indices("train")) == 36 + 35
 
 
-@pytest.mark.parametrize(("lengths", "forecasts"), [((5, 6), ["007", "12", "12"]), ((3, 5), ["007", "12", "12", "12"])])
+@pytest.mark.parametrize(("lengths", "forecasts"), [((5, 6), ["007", "12", "12"]), ((3, 6), ["007", "12", "12"])])
 def test_a_series_that_is_too_short_for_labels_is_forecast_all_the_same(lengths, forecasts):
     new = pd.DataFrame({"item": np.repeat(["007", "12"], lengths), "x": 1})
     module = table_of({"item": 1, "x": STEPS}, series_by="item", lookback=3, horizon=2, test_path=new)

@@ -64,6 +64,8 @@ class OpenedArrays:
     why_untested: str = ""
     label_times: LabelTimes | None = None
     """None if it has no time, or if only its groups are to be kept apart."""
+    rows: Ints | None = None
+    """Without labels, the stored row of each step, unless they stay as they are."""
 
     def contents(self) -> Contents | None:
         """Return what it is compared with another split's data by."""
@@ -104,7 +106,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     arrays, weights, timeline, rows = _arranged(store, plan, arrays, weights, train, survey)
     if plan.keeps_places and not plan.grid:
         source.place_of_step = store.place if rows is None else partial(place_among, store.place, rows)
-    del rows
+    rows = None if plan.labels or not plan.horizon else rows
 
     source.spellings, source.timeline = survey.spellings, timeline
     if plan.processing.by_series and not timeline:
@@ -136,7 +138,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
             source.outputs[name] = source.labels.reshape(arrays[name].shape)
         else:
             source.outputs[name] = ready[name]
-    if plan.horizon:
+    if plan.horizon and not plan.only_steps:
         weights = cut_windows(source, weights, plan)
         source.groups = None if source.groups is None else source.groups[: len(source)]
     source.schema = replace(_schema_of(source, plan, survey), keeps_local=keeps_local)
@@ -145,7 +147,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
         for name, rule in plan.weights.items()
         if not callable(rule)
     }
-    if not source.is_raw:
+    if not (source.is_raw or plan.only_steps):
         _finished(source, plan.weights)
     if plan.horizon or in_files or (label_times and not label_times.hides_series):
         source.identities = NoCopies()
@@ -154,7 +156,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
         others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None
         source.identities = WholeRows(source, others, store.snapshot)
     plan.processing.note_losses(source)
-    return OpenedArrays(source, contents, label_times=label_times)
+    return OpenedArrays(source, contents, label_times=label_times, rows=rows)
 
 
 def _shelved(source: ArraySource, times: LabelTimes | None) -> LabelTimes | None:
@@ -246,7 +248,7 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
     for option, names in asked.items():
         for own in map(spelled.__getitem__, names):
             kinds[own] = min(allowed.get(option, Kind.NUMBERS), kinds.get(own, Kind.IDENTIFIERS))
-    loaded = store.load(kinds)
+    loaded = store.load(kinds) if plan.rows is None else store.load_marked(kinds, plan)
     weights = {label: loaded[spelled[name]] for label, name in plan.weights.items() if isinstance(name, str)}
     for label, rule in plan.weights.items():
         if not callable(rule) and not isinstance(rule, str | Real):
@@ -264,6 +266,7 @@ def _load(store: SampleStore, plan: Plan, spelled: Mapping[str, str], survey: Su
         arrays[ROW_IDS] = store.row_ids(store.find(id_column, "id_column"))
     arrays |= {_TIMES: plan.dates.values} if plan.dates else {}
     arrays |= {_CODED + name: values for name, values in survey.coded.items()}
+    survey.kept = plan.rows if survey.kept is None else survey.kept
     return arrays | ({} if survey.kept is None else {KEPT: survey.kept}), weights
 
 
@@ -295,6 +298,8 @@ def _arranged(
         if plan.on_gap == "impute":
             keys = {name: _CODED + name if name in survey.coded else name for name in (*plan.inputs, *plan.labels)}
             rows, timeline, added = Imputer(store, plan, survey, keys).steps(arrays, weights, rows, timeline, series)
+    elif plan.rows is not None:
+        rows, arrays = np.flatnonzero(plan.rows), {key: array for key, array in arrays.items() if key != KEPT}
     elif plan.timestamps is not None and _CODED + TIME in arrays:
         raise DataError(f"`timestamps` needs `t` in {store.origin} to hold numbers.")
     elif plan.timestamps is not None and TIME in arrays:

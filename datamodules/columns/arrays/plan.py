@@ -102,6 +102,10 @@ class Plan:
     """The classes that `stratify_by` had for the checkpoint that is being evaluated."""
     keeps_places: bool = False
     """Whether the source keeps its store and the order of its rows, to say where each sample is stored."""
+    rows: np.ndarray | None = None
+    """Marks the rows to read, unless all are. The others are no steps, and may have empty cells."""
+    only_steps: bool = False
+    """Whether to leave the steps as they are, and cut no windows."""
     serves_predict: bool = False
     """Raise `NoWindowError` if a series is long enough to forecast but not to score."""
 
@@ -109,7 +113,7 @@ class Plan:
     def has_timeline(self) -> bool:
         """Whether windows are cut from a `Timeline`. With `horizon` alone, rows that are only a sequence need none."""
         needs = self.lookback, self.time_by, self.dates, self.series_by, self.time_step, self.has_folds, self.drops_rows
-        return bool(self.horizon) and (any(needs) or self.on_gap == "impute")
+        return bool(self.horizon) and (any(needs) or self.on_gap == "impute" or self.only_steps)
 
     def stored(self, name: str) -> str:
         """Return the name in the data of a name in the batch."""

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from datamodules.columns.arrays.assembly import OpenedArrays, assemble
+from datamodules.columns.arrays.assembly import OpenedArrays
 from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, with_inputs, with_trained_inputs
 from datamodules.columns.arrays.each_file import with_file_key
 from datamodules.columns.arrays.forecasting import NoWindowError
+from datamodules.columns.arrays.future import Data, future_windows
+from datamodules.columns.arrays.future_rows import assemble_past, unlabelled_samples
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
@@ -75,7 +77,7 @@ class ArrayReader:
         self._has_tags = not (saved or self.plan.horizon) and any(map(store.lists_classes, labels))
         classes = self._saved_classes(saved)
         plan = self._train_plan(replace(self._trained_plan(), known=saved, known_classes=frozenset(classes)), store)
-        opened = assemble(store, plan, None)
+        opened = assemble_past(store, plan, None)
         train = self.train = opened.source
         assert train
         self._hides_series = bool(opened.label_times and opened.label_times.hides_series)
@@ -92,7 +94,7 @@ class ArrayReader:
 
     def open_other(self, store: SampleStore) -> OpenedArrays:
         """Read data to evaluate on."""
-        return assemble(store, self._other_plan(store), self.schema)
+        return assemble_past(store, self._other_plan(store), self.schema)
 
     def open_test(self, store: SampleStore) -> OpenedArrays:
         """Read the test data, or say why it can only be predicted on."""
@@ -110,11 +112,18 @@ class ArrayReader:
         if not always and self._share_of_labels(store) == 1:
             try:
                 if plan.has_timeline:
-                    assemble(store, replace(plan, serves_predict=True), self.schema)
+                    assemble_past(store, replace(plan, serves_predict=True), self.schema)
                 return None
             except NoWindowError:
                 pass
-        return assemble(store, replace(plan, labels=(), weights={}, stratify_by=None), self.schema).source
+        return unlabelled_samples(store, plan)
+
+    def open_future(self, store: SampleStore, open_earlier: Callable[[], SampleStore] | None) -> ArraySource:
+        """Return a window past the end of each series. If the store has no labels, they look back into another."""
+        past = ahead = Data.of(store, self._other_plan(store, is_compared=False))
+        if not ahead.has_past and open_earlier:
+            past = Data.of(earlier := open_earlier(), self._other_plan(earlier, is_compared=False))
+        return future_windows(past, ahead)
 
     def _trained_plan(self) -> Plan:
         """Return the plan with the task and the inputs of the checkpoint, if there is one."""

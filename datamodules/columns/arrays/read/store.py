@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory
+from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, in_memory, spread
+from datamodules.columns.arrays.read.lazy import finite
+from datamodules.columns.arrays.reshaping import chosen
 from datamodules.index.texts import as_text, sorted_distinct
 from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
@@ -82,6 +84,30 @@ class SampleStore(NamedData, ABC):
     @abstractmethod
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         """Return the named arrays in their own precision."""
+
+    def load_marked(self, kinds: Mapping[str, Kind], plan: Plan) -> Arrays:
+        """Do the same, but have each row that `plan.rows` does not mark repeat one that it does."""
+        assert plan.rows is not None
+        arrays, rows = self.load(dict.fromkeys(kinds, Kind.IDENTIFIERS)), spread(np.flatnonzero(plan.rows), plan.rows)
+        keeps_nan = plan.keeps_nan or plan.on_gap == "impute" or self.snapshot is None  # As a cube does.
+        for name, array in arrays.items():
+            what = f"{name!r} in {self.origin}"
+            array = chosen(array, rows) if len(array) == len(rows) else array
+            arrays[name] = finite(as_samples(array, what, kinds[name]), what, lambda: keeps_nan)
+        return arrays
+
+    def lacking(self, plan: Plan, names: Sequence[str]) -> Arrays:
+        """For those of a plan's names that may lack values, return marks of the rows that do, or values with NaN."""
+        spelled = {name: self.find(plan.stored(name), "labels") for name in names if self.has(plan.stored(name))}
+        with self.surveyed(plan, spelled, lambda name, array, shelf: array) as survey:
+            spelled = {name: own for name, own in spelled.items() if name not in survey.unchanging}
+            arrays = self.load(dict.fromkeys(spelled.values(), Kind.IDENTIFIERS)) if spelled else {}
+        floats = {name: arrays[own] for name, own in spelled.items() if arrays[own].dtype.kind in "fc"}
+        return {name: own for name, own in floats.items() if not isinstance(own, np.ndarray) or np.isnan(own).any()}
+
+    def count_rows(self, name: str) -> int:
+        """Return how many rows it has, by one of its names."""
+        return len(self.load({name: Kind.IDENTIFIERS})[name])
 
     def compared_groups(self, plan: Plan) -> str | None:
         """Return our name for the groups that are compared with another split's, if we have them."""

@@ -1,8 +1,8 @@
 """Read a table's columns as arrays, and report at once all the columns that need a decision."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 
@@ -63,6 +63,23 @@ class TableStore(SampleStore):
         with self.table.columns([name], spills=True) as columns:
             return written_offsets(columns[name]) if columns[name].sql_type.startswith(("VARCHAR", "ENUM")) else None
 
+    def lacking(self, plan: Plan, names: Sequence[str]) -> Arrays:
+        spelled = {name: self.find(plan.stored(name), "labels") for name in names if self.has(plan.stored(name))}
+        marks: Arrays = {}
+        with self.table.columns(list(set(spelled.values())), spills=True) if spelled else nullcontext({}) as columns:
+            for name, column in zip(spelled, map(columns.__getitem__, spelled.values()), strict=True):
+                if (absent := missing_cells(column, False)).any() and find_form(column) == "numbers":
+                    marks[name] = absent
+                column.forget()
+        return marks
+
+    def count_rows(self, name: str) -> int:
+        with self.table.columns([name], spills=True) as columns:
+            return len(columns[name])
+
+    def load_marked(self, kinds: Mapping[str, Kind], plan: Plan) -> Arrays:
+        return self.load(kinds)
+
     def lists_classes(self, name: str) -> bool:
         return self.table.lists_classes(name) and not is_old_run()
 
@@ -71,7 +88,7 @@ class TableStore(SampleStore):
 
     @contextmanager
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> Iterator[Survey]:
-        self._plan, self._survey, self._cast = plan, Survey(), cast
+        self._plan, self._survey, self._cast = plan, Survey(kept=plan.rows), cast
         self._faults: list[str] = []
         self._doubts: list[str] = []
         """The faults that an earlier release let pass."""
@@ -86,7 +103,7 @@ class TableStore(SampleStore):
         ids = plan.id_column and plan.stored(plan.id_column)
         ids = self.find(ids, "id_column") if ids and self.has(ids) else None
         loaded = dict.fromkeys([*self._names, *filter(None, [self.compared_groups(plan), ids])])
-        with self.table.columns(list(loaded), spills=True) as self._columns:
+        with self.table.columns(list(loaded), spills=True) if loaded else nullcontext({}) as self._columns:
             for own in self._names:
                 self._settle_classes(own)
             size = 8 * sum(len(column) * item_count(column) for column in self._columns.values())
@@ -241,6 +258,7 @@ class TableStore(SampleStore):
             dtype = np.float32 if self._is_single(own) else np.float64
             self._lists[own] = read_lists(column, dtype, self._survey.shelf, self.table.snapshot)
             absent = lacking_rows(column, self._lists[own])
+        absent = absent if plan.rows is None else absent & plan.rows
         self._absent[own] = np.packbits(absent) if absent.any() else None
 
     def _lacking(self, own: str) -> np.ndarray:
@@ -263,14 +281,14 @@ class TableStore(SampleStore):
         """Drop the rows that lack a value, leave their cells to be filled, or note the columns as faults."""
         lacking = [own for own, bits in self._absent.items() if bits is not None]
         if lacking and self._missing == "drop":
-            kept = ~reduce(np.logical_or, map(self._lacking, lacking))
+            dropped = reduce(np.logical_or, map(self._lacking, lacking))
             causes = ", ".join(f"{self._lacking(own).sum():,} lack {own!r}" for own in lacking)
             if self.keeps_all_rows:
                 self._survey.needs_fills = True
-                told = f"`missing: drop` leaves out no row to predict on, so {(~kept).sum():,} of {self.origin} are"
+                told = f"`missing: drop` leaves out no row to predict on, so {dropped.sum():,} of {self.origin} are"
                 return warnings.warn(f"{told} filled as by `impute`: {causes}.", stacklevel=2)
-            self._survey.kept = kept
-            told = f"`missing: drop` leaves out {(~kept).sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
+            kept = self._survey.kept = ~dropped if self._plan.rows is None else self._plan.rows & ~dropped
+            told = f"`missing: drop` leaves out {dropped.sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
             if not kept.any():
                 raise DataError(f"{told} To leave out a column that is mostly empty, {self._plan.leave_out}.")
             warnings.warn(told, stacklevel=2)
@@ -287,14 +305,14 @@ class TableStore(SampleStore):
                 self._forget(own)
 
     def _usable(self, own: str) -> np.ndarray:
-        return ~self._lacking(own) if self._survey.kept is None else self._survey.kept
+        return ~self._lacking(own) if self._survey.kept is None else self._survey.kept & ~self._lacking(own)
 
     def _whole(self, own: str, values: np.ndarray, blank: float) -> np.ndarray:
         """Turn the usable cells' values into a column, with `blank` where a cell is to be filled."""
         usable = self._usable(own)
         if usable.all():
             return values[:, None]
-        if usable.any() and (self._survey.kept is not None or self._faults):
+        if usable.any() and (self._faults or np.array_equal(usable, self._survey.kept)):
             return spread(values, usable)[:, None]
         whole = np.full(len(usable), blank, values.dtype)
         whole[usable] = values
@@ -344,7 +362,7 @@ class TableStore(SampleStore):
             lists = self._lists[own]
             if self._survey.kept is None:
                 return lists
-            rows = spread(np.flatnonzero(usable), usable)
+            rows = spread(np.flatnonzero(self._survey.kept), self._survey.kept)
             return self._survey.shelf.by_rows(
                 lists.__getitem__, [rows], "rows", self._survey.shelf.maps and name_of(lists)
             )

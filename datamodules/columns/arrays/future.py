@@ -1,0 +1,272 @@
+"""Make one window for each series, whose look-back ends at its last label, as `predict_on: future` asks."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.columns.arrays.calendar import Calendar
+from datamodules.columns.arrays.forecasting import cut_windows
+from datamodules.columns.arrays.future_rows import as_they_are, future_rows, ordered_rows, read_steps
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import ChosenRows, stacked
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.time_step import ROWS
+from datamodules.columns.arrays.timeline import Timeline, spelled
+from datamodules.errors import DataError
+from datamodules.index import Ints
+from datamodules.index.vectors import ranges
+from datamodules.rows.tables.names import listed
+
+STEP = "step"
+"""The heading that stands in for a time."""
+
+
+@dataclass(eq=False)
+class FutureSource(ArraySource):
+    """Windows without labels, which know what they forecast."""
+
+    steps_ahead: dict[str, np.ndarray] = field(default_factory=dict)
+    """The time of each window's steps ahead, and perhaps their ids, as text of shape (windows, horizon)."""
+
+
+class Data(NamedTuple):
+    """A store, how to read it, and its rows of the future."""
+
+    store: SampleStore
+    plan: Plan
+    future: np.ndarray | None
+    """Marks those rows, if there are any."""
+
+    @classmethod
+    def of(cls, store: SampleStore, plan: Plan) -> "Data":
+        """Find the rows of the future."""
+        if not any(store.has(plan.stored(label)) for label in plan.labels):
+            names = [*map(plan.stored, [*plan.future_inputs, *plan.series_by]), *store.default_names, *store.names]
+            name = store.find(next(filter(store.has, names)), "inputs")
+            return cls(store, plan, np.ones(store.count_rows(name), bool))
+        return cls(store, plan, future_rows(store, plan, plan.labels)[0])
+
+    @property
+    def has_past(self) -> bool:
+        """Whether any row has a label."""
+        return self.future is None or not self.future.all()
+
+
+class _Rows(NamedTuple):
+    """Some rows of a store, in order of series and time."""
+
+    steps: ArraySource
+    stored: Ints
+    timeline: Timeline
+    stops: Ints
+    """Where each series ends."""
+    names: list[tuple[str, ...]]
+    """Each series' ids."""
+
+    @classmethod
+    def of(cls, steps: ArraySource, stored: Ints) -> "_Rows":
+        timeline = steps.timeline
+        assert timeline
+        stops = timeline.series_lengths.cumsum()
+        ids = [values.tolist() for values in timeline.series_of(stops - 1).values()]
+        return cls(steps, stored, timeline, stops, list(zip(*ids, strict=True)) or [()])
+
+    def called(self, series: Ints) -> str:
+        """Name the first of some series in a message."""
+        ids = ", ".join(f"{by} {own}" for by, own in zip(self.timeline.series, self.names[series[0]], strict=True))
+        more = f" (and {len(series) - 1:,} more)" * (len(series) > 1)
+        return f"{f'The series {ids}{more} in' if ids else 'The series of'} {self.steps.origin}"
+
+
+def future_windows(past: Data, ahead: Data) -> FutureSource:
+    """Forecast the series of `ahead`, from their look-backs in `past`. Mostly the two are the same."""
+    plan, horizon = past.plan, past.plan.horizon or 0
+    if not past.has_past:
+        raise DataError(
+            f"No row of {past.store.origin} has a value of {listed(plan.labels)}, so there is nothing to forecast "
+            "from. Give each series' past before these rows, or as `path`."
+        )
+    known = _Rows.of(*read_steps(past.store, plan, None if past.future is None else ~past.future))
+    later = None
+    if ahead.future is not None:
+        later = _Rows.of(*ordered_rows(ahead.store, ahead.plan, ahead.future))
+    owners = _owners(known, later, plan) if later else np.empty(0, np.int64)
+    series = np.arange(len(known.names)) if ahead is past else np.unique(owners)
+    if plan.drops_rows:
+        _check_last_rows(past, known, series)
+    _check_lookbacks(known, series, plan)
+    slots, times = (part[series] for part in _steps_ahead(known, later, owners, plan))
+    source = FutureSource({}, {}, {}, known.steps.origin, plan.precision, precise=known.steps.precise)
+    heading = plan.dates.name if plan.dates else plan.time_by or STEP
+    source.steps_ahead = {heading: spelled(times.ravel(), known.timeline.zone).reshape(times.shape)}
+    if later and (ids := later.steps.row_ids):
+        source.steps_ahead[ids.column] = np.where(slots < 0, "", ids.values[slots])
+    rows = known.stops[series, None] + np.arange(-(plan.lookback or 1), horizon if plan.future_inputs else 0)
+    rows = np.minimum(rows, known.stops[series, None] - 1)
+    parts, picks = [known.steps], rows.copy()
+    if plan.future_inputs:
+        slots = _covered(known, series, slots, times, ahead)
+        assert later
+        steps, places = _read_ahead(ahead, later.stored[slots[slots >= 0]])
+        picks[:, -horizon:][slots >= 0] = known.stops[-1] + places
+        parts.append(steps)
+    for name in known.steps.inputs:
+        is_known = name in plan.future_inputs
+        _join(source, name, parts if is_known else parts[:1], (picks if is_known else rows).ravel())
+    source.timeline, source.schema = _timeline(known.timeline, rows, plan.lookback or 1, times), known.steps.schema
+    source.is_raw = any(part.is_raw for part in parts)
+    source.losses = [loss for part in parts for loss in part.losses]
+    cut_windows(source, {}, replace(plan, stride=1))
+    source.pack()
+    return source
+
+
+def _owners(known: _Rows, later: _Rows, plan: Plan) -> Ints:
+    """Return the known series that each row of the future goes on from."""
+    places = {name: place for place, name in enumerate(known.names)}
+    owners = np.array([places.get(name, -1) for name in later.names])
+    if (new := np.flatnonzero(owners < 0)).size:
+        raise DataError(
+            f"{later.called(new)} has no label in {known.steps.origin}, and a forecast looks back on "
+            f"{plan.lookback or 1:,} steps. Add those, or remove its rows."
+        )
+    return np.repeat(owners, later.timeline.series_lengths)
+
+
+def _check_last_rows(past: Data, known: _Rows, series: Ints) -> None:
+    """Refuse to forecast from an earlier step, or not at all, because `missing` has dropped a row."""
+    whole = _Rows.of(*ordered_rows(past.store, past.plan, None if past.future is None else ~past.future))
+    others = set(known.names) - {known.names[number] for number in series.tolist()}
+    dropped = ~np.isin(lasts := whole.stored[whole.stops - 1], known.stored[known.stops - 1])
+    if (cut := np.flatnonzero(dropped & [name not in others for name in whole.names])).size:
+        raise DataError(
+            f"{whole.called(cut)} has its last label at {past.store.place(int(lasts[cut[0]]))}, which `missing: drop` "
+            "leaves out, so no forecast can start there. Fill it in, or set `missing` to impute."
+        )
+
+
+def _check_lookbacks(known: _Rows, series: Ints, plan: Plan) -> None:
+    timeline, lookback = known.timeline, plan.lookback or 1
+    lengths = timeline.series_lengths[series]
+    if (short := lengths < lookback).any():
+        raise DataError(
+            f"{known.called(series[short])} has {lengths[short][0]:,} steps up to its last label, and a forecast looks "
+            f"back on {lookback:,}. Add earlier rows, remove the series, or train with a shorter `lookback`."
+        )
+    stops = known.stops[series]
+    starts = timeline.bounds[timeline.bounds.searchsorted(stops) - 1]
+    if (broken := stops - starts < lookback).any():
+        times = timeline.times
+        where = "" if times is None else f", before {spelled(times[starts[broken][:1]], timeline.zone)[0]}"
+        raise DataError(
+            f"{known.called(series[broken])} has a gap in the last {lookback:,} steps, which its forecast looks back "
+            f"on{where}. To fill the gap, set `on_gap` to impute. To pass over gaps such as weekends, set `time_step` "
+            "to `rows`."
+        )
+
+
+def _steps_ahead(known: _Rows, later: _Rows | None, owners: Ints, plan: Plan) -> tuple[Ints, np.ndarray]:
+    """For each series and step ahead, return its row among the `later` ones or -1, and its time or number."""
+    lengths, ahead = known.timeline.series_lengths, np.arange(1, (plan.horizon or 0) + 1)
+    counts, order = np.bincount(owners, minlength=len(lengths)), np.argsort(owners, kind="stable")
+    lasts = known.stops - 1 + counts.cumsum() - counts
+    # From here on, rows are numbered with each series' future after its past.
+    rows, owners, firsts = ranges(lasts + 1, counts), owners[order], np.repeat(counts.cumsum() - counts, counts)
+    strides, calendar = np.ones(len(rows), np.int64), None
+    if (times := known.timeline.times) is not None:
+        if later:
+            times = _joined_times(known, later, owners, order)
+        stated = plan.default("time_step", plan.time_step, bool) or None
+        calendar = Calendar(times, lengths + counts, stated, known.timeline.step)
+        if stated != ROWS:
+            strides = np.maximum(calendar.steps_to_next(rows - 1), 1).astype(np.int64)
+    steps = strides.cumsum() - (strides.cumsum() - strides)[firsts]
+    within = steps <= len(ahead)
+    cells = owners[within], steps[within] - 1
+    slots, anchors = np.full((len(lengths), len(ahead)), -1), np.repeat(lasts[:, None], len(ahead), 1)
+    slots[cells], anchors[cells] = order[within], rows[within]
+    if calendar is None or times is None:
+        return slots, np.broadcast_to(ahead, slots.shape)
+    anchors, passed = np.maximum.accumulate(anchors, 1), np.maximum.accumulate(np.where(slots < 0, 0, ahead), 1)
+    return slots, np.where(slots < 0, calendar.later(anchors, ahead - passed), times[anchors])
+
+
+def _joined_times(known: _Rows, later: _Rows, owners: Ints, order: Ints) -> np.ndarray:
+    past, future = known.timeline.times, later.timeline.times
+    assert past is not None
+    if future is None or (future.dtype.kind in "Mm") != (past.dtype.kind in "Mm"):
+        raise DataError(f"{later.steps.origin} has other kinds of times than {known.steps.origin}. Write them alike.")
+    ends, future = past[known.stops[owners] - 1], future[order]
+    if (early := np.flatnonzero(future <= ends)).size:
+        end, first = spelled(np.array([ends[early[0]], future[early[0]]]), known.timeline.zone)
+        raise DataError(
+            f"{known.called(np.unique(owners[early]))} has labels up to {end}, so {first} in {later.steps.origin} is "
+            "not in its future. Remove the rows that overlap from one of them. To look back on rows without labels, "
+            "leave `predict_on` unset."
+        )
+    return np.insert(past.astype(np.result_type(past, future)), known.stops[owners], future)
+
+
+def _covered(known: _Rows, series: Ints, slots: Ints, times: np.ndarray, ahead: Data) -> Ints:
+    """Return the rows that the future inputs are taken from. With `on_gap: impute`, a gap repeats the row before it."""
+    absent, plan = slots < 0, ahead.plan
+    if plan.on_gap == "impute":
+        absent = np.logical_and.accumulate(absent[:, ::-1], 1)[:, ::-1]
+    if absent.any():
+        lacking = np.flatnonzero(absent.any(1))
+        when = spelled(times[absent], known.timeline.zone)[0]
+        when = f"step {when} ahead" if known.timeline.times is None else when
+        where = "" if ahead.store.origin == known.steps.origin else f" in {ahead.store.origin}"
+        raise DataError(
+            f"{known.called(series[lacking])} has no row for {when}{where}, and the model needs its "
+            f"{listed(plan.future_inputs)}. After a series' last label, add a row with empty labels for each of the "
+            f"{plan.horizon:,} steps of `horizon`."
+        )
+    return np.maximum.accumulate(slots, 1)
+
+
+def _read_ahead(ahead: Data, wanted: Ints) -> tuple[ArraySource, Ints]:
+    """Return the future inputs of these stored rows, and each one's place in them. Other rows need have none."""
+    assert ahead.future is not None
+    (marks := np.zeros_like(ahead.future))[wanted] = True
+    steps, stored = read_steps(ahead.store, replace(as_they_are(ahead.plan), inputs=ahead.plan.future_inputs), marks)
+    if (dropped := np.setdiff1d(wanted, stored)).size:
+        raise DataError(
+            f"{ahead.store.place(int(dropped[0]))} lacks one of the `future_inputs`, so its series cannot be forecast. "
+            "Fill it in, or set `missing` to impute."
+        )
+    order = np.argsort(stored)
+    return steps, order[stored.searchsorted(wanted, sorter=order)]
+
+
+def _join(source: ArraySource, name: str, parts: list[ArraySource], rows: Ints) -> None:
+    """Give the source these steps of an input, from those of the parts one after another."""
+    if name not in parts[0].spellings:
+        steps = stacked({part.origin + " ahead" * n: part.inputs[name] for n, part in enumerate(parts)}, name)
+        source.inputs[name] = steps.take(rows, 0) if isinstance(steps, np.ndarray) else ChosenRows(steps, rows)
+        return
+    texts = np.concatenate([np.array(["", *part.spellings[name]], object)[part.inputs[name]] for part in parts])[rows]
+    spellings, codes = np.unique(np.append("", texts), return_inverse=True)
+    source.inputs[name], source.spellings[name] = codes[1:].reshape(texts.shape), spellings[1:].tolist()
+
+
+def _timeline(known: Timeline, rows: Ints, lookback: int, ahead: np.ndarray) -> Timeline:
+    """Return a timeline with one run for each window."""
+    count, span = rows.shape
+    times = None if known.times is None else known.times[rows]
+    if times is not None and span > lookback:
+        times = np.hstack([times[:, :lookback], ahead])
+    runs = known.bounds.searchsorted(rows[:, -1], "right") - 1
+    return replace(
+        known,
+        bounds=np.arange(count + 1) * span,
+        series_lengths=np.full(count, span),
+        moments=np.tile(np.arange(span), count),
+        times=None if times is None else times.ravel(),
+        series={name: ids[runs] for name, ids in known.series.items()},
+        about_gaps="",
+        filled=None,
+        empty={},
+    )

@@ -1,0 +1,127 @@
+"""Find the rows of the future: those after a series' last label. They are no steps of any split."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from datamodules.columns.arrays.assembly import OpenedArrays, assemble
+from datamodules.columns.arrays.forecasting import NoWindowError
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Array, Arrays
+from datamodules.columns.arrays.read.source import ArraySource
+from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.columns.arrays.schema import Schema
+from datamodules.columns.arrays.time_step import ROWS
+from datamodules.errors import RefusalError
+from datamodules.index import Ints, as_array
+from datamodules.rules import is_old_run
+
+
+def assemble_past(store: SampleStore, plan: Plan, train: Schema | None, by: Sequence[str] = ()) -> OpenedArrays:
+    """Do what `assemble` does, without the last rows of a series that lack all labels, or all names in `by`."""
+    future, lacked = future_rows(store, plan, by or plan.labels) if plan.horizon else (None, [])
+    if future is None or (not plan.all_floats and is_old_run()):  # An old run's arrays had them as steps.
+        return assemble(store, plan, train)
+    if future.all():
+        raise NoWindowError(
+            f"No row of {store.origin} has a label. If its rows are those to forecast, set `predict_on` to future."
+        )
+    opened = assemble(store, replace(plan, rows=~future), train)
+    # Which inputs are labels by default shows only once they are read.
+    has_labels = opened.source and not set(opened.source.outputs) <= set(lacked)
+    return assemble(store, plan, train) if has_labels else opened
+
+
+def future_rows(store: SampleStore, plan: Plan, labels: Sequence[str]) -> tuple[np.ndarray | None, list[str]]:
+    """Mark those rows, if there are any, and name the labels that they lack."""
+    lacking, are_settled = store.lacking(plan, labels), not plan.forecasts_inputs
+    counts = set(map(len, lacking.values()))
+    if len(counts) != 1 or counts == {0} or (are_settled and len(lacking) < len(set(labels))):
+        return None, []
+    future = np.zeros(counts.pop(), bool)
+    try:
+        steps, order = ordered_rows(store, plan, ~future)
+    except RefusalError:
+        if not plan.drops_rows:  # A time may be repeated only in a row that is dropped.
+            raise
+        return None, []
+    assert steps.timeline
+    stops = steps.timeline.series_lengths.cumsum()
+    places, starts = stops - 1, stops - steps.timeline.series_lengths
+    if not are_settled:
+        lacking = {name: array for name, array in lacking.items() if _are_blank(array, order[places]).any()}
+    while lacking and (going := places >= starts).any():
+        going[going] = _lack_all(lacking, order[places[going]])
+        future[order[places[going]]] = True
+        places, starts = places[going] - 1, starts[going]
+    return future if future.any() else None, list(lacking)
+
+
+def read_steps(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> tuple[ArraySource, Ints]:
+    """Return the inputs of the marked rows as steps, in order of series and time, and the stored row of each step."""
+    plan = replace(plan, rows=rows, only_steps=True, lookback=None, labels=(), forecasts_inputs=False, weights={})
+    opened = assemble(store, replace(plan, is_compared=False, compared_groups=None, group_by=None), plan.known)
+    assert opened.source is not None
+    assert opened.source.timeline
+    return opened.source, np.arange(opened.source.timeline.bounds[-1]) if opened.rows is None else opened.rows
+
+
+def ordered_rows(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> tuple[ArraySource, Ints]:
+    """Do the same, and read only the series, the times and the ids."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They come again when the rows are read whole.
+        return read_steps(store, replace(as_they_are(plan), inputs=(), future_inputs=()), rows)
+
+
+def as_they_are(plan: Plan) -> Plan:
+    """Return a plan by which no step is filled in and nothing is a gap. No checkpoint keeps that."""
+
+    def default(option: str, given: Any, find: Callable[[], Any]) -> Any:
+        return given if option in ("on_gap", "time_step") else plan.default(option, given, find)
+
+    return replace(plan, on_gap="split", time_step=ROWS, default=default)
+
+
+def _lack_all(lacking: Arrays, rows: Ints) -> np.ndarray:
+    marks = np.ones(len(rows), bool)
+    for array in lacking.values():
+        if marks.any():
+            marks[marks] = _are_blank(array, rows[marks])
+    return marks
+
+
+def _are_blank(array: Array, rows: Ints) -> np.ndarray:
+    values = array.take(rows, 0)
+    return values if values.dtype == bool else np.isnan(values).reshape(len(rows), -1).all(1)
+
+
+def unlabelled_samples(store: SampleStore, plan: Plan) -> ArraySource | None:
+    """Read data to predict on without its labels.
+
+    A stretch of a series that could be scored has its test windows, and any other has every window of inputs.
+    """
+    bare = replace(plan, labels=(), weights={}, stratify_by=None)
+    if not plan.horizon:
+        return assemble(store, bare, plan.known).source
+    others = [label for label in plan.labels if label not in plan.inputs]
+    # A row without labels is a step if it has the inputs, and so the model can look back on it.
+    past = [name for name in plan.inputs if name not in plan.future_inputs] if others == list(plan.labels) else []
+    opened = assemble_past(store, bare, plan.known, [*plan.labels, *past])
+    source = opened.source
+    assert source
+    if not (timeline := source.timeline) or not all(store.has(plan.stored(label)) for label in others):
+        return source
+    lookback, rows = plan.lookback or 1, np.arange(timeline.bounds[-1]) if opened.rows is None else opened.rows
+    is_scored = np.diff(timeline.bounds) >= lookback + plan.horizon
+    for marks in store.lacking(plan, others).values():
+        if marks.dtype == bool:
+            is_scored &= ~np.logical_or.reduceat(marks.take(rows, 0), timeline.bounds[:-1])
+    assert source.usable_indices is not None
+    every = as_array(source.usable_indices)
+    tested = as_array(timeline.windows(lookback, plan.horizon, plan.stride, range(timeline.length)))
+    runs = [timeline.bounds.searchsorted(windows, "right") - 1 for windows in (tested, every)]
+    source.usable_indices = np.union1d(tested[is_scored[runs[0]]], every[~is_scored[runs[1]]])
+    return source
