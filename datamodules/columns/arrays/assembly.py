@@ -15,6 +15,7 @@ from datamodules.columns.arrays.casting import cast_for_batches
 from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_IDS, check_tags, classify, one_each
 from datamodules.columns.arrays.clock import dated_inputs, read_clock
 from datamodules.columns.arrays.date_splits import DateSplits
+from datamodules.columns.arrays.default_labels import default_labels
 from datamodules.columns.arrays.each_file import keep_files_whole
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
@@ -88,8 +89,10 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
             plan = replace(plan, labels=[name for name in numbers if name not in given])
         arrays, weights = _load(store, plan, spelled, survey)
         groups = store.group_names(by) if (by := store.compared_groups(plan)) else None
-    if plan.forecasts_inputs and not plan.labels:
-        raise DataError(f"No input of {store.origin} holds numbers to forecast. Name some in `labels`.")
+    if plan.forecasts_inputs:
+        ids = [one_each(arrays[_SERIES + name], f"`series_by` in {store.origin}") for name in plan.series_by]
+        plan = replace(plan, labels=default_labels(plan, arrays, ids, survey, store.origin))
+        del ids
     if strays := [name for name in plan.weights if name not in plan.labels]:
         raise OptionError(f"`weights` names {strays[0]!r}, but the labels are {listed(plan.labels)}.")
     if plan.task == "multilabel":

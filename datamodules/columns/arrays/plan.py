@@ -25,6 +25,10 @@ def _always() -> bool:
     return True
 
 
+def _untrained(name: str, derive: Callable[[Any], Any]) -> Any:
+    return derive({})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """Most fields are the options of the same name. `choosing.py` fills in what depends on the data."""
@@ -37,7 +41,7 @@ class Plan:
     exclude: Sequence[str] = ()
     labels: Sequence[str] = ()
     forecasts_inputs: bool = False
-    """Whether the labels are left to be those inputs that hold numbers."""
+    """Whether the labels are left to be those inputs that hold numbers which change in time."""
     task: Task | None = None
     weights: Mapping[str, WeightRule] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -75,6 +79,8 @@ class Plan:
     group_repeats: bool | None = None
     default: Callable[[str, Any, Callable[[], Any]], Any] = _as_given
     """`FixedValues.default`, for the options that only the data can show to matter."""
+    derived: Callable[[str, Callable[[Any], Any]], Any] = _untrained
+    """`FixedValues.derived`."""
     is_cut: bool = False
     """Whether a split is cut from the training data."""
     has_folds: bool = False

@@ -127,7 +127,7 @@ class ArrayReader:
 
     def _trained_plan(self) -> Plan:
         """Return the plan with the task and the inputs of the checkpoint, if there is one."""
-        plan, saved = replace(self.plan, task=self.task), self.saved_schema()
+        plan, saved = replace(self.plan, task=self.task, derived=self.fixed.derived), self.saved_schema()
         plan = replace(plan, reads_compact_dates=self._reads_compact_dates)
         return with_trained_inputs(replace(plan, known=saved), saved.inputs) if saved else plan
 

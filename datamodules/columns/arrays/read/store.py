@@ -39,6 +39,8 @@ class Survey:
     kept: np.ndarray | None = None
     """Marks the rows that `missing: drop` keeps. Each of the others repeats a kept row, and is in no split."""
     needs_fills: bool = False
+    unfilled: dict[str, str] = field(default_factory=dict)
+    """For each input with cells to fill that may yet become a label, what is wrong if it does."""
     unchanging: set[str] = field(default_factory=set)
     """The variables that are the same at every step."""
     layouts: dict[str, str] = field(default_factory=dict)

@@ -174,7 +174,7 @@ class TableStore(SampleStore):
         """Whether the column is an input only because no option says otherwise."""
         plan = self._plan
         is_free = plan.inputs_are_found and plan.known is None and self._stands_alone(own)
-        return is_free and self._categorical.isdisjoint(self._names[own])
+        return is_free and {*self._categorical, *plan.future_inputs}.isdisjoint(self._names[own])
 
     def _is_only_input(self, own: str) -> bool:
         is_no_label = self._plan.forecasts_inputs and self._survey.forms.get(self._names[own][0]) != "numbers"
@@ -301,7 +301,12 @@ class TableStore(SampleStore):
             else:
                 fault = _missing_fault(self._columns[own], self._lacking(own), fillable, self._plan.leave_out)
                 in_time = self._plan.horizon and self._roles_of(own) <= {"inputs", "labels"}
-                self._faults.append(fault + " To fill it from the past, set `on_gap` to impute." * bool(in_time))
+                fault += " To fill it from the past, set `on_gap` to impute." * bool(in_time)
+                if in_time and self._plan.forecasts_inputs and self._missing == "impute":
+                    self._survey.needs_fills = True
+                    self._survey.unfilled |= dict.fromkeys(self._names[own], fault)
+                    continue
+                self._faults.append(fault)
                 self._forget(own)
 
     def _usable(self, own: str) -> np.ndarray:
