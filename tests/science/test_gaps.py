@@ -7,6 +7,7 @@ from datamodules import ArrayDataModule, DataModuleError, TableDataModule
 from datamodules.columns.arrays.read import lazy
 from datamodules.columns.arrays.read.arrays import is_in_file
 from datamodules.index import fixed_ticket
+from datamodules.models import Forecaster
 
 OPTIONS = {"on_gap": "impute", "lookback": 4, "horizon": 2, "num_workers": 0, "val_split": 0}
 ABSENT = [5, 11, 12, 13]
@@ -121,8 +122,9 @@ def test_an_inserted_step_has_its_own_time_and_no_id():
 def test_a_jittery_clock():
     table = shop("min", 200)
     table["date"] += pd.to_timedelta(np.random.default_rng(0).integers(-3000, 3000, 200), "ms")
-    weights = windows(TableDataModule(path=table.drop(ABSENT), time_by="date", **OPTIONS))[2]
-    assert np.array_equal(weights["sales"][..., 0], slid(~table.index.isin(ABSENT), 4, 2))
+    absent = [*ABSENT, *range(90, 150)]
+    weights = windows(TableDataModule(path=table.drop(absent), time_by="date", **OPTIONS))[2]
+    assert np.array_equal(weights["sales"][..., 0], slid(~table.index.isin(absent), 4, 2))
 
 
 @pytest.mark.parametrize("frequency", ["s", "MS"])
@@ -134,11 +136,29 @@ def test_a_mistyped_year_is_refused(frequency):
 
 
 def test_a_split_inside_a_gap_is_refused():
-    data = TableDataModule(
-        path=shop().drop(range(20, 27)), time_by="date", **OPTIONS | {"val_split": 4, "test_split": 3}
-    )
+    table = shop().drop(range(20, 25))
+    table.loc[[25, 26], "sales"] = np.nan
+    data = TableDataModule(path=table, time_by="date", **OPTIONS | {"val_split": 4, "test_split": 3})
     with pytest.raises(DataModuleError, match="val split lies in a gap"):
         windows(data, "val")
+
+
+def test_the_baseline_scores_only_true_labels():
+    data = TableDataModule(path=shop().drop(ABSENT), time_by="date", batch_size=25, **OPTIONS)
+    model, batch = Forecaster(data.input_shapes, data.label_shapes), next(iter(data.train_dataloader()))
+    errors = (model(batch.inputs)["sales"] - batch.labels["sales"])[batch.weights["sales"] > 0]
+    measures = model.measure(batch)
+    assert measures["loss"][1] == len(errors) == 2 * 25 - 2 * len(ABSENT)
+    assert torch.allclose(measures["loss"][0], errors.square().mean())
+    assert torch.allclose(measures["mae"][0], errors.abs().mean())
+
+
+def test_a_checkpoint_fills_other_data_alike():
+    trained = TableDataModule(path=shop("MS").drop(ABSENT), time_by="date", **OPTIONS)
+    next(iter(trained.train_dataloader()))
+    data = TableDataModule(test_path=shop("MS", 50).loc[40:].drop([41, 43, 45, 47]), num_workers=0)
+    data.load_state_dict(trained.state_dict())
+    assert np.array_equal(windows(data, "test")[2]["sales"][..., 0], slid([1, 0, 1, 0, 1, 0, 1, 0, 1, 1], 4, 2))
 
 
 @pytest.mark.parametrize("has_nan", [False, True])

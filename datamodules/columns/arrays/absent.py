@@ -17,7 +17,7 @@ from datamodules.columns.arrays.read.arrays import (
     with_steps,
 )
 from datamodules.columns.arrays.read.source import ArraySource
-from datamodules.index import Ints
+from datamodules.index import Ints, as_array
 
 
 class _Blanked(ChosenRows):
@@ -71,6 +71,14 @@ def as_stored(source: ArraySource, is_quantity: Callable[[str, np.dtype], bool])
         {name: unfilled(name, array) for name, array in part.items()} for part in (source.inputs, source.outputs)
     )
     return stored
+
+
+def are_all_absent(source: ArraySource, period: range) -> bool:
+    """Whether every label in a period of time steps was filled in."""
+    if (timeline := source.timeline) is None or timeline.filled is None or not source.outputs:
+        return False
+    rows = as_array(timeline.rows_in(period))
+    return all(timeline.absent(name, steps_of(label).shape)[rows].all() for name, label in source.outputs.items())
 
 
 def _blanked(array: Array, rows: Ints, marks: np.ndarray, blank: float, shape: tuple[int, ...]) -> Array:

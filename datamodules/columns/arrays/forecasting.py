@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.absent import are_all_absent
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Arrays, TimeWindows, steps_of, with_steps
 from datamodules.columns.arrays.read.source import ArraySource
@@ -88,7 +89,7 @@ def windows_in(source: ArraySource, plan: Plan, cut: TimeCut, name: str) -> Indi
     period, option = cut.periods(source.timeline.length)[name], cut.option_of(name)
     period = range(max(period.start, 0), max(period.stop, 0))
     if len(windows := source.timeline.windows(plan.lookback or 1, plan.horizon or 0, plan.stride, period)):
-        if (filled := source.timeline.filled) is not None and filled[source.timeline.rows_in(period)].all():
+        if are_all_absent(source, period):
             raise RefusalError(
                 f"The {name} split lies in a gap of {source.origin}, so it has no label. Change {option}."
             )

@@ -42,6 +42,7 @@ class Imputer:
 
     def __init__(self, store: SampleStore, plan: Plan, survey: Survey, keys: Mapping[str, str]) -> None:
         self._store, self._plan, self._survey, self._keys = store, plan, survey, keys
+        self._labels = plan.labels or list(plan.known.label_shapes if plan.known else ())
         self._keeps_nan = plan.keeps_nan or isinstance(store, CubeStore | CubeRuns)  # A cube's may be land.
 
     def steps(
@@ -56,7 +57,7 @@ class Imputer:
         firsts = np.repeat(np.cumsum(lengths) - lengths, lengths)
         empty, unfilled = self._fill_cells(arrays, rows, firsts)
         self._check_weights(weights, rows, empty)
-        used = self._in_series(rows, firsts, empty, unfilled, timeline)
+        used = self._begun(rows, firsts, empty, unfilled)
         rows, is_first = rows[used], np.diff(firsts[used], prepend=-1) > 0
         runs = timeline.bounds.searchsorted(used, "right") - 1
         starts, gaps = np.flatnonzero(is_first), np.flatnonzero((np.diff(runs) > 0) & ~is_first[1:])
@@ -92,10 +93,9 @@ class Imputer:
     def _fill_cells(self, arrays: Arrays, rows: Ints, firsts: Ints) -> tuple[dict[str, np.ndarray], ...]:
         """Return, in the order of `rows`, the cells that were empty, and the rows of each input that stay so."""
         plan, survey, empty, unfilled = self._plan, self._survey, {}, {}
-        labels = plan.labels or (plan.known.label_shapes if plan.known else ())
         for name, key in () if self._keeps_nan else self._keys.items():
             array, is_coded = self._scanned(arrays[key], name), name in survey.spellings
-            has_train_fill = survey.needs_fills and name not in labels
+            has_train_fill = survey.needs_fills and name not in self._labels
             if is_coded and has_train_fill:  # An empty cell is then a category, such as no holiday.
                 continue
             if isinstance(array, np.ndarray) and (marks := (array == 0 if is_coded else np.isnan(array))[rows]).any():
@@ -136,43 +136,31 @@ class Imputer:
                 place = self._store.place(int(rows[lacking.any(1).argmax()]))
                 raise DataError(f"{place} has a value of {name!r}, but none for its `weights`. Fill that in.")
 
-    def _in_series(
-        self,
-        rows: Ints,
-        firsts: Ints,
-        empty: Mapping[str, np.ndarray],
-        unfilled: Mapping[str, np.ndarray],
-        timeline: Timeline,
+    def _begun(
+        self, rows: Ints, firsts: Ints, empty: Mapping[str, np.ndarray], unfilled: Mapping[str, np.ndarray]
     ) -> Ints:
-        """Return the places of the rows from where each series has had all its inputs, up to its last label."""
-        labels, origin, places = self._plan.labels, self._store.origin, np.arange(len(rows))
-        has_label = np.ones(len(rows), bool)
-        if labels and empty.keys() >= set(labels):
-            has_label = ~np.all([empty[name].reshape(len(rows), -1).all(1) for name in labels], 0)
-        lengths, starts = timeline.series_lengths, np.unique(firsts)
-        used = places <= np.repeat(np.maximum.reduceat(np.where(has_label, places, -1), starts), lengths)
-        if not used.any():
-            raise DataError(f"No row of {origin} has a value of {labels[0]!r}. Name other `labels`.")
+        """Return the places of the rows from where each series has had a value of every input."""
+        store, used, has_label = self._store, np.ones(len(rows), bool), np.ones(len(rows), bool)
+        if self._labels and empty.keys() >= set(self._labels):
+            has_label = ~np.all([empty[name].reshape(len(rows), -1).all(1) for name in self._labels], 0)
         for name, marks in unfilled.items():
-            lost = marks & used & has_label
-            used &= ~marks
-            if not lost.any():
-                continue
             way_out = "Fill it in"
             if not self._plan.all_floats:
                 way_out += ", or to keep NaN as it is, set `missing` to keep"
-            elif name not in labels:
+            elif name not in self._labels:
                 way_out += ", or to take the train split's median there, set `missing` to impute"
-            if (never := lost & ~np.repeat(np.logical_or.reduceat(used, starts), lengths)).any():
+            if (never := marks & (np.diff(firsts, append=len(rows)) > 0)).any():
                 raise DataError(
-                    f"{self._store.place(int(rows[never.argmax()]))} lacks a value of {name!r}, and so do the other "
+                    f"{store.place(int(rows[firsts[never.argmax()]]))} lacks a value of {name!r}, and so do the other "
                     f"rows of its series, so there is no past to fill it from. {way_out}."
                 )
-            warnings.warn(
-                f"{lost.sum():,} rows of {origin} are left out, since they come before their series' first value of "
-                f"{name!r}. The first is {self._store.place(int(rows[lost.argmax()]))}. {way_out}.",
-                stacklevel=2,
-            )
+            if (lost := marks & used & has_label).any():
+                warnings.warn(
+                    f"{lost.sum():,} rows of {store.origin} are left out, since they come before their series' first "
+                    f"value of {name!r}. The first is {store.place(int(rows[lost.argmax()]))}. {way_out}.",
+                    stacklevel=2,
+                )
+            used &= ~marks
         return np.flatnonzero(used)
 
     def _positions(self, count: int, series: Mapping[str, np.ndarray]) -> Ints:
