@@ -12,7 +12,7 @@ import numpy as np
 from datamodules.checks import Checked, Found, as_list, declared
 from datamodules.core.kept_options import OPTIONS
 from datamodules.core.trained import FixedValues
-from datamodules.errors import OptionError
+from datamodules.errors import DataError, OptionError, RefusalError
 from datamodules.index import Floats, as_array
 from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, LabelsAre, PathOptions, Request, Rows, Wanted
 from datamodules.rows.fields import TextLists, is_learned
@@ -144,6 +144,7 @@ class LabelledRows:
         self._paths: GivenPaths[Rows] = module.given_paths(self._read, given, predicts_elsewhere)
         paths = (getattr(module, option, None) for option in (["path"] if given else PATH_OPTIONS.values()))
         path = next((own for own in paths if own is not None), None)
+        self._lacks_ids = False
         self._request = Request(
             fields=fields,
             root=module.data_root,
@@ -222,7 +223,7 @@ class LabelledRows:
         if train is None:
             task = None if given.split == "train" else known("task")
             request = replace(request, trained_task=task, trained_columns=known("input_columns") or ())
-        rows = self._container(given, request, train)
+        rows = self._with_ids(given, request, train)
         if train is None:  # So that a checkpoint which arrives later has the rows read as one that came first.
             self._fixed.settle("input_columns", lambda: rows.input_columns, on_resume=False)
             if given.split != "train" and (targets := rows.targets):
@@ -238,6 +239,20 @@ class LabelledRows:
                 rows, self._fixed.default("group_repeats", self._group_repeats, lambda: True), request.cache_root
             )
         rows.join_repeats()
+        return rows
+
+    def _with_ids(self, given: Given, request: Request, train: Rows | None) -> Rows:
+        """A checkpoint's training data need not have the `id_column` of the rows that it predicts on."""
+        try:
+            rows = self._container(given, request, train)
+        except (DataError, OptionError) as error:
+            if not (given.split == "train" and str(error).startswith("`id_column`") and self._paths.given("test")):
+                raise
+            if self._fixed.known("input_columns", on_resume=False) is None:
+                raise RefusalError(str(error)) from error  # A checkpoint may yet arrive.
+            rows, self._lacks_ids = self._container(given, replace(request, id_column=None), train), True
+        if self._lacks_ids and given.split == "test" and rows.ids is None:
+            raise DataError(f"`id_column` names {request.id_column!r}, which neither `path` nor {rows.origin} has.")
         return rows
 
 

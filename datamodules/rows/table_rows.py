@@ -54,7 +54,6 @@ from datamodules.storage.virtual import real_name
 _FILE_COLUMNS = "file", "file_name", "filename", "file_path", "filepath", "path"
 _CAPTION_NUMBER = re.compile(r"#\d+$")
 """Flickr's files have it after each image's name."""
-IDS_OF_NEW_ROWS = "To name only new rows that a checkpoint predicts on, set `path` to None, or in a command to null"
 
 
 def table_rows(given: Given, request: Request, train: Rows | None) -> Rows:
@@ -115,12 +114,6 @@ def read_table(
             inputs[key] = _learned_columns(table, wanted, taken, request, split, train)
     rows.input_columns = [name for names in inputs.values() for name in names]
     present = set(map(folded, table.names))
-    is_evaluated, named = split == "train" and request.trained_columns, request.id_column
-    if is_evaluated and named and not (table.has(named) or named in table.unnamed):
-        raise DataError(
-            f"`id_column` names {named!r}, but the training table {table.origin} has no such column. It "
-            f"has: {listed(table.names)}. {IDS_OF_NEW_ROWS}."
-        )
     roles = {
         option: table.find(name, option)
         for option in ("group_by", "stratify_by", "id_column")

@@ -18,7 +18,7 @@ from datamodules.rows.fields import Texts, WantedTexts
 from datamodules.rows.paths import Given
 from datamodules.rows.rows import Request, Rows
 from datamodules.rows.split_column import own_rows
-from datamodules.rows.table_rows import IDS_OF_NEW_ROWS, given_table, read_table
+from datamodules.rows.table_rows import given_table, read_table
 from datamodules.rows.tables.cells import Cells
 from datamodules.rows.tables.classes import warn_of_lookalikes
 from datamodules.rows.tables.names import folded, listed
@@ -152,7 +152,6 @@ def _from_conll(
             rows.group_names, rows.groups = named_groups(np.array([own.document for own in sentences], object))
         elif (name := getattr(request, option)) and given.split == "train":
             way_out = f"Set it to `{_DOCUMENT}`, or unset it" if option == "group_by" else "Unset it"
-            way_out += f". {IDS_OF_NEW_ROWS}" * (option == "id_column")
             raise OptionError(
                 f"`{option}` names {name!r}, but {rows.origin} is CoNLL, and has no such column. {way_out}."
             )

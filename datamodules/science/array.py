@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from datamodules.checks import declared
@@ -11,10 +12,12 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.array_files import ArrayStore, readers_of
 from datamodules.columns.arrays.read.arrays import is_in_file
 from datamodules.columns.arrays.read.cube_file import is_cube
+from datamodules.columns.arrays.read.cubes import CubeStore
 from datamodules.columns.arrays.read.date_arrays import dates_in_memory
 from datamodules.columns.arrays.read.several_files import files_in, open_files
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
+from datamodules.core.trained import FixedValues
 from datamodules.errors import DataError, OptionError
 from datamodules.rows import Given, check_paths
 from datamodules.rows.split_column import SPLIT, name_splits
@@ -88,12 +91,19 @@ class ArrayDataModule(StoredDataModule):
             self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
         store = open_files(paths, plan, expected, self._keeps_nan, keeps_chunks=not self.shuffle_window)
         store.cache_root = self.cache_root
+        if isinstance(store, CubeStore):
+            store.trained_on = partial(_trained_on, self.fixed_values)
         return store
 
     def _keeps_nan(self) -> bool:
         if self.on_gap == "impute" and self.missing is None:  # It is filled later.
             return True
         return self.fixed_values.default("missing", self.missing, lambda: "error") == "keep"
+
+
+def _trained_on(fixed: FixedValues, names: list[str]) -> list[str]:
+    """A run that took a grid's placeholder for an input keeps it."""
+    return fixed.derived("inputs", lambda run: [n for n in names if n in (run.get("schema") or {}).get("inputs", ())])
 
 
 def _names_splits(store: SampleStore) -> bool:

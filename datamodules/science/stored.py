@@ -192,7 +192,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
     def _read(self, given: Given, train: OpenedArrays | None) -> OpenedArrays:
         store = self._open_store(given, self._reader.expected_names(is_train=given.split == "train"))
         if given.split == "train":
-            return self._reader.open_train(store)
+            return self._reader.open_train(store, may_lack_ids=self.test_path is not None)
         return self._reader.open_test(store) if given.split == "test" else self._reader.open_other(store)
 
     def _check_times(self, name: str, times: LabelTimes) -> None:

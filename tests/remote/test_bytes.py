@@ -10,7 +10,8 @@ import pytest
 import datamodules as dm
 from datamodules.loader import read_ahead
 from tests.remote.families import moved
-from tests.science.cubes import save, weather
+from tests.science.cubes import save, weather, wrf
+from tests.science.support import whole
 from tests.support.training import epoch_of, flat, indices_of, on_ranks
 from tests.vision.shards import jpeg, write_shards
 from tests.vision.tables import write_parquet
@@ -143,3 +144,17 @@ def test_a_table_fetches_only_the_columns_that_it_reads(s3, proxy, tmp_path):
     module = dm.TableDataModule(path=url, inputs=["label"], storage_options=proxy.options, return_indices=True)
     assert len(flat(epoch_of(module.train_dataloader(), indices_of))) == 270
     assert proxy.sent < 0.05 * (path.parent / "train-0.parquet").stat().st_size
+
+
+def wrf_run(root):
+    for hour in range(4):
+        save(wrf(hour), root / f"wrfout_d01_2001-01-01_{hour:02}:00:00", engine="h5netcdf" if hour else "scipy")
+    return partial(dm.ArrayDataModule, path=root / "wrfout_d01_*", lookback=2, horizon=1, val_split=0)
+
+
+def test_netcdf_files_without_a_suffix_are_fetched_once(s3, proxy, tmp_path):
+    (root := tmp_path / "files").mkdir()
+    local = wrf_run(root)
+    remote = moved(local, root, s3.upload(root), storage_options=proxy.options, cache_dir=tmp_path / "cache")
+    np.testing.assert_equal(whole(remote())[:2], whole(local())[:2])
+    assert objects_sent(proxy) == sum(file.stat().st_size for file in root.iterdir())

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
+from torch.testing import assert_close
 
 from datamodules import ArrayDataModule, DataError
 from tests.science.cubes import save, wrf
@@ -167,3 +168,11 @@ def test_downloads_that_are_no_netcdf_are_called_what_they_are(name):
         Path(name).write_bytes(content)
         with pytest.raises(DataError, match=f"{name} .* It is .*{what}"):
             cubes(path=name).setup()
+
+
+def test_a_run_that_had_the_placeholder_as_an_input_resumes_with_it():
+    trained = cubes(path=save(part(0).assign(crs=("time", [0] * 3)), "a.nc"), inputs=["heat", "crs"], batch_size=1)
+    next(batches := iter(trained.train_dataloader()))
+    (resumed := cubes(path="a.nc", batch_size=1)).setup()
+    resumed.load_state_dict(trained.state_dict())
+    assert_close(next(iter(resumed.train_dataloader())).inputs, next(batches).inputs)

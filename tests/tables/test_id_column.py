@@ -148,3 +148,16 @@ def test_it_is_never_an_input_and_only_train_needs_it():
         dm.TextClassificationDataModule(path="rows.csv", id_column="nope").setup()
     module = dm.TableDataModule(path="rows.csv", inputs="size", id_column="key", test_path=pd.DataFrame({"size": [9]}))
     assert lists_of(module, "test") == {"size": [9]}
+
+
+def test_only_the_new_rows_of_a_checkpoint_may_have_ids():
+    trained = dm.TableDataModule(path=(old := pd.DataFrame(NOISE)), labels="y")
+    next(iter(trained.train_dataloader()))
+    new = pd.DataFrame({"id": IDS, "noise": 0.5})
+    data = dm.TableDataModule(path=old, labels="y", test_path=new, id_column="id")
+    data.load_state_dict(trained.state_dict())
+    assert list(data.splits_named("predict")[0].source.row_ids.values) == IDS
+    data = dm.TableDataModule(path=old, labels="y", test_path=new, id_column="key")
+    data.load_state_dict(trained.state_dict())
+    with pytest.raises(dm.DataError, match="`id_column` names 'key'"):
+        data.predict_dataloader()

@@ -233,12 +233,13 @@ def test_generated_ids_are_written_as_text():
     assert data.prediction_columns(*data.splits_named("predict"), rows, Path("p.csv"))["prediction"] == ["Ja", "Nein"]
 
 
-def test_ids_that_only_new_rows_have_are_advised_on():
+def test_ids_that_only_new_rows_have_name_them():
     trained, new = module(path=table()), pd.DataFrame({"id": ["k"], "source": ["a"]})
     next(iter(trained.train_dataloader()))
     data = module(path=table(), test_path=new, id_column="id")
     data.load_state_dict(trained.state_dict())
-    with pytest.raises(DataError, match="set `path` to None"):
-        data.predict_dataloader()
-    data.path = None
     assert texts(data.predict_dataloader()) == [("a",)]
+    assert list(data.opened_sources("predict")[0].row_ids.values) == ["k"]
+    (data := module(path=table(), test_path=new, id_column="key")).load_state_dict(trained.state_dict())
+    with pytest.raises(DataError, match="'key', which neither"):
+        data.predict_dataloader()

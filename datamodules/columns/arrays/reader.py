@@ -21,7 +21,7 @@ from datamodules.columns.column import Fixing
 from datamodules.errors import OptionError, RefusalError
 from datamodules.rows.tables.names import folded, listed
 from datamodules.rows.tables.targets import Task
-from datamodules.rules import is_old_run, refuse
+from datamodules.rules import as_refusals, is_old_run, refuse
 
 
 class ArrayReader:
@@ -38,7 +38,7 @@ class ArrayReader:
         self.train: ArraySource | None = None
         """The training data, once it is open."""
         self._labelled_share: float | None = None
-        self._hides_series = self._has_tags = False
+        self._hides_series = self._has_tags = self._lacks_ids = False
 
     def saved_schema(self) -> Schema | None:
         """Return the checkpoint's schema. A resumed run has none, so that its fingerprint notices other options."""
@@ -70,13 +70,18 @@ class ArrayReader:
         """Return the names that a store should have."""
         return expected_names(self.plan, self.plan.inputs if is_train else self.schema.inputs)
 
-    def open_train(self, store: SampleStore) -> OpenedArrays:
-        """Choose the inputs, find what each holds, and read the samples."""
-        saved = self.saved_schema()
+    def open_train(self, store: SampleStore, may_lack_ids: bool = False) -> OpenedArrays:
+        """Choose the inputs, find what each holds, and read the samples. Only a checkpoint's new rows may have ids."""
+        saved, ids = self.saved_schema(), self.plan.id_column
+        self._lacks_ids = bool(may_lack_ids and ids and not store.has(self.plan.stored(ids)))
+        if self._lacks_ids and ids and not saved:
+            with as_refusals(lambda: True):  # A checkpoint may yet arrive.
+                store.find(self.plan.stored(ids), "id_column")
         labels = [store.find(own, "labels") for own in map(self.plan.stored, self.plan.labels) if store.has(own)]
         self._has_tags = not (saved or self.plan.horizon) and any(map(store.lists_classes, labels))
         classes = self._saved_classes(saved)
-        plan = self._train_plan(replace(self._trained_plan(), known=saved, known_classes=frozenset(classes)), store)
+        plan = replace(self._trained_plan(), known=saved, known_classes=frozenset(classes))
+        plan = self._train_plan(replace(plan, id_column=None) if self._lacks_ids else plan, store)
         opened = assemble_past(store, plan, None)
         train = self.train = opened.source
         assert train
@@ -109,6 +114,8 @@ class ArrayReader:
     def open_unlabelled(self, store: SampleStore, always: bool = False) -> ArraySource | None:
         """Read the test data without its labels, to predict on. Return None if the test split has all its samples."""
         plan = self._other_plan(store, is_compared=False)
+        if self._lacks_ids and plan.id_column:
+            store.find(plan.stored(plan.id_column), "id_column")
         if not always and self._share_of_labels(store) == 1:
             try:
                 if plan.has_timeline:

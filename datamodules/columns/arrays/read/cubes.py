@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,8 @@ class CubeStore(SampleStore):
             raise DataError(f"The files of {self.origin} count {self._time!r} in different ways: {listed(units)}.")
         self.has_dates = any("calendar" in unit for unit in units)
         self.calendar = "".join(units).partition("days of the calendar ")[2] or None
+        self.trained_on: Callable[[list[str]], list[str]] = lambda names: []
+        """Returns those of some names that a checkpoint has as inputs."""
         self._with_steps: set[str] = set()
         self._loaded: tuple[str, np.ndarray] | None = None
         """The first variable that was loaded, and its times."""
@@ -93,7 +95,9 @@ class CubeStore(SampleStore):
             if self._is_timed(part, name) and variable.dtype.kind in "biufc" and name not in (*bounds, self._time)
         )
         names = list(dict.fromkeys(found))
-        return names if others.isdisjoint(names) or is_old_run() else [name for name in names if name not in others]
+        if others := others.intersection(names):
+            others = set() if is_old_run() else others.difference(self.trained_on(sorted(others)))
+        return [name for name in names if name not in others]
 
     def place(self, row: int) -> str:
         wanted = self._loaded[1][row] if self._loaded and len(self._with_steps) > 1 else None
