@@ -8,6 +8,7 @@ import numpy as np
 from datamodules.core import BaseDataModule, Split
 from datamodules.index import Ints, as_array, epoch_key, hashes
 from datamodules.index.lengths import LengthOrder
+from datamodules.inspection.periods import Periods, find_periods
 from datamodules.inspection.scans import Scan, scan_split
 from datamodules.loader import TokenCounts
 from datamodules.loader.inspected import CountsTokens, DrawsTexts, HoldsClips, columns_of
@@ -41,6 +42,8 @@ class Report:
     of text have theirs in `column_tokens`, and columns of sound their durations in `column_clips`, by key."""
     sources: list[dict[str, Any]] = field(default_factory=list)
     """For each `source` of a mix: its `samples` in train, its `share`, and its `passes` in an epoch."""
+    series: list[dict[str, Any]] = field(default_factory=list)
+    """For each of the `data` in time: its `series`, `steps` and `gaps`. Its splits have their `period`."""
     unreadable: Findings = field(default_factory=Findings)
     leaks: Findings = field(default_factory=Findings)
     """Sets of identical samples that span splits."""
@@ -69,6 +72,11 @@ def named_splits(module: BaseDataModule) -> dict[str, tuple[str, Split]]:
         own = module.loader_names(name) or range(len(splits))
         found |= {name if len(splits) == 1 else f"{name}[{own[n]}]": (name, split) for n, split in enumerate(splits)}
     return found
+
+
+def periods_of(module: BaseDataModule) -> list[Periods]:
+    """Return the series of each source that has a time, with the splits that lie in them."""
+    return find_periods(module, {label: split for label, (_, split) in named_splits(module).items()})
 
 
 def tokens_by_column(module: BaseDataModule, name: str, split: Split) -> dict[str, TokenCounts]:
@@ -114,6 +122,10 @@ def audit(module: BaseDataModule) -> tuple[Report, dict[str, Scan]]:
             for sample, part in scan.non_finite[place]:
                 report.non_finite.add({"split": label, "sample": sample, "in": part})
     report.sources = module.source_shares() if "train" in named else []
+    for periods in periods_of(module):
+        report.series.append(periods.figures())
+        for label in periods.starts:
+            report.splits[label]["period"] = periods.period(label)
     splits = [split for _, split in named.values()]
     if splits and all(split.source.identities for split in splits):
         _find_equals(alike := Report("", None), scans)

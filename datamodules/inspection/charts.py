@@ -26,7 +26,7 @@ _NAMED_CLASSES = 40
 _PANELS = 24
 TEXT_SAMPLES = 2
 _LINE, _LINES_A_FIELD, _PIECES_SHOWN = 128, 5, 6
-_MARK = "#c62828"
+MARK = "#c62828"
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -134,8 +134,8 @@ def _against(sizes: Mapping[str, np.ndarray], title: str, unit: str, limit: floa
     axes.set(title="", xlabel=unit, ylabel="% of the split")
     axes.locator_params(axis="x", nbins=10)
     if limit <= 1.5 * max(own.max(initial=0) for own in sizes.values()):
-        axes.axvline(limit, color=_MARK, linestyle="--", linewidth=1)
-        axes.annotate(f" {mark}", (limit, 0.92), xycoords=("data", "axes fraction"), color=_MARK, size=9)
+        axes.axvline(limit, color=MARK, linestyle="--", linewidth=1)
+        axes.annotate(f" {mark}", (limit, 0.92), xycoords=("data", "axes fraction"), color=MARK, size=9)
     return figure
 
 
@@ -163,7 +163,7 @@ def text_sheet(samples: Mapping[str, Sequence[Passages]]) -> "Figure":
     figure = new_figure(_LINE * 8 * 0.602 / 72 + 0.3, 0.165 * len(lines) + 0.2)  # A letter is 0.602 of the font's size.
     for row, (weight, pieces) in enumerate(lines):
         # Two layers of one monospaced line, so that the pieces need no measuring.
-        for marked, colour in (False, "black"), (True, _MARK):
+        for marked, colour in (False, "black"), (True, MARK):
             text = "".join(piece if mark == marked else " " * len(piece) for piece, mark in pieces)
             place = 0.015, 1 - (row + 1.2) / (len(lines) + 1)
             figure.text(*place, text, family="monospace", size=8, color=colour, weight="bold" if marked else weight)

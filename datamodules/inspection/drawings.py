@@ -13,9 +13,10 @@ from datamodules.columns.joined import LABELS
 from datamodules.core import BaseDataModule, Split
 from datamodules.index import Place, Schedule, ShuffledOrder, as_array, pick
 from datamodules.inspection import charts
-from datamodules.inspection.audit import Report, named_splits, tokens_by_column
+from datamodules.inspection.audit import Report, named_splits, periods_of, tokens_by_column
 from datamodules.inspection.contact_sheet import MOST_TILES, contact_sheet, label_text
 from datamodules.inspection.scans import Scan
+from datamodules.inspection.series_chart import series_chart
 from datamodules.inspection.shown import Shown, arrays_in, is_image, shown_samples, tile_of
 from datamodules.inspection.spectrograms import spectrogram_sheet
 from datamodules.loader import Passages, Sizes, TokenCounts
@@ -36,7 +37,7 @@ def picture_names(module: BaseDataModule) -> list[str]:
     keys = {key for _, split in named_splits(module).values() for key in columns_of(split.source)}
     if any(keys):
         keys.add(LABELS)
-    return ["classes.png", *(_file_name(kind, key) for key in sorted(keys) for kind in _OF_EACH_COLUMN)]
+    return ["classes.png", "series.png", *(_file_name(kind, key) for key in sorted(keys) for kind in _OF_EACH_COLUMN)]
 
 
 def save_pictures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan], folder: Path) -> None:
@@ -62,6 +63,8 @@ def _figures(module: BaseDataModule, report: Report, scans: Mapping[str, Scan]) 
 
     if any(split["class_counts"] for split in report.splits.values()):
         yield "classes.png", charts.class_balance(report)
+    if in_time := [periods for periods in periods_of(module) if periods.series.labels]:
+        yield "series.png", series_chart(in_time, list(splits), report.module)
     tokens: dict[str, dict[str, TokenCounts]] = defaultdict(dict)
     clips: dict[str, dict[str, Durations]] = defaultdict(dict)
     for label, (name, split) in splits.items():

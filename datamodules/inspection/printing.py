@@ -25,6 +25,7 @@ _SOURCES = {
     "passes_if_packed": ("with `packing`: passes", ",.2f"),
     "tokens_if_packed": ("of the tokens", ".1%"),
 }
+_PERIOD = "series", "first_input", "first_label", "last_label"
 _CLIPS = {
     "total_seconds": "seconds in all",
     "least_seconds": "shortest",
@@ -57,6 +58,7 @@ def as_text(report: Report, title: str) -> str:
     blocks = [
         title,
         _counts(report),
+        _periods(report),
         _sources(report),
         _statistics(report),
         *_tokens(report),
@@ -79,6 +81,18 @@ def _counts(report: Report) -> str:
         rows.append([f"  {name}", *(f"{s['class_counts'][number]:,}" if s["class_counts"] else "" for s in splits)])
     more = len(classes) - _CLASSES_SHOWN
     return table(rows) + (f"\n  and {more:,} more classes, in report.json" if more > 0 else "")
+
+
+def _periods(report: Report) -> str:
+    found = {label: split["period"] for label, split in report.splits.items() if "period" in split}
+    rows = [[f"  {key.replace('_', ' ')}", *(str(own[key]) for own in found.values())] for key in _PERIOD]
+    lines = [table([["in time", *found], *rows])] if found else []
+    for own in report.series:
+        gaps = f", {own['gaps']:,} gap{'s' * (own['gaps'] != 1)}" if "gaps" in own else ""
+        gaps += f" in {own['series_with_gaps']:,} series" if own.get("gaps") and own["series"] > 1 else ""
+        filled = f", filled with {own['filled_steps']:,} of those steps" if own.get("filled_steps") else ""
+        lines.append(printable(f"{own['data']}: {own['series']:,} series, {own['steps']:,} steps{gaps}{filled}"))
+    return "\n".join(lines)
 
 
 def _sources(report: Report) -> str:

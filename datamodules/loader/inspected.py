@@ -10,6 +10,7 @@ import numpy as np
 
 from datamodules.index import Indices, Ints, Keys, Ticket
 from datamodules.loader.durations import Durations
+from datamodules.loader.series import Series
 from datamodules.loader.source import Source
 from datamodules.loader.token_counts import TokenCounts
 
@@ -119,6 +120,14 @@ class ShowsSamples(Protocol):
 
     def shown_sample(self, sample: Any) -> Any:
         """Turn a batch's sample into an image and a label, `Sizes`, `Passages`, `Sound`, or arrays for histograms."""
+
+
+@runtime_checkable
+class ShowsSeries(Protocol):
+    """A DataModule whose data may lie in time."""
+
+    def shown_series(self, source: Source) -> Series | None:
+        """Return the steps of a split's source, or None if it has no time."""
 
 
 @runtime_checkable

@@ -23,6 +23,7 @@ from datamodules.columns.arrays.reader import ArrayReader
 from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.shared_times import LabelTimes, check_times_apart
+from datamodules.columns.arrays.shown_series import shown_series
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.columns.arrays.trained_times import PERIODS, check_untrained, digest_of, trained_periods
 from datamodules.core import Predictions, PredictionTable, Split, as_list, held, value_columns
@@ -31,8 +32,9 @@ from datamodules.core.split_dates import split_dates
 from datamodules.core.trained import Trained
 from datamodules.errors import MissingDataError, StoreError
 from datamodules.index import Indices, Ints, Order, SequentialOrder, as_array, count_of, select
-from datamodules.loader import Fingerprint
-from datamodules.rows import Given, GivenPaths, given_path
+from datamodules.loader import Fingerprint, Source
+from datamodules.loader.series import Series
+from datamodules.rows import PATH_OPTIONS, Given, GivenPaths, given_path
 from datamodules.rows.split_column import may_choose
 from datamodules.rows.tables.targets import Task
 from datamodules.rules import leaks_kept_in
@@ -251,6 +253,11 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     def recipe(self, split: Split, training: bool) -> ArrayRecipe:
         return self._fitting.recipe(split, training)
+
+    def shown_series(self, source: Source) -> Series | None:
+        """Return the steps of a split's source for `inspect`, or None if it has no time."""
+        opened = (own for own in map(self._paths.if_open, PATH_OPTIONS) if own and own.source is source)
+        return next((shown_series(own, self._reader.plan) for own in opened), None)
 
     def runs_user_code(self) -> bool:
         return super().runs_user_code() or not are_built_in(as_list(self.train_transform))
