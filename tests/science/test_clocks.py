@@ -95,6 +95,12 @@ def test_long_steps_may_follow_the_clock(zone, start, freq):
     assert labels(table(frame(start, 40, freq, None), **WINDOWS, time_zone=zone, on_gap="error")) == pairs(3, 40)
 
 
+def test_an_array_may_count_in_months():
+    arrays = {"when": np.arange("2021-01", "2023-01", dtype="M8[M]"), "y": np.arange(24.0)}
+    data = ArrayDataModule(arrays=arrays, time_zone=BERLIN, val_split="2022-07", **WINDOWS, **PLAIN)
+    assert labels(data, "val") == pairs(18, 24)
+
+
 def test_an_hour_that_is_there_once_leaves_a_gap_unless_it_is_the_first():
     assert labels(table(frame().drop(27), **WINDOWS, time_zone=BERLIN)) == pairs(3, 27) + pairs(31, 60)
     assert labels(table(frame()[27:], **WINDOWS, time_zone=BERLIN, on_gap="error")) == pairs(30, 60)

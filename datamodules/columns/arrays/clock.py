@@ -46,7 +46,8 @@ def read_clock(given: Array | None, series: Sequence[Array], kept: Any, store: S
         return Clock(times, None, None, starts)
     if not (plan.time_zone or plan.split_dates) or not times.size or np.isnat(times).any():
         return Clock(times, None, None, {})
-    stored, zone, keeps_local = times.reshape(-1), plan.time_zone, None
+    stored = times.reshape(-1).astype(np.promote_types(times.dtype, "M8[s]"), copy=False)
+    zone, keeps_local = plan.time_zone, None
     rows = np.arange(len(stored)) if kept is None else np.flatnonzero(kept)
     offsets = store.offsets(_time_name(store, plan), stored)
     moments: np.ndarray | None = None if offsets is None else stored

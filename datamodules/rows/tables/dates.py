@@ -66,7 +66,8 @@ def read_dates(column: Cells, known: DateOrder | None = None) -> tuple[np.ndarra
     if _is_typed(column):
         column.refuse(column.matches("-?infinity"), "is not a date")
         return column.fetch(f"epoch_us({column.key})").astype("M8[us]"), None
-    if len(column) and (compact := read_compact_dates(column.plain_numbers)).dtype.kind == "M":
+    are_numbers = len(column) and (column.stored_as_numbers or column.spelled_at(0).strip().isdecimal())
+    if are_numbers and (compact := read_compact_dates(column.plain_numbers)).dtype.kind == "M":
         return compact, None
     days, times, offsets = _parts(column, _days)
     column.refuse(np.isnan(days).all(axis=1) | np.isnan(times), f"is not a date that can be read. {_AS_ISO}")
