@@ -42,6 +42,7 @@ class TableDataModule(CellOptions, StoredDataModule):
     def check_options(self) -> None:
         super().check_options()
         check_paths(self, is_table, ALLOWED)
+        self.require("each_file", self.each_file != "sample", "part or series, since a table's samples are its rows")
         if self.path is not None and not is_paths(self.path):
             self.require("each_file", self.each_file in (None, "part"), "unset, since `path` names no files")
         check_cells(self)

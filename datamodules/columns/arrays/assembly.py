@@ -16,7 +16,7 @@ from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_I
 from datamodules.columns.arrays.clock import dated_inputs, read_clock
 from datamodules.columns.arrays.date_splits import DateSplits
 from datamodules.columns.arrays.default_labels import default_labels
-from datamodules.columns.arrays.each_file import keep_files_whole
+from datamodules.columns.arrays.each_file import keep_files_whole, require_each_file
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.gaps import Imputer
@@ -75,6 +75,7 @@ class OpenedArrays:
 
 def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArrays:
     """Return the store's samples. Data to evaluate on takes its classes and its time step from `train`."""
+    require_each_file(plan, store, is_train=train is None)
     with as_refusals(lambda: store.names_classes() or (train and train.classes)):
         return _assembled(store, plan, train)
 
@@ -154,6 +155,8 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
         _finished(source, plan.weights)
     if plan.horizon or in_files or (label_times and not label_times.hides_series):
         source.identities = NoCopies()
+    elif plan.timestamps is None and (own := store.identities()):
+        source.identities = own
     elif store.snapshot is not None and not plan.grid and not source.losses:  # Those would make false copies.
         used = [spelled[name] for name in (*plan.inputs, *plan.labels)]
         others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None

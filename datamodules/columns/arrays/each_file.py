@@ -1,23 +1,54 @@
-"""What follows from `each_file: series`: the file is a key of the series, and whole files may be held out."""
+"""What follows from `each_file`: files name series or samples, and whole files may be held out."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from datamodules.columns.arrays.forecasting import TimeCut
 from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.several_files import WAYS
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.shared_times import LabelTimes
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, as_array, count_of, derive, fold_numbers, holdout_mask, renumber
+from datamodules.rows.tables.names import Kind
+from datamodules.rules import refuse
 
 
 def with_file_key(plan: Plan, store: SampleStore) -> Plan:
-    """Return the plan with the store's files as the first key of its series, if each is one."""
-    if plan.each_file != "series" or store.file_key is None:
+    """Return the plan with the files' names as the first key of its series, or as the ids of its samples."""
+    if store.file_key is None:
         return plan
+    if plan.each_file == "sample":
+        return replace(plan, id_column=plan.id_column or store.file_key)
     return replace(plan, series_by=list(dict.fromkeys([store.file_key, *plan.series_by])))
+
+
+def require_each_file(plan: Plan, store: SampleStore, is_train: bool) -> None:
+    """Refuse to put the rows of several files together, unless something says that they are parts of one whole."""
+    if plan.each_file or plan.time_by or plan.series_by or (first := store.first_part) is None:
+        return
+    if plan.horizon:
+        refuse(
+            f"No time joins {store.origin} to the next, so a window could run from one into another. Set `each_file` "
+            "to series if each is a run of its own, or to part if each goes on where the one before it ends."
+        )
+    elif is_train and not _is_like_a_table(first, plan):
+        refuse(f"Nothing says what {store.origin} is. {WAYS}")
+
+
+def _is_like_a_table(store: SampleStore, plan: Plan) -> bool:
+    """Whether the labels have one value for each row of wider inputs, as y has beside X."""
+    try:
+        own = {name: store.find(plan.stored(name), "inputs") for name in (*plan.inputs, *plan.labels)}
+        arrays = store.load(dict.fromkeys(own.values(), Kind.IDENTIFIERS))
+    except DataError:
+        return False
+    widths = {name: math.prod(arrays[own[name]].shape[1:]) for name in own}
+    are_rows = len(set(map(len, arrays.values()))) == 1 and {widths[name] for name in plan.labels} == {1}
+    return are_rows and max(widths.values()) > 1
 
 
 def keep_files_whole(source: ArraySource, files: np.ndarray, times: LabelTimes | None, plan: Plan) -> LabelTimes | None:

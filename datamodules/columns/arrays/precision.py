@@ -119,7 +119,7 @@ def are_rounded(values: Array) -> bool:
 
 
 def _probe(array: Array) -> np.ndarray:
-    indices = probed_rows(len(array), row_bytes(array))
+    indices = probed_rows(len(array), max(row_bytes(array), getattr(array, "least_read", 0)))
     if not isinstance(array, np.ndarray):
         return array.take(indices, 0)
     return array if len(indices) == len(array) else array[indices]  # `take` may copy it all.

@@ -68,7 +68,7 @@ class JoinedStore(SampleStore):
     """Several files with the same arrays, one after another."""
 
     def __init__(self, parts: list[ArrayStore]) -> None:
-        self._parts, self.names = parts, parts[0].names
+        self._parts, self.names, self.first_part = parts, parts[0].names, parts[0]
         self.snapshot = Snapshot.joined([part.snapshot for part in parts])
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
         self._counts: dict[SampleStore, int] = {}
@@ -110,7 +110,7 @@ def open_arrays(path: Path, keeps_nan: Callable[[], bool], bare: str | None = No
             f"workbooks and Parquet, use TableDataModule. {other_format(path)}".rstrip()
         )
     with reading(str(path)):
-        seen = Snapshot.of(*_npy_files(path)) if path.is_dir() else Snapshot.of(path)
+        seen = Snapshot.of(*npy_files(path)) if path.is_dir() else Snapshot.of(path)
     with seen, reading(str(path)):
         readers = lister(path if path.is_dir() else Path(path))  # A remote file is copied.
     if bare and list(readers) == [path.stem] and path.suffix.lower() in (".npy", ".pt", ".pth"):
@@ -118,12 +118,13 @@ def open_arrays(path: Path, keeps_nan: Callable[[], bool], bare: str | None = No
     return ArrayStore(readers, str(path), keeps_nan, seen)
 
 
-def _npy_files(folder: Path) -> list[Path]:
+def npy_files(folder: Path) -> list[Path]:
+    """Return those that are a folder's arrays."""
     return [file for file in sorted(folder.iterdir()) if file.suffix.lower() == ".npy" and file.name[0] != "."]
 
 
 def _npy_folder(folder: Path) -> Readers:
-    return {file.stem: partial(_read_npy, file) for file in _npy_files(folder)}
+    return {file.stem: partial(_read_npy, file) for file in npy_files(folder)}
 
 
 def _npy(path: Path) -> Readers:

@@ -25,6 +25,8 @@ class LazyArray(ABC):
     dtype: np.dtype
     chunk_rows = 1
     """How many rows are stored together, and so are best read together."""
+    least_read = 0
+    """The bytes that reading a row costs as much as, however small it is."""
     reads_remotely = False
 
     def __len__(self) -> int:

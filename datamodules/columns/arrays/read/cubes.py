@@ -47,7 +47,9 @@ class CubeStore(SampleStore):
 
     noun = "variable"
 
-    def __init__(self, paths: list[Path], time_by: str | None, keeps_chunks: bool = True) -> None:
+    def __init__(self, paths: list[Path], time_by: str | None, keeps_chunks: bool = True, among: int = 1) -> None:
+        self._among = among
+        """How many such stores share the memory for small cubes."""
         self.origin = f"{paths[0]} (the first of {len(paths)} files)" if len(paths) > 1 else str(paths[0])
         self._parts = []
         list(side_by_side(os.fspath, [path for path in paths if is_remote(path) and not path.is_dir()], 4))
@@ -99,6 +101,11 @@ class CubeStore(SampleStore):
             others = set() if is_old_run() else others.difference(self.trained_on(sorted(others)))
         return [name for name in names if name not in others]
 
+    @property
+    def joins_files(self) -> bool:
+        """Whether several files hold steps of one variable."""
+        return any(len(self._owners(name)) > 1 for name in self.default_names)
+
     def place(self, row: int) -> str:
         wanted = self._loaded[1][row] if self._loaded and len(self._with_steps) > 1 else None
         for origin, times in () if wanted is None else self._times.items():
@@ -135,7 +142,7 @@ class CubeStore(SampleStore):
                 check_size(name, part, self._dim)
         size = sum(part.dataset.variables[name].nbytes for name, parts in owners.items() for part in parts)
         timed = self._changing(list(kinds))
-        arrays = {name: self._joined(name, owners[name], size < lazy.LAZY_FROM) for name in timed}
+        arrays = {name: self._joined(name, owners[name], size * self._among < lazy.LAZY_FROM) for name in timed}
         self._with_steps |= {part.origin for name in timed for part in owners[name]}
         if self._loaded is None:
             raise DataError(f"None of the variables that are read from {self.origin} has the axis {self._dim!r}.")

@@ -11,8 +11,8 @@ import numpy as np
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.array_files import ArrayStore
 from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory, stacked
-from datamodules.columns.arrays.read.cube_checks import differs_from
 from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
+from datamodules.columns.arrays.read.whole_cube import check_layout
 from datamodules.columns.arrays.reshaping import chosen
 from datamodules.errors import DataError
 from datamodules.index import Ints
@@ -153,6 +153,9 @@ class CubeRuns(_Runs):
         super().__init__(parts)
         first = self._parts[0]
         self.time_name, self.time_axis, self.has_dates = first.time_name, first.time_axis, first.has_dates
+        self.calendar = first.calendar
+        if other := next((part for part in self._parts if part.calendar != first.calendar), None):
+            raise DataError(f"{first.origin} and {other.origin} have different calendars. Convert one of them.")
 
     @contextmanager
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> Iterator[Survey]:
@@ -161,11 +164,7 @@ class CubeRuns(_Runs):
             with part.surveyed(plan, {name: part.find(own, "path") for name, own in stored.items()}, cast) as survey:
                 surveys.append(survey)
             for name, layout in survey.layouts.items():
-                if differs_from(layout, first := surveys[0].layouts[name]):
-                    raise DataError(
-                        f"{name!r} is stored as {layout} in {part.origin}, but as {first} in {self._parts[0].origin}. "
-                        "Convert or turn it to match."
-                    )
+                check_layout(name, layout, part.origin, surveys[0].layouts[name], self._parts[0].origin)
         yield Survey(unchanging=set.intersection(*(own.unchanging for own in surveys)), layouts=surveys[0].layouts)
 
     def _stored(self, kinds: Mapping[str, Kind]) -> Arrays:

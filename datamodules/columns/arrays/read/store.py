@@ -14,6 +14,7 @@ from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, in
 from datamodules.columns.arrays.read.lazy import finite
 from datamodules.columns.arrays.reshaping import chosen
 from datamodules.index.texts import as_text, sorted_distinct
+from datamodules.loader import Identities
 from datamodules.rows.tables.dates import DateOrder
 from datamodules.rows.tables.forms import Form
 from datamodules.rows.tables.names import Kind, NamedData
@@ -67,6 +68,8 @@ class SampleStore(NamedData, ABC):
     """Of its files, if its samples are compared to find copies. Those of a cube are not."""
     file_key: str | None = None
     """The name under which it gives each row's file, if `each_file` makes that matter."""
+    first_part: "SampleStore | None" = None
+    """The first of several files whose rows follow each other, if no axis of the format joins them."""
     cache_root: Path | None = None
     """Where a large array of tags can be kept as floats."""
 
@@ -133,6 +136,10 @@ class SampleStore(NamedData, ABC):
     def offsets(self, name: str, times: np.ndarray) -> np.ndarray | None:
         """Return how far ahead of UTC these times were written, if they are in UTC now, as a cube's always are."""
         return np.zeros(len(times), "m8[s]") if self.has_dates else None
+
+    def identities(self) -> Identities | None:
+        """Return what tells identical samples, if that is not their values."""
+        return None
 
     def lists_classes(self, name: str) -> bool:
         """Whether each sample has a list of named classes under this name."""

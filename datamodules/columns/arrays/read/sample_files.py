@@ -1,0 +1,187 @@
+"""Serve files that are each one sample. A file is read when a batch needs it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.array_files import ArrayStore, npy_files, open_arrays
+from datamodules.columns.arrays.read.arrays import Array, Arrays, LazyArray, as_samples, stacked
+from datamodules.columns.arrays.read.cube_file import is_cube
+from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
+from datamodules.columns.arrays.read.whole_cube import WholeCube, check_layout
+from datamodules.errors import DataError
+from datamodules.index import Ints
+from datamodules.loader import Identities
+from datamodules.rows.file_contents import FileContents
+from datamodules.rows.tables.names import Kind
+from datamodules.rows.tables.partitions import file_key, file_names
+from datamodules.storage.path_array import Paths
+from datamodules.storage.reads import Read, at_hand, fetch_all
+from datamodules.storage.scratch import scratch_folder
+from datamodules.storage.snapshot import Snapshot
+from datamodules.storage.virtual import VirtualPath, is_remote, whole_file
+
+_FETCHED_AT_ONCE = 16
+
+
+class _Whole(NamedTuple):
+    """One file's array, as a single row."""
+
+    row: np.ndarray
+    layout: str
+
+
+class _Files:
+    """Opens any of the files, in any process. A folder of arrays counts as one."""
+
+    def __init__(self, paths: list[Path], keeps_nan: bool, bare: str | None) -> None:
+        self.paths, self._keeps_nan, self._bare = [path.absolute() for path in paths], keeps_nan, bare
+        self.are_folders = np.array([path.is_dir() for path in paths])
+        inside = [npy_files(p) if is_folder else [p] for p, is_folder in zip(self.paths, self.are_folders, strict=True)]
+        self.snapshot = Snapshot([file for files in inside for file in files])
+        self._bounds = np.cumsum([0, *map(len, inside)])
+
+    def reads(self, numbers: Ints) -> list[Read]:
+        """Return what opening these will ask a store for."""
+        paths: list[Any] = [self.paths[number] for number in numbers[~self.are_folders[numbers]].tolist()]
+        return [path.span() for path in paths if is_remote(path)]
+
+    @contextmanager
+    def opened(self, number: int) -> Iterator[ArrayStore]:
+        """Give a file's arrays for the block. One from a store is copied for that long, since libraries need a file."""
+        path, stamped = self.paths[number], range(*self._bounds[number : number + 2])
+        with Snapshot.joined([self.snapshot.only(own) for own in stamped]):
+            if not isinstance(path, VirtualPath) or self.are_folders[number]:
+                yield self._store(path)
+                return
+            with scratch_folder() as scratch:
+                (copy := scratch / path.name).write_bytes(whole_file(path))
+                try:
+                    yield self._store(copy)
+                except DataError as error:
+                    raise type(error)(str(error).replace(str(copy), str(path))) from error
+
+    def each(self, numbers: Ints, name: str, kind: Kind) -> Iterator[tuple[Path, _Whole]]:
+        """Read one array of each of these."""
+        for start in range(0, len(numbers), _FETCHED_AT_ONCE):
+            some = numbers[start : start + _FETCHED_AT_ONCE]
+            fetched = fetch_all(self.reads(some))
+            for number in some.tolist():
+                with at_hand(fetched), self.opened(number) as store:
+                    whole = _whole(store, name, kind)
+                yield self.paths[number], whole
+
+    def _store(self, path: Path) -> ArrayStore:
+        return WholeCube(path) if is_cube(path) else open_arrays(path, partial(bool, self._keeps_nan), self._bare)
+
+
+def _whole(store: ArrayStore, name: str, kind: Kind) -> _Whole:
+    own = store.find(name, "path")
+    values = store.times(own) if kind is Kind.TIMES and isinstance(store, WholeCube) else store.stored(own)
+    if isinstance(values, LazyArray):
+        values = values.take(np.arange(len(values)), 0)
+    row = store.checked(own, values[None] if hasattr(values, "shape") else [values], kind)
+    return _Whole(np.asarray(row), store.layout(own) if isinstance(store, WholeCube) else "")
+
+
+class _InFiles(LazyArray):
+    """An array of which each file has a row. All must be like the first file's."""
+
+    least_read = 1 << 19
+
+    def __init__(self, files: _Files, name: str, kind: Kind) -> None:
+        self._files, self._name, self._kind = files, name, kind
+        _, first = next(files.each(np.zeros(1, np.int64), name, kind))
+        self.shape, self.dtype = (len(files.paths), *first.row.shape[1:]), first.row.dtype.newbyteorder("=")
+        self.layout, self.reads_remotely = first.layout, any(map(is_remote, files.paths))
+
+    def remote_reads(self, indices: Ints) -> Sequence[Read]:
+        return self._files.reads(indices)
+
+    def loaded(self) -> Array:
+        """Read all rows, in a type that holds them all."""
+        each = self._files.each(np.arange(len(self)), self._name, self._kind)
+        return stacked({str(path): whole.row for path, whole in each}, self._name)
+
+    def take(self, indices: Ints, axis: int) -> np.ndarray:
+        rows, first = np.empty((len(indices), *self.shape[1:]), self.dtype), self._files.paths[0]
+        for place, (path, (row, layout)) in enumerate(self._files.each(indices, self._name, self._kind)):
+            is_rounded = row.dtype.kind == self.dtype.kind and row.dtype.kind in "fc" and self.dtype.itemsize > 2
+            if row.shape[1:] != self.shape[1:] or not (is_rounded or np.can_cast(row.dtype, self.dtype)):
+                raise DataError(
+                    f"{self._name!r} is {self.dtype} of shape {self.shape[1:]} in {first}, but {row.dtype} of shape "
+                    f"{row.shape[1:]} in {path}. Each file is a sample of a batch, so save them all alike."
+                )
+            check_layout(self._name, layout, str(path), self.layout, str(first))
+            rows[place] = row[0]
+        return rows
+
+
+class _Contents(FileContents):
+    """Files whose stamps are all known."""
+
+    def __init__(self, root: Path, paths: Paths, version: Callable[[], str]) -> None:
+        super().__init__(root, paths)
+        self._version = version
+
+    def version(self) -> str:
+        return self._version()
+
+    def watched(self) -> Sequence[str]:
+        return ()
+
+
+class SampleFiles(SampleStore):
+    """The first file shows the names, shapes and types. Only what decides the splits is read from all of them."""
+
+    file_key: str
+
+    def __init__(self, paths: list[Path], keeps_nan: bool, bare: str | None) -> None:
+        self._files, self._file_names = _Files(paths, keeps_nan, bare), np.array(file_names(paths), object)
+        self.origin = f"{paths[0]}" + f" (the first of {len(paths)} files)" * (len(paths) > 1)
+        with self._files.opened(0) as first:
+            self.noun, self._default_names, self.file_key = first.noun, first.default_names, file_key(first.names)
+            self.names, self._has_classes = [*first.names, self.file_key], False
+        self.snapshot = None if is_cube(paths[0]) else self._files.snapshot
+
+    @property
+    def default_names(self) -> list[str]:
+        return self._default_names
+
+    def files(self) -> list[Path]:
+        return self._files.paths
+
+    def place(self, row: int) -> str:
+        return str(self._files.paths[row])
+
+    def identities(self) -> Identities | None:
+        paths: list[Any] = self._files.paths
+        roots = {VirtualPath(path.store) if isinstance(path, VirtualPath) else Path(path.anchor) for path in paths}
+        if len(roots) > 1 or self._files.are_folders.any():
+            return None
+        root: Any = roots.pop()
+        return _Contents(root, Paths.of("/".join(path.parts[1:]) for path in paths), self._files.snapshot.key)
+
+    def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> AbstractContextManager[Survey]:
+        self._has_classes, layouts = bool(plan.task or plan.stratify_by), {}
+        for name in (*plan.inputs, *plan.labels) if self.noun == WholeCube.noun else ():
+            layouts[name] = _InFiles(self._files, spelled[name], Kind.EITHER).layout
+            if plan.known:
+                check_layout(name, layouts[name], self.origin, plan.known.layouts.get(name, ""), plan.known.origin)
+        return nullcontext(Survey(layouts=layouts))
+
+    def load(self, kinds: Mapping[str, Kind]) -> Arrays:
+        return {name: self._array(name, kind) for name, kind in kinds.items()}
+
+    def _array(self, name: str, kind: Kind) -> Array:
+        if name == self.file_key:
+            return as_samples(self._file_names, f"{name!r}, the name of each file,", kind)
+        array = _InFiles(self._files, name, kind)
+        cuts = kind > Kind.EITHER or array.dtype.kind in "UO" or (kind is Kind.EITHER and self._has_classes)
+        return array.loaded() if cuts and math.prod(array.shape[1:]) == 1 else array
