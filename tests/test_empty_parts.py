@@ -82,10 +82,10 @@ def test_empty_parts_of_a_table(suffix, write_empty):
 def test_an_empty_file_of_arrays():
     for name, values in enumerate([[], [0.5, 1.5], []]):
         np.savez(f"{name}.npz", x=values)
-    (batch,) = dm.ArrayDataModule(path="*.npz", **IN_ORDER).train_dataloader()
+    (batch,) = dm.ArrayDataModule(path="*.npz", each_file="part", **IN_ORDER).train_dataloader()
     assert batch.inputs["x"].ravel().tolist() == [0.5, 1.5]
     with pytest.raises(dm.DataError, match=r"no samples in 0\.npz"):
-        dm.ArrayDataModule(path="[02].npz").setup()
+        dm.ArrayDataModule(path="[02].npz", each_file="part").setup()
 
 
 def test_an_empty_token_file():

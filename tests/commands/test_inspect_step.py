@@ -156,7 +156,9 @@ def test_a_window_is_named_by_its_first_and_last_row():
 def test_arrays_of_several_files_are_named_by_their_own():
     for number in 1, 2:
         np.savez(f"{number}.npz", x=100.0 * number + np.arange(20))
-    for (origin,), (inputs, _, _) in traced(dm.ArrayDataModule(path=["1.npz", "2.npz"], batch_size=8)):
+    for (origin,), (inputs, _, _) in traced(
+        dm.ArrayDataModule(path=["1.npz", "2.npz"], each_file="part", batch_size=8)
+    ):
         assert origin.endswith("{}.npz, sample {}".format(*divmod(int(inputs["x"]), 100)))
 
 

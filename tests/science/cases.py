@@ -72,6 +72,14 @@ def cube(suffix):
     return build
 
 
+def sample_files(root):
+    rng = np.random.default_rng(0)
+    for number in range(110):
+        np.savez(root / f"run{number}.npz", a=rng.normal(size=(2, 3)), nu=rng.normal())
+    options = {"each_file": "sample", "labels": ["nu"], "standardize": True}
+    return partial(dm.ArrayDataModule, path=root / "run*.npz", test_split=0.2, **options)
+
+
 def points(**options):
     return lambda root: partial(dm.CollocationDataModule, steps_per_epoch=6, val_split=20, test_split=15, **options)
 
@@ -81,6 +89,7 @@ CASES = {
     "Array of windows": windows,
     "Array of NetCDF": cube(".nc"),
     "Array of Zarr": cube(".zarr"),
+    "Array of sample files": sample_files,
     "Table": table,
     "Table of text and empty cells": untidy_table,
     "Table of dates": dated_table,

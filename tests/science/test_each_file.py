@@ -1,11 +1,13 @@
 """`each_file`: a file as a part of one whole, as a series, or as one sample."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from datamodules import ArrayDataModule, TableDataModule
+from datamodules import ArrayDataModule, DataModuleError, TableDataModule
 
 WINDOWS = {"lookback": 2, "horizon": 1, "each_file": "series", "num_workers": 0}
 
@@ -81,3 +83,149 @@ def test_parameters_are_inputs_and_no_labels(tmp_path):
     assert list(labels) == ["u"]
     assert inputs["x"].shape[1:] == (2, 5)
     assert torch.equal(inputs["nu"], inputs["u"][:, :, 0] // 100 / 2)
+
+
+def test_an_array_of_another_length_is_a_parameter_only_if_it_is_named(tmp_path):
+    path = runs(tmp_path, numbers=[0, 3], force=lambda n: np.arange(4.0) + n)
+    with pytest.raises(DataModuleError, match=r"'force' in .*run0.npz has 4 rows, but 'u' has 5 steps"):
+        ArrayDataModule(path=path, **WINDOWS).setup()
+    data = ArrayDataModule(path=path, inputs=["u", "force"], **WINDOWS)
+    assert whole(data.val_dataloader(), name="force").shape == (3, 2, 4)
+
+
+def test_folds_and_groups_hold_out_whole_files(tmp_path):
+    path = runs(tmp_path, nu=lambda n: n // 2)
+    folds = [ArrayDataModule(path=path, group_by="nu", num_folds=3, fold=fold, **WINDOWS) for fold in range(3)]
+    assert sorted(sorted(numbers(data.val_dataloader())) for data in folds) == [[0, 1], [2, 3], [4, 5]]
+    with pytest.raises(DataModuleError, match="counts files"):
+        ArrayDataModule(path=path, val_split=6, **WINDOWS).setup()
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".csv"])
+def test_dates_and_named_times_cut_every_file_unless_the_file_is_the_group(tmp_path, suffix):
+    days = np.datetime64("2024-01-01") + np.arange(7)
+    kind = TableDataModule if suffix == ".csv" else ArrayDataModule
+    for name, times, options in ("dates", days, {}), ("numbers", np.arange(7), {"time_by": "t"}):
+        options |= {"path": runs(tmp_path / name, suffix, [2, 5], t=lambda n, times=times: times), "inputs": "u"}
+        assert windows(kind(val_split=1, **options, **WINDOWS).val_dataloader()) == [(204, 205, 206), (504, 505, 506)]
+        held = kind(val_split=1, group_by="file", **options, **WINDOWS).val_dataloader()
+        assert windows(held) in (windows_of([2]), windows_of([5]))
+
+
+def test_statistics_are_those_of_the_train_files(tmp_path):
+    path = runs(tmp_path)
+    trained = numbers(ArrayDataModule(path=path, val_split=2, **WINDOWS).train_dataloader())
+    data = ArrayDataModule(path=path, val_split=2, standardize=True, **WINDOWS)
+    np.testing.assert_allclose(data.standardizer.mean["u"], np.concatenate(list(map(run, trained))).mean(0))
+
+
+@pytest.mark.parametrize("options", [{}, {"time_by": "t"}])
+def test_other_runs_may_have_the_times_and_the_names_of_the_trained_ones(tmp_path, options):
+    path = runs(tmp_path / "train", numbers=[0, 1], t=lambda n: np.arange(len(run(n))))
+    save(other := tmp_path / "val" / "run0.npz", u=run(3), t=np.arange(5))
+    options = options | WINDOWS | {"path": path, "inputs": "u"}
+    assert windows(ArrayDataModule(val_path=other, **options).val_dataloader()) == windows_of([3])
+    with pytest.raises(DataModuleError, match="share 1 files"):
+        ArrayDataModule(val_path=tmp_path / "train" / "run0.npz", **options).setup()
+
+
+def test_a_table_has_series_within_its_files_and_may_have_a_column_called_file(tmp_path):
+    for number in range(3):
+        rows = {"file": ["a"] * 3 + ["b"] * 3, "u": 100 * number + np.array([0, 1, 2, 10, 11, 12])}
+        pd.DataFrame(rows).to_csv(tmp_path / f"{number}.csv", index=False)
+    data = TableDataModule(path=tmp_path / "*.csv", series_by="file", val_split=0, **WINDOWS)
+    assert windows(data.train_dataloader()) == [(n, n + 1, n + 2) for n in (0, 10, 100, 110, 200, 210)]
+
+
+def test_without_windows_the_rows_of_a_file_stay_in_one_split(tmp_path):
+    data = ArrayDataModule(path=runs(tmp_path, nu=float), labels="nu", each_file="series", val_split=0.3)
+    train, val = (set(whole(loader, 1, "nu")) for loader in (data.train_dataloader(), data.val_dataloader()))
+    assert train == set(range(6)) - val
+    assert val
+
+
+def fields(folder, suffix=".npz", count=6, **more):
+    for number in range(count):
+        arrays = {name: of(number) for name, of in more.items()}
+        save(folder / f"run{number}{suffix}", u=np.full((4, 3), number, "f4"), **arrays)
+    return str(folder / f"run*{suffix}")
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".pt", ".mat", ".h5", "", ".nc", ".zarr"])
+def test_each_file_is_a_sample_with_its_arrays_whole(tmp_path, suffix):
+    path = fields(tmp_path, suffix, 3, nu=lambda n: n / 2)
+    data = ArrayDataModule(path=path, labels="nu", each_file="sample", val_split=0, num_workers=0)
+    ((inputs, labels, _),) = data.train_dataloader()
+    assert sorted(labels["nu"].flatten().tolist()) == [0, 0.5, 1]
+    assert torch.equal(inputs["u"], 2 * labels["nu"].reshape(3, 1, 1).expand(3, 4, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("values", {}), ("a", {"inputs": "a"}), ("a", {"aliases": {"a": "values"}})]
+)
+def test_a_folder_of_bare_arrays_has_one_name(tmp_path, name, options):
+    fields(tmp_path / "runs", ".npy")
+    for each_file, shape in ("sample", (6, 4, 3)), ("part", (24, 3)):
+        data = ArrayDataModule(path=tmp_path / "runs", each_file=each_file, val_split=0, **options)
+        assert whole(data.train_dataloader(), name=name).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("arrays", "fault"),
+    [
+        ({"u": np.zeros((5, 3), "f4")}, r"shape \(5, 3\) in .*run5.npz"),
+        ({"u": np.full((4, 3), np.nan, "f4")}, "run5.npz has NaN"),
+        ({"v": np.zeros((4, 3), "f4")}, "run5.npz has no such array"),
+        (None, "run5.npz has changed"),
+    ],
+)
+def test_a_file_is_read_only_for_its_batch_and_is_named_if_it_is_wrong(tmp_path, arrays, fault):
+    path = fields(tmp_path, count=10)
+    if arrays:
+        save(tmp_path / "run5.npz", **arrays)
+    data = ArrayDataModule(path=path, each_file="sample", val_split=0, num_workers=0)
+    data.setup()
+    if not arrays:
+        save(tmp_path / "run5.npz", u=np.ones((4, 3)))
+    with pytest.raises(DataModuleError, match=fault):
+        list(data.train_dataloader())
+
+
+def test_samples_have_classes_statistics_names_and_copies(tmp_path):
+    path = fields(tmp_path, count=8, kind=lambda n: ["calm", "turbulent"][n % 2])
+    for number in range(8):
+        shutil.copy(tmp_path / f"run{number}.npz", tmp_path / f"run{number + 8}.npz")
+    options = {"path": path, "labels": "kind", "each_file": "sample", "val_split": 4}
+    plain, scaled = ArrayDataModule(**options), ArrayDataModule(standardize=True, **options)
+    train, val = whole(plain.train_dataloader()), whole(plain.val_dataloader())
+    assert set(train.flat).isdisjoint(val.flat)
+    assert plain.class_names == ["calm", "turbulent"]
+    assert (whole(plain.val_dataloader(), 1, "kind") == val[:, 0, 0] % 2).all()
+    np.testing.assert_allclose(scaled.standardizer.mean["u"], train.mean(0))
+    assert plain.splits_named("val")[0].source.row_ids.values[10] == "run10.npz"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [(".npz", {}), (".npz", {"lookback": 2, "horizon": 1}), (".npz", {"labels": "v"}), (".npy", {})],
+)
+def test_it_asks_what_array_files_are(tmp_path, suffix, options):
+    for path in fields(tmp_path / "runs", suffix, v=lambda n: np.zeros((4, 3))), tmp_path / "runs":
+        with pytest.raises(DataModuleError, match="Set `each_file`"):
+            ArrayDataModule(path=path, **options).setup()
+
+
+def test_files_are_parts_if_a_time_joins_them_or_they_are_laid_out_as_a_table(tmp_path):
+    path = fields(tmp_path, y=lambda n: np.arange(4) + 4 * n)
+    assert len(whole(ArrayDataModule(path=path, labels="y", val_split=0).train_dataloader())) == 24
+    data = ArrayDataModule(path=path, time_by="y", lookback=2, horizon=1, val_split=0)
+    assert len(whole(data.train_dataloader())) == 22
+
+
+def test_a_checkpoint_keeps_the_option_and_predictions_name_the_files(tmp_path):
+    data = ArrayDataModule(path=runs(tmp_path / "train", nu=float), standardize=True, **WINDOWS)
+    next(iter(data.train_dataloader()))
+    later = ArrayDataModule(test_path=runs(tmp_path / "new", numbers=[7, 9], nu=float), num_workers=0)
+    later.load_state_dict(data.state_dict())
+    (split,) = later.splits_named("predict")
+    assert split.source.window_columns(split.indices)["file"].tolist() == ["run7.npz"] * 4 + ["run9.npz"] * 3

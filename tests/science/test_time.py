@@ -370,7 +370,7 @@ def test_numbered_files_come_in_the_order_of_their_numbers(names):
     for number, name in enumerate(names):
         Path(f"t{name}").parent.mkdir(exist_ok=True)
         np.savez(f"t{name}.npz", y=[number + 0.5])
-    make = partial(ArrayDataModule, path="**/*.npz", val_split=0)
+    make = partial(ArrayDataModule, path="**/*.npz", each_file="part", val_split=0)
     assert whole(make())[0]["y"].tolist() == [n + 0.5 for n in range(len(names))]
     assert whole(make(rules_version=1))[0]["y"].tolist() == [names.index(name) + 0.5 for name in sorted(names)]
 

@@ -16,7 +16,7 @@ from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_I
 from datamodules.columns.arrays.clock import dated_inputs, read_clock
 from datamodules.columns.arrays.date_splits import DateSplits
 from datamodules.columns.arrays.default_labels import default_labels
-from datamodules.columns.arrays.each_file import keep_files_whole, require_each_file
+from datamodules.columns.arrays.each_file import keep_files_whole, require_each_file, share_a_clock
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.gaps import Imputer
@@ -125,7 +125,9 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     placed = (timeline.times, timeline.moments) if timeline else (arrays.get(_TIMES), source.moments)
     source.date_splits = DateSplits.of(starts, *placed, plan.zone)
     if in_files := store.file_key in plan.series_by:
-        label_times = keep_files_whole(source, one_each(arrays[f"{_SERIES}{store.file_key}"], ""), label_times, plan)
+        keys = one_each(arrays[f"{_SERIES}{store.file_key}"], "`each_file`")
+        has_clock = share_a_clock(arrays.get(_TIMES), store, plan)
+        label_times = keep_files_whole(source, keys, has_clock, label_times, plan)
     # A file of one step may be the look-back of two splits. Their times then decide.
     times_decide = timeline and label_times and not (label_times.may_restart or in_files)
     files = store.files() if plan.is_compared and not times_decide else ()

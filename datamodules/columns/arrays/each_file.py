@@ -7,6 +7,7 @@ import numpy as np
 
 from datamodules.columns.arrays.forecasting import TimeCut
 from datamodules.columns.arrays.plan import Plan
+from datamodules.columns.arrays.read.arrays import Array
 from datamodules.columns.arrays.read.several_files import WAYS
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
@@ -51,13 +52,21 @@ def _is_like_a_table(store: SampleStore, plan: Plan) -> bool:
     return are_rows and max(widths.values()) > 1
 
 
-def keep_files_whole(source: ArraySource, files: np.ndarray, times: LabelTimes | None, plan: Plan) -> LabelTimes | None:
+def share_a_clock(times: Array | None, store: SampleStore, plan: Plan) -> bool:
+    """Whether the files' times are dates, or are named. Other numbers count from the start of each run."""
+    if times is None or plan.time_option is False:
+        return False
+    return isinstance(plan.time_option, str) or store.has_dates or times.dtype.kind == "M"
+
+
+def keep_files_whole(
+    source: ArraySource, files: np.ndarray, has_clock: bool, times: LabelTimes | None, plan: Plan
+) -> LabelTimes | None:
     """Make each file a group, unless time cuts the files. `files` names each row's.
 
     Return the times by which the source is compared with another split's.
     """
-    is_timed = times is not None and not times.may_restart
-    if source.groups is None and (is_timed or (files == files[0]).all()):
+    if source.groups is None and (has_clock or (files == files[0]).all()):
         return times and times._replace(may_restart=times.kind != "M")
     if plan.split_dates and plan.group_by:
         raise OptionError("`group_by` holds out whole files, so a split cannot start at a date. Give it a size.")

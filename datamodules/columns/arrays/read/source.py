@@ -65,8 +65,6 @@ class ArraySource(Source):
     """With no timeline, the ids of each row's series, if it is standardised by that."""
     step_groups: Ints | None = field(default=None, init=False)
     """The group of each of those steps, if whole files are held out."""
-    has_new_runs: bool = field(default=False, init=False)
-    """Whether its files are other runs than the training data's, even those of the same names."""
     cut_by: str | None = None
     """The name of the time, if splits are cut by one."""
     date_splits: DateSplits = field(default_factory=DateSplits, init=False)
