@@ -16,7 +16,7 @@ from datamodules.columns.arrays.classes import CLASS_IDS, GROUP_IDS, KEPT, ROW_I
 from datamodules.columns.arrays.clock import dated_inputs, read_clock
 from datamodules.columns.arrays.date_splits import DateSplits
 from datamodules.columns.arrays.default_labels import default_labels
-from datamodules.columns.arrays.each_file import keep_files_whole, require_each_file, share_a_clock
+from datamodules.columns.arrays.each_file import keep_files_whole, share_a_clock
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.gaps import Imputer
@@ -75,7 +75,6 @@ class OpenedArrays:
 
 def assemble(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedArrays:
     """Return the store's samples. Data to evaluate on takes its classes and its time step from `train`."""
-    require_each_file(plan, store, is_train=train is None)
     with as_refusals(lambda: store.names_classes() or (train and train.classes)):
         return _assembled(store, plan, train)
 

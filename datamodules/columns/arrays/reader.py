@@ -7,7 +7,7 @@ from typing import Any
 
 from datamodules.columns.arrays.assembly import OpenedArrays
 from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, with_inputs, with_trained_inputs
-from datamodules.columns.arrays.each_file import with_file_key
+from datamodules.columns.arrays.each_file import require_each_file, with_file_key
 from datamodules.columns.arrays.forecasting import NoWindowError
 from datamodules.columns.arrays.future import Data, future_windows
 from datamodules.columns.arrays.future_rows import assemble_past, unlabelled_samples
@@ -82,6 +82,7 @@ class ArrayReader:
         classes = self._saved_classes(saved)
         plan = replace(self._trained_plan(), known=saved, known_classes=frozenset(classes))
         plan = self._train_plan(replace(plan, id_column=None) if self._lacks_ids else plan, store)
+        require_each_file(plan, store, is_train=True)
         opened = assemble_past(store, plan, None)
         train = self.train = opened.source
         assert train
@@ -205,7 +206,9 @@ class ArrayReader:
         plan = with_inputs(plan, store, schema.inputs)
         by = plan.stratify_by if plan.keeps_some_classes and not schema.class_label else None
         plan = replace(plan, labels=list(schema.label_shapes), forecasts_inputs=False, stratify_by=by, group_by=None)
-        return self._with_times(plan if is_compared else replace(plan, is_compared=False, compared_groups=None), store)
+        plan = self._with_times(plan if is_compared else replace(plan, is_compared=False, compared_groups=None), store)
+        require_each_file(plan, store, is_train=False)
+        return plan
 
     def _share_of_labels(self, store: SampleStore) -> float:
         """Return the share of the test data's label cells that hold a value. It is counted once."""

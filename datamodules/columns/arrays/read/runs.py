@@ -77,12 +77,15 @@ class ArrayRuns(_Runs):
         super().__init__(parts)
         self.snapshot = Snapshot.joined([part.snapshot for part in self._parts])
         self._plan, self._values, self._unchanging = plan, dict[str, list[Any]](), set[str]()
+        self._is_surveyed = False
 
     @contextmanager
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> Iterator[Survey]:
         layouts = plan.known.layouts if plan.known else {}
-        self._unchanging = {own for name, own in spelled.items() if layouts.get(name) == _UNCHANGING}
-        self._plan, self._steps = plan, []
+        self._unchanging |= {own for name, own in spelled.items() if layouts.get(name) == _UNCHANGING}
+        if not self._is_surveyed:  # Later plans may read only some arrays, or none.
+            self._steps, self._is_surveyed = [], True
+        self._plan = plan
         self._count_steps()
         unchanging = [name for name, own in spelled.items() if own != self.file_key and not self._has_steps(own)]
         try:
