@@ -33,7 +33,8 @@ class SampleOptions(PathOptions, ValueOptions):
     """Data of the same layout, to test and predict on. With a checkpoint, the training data need not be at hand."""
     each_file: Literal["part", "series", "sample"] | None = None
     """What each of several files is: a `part` of one whole, a `series` that no window leaves, or one `sample`. By
-    default, a table's files are parts, and so are array files that a time joins."""
+    default, a table's files are parts, and so are array files that a time joins or that are laid out as a table. With
+    `series`, whole files are held out, unless they have dates or `time_by` names their time."""
     inputs: list[str] | str | None = None
     """The names of the inputs. By default, all that are not labels, weights, `group_by`, `time_by` or `series_by`."""
     labels: list[str] | str | None = declared(None, missed="in training")

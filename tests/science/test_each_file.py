@@ -215,6 +215,13 @@ def test_it_asks_what_array_files_are(tmp_path, suffix, options):
             ArrayDataModule(path=path, **options).setup()
 
 
+def test_a_run_of_the_last_release_keeps_its_meaning(tmp_path):
+    path = fields(tmp_path / "runs", ".npy").removesuffix("run*.npy")
+    with pytest.warns(UserWarning, match="let pass"):
+        assert len(ArrayDataModule(path=path, val_split=0, rules_version=1).input_shapes) == 6
+    assert list(ArrayDataModule(path=path, inputs=["run0", "run1"]).input_shapes) == ["run0", "run1"]
+
+
 def test_files_are_parts_if_a_time_joins_them_or_they_are_laid_out_as_a_table(tmp_path):
     path = fields(tmp_path, y=lambda n: np.arange(4) + 4 * n)
     assert len(whole(ArrayDataModule(path=path, labels="y", val_split=0).train_dataloader())) == 24

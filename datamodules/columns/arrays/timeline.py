@@ -122,7 +122,8 @@ def arrange(
             f"The time {spelled(times[[first]], zone)[0]} is repeated, at {place(first)} and {place(second)}."
             f"{'' if zone else clock_change_advice(times[first])} Remove one "
             f"row, or if they belong to different series, name {'all their' if series else 'their'} ids in "
-            "`series_by`. If these times should not order the rows, set `time_by` to false."
+            "`series_by`, or if each file is one, set `each_file` to series. If these times should not order the rows, "
+            "set `time_by` to false."
         )
     if stated is not None:
         gaps, told = (

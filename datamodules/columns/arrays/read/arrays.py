@@ -291,7 +291,7 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
     if not array.shape:
         raise DataError(
             f"{what} is a single value, where one for each sample is needed. To leave it out, name the other arrays "
-            "in `inputs`."
+            "in `inputs`. If it describes a whole file, set `each_file` to series or sample."
         )
     if array.dtype.kind == "U" and isinstance(value, list | tuple):  # NumPy spells a NaN among text as "nan".
         given = np.array(value, object)

@@ -116,9 +116,8 @@ class CubeStore(SampleStore):
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> AbstractContextManager[Survey]:
         owners = {own: self._owners(own)[0] for own in spelled.values()}
         check_aligned(owners, self._dim)
-        layouts = {
-            name: layout_of(spelled[name], owners[spelled[name]], self._dim) for name in (*plan.inputs, *plan.labels)
-        }
+        served = [name for name in (*plan.inputs, *plan.labels) if name in spelled]
+        layouts = {name: layout_of(spelled[name], owners[spelled[name]], self._dim) for name in served}
         for name, layout in layouts.items():
             if plan.known and differs_from(layout, trained := plan.known.layouts.get(name, layout)):
                 refuse(
