@@ -150,7 +150,7 @@ def test_the_baseline_scores_only_true_labels():
     measures = model.measure(batch)
     assert measures["loss"][1] == len(errors) == 2 * 25 - 2 * len(ABSENT)
     assert torch.allclose(measures["loss"][0], errors.square().mean())
-    assert torch.allclose(measures["mae"][0], errors.abs().mean())
+    assert torch.allclose(measures["mae"][0].float(), errors.abs().mean())
 
 
 def test_a_checkpoint_fills_other_data_alike():

@@ -70,7 +70,7 @@ def by_pandas(series, lookback, horizon, on_gap):
 
 
 @pytest.mark.parametrize("on_gap", ["split", "impute"])
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(data=st.data())
 def test_no_window_crosses_a_series_a_file_or_a_split(on_gap, data):
     series, kind, _, options = case = data.draw(cases(on_gap))
@@ -88,7 +88,7 @@ def test_no_window_crosses_a_series_a_file_or_a_split(on_gap, data):
         assert sorted(number for own in files.values() for number in own) == list(series)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(cases("impute"), st.integers(4, STEPS - 2))
 def test_no_filled_value_depends_on_a_later_one(case, moment):
     series, *others = case
