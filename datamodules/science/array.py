@@ -57,7 +57,9 @@ class ArrayDataModule(StoredDataModule):
     @property
     def most_useful_workers(self) -> int:  # type: ignore[override]
         """Threads pay only while a batch waits for a file."""
-        source = next(source for name in ("train", "predict", "test", "val") for source in self.opened_sources(name))
+        is_first = self.predict_on == "future" and self._reader.train is None  # Then `path` may have no window.
+        names = *["predict"] * is_first, "train", "predict", "test", "val"
+        source = next(source for name in names for source in self.opened_sources(name))
         assert isinstance(source, ArraySource)
         return 2 if any(map(is_in_file, [*source.inputs.values(), *source.outputs.values()])) else 0
 

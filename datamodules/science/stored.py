@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from datamodules.columns.arrays.assembly import OpenedArrays
+from datamodules.columns.arrays.choosing import expected_names
 from datamodules.columns.arrays.each_file import windows_of_groups
 from datamodules.columns.arrays.fitting import ArrayFitting
 from datamodules.columns.arrays.forecast_table import forecast_table
@@ -99,6 +100,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             is_cut=bool(self.num_folds or self.test_split or cuts_val),
             has_folds=bool(self.num_folds),
             drops_rows=getattr(self, "missing", None) == "drop",
+            imputes_cells=getattr(self, "missing", None) == "impute",
             series_by=as_list(self.series_by),
             id_column=self.id_column,
             keeps_some_classes=self.classes is not None,
@@ -162,7 +164,8 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     @property
     def _schema(self) -> Schema:
-        self.opened_sources("train")
+        if not (self.predict_on == "future" and self._reader.has_saved_schema()):  # `path` may be only a look-back.
+            self.opened_sources("train")
         return self._reader.schema
 
     # Sources and splits
@@ -184,12 +187,11 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
     def _open_future(self) -> ArraySource:
         """A column `split` parts nothing here: each series is forecast from its very end."""
         self.require("predict_on", bool(self.horizon), "test or val, since there is no `horizon` to forecast")
-        self.opened_sources("train")
-        names = self._reader.expected_names(is_train=False)
+        names = expected_names(self._reader.plan, self._schema.inputs)
         given = [own._replace(split="predict") for own in map(self._given, ("test", "train")) if own]
         self.require("path", bool(given), "given for `predict_on` future, unless `test_path` is")
         earlier = partial(self._open_store, given[1], names) if len(given) > 1 else None
-        return self._reader.open_future(self._open_store(given[0], names), earlier)
+        return self._reader.open_future(self._open_store(given[0], names), earlier, given[0].option != "test_path")
 
     def _read(self, given: Given, train: OpenedArrays | None) -> OpenedArrays:
         store = self._open_store(given, self._reader.expected_names(is_train=given.split == "train"))
@@ -219,6 +221,8 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
 
     def cut_splits(self, name: str) -> list[Split]:
         """Cut the windows of all series at the same moments."""
+        if name == "predict" and self.predict_on == "future":
+            return self.whole_splits(name)
         train = self._reader.train if self.opened_sources("train") else None
         self._check_cut_test()
         if name == "val" and train is None:
@@ -344,8 +348,9 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
         if self._reader.task == "multilabel":
             return task_columns(predictions, self._schema.class_names or [], ";")
         if isinstance(split.source, FutureSource):
-            self._warn_of_transformed(list(self.label_shapes))
-            return forecast_table(split.source, as_array(split.indices), predictions, self.label_shapes)
+            shapes = self.label_shapes if self.transforms or self.batch_transforms else self._schema.label_shapes
+            self._warn_of_transformed(list(shapes))
+            return forecast_table(split.source, as_array(split.indices), predictions, shapes)
         columns = super().prediction_columns(split, predictions, output)
         known = split.source.window_columns(as_array(split.indices)) if isinstance(split.source, ArraySource) else {}
         known = {heading: cells for name in known for heading, cells in value_columns(name, known[name]).items()}

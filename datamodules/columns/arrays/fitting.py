@@ -10,6 +10,7 @@ from datamodules.columns.arrays.assembly import encoded
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import TimeCut, has_few_steps, standardized
+from datamodules.columns.arrays.future import FutureSource
 from datamodules.columns.arrays.processing import are_built_in
 from datamodules.columns.arrays.read.arrays import chunk_rows, row_bytes, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
@@ -111,6 +112,7 @@ class ArrayFitting:
             key = self._with_series(source), once
             if key not in self._by_series or self._by_series[key].standardizer is not standardizer:
                 is_given = self._reader.train is None or key[0].origin != self._train.origin
+                is_given = not key[0].is_of_path if isinstance(key[0], FutureSource) else is_given
                 self._by_series[key] = SeriesScaling.of(standardizer, *key, bool(self._plan.horizon), is_given)
             recipe.scaling = self._by_series[key]
         elif standardizer and once:

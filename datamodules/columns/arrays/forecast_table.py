@@ -1,7 +1,7 @@
 """Lay the forecasts of `predict_on: future` out with a row for each series and step ahead."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ _TAKEN = "index", "loader"
 
 
 def forecast_table(
-    source: FutureSource, indices: Ints, predictions: Any, label_shapes: Mapping[str, tuple[int, ...]]
+    source: FutureSource, indices: Ints, predictions: Any, label_shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, Any]:
     """Return the columns. `predictions` are a tensor with a row for each of these windows, or a list of those rows."""
     assert source.timeline
@@ -42,7 +42,7 @@ def forecast_table(
 
 
 def _by_name(
-    name: str, predictions: Any, shapes: Mapping[str, tuple[int, ...]], horizon: int
+    name: str, predictions: Any, shapes: Mapping[str, Sequence[int]], horizon: int
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Yield arrays whose values go by window, and then by step. Dicts name them by their keys."""
     if isinstance(predictions, list) and isinstance(predictions[0], Mapping):

@@ -9,7 +9,9 @@ from datamodules.columns.arrays.calendar import Calendar
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.future_rows import as_they_are, future_rows, ordered_rows, read_steps
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import ChosenRows, stacked
+from datamodules.columns.arrays.read.arrays import ChosenRows, in_memory, stacked
+from datamodules.columns.arrays.read.cubes import CubeStore
+from datamodules.columns.arrays.read.runs import CubeRuns
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.time_step import ROWS
@@ -29,6 +31,8 @@ class FutureSource(ArraySource):
 
     steps_ahead: dict[str, np.ndarray] = field(default_factory=dict)
     """The time of each window's steps ahead, and perhaps their ids, as text of shape (windows, horizon)."""
+    is_of_path: bool = False
+    """Whether they look back into `path`, so that their series are the training data's."""
 
 
 class Data(NamedTuple):
@@ -80,7 +84,7 @@ class _Rows(NamedTuple):
         return f"{f'The series {ids}{more} in' if ids else 'The series of'} {self.steps.origin}"
 
 
-def future_windows(past: Data, ahead: Data) -> FutureSource:
+def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
     """Forecast the series of `ahead`, from their look-backs in `past`. Mostly the two are the same."""
     plan, horizon = past.plan, past.plan.horizon or 0
     if not past.has_past:
@@ -88,6 +92,8 @@ def future_windows(past: Data, ahead: Data) -> FutureSource:
             f"No row of {past.store.origin} has a value of {listed(plan.labels)}, so there is nothing to forecast "
             "from. Give each series' past before these rows, or as `path`."
         )
+    if plan.id_column and past is not ahead and not past.store.has(plan.stored(plan.id_column)):
+        ahead.store.find(plan.stored(plan.id_column), "id_column")
     known = _Rows.of(*read_steps(past.store, plan, None if past.future is None else ~past.future))
     later = None
     if ahead.future is not None:
@@ -98,9 +104,10 @@ def future_windows(past: Data, ahead: Data) -> FutureSource:
         _check_last_rows(past, known, series)
     _check_lookbacks(known, series, plan)
     slots, times = (part[series] for part in _steps_ahead(known, later, owners, plan))
-    source = FutureSource({}, {}, {}, known.steps.origin, plan.precision, precise=known.steps.precise)
-    heading = plan.dates.name if plan.dates else plan.time_by or STEP
-    source.steps_ahead = {heading: spelled(times.ravel(), known.timeline.zone).reshape(times.shape)}
+    source = FutureSource(
+        {}, {}, {}, known.steps.origin, plan.precision, precise=known.steps.precise, is_of_path=is_of_path
+    )
+    source.steps_ahead = {_time_name(plan): spelled(times.ravel(), known.timeline.zone).reshape(times.shape)}
     if later and (ids := later.steps.row_ids):
         source.steps_ahead[ids.column] = np.where(slots < 0, "", ids.values[slots])
     rows = known.stops[series, None] + np.arange(-(plan.lookback or 1), horizon if plan.future_inputs else 0)
@@ -115,6 +122,8 @@ def future_windows(past: Data, ahead: Data) -> FutureSource:
     for name in known.steps.inputs:
         is_known = name in plan.future_inputs
         _join(source, name, parts if is_known else parts[:1], (picks if is_known else rows).ravel())
+        if is_known and plan.on_gap == "impute":
+            _fill_cells(source, name, rows.shape[1], ahead)
     source.timeline, source.schema = _timeline(known.timeline, rows, plan.lookback or 1, times), known.steps.schema
     source.is_raw = any(part.is_raw for part in parts)
     source.losses = [loss for part in parts for loss in part.losses]
@@ -181,7 +190,13 @@ def _steps_ahead(known: _Rows, later: _Rows | None, owners: Ints, plan: Plan) ->
         stated = plan.default("time_step", plan.time_step, bool) or None
         calendar = Calendar(times, lengths + counts, stated, known.timeline.step)
         if stated != ROWS:
-            strides = np.maximum(calendar.steps_to_next(rows - 1), 1).astype(np.int64)
+            strides = calendar.steps_to_next(rows - 1).astype(np.int64)
+            if later and 2 * np.count_nonzero(strides) < len(strides):
+                raise DataError(
+                    f"Most rows of the future in {later.steps.origin} are closer in time than the steps that the model "
+                    "forecasts. Give one row for each step."
+                )
+            strides = np.maximum(strides, 1)
     steps = strides.cumsum() - (strides.cumsum() - strides)[firsts]
     within = steps <= len(ahead)
     cells = owners[within], steps[within] - 1
@@ -212,7 +227,7 @@ def _joined_times(known: _Rows, later: _Rows, owners: Ints, order: Ints) -> np.n
 def _covered(known: _Rows, series: Ints, slots: Ints, times: np.ndarray, ahead: Data) -> Ints:
     """Return the rows that the future inputs are taken from. With `on_gap: impute`, a gap repeats the row before it."""
     absent, plan = slots < 0, ahead.plan
-    if plan.on_gap == "impute":
+    if plan.on_gap == "impute" and _time_name(plan) not in plan.future_inputs:
         absent = np.logical_and.accumulate(absent[:, ::-1], 1)[:, ::-1]
     if absent.any():
         lacking = np.flatnonzero(absent.any(1))
@@ -231,7 +246,8 @@ def _read_ahead(ahead: Data, wanted: Ints) -> tuple[ArraySource, Ints]:
     """Return the future inputs of these stored rows, and each one's place in them. Other rows need have none."""
     assert ahead.future is not None
     (marks := np.zeros_like(ahead.future))[wanted] = True
-    steps, stored = read_steps(ahead.store, replace(as_they_are(ahead.plan), inputs=ahead.plan.future_inputs), marks)
+    plan = replace(ahead.plan, keeps_nan=ahead.plan.keeps_nan or ahead.plan.on_gap == "impute")
+    steps, stored = read_steps(ahead.store, replace(as_they_are(plan), inputs=plan.future_inputs), marks)
     if (dropped := np.setdiff1d(wanted, stored)).size:
         raise DataError(
             f"{ahead.store.place(int(dropped[0]))} lacks one of the `future_inputs`, so its series cannot be forecast. "
@@ -252,6 +268,21 @@ def _join(source: ArraySource, name: str, parts: list[ArraySource], rows: Ints) 
     source.inputs[name], source.spellings[name] = codes[1:].reshape(texts.shape), spellings[1:].tolist()
 
 
+def _fill_cells(source: ArraySource, name: str, span: int, ahead: Data) -> None:
+    """Give an empty cell of the future the value before it, where training would."""
+    plan, is_coded = ahead.plan, name in source.spellings
+    if plan.keeps_nan or isinstance(ahead.store, CubeStore | CubeRuns) or (is_coded and plan.imputes_cells):
+        return
+    steps = source.inputs[name] = in_memory(source.inputs[name], repr(name))
+    for step in range(plan.lookback or 1, span):
+        own = steps[step::span]
+        np.copyto(own, steps[step - 1 :: span], where=own == 0 if is_coded else np.isnan(own))
+
+
+def _time_name(plan: Plan) -> str:
+    return plan.dates.name if plan.dates else plan.time_by or STEP
+
+
 def _timeline(known: Timeline, rows: Ints, lookback: int, ahead: np.ndarray) -> Timeline:
     """Return a timeline with one run for each window."""
     count, span = rows.shape
@@ -267,6 +298,6 @@ def _timeline(known: Timeline, rows: Ints, lookback: int, ahead: np.ndarray) -> 
         times=None if times is None else times.ravel(),
         series={name: ids[runs] for name, ids in known.series.items()},
         about_gaps="",
-        filled=None,
-        empty={},
+        filled=None if known.filled is None else known.filled[rows.ravel()],
+        empty={name: marks[rows.ravel()] for name, marks in known.empty.items()},
     )

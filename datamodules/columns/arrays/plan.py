@@ -85,6 +85,8 @@ class Plan:
     """Whether a split is cut from the training data."""
     has_folds: bool = False
     drops_rows: bool = False
+    imputes_cells: bool = False
+    """Whether `missing` is impute."""
     keeps_nan: bool = False
     """Whether `missing` is keep, so that `on_gap: impute` fills only the steps that it inserts."""
     id_column: str | None = None

@@ -126,12 +126,14 @@ class ArrayReader:
                 pass
         return unlabelled_samples(store, plan)
 
-    def open_future(self, store: SampleStore, open_earlier: Callable[[], SampleStore] | None) -> ArraySource:
-        """Return a window past the end of each series. If the store has no labels, they look back into another."""
+    def open_future(
+        self, store: SampleStore, open_path: Callable[[], SampleStore] | None, is_path: bool
+    ) -> ArraySource:
+        """Return a window past the end of each series. If the store has no labels, they look back into `path`."""
         past = ahead = Data.of(store, self._other_plan(store, is_compared=False))
-        if not ahead.has_past and open_earlier:
-            past = Data.of(earlier := open_earlier(), self._other_plan(earlier, is_compared=False))
-        return future_windows(past, ahead)
+        if not ahead.has_past and open_path:
+            past = Data.of(earlier := open_path(), self._other_plan(earlier, is_compared=False))
+        return future_windows(past, ahead, is_path or past is not ahead)
 
     def _trained_plan(self) -> Plan:
         """Return the plan with the task and the inputs of the checkpoint, if there is one."""

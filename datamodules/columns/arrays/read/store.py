@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +104,7 @@ class SampleStore(NamedData, ABC):
     def lacking(self, plan: Plan, names: Sequence[str]) -> Arrays:
         """For those of a plan's names that may lack values, return marks of the rows that do, or values with NaN."""
         spelled = {name: self.find(plan.stored(name), "labels") for name in names if self.has(plan.stored(name))}
+        plan = replace(plan, inputs=(), labels=list(spelled))
         with self.surveyed(plan, spelled, lambda name, array, shelf: array) as survey:
             spelled = {name: own for name, own in spelled.items() if name not in survey.unchanging}
             arrays = self.load(dict.fromkeys(spelled.values(), Kind.IDENTIFIERS)) if spelled else {}

@@ -30,6 +30,7 @@ from datamodules.storage.mapped_entries import name_of
 from datamodules.storage.shelf import Shelf
 
 _ID_WAYS = "Name it in `id_column` or `exclude`; or, to keep it, list it in `inputs`"
+_ROWS_AHEAD = " If its row is in the future, name the columns that it has in `future_inputs`, or name the `labels`."
 _OTHER_WAYS = " If the column holds categories, name it in `categorical`; to leave it out, {}."
 
 
@@ -295,13 +296,15 @@ class TableStore(SampleStore):
             return
         for own in lacking:
             fillable = self._is_only_input(own)
-            has_past = self._plan.on_gap == "impute" and self._roles_of(own) <= {"inputs", "labels", "weights"}
+            is_filled = self._plan.on_gap == "impute" or self._plan.keeps_nan
+            has_past = is_filled and self._roles_of(own) <= {"inputs", "labels", "weights"}
             if has_past or (fillable and self._missing == "impute"):
                 self._survey.needs_fills = self._missing == "impute"
             else:
                 fault = _missing_fault(self._columns[own], self._lacking(own), fillable, self._plan.leave_out)
                 in_time = self._plan.horizon and self._roles_of(own) <= {"inputs", "labels"}
                 fault += " To fill it from the past, set `on_gap` to impute." * bool(in_time)
+                fault += _ROWS_AHEAD * bool(in_time and not fillable and self._plan.forecasts_inputs)
                 if in_time and self._plan.forecasts_inputs and self._missing == "impute":
                     self._survey.needs_fills = True
                     self._survey.unfilled |= dict.fromkeys(self._names[own], fault)
