@@ -62,6 +62,7 @@ def test_each_series_looks_back_from_its_last_label_and_ahead_to_its_own_rows(la
 
 
 @SILENT
+@pytest.mark.sampled
 @pytest.mark.parametrize("options", [{}, {"missing": "drop"}, {"on_gap": "impute"}, {"labels": None}], ids=str)
 def test_rows_of_the_future_change_no_split(options):
     options = options | {"val_split": 5, "test_split": 0.1, "standardize": True}
@@ -125,6 +126,7 @@ def test_gaps_and_empty_cells_are_filled_from_the_past():
     assert inputs["promo"][0].ravel().tolist() == [1, 2, 2, 4, 4, 1, 1]
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("ignore:.*(leaves out|in no window)")
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
@@ -168,6 +170,7 @@ def test_a_model_may_return_labels_side_by_side_or_in_a_dict_and_quantiles():
         table_from(module, torch.zeros(2, 5, 3))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("inputs", [["sold"], ["promo"]])
 @pytest.mark.parametrize("other", [rows_of("c", 4), rows_of("c", 9, 2)], ids=["short", "with a future"])
 def test_the_test_windows_of_a_series_do_not_depend_on_another(other, inputs):

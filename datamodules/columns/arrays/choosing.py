@@ -26,9 +26,7 @@ def chosen_inputs(plan: Plan, store: SampleStore) -> list[str]:
         return {store.find(plan.stored(name), option) for name in names if name}
 
     excluded = found("exclude", plan.exclude)
-    # Only the rows to forecast may have ids.
-    lacks_ids = plan.horizon and plan.is_compared and not store.has(plan.stored(plan.id_column or ""))
-    ids = found("id_column", [] if lacks_ids else [plan.id_column or ""])
+    ids = found("id_column", [plan.id_column or ""])
     if ids & (found("inputs", plan.inputs) | found("labels", plan.labels)):
         raise OptionError(f"`id_column` names {plan.id_column!r}, which is an input or a label. Name another column.")
     inputs = with_future_inputs(plan, store, plan.inputs or _unused_names(plan, store, excluded | ids))

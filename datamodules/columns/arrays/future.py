@@ -92,8 +92,6 @@ def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
             f"No row of {past.store.origin} has a value of {listed(plan.labels)}, so there is nothing to forecast "
             "from. Give each series' past before these rows, or as `path`."
         )
-    if plan.id_column and past is not ahead and not past.store.has(plan.stored(plan.id_column)):
-        ahead.store.find(plan.stored(plan.id_column), "id_column")
     known = _Rows.of(*read_steps(past.store, plan, None if past.future is None else ~past.future))
     later = None
     if ahead.future is not None:

@@ -15,8 +15,9 @@ from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_step import ROWS
-from datamodules.errors import RefusalError
+from datamodules.errors import DataError, RefusalError
 from datamodules.index import Ints, as_array
+from datamodules.rows.tables.names import listed
 from datamodules.rules import is_old_run
 
 
@@ -26,9 +27,7 @@ def assemble_past(store: SampleStore, plan: Plan, train: Schema | None, by: Sequ
     if future is None or (not plan.all_floats and is_old_run()):  # An old run's arrays had them as steps.
         return assemble(store, plan, train)
     if future.all():
-        raise NoWindowError(
-            f"No row of {store.origin} has a label. If its rows are those to forecast, set `predict_on` to future."
-        )
+        raise NoWindowError(f"No row of {store.origin} has a value of {listed(lacked)}.")
     opened = assemble(store, replace(plan, rows=~future), train)
     # Which inputs are labels by default shows only once they are read.
     has_labels = opened.source and not set(opened.source.outputs) <= set(lacked)
@@ -107,9 +106,17 @@ def unlabelled_samples(store: SampleStore, plan: Plan) -> ArraySource | None:
     if not plan.horizon:
         return assemble(store, bare, plan.known).source
     others = [label for label in plan.labels if label not in plan.inputs]
+    if absent := [name for name in plan.labels if name not in others and not store.has(plan.stored(name))]:
+        raise DataError(
+            f"{store.origin} lacks {absent[0]!r}, which the model looks back on. Add that {store.noun}; or, if these "
+            "are the rows to forecast, set `predict_on` to future."
+        )
     # A row without labels is a step if it has the inputs, and so the model can look back on it.
     past = [name for name in plan.inputs if name not in plan.future_inputs] if others == list(plan.labels) else []
-    opened = assemble_past(store, bare, plan.known, [*plan.labels, *past])
+    try:
+        opened = assemble_past(store, bare, plan.known, [*plan.labels, *past])
+    except NoWindowError as error:
+        raise NoWindowError(f"{error} To forecast past the last label, set `predict_on` to future.") from error
     source = opened.source
     assert source
     if not (timeline := source.timeline) or not all(store.has(plan.stored(label)) for label in others):

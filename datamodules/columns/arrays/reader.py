@@ -71,10 +71,10 @@ class ArrayReader:
         return expected_names(self.plan, self.plan.inputs if is_train else self.schema.inputs)
 
     def open_train(self, store: SampleStore, may_lack_ids: bool = False) -> OpenedArrays:
-        """Choose the inputs, find what each holds, and read the samples. Only a checkpoint's new rows may have ids."""
+        """Choose the inputs, find what each holds, and read the samples. Only new rows may have ids."""
         saved, ids = self.saved_schema(), self.plan.id_column
         self._lacks_ids = bool(may_lack_ids and ids and not store.has(self.plan.stored(ids)))
-        if self._lacks_ids and ids and not saved:
+        if self._lacks_ids and ids and not (saved or self.plan.horizon):
             with as_refusals(lambda: True):  # A checkpoint may yet arrive.
                 store.find(self.plan.stored(ids), "id_column")
         labels = [store.find(own, "labels") for own in map(self.plan.stored, self.plan.labels) if store.has(own)]
@@ -133,6 +133,8 @@ class ArrayReader:
         past = ahead = Data.of(store, self._other_plan(store, is_compared=False))
         if not ahead.has_past and open_path:
             past = Data.of(earlier := open_path(), self._other_plan(earlier, is_compared=False))
+        if (ids := self.plan.id_column) and (self._lacks_ids or past is not ahead):
+            (past.store if past.store.has(self.plan.stored(ids)) else store).find(self.plan.stored(ids), "id_column")
         return future_windows(past, ahead, is_path or past is not ahead)
 
     def _trained_plan(self) -> Plan:
