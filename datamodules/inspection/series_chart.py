@@ -3,13 +3,12 @@
 import math
 import zoneinfo
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from datamodules.extras import optional
-from datamodules.index import Ints
 from datamodules.inspection.charts import MARK, new_figure, shortened
 from datamodules.inspection.periods import Periods
 
@@ -22,6 +21,7 @@ _READ_AT_MOST = 1 << 27
 """Bytes, for the whole picture."""
 _PALE, _UNUSED = 0.4, "0.6"
 
+OnAxis = Callable[[np.ndarray], np.ndarray]
 Parts = list[tuple[Periods, int]]
 """Where one series lies: in which sources, and under which number in each."""
 
@@ -44,19 +44,19 @@ def series_chart(sources: Sequence[Periods], splits: Sequence[str], title: str) 
         own = [(source, number) for source, number in parts[name] if label in source.series.labels]
         stride = max(math.ceil(sum(np.diff(s.series.bounds[n : n + 2])[0] for s, n in own) / points), 1)
         for source, number in own:
-            legend |= _draw(axes, source, number, label, splits, stride)
+            legend |= _draw(axes, source, number, label, splits, stride, first.on_axis)
         what = f"mean of {shortened(label)}" if label in first.fields else shortened(label)
         thinned = f" (one step in {stride:,})" if stride > 1 else ""
         axes.set_title(f"{shortened(name, 110 // columns)}: ".removeprefix(": ") + what + thinned, size=9, loc="left")
         axes.tick_params(labelsize=8)
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.spines[["top", "right"]].set_visible(False)
-    if first.times.dtype.kind == "M":
+    if first.on_axis(first.times[:1]).dtype.kind == "M":
         dates, zone = optional("matplotlib.dates", "plots"), zoneinfo.ZoneInfo(first.zone) if first.zone else None
         locator = dates.AutoDateLocator(zone, maxticks=12 if columns == 1 else 8)
         panels[-1].xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone))
     for axes in panels[-columns:]:
-        axes.set_xlabel({"M": first.zone or "", "m": "seconds"}.get(first.times.dtype.kind, "time"))
+        axes.set_xlabel(first.unit)
     some = f", {len(labels)} of {len(first.labels):,} labels" if len(labels) < len(first.labels) else ""
     figure.suptitle(f"{title}: {len(names)} of {len(parts):,} series{some}, in the file's units")
     order = sorted(legend, key=lambda key: (splits.index(key) if key in splits else len(splits), key))
@@ -81,7 +81,9 @@ def _chosen(sources: Sequence[Periods], names: list[str]) -> list[str]:
     return [name for name in names if name in chosen]
 
 
-def _draw(axes: Any, source: Periods, number: int, label: str, splits: Sequence[str], stride: int) -> dict[str, Any]:
+def _draw(
+    axes: Any, source: Periods, number: int, label: str, splits: Sequence[str], stride: int, on_axis: OnAxis
+) -> dict[str, Any]:
     """Draw one source's part of a series, and return the entries of the legend."""
     series, legend = source.series, {}
     start, end = series.bounds[number : number + 2]
@@ -89,7 +91,7 @@ def _draw(axes: Any, source: Periods, number: int, label: str, splits: Sequence[
     before, after = (edge[(edge >= start) & (edge < end)] for edge in source.gaps)
     if series.filled is not None:  # Thinning would hide short gaps.
         steps = np.union1d(steps, before[:: max(math.ceil(len(before) / len(steps)), 1)] + 1)
-    times, (values, filled) = _on_axis(series.times[steps]), series.values(label, steps)
+    times, (values, filled) = on_axis(series.times[steps]), series.values(label, steps)
     known = np.isfinite(values) & ~filled
     follows = np.append(False, (np.diff(after.searchsorted(steps, "right")) == 0) & known[1:] & known[:-1])
     follows &= series.gaps is not None
@@ -116,17 +118,13 @@ def _draw(axes: Any, source: Periods, number: int, label: str, splits: Sequence[
     if filled.any():
         (legend["filled in"],) = axes.plot(times[filled], values[filled], "x", color=MARK, markersize=4, zorder=4)
     if before.size:
-        legend["gap"] = _shade(axes, series.times, before, after)
+        legend["gap"] = _shade(axes, on_axis(series.times[before]), on_axis(series.times[after]))
     return legend
 
 
-def _shade(axes: Any, times: np.ndarray, before: Ints, after: Ints) -> Any:
+def _shade(axes: Any, starts: np.ndarray, ends: np.ndarray) -> Any:
     """Shade the longest gaps. The outline keeps those visible that are narrower than a pixel."""
-    longest = np.argsort(times[before] - times[after], kind="stable")[:_GAPS_SHADED]
-    starts, ends = (axes.convert_xunits(_on_axis(times[edge[longest]])) for edge in (before, after))
+    longest = np.argsort(starts - ends, kind="stable")[:_GAPS_SHADED]
+    starts, ends = (axes.convert_xunits(edge[longest]) for edge in (starts, ends))
     spans, across = np.stack([starts, ends - starts], 1), axes.get_xaxis_transform()
     return axes.broken_barh(spans, (0, 1), transform=across, color=MARK, alpha=0.13, linewidth=0.8, zorder=1)
-
-
-def _on_axis(times: np.ndarray) -> np.ndarray:
-    return times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times

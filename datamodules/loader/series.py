@@ -38,5 +38,9 @@ class Series(NamedTuple):
     """About what is read for one step of a label."""
     spelled: Callable[[np.ndarray], np.ndarray]
     """Writes times as text."""
+    on_axis: Callable[[np.ndarray], np.ndarray]
+    """Turns times into numbers, unless they are dates that an axis can show."""
+    unit: str
+    """What to write under that axis."""
     zone: str | None
     """The zone in which to show the dates, if they are in UTC."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from datamodules.index import Floats, Ints
 from datamodules.loader.series import Series
 
 _READ_AT_ONCE = 1 << 24
+_DAYS_IN_A_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366}
 
 
 def shown_series(opened: OpenedArrays, plan: Plan) -> Series | None:
@@ -36,14 +38,15 @@ def shown_series(opened: OpenedArrays, plan: Plan) -> Series | None:
         numbers = (name for name in source.inputs if source.schema.forms.get(name, "numbers") == "numbers")
         arrays = {name: steps_of(source.inputs[name]) for name in numbers}
     steps = np.arange(bounds[-1]) if timeline.moments is None else timeline.moments
-    places = np.arange(len(source))
+    steps = steps if timeline.times is None else timeline.times
+    (on_axis, unit), places = _axis(steps, opened.calendar), np.arange(len(source))
     if rows is not None:
         places[rows] = np.arange(len(rows))
     return Series(
         origin=source.origin,
         names=list(map(", ".join, zip(*ids, strict=True))) or [""],
         bounds=bounds,
-        times=steps if timeline.times is None else timeline.times,
+        times=steps,
         gaps=np.setdiff1d(timeline.bounds, bounds) if has_steps else None,
         filled=timeline.filled,
         starts=places.__getitem__,
@@ -53,9 +56,33 @@ def shown_series(opened: OpenedArrays, plan: Plan) -> Series | None:
         values=partial(_values, arrays, rows, timeline),
         fields=frozenset(name for name, array in arrays.items() if math.prod(array.shape[1:]) > 1),
         step_bytes=max(map(row_bytes, arrays.values()), default=1),
-        spelled=partial(spelled, zone=timeline.zone),
+        spelled=partial(_in_calendar, opened.calendar) if opened.calendar else partial(spelled, zone=timeline.zone),
+        on_axis=on_axis,
+        unit=timeline.zone or unit,
         zone=timeline.zone,
     )
+
+
+def _axis(times: np.ndarray, calendar: str | None) -> tuple[Callable[[np.ndarray], np.ndarray], str]:
+    """A simulation's calendar, and its dates near the year 1 or past 9999, are drawn as years."""
+    if calendar:
+        days = _DAYS_IN_A_YEAR.get(calendar, 365.25)
+        return lambda own: 1970 + own / days, f"year, in the calendar {calendar}"
+    if times.dtype.kind == "m":
+        return lambda own: own / np.timedelta64(1, "s"), "seconds"
+    if times.dtype.kind != "M":
+        return np.asarray, "time"
+    first, last = 1970 + np.array([times.min(), times.max()]).astype("M8[Y]").astype(np.int64)
+    if first >= 1000 and last < 9000:
+        return np.asarray, ""
+    return lambda own: 1970 + own.astype("M8[s]").astype(np.int64) / (86_400 * 365.2425), "year"
+
+
+def _in_calendar(calendar: str, days: np.ndarray) -> np.ndarray:
+    import cftime
+
+    dates = [date.isoformat() for date in cftime.num2date(days, "days since 1970-01-01", calendar)]
+    return np.array(dates if (days % 1).any() else [date.partition("T")[0] for date in dates])
 
 
 def _arranged(times: LabelTimes, plan: Plan) -> tuple[Ints, Timeline, bool]:
