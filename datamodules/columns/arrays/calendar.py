@@ -115,7 +115,7 @@ class Calendar:
         kept = np.logical_and.reduceat(np.equal(_usual_days(months, latest), days), self._starts, axis=1)
         kept, later = np.repeat(kept, lengths, axis=1)[:, rows], months[rows] + counts
         as_last = _usual_days(later, own[rows])[1]
-        return np.select(list(kept), _usual_days(later, latest[rows]), as_last), kept.any(0)
+        return np.select(list(kept), _usual_days(later, latest[rows]), as_last), np.logical_or.reduce(kept)
 
 
 def _usual_days(months: np.ndarray, day: np.ndarray) -> list[np.ndarray]:

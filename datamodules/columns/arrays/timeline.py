@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
@@ -77,8 +78,8 @@ class Timeline:
     def about_fills(self, first: int, reach: int) -> str:
         """Say which steps of a window, counted from 0, hold values that were filled in."""
         marks = [] if self.filled is None else [self.filled, *self.empty.values()]
-        marks = [own[first : first + reach + 1].reshape(reach + 1, -1).any(1) for own in marks]
-        places = np.flatnonzero(np.any(marks, 0)).tolist()
+        steps = [own[first : first + reach + 1].reshape(reach + 1, -1).any(1) for own in marks]
+        places: list[Any] = np.flatnonzero(np.any(steps, 0)).tolist()
         return f", filled in at its steps {listed(places)}" if places else ""
 
     def series_of(self, rows: Ints) -> dict[str, np.ndarray]:
