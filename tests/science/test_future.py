@@ -111,6 +111,13 @@ def test_the_dates_go_on_by_the_calendar(frequency, options):
     assert found.tolist() == times[30:].tolist()
 
 
+@pytest.mark.parametrize("frequency", ["D", "h"])
+def test_times_with_a_zone_go_on_across_a_change_of_clocks(frequency):
+    times = pd.date_range(end="2024-10-28", periods=33, freq=frequency, tz="Europe/Berlin")
+    found = table_from(shops(path=pd.DataFrame({"shop": 1, "sold": np.arange(30)}, times[:30]), val_split=0))["time"]
+    assert pd.to_datetime(found).tolist() == (times.tz_localize(None) if frequency == "D" else times)[30:].tolist()
+
+
 def test_rows_of_the_future_give_their_own_dates_and_skip_no_step():
     days = pd.bdate_range(end="2024-12-27", periods=34).delete(-3)  # Christmas.
     rows = pd.DataFrame({"shop": 1, "day": days, "sold": [*range(31), None, None]})

@@ -21,9 +21,11 @@ def forecast_table(
     assert source.timeline
     windows = source.timeline.bounds.searchsorted(indices)
     ahead = {heading: cells[windows] for heading, cells in source.steps_ahead.items()}
-    horizon = next(iter(ahead.values())).shape[1]
-    names = np.array([source.describe(index) for index in indices.tolist()], object)
-    columns = [(by, ids.repeat(horizon)) for by, ids in source.timeline.series_of(indices).items()]
+    times, *ids = ahead.values()
+    horizon = times.shape[1]
+    names = np.array([source.describe(index) for index in indices.tolist()], object).repeat(horizon)
+    names = np.where(ids[0].ravel() == "", names, ids[0].ravel()) if ids else names
+    columns = [(by, own.repeat(horizon)) for by, own in source.timeline.series_of(indices).items()]
     columns += [(heading, cells.ravel()) for heading, cells in ahead.items()]
     for name, values in _by_name("", predictions, label_shapes, horizon):
         if len(values) != len(indices):
@@ -38,7 +40,7 @@ def forecast_table(
         while heading in table or heading in _TAKEN:
             heading += "_"
         table[heading] = cells
-    return {"name": names.repeat(horizon), "index": indices.repeat(horizon)} | table
+    return {"name": names, "index": indices.repeat(horizon)} | table
 
 
 def _by_name(

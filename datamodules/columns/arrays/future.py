@@ -5,20 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.columns.arrays.calendar import Calendar
 from datamodules.columns.arrays.forecasting import cut_windows
-from datamodules.columns.arrays.future_rows import as_they_are, future_rows, ordered_rows, read_steps
+from datamodules.columns.arrays.future_rows import SeriesRows, as_they_are, future_rows, ordered_rows, read_steps
+from datamodules.columns.arrays.future_times import as_written, spelled_ahead, steps_ahead
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import ChosenRows, in_memory, stacked
 from datamodules.columns.arrays.read.cubes import CubeStore
 from datamodules.columns.arrays.read.runs import CubeRuns
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
-from datamodules.columns.arrays.time_step import ROWS
 from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.errors import DataError
 from datamodules.index import Ints
-from datamodules.index.vectors import ranges
 from datamodules.rows.tables.names import listed
 
 STEP = "step"
@@ -58,32 +56,6 @@ class Data(NamedTuple):
         return self.future is None or not self.future.all()
 
 
-class _Rows(NamedTuple):
-    """Some rows of a store, in order of series and time."""
-
-    steps: ArraySource
-    stored: Ints
-    timeline: Timeline
-    stops: Ints
-    """Where each series ends."""
-    names: list[tuple[str, ...]]
-    """Each series' ids."""
-
-    @classmethod
-    def of(cls, steps: ArraySource, stored: Ints) -> "_Rows":
-        timeline = steps.timeline
-        assert timeline
-        stops = timeline.series_lengths.cumsum()
-        ids = [values.tolist() for values in timeline.series_of(stops - 1).values()]
-        return cls(steps, stored, timeline, stops, list(zip(*ids, strict=True)) or [()])
-
-    def called(self, series: Ints) -> str:
-        """Name the first of some series in a message."""
-        ids = ", ".join(f"{by} {own}" for by, own in zip(self.timeline.series, self.names[series[0]], strict=True))
-        more = f" (and {len(series) - 1:,} more)" * (len(series) > 1)
-        return f"{f'The series {ids}{more} in' if ids else 'The series of'} {self.steps.origin}"
-
-
 def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
     """Forecast the series of `ahead`, from their look-backs in `past`. Mostly the two are the same."""
     plan, horizon = past.plan, past.plan.horizon or 0
@@ -92,20 +64,21 @@ def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
             f"No row of {past.store.origin} has a value of {listed(plan.labels)}, so there is nothing to forecast "
             "from. Give each series' past before these rows, or as `path`."
         )
-    known = _Rows.of(*read_steps(past.store, plan, None if past.future is None else ~past.future))
-    later = None
-    if ahead.future is not None:
-        later = _Rows.of(*ordered_rows(ahead.store, ahead.plan, ahead.future))
+    known = read_steps(past.store, plan, None if past.future is None else ~past.future)
+    later = None if ahead.future is None else ordered_rows(ahead.store, ahead.plan, ahead.future)
+    known, is_local = as_written(known, past.store, plan, None)
+    later = later and as_written(later, ahead.store, ahead.plan, is_local)[0]
     owners = _owners(known, later, plan) if later else np.empty(0, np.int64)
     series = np.arange(len(known.names)) if ahead is past else np.unique(owners)
     if plan.drops_rows:
         _check_last_rows(past, known, series)
     _check_lookbacks(known, series, plan)
-    slots, times = (part[series] for part in _steps_ahead(known, later, owners, plan))
+    slots, times = (part[series] for part in steps_ahead(known, later, owners, plan))
     source = FutureSource(
         {}, {}, {}, known.steps.origin, plan.precision, precise=known.steps.precise, is_of_path=is_of_path
     )
-    source.steps_ahead = {_time_name(plan): spelled(times.ravel(), known.timeline.zone).reshape(times.shape)}
+    heading = "time" if plan.dates and not past.store.has(plan.dates.name) else _time_name(plan)  # pandas' index.
+    source.steps_ahead = {heading: spelled_ahead(times, known.timeline.zone, past.store.calendar)}
     if later and (ids := later.steps.row_ids):
         source.steps_ahead[ids.column] = np.where(slots < 0, "", ids.values[slots])
     rows = known.stops[series, None] + np.arange(-(plan.lookback or 1), horizon if plan.future_inputs else 0)
@@ -130,7 +103,7 @@ def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
     return source
 
 
-def _owners(known: _Rows, later: _Rows, plan: Plan) -> Ints:
+def _owners(known: SeriesRows, later: SeriesRows, plan: Plan) -> Ints:
     """Return the known series that each row of the future goes on from."""
     places = {name: place for place, name in enumerate(known.names)}
     owners = np.array([places.get(name, -1) for name in later.names])
@@ -142,9 +115,9 @@ def _owners(known: _Rows, later: _Rows, plan: Plan) -> Ints:
     return np.repeat(owners, later.timeline.series_lengths)
 
 
-def _check_last_rows(past: Data, known: _Rows, series: Ints) -> None:
+def _check_last_rows(past: Data, known: SeriesRows, series: Ints) -> None:
     """Refuse to forecast from an earlier step, or not at all, because `missing` has dropped a row."""
-    whole = _Rows.of(*ordered_rows(past.store, past.plan, None if past.future is None else ~past.future))
+    whole = ordered_rows(past.store, past.plan, None if past.future is None else ~past.future)
     others = set(known.names) - {known.names[number] for number in series.tolist()}
     dropped = ~np.isin(lasts := whole.stored[whole.stops - 1], known.stored[known.stops - 1])
     if (cut := np.flatnonzero(dropped & [name not in others for name in whole.names])).size:
@@ -154,7 +127,7 @@ def _check_last_rows(past: Data, known: _Rows, series: Ints) -> None:
         )
 
 
-def _check_lookbacks(known: _Rows, series: Ints, plan: Plan) -> None:
+def _check_lookbacks(known: SeriesRows, series: Ints, plan: Plan) -> None:
     timeline, lookback = known.timeline, plan.lookback or 1
     lengths = timeline.series_lengths[series]
     if (short := lengths < lookback).any():
@@ -174,55 +147,7 @@ def _check_lookbacks(known: _Rows, series: Ints, plan: Plan) -> None:
         )
 
 
-def _steps_ahead(known: _Rows, later: _Rows | None, owners: Ints, plan: Plan) -> tuple[Ints, np.ndarray]:
-    """For each series and step ahead, return its row among the `later` ones or -1, and its time or number."""
-    lengths, ahead = known.timeline.series_lengths, np.arange(1, (plan.horizon or 0) + 1)
-    counts, order = np.bincount(owners, minlength=len(lengths)), np.argsort(owners, kind="stable")
-    lasts = known.stops - 1 + counts.cumsum() - counts
-    # From here on, rows are numbered with each series' future after its past.
-    rows, owners, firsts = ranges(lasts + 1, counts), owners[order], np.repeat(counts.cumsum() - counts, counts)
-    strides, calendar = np.ones(len(rows), np.int64), None
-    if (times := known.timeline.times) is not None:
-        if later:
-            times = _joined_times(known, later, owners, order)
-        stated = plan.default("time_step", plan.time_step, bool) or None
-        calendar = Calendar(times, lengths + counts, stated, known.timeline.step)
-        if stated != ROWS:
-            strides = calendar.steps_to_next(rows - 1).astype(np.int64)
-            if later and 2 * np.count_nonzero(strides) < len(strides):
-                raise DataError(
-                    f"Most rows of the future in {later.steps.origin} are closer in time than the steps that the model "
-                    "forecasts. Give one row for each step."
-                )
-            strides = np.maximum(strides, 1)
-    steps = strides.cumsum() - (strides.cumsum() - strides)[firsts]
-    within = steps <= len(ahead)
-    cells = owners[within], steps[within] - 1
-    slots, anchors = np.full((len(lengths), len(ahead)), -1), np.repeat(lasts[:, None], len(ahead), 1)
-    slots[cells], anchors[cells] = order[within], rows[within]
-    if calendar is None or times is None:
-        return slots, np.broadcast_to(ahead, slots.shape)
-    anchors, passed = np.maximum.accumulate(anchors, 1), np.maximum.accumulate(np.where(slots < 0, 0, ahead), 1)
-    return slots, np.where(slots < 0, calendar.later(anchors, ahead - passed), times[anchors])
-
-
-def _joined_times(known: _Rows, later: _Rows, owners: Ints, order: Ints) -> np.ndarray:
-    past, future = known.timeline.times, later.timeline.times
-    assert past is not None
-    if future is None or (future.dtype.kind in "Mm") != (past.dtype.kind in "Mm"):
-        raise DataError(f"{later.steps.origin} has other kinds of times than {known.steps.origin}. Write them alike.")
-    ends, future = past[known.stops[owners] - 1], future[order]
-    if (early := np.flatnonzero(future <= ends)).size:
-        end, first = spelled(np.array([ends[early[0]], future[early[0]]]), known.timeline.zone)
-        raise DataError(
-            f"{known.called(np.unique(owners[early]))} has labels up to {end}, so {first} in {later.steps.origin} is "
-            "not in its future. Remove the rows that overlap from one of them. To look back on rows without labels, "
-            "leave `predict_on` unset."
-        )
-    return np.insert(past.astype(np.result_type(past, future)), known.stops[owners], future)
-
-
-def _covered(known: _Rows, series: Ints, slots: Ints, times: np.ndarray, ahead: Data) -> Ints:
+def _covered(known: SeriesRows, series: Ints, slots: Ints, times: np.ndarray, ahead: Data) -> Ints:
     """Return the rows that the future inputs are taken from. With `on_gap: impute`, a gap repeats the row before it."""
     absent, plan = slots < 0, ahead.plan
     if plan.on_gap == "impute" and _time_name(plan) not in plan.future_inputs:
@@ -245,7 +170,7 @@ def _read_ahead(ahead: Data, wanted: Ints) -> tuple[ArraySource, Ints]:
     assert ahead.future is not None
     (marks := np.zeros_like(ahead.future))[wanted] = True
     plan = replace(ahead.plan, keeps_nan=ahead.plan.keeps_nan or ahead.plan.on_gap == "impute")
-    steps, stored = read_steps(ahead.store, replace(as_they_are(plan), inputs=plan.future_inputs), marks)
+    steps, stored, *_ = read_steps(ahead.store, replace(as_they_are(plan), inputs=plan.future_inputs), marks)
     if (dropped := np.setdiff1d(wanted, stored)).size:
         raise DataError(
             f"{ahead.store.place(int(dropped[0]))} lacks one of the `future_inputs`, so its series cannot be forecast. "

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,31 @@ from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_step import ROWS
+from datamodules.columns.arrays.timeline import Timeline
 from datamodules.errors import DataError, RefusalError
 from datamodules.index import Ints, as_array
 from datamodules.rows.tables.names import listed
 from datamodules.rules import is_old_run
+
+
+class SeriesRows(NamedTuple):
+    """Some rows of a store, in order of series and time."""
+
+    steps: ArraySource
+    """Its inputs have a row for each step."""
+    stored: Ints
+    """The row of the store that each step has its values from."""
+    timeline: Timeline
+    stops: Ints
+    """Where each series ends."""
+    names: list[tuple[str, ...]]
+    """Each series' ids."""
+
+    def called(self, series: Ints) -> str:
+        """Name the first of some series in a message."""
+        ids = ", ".join(f"{by} {own}" for by, own in zip(self.timeline.series, self.names[series[0]], strict=True))
+        more = f" (and {len(series) - 1:,} more)" * (len(series) > 1)
+        return f"{f'The series {ids}{more} in' if ids else 'The series of'} {self.steps.origin}"
 
 
 def assemble_past(store: SampleStore, plan: Plan, train: Schema | None, by: Sequence[str] = ()) -> OpenedArrays:
@@ -42,14 +63,12 @@ def future_rows(store: SampleStore, plan: Plan, labels: Sequence[str]) -> tuple[
         return None, []
     future = np.zeros(counts.pop(), bool)
     try:
-        steps, order = ordered_rows(store, plan, ~future)
+        _, order, timeline, stops, _ = ordered_rows(store, plan, ~future)
     except RefusalError:
         if not plan.drops_rows:  # A time may be repeated only in a row that is dropped.
             raise
         return None, []
-    assert steps.timeline
-    stops = steps.timeline.series_lengths.cumsum()
-    places, starts = stops - 1, stops - steps.timeline.series_lengths
+    places, starts = stops - 1, stops - timeline.series_lengths
     if not are_settled:
         lacking = {name: array for name, array in lacking.items() if _are_blank(array, order[places]).any()}
     while lacking and (going := places >= starts).any():
@@ -59,16 +78,20 @@ def future_rows(store: SampleStore, plan: Plan, labels: Sequence[str]) -> tuple[
     return future if future.any() else None, list(lacking)
 
 
-def read_steps(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> tuple[ArraySource, Ints]:
-    """Return the inputs of the marked rows as steps, in order of series and time, and the stored row of each step."""
+def read_steps(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> SeriesRows:
+    """Read the inputs of the marked rows, or of all, and cut no windows."""
     plan = replace(plan, rows=rows, only_steps=True, lookback=None, labels=(), forecasts_inputs=False, weights={})
     opened = assemble(store, replace(plan, is_compared=False, compared_groups=None, group_by=None), plan.known)
     assert opened.source is not None
-    assert opened.source.timeline
-    return opened.source, np.arange(opened.source.timeline.bounds[-1]) if opened.rows is None else opened.rows
+    timeline = opened.source.timeline
+    assert timeline
+    stops = timeline.series_lengths.cumsum()
+    ids = [values.tolist() for values in timeline.series_of(stops - 1).values()]
+    stored = np.arange(stops[-1]) if opened.rows is None else opened.rows
+    return SeriesRows(opened.source, stored, timeline, stops, list(zip(*ids, strict=True)) or [()])
 
 
-def ordered_rows(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> tuple[ArraySource, Ints]:
+def ordered_rows(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> SeriesRows:
     """Do the same, and read only the series, the times and the ids."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They come again when the rows are read whole.
