@@ -57,7 +57,8 @@ def series(root):
     rng = np.random.default_rng(0)
     rows = [f"{shop},{day},{rng.normal()}" for shop in "ab" for day in range(66) if (shop, day) != ("a", 20)]
     (root / "sales.csv").write_text("\n".join(["shop,day,sales", *rng.permutation(rows)]))
-    options = {"lookback": 3, "horizon": 2, "time_by": "day", "series_by": "shop", "standardize": True}
+    options = {"lookback": 3, "horizon": 2, "time_by": "day", "series_by": "shop"}
+    options |= {"standardize": True, "standardize_over": "series"}
     return partial(dm.TableDataModule, path=root / "sales.csv", inputs=["sales", "shop"], test_split=0.2, **options)
 
 

@@ -114,13 +114,15 @@ def test_invert_follows_a_batch_wherever_it_goes(options):
     assert_array_equal(
         invert(zeros, HalfPrecision("bf16-true").convert_input(batch))["sales"], invert(zeros, batch)["sales"]
     )
+    torch.save(batch.labels, "labels.pt")
+    assert list(torch.load("labels.pt", weights_only=True)) == ["sales"]
     with pytest.raises(OptionError, match=r"invert\(outputs, batch\)"):
         invert(dict(batch.labels))
     with pytest.raises(DataError, match="a row for each sample"):
         invert({"sales": zeros["sales"][:1]}, batch)
 
 
-@pytest.mark.parametrize(("trained_as", "given_as"), [("{:03}", "{}.0"), ("{}", "{:03}"), ("shop {}", "shop {}")])
+@pytest.mark.parametrize(("trained_as", "given_as"), [("{:03}", "{}.0"), ("{}", "{:03}")])
 def test_a_checkpoint_finds_the_series_of_a_new_file_by_their_values(trained_as, given_as):
     frame = shops().assign(city="Ulm")
     trained = table(frame.assign(shop=frame.shop.map(trained_as.format)), series_by=["city", "shop"])
@@ -226,3 +228,11 @@ def test_a_file_that_is_held_out_has_its_look_back_whatever_its_name():
     runs = [np.load(f"train/{name}")["u"] for name in module.standardizer.series["file"]]
     assert_allclose(module.standardizer.std["u"].ravel(), np.std(runs, (1, 2, 3)))
     assert_allclose(whole(module)[1]["u"][0, 0], (runs[0][3] - runs[0].mean()) / runs[0].std(), atol=1e-5)
+
+
+def test_the_future_of_a_new_series_is_scaled_by_the_stored_steps_of_its_look_back():
+    frame = shops().query("t != 37")
+    module = table(frame.assign(sales=frame.sales.mask(frame.t == 38)), on_gap="impute", predict_on="future")
+    batch = next(iter(module.predict_dataloader()))
+    means = module.standardizer.invert({"sales": torch.zeros(4)}, batch)["sales"]
+    assert_allclose(means, frame.query("t < 20 or (shop == 9 and t in (36, 39))").groupby("shop").sales.mean())

@@ -189,7 +189,8 @@ class ArrayFitting:
         sized = source if isinstance(source, ArraySource) else self._train
         # A user's function is written for whole windows, so only without one can each step be counted once.
         if by_step := has_steps and are_built_in(self._processing.transforms):
-            indices = self._train_rows(train) if self._train.timeline else _reached(indices, 1 + sized.overlap)
+            span = 1 + (self._plan.horizon or 0)
+            indices = self._train_rows(train) if self._train.timeline else _reached(indices, span)
             source = sized = sized.steps()
         recipe, arrays = self._transforming(source, train), [*sized.inputs.values(), *sized.outputs.values()]
         each, chunk = sum(map(row_bytes, arrays)), max(chunk_rows(steps_of(array)) for array in arrays)

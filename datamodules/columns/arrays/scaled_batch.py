@@ -4,6 +4,7 @@ They are an entry of its `weights`, so whatever moves, pins or collates a batch 
 bits of float64 in int64, which no change of precision touches.
 """
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ class _Scaled(dict[str, torch.Tensor]):
     scales: torch.Tensor | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)  # So that a saved one loads with `weights_only=True`.
+        return OrderedDict, (), None, None, iter(self.items())  # So that a saved one loads with `weights_only=True`.
 
 
 def _knowing(part: Any, weights: Any) -> Any:

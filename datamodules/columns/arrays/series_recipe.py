@@ -56,7 +56,9 @@ class SeriesScaling:
             if name in timeline.empty and timeline.empty[name].shape[1:] == past.shape[2:]:
                 absent = absent | timeline.empty[name][steps]
             if steps.shape == past.shape[:2]:  # What was filled in counts only where there is nothing else.
-                pasts[name] = past.double().masked_fill(torch.from_numpy(absent & ~absent.all(1)[:, None]), torch.nan)
+                pasts[name] = past.double().masked_fill(
+                    torch.from_numpy(absent & ~absent.all(1, keepdims=True)), torch.nan
+                )
         return pasts
 
 
@@ -68,7 +70,7 @@ class SeriesRecipe(ArrayRecipe):
 
     @cached_property
     def _of_steps(self) -> ArrayRecipe | None:
-        steps = self.scaling and self.scaling.steps
+        steps = self.scaling.steps if self.scaling else None
         return None if steps is None else ArrayRecipe(steps, None, (), double=self.double)
 
     def batch(self, ticket: Ticket) -> Batch:
