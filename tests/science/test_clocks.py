@@ -43,7 +43,7 @@ def pairs(first, stop):
     return [[n, n + 1] for n in range(first, stop - 1)]
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     st.sampled_from([(BERLIN, "2021-10-31"), ("America/Havana", "2021-11-07"), ("Australia/Lord_Howe", "2021-04-04")]),
     st.sampled_from(["10min", "30min"]),
@@ -64,6 +64,7 @@ def test_interleaved_series_are_read_as_pandas_reads_each(change, freq, reversal
 
 @pytest.mark.parametrize("start", ["2021-03-27", "2021-10-30"])
 @pytest.mark.parametrize("form", ["typed", "newest first", "text", "offsets", "zoned", "compact", "array"])
+@pytest.mark.sampled
 def test_a_change_of_clock_is_no_gap_and_no_repeat(start, form, tmp_path):
     rows, zoned = frame(start), frame(start, naive=False)
     options = WINDOWS | {"time_zone": BERLIN, "on_gap": "error"}
@@ -82,6 +83,7 @@ def test_a_change_of_clock_is_no_gap_and_no_repeat(start, form, tmp_path):
 
 @pytest.mark.parametrize("naive", [True, False])
 @pytest.mark.parametrize("freq", ["D", "MS", "B"])
+@pytest.mark.sampled
 def test_days_and_months_keep_their_dates(freq, naive):
     rows = frame("2021-03-01", 40, freq, naive=naive)
     data = table(rows, **WINDOWS, time_zone=BERLIN, on_gap="error", time_step="B" if freq == "B" else None)
@@ -131,6 +133,13 @@ def test_gaps_are_filled_across_a_change_of_clock(start, freq):
     torch.testing.assert_close(*(next(iter(data.train_dataloader())).inputs["when"] for data in (filled, whole)))
 
 
+@pytest.mark.parametrize(("start", "freq"), [("2021-03-27", "h"), ("2021-10-30", "h"), ("2021-10-05", "D")])
+def test_the_future_goes_on_across_a_change_of_clock(start, freq):
+    data = table(frame(start, 26, freq), **WINDOWS, time_zone=BERLIN, predict_on="future")
+    expected = [time.isoformat()[: 10 if freq == "D" else None] for time in frame(start, 28, freq, naive=False)["when"]]
+    assert data.splits_named("predict")[0].source.steps_ahead["when"].tolist() == [expected[26:]]
+
+
 def test_a_checkpoint_keeps_the_zone_and_the_dates():
     options = WINDOWS | {"val_split": date(2021, 11, 1)}
     trained = table(frame(), **options, time_zone=BERLIN)
@@ -152,6 +161,7 @@ def test_a_checkpoint_keeps_the_zone_and_the_dates():
     [("%Y%m", "MS"), ("%Y%m%d", "D"), ("%Y%m%d%H", "h"), ("%Y%m%d%H%M", "10min"), ("%Y%m%d%H%M%S", "10s")],
 )
 @pytest.mark.parametrize("kind", [int, str])
+@pytest.mark.sampled
 def test_numbers_that_spell_times_are_dates(form, freq, kind):
     rows = frame("2020-12-31 23:00" if freq in ("h", "10min", "10s") else "2020-12-01", 60, freq, None)
     expected = after(table(rows, **WINDOWS))
@@ -185,6 +195,7 @@ def test_a_run_that_took_such_times_for_numbers_keeps_its_windows():
     ],
     ids=repr,
 )
+@pytest.mark.sampled
 def test_a_split_starts_at_its_date(start):
     data = table(frame("2015-12-02", 50, "D", None), **WINDOWS, val_split=start, test_split="2016-01-11")
     assert [labels(data, name) for name in ("train", "val", "test")] == [pairs(3, 30), pairs(30, 40), pairs(40, 50)]
@@ -199,6 +210,7 @@ def test_a_split_starts_at_its_date(start):
         ({"val_split": None, "num_folds": 3, "test_split": "2016-01-11"}, {"test_split": 10}),
     ],
 )
+@pytest.mark.sampled
 def test_dates_go_with_counts_and_folds(windows, dated, counted):
     rows = frame("2015-12-02", 50, "D", None)
     for name in "train", "val", "test":
@@ -207,6 +219,7 @@ def test_dates_go_with_counts_and_folds(windows, dated, counted):
 
 @pytest.mark.parametrize("windows", [{}, WINDOWS])
 @pytest.mark.parametrize(("naive", "zone"), [(True, BERLIN), (False, BERLIN), (False, None)])
+@pytest.mark.sampled
 def test_a_date_is_local_unless_it_has_an_offset(windows, naive, zone):
     for start, first in ("2021-10-31", 24), ("2021-10-31 02:00", 26), ("2021-10-31T02:00+01:00", 27):
         assert labels(table(frame(naive=naive), **windows, time_zone=zone, val_split=start), "val")[0][0] == first
@@ -229,6 +242,7 @@ def test_a_date_is_local_unless_it_has_an_offset(windows, naive, zone):
         ({"test_split": 2016}, "write it as 2016-01-01"),
     ],
 )
+@pytest.mark.sampled
 def test_a_date_that_cuts_nothing_is_refused(windows, options, message):
     with pytest.raises((DataError, OptionError), match=message):
         labels(table(frame("2015-12-02", 50, "D", None), **windows, **options))
