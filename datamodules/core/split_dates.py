@@ -42,4 +42,6 @@ def check_split_dates(options: Checked, may_have_dates: bool) -> None:
             ) from None
     if len(read) == 2 and len({offset is None for _, offset in read.values()}) == 1:
         val, test = (time if offset is None else time - offset for time, offset in read.values())
-        options.require("val_split", val < test, f"before `test_split`, which is {options.as_given('test_split')}")
+        options.require(
+            "val_split", bool(val < test), f"before `test_split`, which is {options.as_given('test_split')}"
+        )

@@ -93,7 +93,7 @@ def _keeps_local(local: np.ndarray, moments: np.ndarray | None, ids: Ints, zone:
         return False
     in_utc = np.diff((readings(local, zone)[0] if moments is None else moments)[order]).astype("m8[us]").view(np.int64)
     uneven = [np.count_nonzero(own[inner] % (_DAY if step >= _DAY - _HOUR else step)) for own in (by_clock, in_utc)]
-    return uneven[0] < uneven[1] or (uneven[0] == uneven[1] and step >= _DAY - _HOUR)
+    return bool(uneven[0] < uneven[1] or (uneven[0] == uneven[1] and step >= _DAY - _HOUR))
 
 
 def _start(date: str, times: np.ndarray, local: np.ndarray, moments: np.ndarray | None, zone: str | None) -> Any:
@@ -116,7 +116,8 @@ def _start_in_calendar(date: str, store: SampleStore) -> Any:
     if not store.calendar:
         return f"{store.origin} has no dates as its time. {_NO_DATES}, or give a count or a fraction"
     start, offset = read_date(date)
-    cftime, parts = optional("cftime", "cubes"), (start - (offset or np.timedelta64(0, "s"))).item().timetuple()[:6]
+    moment: Any = (start if offset is None else start - offset).item()
+    cftime, parts = optional("cftime", "cubes"), moment.timetuple()[:6]
     with suppress(ValueError):
         return cftime.date2num(cftime.datetime(*parts, calendar=store.calendar), "days since 1970-01-01")
     return f"the calendar {store.calendar} has no such day. Give another"

@@ -116,7 +116,8 @@ class TimeAxis:
         if fault := self._fault(dated[clocks[0]], clocks[0] in inputs()):
             return None, fault
         times = _known(dated[clocks[0]].values)
-        if not is_in_time and (count := np.count_nonzero(np.diff(np.sort(times))) + 1) < min(_SURE_FROM, len(times)):
+        count = int(np.count_nonzero(np.diff(np.sort(times)))) + 1
+        if not is_in_time and count < min(_SURE_FROM, len(times)):
             return None, f"{origin} has only {count} dates in {clocks[0]!r}, which may not be its time. {_NAME}"
         return clocks[0], ""
 
