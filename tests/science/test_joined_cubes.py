@@ -94,7 +94,7 @@ def test_rounding_and_what_changes_with_time_keep_no_files_apart(first, second):
 def test_samples_that_are_not_in_time_may_lie_anywhere():
     for number in range(2):
         save(part(number, seed=number).drop_vars("time").rename(time="sample"), f"{number}.nc", engine="scipy")
-    assert len(cubes(path="*.nc").split_indices("train")) == 6
+    assert len(cubes(path="*.nc", each_file="part").split_indices("train")) == 6
 
 
 def test_times_that_differ_by_rounding_are_the_same():
@@ -134,17 +134,17 @@ def test_what_describes_the_grid_is_no_input_but_for_an_old_run(suffix):
     cube = part(0, y=[1, 2, 3]).assign(crs=("time", [0] * 3), y_bnds=(("time", "y", "ends"), np.zeros((3, 3, 2))))
     assert list(cubes(path=save(cube, f"a{suffix}")).input_shapes) == ["heat"]
     assert set(cubes(path=f"a{suffix}", rules_version=1).input_shapes) == {"heat", "crs", "y_bnds"}
-    assert list(cubes(path=f"a{suffix}", inputs=["crs"]).input_shapes) == ["crs"]
+    assert list(cubes(path=[f"a{suffix}"], each_file="sample").input_shapes) == ["heat"]
 
 
-@pytest.mark.parametrize(("engine", "clock"), [("scipy", "declared"), ("h5netcdf", "undeclared"), ("scipy", None)])
-def test_wrf_files_are_read_as_they_are(engine, clock):
+@pytest.mark.parametrize("clock", ["declared", "undeclared", None])
+def test_wrf_files_are_read_as_they_are(clock):
     for hour in 0, 1, 2, 3, 5, 6, 7:
-        save(wrf(hour, clock), f"wrfout_d01_2001-01-01_{hour:02}:00:00", engine=engine)
+        save(wrf(hour, clock), f"wrfout_d01_2001-01-01_{hour:02}:00:00", engine="scipy")
     inputs, labels, _ = whole(windows(path="wrfout_d01_*", on_gap="split"))
     assert list(inputs) == ["T2"]
     assert_array_equal(labels["T2"], [wrf(hour, clock)["T2"] for hour in (2, 3, 7)])
-    save(wrf(8, clock, north=50), "wrfout_d02_2001-01-01_08:00:00", engine=engine)
+    save(wrf(8, clock, north=50), "wrfout_d02_2001-01-01_08:00:00", engine="h5netcdf")
     with pytest.raises(DataError, match="different values of 'XLAT'"):
         cubes(path="wrfout_*").setup()
 

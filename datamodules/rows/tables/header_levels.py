@@ -63,8 +63,7 @@ def _are_levels(levels: list[Row], start: int, below: list[Row]) -> bool:
 
 def _names(levels: list[Row], start: int) -> list[str]:
     places = range(start, max(filled_width(row.cells) for row in levels))
-    # A workbook merges the cells of all levels but the last.
-    spread = [list(accumulate((_cell(row, n) for n in places), lambda last, own: own or last)) for row in levels[:-1]]
+    spread = [_spread([_cell(row, n) for n in places]) for row in levels[:-1]]
     columns = list(zip(*spread, (_cell(levels[-1], n) for n in places), strict=True))
     kept = [len({column[n] for column in columns if column[-1]}) > 1 for n in range(len(levels))]
     kept[0] |= not any(kept)
@@ -89,9 +88,13 @@ def _names_again(row: Row, header: Row, below: list[Row]) -> bool:
 
 def _tells_apart(row: Row, header: Row) -> bool:
     """Whether the row above the header has what tells its repeated names apart."""
-    groups = list(accumulate(row.cells, lambda last, own: own or last))
-    pairs = set(zip(groups, header.cells, strict=False))
+    pairs = set(zip(_spread(row.cells), header.cells, strict=False))
     return _repeats(header.cells) and len(pairs) == len(header.cells) and sum(map(bool, row.cells[1:])) > 1
+
+
+def _spread(cells: list[str]) -> list[str]:
+    """Repeat each name in the empty cells after it. A workbook merges those of all levels but the last."""
+    return list(accumulate(cells, lambda last, own: own or last))
 
 
 def _holds_values(rows: list[Row], column: int) -> bool:

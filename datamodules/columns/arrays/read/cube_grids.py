@@ -70,8 +70,8 @@ def check_one_grid(owners: Mapping[str, Sequence[CubeFilePart]], time: str) -> N
                 _check_coordinate(name, key, parts, time)
         stated = [(part.origin, about) for part in parts if (about := _projection(name, part))]
         for origin, about in stated[1:]:
-            if key := _other_parameter(stated[0][1], about):
-                refuse(f"{name!r} has different projections, by {key!r}, in {stated[0][0]} and {origin}. {APART}")
+            if other := _other_parameter(stated[0][1], about):
+                refuse(f"{name!r} has different projections, by {other!r}, in {stated[0][0]} and {origin}. {APART}")
 
 
 def _check_coordinate(name: str, key: str, parts: Sequence[CubeFilePart], time: str) -> None:

@@ -1,6 +1,7 @@
 """Tell what a file holds from its first bytes, where its name says nothing or is wrong."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 from datamodules.extras import optional
@@ -34,7 +35,8 @@ def is_netcdf(path: Path) -> bool:
 
 def other_format(path: Path) -> str:
     """Say what a download is, and what to do, if it is one of the things that come in place of NetCDF."""
-    start = _start(path)
+    if (start := _start(path)).startswith(b"CDF\x05") and not find_spec("netCDF4"):
+        return "It is CDF-5. Install the package netCDF4, or convert it with `nccopy -k nc4`."
     return next((f"It is {what}." for mark, what in _OTHER_FORMATS.items() if re.match(mark, start)), "")
 
 
