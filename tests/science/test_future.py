@@ -38,6 +38,7 @@ def table_from(module, predictions=None):
 
 
 @SILENT
+@pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["path", "test_path", "only the future", "split"])
 def test_each_series_looks_back_from_its_last_label_and_ahead_to_its_own_rows(layout):
     mixed = ROWS.sample(frac=1, random_state=0)
@@ -100,6 +101,7 @@ def test_a_cube_is_forecast_from_its_last_field():
     assert list(table)[3:] == [f"sst_{cell}" for cell in range(30)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("frequency", "options"),
     [("QS", {}), ("B", {"time_step": "B"}), ("W-WED", {}), ("h", {"time_zone": "Europe/Berlin"})],
@@ -190,6 +192,7 @@ def test_the_test_windows_of_a_series_do_not_depend_on_another(other, inputs):
 
 
 @SILENT
+@pytest.mark.slow
 def test_a_checkpoint_alone_writes_the_future_in_the_files_units():
     rows = pd.concat([ROWS, rows_of("c", 4, 3)]).assign(sold=lambda rows: rows["sold"] + 1000)
     rows[rows["shop"] != "c"].to_csv("sales.csv", index=False)
