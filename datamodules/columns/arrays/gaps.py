@@ -92,7 +92,7 @@ class Imputer:
 
     def _fill_cells(self, arrays: Arrays, rows: Ints, firsts: Ints) -> tuple[dict[str, np.ndarray], ...]:
         """Return, in the order of `rows`, the cells that were empty, and the rows of each input that stay so."""
-        plan, survey, empty, unfilled = self._plan, self._survey, {}, {}
+        plan, survey, empty, unfilled = self._plan, self._survey, {}, dict[str, np.ndarray]()
         for name, key in () if self._keeps_nan else self._keys.items():
             array, is_coded = self._scanned(arrays[key], name), name in survey.spellings
             has_train_fill = survey.needs_fills and name not in self._labels
