@@ -61,13 +61,15 @@ class Forecaster(NamedBaseline):
                 f"Forecaster needs time as the first axis of every sample, as `lookback` gives it, not the inputs "
                 f"{input_shapes} and the labels {label_shapes}. Give a `--model`, such as datamodules.models.mlp.MLP."
             )
-        self._lookback = lookback
+        self._lookback, self._horizon, self._needs_units = lookback, horizon, len(lengths) > 1
         steps = {
             name: (*shape[1:], *filter(None, [self.embedded_widths.get(name)])) for name, shape in input_shapes.items()
         }
         self._future = {name: steps[name] for name, shape in input_shapes.items() if shape[0] > lookback}
         self._labels = {name: tuple(shape[1:]) for name, shape in label_shapes.items()}
         self._continued = [name for name, step in self._labels.items() if steps.get(name) == step]
+        if not (self._future or self._continued) and lookback > horizon:  # Shapes cannot tell if all are known ahead.
+            self._future = steps
         self.own_past = zeroed(nn.Linear(lookback, horizon)) if self._continued else None
         self._pairs = [
             (name, label)
@@ -79,7 +81,7 @@ class Forecaster(NamedBaseline):
         self.in_time = nn.ModuleList(nn.Linear(input_shapes[name][0], horizon) for name in self._others)
         self.across = nn.ModuleList(Across(steps[name], self._labels[label]) for name, label in self._pairs)
         self._numbers = {name: steps[name] for name in self._others if name not in self.embedded_widths}
-        self._build(has_units=rules_version != 1 or bool(self._future))
+        self._build(has_units=rules_version != 1 or self._needs_units)
         self.register_load_state_dict_pre_hook(_match_weights)
 
     def _build(self, has_units: bool) -> None:
@@ -115,13 +117,13 @@ class Forecaster(NamedBaseline):
         for (name, label), layer in zip(self._pairs, self.across, strict=True):
             terms[label] = terms[label] + widened(layer(ahead[name]))
         for place, label in enumerate(self._labels):
-            effect = self.effects[place](features) if self.effects else None
+            first = 0 if label in self._continued else -self._horizon
+            effect = self.effects[place]({n: features[n][..., first:] for n in self._future}) if self.effects else None
             unit: Any = self.units[place] if self.units else None
             if label in self._continued:
                 terms[label] = self._continue(self._steps(label, inputs), unit, effect, terms[label])
             elif unit:
-                now = 0 if effect is None else effect[..., self._lookback :]
-                terms[label] = unit.mean + unit.unit * (terms[label] + now)
+                terms[label] = unit.mean + unit.unit * (terms[label] + (0 if effect is None else effect))
         return {label: rows.movedim(-1, 1) for label, rows in terms.items()}
 
     def _continue(self, past: torch.Tensor, unit: Unit | None, effect: torch.Tensor | None, terms: Any) -> torch.Tensor:
@@ -156,5 +158,5 @@ def _match_weights(model: Forecaster, weights: Mapping[str, Any], prefix: str, *
     """Make the model the one that these weights are of."""
     own = [name.removeprefix(prefix) for name in weights if name.startswith(prefix)]
     has_units = any(name.startswith("units.") for name in own)
-    if own and has_units != bool(model.units) and not model._future:
+    if own and has_units != bool(model.units) and not model._needs_units:
         model._build(has_units)

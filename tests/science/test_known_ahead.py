@@ -57,7 +57,7 @@ def test_future_inputs_are_the_rows_of_the_look_back_and_the_horizon(split):
         assert_allclose((inputs | labels)[name], expected[:, 4:] if name == "sales" else expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("transforms", [None, [lambda batch: batch]])
+@pytest.mark.parametrize("transforms", [None, [lambda *parts: parts]])
 def test_a_future_input_is_standardised_by_the_train_period(transforms):
     table = shops()
     module = module_of(table, exclude=["row"], future_inputs="price", standardize=True, transforms=transforms)
