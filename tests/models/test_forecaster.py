@@ -85,3 +85,19 @@ def test_tourism_is_forecast_better_than_by_the_year_before(real_data):
 def test_the_calendar_lowers_the_error_on_bike_rentals(real_data):
     given = "bike_sharing.yaml", real_data / "tables/bike_sharing.csv"
     assert error_of(*given) < 0.85 * error_of(*given, "--data.future_inputs=null")
+
+
+@pytest.mark.parametrize("ahead", [{"sun": (2, 4, 5)}, {"hour": ()}, {"sun": (4, 5), "hour": (1,), "far": (2, 2)}])
+@pytest.mark.parametrize("step", [(), (3,), (4, 5), (2, 4, 5)])
+def test_future_inputs_of_any_shape_reach_each_step_of_a_label(step, ahead):
+    shapes = {"y": (3, *step)} | {name: (5, *own) for name, own in ahead.items()}
+    model = Forecaster(shapes, {"y": (2, *step), "z": (2, *step)})
+    for parameter in model.effects.parameters():
+        torch.nn.init.uniform_(parameter)
+    inputs = {name: torch.rand(2, *shape) for name, shape in shapes.items()}
+    before = model(inputs)
+    inputs[next(iter(ahead))][:, -1] += 1
+    for name, after in model(inputs).items():
+        assert after.shape == (2, 2, *step)
+        assert torch.equal(after[:, 0], before[name][:, 0])
+        assert (after[:, 1] != before[name][:, 1]).all()
