@@ -273,9 +273,9 @@ def test_several_files_of_arrays_follow_each_other(monkeypatch):
     for year, values in (2020, [[1.0], [2]]), (2021, [[3.0]]), (2022, [[4.0, 5]]):
         with h5py.File(f"{year}.h5", "w") as file:
             file["u"] = values
-    assert whole(cubes(path="{2020..2021}.h5"))[0]["u"].tolist() == [[1], [2], [3]]
+    assert whole(cubes(path="{2020..2021}.h5", each_file="part"))[0]["u"].tolist() == [[1], [2], [3]]
     with pytest.raises(DataError, match=r"shape \(1,\) in 2020\.h5, but .* \(2,\) in 2022\.h5"):
-        cubes(path="*.h5").setup()
+        cubes(path="*.h5", each_file="part").setup()
 
 
 @pytest.mark.slow
