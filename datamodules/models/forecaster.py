@@ -98,6 +98,8 @@ class Forecaster(NamedBaseline):
             self._observe(batch[0], batch[1], partial(self.trainer.strategy.reduce, reduce_op="sum"))
 
     def _observe(self, inputs: Mapping[str, torch.Tensor], labels: Mapping[str, torch.Tensor], total: Total) -> None:
+        scale: Any
+        unit: Any
         for name, scale in zip(self._numbers, self.scales, strict=True):
             scale.observe(self._steps(name, inputs), total)
         for name, unit in zip(self._labels, self.units, strict=True):
