@@ -231,7 +231,7 @@ def test_a_zarr_store_cannot_run_code():
 
 
 @pytest.mark.parametrize("windows", [{"lookback": 3, "horizon": 2}, {"horizon": 2}])
-def test_a_batch_reads_each_chunk_once_and_setup_reads_none(windows, monkeypatch):
+def test_a_batch_reads_each_chunk_once_and_setup_only_the_last(windows, monkeypatch):
     monkeypatch.setattr("datamodules.columns.arrays.read.lazy.LAZY_FROM", 0)
     monkeypatch.setattr("datamodules.columns.arrays.read.cube_file._READ_AT_ONCE", 1000)
     chunks, read = Counter(), CubeFile.read
@@ -244,7 +244,7 @@ def test_a_batch_reads_each_chunk_once_and_setup_reads_none(windows, monkeypatch
     save(weather(80)[["sst"]].astype("f4"), "a.zarr", encoding={"sst": {"chunks": (4, 5, 6)}})
     module = cubes(path="a.zarr", num_workers=0, return_indices=True, **windows)
     module.setup()
-    assert not chunks
+    assert chunks == {19: 1}  # It shows whether the last steps are those of the future.
     loader = module.train_dataloader()
     chunks.clear()
     for batch in loader:

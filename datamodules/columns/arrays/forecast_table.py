@@ -33,8 +33,8 @@ def forecast_table(
                 f"There are {len(values):,} predictions for {len(indices):,} series. For a table, the model's "
                 "`predict_step` must return a row for each sample."
             )
-        cells = values.reshape(len(values) * horizon, -1).T
-        columns += [(name, cells[0])] if len(cells) == 1 else [(f"{name}_{n}", own) for n, own in enumerate(cells)]
+        each = values.reshape(len(values) * horizon, -1).T
+        columns += [(name, each[0])] if len(each) == 1 else [(f"{name}_{n}", own) for n, own in enumerate(each)]
     table: dict[str, Any] = {}
     for heading, cells in columns:
         while heading in table or heading in _TAKEN:
@@ -51,8 +51,8 @@ def _by_name(
         for key in predictions[0]:
             yield from _by_name(f"{name}_{key}" if name else str(key), [e[key] for e in predictions], shapes, horizon)
         return
-    values = predictions if isinstance(predictions, torch.Tensor) else torch.stack(list(map(_tensor, predictions)))
-    values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    rows = predictions if isinstance(predictions, torch.Tensor) else torch.stack(list(map(_tensor, predictions)))
+    values = (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy(force=True)
     sizes, shape = [math.prod(shape) for shape in shapes.values()], values.shape[1:]
     has_steps = shape[:1] == (horizon,) or horizon == 1
     are_labels = math.prod(shape) == sum(sizes) and not any(size % horizon for size in sizes)

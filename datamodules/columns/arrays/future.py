@@ -186,7 +186,8 @@ def _join(source: ArraySource, name: str, parts: list[ArraySource], rows: Ints) 
         steps = stacked({part.origin + " ahead" * n: part.inputs[name] for n, part in enumerate(parts)}, name)
         source.inputs[name] = steps.take(rows, 0) if isinstance(steps, np.ndarray) else ChosenRows(steps, rows)
         return
-    texts = np.concatenate([np.array(["", *part.spellings[name]], object)[part.inputs[name]] for part in parts])[rows]
+    each = [np.array(["", *part.spellings[name]], object)[np.asarray(part.inputs[name])] for part in parts]
+    texts = np.concatenate(each)[rows]
     spellings, codes = np.unique(np.append("", texts), return_inverse=True)
     source.inputs[name], source.spellings[name] = codes[1:].reshape(texts.shape), spellings[1:].tolist()
 

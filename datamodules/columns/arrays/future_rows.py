@@ -117,7 +117,7 @@ def _lack_all(lacking: Arrays, rows: Ints) -> np.ndarray:
 
 def _are_blank(array: Array, rows: Ints) -> np.ndarray:
     values = array.take(rows, 0)
-    return values if values.dtype == bool else np.isnan(values).reshape(len(rows), -1).all(1)
+    return values if values.dtype == bool else np.asarray(np.isnan(values).reshape(len(rows), -1).all(1))
 
 
 def unlabelled_samples(store: SampleStore, plan: Plan) -> ArraySource | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 
@@ -67,7 +67,7 @@ class TableStore(SampleStore):
     def lacking(self, plan: Plan, names: Sequence[str]) -> Arrays:
         spelled = {name: self.find(plan.stored(name), "labels") for name in names if self.has(plan.stored(name))}
         marks: Arrays = {}
-        with self.table.columns(list(set(spelled.values())), spills=True) if spelled else nullcontext({}) as columns:
+        with self._loaded(list(dict.fromkeys(spelled.values()))) as columns:
             for name, column in zip(spelled, map(columns.__getitem__, spelled.values()), strict=True):
                 if (absent := missing_cells(column, False)).any() and find_form(column) == "numbers":
                     marks[name] = absent
@@ -104,7 +104,7 @@ class TableStore(SampleStore):
         ids = plan.id_column and plan.stored(plan.id_column)
         ids = self.find(ids, "id_column") if ids and self.has(ids) else None
         loaded = dict.fromkeys([*self._names, *filter(None, [self.compared_groups(plan), ids])])
-        with self.table.columns(list(loaded), spills=True) if loaded else nullcontext({}) as self._columns:
+        with self._loaded(list(loaded)) as self._columns:
             for own in self._names:
                 self._settle_classes(own)
             size = 8 * sum(len(column) * item_count(column) for column in self._columns.values())
@@ -152,6 +152,9 @@ class TableStore(SampleStore):
         column = named_as_in_training(column, known.classes.get(self._plan.compared_groups or "") if known else None)
         present = ~self._absent_in(column, find_form(column) == "categories")
         return sorted_distinct(column.only(present).read(Kind.IDENTIFIERS, False))[0] if present.any() else np.empty(0)
+
+    def _loaded(self, names: list[str]) -> AbstractContextManager[dict[str, Cells]]:
+        return self.table.columns(names, spills=True) if names else nullcontext({})
 
     @contextmanager
     def _noting_faults(self, own: str, advice: str | None = None) -> Iterator[None]:
@@ -320,7 +323,8 @@ class TableStore(SampleStore):
         usable = self._usable(own)
         if usable.all():
             return values[:, None]
-        if usable.any() and (self._faults or np.array_equal(usable, self._survey.kept)):
+        kept = self._survey.kept
+        if usable.any() and (self._faults or (kept is not None and np.array_equal(usable, kept))):
             return spread(values, usable)[:, None]
         whole = np.full(len(usable), blank, values.dtype)
         whole[usable] = values
