@@ -149,6 +149,7 @@ def test_gaps_and_empty_cells_are_filled_from_the_past():
         (ROWS[40:], {}, "shop a in .* has no label in"),
         (ROWS.assign(heat=ROWS["heat"].drop(39)), {"missing": "drop"}, "shop a in .* last label at .*row 40"),
         (ROWS.assign(promo=ROWS["promo"].drop(41)), {"missing": "drop"}, "row 42.* lacks one of the `future_inputs`"),
+        (ROWS[-1:], {}, "shop b in .* up to 2023-03-31, and its rows in `test_path` all lie later"),
         (ROWS[39:43].drop(columns="sold"), {}, "labels up to 2023-04-30, so 2023-04-30 in `test_path` is not"),
     ],
 )

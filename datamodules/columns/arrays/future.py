@@ -74,6 +74,11 @@ def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
         _check_last_rows(past, known, series)
     _check_lookbacks(known, series, plan)
     slots, times = (part[series] for part in steps_ahead(known, later, owners, plan))
+    if ahead is not past and (missed := (slots < 0).all(1)).any():
+        raise DataError(
+            f"{known.called(series[missed])} is forecast up to {spelled(times[missed, -1], known.timeline.zone)[0]}, "
+            f"and its rows in {ahead.store.origin} all lie later. Add the rows between to `path`, with their labels."
+        )
     source = FutureSource(
         {}, {}, {}, known.steps.origin, plan.precision, precise=known.steps.precise, is_of_path=is_of_path
     )
