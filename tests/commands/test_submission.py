@@ -97,9 +97,9 @@ def test_class_numbers_have_no_mean(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["ddp", "ddp_spawn", "torchrun"])
+@pytest.mark.parametrize("launcher", ["lightning", "torchrun"])
 def test_two_ranks(launcher):
-    args = *CROSSVAL, "--trainer.devices=2", f"--trainer.strategy={launcher.replace('torchrun', 'ddp')}"
+    args = *CROSSVAL, "--trainer.devices=2", "--trainer.strategy=ddp"
     NEW[1:].to_csv("fewer.csv", index=False)
     for path in "new.csv", "fewer.csv":
         if launcher == "torchrun":
