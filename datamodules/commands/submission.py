@@ -13,7 +13,7 @@ from datamodules.commands.folds import PREDICTED, Fold
 from datamodules.commands.predictions import PredictionSaver, prediction_tables
 from datamodules.core import BaseDataModule, Predictions
 from datamodules.core.spill import Spill, row_blocks
-from datamodules.errors import DataError, MissingDataError
+from datamodules.errors import DataError, MissingDataError, OptionError
 from datamodules.loader.reported import HasNoMean
 from datamodules.storage.files import replacing
 from datamodules.storage.outputs import objection_to, require_writable
@@ -52,13 +52,18 @@ def why_no_mean(module: BaseDataModule, model: LightningModule) -> str | None:
     """Say why there can be none, as far as that is known before predicting."""
     if "predict" in module.streams():
         return "the data to predict on is a stream, whose samples have no names"
+    if module.test_split and module.labelled_rows:
+        try:
+            module.labelled_rows.check_cut_test(None)
+        except OptionError:  # Training lets this pass, and folders have been made so.
+            return "`test_path` has labels, and beside `test_split` nothing reads it"
     kinds = [own.predicts_without_mean for own in (module, model) if isinstance(own, HasNoMean)]
-    return f"the folds' {kinds[0]} have no mean" if kinds else None
+    return f"the folds' {kinds[0]} have no mean, so give one's final.ckpt to `predict`" if kinds else None
 
 
 def tell_no_mean(cause: str) -> None:
     """Print the one line that stands in place of the file."""
-    print(f"There is no {FILE}: {cause}. For one fold's, give its final.ckpt to `predict`.")
+    print(f"There is no {FILE}: {cause}.")
 
 
 class MeanSaver(PredictionSaver):

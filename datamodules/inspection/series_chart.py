@@ -60,7 +60,7 @@ def series_chart(sources: Sequence[Periods], splits: Sequence[str], title: str) 
     some = f", {len(labels)} of {len(first.labels):,} labels" if len(labels) < len(first.labels) else ""
     figure.suptitle(f"{title}: {len(names)} of {len(parts):,} series{some}, in the file's units")
     order = sorted(legend, key=lambda key: (splits.index(key) if key in splits else len(splits), key))
-    figure.legend(map(legend.get, order), order, loc="outside lower center", ncols=7, frameon=False, fontsize=9)
+    figure.legend([legend[key] for key in order], order, loc="outside lower center", ncols=7, frameon=False, fontsize=9)
     return figure
 
 

@@ -119,7 +119,7 @@ def test_a_crossval_folder_whose_path_was_ignored_goes_on():
     assert Path("crossval/fold_0/final.ckpt").read_bytes() == Path("ignored/crossval/fold_0/final.ckpt").read_bytes()
     now, then = (csv_rows(f"{root}/crossval/predictions.csv") for root in (".", "ignored"))
     assert [(row["index"], row["fold"]) for row in now] == [(row["index"], row["fold"]) for row in then]
-    with pytest.raises(SystemExit, match=r"test_path` was files/table/test.csv and is now other"):
+    with pytest.raises(SystemExit, match=r"`test_path` is other\.csv, but there is no"):
         run("crossval", *CROSSVAL, "--data.test_path=other.csv")
 
 
