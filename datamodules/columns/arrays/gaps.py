@@ -102,7 +102,7 @@ class Imputer:
                 empty[name], (values, remain) = marks, _carried(array[rows], marks, firsts)
                 if not has_train_fill:
                     values[remain] = 0
-                    unfilled |= {name: remain.reshape(len(rows), -1).any(1)} if name in plan.inputs else {}
+                    unfilled |= {name: np.asarray(remain.reshape(len(rows), -1).any(1))} if name in plan.inputs else {}
                 array = np.zeros_like(array)
                 array[rows] = values
             if not plan.all_floats:

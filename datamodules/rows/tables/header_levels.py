@@ -94,7 +94,7 @@ def _tells_apart(row: Row, header: Row) -> bool:
 
 def _spread(cells: list[str]) -> list[str]:
     """Repeat each name in the empty cells after it. A workbook merges those of all levels but the last."""
-    return list(accumulate(cells, lambda last, own: own or last))
+    return list(accumulate(cells, lambda last, own: own or last, initial=""))[1:]
 
 
 def _holds_values(rows: list[Row], column: int) -> bool:

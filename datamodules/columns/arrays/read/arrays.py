@@ -280,7 +280,7 @@ def as_samples(value: Any, what: str, kind: Kind = Kind.NUMBERS) -> Array:
             items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
             if all(isinstance(item, str) for item in items):
                 array = np.array(items, object).reshape(array.shape)
-        if kind is Kind.TIMES and is_text(array) and all(str(item).isdecimal() for item in np.ravel(array)):
+        if kind is Kind.TIMES and is_text(array) and all(str(item).isdecimal() for item in np.asarray(array).flat):
             array = np.asarray(array).astype(np.float64)  # Such as 2024013123.
     except (TypeError, ValueError) as error:
         raise DataError(f"{what} is not an array: {error}") from error
