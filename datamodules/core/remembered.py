@@ -10,6 +10,7 @@ import numpy as np
 from datamodules.index import Ints, Keys, as_array, pick
 from datamodules.loader import Relatives, Source, Split
 from datamodules.rows.copies import REPEATS_FOLDER
+from datamodules.rows.run_contents import RunContents
 from datamodules.storage.cache import cache_key
 from datamodules.storage.stamped import while_unchanged
 
@@ -20,15 +21,18 @@ _MOST, _MOST_MARKS, _BYTES = 256, 1024, 6
 
 def remember(train: Split, cache_root: Path) -> dict[str, Any]:
     """Return that entry: the digests of evenly spread samples, and whether those are all."""
-    source, count = train.source, min(len(train), _MOST)
-    indices = pick(train.indices, np.arange(count) * len(train) // count)
+    source, among = train.source, train.indices
+    if isinstance(source.identities, RunContents):  # A run is known as a whole.
+        among = source.identities.firsts(as_array(among))
+    count = min(len(among), _MOST)
+    indices = pick(among, np.arange(count) * len(among) // count)
     if source.reads_remotely and source.identities and (version := source.identities.version()):
         path = cache_root / REPEATS_FOLDER / cache_key(REMEMBERED, version, indices.tolist()) / "digests.bin"
         found = while_unchanged(path, lambda: ({"all": _digests(source, indices)}, {}), "What a checkpoint remembers")
         digests = found["all"]
     else:
         digests = _digests(source, indices)
-    entry = {"digests": _as_text(digests), "are_all": count == len(train)}
+    entry = {"digests": _as_text(digests), "are_all": count == len(among)}
     if isinstance(source.identities, Relatives):
         owners, keys = source.identities.marks()[0]
         entry["marks"] = _as_text(_short(keys[np.isin(owners, indices)][:_MOST_MARKS]))
@@ -51,8 +55,9 @@ def is_run_data(source: Source, saved: Mapping[str, Any]) -> bool:
 
 
 def _digests(source: Source, indices: Ints) -> Keys:
-    assert source.identities
-    return _short(source.identities.digests(indices))
+    own = source.identities
+    assert own
+    return _short(own.run_digests(indices) if isinstance(own, RunContents) else own.digests(indices))
 
 
 def _short(keys: Keys) -> Keys:

@@ -72,6 +72,27 @@ class FileContents(Identities):
         return digests
 
 
+class StampedFiles(FileContents):
+    """Files whose stamps are all known."""
+
+    def __init__(self, root: Path, paths: Paths, seen: Snapshot) -> None:
+        super().__init__(root, paths)
+        self._seen = seen
+
+    @classmethod
+    def of(cls, paths: Sequence[Any], seen: Snapshot) -> "StampedFiles | None":
+        """Take absolute paths. Return None unless they lie all on a disk, or all in one store."""
+        roots = {VirtualPath(path.store) if isinstance(path, VirtualPath) else Path(path.anchor) for path in paths}
+        root: Any = roots.pop()
+        return None if roots else cls(root, Paths.of("/".join(path.parts[1:]) for path in paths), seen)
+
+    def version(self) -> str:
+        return self._seen.key()
+
+    def watched(self) -> Sequence[str]:
+        return ()
+
+
 def _or_zero(digest: Callable[[Any], int], file: Any) -> int:
     try:
         return digest(file)

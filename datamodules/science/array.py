@@ -91,6 +91,7 @@ class ArrayDataModule(StoredDataModule):
         if any(map(is_cube, paths)):
             self.require("missing", self.missing != "error", "keep, since a cube's missing cells stay NaN")
             self.refuse("grid", "a sample of a NetCDF or Zarr file is a whole step in time")
+        plan = replace(plan, name_parts=self._reader.name_parts())
         store = open_files(paths, plan, expected, self._keeps_nan, keeps_chunks=not self.shuffle_window)
         store.cache_root = self.cache_root
         if isinstance(store, CubeStore):

@@ -225,18 +225,20 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             return self.whole_splits(name)
         train = self._reader.train if self.opened_sources("train") else None
         self._check_cut_test()
+        copies = self._splitter.copies
         if name == "val" and train is None:
-            return self.whole_splits(name)
+            return copies.kept(self.whole_splits(name), name)
         if train is None or train.timeline is None or name == "predict":
             return super().cut_splits(name)
         if name not in self._time_cut.periods(train.timeline.length):
             size = self.val_split if name == "val" else self.test_split
-            return self.whole_splits(name) if size is None else []
+            return copies.kept(self.whole_splits(name), name) if size is None else []
+        (whole,) = self.whole_splits("train")
         if train.step_groups is not None:
-            windows: Indices = windows_of_groups(train, self._time_cut, self.split_seed)[name]
+            windows: Indices = windows_of_groups(train, self._time_cut, self.split_seed, copies.sets_in(whole))[name]
         else:
             windows = windows_in(train, self._reader.plan, self._time_cut, name)
-        return [replace(self.whole_splits("train")[0], indices=windows)]
+        return copies.kept([replace(whole, indices=windows)], "train")
 
     def missing_split_advice(self, name: str) -> str:
         option = "`val_path`" if name == "val" else "`test_path`"

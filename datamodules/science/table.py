@@ -14,6 +14,7 @@ from datamodules.rows import Given, check_paths
 from datamodules.rows.split_column import SPLIT, marked_rows
 from datamodules.rows.tables.names import folded
 from datamodules.rows.tables.opening import ALLOWED, is_table, open_table
+from datamodules.rows.tables.partitions import file_names
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES
 from datamodules.science.stored import StoredDataModule
 from datamodules.storage.patterns import is_paths
@@ -87,10 +88,12 @@ class TableDataModule(CellOptions, StoredDataModule):
         return replace(super()._plan(), exclude=exclude, categorical=categorical, all_floats=True)
 
     def _open_store(self, given: Given, expected: Sequence[str]) -> TableStore:
-        named, root = self.each_file == "series" and is_paths(given.value), self.data_root
-        table = open_table(given.value, given.option, expected, sheet=self.sheet, root=root, names_files=named)
+        named, root = self._reader.name_parts() if is_paths(given.value) else 0, self.data_root
+        table = whole = open_table(given.value, given.option, expected, sheet=self.sheet, root=root, name_parts=named)
         if self._may_choose_splits(given):
             table = marked_rows(table, given, self._note_split, hides=SPLIT not in map(folded, as_list(self.exclude)))
         store = TableStore(table, self.missing, self.cache_root)
-        store.file_key = table.names[-1] if named else None
+        if named:
+            store.file_key, store.marked_as = table.names[-1], "" if table is whole else given.split
+            store.runs = {name: [path] for name, path in zip(file_names(whole.files, named), whole.files, strict=True)}
         return store

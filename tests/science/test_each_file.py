@@ -236,3 +236,89 @@ def test_a_checkpoint_keeps_the_option_and_predictions_name_the_files(tmp_path):
     later.load_state_dict(data.state_dict())
     (split,) = later.splits_named("predict")
     assert split.source.window_columns(split.indices)["file"].tolist() == ["run7.npz"] * 4 + ["run9.npz"] * 3
+
+
+def kind_of(suffix):
+    return TableDataModule if suffix == ".csv" else ArrayDataModule
+
+
+def copy(folder, number, to, suffix):
+    to.parent.mkdir(exist_ok=True)
+    (shutil.copy if suffix else shutil.copytree)(folder / f"run{number}{suffix}", to)
+    return to
+
+
+def state_of(data):
+    next(iter(data.train_dataloader()))
+    return data.state_dict()
+
+
+@pytest.mark.parametrize("suffix", [".npz", "", ".csv"])
+def test_a_run_that_is_saved_twice_stays_in_one_split(tmp_path, suffix):
+    options = WINDOWS | {"path": runs(tmp_path, suffix, range(3)), "inputs": "u", "num_folds": 3}
+    for number in range(3):
+        copy(tmp_path, number, tmp_path / f"run{number + 3}{suffix}", suffix)
+    held = [windows(kind_of(suffix)(fold=fold, **options).val_dataloader()) for fold in range(3)]
+    assert sorted(held) == [windows_of([number] * 2) for number in range(3)]
+    with pytest.raises(DataModuleError, match="same bytes count as one"):
+        kind_of(suffix)(**options | {"num_folds": 6}).setup()
+    apart = kind_of(suffix)(group_repeats=False, **options | {"num_folds": 6})
+    assert windows(apart.val_dataloader()) in [windows_of([number]) for number in range(3)]
+    rows = kind_of(suffix)(**options | {"lookback": None, "horizon": None})
+    assert set(whole(rows.train_dataloader()).flat).isdisjoint(whole(rows.val_dataloader()).flat)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".csv"])
+def test_a_run_leaves_train_for_its_copy_in_a_given_split(tmp_path, suffix):
+    path = runs(tmp_path / "train", suffix, range(3), nu=lambda n: 0)
+    options = WINDOWS | {"path": path, "inputs": "u", "standardize": True}
+    twin = copy(tmp_path / "train", 0, tmp_path / "val" / f"run9{suffix}", suffix)
+    data = kind_of(suffix)(val_path=runs(tmp_path / "val", suffix, [5], nu=float), **options)
+    with pytest.warns(UserWarning, match="3 train samples are left out"):
+        assert len(data.split_indices("train")) == len(windows_of([1, 2]))
+    np.testing.assert_allclose(data.standardizer.mean["u"], np.r_[run(1), run(2)].mean())
+    with pytest.raises(DataModuleError, match="3 of the 3 test samples are copies"):
+        kind_of(suffix)(test_path=twin, **options).setup()
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".csv"])
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_checkpoint_knows_its_runs_without_them(tmp_path, suffix, dated):
+    more = {"t": lambda n: np.datetime64("2024-01-01") + np.arange(len(run(n)))} if dated else {}
+    options = {"inputs": "u", "val_split": 1, "group_by": "file" if dated else None} | WINDOWS
+    data = kind_of(suffix)(path=runs(tmp_path / "train", suffix, range(3), **more), **options)
+    state, (held,) = state_of(data), numbers(data.val_dataloader())
+
+    def scored(name, number, **options):
+        given = copy(tmp_path / "train", number, tmp_path / f"{name}{len(options)}{number}{suffix}", suffix)
+        later = kind_of(suffix)(**{f"{name}_path": given}, num_workers=0, **options)
+        later.load_state_dict(state)
+        return windows(getattr(later, f"{name}_dataloader")())
+
+    assert scored("test", held) == windows_of([held])
+    assert scored("test", (held + 1) % 3, group_repeats=False, seed=0)
+    for options in {}, {"path": runs(tmp_path / "other", suffix, [7, 8], **more)}:
+        with pytest.raises(DataModuleError, match="checkpoint was trained on"):
+            scored("test", (held + 1) % 3, **options)
+
+
+def test_a_column_split_makes_no_copies_of_a_file(tmp_path):
+    for number in range(2):
+        rows = {"u": 100 * number + np.arange(8), "split": ["train"] * 4 + ["val"] * 4}
+        pd.DataFrame(rows).to_csv(tmp_path / f"{number}.csv", index=False)
+    data = TableDataModule(path=tmp_path / "*.csv", **WINDOWS)
+    assert [len(data.split_indices(name)) for name in ("train", "val")] == [4, 4]
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".csv"])
+@pytest.mark.parametrize("option", ["path", "test_path"])
+def test_a_file_that_its_folder_names_keeps_its_scale_when_it_comes_alone(tmp_path, suffix, option):
+    for number, folder in (2, "a"), (5, "b"):
+        save(tmp_path / folder / f"x{suffix}", u=run(number), t=np.datetime64("2024-01-01") + np.arange(7))
+    options = {"inputs": "u", "val_split": 1, "standardize": True, "standardize_over": "series"} | WINDOWS
+    state = state_of(kind_of(suffix)(path=tmp_path / "*" / f"x{suffix}", **options))
+    later = kind_of(suffix)(**{option: tmp_path / "b" / f"x{suffix}"}, predict_on="future", **options)
+    later.load_state_dict(state)
+    trained = run(5)[:6, 0]
+    expected = (run(5)[5:, 0] - trained.mean()) / trained.std()
+    np.testing.assert_allclose(whole(later.predict_dataloader())[0, :, 0], expected, rtol=1e-5)

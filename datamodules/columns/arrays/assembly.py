@@ -43,6 +43,7 @@ from datamodules.generators import seeded
 from datamodules.index import Ints, as_array
 from datamodules.loader import NoCopies, as_numpy
 from datamodules.rows import Contents
+from datamodules.rows.run_contents import RunContents
 from datamodules.rows.tables.names import Kind, listed
 from datamodules.rows.tables.stored_rows import StoredRows
 from datamodules.rows.text_lists import place_among
@@ -148,7 +149,8 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     if plan.horizon and not plan.only_steps:
         weights = cut_windows(source, weights, plan)
         source.groups = None if source.groups is None else source.groups[: len(source)]
-    source.schema = replace(_schema_of(source, plan, survey), keeps_local=keeps_local)
+    name_parts = 1 + max((name.count("/") for name in store.runs), default=0)
+    source.schema = replace(_schema_of(source, plan, survey), keeps_local=keeps_local, name_parts=name_parts)
     source.weights = {
         name: _weight(weights.get(name, rule), name, source)
         for name, rule in plan.weights.items()
@@ -156,7 +158,9 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
     }
     if not (source.is_raw or plan.only_steps):
         _finished(source, plan.weights)
-    if plan.horizon or in_files or (label_times and not label_times.hides_series):
+    if in_files and store.snapshot is not None and (not has_clock or plan.group_by or plan.compared_groups):
+        source.identities = RunContents(store.runs, store.snapshot, keys, source.usable_indices, store.marked_as)
+    elif plan.horizon or in_files or (label_times and not label_times.hides_series):
         source.identities = NoCopies()
     elif plan.timestamps is None and (own := store.identities()):
         source.identities = own

@@ -13,7 +13,7 @@ from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.shared_times import LabelTimes
 from datamodules.errors import DataError, OptionError
-from datamodules.index import Ints, as_array, count_of, derive, fold_numbers, holdout_mask, renumber
+from datamodules.index import Ints, as_array, count_of, derive, fold_numbers, holdout_mask, joined_groups, renumber
 from datamodules.rows.tables.names import Kind
 from datamodules.rules import refuse
 
@@ -70,24 +70,28 @@ def keep_files_whole(
         return times and times._replace(may_restart=times.kind != "M")
     if plan.split_dates and plan.group_by:
         raise OptionError("`group_by` holds out whole files, so a split cannot start at a date. Give it a size.")
-    groups = renumber(files) if source.groups is None else source.groups
+    numbers = renumber(files)
+    groups = numbers if source.groups is None else source.groups
     if timeline := source.timeline:
         if (odd := np.setdiff1d(np.flatnonzero(np.diff(groups)) + 1, timeline.bounds)).size:
             raise DataError(
                 f"`group_by` names {plan.group_by!r}, which changes within a series of {files[odd[0]]}, so windows "
                 "would lie in two groups. Name something that has one value for each file."
             )
-        source.step_groups = groups
+        source.step_groups = numbers * len(numbers) + renumber(groups)
     source.groups, source.quick_groups, source.moments, source.cut_by = groups, True, None, None
     return None
 
 
-def windows_of_groups(source: ArraySource, cut: TimeCut, seed: int) -> dict[str, Ints]:
-    """Return the windows of each split that is cut. The options count the groups that have a window."""
-    assert source.step_groups is not None
+def windows_of_groups(source: ArraySource, cut: TimeCut, seed: int, sets: Ints | None) -> dict[str, Ints]:
+    """Return the windows of each split that is cut. The options count the groups that have a window.
+
+    `sets` numbers the windows that have copies, which join their groups.
+    """
+    assert source.groups is not None
     assert source.usable_indices is not None
     windows = as_array(source.usable_indices)
-    groups = renumber(source.step_groups[windows])
+    groups = renumber(source.groups[windows]) if sets is None else joined_groups(source.groups[windows], sets)
     left = np.arange(total := int(groups.max()) + 1)
     parts = {}
     for name, size in ("test", cut.test_split), ("val", cut.num_folds or cut.val_size):
@@ -100,6 +104,7 @@ def windows_of_groups(source: ArraySource, cut: TimeCut, seed: int) -> dict[str,
                 f"Whole files of {source.origin} are held out, so {cut.option_of(name)} counts files, or their groups "
                 f"of `group_by`. It asks for {count:,}, and there are {len(left):,} to cut from. Ask for fewer; or, to "
                 "hold out the latest steps of every file, name their `time_by`."
+                + ("" if sets is None else " Files with the same bytes count as one, unless `group_repeats` is false.")
             )
         if are_folds:
             held = fold_numbers(alike, count, None, derive(seed, "folds")) == cut.fold

@@ -76,6 +76,8 @@ class Plan:
     """Whether times such as 2024013123 are dates. They are not if training took its own for numbers."""
     future_inputs: Sequence[str] = ()
     each_file: str | None = None
+    name_parts: int = 1
+    """With `each_file: series`, the fewest parts of its path that name a file."""
     group_repeats: bool | None = None
     default: Callable[[str, Any, Callable[[], Any]], Any] = _as_given
     """`FixedValues.default`, for the options that only the data can show to matter."""

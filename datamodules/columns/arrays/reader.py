@@ -70,6 +70,13 @@ class ArrayReader:
         """Return the names that a store should have."""
         return expected_names(self.plan, self.plan.inputs if is_train else self.schema.inputs)
 
+    def name_parts(self) -> int:
+        """Return how many parts of its path name a training file that is a series, or 0 if files are no series."""
+        if self.plan.each_file != "series":
+            return 0
+        schema = self.train.schema if self.train else self.saved_schema()
+        return schema.name_parts if schema else 1
+
     def open_train(self, store: SampleStore, may_lack_ids: bool = False) -> OpenedArrays:
         """Choose the inputs, find what each holds, and read the samples. Only new rows may have ids."""
         saved, ids = self.saved_schema(), self.plan.id_column

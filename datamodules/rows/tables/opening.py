@@ -49,13 +49,13 @@ def open_table(
     sheet: str | int | None = None,
     root: Path | None = None,
     keys_vary: bool = False,
-    names_files: bool = False,
+    name_parts: int = 0,
 ) -> Table:
     """Open a table. Several files follow each other, a pattern's in sorted order. `option` names it in errors.
 
     `expected` are names that its header should have, and `prose` says that its cells hold running text. If
-    `keys_vary`, one JSON file may lack keys that another has, as one line may. If it `names_files`, its last column
-    has the name of each row's file.
+    `keys_vary`, one JSON file may lack keys that another has, as one line may. With `name_parts`, its last column
+    names each row's file, by at least so many parts of its path.
     """
     if library_of(given):
         return Frame(given, f"`{option}`")
@@ -70,11 +70,12 @@ def open_table(
     if not (parts := [part for part in opened if not _is_empty(part)] or [part for part in opened if part.names]):
         raise DataError(f"{paths[0]} is empty.")
     if keys_vary:
-        names = {folded(name): name for part in parts for name in part.names}.values()
-        parts = [part.with_columns(names) if isinstance(part, Frame) else part for part in parts]
+        keys = {folded(name): name for part in parts for name in part.names}.values()
+        parts = [part.with_columns(keys) if isinstance(part, Frame) else part for part in parts]
     partitions = partitions_of([part.files[0] for part in parts], parts[0].names, expected)
-    if names_files:
-        partitions[file_key([*parts[0].names, *partitions])] = [*file_names([part.files[0] for part in parts])]
+    if name_parts:
+        names = file_names([part.files[0] for part in parts], name_parts)
+        partitions[file_key([*parts[0].names, *partitions])] = [*names]
     return parts[0] if len(parts) == 1 and not partitions else Joined(parts, partitions)
 
 

@@ -39,10 +39,13 @@ def file_key(stored: Collection[str]) -> str:
     return key
 
 
-def file_names(paths: Sequence[Path]) -> list[str]:
-    """Name each file by as few of the last parts of its path as tell them all apart, so not by where they lie."""
+def file_names(paths: Sequence[Path], least: int = 1) -> list[str]:
+    """Name each file by as few of the last parts of its path as tell them all apart, so not by where they lie.
+
+    The `least` parts are those that the training files needed, so that one of them keeps its name when it comes alone.
+    """
     parts = [path.absolute().parts for path in paths]
-    depth = next(n for n in count(1) if len({own[-n:] for own in parts}) == len(set(parts)))
+    depth = next(n for n in count(least) if len({own[-n:] for own in parts}) == len(set(parts)))
     return ["/".join(own[-depth:]) for own in parts]
 
 

@@ -33,6 +33,7 @@ class _Runs(SampleStore):
         self._file_names = sorted(parts)  # As series are ordered, so that no row has to move.
         self._parts = [parts[name] for name in self._file_names]
         self.origin = self._parts[0].origin + f" (the first of {len(parts)} files)" * (len(parts) > 1)
+        self.runs = {name: part.files() for name, part in parts.items()}
         stored = list(dict.fromkeys(name for part in self._parts for name in part.names))
         self.file_key, self.noun = file_key(stored), self._parts[0].noun
         self.names, self._steps = [*stored, self.file_key], list[int]()

@@ -1,7 +1,7 @@
 """Serve files that are each one sample. A file is read when a batch needs it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,10 +18,9 @@ from datamodules.columns.arrays.read.whole_cube import WholeCube, check_layout
 from datamodules.errors import DataError
 from datamodules.index import Ints
 from datamodules.loader import Identities
-from datamodules.rows.file_contents import FileContents
+from datamodules.rows.file_contents import StampedFiles
 from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.partitions import file_key, file_names
-from datamodules.storage.path_array import Paths
 from datamodules.storage.reads import Read, at_hand, fetch_all
 from datamodules.storage.scratch import scratch_folder
 from datamodules.storage.snapshot import Snapshot
@@ -123,20 +122,6 @@ class _InFiles(LazyArray):
         return rows
 
 
-class _Contents(FileContents):
-    """Files whose stamps are all known."""
-
-    def __init__(self, root: Path, paths: Paths, version: Callable[[], str]) -> None:
-        super().__init__(root, paths)
-        self._version = version
-
-    def version(self) -> str:
-        return self._version()
-
-    def watched(self) -> Sequence[str]:
-        return ()
-
-
 class SampleFiles(SampleStore):
     """The first file shows the names, shapes and types. Only what decides the splits is read from all of them."""
 
@@ -161,12 +146,8 @@ class SampleFiles(SampleStore):
         return str(self._files.paths[row])
 
     def identities(self) -> Identities | None:
-        paths: list[Any] = self._files.paths
-        roots = {VirtualPath(path.store) if isinstance(path, VirtualPath) else Path(path.anchor) for path in paths}
-        if len(roots) > 1 or self._files.are_folders.any():
-            return None
-        root: Any = roots.pop()
-        return _Contents(root, Paths.of("/".join(path.parts[1:]) for path in paths), self._files.snapshot.key)
+        files = self._files
+        return None if files.are_folders.any() else StampedFiles.of(files.paths, files.snapshot)
 
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> AbstractContextManager[Survey]:
         self._has_classes, layouts = bool(plan.task or plan.stratify_by), {}

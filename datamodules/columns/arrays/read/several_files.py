@@ -61,7 +61,7 @@ def open_files(
     parts = [open_arrays(path, keeps_nan, bare) for path in paths]
     store: SampleStore = parts[0] if len(parts) == 1 else JoinedStore(parts)
     if plan.each_file == "series":
-        store = ArrayRuns(dict(zip(file_names(paths), parts, strict=True)), plan)
+        store = ArrayRuns(dict(zip(file_names(paths, plan.name_parts), parts, strict=True)), plan)
     elif not bare and parts[0].names == [paths[0].stem] and not parts[-1].has(paths[0].stem):
         raise DataError(f"Nothing says what {store.origin} is. {WAYS} For different arrays, give their folder.")
     if plan.time_option is None:
@@ -74,7 +74,7 @@ def _open_cubes(paths: list[Path], plan: Plan, keeps_chunks: bool) -> SampleStor
     if plan.each_file == "series":
         list(side_by_side(os.fspath, [path for path in paths if is_remote(path) and not path.is_dir()], 4))
         cubes = (CubeStore([path], time_by, keeps_chunks, len(paths)) for path in paths)
-        return CubeRuns(dict(zip(file_names(paths), cubes, strict=True)))
+        return CubeRuns(dict(zip(file_names(paths, plan.name_parts), cubes, strict=True)))
     store = CubeStore(paths, time_by, keeps_chunks)
     if store.time_name is None and store.joins_files:
         store.first_part = CubeStore(paths[:1], time_by, keeps_chunks)

@@ -64,7 +64,7 @@ class ArraySource(Source):
     row_series: dict[str, np.ndarray] = field(default_factory=dict, init=False)
     """With no timeline, the ids of each row's series, if it is standardised by that."""
     step_groups: Ints | None = field(default=None, init=False)
-    """The group of each of those steps, if whole files are held out."""
+    """If whole files are held out, a number for each of those steps, which those of one file and group share."""
     cut_by: str | None = None
     """The name of the time, if splits are cut by one."""
     date_splits: DateSplits = field(default_factory=DateSplits, init=False)

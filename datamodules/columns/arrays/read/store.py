@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,10 @@ class SampleStore(NamedData, ABC):
     """Of its files, if its samples are compared to find copies. Those of a cube are not."""
     file_key: str | None = None
     """The name under which it gives each row's file, if `each_file` makes that matter."""
+    runs: Mapping[str, Sequence[Path]] = MappingProxyType({})
+    """With `each_file: series`, the files that each of those names stands for."""
+    marked_as: str = ""
+    """The split, if a column `split` marks only some rows of those files as ours."""
     first_part: "SampleStore | None" = None
     """The first of several files whose rows follow each other, if no axis of the format joins them."""
     cache_root: Path | None = None
