@@ -1,13 +1,16 @@
 """`each_file`: a file as a part of one whole, as a series, or as one sample."""
 
 import shutil
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from datamodules import ArrayDataModule, DataModuleError, TableDataModule
+from datamodules import ArrayDataModule, DataModuleError, TableDataModule, limits
+from datamodules.columns.arrays.read import lazy
+from datamodules.columns.arrays.read.arrays import is_in_file
 
 WINDOWS = {"lookback": 2, "horizon": 1, "each_file": "series", "num_workers": 0}
 
@@ -322,3 +325,55 @@ def test_a_file_that_its_folder_names_keeps_its_scale_when_it_comes_alone(tmp_pa
     trained = run(5)[:6, 0]
     expected = (run(5)[5:, 0] - trained.mean()) / trained.std()
     np.testing.assert_allclose(whole(later.predict_dataloader())[0, :, 0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".h5", ".pt", ".mat"])
+@pytest.mark.parametrize("more", [{"speed": float}, {"cells": lambda n: np.zeros((9, 3), int)}])
+def test_it_asks_if_a_file_has_numbers_that_are_no_rows(tmp_path, suffix, more):
+    path = fields(tmp_path, suffix, 2, pressure=lambda n: np.arange(4.0), **more)
+    with pytest.raises(DataModuleError, match="Set `each_file`"):
+        ArrayDataModule(path=path, inputs="u", labels="pressure").setup()
+
+
+def test_shards_may_name_their_columns(tmp_path):
+    path = fields(tmp_path, count=2, y=lambda n: np.arange(4.0), names=lambda n: ["a", "b", "c"])
+    assert len(ArrayDataModule(path=path, inputs="u", labels="y", val_split=0).split_indices("train")) == 8
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".npy", ".h5", "", ".hdf5"])
+def test_small_runs_stay_in_their_files_if_they_are_large_together(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(lazy, "LAZY_FROM", 200)
+    monkeypatch.setattr(lazy, "_KEPT_OPEN", 2)
+    h5py = pytest.importorskip("h5py")
+    for number in range(6):
+        if suffix == ".hdf5":
+            with h5py.File(tmp_path / f"run{number}.hdf5", "w") as file:
+                file.create_dataset("u", data=run(number), compression="gzip")
+        else:
+            save(tmp_path / f"run{number}{suffix}", u=np.asarray(run(number), order="CF"[number % 2]), nu=number)
+    options, opened = {"path": tmp_path / f"run*{suffix}", "inputs": "u", "val_split": 0}, h5py.h5f.get_obj_count()
+    data = ArrayDataModule(**options, **WINDOWS)
+    assert is_in_file(data.opened_sources("train")[0].inputs["u"])
+    assert windows(data.train_dataloader()) == windows_of(range(6))
+    assert h5py.h5f.get_obj_count() <= opened
+    for rules_version in 1, None:
+        parts = ArrayDataModule(each_file="part", rules_version=rules_version, sampler="sequential", **options)
+        assert is_in_file(parts.opened_sources("train")[0].inputs["u"]) == (rules_version is None)
+        assert (whole(parts.train_dataloader()) == np.concatenate(list(map(run, range(6))))).all()
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".pt", ".mat"])
+def test_runs_that_must_be_loaded_are_refused_at_the_first_file_past_the_limit(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(limits, "LOADED_ARRAY", limits.LOADED_ARRAY._replace(most=200))
+    monkeypatch.setattr(np, "savez", np.savez_compressed)
+    with pytest.raises(DataModuleError, match=rf"run0{suffix}, which cannot be read in part.*`np.save`"):
+        ArrayDataModule(path=runs(tmp_path, suffix), **WINDOWS).setup()
+
+
+def test_a_batch_opens_each_sample_once(tmp_path, monkeypatch):
+    data = ArrayDataModule(path=fields(tmp_path, nu=float), labels="nu", each_file="sample", val_split=0)
+    (source,), opened, real = data.opened_sources("train"), [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(path.name) or real(path))
+    inputs, labels, _ = source.read(np.array([4, 1]))
+    assert inputs["u"][:, 0, 0].tolist() == labels["nu"].tolist() == [4, 1]
+    assert opened == ["run4.npz", "run1.npz"]

@@ -1,17 +1,19 @@
 """Read named arrays from NumPy, torch, MATLAB and HDF5 files, never in a way that could run code from the file."""
 
 import math
+import struct
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from datamodules import limits
-from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, stacked
+from datamodules.columns.arrays.read.arrays import Array, Arrays, LazyArray, as_samples, stacked
 from datamodules.columns.arrays.read.lazy import ChunkedArray, MappedArray, finite, is_large, join_complex, unpacked
 from datamodules.columns.arrays.read.signatures import is_hdf5, other_format
 from datamodules.columns.arrays.read.store import SampleStore
@@ -20,11 +22,48 @@ from datamodules.columns.arrays.zones import offsets_in
 from datamodules.errors import DataError
 from datamodules.extras import optional
 from datamodules.rows.tables.names import Kind
+from datamodules.rules import is_old_run
 from datamodules.storage.files import reading
 from datamodules.storage.hdf5 import check_read, open_hdf5
-from datamodules.storage.snapshot import NO_FILES, Snapshot
+from datamodules.storage.snapshot import NO_FILES, Snapshot, stamp_or_absent
 
 Readers = dict[str, Callable[[], Any]]
+
+
+class Opening(NamedTuple):
+    """How a file is read."""
+
+    among: float = 1
+    """How many times as large it is together with the files that are joined to it."""
+    held: ExitStack | None = None
+    """Keeps it open for all its arrays. Without that, each opens it anew."""
+
+    def opener(self, open_file: Callable[[], Any]) -> Callable[[], AbstractContextManager[Any]]:
+        """Return what gives the open file for a block."""
+        return open_file if self.held is None else partial(nullcontext, self.held.enter_context(open_file()))
+
+    def check_loaded(self, size: int, what: str) -> None:
+        """Refuse to load so many bytes from each file, before the other files are read."""
+        if self.among > 1 and (total := size * self.among) > (limit := limits.LOADED_ARRAY).most and not is_old_run():
+            limit.passed(
+                f"{what}, which cannot be read in part and comes to about {total / limits.GIB:.1f} GiB in all files,",
+                "Save the arrays with `np.save` or `np.savez`, or as HDF5, so that they stay in their files.",
+            )
+
+
+ALONE = Opening()
+
+
+def openings(paths: list[Path]) -> list[Opening]:
+    """Return one for each of the files that are joined.
+
+    Each stands for all: by its share of their bytes if it is larger than most, and else by their count.
+    """
+    if len(paths) == 1:
+        return [ALONE]
+    each = (npy_files(path) if path.is_dir() else [path] for path in paths)
+    total = sum(sizes := [max(sum(stamp_or_absent(file)[0] for file in files), 1) for files in each])
+    return [Opening(min(total / size, len(paths))) for size in sizes]
 
 
 class ArrayStore(SampleStore):
@@ -34,6 +73,7 @@ class ArrayStore(SampleStore):
     """
 
     snapshot: Snapshot
+    opening = ALONE
 
     def __init__(self, readers: Readers, origin: str, keeps_nan: Callable[[], bool], seen: Snapshot = NO_FILES) -> None:
         self._readers, self.origin, self.names, self.snapshot = readers, origin, list(readers), seen
@@ -50,6 +90,8 @@ class ArrayStore(SampleStore):
             if type(values).__module__.startswith("h5py."):  # A data set that the user opened.
                 check_read(values, whole=True)
                 values = unpacked(values, np.asarray(values), what)
+        if not isinstance(values, LazyArray):
+            self.opening.check_loaded(getattr(values, "nbytes", 0), what)
         return values
 
     def checked(self, name: str, values: Any, kind: Kind) -> Array:
@@ -98,7 +140,7 @@ def readers_of(arrays: Mapping[Any, Any]) -> Readers:
     return {str(name): partial(arrays.get, name) for name in arrays}
 
 
-def open_arrays(path: Path, keeps_nan: Callable[[], bool], bare: str | None = None) -> ArrayStore:
+def open_arrays(path: Path, keeps_nan: Callable[[], bool], bare: str | None = None, how: Opening = ALONE) -> ArrayStore:
     """List the arrays of a file, whose suffix tells its format unless it is HDF5, or of a folder of .npy files.
 
     An array that has no name but its file's is called `bare`, if that is given.
@@ -112,10 +154,12 @@ def open_arrays(path: Path, keeps_nan: Callable[[], bool], bare: str | None = No
     with reading(str(path)):
         seen = Snapshot.of(*npy_files(path)) if path.is_dir() else Snapshot.of(path)
     with seen, reading(str(path)):
-        readers = lister(path if path.is_dir() else Path(path))  # A remote file is copied.
+        readers = lister(path if path.is_dir() else Path(path), how)  # A remote file is copied.
     if bare and list(readers) == [path.stem] and path.suffix.lower() in (".npy", ".pt", ".pth"):
         readers = {bare: readers[path.stem]}
-    return ArrayStore(readers, str(path), keeps_nan, seen)
+    store = ArrayStore(readers, str(path), keeps_nan, seen)
+    store.opening = how
+    return store
 
 
 def npy_files(folder: Path) -> list[Path]:
@@ -123,49 +167,62 @@ def npy_files(folder: Path) -> list[Path]:
     return [file for file in sorted(folder.iterdir()) if file.suffix.lower() == ".npy" and file.name[0] != "."]
 
 
-def _npy_folder(folder: Path) -> Readers:
-    return {file.stem: partial(_read_npy, file) for file in npy_files(folder)}
+def _npy_folder(folder: Path, how: Opening) -> Readers:
+    return {file.stem: partial(_read_npy, file, how.among) for file in npy_files(folder)}
 
 
-def _npy(path: Path) -> Readers:
+def _npy(path: Path, how: Opening) -> Readers:
     names = np.lib.format.open_memmap(path, "r").dtype.names or ()
     fields = {name: partial(_read_field, path, name) for name in names}
-    return {**fields} or {path.stem: partial(_read_npy, path)}
+    return {**fields} or {path.stem: partial(_read_npy, path, how.among)}
 
 
 def _read_field(path: Path, name: str) -> np.ndarray:
     return _mapped_npy(path).copied(name)
 
 
-def _read_npy(path: Path) -> Any:
-    array = _mapped_npy(Path(path))
-    return array if is_large(array.shape, array.dtype) else array.copied()
+def _read_npy(path: Path, among: float) -> Any:
+    array = _mapped_npy(Path(path), among)
+    return array if is_large(array.shape, array.dtype, among) else array.copied()
 
 
-def _mapped_npy(path: Path) -> MappedArray:
+def _mapped_npy(path: Path, among: float = 1) -> MappedArray:
     head = np.lib.format.open_memmap(path, "r")  # Never read: a fault in NumPy's own map would kill the process.
-    return MappedArray(path, head.shape, head.dtype, head.offset, "C" if head.flags.c_contiguous else "F")
+    return MappedArray(path, head.shape, head.dtype, head.offset, "C" if head.flags.c_contiguous else "F", among)
 
 
-def _npz(path: Path) -> Readers:
-    def read(member: str) -> np.ndarray:
-        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-            _check_size(size := archive.getinfo(member).file_size, member, path)
-            shape, _, dtype = _NPY_HEADERS[np.lib.format.read_magic(file) != (1, 0)](file)
-            if math.prod(shape) * dtype.itemsize > size and not dtype.hasobject:
+def _npz(path: Path, how: Opening) -> Readers:
+    def read(member: str) -> Array:
+        with opened() as archive, archive.open(member) as file:
+            _check_size(size := (info := archive.getinfo(member)).file_size, member, path)
+            shape, is_fortran, dtype = _NPY_HEADERS[np.lib.format.read_magic(file) != (1, 0)](file)
+            if math.prod(shape) * dtype.itemsize > size - file.tell() and not dtype.hasobject:
                 raise ValueError(f"it is cut short: {size:,} bytes cannot hold the shape {shape}")
+            is_plain = info.compress_type == zipfile.ZIP_STORED and not dtype.hasobject
+            if how.among > 1 and is_plain and is_large(shape, dtype, how.among) and not is_old_run():
+                offset = _start_of(info, path) + file.tell()
+                return MappedArray(path, shape, dtype, offset, "F" if is_fortran else "C", how.among)
             file.seek(0)
             return np.lib.format.read_array(file, allow_pickle=False)
 
-    with zipfile.ZipFile(path) as archive:
+    opened = how.opener(partial(zipfile.ZipFile, path))
+    with opened() as archive:
         return {member.removesuffix(".npy"): partial(read, member) for member in archive.namelist()}
+
+
+def _start_of(member: zipfile.ZipInfo, path: Path) -> int:
+    """Return where its bytes begin. Its own header, which lies before them, ends in two fields of any length."""
+    with path.open("rb") as file:
+        file.seek(member.header_offset + 26)
+        return member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
 
 
 def _check_size(size: int, name: str, path: Path) -> None:
     limits.check_unpacked(size, path.stat().st_size, f"{name!r} in {path}")
 
 
-def _pt(path: Path) -> Readers:
+def _pt(path: Path, how: Opening) -> Readers:
+    how.check_loaded(path.stat().st_size, str(path))
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             limits.check_unpacked(sum(info.file_size for info in archive.infolist()), path.stat().st_size, str(path))
@@ -183,7 +240,7 @@ def _pt(path: Path) -> Readers:
     return {str(name): partial(read, name) for name in content}
 
 
-def _mat(path: Path) -> Readers:
+def _mat(path: Path, how: Opening) -> Readers:
     from scipy.io import matlab
     from scipy.sparse import issparse
 
@@ -200,7 +257,7 @@ def _mat(path: Path) -> Readers:
 
     try:
         if matlab.matfile_version(path)[0] == 2:
-            return _hdf5(path, matlab=True)
+            return _hdf5(path, how, matlab=True)
         variables = matlab.whosmat(path)
     except matlab.MatReadError as error:
         raise ValueError(error) from error
@@ -213,10 +270,11 @@ def _mat(path: Path) -> Readers:
     return {about[0]: partial(read, *about) for about in variables if about[0] != "__function_workspace__"}
 
 
-def _hdf5(path: Path, matlab: bool = False) -> Readers:
+def _hdf5(path: Path, how: Opening, matlab: bool = False) -> Readers:
     h5py = optional("h5py", "science")
     names: list[str] = []
-    with open_hdf5(path) as file:
+    opened = how.opener(partial(open_hdf5, path))
+    with opened() as file:
         file.visit(names.append)
         items = {name: file.get(name) for name in names if not (matlab and name.startswith("#"))}
         # These MATLAB variables are groups, whose members are not arrays of the user's.
@@ -224,7 +282,7 @@ def _hdf5(path: Path, matlab: bool = False) -> Readers:
         parts = tuple(f"{name}/" for name in wholes)
         arrays = {n for n, item in items.items() if isinstance(item, h5py.Dataset) and not _is_dimension(item)}
     names = [name for name in items if (name in arrays or name in wholes) and not name.startswith(parts)]
-    return {name: partial(_read_hdf5, path, name, matlab) for name in names}
+    return {name: partial(_read_hdf5, opened, path, name, matlab, how.among) for name in names}
 
 
 def _is_dimension(dataset: Any) -> bool:
@@ -245,11 +303,11 @@ def _not_a_matrix(path: Path, name: str, kind: str) -> DataError:
     )
 
 
-def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
-    with open_hdf5(path) as file:
+def _read_hdf5(opened: Callable[[], Any], path: Path, name: str, matlab: bool, among: float) -> Any:
+    with opened() as file:
         stored = file[name]
         if not matlab:
-            return unpacked(stored, _stored_values(path, name, stored, None), f"{name!r} in {path}")
+            return unpacked(stored, _stored_values(path, name, stored, None, among), f"{name!r} in {path}")
         if (kind := _matlab_class(stored)) not in (*_MATLAB_TYPES, "char", ""):
             raise _not_a_matrix(path, name, kind)
         if stored.attrs.get("MATLAB_empty"):  # What is stored is its shape.
@@ -257,19 +315,19 @@ def _read_hdf5(path: Path, name: str, matlab: bool) -> Any:
         if kind == "char":
             check_read(stored, whole=True)
             return ["".join(map(chr, row)).rstrip() for row in stored[()].T]
-        return _stored_values(path, name, stored, kind)
+        return _stored_values(path, name, stored, kind, among)
 
 
-def _stored_values(path: Path, name: str, stored: Any, matlab_class: str | None) -> Array:
+def _stored_values(path: Path, name: str, stored: Any, matlab_class: str | None, among: float) -> Array:
     matlab, logical = matlab_class is not None, matlab_class == "logical"
     shape = stored.shape[::-1] if matlab else stored.shape
-    check_read(stored, whole := not is_large(shape, stored.dtype) or logical or (matlab and shape[0] == 1))
+    check_read(stored, whole := not is_large(shape, stored.dtype, among) or logical or (matlab and shape[0] == 1))
     if whole:
         values = join_complex(np.asarray(stored[()]))
         return _upright(values.T.astype(bool) if logical else values.T) if matlab else values
     if (offset := stored.id.get_offset()) is not None:
-        return MappedArray(path, shape, stored.dtype, offset, "F" if matlab else "C")
-    return ChunkedArray(path, shape, stored.dtype, name, matlab)
+        return MappedArray(path, shape, stored.dtype, offset, "F" if matlab else "C", among)
+    return ChunkedArray(path, shape, stored.dtype, name, matlab, among)
 
 
 def _upright(values: np.ndarray) -> np.ndarray:
@@ -282,7 +340,7 @@ _SPARSE = "sparse matrix"
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-FORMATS: dict[str, Callable[[Path], Readers]] = {
+FORMATS: dict[str, Callable[[Path, Opening], Readers]] = {
     ".npz": _npz,
     ".npy": _npy,
     ".mat": _mat,

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
@@ -51,6 +52,9 @@ class LazyArray(ABC):
 
 Array = np.ndarray | LazyArray
 Arrays = dict[str, Array]
+
+read_ahead: ContextVar[dict[Any, Any] | None] = ContextVar("read_ahead", default=None)
+"""While a batch is read, where an array leaves what it has read for others, so that their file is opened once."""
 
 
 def middles_of(array: Array, indices: Ints | slice, count: int) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.columns.arrays.read.arrays import Array, LazyArray, middles_of
 from datamodules.errors import RefusalError
 from datamodules.index import Ints
+from datamodules.rules import is_old_run
 from datamodules.storage.bus_errors import catch_bus_errors
 from datamodules.storage.files import ProcessHandle, reading
 from datamodules.storage.hdf5 import open_hdf5
@@ -20,11 +21,16 @@ from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
+_KEPT_OPEN = 64
+"""More files than this are opened for each read, since a process may have only so many open files and maps."""
 
 
-def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    """Whether such an array should stay in its file."""
-    return dtype.kind in "biufcV" and math.prod(shape) * dtype.itemsize >= LAZY_FROM
+def is_large(shape: tuple[int, ...], dtype: np.dtype, among: float = 1) -> bool:
+    """Whether such an array should stay in its file. With its parts in other files it is `among` times as large."""
+    size = math.prod(shape) * dtype.itemsize
+    if dtype.kind not in "biufcV" or not shape or size * among < LAZY_FROM:
+        return False
+    return size >= LAZY_FROM or not is_old_run()  # An old run's fingerprint is of all the values.
 
 
 def join_complex(values: np.ndarray) -> np.ndarray:
@@ -33,14 +39,17 @@ def join_complex(values: np.ndarray) -> np.ndarray:
 
 
 class _InFile(LazyArray):
-    def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype) -> None:
+    def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype, among: float) -> None:
         self._path, self.shape, self._stored = path.absolute(), shape, stored
         self.dtype = join_complex(np.empty(0, stored)).dtype
-        self._seen, self._handle = Snapshot.of(path), ProcessHandle()
+        self._seen, self._handle = Snapshot.of(path), ProcessHandle() if among <= _KEPT_OPEN else None
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         with self._seen, reading(self._path):
-            return join_complex(self._read(self._handle.get(self._open), indices))
+            return join_complex(self._read(self._opened(), indices))
+
+    def _opened(self) -> Any:
+        return self._handle.get(self._open) if self._handle else self._open()
 
     @abstractmethod
     def _open(self) -> Any: ...
@@ -50,12 +59,18 @@ class _InFile(LazyArray):
 
 
 class MappedArray(_InFile):
-    """Values that lie in one run of a file, as in .npy and in HDF5 without chunks."""
+    """Values that lie in one run of a file, as in .npy, and in .npz without compression and HDF5 without chunks."""
 
     def __init__(
-        self, path: Path, shape: tuple[int, ...], stored: np.dtype, offset: int, order: Literal["C", "F"]
+        self,
+        path: Path,
+        shape: tuple[int, ...],
+        stored: np.dtype,
+        offset: int,
+        order: Literal["C", "F"],
+        among: float = 1,
     ) -> None:
-        super().__init__(path, shape, stored)
+        super().__init__(path, shape, stored, among)
         self._offset, self._order = offset, order
 
     def _open(self) -> np.ndarray:
@@ -65,7 +80,7 @@ class MappedArray(_InFile):
     def middles(self, indices: Ints, count: int) -> np.ndarray:
         with self._seen, reading(self._path):
             catch_bus_errors()
-            return join_complex(np.array(middles_of(self._handle.get(self._open), indices, count)))
+            return join_complex(np.array(middles_of(self._opened(), indices, count)))
 
     def copied(self, field: str | None = None) -> np.ndarray:
         """Read all the values as they are stored, or one field of each record."""
@@ -81,8 +96,10 @@ class MappedArray(_InFile):
 class ChunkedArray(_InFile):
     """An HDF5 data set that only the library can read. MATLAB stores its axes in reverse."""
 
-    def __init__(self, path: Path, shape: tuple[int, ...], stored: np.dtype, name: str, reverse: bool) -> None:
-        super().__init__(path, shape, stored)
+    def __init__(
+        self, path: Path, shape: tuple[int, ...], stored: np.dtype, name: str, reverse: bool, among: float
+    ) -> None:
+        super().__init__(path, shape, stored, among)
         self._name, self._reverse = name, reverse
 
     def _open(self) -> Any:

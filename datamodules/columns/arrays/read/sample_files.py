@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.array_files import ArrayStore, npy_files, open_arrays
-from datamodules.columns.arrays.read.arrays import Array, Arrays, LazyArray, as_samples, stacked
+from datamodules.columns.arrays.read.array_files import ArrayStore, Opening, npy_files, open_arrays
+from datamodules.columns.arrays.read.arrays import Array, Arrays, LazyArray, as_samples, read_ahead, stacked
 from datamodules.columns.arrays.read.cube_file import is_cube
 from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
 from datamodules.columns.arrays.read.whole_cube import WholeCube, check_layout
@@ -45,6 +45,8 @@ class _Files:
         inside = [npy_files(p) if is_folder else [p] for p, is_folder in zip(self.paths, self.are_folders, strict=True)]
         self.snapshot = Snapshot([file for files in inside for file in files])
         self._bounds = np.cumsum([0, *map(len, inside)])
+        self.served: dict[str, _InFiles] = {}
+        """The arrays that batches read."""
 
     def reads(self, numbers: Ints) -> list[Read]:
         """Return what opening these will ask a store for."""
@@ -55,29 +57,30 @@ class _Files:
     def opened(self, number: int) -> Iterator[ArrayStore]:
         """Give a file's arrays for the block. One from a store is copied for that long, since libraries need a file."""
         path, stamped = self.paths[number], range(*self._bounds[number : number + 2])
-        with Snapshot.joined([self.snapshot.only(own) for own in stamped]):
+        with Snapshot.joined([self.snapshot.only(own) for own in stamped]), ExitStack() as held:
             if not isinstance(path, VirtualPath) or self.are_folders[number]:
-                yield self._store(path)
+                yield self._store(path, held)
                 return
-            with scratch_folder() as scratch:
-                (copy := scratch / path.name).write_bytes(whole_file(path))
-                try:
-                    yield self._store(copy)
-                except DataError as error:
-                    raise type(error)(str(error).replace(str(copy), str(path))) from error
+            (copy := held.enter_context(scratch_folder()) / path.name).write_bytes(whole_file(path))
+            try:
+                yield self._store(copy, held)
+            except DataError as error:
+                raise type(error)(str(error).replace(str(copy), str(path))) from error
 
-    def each(self, numbers: Ints, name: str, kind: Kind) -> Iterator[tuple[Path, _Whole]]:
-        """Read one array of each of these."""
+    def each(self, numbers: Ints, kinds: Mapping[str, Kind]) -> Iterator[tuple[Path, list[_Whole]]]:
+        """Read some arrays of each of these."""
         for start in range(0, len(numbers), _FETCHED_AT_ONCE):
             some = numbers[start : start + _FETCHED_AT_ONCE]
             fetched = fetch_all(self.reads(some))
             for number in some.tolist():
                 with at_hand(fetched), self.opened(number) as store:
-                    whole = _whole(store, name, kind)
-                yield self.paths[number], whole
+                    wholes = [_whole(store, name, kind) for name, kind in kinds.items()]
+                yield self.paths[number], wholes
 
-    def _store(self, path: Path) -> ArrayStore:
-        return WholeCube(path) if is_cube(path) else open_arrays(path, partial(bool, self._keeps_nan), self._bare)
+    def _store(self, path: Path, held: ExitStack) -> ArrayStore:
+        if is_cube(path):
+            return WholeCube(path)
+        return open_arrays(path, partial(bool, self._keeps_nan), self._bare, Opening(held=held))
 
 
 def _whole(store: ArrayStore, name: str, kind: Kind) -> _Whole:
@@ -96,7 +99,7 @@ class _InFiles(LazyArray):
 
     def __init__(self, files: _Files, name: str, kind: Kind) -> None:
         self._files, self._name, self._kind = files, name, kind
-        _, first = next(files.each(np.zeros(1, np.int64), name, kind))
+        _, (first,) = next(files.each(np.zeros(1, np.int64), {name: kind}))
         self.shape, self.dtype = (len(files.paths), *first.row.shape[1:]), first.row.dtype.newbyteorder("=")
         self.layout, self.reads_remotely = first.layout, any(map(is_remote, files.paths))
 
@@ -105,21 +108,33 @@ class _InFiles(LazyArray):
 
     def loaded(self) -> Array:
         """Read all rows, in a type that holds them all."""
-        each = self._files.each(np.arange(len(self)), self._name, self._kind)
-        return stacked({str(path): whole.row for path, whole in each}, self._name)
+        each = self._files.each(np.arange(len(self)), {self._name: self._kind})
+        return stacked({str(path): whole.row for path, (whole,) in each}, self._name)
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
-        rows, first = np.empty((len(indices), *self.shape[1:]), self.dtype), self._files.paths[0]
-        for place, (path, (row, layout)) in enumerate(self._files.each(indices, self._name, self._kind)):
-            is_rounded = row.dtype.kind == self.dtype.kind and row.dtype.kind in "fc" and self.dtype.itemsize > 2
-            if row.shape[1:] != self.shape[1:] or not (is_rounded or np.can_cast(row.dtype, self.dtype)):
-                raise DataError(
-                    f"{self._name!r} is {self.dtype} of shape {self.shape[1:]} in {first}, but {row.dtype} of shape "
-                    f"{row.shape[1:]} in {path}. Each file is a sample of a batch, so save them all alike."
-                )
-            check_layout(self._name, layout, str(path), self.layout, str(first))
-            rows[place] = row[0]
+        batch, key, served = read_ahead.get(), (self._files, indices.tobytes()), self._files.served
+        if batch is not None and key not in batch and served.get(self._name) is self:
+            batch[key] = self._taken(list(served.values()), indices)
+        ahead = batch.get(key, {}) if batch else {}
+        return ahead.pop(self) if self in ahead else self._taken([self], indices)[self]
+
+    def _taken(self, arrays: list["_InFiles"], indices: Ints) -> dict["_InFiles", np.ndarray]:
+        rows = {own: np.empty((len(indices), *own.shape[1:]), own.dtype) for own in arrays}
+        for place, (path, wholes) in enumerate(self._files.each(indices, {own._name: own._kind for own in arrays})):
+            for own, whole in zip(arrays, wholes, strict=True):
+                rows[own][place] = own._checked(*whole, path)
         return rows
+
+    def _checked(self, row: np.ndarray, layout: str, path: Path) -> np.ndarray:
+        first = self._files.paths[0]
+        is_rounded = row.dtype.kind == self.dtype.kind and row.dtype.kind in "fc" and self.dtype.itemsize > 2
+        if row.shape[1:] != self.shape[1:] or not (is_rounded or np.can_cast(row.dtype, self.dtype)):
+            raise DataError(
+                f"{self._name!r} is {self.dtype} of shape {self.shape[1:]} in {first}, but {row.dtype} of shape "
+                f"{row.shape[1:]} in {path}. Each file is a sample of a batch, so save them all alike."
+            )
+        check_layout(self._name, layout, str(path), self.layout, str(first))
+        return row[0]
 
 
 class SampleFiles(SampleStore):
@@ -165,4 +180,8 @@ class SampleFiles(SampleStore):
             return as_samples(self._file_names, f"{name!r}, the name of each file,", kind)
         array = _InFiles(self._files, name, kind)
         cuts = kind > Kind.EITHER or array.dtype.kind in "UO" or (kind is Kind.EITHER and self._has_classes)
-        return array.loaded() if cuts and math.prod(array.shape[1:]) == 1 else array
+        if cuts and math.prod(array.shape[1:]) == 1:
+            return array.loaded()
+        if kind <= Kind.EITHER:
+            self._files.served[name] = array
+        return array

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.array_files import FORMATS, JoinedStore, open_arrays
+from datamodules.columns.arrays.read.array_files import FORMATS, JoinedStore, open_arrays, openings
 from datamodules.columns.arrays.read.cube_file import is_cube
 from datamodules.columns.arrays.read.cubes import CubeStore
 from datamodules.columns.arrays.read.date_arrays import dates_in_file
@@ -58,7 +58,7 @@ def open_files(
         return SampleFiles(paths, is_cube(paths[0]) or keeps_nan(), bare)
     if any(map(is_cube, paths)):
         return _open_cubes(paths, plan, keeps_chunks)
-    parts = [open_arrays(path, keeps_nan, bare) for path in paths]
+    parts = [open_arrays(path, keeps_nan, bare, how) for path, how in zip(paths, openings(paths), strict=True)]
     store: SampleStore = parts[0] if len(parts) == 1 else JoinedStore(parts)
     if plan.each_file == "series":
         store = ArrayRuns(dict(zip(file_names(paths, plan.name_parts), parts, strict=True)), plan)

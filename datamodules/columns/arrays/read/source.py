@@ -17,6 +17,7 @@ from datamodules.columns.arrays.read.arrays import (
     chunk_rows,
     chunk_starts,
     is_in_file,
+    read_ahead,
     reads_remotely,
     remote_reads,
     steps_of,
@@ -110,6 +111,13 @@ class ArraySource(Source):
                 parts[part][name] = column.reshape(array.shape)  # A view, which frees a table's own copy.
 
     def read(self, indices: Ints) -> tuple[dict[str, Any], ...]:
+        outer = read_ahead.set({})
+        try:
+            return self._read(indices)
+        finally:
+            read_ahead.reset(outer)
+
+    def _read(self, indices: Ints) -> tuple[dict[str, Any], ...]:
         parts: tuple[dict[str, Any], ...] = self.inputs, self.outputs, self.weights
         taken = {}
         if self._packed is not None:
