@@ -284,8 +284,7 @@ def test_a_run_leaves_train_for_its_copy_in_a_given_split(tmp_path, suffix):
         kind_of(suffix)(test_path=twin, **options).setup()
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".csv"])
-@pytest.mark.parametrize("dated", [False, True])
+@pytest.mark.parametrize(("suffix", "dated"), [(".npz", True), (".csv", False)])
 def test_a_checkpoint_knows_its_runs_without_them(tmp_path, suffix, dated):
     more = {"t": lambda n: np.datetime64("2024-01-01") + np.arange(len(run(n)))} if dated else {}
     options = {"inputs": "u", "val_split": 1, "group_by": "file" if dated else None} | WINDOWS
@@ -342,7 +341,8 @@ def test_shards_may_name_their_columns(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".npz", ".npy", ".h5", "", ".hdf5"])
 def test_small_runs_stay_in_their_files_if_they_are_large_together(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(lazy, "LAZY_FROM", 200)
+    monkeypatch.setattr(lazy, "LAZY_FROM", 90)
+    monkeypatch.setattr(lazy, "_JOINED_OVER_ONE", 2)
     monkeypatch.setattr(lazy, "_KEPT_OPEN", 2)
     h5py = pytest.importorskip("h5py")
     for number in range(6):

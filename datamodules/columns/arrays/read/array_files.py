@@ -202,6 +202,8 @@ def _npz(path: Path, how: Opening) -> Readers:
             if how.among > 1 and is_plain and is_large(shape, dtype, how.among) and not is_old_run():
                 offset = _start_of(info, path) + file.tell()
                 return MappedArray(path, shape, dtype, offset, "F" if is_fortran else "C", how.among)
+            if size < _SMALL_MEMBER and dtype.kind in "biufc":  # Parsing the header again would take the most time.
+                return np.ndarray(shape, dtype, bytearray(file.read()), order="F" if is_fortran else "C")
             file.seek(0)
             return np.lib.format.read_array(file, allow_pickle=False)
 
@@ -336,6 +338,7 @@ def _upright(values: np.ndarray) -> np.ndarray:
 
 
 _NPY_HEADERS = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
+_SMALL_MEMBER = 1 << 16
 _SPARSE = "sparse matrix"
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

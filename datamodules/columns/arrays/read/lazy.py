@@ -21,6 +21,8 @@ from datamodules.storage.snapshot import Snapshot
 
 LAZY_FROM = 1 << 26
 """Smaller arrays are read whole."""
+_JOINED_OVER_ONE = 4
+"""So are parts in several files up to so many times that in all, since a batch is slower to read from many files."""
 _KEPT_OPEN = 64
 """More files than this are opened for each read, since a process may have only so many open files and maps."""
 
@@ -28,9 +30,10 @@ _KEPT_OPEN = 64
 def is_large(shape: tuple[int, ...], dtype: np.dtype, among: float = 1) -> bool:
     """Whether such an array should stay in its file. With its parts in other files it is `among` times as large."""
     size = math.prod(shape) * dtype.itemsize
-    if dtype.kind not in "biufcV" or not shape or size * among < LAZY_FROM:
+    if dtype.kind not in "biufcV" or not shape:
         return False
-    return size >= LAZY_FROM or not is_old_run()  # An old run's fingerprint is of all the values.
+    # An old run loaded small parts, and its fingerprint is of all their values.
+    return size >= LAZY_FROM or (size * among >= _JOINED_OVER_ONE * LAZY_FROM and not is_old_run())
 
 
 def join_complex(values: np.ndarray) -> np.ndarray:
