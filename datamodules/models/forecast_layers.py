@@ -83,12 +83,14 @@ class Unit(nn.Module):
     """How far a window's labels can be expected to stray from the level of their past.
 
     It follows the spread of that past as far as spreads foretold it in training: wholly among series of unlike sizes,
-    and hardly in one steady series, where a calm stretch should not shrink the effect of a holiday.
+    and hardly in one steady series, where a calm stretch should not shrink the effect of a holiday. A past that is
+    flat, as a closed shop's is, has a unit only as far as flat pasts came to an end in training, as nights do.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.logs = Moments((4,))
+        self.awakenings = Moments(())
 
     def observe(self, past: torch.Tensor, label: torch.Tensor, total: Total) -> None:
         """Take in a batch."""
@@ -96,6 +98,9 @@ class Unit(nn.Module):
         before, after = (_spread(values, level).log().flatten() for values in (past, label))
         pairs = torch.stack([before, after, before - after])
         self.logs.observe(torch.cat([pairs.where(pairs[2].isfinite(), torch.nan), after[None]])[None], total)
+        self.awakenings.observe(
+            after.isfinite().float().where(before.isneginf() & ~after.isnan(), torch.nan)[None], total
+        )
 
     @property
     def slope(self) -> torch.Tensor:
@@ -105,9 +110,33 @@ class Unit(nn.Module):
 
     def forward(self, past: torch.Tensor, level: torch.Tensor) -> torch.Tensor:
         usual, _, _, distance = widened(self.logs.mean).flatten().exp()
-        own = (_spread(past, level).nan_to_num(0) / usual).clamp(min=_ROUNDING)
+        own = ((spread := _spread(past, level).nan_to_num(0)) / usual).clamp(min=_ROUNDING)
+        own = (own**self.slope * torch.where(spread > 0, 1, widened(self.awakenings.mean).flatten())).clamp(
+            min=_ROUNDING
+        )
         has_spreads = (self.logs.batches.flatten()[0] > 0) | ((self.logs.batches == 0).all() & (past.shape[-1] > 1))
-        return torch.where(has_spreads, usual * own**self.slope, distance)
+        return torch.where(has_spreads, usual * own, distance)
+
+
+class Floor(nn.Module):
+    """Knows which entries of a label were never negative: as batches had them, and with `standardize` undone."""
+
+    def __init__(self, step: Shape) -> None:
+        super().__init__()
+        self.served, self.undone = Moments(step), Moments(step)
+
+    def observe(self, served: torch.Tensor, undone: torch.Tensor, total: Total) -> None:
+        """Take in where a batch is negative."""
+        self.served.observe(served.float(), total)
+        self.undone.observe(undone.float(), total)
+
+    def forward(self, forecast: torch.Tensor, negative: torch.Tensor | None, is_undone: bool) -> torch.Tensor:
+        """Raise those entries to 0, but for where the look-back is `negative`."""
+        shares = self.undone if is_undone else self.served
+        holds = (shares.batches > 0) & (shares.mean == 0)
+        return forecast.masked_fill(
+            (forecast < 0) & (holds if negative is None else holds & ~negative.any(-1, True)), 0
+        )
 
 
 class Effect(nn.Module):

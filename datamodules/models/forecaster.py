@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from datamodules.errors import OptionError
+from datamodules.errors import DataError, OptionError
 from datamodules.models.baseline import Measures, widened
-from datamodules.models.forecast_layers import Across, Effect, Moments, Total, Unit, zeroed
+from datamodules.models.forecast_layers import Across, Effect, Floor, Moments, Total, Unit, zeroed
 from datamodules.models.named import NamedBaseline
 
 _GAIN = 24
@@ -26,7 +26,8 @@ class Forecaster(NamedBaseline):
     inputs at each step, which is taken out of the past and added to the forecast. Each other input adds a linear term.
     Both count in units of the window's own ups and downs, so series of any size can share the model. The first epoch
     measures the scale of the inputs. Fields on one grid, which is their last two axes, are mapped point by point, so
-    the model fits any resolution.
+    the model fits any resolution. A label that was never negative in the first epoch, nor in the look-back, is not
+    predicted below 0.
 
     The loss is the weighted mean squared error over the labels' values that are not NaN and have a weight other than
     0. It also logs `mae`, their mean absolute error with `standardize` undone.
@@ -89,22 +90,35 @@ class Forecaster(NamedBaseline):
         numbers, labels = (self._numbers, self._labels) if has_units else ({}, {})
         self.scales = nn.ModuleList(map(Moments, numbers.values()))
         self.units = nn.ModuleList(Unit() if n in self._continued else Moments(step) for n, step in labels.items())
+        self.floors = nn.ModuleList(map(Floor, labels.values()))
         waved = [name for name in self._future if name in numbers]
         self.effects = nn.ModuleList(Effect(self._future, waved, step) for step in labels.values() if self._future)
         self.to(self.device, self.dtype)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if self.current_epoch == 0 and self.units:
-            self._observe(batch[0], batch[1], partial(self.trainer.strategy.reduce, reduce_op="sum"))
+            self._observe(batch, partial(self.trainer.strategy.reduce, reduce_op="sum"))
 
-    def _observe(self, inputs: Mapping[str, torch.Tensor], labels: Mapping[str, torch.Tensor], total: Total) -> None:
+    def _observe(self, batch: Any, total: Total) -> None:
         scale: Any
         unit: Any
+        floor: Any
+        inputs, labels = batch[:2]
         for name, scale in zip(self._numbers, self.scales, strict=True):
             scale.observe(self._steps(name, inputs), total)
-        for name, unit in zip(self._labels, self.units, strict=True):
+        for name, unit, floor in zip(self._labels, self.units, self.floors, strict=True):
             past = [self._steps(name, inputs)] if name in self._continued else []
             unit.observe(*past, self._steps(name, labels), total)
+            floor.observe(self._steps(name, labels) < 0, self._negative(name, labels, batch), total)
+
+    def _negative(self, name: str, part: Mapping[str, torch.Tensor], batch: Any) -> torch.Tensor:
+        """Return where values are below 0 in the file's units, by more than scaling a 0 may have rounded it."""
+        rows = self._real(name, part[name])
+        rounding = 4 * max(torch.finfo(rows.dtype).eps, torch.finfo(torch.float32).eps) * widened(rows).abs()
+        try:
+            return (self.in_file_units({name: rows + rounding}, batch)[name] < 0).movedim(1, -1)
+        except DataError:  # `batch_transforms` reshaped them, so any may be.
+            return torch.ones_like(rows, dtype=torch.bool).movedim(1, -1)
 
     def _steps(self, name: str, part: Mapping[str, torch.Tensor]) -> torch.Tensor:
         return widened(self._real(name, part[name])).movedim(1, -1)
@@ -144,6 +158,13 @@ class Forecaster(NamedBaseline):
         average = (past * torch.linspace(0, _RECENCY, lookback, device=past.device).softmax(0)).sum(-1, keepdim=True)
         mapped = widened(self.own_past(past.to(self.dtype))) * (_GAIN / math.sqrt(lookback))
         return level + size * (average + mapped + terms)
+
+    def predicted(self, outputs: Mapping[str, torch.Tensor], batch: Any) -> Mapping[str, torch.Tensor]:
+        forecasts = dict(self.in_file_units(outputs, batch))
+        for name, floor in zip(self._labels, self.floors, strict=False):
+            negative = self._negative(name, batch[0], batch) if name in self._continued else None
+            forecasts[name] = floor(forecasts[name].movedim(1, -1), negative, bool(self._standardizer)).movedim(-1, 1)
+        return forecasts
 
     def measure(self, batch: Any) -> Measures:
         inputs, labels, weights = batch[:3]

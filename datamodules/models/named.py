@@ -8,7 +8,7 @@ from torch import nn
 
 from datamodules.errors import DataError, OptionError
 from datamodules.models.baseline import Baseline, Measures, widened
-from datamodules.models.data import Standardizes, data_of
+from datamodules.models.data import Invertible, Standardizes, data_of
 
 _WIDEST_EMBEDDING = 16
 
@@ -45,7 +45,7 @@ class NamedBaseline(Baseline):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the differences from a label, 0 where it is NaN or has no weight, and the number of other values."""
         label = widened(self._real(name, label))
-        absent = label.isnan() if weight is None else label.isnan() | (weight == 0)
+        absent = _absent(label, weight)
         return (output - label).masked_fill(absent, 0), label.numel() - absent.sum()
 
     def absolute_error(self, outputs: Mapping[str, torch.Tensor], batch: Any) -> Measures:
@@ -53,27 +53,34 @@ class NamedBaseline(Baseline):
         if not outputs or (self._trainer and self._trainer.training):
             return {}
         _, labels, weights = batch[:3]
-        errors = {name: self.errors(name, rows, labels[name], weights.get(name)) for name, rows in outputs.items()}
         # In double precision, so that the mean cancels exactly.
         wide = torch.float32 if self.device.type == "mps" else torch.float64
-        ends = {name: rows.detach().to(wide) for name, (rows, _) in errors.items()}
         try:
-            starts = self.in_file_units({name: torch.zeros_like(rows) for name, rows in ends.items()}, batch)
+            predicted = self.predicted({name: rows.detach().to(wide) for name, rows in outputs.items()}, batch)
+            true = self.in_file_units({name: labels[name].to(wide) for name in outputs}, batch)
         except DataError:  # `batch_transforms` reshaped the labels, so their units are not known.
             return {}
-        sizes = [(rows - starts[name]).abs().sum() for name, rows in self.in_file_units(ends, batch).items()]
-        count = torch.stack([count for _, count in errors.values()]).sum()
+        absent = {name: _absent(labels[name], weights.get(name)) for name in outputs}
+        sizes = [(predicted[name] - true[name]).masked_fill(absent[name], 0).abs().sum() for name in outputs]
+        count = torch.stack([(~marks).sum() for marks in absent.values()]).sum()
         return {"mae": (torch.stack(sizes).sum() / count.clamp(min=1), count)}
+
+    @property
+    def _standardizer(self) -> Invertible | None:
+        data = self._trainer and data_of(self)
+        return data.standardizer if isinstance(data, Standardizes) else None
 
     def in_file_units(self, tensors: Mapping[str, torch.Tensor], batch: Any) -> Mapping[str, torch.Tensor]:
         """Undo `standardize` on a batch's outputs or labels, if the Trainer has a DataModule that knows how."""
-        data = self._trainer and data_of(self)
-        standardizer = data.standardizer if isinstance(data, Standardizes) else None
-        return standardizer.invert(tensors, batch) if standardizer else tensors
+        return standardizer.invert(tensors, batch) if (standardizer := self._standardizer) else tensors
+
+    def predicted(self, outputs: Mapping[str, torch.Tensor], batch: Any) -> Mapping[str, torch.Tensor]:
+        """Return what the outputs for a batch predict, in the file's units."""
+        return self.in_file_units(outputs, batch)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> torch.Tensor:
         """Return probabilities, or values with `standardize` undone. Several labels are concatenated."""
-        outputs = self.in_file_units(self(batch[0]), batch)
+        outputs = self.predicted(self(batch[0]), batch)
         parts = [rows.softmax(1) if name == self._class_label else rows for name, rows in outputs.items()]
         if self._learns_tags:
             parts = [rows.sigmoid() for rows in parts]
@@ -83,3 +90,7 @@ class NamedBaseline(Baseline):
         if rows.is_complex():
             raise OptionError(f"The default model takes real numbers, and {name!r} is complex. Give a `--model`.")
         return rows.to(self.dtype)
+
+
+def _absent(label: torch.Tensor, weight: torch.Tensor | None) -> torch.Tensor:
+    return label.isnan() if weight is None else label.isnan() | (weight == 0)

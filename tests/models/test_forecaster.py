@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from datamodules import TableDataModule
 from datamodules.models import Forecaster
-from datamodules.models.forecast_layers import Moments
+from datamodules.models.forecast_layers import Moments, Unit
 from tests.support import cli
 from tests.support.processes import ROOT
 from tests.support.training import quiet_trainer
@@ -35,6 +35,31 @@ def test_shops_of_any_size_are_forecast_alike(scaling):
     forecasts, labels = trained(table, 12, inputs=list(table), **windows, **scaling)
     for errors in (forecasts / labels - 1).abs().chunk(3):  # Without the promotions, it would be 0.15.
         assert errors.mean() < 0.05
+
+
+@pytest.mark.parametrize("scaling", [{}, {"standardize": True}, {"standardize": True, "standardize_over": "series"}])
+def test_a_label_that_was_never_negative_is_not_forecast_so(scaling):
+    rng, t = np.random.default_rng(0), np.arange(40)
+    sales = rng.poisson(2, 40) * np.where(t == 36, -1, 1.1) - (t == 36)
+    table = pd.DataFrame({"t": t, "shop": "a", "sales": sales, "profit": rng.normal(size=40)})
+    windows = {"time_by": "t", "series_by": "shop", "lookback": 4, "horizon": 1, "val_split": 0, "test_split": 5}
+    data = TableDataModule(path=table, labels=["sales", "profit"], **windows, **scaling)
+    model, trainer = Forecaster(data.input_shapes, data.label_shapes), quiet_trainer(max_epochs=1, limit_val_batches=0)
+    trainer.fit(model, datamodule=data)
+    torch.nn.init.constant_(model.own_past.bias, -10)
+    forecasts = torch.cat(trainer.predict(model, data)).numpy()
+    assert np.sign(forecasts).T.tolist() == [[0, 0, -1, -1, -1], [-1] * 5]  # Three look back on a refund.
+    error = np.abs(forecasts - table[["sales", "profit"]][35:].to_numpy()).mean()
+    assert trainer.test(model, data, verbose=False)[0]["test_mae"] == pytest.approx(error, rel=1e-5)
+
+
+@pytest.mark.parametrize("woken", [0, 3])
+def test_a_flat_past_has_a_unit_as_far_as_such_pasts_ended_in_training(woken):
+    unit, past, label = Unit(), torch.rand(10, 1, 6) + torch.arange(6), torch.ones(10, 1, 2)
+    past[:4], label[4:], label[:woken] = 1, past[4:].mean(-1, keepdim=True) + 1, 2
+    unit.observe(past, label, torch.clone)
+    units = unit(past, past.mean(-1, keepdim=True)).flatten()
+    assert units[0] / units[-1] == pytest.approx(woken / 4, abs=1e-3)
 
 
 @pytest.mark.parametrize("inputs", [["sales"], ["hour"]])

@@ -35,7 +35,7 @@ def table(root):
 
 def windows(root):
     np.save(root / "u.npy", np.random.default_rng(0).normal(size=(120, 2, 3)))
-    return partial(dm.ArrayDataModule, path=root / "u.npy", horizon=2, test_split=0.2)
+    return partial(dm.ArrayDataModule, path=root / "u.npy", lookback=2, horizon=1, standardize=True, test_split=0.2)
 
 
 def untidy_table(root):
@@ -62,12 +62,12 @@ def series(root):
     return partial(dm.TableDataModule, path=root / "sales.csv", inputs=["sales", "shop"], test_split=0.2, **options)
 
 
-def cube(suffix):
+def cube(suffix, **windows):
     def build(root):
         whole = weather(120, missing=False)
         for number in range(2):
             save(whole.isel(time=slice(60 * number, 60 * number + 60)), root / f"{number}{suffix}")
-        options = {"lookback": 2, "horizon": 1, "standardize": True, "standardize_over": "name"}
+        options = {"standardize": True, "standardize_over": "name"} | windows
         return partial(dm.ArrayDataModule, path=root / f"*{suffix}", test_split=0.2, **options)
 
     return build
@@ -88,8 +88,8 @@ def points(**options):
 CASES = {
     "Array": arrays,
     "Array of windows": windows,
-    "Array of NetCDF": cube(".nc"),
-    "Array of Zarr": cube(".zarr"),
+    "Array of NetCDF": cube(".nc", lookback=2, horizon=1),
+    "Array of Zarr": cube(".zarr", horizon=2),
     "Array of sample files": sample_files,
     "Table": table,
     "Table of text and empty cells": untidy_table,
