@@ -24,6 +24,8 @@ def describe_loaders(module: BaseDataModule, names: tuple[str, ...]) -> str:
         for source in () if "train" in part.streams() else (split.source for split in part.splits_named("train")):
             if isinstance(source, CutByTime) and source.cut_by:
                 lines.append(f"  Split by time: the latest in {source.cut_by!r} are held out (`time_by`).")
+            if isinstance(source, CutByTime) and source.about_future:
+                lines.append(f"  {source.about_future}")
     return "\n".join(lines)
 
 

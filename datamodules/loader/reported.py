@@ -30,6 +30,8 @@ class CutByTime(Protocol):
 
     cut_by: str | None
     """The name of the time, if so."""
+    about_future: str
+    """Says which steps are taken for the future, if any are."""
 
 
 @runtime_checkable

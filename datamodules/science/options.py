@@ -114,7 +114,8 @@ def _check_forecast(options: Checked) -> None:
     if given("horizon"):
         for name in "stratify_by", "group_by", "timestamps", "classes", "samples_per_class":
             if name != "group_by" or given("each_file") != "series":
-                options.refuse(name, "with `horizon`, samples are consecutive steps and splits are cut by time")
+                way = ", unless `each_file` is series" * (name == "group_by")
+                options.refuse(name, f"with `horizon`, samples are consecutive steps and splits are cut by time{way}")
         options.require("each_file", given("each_file") != "sample", "series or part, for the steps of `horizon`")
     elif not given("lookback"):
         for name in "time_step", "on_gap":

@@ -29,7 +29,7 @@ class Calendar:
         if times.dtype.kind == "M":  # Months and years, as units, have no length.
             times = times.astype(np.promote_types(times.dtype, "M8[D]"), copy=False)
         self._times, self._starts = times, np.cumsum(lengths) - lengths
-        self._months, self._offset = 0, None
+        self._months, self._offset, self._are_rows = 0, None, stated == ROWS
         if isinstance(stated, str) and stated != ROWS:
             self._follow(parse_step(stated))
             return
@@ -62,13 +62,14 @@ class Calendar:
             return _finest(days + (times - times.astype("M8[D]")), times.dtype)
         if times.dtype.kind in "Mm":
             return _finest(times + np.rint(counts * self.step).astype("m8[us]"), times.dtype)
-        if times.dtype.kind in "iu" and float(self.step).is_integer():
-            return times.astype(np.int64) + counts * int(self.step)
+        steps = self._own_steps(rows) if self._are_rows else np.asarray(self.step)
+        if times.dtype.kind in "iu" and not (steps % 1).any():
+            return times.astype(np.int64) + counts * steps.astype(np.int64)
         # The step is a difference of floats, whose last digits say nothing.
         digits = np.finfo(times.dtype if times.dtype.kind == "f" else float).precision - 1
-        later = times + counts * self.step
-        digits -= int(np.log10(max(np.abs(later).max(), self.step)))
-        return (later.round(digits) if self.step > 10.0 ** (2 - digits) else later).astype(np.result_type(times, 1.0))
+        later, least = times + counts * steps, steps.min()
+        digits -= int(np.log10(max(np.abs(later).max(), least)))
+        return (later.round(digits) if least > 10.0 ** (2 - digits) else later).astype(np.result_type(times, 1.0))
 
     def steps_to_next(self, rows: Ints) -> np.ndarray:
         """Return the nearest whole number of steps from each of these rows to the next, as floats."""
@@ -76,6 +77,12 @@ class Calendar:
         if self._offset is not None and pairs.size:
             return np.rint(np.diff(self._on_grid(pairs, 0)[1], axis=0)[0] / self._offset.n)
         return np.rint(_ticks(pairs[1] - pairs[0]) / self.step)
+
+    def _own_steps(self, rows: Ints) -> np.ndarray:
+        """Return the commonest interval of each row's series, since runs may each have their own."""
+        each = (_ticks(np.diff(times)) for times in np.split(self._times, self._starts[1:]))
+        steps = np.array([commonest(intervals) if intervals.size else self.step for intervals in each])
+        return steps[self._starts.searchsorted(rows, "right") - 1]
 
     def _follow(self, offset: Any) -> None:
         """Take the step from one of pandas' offsets."""

@@ -178,7 +178,8 @@ class ArrayFitting:
             are_runs = self._plan.each_file == "series" and self._train.groups is not None
             return SeriesStandardizer.fit(series, owned, are_runs).to_state()
         steps = ({name: rows.flatten(0, 1) for name, rows in part.items()} for _, part in self._train_values(train))
-        return fit_standardizer(steps, self._processing.pools_entries, self._plan.on_gap == "impute").to_state()
+        by_name, skips_nan = self._processing.pools_entries, self._plan.on_gap == "impute"
+        return fit_standardizer(steps, by_name, skips_nan, self._fixed.is_old_run).to_state()
 
     def _train_values(self, train: Split) -> Iterator[tuple[Ints, Tensors]]:
         """Yield some samples and what is to be standardised of them, a few megabytes with an axis of steps."""

@@ -48,7 +48,7 @@ class Data(NamedTuple):
             names = [*map(plan.stored, [*plan.future_inputs, *plan.series_by]), *store.default_names, *store.names]
             name = store.find(next(filter(store.has, names)), "inputs")
             return cls(store, plan, np.ones(store.count_rows(name), bool))
-        return cls(store, plan, future_rows(store, plan, plan.labels)[0])
+        return cls(store, plan, future_rows(store, plan, plan.labels).marks)
 
     @property
     def has_past(self) -> bool:

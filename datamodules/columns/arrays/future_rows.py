@@ -42,40 +42,68 @@ class SeriesRows(NamedTuple):
         return f"{f'The series {ids}{more} in' if ids else 'The series of'} {self.steps.origin}"
 
 
+class FutureRows(NamedTuple):
+    """A store's rows of the future."""
+
+    marks: np.ndarray | None = None
+    """None if there are none."""
+    lacked: Sequence[str] = ()
+    """The labels that they lack."""
+    told: str = ""
+    is_odd: bool = False
+    """Whether nothing shows that they are meant to be forecast, so that they may be the end of a failed run."""
+
+
 def assemble_past(store: SampleStore, plan: Plan, train: Schema | None, by: Sequence[str] = ()) -> OpenedArrays:
     """Do what `assemble` does, without the last rows of a series that lack all labels, or all names in `by`."""
-    future, lacked = future_rows(store, plan, by or plan.labels) if plan.horizon else (None, [])
+    future, lacked, told, is_odd = future_rows(store, plan, by or plan.labels) if plan.horizon else FutureRows()
     if future is None or (not plan.all_floats and is_old_run()):  # An old run's arrays had them as steps.
         return assemble(store, plan, train)
     if future.all():
         raise NoWindowError(f"No row of {store.origin} has a value of {listed(lacked)}.")
     opened = assemble(store, replace(plan, rows=~future), train)
     # Which inputs are labels by default shows only once they are read.
-    has_labels = opened.source and not set(opened.source.outputs) <= set(lacked)
-    return assemble(store, plan, train) if has_labels else opened
+    assert opened.source is not None
+    if not set(opened.source.outputs) <= set(lacked):
+        return assemble(store, plan, train)
+    opened.source.about_future = told
+    if is_odd and plan.labels and not plan.serves_predict:
+        warnings.warn(f"{told} If a run blew up there, remove it, or cut off those steps.", stacklevel=2)
+    return opened
 
 
-def future_rows(store: SampleStore, plan: Plan, labels: Sequence[str]) -> tuple[np.ndarray | None, list[str]]:
-    """Mark those rows, if there are any, and name the labels that they lack."""
+def future_rows(store: SampleStore, plan: Plan, labels: Sequence[str]) -> FutureRows:
+    """Find the last rows of each series that lack all these labels."""
     lacking, are_settled = store.lacking(plan, labels), not plan.forecasts_inputs
     counts = set(map(len, lacking.values()))
     if len(counts) != 1 or counts == {0} or (are_settled and len(lacking) < len(set(labels))):
-        return None, []
+        return FutureRows()
     future = np.zeros(counts.pop(), bool)
     try:
-        _, order, timeline, stops, _ = ordered_rows(store, plan, ~future)
+        rows = ordered_rows(store, plan, ~future)
     except RefusalError:
         if not plan.drops_rows:  # A time may be repeated only in a row that is dropped.
             raise
-        return None, []
-    places, starts = stops - 1, stops - timeline.series_lengths
+        return FutureRows()
+    order, stops = rows.stored, rows.stops
+    places, starts = stops - 1, stops - rows.timeline.series_lengths
     if not are_settled:
         lacking = {name: array for name, array in lacking.items() if _are_blank(array, order[places]).any()}
     while lacking and (going := places >= starts).any():
         going[going] = _lack_all(lacking, order[places[going]])
         future[order[places[going]]] = True
         places, starts = places[going] - 1, starts[going]
-    return future if future.any() else None, list(lacking)
+    if not future.any():
+        return FutureRows()
+    tails = np.add.reduceat(future[order], stops - rows.timeline.series_lengths, dtype=np.int64)
+    told = (
+        f"{rows.called(np.flatnonzero(tails))} ends without {listed(list(lacking))}: {tails.sum():,} steps in all are "
+        "taken for the future, and are in no split."
+    )
+    is_meant = plan.future_inputs or plan.keeps_nan or plan.on_gap == "impute" or store.snapshot is None
+    is_meant = is_meant or (plan.all_floats and plan.each_file != "series")
+    is_even = tails.min() == tails.max() <= (plan.horizon or 0)
+    return FutureRows(future, list(lacking), told, not (is_meant or is_even))
 
 
 def read_steps(store: SampleStore, plan: Plan, rows: np.ndarray | None) -> SeriesRows:

@@ -18,8 +18,9 @@ from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_axis import TimeAxis
 from datamodules.columns.arrays.trained_times import PERIODS
 from datamodules.columns.column import Fixing
-from datamodules.errors import OptionError, RefusalError
+from datamodules.errors import DataError, OptionError, RefusalError
 from datamodules.rows.tables.names import folded, listed
+from datamodules.rows.tables.partitions import FILE
 from datamodules.rows.tables.targets import Task
 from datamodules.rules import as_refusals, is_old_run, refuse
 
@@ -168,6 +169,12 @@ class ArrayReader:
     def _train_plan(self, plan: Plan, store: SampleStore) -> Plan:
         """Choose the time, and then the inputs. A table's dates that were found stay one, and an array cannot be."""
         axis, saved, plan = TimeAxis(store, plan), plan.known, with_file_key(plan, store)
+        for option, names in ("group_by", [plan.group_by]), ("series_by", plan.series_by):
+            if FILE in names and not store.has(plan.stored(FILE)):
+                raise DataError(
+                    f"`{option}` names 'file', but {store.origin} has no such {store.noun}. To keep each file in one "
+                    "split, set `each_file` to series, which gives the files' names under that name."
+                )
         own = cache(lambda: {store.find(plan.stored(name), "inputs") for name in chosen_inputs(plan, store)})
         name = self._time_name(store, partial(axis.choose, plan, own))
         if self.plan.series_by and not (name or plan.horizon):
@@ -197,6 +204,8 @@ class ArrayReader:
         series_by = plan.series_by if plan.processing.by_series else ()
         timeless = plan if plan.horizon else replace(plan, time_by=None, series_by=series_by)
         if not (plan.horizon or plan.is_compared) or not (name := self._time_name(store, bool)):
+            if plan.horizon and plan.time_option is None:
+                TimeAxis(store, plan).require_one_run(plan)
             return timeless
         axis, is_named = TimeAxis(store, plan), isinstance(plan.time_option, str)
         name = name if is_named else store.time_axis or store.time_name or name

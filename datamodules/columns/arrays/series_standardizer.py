@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from datamodules.columns.arrays.batch import Tensors
 from datamodules.columns.arrays.scaled_batch import scales_of
 from datamodules.columns.arrays.series_ids import Ids, SeriesNumbers
 from datamodules.columns.arrays.series_statistics import Moments, divisors, measure, measured_shape, pooled
-from datamodules.columns.arrays.standardizer import Standardizer
+from datamodules.columns.arrays.standardizer import Standardizer, pooled_grid
 from datamodules.errors import DataError
 from datamodules.index import Floats, Ints
 from datamodules.loader import require_version
@@ -45,6 +45,10 @@ class SeriesStandardizer(Standardizer):
         none = np.empty((3, len(series), 0))
         counts, mean, std = np.concatenate([none, *([own.counts, *own.statistics()] for own in moments.values())], 2)
         whole, is_known = np.stack(pooled(counts, mean, std)), counts.any(1)
+        is_shared = ~(std > 0).any(0) & (np.fmax.reduce(mean) == np.fmin.reduce(mean))
+        for start, stop in pairwise(np.cumsum([0, *(own.counts.shape[1] for own in moments.values())])):
+            if is_shared[start:stop].all() and (grid := pooled_grid(torch.tensor(whole[0, start:stop]))):
+                whole[0, start:stop], whole[1, start:stop] = grid
         usual = torch.from_numpy(np.where(std > 0, std, np.nan)).nanmedian(0).values
         scales = np.stack([mean, divisors(mean, std, usual.numpy())], 1)
         scales = np.where(usual.isnan().numpy(), whole, scales)[is_known]

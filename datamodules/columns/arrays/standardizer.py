@@ -1,6 +1,6 @@
 """Fit means and standard deviations on the train split, apply them, and save them in checkpoints."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,10 +97,13 @@ class Standardizer:
         return self.__dict__ | {"_cast": {}}  # The cached casts may be on a GPU, which a worker must not use.
 
 
-def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False, skips_nan: bool = False) -> Standardizer:
+def fit_standardizer(
+    batches: Iterable[Tensors], by_name: bool = False, skips_nan: bool = False, erases_grids: Callable[[], bool] = bool
+) -> Standardizer:
     """Accumulate the statistics batch by batch. A constant entry gets a standard deviation of 1.
 
     `by_name` pools all the entries of a name, less those that are NaN. `skips_nan` passes over NaN in each entry.
+    The entries of a grid, which all samples share, are pooled too, unless an earlier release `erases_grids`.
     """
     counts: dict[str, Any] = {}
     origins: Tensors = {}
@@ -134,4 +137,13 @@ def fit_standardizer(batches: Iterable[Tensors], by_name: bool = False, skips_na
         # Fractions that differ only by float64's own rounding are constant too.
         noise = torch.where(origin.abs() < 2**48, NOISE * origin.abs(), 0)
         std[name] = torch.where(variance > noise.square(), variance.sqrt(), 1)
+        is_shared = (torch.as_tensor(count) > 1).all() and (variance <= noise.square()).all()
+        if is_shared and (pooled := pooled_grid(mean[name])) and not erases_grids():
+            mean[name], std[name] = torch.full_like(mean[name], pooled[0]), torch.full_like(std[name], pooled[1])
     return Standardizer(mean, std)
+
+
+def pooled_grid(grid: torch.Tensor) -> tuple[Any, float] | None:
+    """Return the mean and the deviation of some entries together, unless they are all one value."""
+    mean, std = grid.mean(), float((grid - grid.flatten()[0]).std(correction=0))
+    return (mean.item(), std) if std > NOISE * mean.abs() else None

@@ -11,7 +11,8 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import in_memory, spread
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.read.table_store import TableStore
-from datamodules.columns.arrays.time_step import GAP_FROM, commonest
+from datamodules.columns.arrays.run_times import RunTimes
+from datamodules.columns.arrays.time_step import GAP_FROM, ROWS, commonest
 from datamodules.errors import RefusalError
 from datamodules.rows.tables.date_columns import Dates, date_columns, is_named_as_time
 from datamodules.rows.tables.names import Kind, folded, listed
@@ -40,6 +41,10 @@ class TimeAxis:
             found, doubt = store.time_axis or store.time_name, ""
         else:
             found, doubt = self._among_dates(plan, inputs)
+        if plan.horizon and not (found or doubt):
+            times = RunTimes(store, plan)
+            found = times.rising() if plan.each_file == "series" else None
+            doubt = "" if found else self._restart(times, plan, inputs)
         rival = "`group_by`" if plan.group_by else "`stratify_by`" if plan.stratify_by else None
         if found and rival and plan.is_cut and not (plan.group_by and plan.each_file == "series"):
             doubt = f"{store.origin} has times in {found!r}, and {rival} asks for a split that is not by time. {_NAME}"
@@ -55,6 +60,9 @@ class TimeAxis:
             return replace(plan, time_by=None, rows_are_steps=True)
         is_found = isinstance(store, TableStore) and not (is_named and store.has(stored))
         if not (is_found and (dates := self._dates_named(stored))):
+            is_of_runs = plan.each_file == "series" and not (is_named or store.time_name or stored in store.date_names)
+            if is_of_runs and plan.horizon and not plan.on_gap:  # Each run may have steps of its own, and uneven ones.
+                plan = replace(plan, time_step=plan.default("time_step", plan.time_step, lambda: ROWS) or None)
             return replace(plan, time_by=name)
         if fault := self._fault(dates, may_drop=stored in map(plan.stored, plan.inputs)):
             raise RefusalError(f"{fault} Or set `time_by` to false.")
@@ -63,6 +71,26 @@ class TimeAxis:
             plan,
             time_by=None,
             dates=dates._replace(values=dates.values if present.all() else spread(dates.values[present], present)),
+        )
+
+    def require_one_run(self, plan: Plan) -> None:
+        """Refuse data to evaluate on whose time starts again, although the training data had no time to follow."""
+        store = self._store
+        if store.time_name or not all(map(store.has, map(plan.stored, [*plan.series_by, *plan.inputs]))):
+            return
+        inputs = [store.find(plan.stored(name), "inputs") for name in plan.inputs]
+        if doubt := self._restart(RunTimes(store, replace(plan, labels=())), plan, lambda: inputs):
+            refuse(f"{doubt} Or, to take the rows as they come, set `time_by` to false.")
+
+    def _restart(self, times: RunTimes, plan: Plan, inputs: Callable[[], Collection[str]]) -> str:
+        """Say why the user must choose, if a run's time goes back. With `each_file: part`, they have."""
+        if plan.each_file == "part" or not (found := times.going_back(inputs())):
+            return ""
+        is_several = len(self._store.files()) > 1 and not plan.each_file
+        return (
+            f"{self._store.place(found[1])} is earlier than the row before it, by {found[0]!r}, so windows would join "
+            f"one run to another. {'Set `each_file` to series if each file is a run. ' * is_several}Name what tells "
+            f"the runs apart in `series_by`; or, to sort the rows of one run, name {found[0]!r} in `time_by`."
         )
 
     def has(self, name: str) -> bool:

@@ -27,13 +27,14 @@ from datamodules.rows.tables.row_lines import RowLines
 from datamodules.rows.tables.text_table import TextTable
 from datamodules.rows.tables.workbook import WORKBOOK_SUFFIXES, Sheet
 from datamodules.rules import is_old_run
-from datamodules.storage.patterns import find_paths, is_paths
+from datamodules.storage.patterns import by_number, find_paths, is_paths
 from datamodules.storage.reads import side_by_side
 from datamodules.storage.snapshot import NO_FILES, Snapshot
 from datamodules.storage.virtual import is_remote
 
 ALLOWED = "a file, a pattern or list of files, a pandas or Polars frame, an Arrow table or a datasets.Dataset"
 _FILES_AT_ONCE = 16
+_SUFFIXES = {".csv", ".tsv", ".jsonl", *PARQUET_SUFFIXES, *ARROW_SUFFIXES, *WORKBOOK_SUFFIXES}
 
 
 def is_table(given: Any) -> bool:
@@ -59,7 +60,7 @@ def open_table(
     """
     if library_of(given):
         return Frame(given, f"`{option}`")
-    paths = find_files(given, option, root)
+    paths = find_files(given, option, root, are_series=bool(name_parts))
     list(side_by_side(_fetch, list(filter(is_remote, paths)), _FILES_AT_ONCE))
     opened = [
         Sheet(path, expected, sheet, insist=option == "path")
@@ -79,10 +80,13 @@ def open_table(
     return parts[0] if len(parts) == 1 and not partitions else Joined(parts, partitions)
 
 
-def find_files(given: Any, option: str, root: Path | None = None) -> list[Path]:
-    """Return the files that an option names, as `find_paths` does. The only folder allowed is a saved Dataset."""
+def find_files(given: Any, option: str, root: Path | None = None, are_series: bool = False) -> list[Path]:
+    """Return the files that an option names, as `find_paths` does.
+
+    The only folder allowed is a saved Dataset, or one of tables that `are_series`.
+    """
     paths = find_paths(given, option, root)
-    return [file for path in paths for file in (_files_in(path, option) if path.is_dir() else [path])]
+    return [file for path in paths for file in (_files_in(path, option, are_series) if path.is_dir() else [path])]
 
 
 def saved_files(folder: Path) -> list[Path]:
@@ -93,13 +97,16 @@ def saved_files(folder: Path) -> list[Path]:
     return []
 
 
-def _files_in(folder: Path, option: str) -> list[Path]:
+def _files_in(folder: Path, option: str, are_series: bool) -> list[Path]:
     if files := saved_files(folder):
         for lost in (file for file in files if not file.exists()):
             raise MissingDataError(f"The Dataset in {folder} lacks its file {lost.name}. Copy or save it again.")
         return files
     if (folder / "dataset_dict.json").exists():
         raise OptionError(f"`{option}` names a saved DatasetDict. Name one split's folder, such as {folder / 'train'}.")
+    inside = [file for file in sorted(folder.iterdir()) if file.name[0] != "."] if are_series else []
+    if files := [file for file in inside if not _SUFFIXES.isdisjoint(map(str.lower, file.suffixes))]:
+        return by_number(files)
     raise OptionError(
         f"`{option}` names the folder {folder}. Name only files, as in `train-*.parquet` for some of a folder's, "
         "or `**/*.parquet` for those at any depth."

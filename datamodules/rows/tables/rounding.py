@@ -33,7 +33,8 @@ def blur(rows: np.ndarray, errors: np.ndarray, share: float, share_of_wholes: fl
         kept = finite.any(0)
         rows, errors = np.where(finite, rows, np.nan)[:, kept], np.where(finite, errors, 0)[:, kept]
     deviation = np.std if finite.all() else np.nanstd
-    error, spread = errors.max(0), deviation(rows, axis=0)
+    # A long sum of one value is not exact, and would give a constant entry a spread.
+    error, spread = errors.max(0), deviation(rows - np.fmax.reduce(rows), axis=0)
     size = np.fmax.reduce(np.abs(rows))
     if rows.shape[1] > _MOST_FEATURES:  # A field's edge may be all but constant, and is judged with the rest.
         spread = np.where(error >= 1, spread, deviation(rows))

@@ -51,7 +51,7 @@ class CubeStore(SampleStore):
         self._among = among
         """How many such stores share the memory for small cubes."""
         self.origin = f"{paths[0]} (the first of {len(paths)} files)" if len(paths) > 1 else str(paths[0])
-        self._parts = []
+        self._paths, self._parts = paths, list[CubeFilePart]()
         list(side_by_side(os.fspath, [path for path in paths if is_remote(path) and not path.is_dir()], 4))
         for path in paths:
             if not is_cube(path):
@@ -100,6 +100,26 @@ class CubeStore(SampleStore):
         if others := others.intersection(names):
             others = set() if is_old_run() else others.difference(self.trained_on(sorted(others)))
         return [name for name in names if name not in others]
+
+    @property
+    def scalars(self) -> list[str]:
+        """The variables that are one number, less the coordinates, the projection and any time."""
+        variables = [named for part in self._parts for named in part.dataset.variables.items()]
+        found = [(str(name), own) for part in self._parts for name, own in part.dataset.data_vars.items()]
+        found = [(name, own) for name, own in found if not own.ndim and own.dtype.kind in "biufc"]
+        return [name for name, own in found if name not in placeholders(variables) and not _is_time(name, own)]
+
+    def files_by(self, names: list[str]) -> list[list[Path]]:
+        """Group the files by their values of these variables, if each file has a single value of each."""
+        groups: dict[str, list[Path]] = {}
+        own = [self.find(name, "series_by") for name in names if self.has(name)]
+        for part, path in zip(self._parts, self._paths, strict=True):
+            variables = {name: part.dataset.variables.get(name) for name in own}
+            if any(one is None or one.size != 1 or self._dim in one.dims for one in variables.values()):
+                return []
+            key = repr([part.file.read(name, part.dataset.variables[name].dims).item() for name in own])
+            groups.setdefault(key, []).append(path)
+        return list(groups.values())
 
     @property
     def joins_files(self) -> bool:

@@ -135,7 +135,7 @@ class _Finite(LazyArray):
 
     def take(self, indices: Ints, axis: int) -> np.ndarray:
         if (row := _first_not_finite(rows := self._array.take(indices, 0))) is not None:
-            raise _not_finite(self._what, rows[row], int(indices[row]))
+            raise not_finite(self._what, rows[row], int(indices[row]))
         return rows
 
     def middles(self, indices: Ints, count: int) -> np.ndarray:
@@ -149,7 +149,7 @@ def finite(array: Array, what: str, keeps: Callable[[], bool]) -> Array:
     if isinstance(array, LazyArray):
         return array if keeps() else _Finite(array, what)
     if (row := _first_not_finite(array)) is not None and not keeps():
-        raise _not_finite(what, array[row], row)
+        raise not_finite(what, array[row], row)
     return array
 
 
@@ -160,8 +160,10 @@ def _first_not_finite(rows: np.ndarray) -> int | None:
     return None if marks.all() else int(np.unravel_index(marks.argmin(), marks.shape)[0])
 
 
-def _not_finite(what: str, sample: np.ndarray, index: int) -> RefusalError:
+def not_finite(what: str, sample: np.ndarray, index: int | None = None) -> RefusalError:
+    """Return the error for a sample with NaN or infinity. Without its `index`, `what` says where it lies."""
+    where = "" if index is None else f" at sample {index}"
     return RefusalError(
-        f"{what} has {'NaN' if np.isnan(sample).any() else 'an infinite value'} at sample {index}, which would make "
+        f"{what} has {'NaN' if np.isnan(sample).any() else 'an infinite value'}{where}, which would make "
         f"the loss NaN. {FILL_IN} If the model or a transform deals with it, set `missing` to keep."
     )

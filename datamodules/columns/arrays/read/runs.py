@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,15 @@ import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.array_files import ArrayStore
-from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory, stacked
+from datamodules.columns.arrays.read.arrays import Array, Arrays, LazyArray, in_memory, stacked
+from datamodules.columns.arrays.read.cubes import CubeStore
 from datamodules.columns.arrays.read.store import Cast, SampleStore, Survey
 from datamodules.columns.arrays.read.whole_cube import check_layout
 from datamodules.columns.arrays.reshaping import chosen
+from datamodules.columns.arrays.run_times import named_as_times
 from datamodules.errors import DataError
 from datamodules.index import Ints
+from datamodules.loader import as_numpy
 from datamodules.rows.tables.names import Kind
 from datamodules.rows.tables.partitions import file_key
 from datamodules.storage.snapshot import Snapshot
@@ -26,8 +30,6 @@ _UNCHANGING = "(the same at every step)"
 
 class _Runs(SampleStore):
     """The stores of some files, by the files' names."""
-
-    file_key: str
 
     def __init__(self, parts: Mapping[str, Any]) -> None:
         self._file_names = sorted(parts)  # As series are ordered, so that no row has to move.
@@ -44,7 +46,7 @@ class _Runs(SampleStore):
 
     def load(self, kinds: Mapping[str, Kind]) -> Arrays:
         arrays = self._stored({name: kind for name, kind in kinds.items() if name != self.file_key})
-        if self.file_key in kinds:
+        if self.file_key and self.file_key in kinds:
             arrays[self.file_key] = np.array(self._file_names, object)[self._owners()]
         return arrays
 
@@ -61,6 +63,14 @@ class _Runs(SampleStore):
     def _stored(self, kinds: Mapping[str, Kind]) -> Arrays:
         """Load what the files hold, and count their steps."""
         raise NotImplementedError
+
+    def _find_in(self, part: SampleStore, name: str) -> str:
+        if not part.has(name) and (owner := next((own for own in self._parts if own.has(name)), None)):
+            raise DataError(
+                f"{owner.origin} has the {self.noun} {name!r}, and {part.origin} has none. Save it in every file, or "
+                "list the others in `inputs`."
+            )
+        return part.find(name, "path")
 
     def _owners(self) -> Ints:
         return np.repeat(np.arange(len(self._parts)), self._steps)
@@ -88,6 +98,8 @@ class ArrayRuns(_Runs):
             self._steps, self._is_surveyed = [], True
         self._plan = plan
         self._count_steps()
+        if not plan.known:
+            self._unchanging |= self._grids([own for own in spelled.values() if own != self.file_key])
         unchanging = [name for name, own in spelled.items() if own != self.file_key and not self._has_steps(own)]
         try:
             yield Survey(unchanging=set(unchanging), layouts=dict.fromkeys(unchanging, _UNCHANGING))
@@ -100,7 +112,7 @@ class ArrayRuns(_Runs):
 
     def _read(self, name: str) -> list[Any]:
         if name not in self._values:
-            self._values[name] = [part.stored(part.find(name, "path")) for part in self._parts]
+            self._values[name] = [part.stored(self._find_in(part, name)) for part in self._parts]
         return self._values[name]
 
     def _lengths(self, name: str) -> list[int]:
@@ -123,6 +135,28 @@ class ArrayRuns(_Runs):
 
     def _has_steps(self, name: str) -> bool:
         return name not in self._unchanging and self._lengths(name) == self._steps
+
+    def _grids(self, names: list[str]) -> set[str]:
+        """Return the coordinates of an axis that happens to be as long as the steps.
+
+        They rise or fall, and are the same in all files, or evenly spaced in a lone one. No option says otherwise.
+        """
+        plan, steps, found = self._plan, self._steps[0], set()
+        if not (len(set(self._steps)) == 1 < steps - 1 and any(steps in np.shape(self._read(n)[0])[1:] for n in names)):
+            return set()
+        asked = [plan.time_by, *plan.series_by, *plan.future_inputs, *(() if plan.forecasts_inputs else plan.labels)]
+        timed = {self.find(own, "inputs") for own in map(plan.stored, filter(None, asked)) if self.has(own)}
+        for name in set(names) - timed - set(named_as_times(names)):
+            first, *others = each = self._read(name)
+            if np.shape(first) not in ((steps,), (steps, 1)) or isinstance(first, LazyArray):
+                continue
+            if (values := np.ravel(as_numpy(first))).dtype.kind in "iuf":
+                moves = np.diff(values.astype(float))
+                is_shared = (
+                    all(np.array_equal(own, first) for own in each) if others else np.allclose(moves, moves[0], 1e-3, 0)
+                )
+                found |= {name} if is_shared and ((moves > 0).all() or (moves < 0).all()) else set()
+        return found
 
     def _array(self, name: str, kind: Kind) -> Array:
         each, lengths = list(zip(self._parts, self._read(name), strict=True)), self._lengths(name)
@@ -151,21 +185,34 @@ class ArrayRuns(_Runs):
 
 
 class CubeRuns(_Runs):
-    """Each cube has a time of its own, and repeats the variables that lack one."""
+    """Each cube has a time of its own, and repeats the variables that lack one.
 
-    def __init__(self, parts: Mapping[str, SampleStore]) -> None:
+    Unless it `names_files`, a cube is all the files of one series that `series_by` names.
+    """
+
+    def __init__(self, parts: Mapping[str, CubeStore], names_files: bool = True) -> None:
         super().__init__(parts)
+        if not names_files:
+            self.names, self.file_key, self.runs = self.names[:-1], None, {}
+            self.origin = f"{min(parts)} (the first of the files of {len(parts)} series)"
         first = self._parts[0]
         self.time_name, self.time_axis, self.has_dates = first.time_name, first.time_axis, first.has_dates
         self.calendar = first.calendar
         if other := next((part for part in self._parts if part.calendar != first.calendar), None):
             raise DataError(f"{first.origin} and {other.origin} have different calendars. Convert one of them.")
 
+    @property
+    def default_names(self) -> list[str]:
+        """A run's scalars are its parameters."""
+        scalars = (name for part in self._parts for name in part.scalars if self.file_key)
+        return list(dict.fromkeys([*super().default_names, *scalars]))
+
     @contextmanager
     def surveyed(self, plan: Plan, spelled: Mapping[str, str], cast: Cast) -> Iterator[Survey]:
         stored, surveys = {name: own for name, own in spelled.items() if own != self.file_key}, []
+        plan = replace(plan, each_file="series")
         for part in self._parts:
-            with part.surveyed(plan, {name: part.find(own, "path") for name, own in stored.items()}, cast) as survey:
+            with part.surveyed(plan, {name: self._find_in(part, own) for name, own in stored.items()}, cast) as survey:
                 surveys.append(survey)
             for name, layout in survey.layouts.items():
                 check_layout(name, layout, part.origin, surveys[0].layouts[name], self._parts[0].origin)
@@ -174,7 +221,7 @@ class CubeRuns(_Runs):
     def _stored(self, kinds: Mapping[str, Kind]) -> Arrays:
         if not kinds:
             return {}
-        loaded = [part.load({part.find(name, "path"): kind for name, kind in kinds.items()}) for part in self._parts]
+        loaded = [part.load({self._find_in(part, name): kind for name, kind in kinds.items()}) for part in self._parts]
         self._steps = [len(next(iter(arrays.values()))) for arrays in loaded]
         each = zip(*(arrays.values() for arrays in loaded), strict=True)
         return {name: self._joined(name, arrays) for name, arrays in zip(kinds, each, strict=True)}

@@ -131,7 +131,9 @@ class _InFiles(LazyArray):
         if row.shape[1:] != self.shape[1:] or not (is_rounded or np.can_cast(row.dtype, self.dtype)):
             raise DataError(
                 f"{self._name!r} is {self.dtype} of shape {self.shape[1:]} in {first}, but {row.dtype} of shape "
-                f"{row.shape[1:]} in {path}. Each file is a sample of a batch, so save them all alike."
+                f"{row.shape[1:]} in {path}. Each file is a sample of a batch, so save them all alike. For meshes "
+                "of unlike sizes, set `each_file` to series without `horizon`: a sample is then a point, and whole "
+                "files are held out."
             )
         check_layout(self._name, layout, str(path), self.layout, str(first))
         return row[0]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from datamodules.columns.arrays.plan import Plan
@@ -34,7 +34,10 @@ def files_in(paths: list[Path], plan: Plan, expected: Sequence[str]) -> list[Pat
     found = []
     for path in paths:
         inside = sorted(path.iterdir()) if path.is_dir() and not is_cube(path) else []
-        files = [file for file in inside if file.name[0] != "." and (file.suffix.lower() in FORMATS or is_cube(file))]
+        files = [file for file in inside if _holds_arrays(file)]
+        if not files and (deeper := next(_files_below(inside), None)):
+            pattern = path / "*" if deeper.suffix.lower() == ".npy" else path / "*" / f"*{deeper.suffix}"
+            raise DataError(f"{path} has arrays only in its folders, such as {deeper}. Give the pattern {pattern}.")
         stems = [file.stem for file in files if file.suffix.lower() == ".npy"]
         if set(map(folded, stems)) & set(map(folded, expected)):
             files = []
@@ -47,6 +50,14 @@ def files_in(paths: list[Path], plan: Plan, expected: Sequence[str]) -> list[Pat
         are_several = are_numbered or not stems or (len(paths) == 1 and plan.each_file != "part")
         found += by_number(files) if files and plan.each_file and are_several else [path]
     return found
+
+
+def _holds_arrays(file: Path) -> bool:
+    return file.name[0] != "." and (file.suffix.lower() in FORMATS or is_cube(file))
+
+
+def _files_below(paths: list[Path]) -> Iterator[Path]:
+    return (file for path in paths if path.is_dir() for file in sorted(path.iterdir()) if _holds_arrays(file))
 
 
 def open_files(
@@ -76,6 +87,9 @@ def _open_cubes(paths: list[Path], plan: Plan, keeps_chunks: bool) -> SampleStor
         cubes = (CubeStore([path], time_by, keeps_chunks, len(paths)) for path in paths)
         return CubeRuns(dict(zip(file_names(paths, plan.name_parts), cubes, strict=True)))
     store = CubeStore(paths, time_by, keeps_chunks)
+    if len(members := store.files_by([plan.stored(name) for name in plan.series_by])) > 1:
+        joined = {str(own[0]): CubeStore(own, time_by, keeps_chunks, len(members)) for own in members}
+        return CubeRuns(joined, names_files=False)
     if store.time_name is None and store.joins_files:
         store.first_part = CubeStore(paths[:1], time_by, keeps_chunks)
     return store

@@ -29,6 +29,7 @@ from datamodules.columns.arrays.timeline import Timeline, spelled
 from datamodules.index import Ints, Ticket, derive
 from datamodules.loader import Precision, Source
 from datamodules.loader.row_ids import with_id
+from datamodules.rows.tables.partitions import FILE
 from datamodules.storage.digest import digest
 from datamodules.storage.mapped_entries import let_go
 from datamodules.storage.reads import Read
@@ -73,6 +74,8 @@ class ArraySource(Source):
     """Where its arrays are kept, and those that are made from them."""
     place_of_step: Callable[[int], str] | None = field(default=None, init=False)
     """Says where a sample, or a step of a window, is stored. It holds the store, so only `inspect --step` has it."""
+    about_future: str = field(default="", init=False)
+    """Says which steps are taken for the future, if any are."""
     lookback: int | None = field(default=None, init=False)
     """The steps of a window before its horizon, if the inputs have an axis of time."""
     schema: Schema = field(init=False)
@@ -213,7 +216,10 @@ class ArraySource(Source):
         return values
 
     def describe(self, index: int) -> str:
-        return with_id(f"sample {index} of {self.origin}{self._about(index)}", self.row_ids, index)
+        # Beside the name of the sample's own file, that of the first would mislead.
+        names_file = self.timeline and next(iter(self.timeline.series), "").rstrip("_") == FILE
+        origin = "" if names_file and self.origin.endswith(" files)") else f" of {self.origin}"
+        return with_id(f"sample {index}{origin}{self._about(index)}", self.row_ids, index)
 
     def origins(self, ticket: Ticket) -> list[list[str]]:
         """Name each sample's row, or a window's first and last. Those between may lie anywhere."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Array, Arrays, as_samples, in_memory, spread
-from datamodules.columns.arrays.read.lazy import finite
+from datamodules.columns.arrays.read.lazy import finite, not_finite
 from datamodules.columns.arrays.reshaping import chosen
 from datamodules.index.texts import as_text, sorted_distinct
 from datamodules.loader import Identities
@@ -102,6 +102,10 @@ class SampleStore(NamedData, ABC):
         keeps_nan = plan.keeps_nan or plan.on_gap == "impute" or self.snapshot is None  # As a cube does.
         for name, array in arrays.items():
             what = f"{name!r} in {self.origin}"
+            if isinstance(array, np.ndarray) and array.dtype.kind in "fc" and len(array) == len(rows) and not keeps_nan:
+                for row in np.flatnonzero(~np.isfinite(array).all(tuple(range(1, array.ndim))) & plan.rows)[:1]:
+                    at = f"{name!r} in {self.place(row)},"
+                    raise not_finite(at, array[row]) if len(self.files()) > 1 else not_finite(what, array[row], row)
             array = chosen(array, rows) if len(array) == len(rows) else array
             arrays[name] = finite(as_samples(array, what, kinds[name]), what, lambda: keeps_nan)
         return arrays
