@@ -225,11 +225,20 @@ def test_a_run_of_the_last_release_keeps_its_meaning(tmp_path):
     assert list(ArrayDataModule(path=path, inputs=["run0", "run1"]).input_shapes) == ["run0", "run1"]
 
 
-def test_files_are_parts_if_a_time_joins_them_or_they_are_laid_out_as_a_table(tmp_path):
+def test_files_are_parts_if_a_time_joins_them_or_their_names_say_so(tmp_path):
     path = fields(tmp_path, y=lambda n: np.arange(4) + 4 * n)
-    assert len(whole(ArrayDataModule(path=path, labels="y", val_split=0).train_dataloader())) == 24
     data = ArrayDataModule(path=path, time_by="y", lookback=2, horizon=1, val_split=0)
     assert len(whole(data.train_dataloader())) == 22
+    with pytest.raises(DataModuleError, match="Set `each_file`"):  # Each may be a mesh, with a value at each point.
+        ArrayDataModule(path=path, labels="y").setup()
+    for name in "particles", "train-Shard":
+        for number, file in enumerate(sorted(tmp_path.glob("*.npz"))):
+            file.rename(tmp_path / f"{name}{number}.npz")
+        data = ArrayDataModule(path=str(tmp_path / "*.npz"), labels="y", val_split=0)
+        if name == "particles":
+            with pytest.raises(DataModuleError, match="Set `each_file`"):
+                data.setup()
+    assert len(whole(data.train_dataloader())) == 24
 
 
 def test_a_checkpoint_keeps_the_option_and_predictions_name_the_files(tmp_path):
@@ -324,19 +333,6 @@ def test_a_file_that_its_folder_names_keeps_its_scale_when_it_comes_alone(tmp_pa
     trained = run(5)[:6, 0]
     expected = (run(5)[5:, 0] - trained.mean()) / trained.std()
     np.testing.assert_allclose(whole(later.predict_dataloader())[0, :, 0], expected, rtol=1e-5)
-
-
-@pytest.mark.parametrize("suffix", [".npz", ".h5", ".pt", ".mat"])
-@pytest.mark.parametrize("more", [{"speed": float}, {"cells": lambda n: np.zeros((9, 3), int)}])
-def test_it_asks_if_a_file_has_numbers_that_are_no_rows(tmp_path, suffix, more):
-    path = fields(tmp_path, suffix, 2, pressure=lambda n: np.arange(4.0), **more)
-    with pytest.raises(DataModuleError, match="Set `each_file`"):
-        ArrayDataModule(path=path, inputs="u", labels="pressure").setup()
-
-
-def test_shards_may_name_their_columns(tmp_path):
-    path = fields(tmp_path, count=2, y=lambda n: np.arange(4.0), names=lambda n: ["a", "b", "c"])
-    assert len(ArrayDataModule(path=path, inputs="u", labels="y", val_split=0).split_indices("train")) == 8
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".npy", ".h5", "", ".hdf5"])

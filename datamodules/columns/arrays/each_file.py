@@ -1,24 +1,23 @@
 """What follows from `each_file`: files name series or samples, and whole files may be held out."""
 
-import math
-from contextlib import suppress
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from datamodules.columns.arrays.forecasting import TimeCut
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.array_files import ArrayStore
-from datamodules.columns.arrays.read.arrays import Array, LazyArray
+from datamodules.columns.arrays.read.arrays import Array
 from datamodules.columns.arrays.read.several_files import WAYS
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.shared_times import LabelTimes
 from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, as_array, count_of, derive, fold_numbers, holdout_mask, joined_groups, renumber
-from datamodules.loader import as_numpy
-from datamodules.rows.tables.names import Kind
 from datamodules.rules import refuse
+
+_SHARD = re.compile(r"(?i)(?<![a-z])(part|shard|chunk)(?![a-z])")
+"""In a file's name, it says that the rows go on in the next."""
 
 
 def with_file_key(plan: Plan, store: SampleStore) -> Plan:
@@ -32,38 +31,15 @@ def with_file_key(plan: Plan, store: SampleStore) -> Plan:
 
 def require_each_file(plan: Plan, store: SampleStore, is_train: bool) -> None:
     """Refuse to put the rows of several files together, unless something says that they are parts of one whole."""
-    if plan.each_file or plan.time_by or plan.series_by or (first := store.first_part) is None:
+    if plan.each_file or plan.time_by or plan.series_by or not store.joined_files:
         return
     if plan.horizon:
         refuse(
             f"No time joins {store.origin} to the next, so a window could run from one into another. Set `each_file` "
             "to series if each is a run of its own, or to part if each goes on where the one before it ends."
         )
-    elif is_train and not _is_like_a_table(first, plan):
+    elif is_train and not all(_SHARD.search(path.stem) for path in store.joined_files):
         refuse(f"Nothing says what {store.origin} is. {WAYS}")
-
-
-def _is_like_a_table(store: SampleStore, plan: Plan) -> bool:
-    """Whether the labels have one value for each row of wider inputs, as y has beside X, and all numbers are rows."""
-    try:
-        own = {name: store.find(plan.stored(name), "inputs") for name in (*plan.inputs, *plan.labels)}
-        arrays = store.load(dict.fromkeys(own.values(), Kind.IDENTIFIERS))
-    except DataError:
-        return False
-    widths = {name: math.prod(arrays[own[name]].shape[1:]) for name in own}
-    are_rows = len(rows := set(map(len, arrays.values()))) == 1 and {widths[name] for name in plan.labels} == {1}
-    others = (name for name in store.names if name not in arrays)
-    return are_rows and max(widths.values()) > 1 and all(_lengths_of(store, name) <= rows for name in others)
-
-
-def _lengths_of(store: SampleStore, name: str) -> set[int]:
-    """Return the length of an array of numbers, which is 0 for a scalar. Text may name a table's columns or classes."""
-    with suppress(DataError, TypeError, ValueError):
-        values = store.stored(name) if isinstance(store, ArrayStore) else None
-        values = values if isinstance(values, LazyArray) else as_numpy(values)
-        if values.dtype.kind in "biufc":
-            return {next(iter(values.shape), 0)}
-    return set()
 
 
 def share_a_clock(times: Array | None, store: SampleStore, plan: Plan) -> bool:

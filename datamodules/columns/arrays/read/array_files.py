@@ -109,8 +109,8 @@ class ArrayStore(SampleStore):
 class JoinedStore(SampleStore):
     """Several files with the same arrays, one after another."""
 
-    def __init__(self, parts: list[ArrayStore]) -> None:
-        self._parts, self.names, self.first_part = parts, parts[0].names, parts[0]
+    def __init__(self, parts: list[ArrayStore], paths: list[Path]) -> None:
+        self._parts, self.names, self.joined_files = parts, parts[0].names, paths
         self.snapshot = Snapshot.joined([part.snapshot for part in parts])
         self.origin = f"{parts[0].origin} (the first of {len(parts)} files)"
         self._counts: dict[SampleStore, int] = {}

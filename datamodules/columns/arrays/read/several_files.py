@@ -70,7 +70,7 @@ def open_files(
     if any(map(is_cube, paths)):
         return _open_cubes(paths, plan, keeps_chunks)
     parts = [open_arrays(path, keeps_nan, bare, how) for path, how in zip(paths, openings(paths), strict=True)]
-    store: SampleStore = parts[0] if len(parts) == 1 else JoinedStore(parts)
+    store: SampleStore = parts[0] if len(parts) == 1 else JoinedStore(parts, paths)
     if plan.each_file == "series":
         store = ArrayRuns(dict(zip(file_names(paths, plan.name_parts), parts, strict=True)), plan)
     elif not bare and parts[0].names == [paths[0].stem] and not parts[-1].has(paths[0].stem):
@@ -91,7 +91,7 @@ def _open_cubes(paths: list[Path], plan: Plan, keeps_chunks: bool) -> SampleStor
         joined = {str(own[0]): CubeStore(own, time_by, keeps_chunks, len(members)) for own in members}
         return CubeRuns(joined, names_files=False)
     if store.time_name is None and store.joins_files:
-        store.first_part = CubeStore(paths[:1], time_by, keeps_chunks)
+        store.joined_files = paths
     return store
 
 

@@ -73,8 +73,8 @@ class SampleStore(NamedData, ABC):
     """With `each_file: series`, the files that each of those names stands for."""
     marked_as: str = ""
     """The split, if a column `split` marks only some rows of those files as ours."""
-    first_part: "SampleStore | None" = None
-    """The first of several files whose rows follow each other, if no axis of the format joins them."""
+    joined_files: Sequence[Path] = ()
+    """Several files whose rows follow each other, if no axis of the format joins them."""
     cache_root: Path | None = None
     """Where a large array of tags can be kept as floats."""
 
