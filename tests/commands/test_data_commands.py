@@ -147,6 +147,7 @@ def test_each_family_is_drawn(family, tmp_path):
     assert np.asarray(Image.open(tmp_path / f"out/{DRAWN[family]}.png")).std() > 10
 
 
+@pytest.mark.slow
 def test_a_combined_module_is_inspected_and_benched_by_part(capsys):
     part = {"class_path": "datamodules.DigitsDataModule", "init_args": {"max_samples": 30}}
     data = {"class_path": "datamodules.CombinedDataModule", "init_args": {"modules": {"../a": part}}}
@@ -172,6 +173,7 @@ def test_list_has_every_module_and_reads_no_file(capsys):
     assert capsys.readouterr().out.split()[-6:] == ["DigitsDataModule", "1,520", "180", "97", "10", "no"]
 
 
+@pytest.mark.slow
 def test_bench_ends_with_options_that_work_and_offers_no_threads_for_users_code(capsys, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     run("bench", "--data=DigitsDataModule", "--seconds=0.01")

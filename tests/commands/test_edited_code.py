@@ -145,6 +145,7 @@ class Net(Classifier):
         attempt("pass")
 
 
+@pytest.mark.slow
 def test_a_folder_with_the_earlier_default_of_sharded_streams_goes_on(capsys):
     data = "--data=DatasetDataModule", "--data.train={class_path: tests.support.datasets.Numbers, init_args: {size: 8}}"
     run("crossval", *data, "--data.num_folds=2", *SHORT)

@@ -72,6 +72,7 @@ def test_fit_says_if_it_saved_nothing(capsys):
     assert capsys.readouterr().out.endswith("No checkpoint was saved.\n")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("args", "meant"),
     [

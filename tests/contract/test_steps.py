@@ -95,6 +95,7 @@ def check_a_run(make, seed, count, most_ranks, most_asked=None):
         assert [rows_of(whole.batch_at(number))] == joined([share] for share in plain[number])
 
 
+@pytest.mark.sampled
 def test_a_batch_is_known_by_its_number_and_can_be_skipped(case):
     check_a_run(case, seed=0, count=2, most_ranks=2, most_asked=6)
 

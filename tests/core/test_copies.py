@@ -191,6 +191,6 @@ def test_large_arrays_are_compared_with_small_ones_and_hardly_read(order, monkey
     taken, real = [], lazy.MappedArray._read
     monkeypatch.setattr(lazy.MappedArray, "_read", lambda *given: taken.extend(given[-1]) or real(*given))
     with pytest.warns(UserWarning, match="^1 train samples"):
-        train = dm.ArrayDataModule(path=["a", "b"], val_path="c").split_indices("train")
+        train = dm.ArrayDataModule(path=["a", "b"], val_path="c", each_file="part").split_indices("train")
     assert set(range(200)) - set(train) == {150}
     assert 0 < len(taken) < 100

@@ -233,6 +233,7 @@ def paddings(module, lengths, ranks=1):
     return np.array(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"tokenizer": "distilbert/distilgpt2", "chat_template": TEMPLATE}], ids=["bytes", "gpt2"]
 )

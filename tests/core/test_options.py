@@ -119,7 +119,7 @@ def test_what_stands_for_an_annotated_type_is_taken(options):
     [
         ("data_dir", 3, "a path"),
         ("predict_dir", ["a"], "a path"),
-        ("predict_on", "train", "test or val"),
+        ("predict_on", "train", "test, val or future"),
         ("sampler", "random", "one of stratified, shuffle, balanced, weighted, sequential or a function"),
         ("task", "ranking", "multiclass, multilabel or regression"),
         ("group_by", "", "some text"),

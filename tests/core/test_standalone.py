@@ -55,6 +55,7 @@ def train_resume_and_test(package, name):
     return whole.seen, resumed.seen, tested.seen, whole.moved
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODULES)
 def test_it_trains_resumes_and_tests_as_lightning_does(name):
     ((whole, resumed, *rest),) = run_ranks(1, train_resume_and_test, "pytorch_lightning", name)

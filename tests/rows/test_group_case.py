@@ -66,6 +66,7 @@ CASES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("module", "write", "options"), CASES.values(), ids=CASES)
 def test_a_cut_keeps_them_together_but_for_an_old_run(tmp_path, module, write, options):
     options = options | {"path": write(tmp_path, PEOPLE, "train"), "val_split": 0.3}

@@ -81,6 +81,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("place", [*TABLES, *ARRAYS])
 def test_the_time_is_found_wherever_it_lies(place):
     make = partial(table, path=TABLES[place]()) if place in TABLES else partial(ArrayDataModule, **ARRAYS[place]())
@@ -362,7 +363,7 @@ def test_a_pattern_may_not_match_another_splits_file(suffix):
         write[suffix](f"{name}.{suffix}")
     kind = TableDataModule if suffix == "csv" else ArrayDataModule
     with pytest.raises(DataError, match=rf"`path` and `val_path` share 1 files, such as .*three\.{suffix}"):
-        kind(path=f"*.{suffix}", val_path=Path(f"three.{suffix}").absolute(), labels="y").setup()
+        kind(path=f"*.{suffix}", val_path=Path(f"three.{suffix}").absolute(), labels="y", each_file="part").setup()
 
 
 @pytest.mark.parametrize("names", [["2", "9", "10", "100"], ["0.25", "0.5", "2.0", "10.0"], ["9/a2", "9/a10", "10/a1"]])

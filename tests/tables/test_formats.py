@@ -83,6 +83,7 @@ FORMS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("error::UserWarning:datamodules")
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_values(form):
