@@ -65,7 +65,7 @@ class SampleOptions(PathOptions, ValueOptions):
     gives rolling origins."""
     stride: int = 1
     """With `lookback`, the steps from one window to the next."""
-    time_by: str | bool | None = None
+    time_by: bool | str | None = None
     """The name of the dates or numbers that order the rows, or false. The latest times are held out, and no window
     spans a gap. By default, a cube's time, or the one column of regularly spaced dates."""
     time_step: str | float | None = None

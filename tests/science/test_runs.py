@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from jsonargparse import ArgumentParser
 
 from datamodules import ArrayDataModule, DataModuleError, TableDataModule
 from datamodules.commands.summary import describe_loaders
@@ -28,6 +29,12 @@ def test_a_tables_files_whose_time_restarts_are_not_joined(tmp_path):
     assert windows(folder.train_dataloader()) == windows_of(range(6))
     with pytest.raises(DataModuleError, match="by 'time'"):
         TableDataModule(path=tmp_path / "run2.csv", val_path=tmp_path / "run[01].csv", **PLAIN).setup()
+
+
+def test_the_command_line_can_turn_the_time_off():
+    parser = ArgumentParser()
+    parser.add_argument("--time_by", type=TableDataModule.__dataclass_fields__["time_by"].type)
+    assert [parser.parse_args(["--time_by", given]).time_by for given in ("false", "t")] == [False, "t"]
 
 
 @pytest.mark.parametrize("name", ["t", "Time [s]", "step", "timestamp"])

@@ -27,9 +27,8 @@ def default_labels(
         raise DataError(f"No input of {origin} holds numbers to forecast. Name some in `labels`.")
     static = _static({n: arrays[n] for n in plan.labels}, series, survey.kept) if len(plan.labels) > 1 else []
     for name in named_as_times(plan.labels) if plan.each_file == "series" else ():  # Such as `step` beside the time.
-        values = arrays[name]
-        is_plain = isinstance(values, np.ndarray) and values.size == len(values) and values.dtype.kind in "iuf"
-        static += [name] * (is_plain and len(name) > 1 and rises(np.ravel(values), series))
+        if isinstance(values := arrays[name], np.ndarray) and values.size == len(values) and values.dtype.kind in "iuf":
+            static += [name] * (len(name) > 1 and rises(values.ravel(), series))
     if static and (len(static) == len(plan.labels) or is_old_run()):
         static = []
     labels = plan.derived("choice of labels", partial(_as_trained, plan.labels, static))

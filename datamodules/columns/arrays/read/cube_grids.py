@@ -93,7 +93,8 @@ def _check_coordinate(name: str, key: str, parts: Sequence[CubeFilePart], time: 
                 )
         elif not same_places(ours, theirs := _values(part, key, time, axes)):
             shown = f", {ours.item()} and {theirs.item()}" if ours.size == theirs.size == 1 else ""
-            refuse(f"{name!r} has different values of {key!r}{shown}, in {first.origin} and {part.origin}. {APART}")
+            way = APART + f" To join the files of each value as a series, name {key!r} in `series_by`." * bool(shown)
+            refuse(f"{name!r} has different values of {key!r}{shown}, in {first.origin} and {part.origin}. {way}")
 
 
 def _coordinates(dataset: Any, time: str) -> dict[str, Any]:

@@ -216,10 +216,12 @@ class ArraySource(Source):
         return values
 
     def describe(self, index: int) -> str:
-        # Beside the name of the sample's own file, that of the first would mislead.
+        return with_id(f"sample {index}{self.where('of')}{self._about(index)}", self.row_ids, index)
+
+    def where(self, word: str) -> str:
+        """Return the origin after this word, unless each series names its own file. The first file would mislead."""
         names_file = self.timeline and next(iter(self.timeline.series), "").rstrip("_") == FILE
-        origin = "" if names_file and self.origin.endswith(" files)") else f" of {self.origin}"
-        return with_id(f"sample {index}{origin}{self._about(index)}", self.row_ids, index)
+        return "" if names_file and self.origin.endswith(" files)") else f" {word} {self.origin}"
 
     def origins(self, ticket: Ticket) -> list[list[str]]:
         """Name each sample's row, or a window's first and last. Those between may lie anywhere."""
