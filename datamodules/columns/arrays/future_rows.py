@@ -39,7 +39,7 @@ class SeriesRows(NamedTuple):
         """Name the first of some series in a message."""
         ids = ", ".join(f"{by} {own}" for by, own in zip(self.timeline.series, self.names[series[0]], strict=True))
         more = f" (and {len(series) - 1:,} more)" * (len(series) > 1)
-        return f"{f'The series {ids}{more} in' if ids else 'The series of'} {self.steps.origin}"
+        return f"The series {ids}{more}{self.steps.where('in')}" if ids else f"The series of {self.steps.origin}"
 
 
 class FutureRows(NamedTuple):
