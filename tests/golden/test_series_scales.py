@@ -16,7 +16,8 @@ STATE = {
     "std": {"y": doubles([[1], [5]])},
     "series": '{"id": ["a", "b"]}',
     "pooled": doubles([[5], [22**0.5]]),
-    "usual": doubles([1]),
+    "usual": doubles([[1], [0.5]]),
+    "are_labels": torch.tensor([True]),
     "are_runs": False,
 }
 

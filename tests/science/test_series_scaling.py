@@ -49,7 +49,7 @@ def expected(frame, name, firsts, end=20):
     train = frame[frame.t < end].groupby("shop")[name]
     windows = frame[name].to_numpy()[np.add.outer(firsts, range(6))]
     mean, std = (frame.shop.map(own).to_numpy()[firsts] for own in (train.mean(), train.std(ddof=0)))
-    mean, std = np.where(np.isnan(mean), [windows[:, :4].mean(1), windows[:, :4].std(1)], [mean, std])
+    mean, std = np.where(np.isnan(mean), [np.nanmean(windows[:, :4], 1), np.nanstd(windows[:, :4], 1)], [mean, std])
     return (windows - mean[:, None]) / std[:, None]
 
 
@@ -146,9 +146,40 @@ def test_values_that_never_changed_in_train_stay_moderate():
     frame.loc[frame.shop == 9, "sales"] = np.where(frame.t[frame.shop == 9] < 34, 0.1, 0.2)
     frame["flag"] = np.where(frame.shop == 7, frame.t % 2, frame.t > 25)
     late = frame.query("shop == 7 and t >= 19").assign(shop=8)
-    module = table(pd.concat([frame, late]), labels=["sales", "flag"])
-    assert np.abs(windows_of(module, "test")).max() < 4
-    assert set(windows_of(module, "test", "flag")[:9].ravel()) == {2}
+    module = table(pd.concat([frame, late]))
+    assert np.abs(windows_of(module, "test")).max() < 8
+    assert set(np.ravel(whole(module, "test")[0]["flag"][:5]).tolist()) == {2}
+
+
+def test_a_label_that_never_changed_in_train_is_scaled_as_one_that_train_lacks():
+    frame = shops()
+    closed = pd.DataFrame({"shop": 9, "t": range(21), "sales": 0, "area": 9, "price": 1})
+    module = table(pd.concat([frame, closed]))
+    assert not windows_of(module, "train")[-15:].any()
+    assert_array_equal(windows_of(module, "test"), windows_of(table(frame), "test"))
+
+
+def test_an_input_that_hardly_changed_takes_the_usual_spread_for_its_size():
+    t = np.arange(40)
+    usual, cut = np.where(t % 4, 2, 1.5), np.where(t == 35, 1.5, 2)
+    prices = [usual, usual, usual, usual / 100, 1000 + usual, cut, cut - (t == 3) / 100, cut - (t == 32) / 100]
+    frame = pd.concat(pd.DataFrame({"shop": n, "t": t, "price": own, "sales": own}) for n, own in enumerate(prices))
+    module = table(frame := frame.query("shop < 7 or t >= 25"), future_inputs="price")
+    train, std = frame.query("t < 20").groupby("shop").price, module.standardizer.std
+    assert_allclose(std["price"][:5, 0], train.std(ddof=0)[:5])
+    assert_allclose(std["price"][5:, 0], train.mean()[5:] * (train.std(ddof=0) / train.mean())[0])
+    assert_allclose(std["sales"][6, 0], train.std(ddof=0)[6])
+    assert_allclose(np.asarray(whole(module, "test")[0]["price"])[-15:].reshape(3, -1).min(1), -2.2, atol=0.1)
+
+
+@pytest.mark.parametrize("transforms", [[], [Log1p()]])
+def test_an_empty_cell_does_not_count_and_takes_its_series_mean(transforms):
+    frame = shops().query("shop != 5").assign(price=lambda f: (f.price * 10**f.shop).mask(f.t % 7 == 3))
+    module = table(frame, missing="impute", transforms=transforms)
+    frame = frame.assign(price=np.log1p(frame.price)) if transforms else frame
+    for split in "train", "test":
+        wanted = np.nan_to_num(expected(frame, "price", firsts_of(module, split))[:, :4])
+        assert_allclose(whole(module, split)[0]["price"][..., 0], wanted, atol=1e-5)
 
 
 def test_rows_without_windows_take_their_series_statistics_or_else_those_of_all():

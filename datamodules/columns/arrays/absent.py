@@ -1,4 +1,4 @@
-"""Keep the values that `on_gap: impute` filled in out of the loss and the statistics."""
+"""Keep the values that were filled in out of the loss and the statistics."""
 
 import copy
 import math
@@ -6,13 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
+from datamodules.columns.arrays.batch import Tensors
 from datamodules.columns.arrays.read.arrays import (
     Array,
+    Arrays,
     ChosenRows,
     TimeWindows,
     batch_dtype,
     converted,
+    in_memory,
     steps_of,
     with_steps,
 )
@@ -71,6 +75,20 @@ def as_stored(source: ArraySource, is_quantity: Callable[[str, np.dtype], bool])
         {name: unfilled(name, array) for name, array in part.items()} for part in (source.inputs, source.outputs)
     )
     return stored
+
+
+def empty_cells(source: ArraySource) -> Arrays:
+    """Mark the cells of a raw source's inputs that `missing: impute` fills."""
+    numbers = {name: array for name, array in source.inputs.items() if source.is_raw and name not in source.spellings}
+    marks = ((name, np.isnan(in_memory(steps_of(array), repr(name)))) for name, array in numbers.items())
+    return {name: with_steps(numbers[name], own) for name, own in marks if own.any()}
+
+
+def overwrite(inputs: Tensors, cells: Arrays, indices: Ints, value: float) -> None:
+    """Put a value in these samples' marked cells, unless transforms have given an input another name or shape."""
+    for name in cells.keys() & inputs.keys():
+        if (marks := torch.from_numpy(cells[name].take(indices, 0))).shape == inputs[name].shape:
+            inputs[name].masked_fill_(marks, value)
 
 
 def are_all_absent(source: ArraySource, period: range) -> bool:

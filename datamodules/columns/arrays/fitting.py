@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.columns.arrays.absent import as_stored
+from datamodules.columns.arrays.absent import as_stored, empty_cells, overwrite
 from datamodules.columns.arrays.assembly import encoded
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.encoding import Encoding
 from datamodules.columns.arrays.forecasting import TimeCut, has_few_steps, standardized
 from datamodules.columns.arrays.future import FutureSource
 from datamodules.columns.arrays.processing import are_built_in
-from datamodules.columns.arrays.read.arrays import chunk_rows, row_bytes, steps_of
+from datamodules.columns.arrays.read.arrays import Arrays, chunk_rows, row_bytes, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.reader import ArrayReader
 from datamodules.columns.arrays.recipe import ArrayRecipe
@@ -113,7 +113,8 @@ class ArrayFitting:
             if key not in self._by_series or self._by_series[key].standardizer is not standardizer:
                 is_given = self._reader.train is None or key[0].origin != self._train.origin
                 is_given = not key[0].is_of_path if isinstance(key[0], FutureSource) else is_given
-                self._by_series[key] = SeriesScaling.of(standardizer, *key, bool(self._plan.horizon), is_given)
+                is_windows, empty = bool(self._plan.horizon), self._empty_cells(self._with_series(split.source))
+                self._by_series[key] = SeriesScaling.of(standardizer, *key, is_windows, is_given, empty)
             recipe.scaling = self._by_series[key]
         elif standardizer and once:
             assert isinstance(source, ArraySource)
@@ -142,6 +143,11 @@ class ArrayFitting:
         if not isinstance(source, ArraySource):
             raise OptionError(f"`standardize_over: series` cannot tell the series of a {type(source).__name__}.")
         return source
+
+    def _empty_cells(self, raw: ArraySource) -> Arrays:
+        """The median of all series suits none. After a user's function, though, nothing tells where it is."""
+        own = self._processing
+        return empty_cells(raw) if own.by_series and are_built_in([*own.transforms, *own.train_transforms]) else {}
 
     def _transforming(self, source: Source, split: Split) -> ArrayRecipe:
         """Return a recipe that stops after `transforms`."""
@@ -176,7 +182,7 @@ class ArrayFitting:
             series = SeriesNumbers.of(self._with_series(train.source))
             owned = ((series.at(rows), values) for rows, values in self._train_values(train))
             are_runs = self._plan.each_file == "series" and self._train.groups is not None
-            return SeriesStandardizer.fit(series, owned, are_runs).to_state()
+            return SeriesStandardizer.fit(series, owned, self._train.outputs, are_runs).to_state()
         steps = ({name: rows.flatten(0, 1) for name, rows in part.items()} for _, part in self._train_values(train))
         by_name, skips_nan = self._processing.pools_entries, self._plan.on_gap == "impute"
         return fit_standardizer(steps, by_name, skips_nan, self._fixed.is_old_run).to_state()
@@ -197,10 +203,13 @@ class ArrayFitting:
         each, chunk = sum(map(row_bytes, arrays)), max(chunk_rows(steps_of(array)) for array in arrays)
         size = max(_FITTED_AT_ONCE // each, 1)
         read = max(size, min(chunk, _READ_AT_MOST // each))
+        empty = self._empty_cells(self._train)
+        empty = {n: np.asarray(steps_of(cells))[:, None] for n, cells in empty.items()} if by_step else empty
         unscaled = {recipe.class_label, *recipe.tag_labels, *recipe.categorical}
         for start in range(0, len(indices), read):
             ticket = fixed_ticket(indices, start, start + read)
-            values = self._to_standardize(batch := recipe.transformed(ticket), unscaled)
+            overwrite((batch := recipe.transformed(ticket)).inputs, empty, ticket.indices, np.nan)
+            values = self._to_standardize(batch, unscaled)
             if not (by_step or self._plan.lookback):
                 values |= {n: rows[:, None] for n, rows in values.items() if n in batch.inputs or not has_steps}
             for part in (slice(first, first + size) for first in range(0, len(ticket.indices), size)):

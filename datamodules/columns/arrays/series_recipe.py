@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
+from datamodules.columns.arrays.absent import overwrite
 from datamodules.columns.arrays.batch import Batch, Tensors
 from datamodules.columns.arrays.read.arrays import Arrays, steps_of, with_steps
 from datamodules.columns.arrays.read.source import ArraySource
@@ -29,10 +30,18 @@ class SeriesScaling:
     is_windows: bool
     steps: ArraySource | None
     """The same windows, cut from standardised steps. Those of a series that train lacks are NaN."""
+    empty: Arrays
+    """The cells of standardised inputs that take their series' mean."""
 
     @classmethod
     def of(
-        cls, standardizer: SeriesStandardizer, source: ArraySource, once: bool, is_windows: bool, is_given: bool
+        cls,
+        standardizer: SeriesStandardizer,
+        source: ArraySource,
+        once: bool,
+        is_windows: bool,
+        is_given: bool,
+        empty: Arrays,
     ) -> "SeriesScaling":
         """Find the source's series. With `once`, standardise its steps now, and not in each window.
 
@@ -42,7 +51,8 @@ class SeriesScaling:
         if is_given and standardizer.are_runs:
             places = replace(places, numbers=np.full_like(places.numbers, -1))
         steps = _standardized(source, standardizer, places) if once else None
-        return cls(standardizer, places, source, is_windows, steps)
+        empty = {name: cells for name, cells in empty.items() if name in standardizer.mean}
+        return cls(standardizer, places, source, is_windows, steps, empty)
 
     def pasts(self, inputs: Tensors, indices: Ints) -> Tensors:
         """Return the look-back of each standardised input, with an axis of steps."""
@@ -84,11 +94,13 @@ class SeriesRecipe(ArrayRecipe):
         else:
             batch = self.transformed(ticket)
             if not are_known:
+                overwrite(batch.inputs, scaling.empty, ticket.indices, torch.nan)
                 table = standardizer.completed(table, scaling.pasts(batch.inputs, ticket.indices))
             scales = torch.from_numpy(table)
             for part in batch.inputs, batch.labels:
                 for name in standardizer.mean.keys() & part.keys():
                     part[name] = scaled(part[name], *standardizer.fitting(name, part[name], scales), self._floats)
+        overwrite(batch.inputs, scaling.empty, ticket.indices, 0)
         return carrying(self.finished(batch, ticket, not self.precise <= standardizer.mean.keys()), scales)
 
 

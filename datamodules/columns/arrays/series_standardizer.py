@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
@@ -14,7 +14,14 @@ import torch
 from datamodules.columns.arrays.batch import Tensors
 from datamodules.columns.arrays.scaled_batch import scales_of
 from datamodules.columns.arrays.series_ids import Ids, SeriesNumbers
-from datamodules.columns.arrays.series_statistics import Moments, divisors, measure, measured_shape, pooled
+from datamodules.columns.arrays.series_statistics import (
+    Moments,
+    divisors,
+    measure,
+    measured_shape,
+    pooled,
+    usual_spread,
+)
 from datamodules.columns.arrays.standardizer import Standardizer, pooled_grid
 from datamodules.errors import DataError
 from datamodules.index import Floats, Ints
@@ -25,7 +32,7 @@ VERSION = 2
 
 @dataclass(eq=False)
 class SeriesStandardizer(Standardizer):
-    """`mean` and `std` have a row for each of the train split's `series`. It is NaN where that has no value.
+    """`mean` and `std` have a row for each of the train split's `series`. It is NaN where train does not tell.
 
     *Scales* have the shape (samples, 2, entries): a mean and a deviation for the entries of all names, side by side.
     """
@@ -34,13 +41,20 @@ class SeriesStandardizer(Standardizer):
     pooled: torch.Tensor
     """The mean and the deviation of all series together, as one sample's scales."""
     usual: torch.Tensor
-    """For each entry, the median deviation of the series in which it changes. With none, it is NaN."""
+    """Each entry's `usual_spread`. It is NaN if the entry changes in no series."""
+    are_labels: torch.Tensor
+    """For each entry, whether it is a label's."""
     are_runs: bool
     """Whether whole files are held out, so that a file elsewhere is another series, whatever its name."""
 
     @classmethod
-    def fit(cls, series: SeriesNumbers, parts: Iterable[tuple[Ints, Tensors]], are_runs: bool) -> "SeriesStandardizer":
-        """Fit on the train split. An entry that changes in no series is pooled, or it would be 0 throughout."""
+    def fit(
+        cls, series: SeriesNumbers, parts: Iterable[tuple[Ints, Tensors]], labels: Container[str], are_runs: bool
+    ) -> "SeriesStandardizer":
+        """Fit on the train split. An entry that changes in no series is pooled, or it would be 0 throughout.
+
+        A label that never changes in a series, such as the sales of a shop that has not opened, tells nothing of it.
+        """
         moments = measure(len(series), parts)
         none = np.empty((3, len(series), 0))
         counts, mean, std = np.concatenate([none, *([own.counts, *own.statistics()] for own in moments.values())], 2)
@@ -49,13 +63,14 @@ class SeriesStandardizer(Standardizer):
         for start, stop in pairwise(np.cumsum([0, *(own.counts.shape[1] for own in moments.values())])):
             if is_shared[start:stop].all() and (grid := pooled_grid(torch.tensor(whole[0, start:stop]))):
                 whole[0, start:stop], whole[1, start:stop] = grid
-        usual = torch.from_numpy(np.where(std > 0, std, np.nan)).nanmedian(0).values
-        scales = np.stack([mean, divisors(mean, std, usual.numpy())], 1)
-        scales = np.where(usual.isnan().numpy(), whole, scales)[is_known]
-        shapes = {name: own.shape for name, own in moments.items()}
+        shapes, usual = {name: own.shape for name, own in moments.items()}, usual_spread(mean, std)
+        are_labels = np.array([name in labels for name, shape in shapes.items() for _ in range(math.prod(shape))], bool)
+        scales = np.stack([mean, divisors(mean, std, usual.numpy(), are_labels)], 1)
+        scales = np.where((are_labels & (std == 0))[:, None], np.nan, scales)
+        scales = np.where(usual[0].isnan().numpy(), whole, scales)[is_known]
         means, stds = ({n: rows.clone() for n, rows in _named(torch.tensor(scales[:, k]), shapes)} for k in (0, 1))
         ids = {name: list(compress(own, is_known.tolist())) for name, own in series.ids.items()}
-        return cls(means, stds, ids, torch.from_numpy(whole), usual, are_runs)
+        return cls(means, stds, ids, torch.from_numpy(whole), usual, torch.from_numpy(are_labels), are_runs)
 
     def apply(
         self, tensors: Mapping[str, torch.Tensor], floats: torch.dtype | None = None, batch: Any = None
@@ -80,21 +95,20 @@ class SeriesStandardizer(Standardizer):
 
     def to_state(self) -> dict[str, Any]:
         # As one string, since `weights_only` reads a list item by item in Python.
-        own = {"series": json.dumps(self.series), "pooled": self.pooled, "usual": self.usual, "are_runs": self.are_runs}
-        return super().to_state() | {"version": VERSION} | own
+        own = {"version": VERSION, "series": json.dumps(self.series), "are_runs": self.are_runs}
+        return super().to_state() | own | {"pooled": self.pooled, "usual": self.usual, "are_labels": self.are_labels}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "SeriesStandardizer":
         require_version(state, VERSION, "`standardize` state")
         mean, std = ({name: values.cpu() for name, values in state[part].items()} for part in ("mean", "std"))
-        return cls(
-            mean, std, json.loads(state["series"]), state["pooled"].cpu(), state["usual"].cpu(), state["are_runs"]
-        )
+        pooled, usual, are_labels = (state[part].cpu() for part in ("pooled", "usual", "are_labels"))
+        return cls(mean, std, json.loads(state["series"]), pooled, usual, are_labels, state["are_runs"])
 
     @cached_property
     def table(self) -> Floats:
         """The scales of each series, and last those of a series that train lacks: NaN, but for pooled entries."""
-        unknown = np.where(self.usual.isnan().numpy(), self.pooled.numpy(), np.nan)[None]
+        unknown = np.where(self.usual[0].isnan().numpy(), self.pooled.numpy(), np.nan)[None]
         if not self.mean:
             return unknown
         parts = ([rows.reshape(len(rows), -1) for rows in part.values()] for part in (self.mean, self.std))
@@ -107,8 +121,8 @@ class SeriesStandardizer(Standardizer):
             if name in pasts:
                 self._check_shape(name, pasts[name])
                 moments = Moments(len(scales), pasts[name].shape[2:]).add(np.arange(len(scales)), pasts[name])
-                mean, std = moments.statistics()
-                own[:, 0, columns], own[:, 1, columns] = mean, divisors(mean, std, self.usual[columns].numpy())
+                own[:, 0, columns], own[:, 1, columns] = moments.statistics()
+        own[:, 1] = divisors(own[:, 0], own[:, 1], self.usual.numpy(), self.are_labels.numpy())
         return np.where(np.isnan(scales), np.where(np.isfinite(own), own, self.pooled.numpy()), scales)
 
     def fitting(self, name: str, values: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,4 +1,4 @@
-"""Measure each series' mean and deviation, and choose a deviation for values that never change."""
+"""Measure each series' mean and deviation, and choose a deviation for values that hardly change."""
 
 import math
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from datamodules.columns.arrays.batch import Tensors
 from datamodules.columns.arrays.precision import NOISE
 from datamodules.errors import DataError
 from datamodules.index import Floats, Ints
+
+_FAR_BELOW = 0.1
 
 
 def measured_shape(step: tuple[int, ...]) -> tuple[int, ...]:
@@ -61,9 +63,16 @@ def _deviation(mean: Floats, variance: Floats) -> Floats:
     return np.sqrt(np.where(variance <= np.square(noise), 0, variance))
 
 
-def divisors(mean: Floats, std: Floats, usual: Floats) -> Floats:
-    """Return the deviations. A constant has its own size in place of one, and 0 has the `usual` one."""
-    return np.where(std == 0, np.where(mean == 0, usual, np.abs(mean)), std)
+def usual_spread(mean: Floats, std: Floats) -> torch.Tensor:
+    """Return the median deviation of the series that change, and its median share of their size, which is at most 1."""
+    std = np.where(std > 0, std, np.nan)
+    return torch.from_numpy(np.stack([std, std / np.maximum(np.abs(mean), std)])).nanmedian(1).values
+
+
+def divisors(mean: Floats, std: Floats, usual: Floats, are_labels: np.ndarray) -> Floats:
+    """Return the deviations. One of 0, or an input's that is far below both `usual` ones, is the usual for its size."""
+    for_size = np.where(mean == 0, usual[0], usual[1] * np.abs(mean))
+    return np.where(std <= np.where(are_labels, 0, _FAR_BELOW * np.minimum(usual[0], for_size)), for_size, std)
 
 
 def measure(series: int, parts: Iterable[tuple[Ints, Tensors]]) -> dict[str, Moments]:
