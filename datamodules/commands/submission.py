@@ -14,7 +14,7 @@ from datamodules.commands.predictions import PredictionSaver, prediction_tables
 from datamodules.core import BaseDataModule, Predictions
 from datamodules.core.spill import Spill, row_blocks
 from datamodules.errors import DataError, MissingDataError, OptionError
-from datamodules.loader.reported import HasNoMean
+from datamodules.loader.reported import HasNoMean, LeavesRowsOut
 from datamodules.storage.files import replacing
 from datamodules.storage.outputs import objection_to, require_writable
 
@@ -31,11 +31,15 @@ class _NoMeanError(Exception):
 def has_data_to_predict(module: BaseDataModule) -> bool:
     """Open what `predict` would read. A published test set need not be at hand."""
     try:
-        return module.has_split("predict")
+        has_data = module.has_split("predict")
     except MissingDataError:
         if any(getattr(module, option, None) for option in PREDICTED):
             raise
         return False
+    for split in module.splits_named("predict") if has_data and "predict" not in module.streams() else ():
+        if isinstance(split.source, LeavesRowsOut) and split.source.unpredicted:
+            raise DataError(f"{FILE} must have every row, but {split.source.unpredicted} Or remove those rows.")
+    return has_data
 
 
 def clear(table: Path, option: str, is_needed: bool) -> None:

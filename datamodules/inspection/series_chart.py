@@ -4,6 +4,7 @@ import math
 import zoneinfo
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,16 +66,25 @@ def series_chart(sources: Sequence[Periods], splits: Sequence[str], title: str) 
 
 
 def _chosen(sources: Sequence[Periods], names: list[str]) -> list[str]:
-    """Take a series of each split, those with the most gaps, and others that are evenly spread."""
-    chosen, gaps = list[str](), Counter[str]()
+    """Take a series of each split, those that open late, close early or have the most gaps, and an even spread."""
+    chosen, gaps, spans = list[str](), Counter[str](), defaultdict[str, list[Any]](list)
     for source in sources:
         own = source.series.names
         gaps.update({own[n]: count for n, count in enumerate(np.bincount(source.series_at(source.gaps[0]))) if count})
+        times, bounds = source.series.times, source.series.bounds
+        for name, *ends in zip(own, times[bounds[:-1]], times[bounds[1:] - 1], strict=True):
+            spans[name] += ends
     for source in sources:
         for starts in source.starts.values():
             own = [source.series.names[number] for number in np.unique(source.series_at(starts)).tolist()]
             chosen += own[:1] if set(chosen).isdisjoint(own) else []
-    chosen = list(dict.fromkeys(chosen + [name for name, _ in gaps.most_common(_ROWS // 3 + 1)]))
+    firsts, lasts = ({name: end(spans[name]) for name in names} for end in (min, max))
+    start, stop = min(firsts.values()), max(lasts.values())
+    late = sorted((name for name in names if firsts[name] > start), key=firsts.__getitem__, reverse=True)
+    early = sorted((name for name in names if lasts[name] < stop), key=lasts.__getitem__)
+    in_turn = zip_longest(late, early, [name for name, _ in gaps.most_common(_ROWS // 3 + 1)])
+    unusual = [name for turn in in_turn for name in turn if name is not None]
+    chosen = list(dict.fromkeys(chosen + unusual))[: max(_ROWS - 1, len(chosen))]
     rest = [name for name in names if name not in chosen]
     count = min(_ROWS - len(chosen), len(rest))
     chosen += [rest[(number + 1) * len(rest) // count - 1] for number in range(count)]

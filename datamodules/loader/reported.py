@@ -43,6 +43,14 @@ class HasNoMean(Protocol):
 
 
 @runtime_checkable
+class LeavesRowsOut(Protocol):
+    """A source to predict on, whose samples may not reach all the rows that were given."""
+
+    unpredicted: str
+    """Tells a user of those rows, if there are any."""
+
+
+@runtime_checkable
 class HoldsTranscripts(Protocol):
     """Has the text that a model learns to write for each sample."""
 

@@ -37,7 +37,7 @@ class ArrayDataModule(StoredDataModule):
     arrays are fields on it."""
     missing: Literal["error", "keep"] | None = None
     """What NaN or infinity in an array does. By default it is an `error`, but a cube's missing cells are kept, and
-    `on_gap: impute` fills other NaN."""
+    `on_gap: impute` fills other NaN, unless it is in `future_inputs`."""
 
     def check_options(self) -> None:
         super().check_options()

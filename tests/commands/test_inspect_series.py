@@ -48,6 +48,14 @@ def test_each_split_has_its_colour_and_no_line_crosses_a_gap(on_gap):
         assert drawn(second, series_chart.MARK, "x") == [[154, 154]]
 
 
+def test_series_that_open_late_or_close_early_are_among_those_shown():
+    days = dict.fromkeys(range(30), DAYS) | {3: DAYS[10:], 4: DAYS[20:], 5: DAYS[:15], 6: DAYS[30:]}
+    table = pd.concat(pd.DataFrame({"shop": shop, "day": own, "sold": own.day}) for shop, own in days.items())
+    titles = {axes.get_title("left") for axes in chart(TableDataModule(path=table, **WINDOWS)).axes}
+    assert len(titles) == 8
+    assert titles >= {f"shop {shop}: sold" for shop in (3, 4, 5, 6)}
+
+
 def test_the_command_reports_periods_and_gaps(capsys):
     SALES.to_csv("sales.csv", index=False)
     options = WINDOWS | {"path": "sales.csv", "val_split": 5, "on_gap": "split"}

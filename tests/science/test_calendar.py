@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from datamodules.columns.arrays.calendar import Calendar
 
@@ -42,3 +43,24 @@ def test_each_series_keeps_its_day_of_the_month():
     times = np.array(["2021-01-31", "2021-02-28", "2021-01-28", "2021-02-28"], "M8[s]")
     later = Calendar(times, np.array([2, 2])).later(np.array([1, 3]), np.array(1))
     assert (later == np.array(["2021-03-31", "2021-03-28"], "M8[D]")).all()
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "all_leap", "360_day", "julian"])
+@pytest.mark.parametrize("frequency", ["MS", "QS-DEC", "YS"])
+def test_starts_ends_and_middles_in_each_calendar(calendar, frequency):
+    edges = xr.date_range("1995-01-01", periods=41, freq=frequency, calendar=calendar, use_cftime=True)
+    edges = xr.coding.times.encode_cf_datetime(edges.values, "days since 1970-01-01", calendar)[0].astype(float)
+    middles, kept = (edges[:-1] + edges[1:]) / 2, np.delete(np.arange(24), [5, 11, 12, 13])
+    for times in (
+        edges[:-1],
+        edges[1:] - 0.25,
+        edges[:-1] + 14.5,
+        middles,
+        middles - (frequency != "YS"),
+        np.floor(middles),
+    ):
+        is_real = calendar == "standard"
+        times = (times * 24).astype(np.int64).astype("M8[h]") if is_real else times
+        steps = Calendar(times[kept], np.array([20]), zone=None if is_real else calendar)
+        assert (steps.later(np.array([[4], [19]]), np.arange(1, 17)) == [times[5:21], times[24:]]).all()
+        assert steps.steps_to_next(np.arange(19)).tolist() == np.diff(kept).tolist()

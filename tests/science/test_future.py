@@ -1,15 +1,18 @@
 """Forecasts past the end of each series, against pandas."""
 
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from datamodules import ArrayDataModule, CombinedDataModule, DataError, MNISTDataModule, OptionError, TableDataModule
+from datamodules.commands.submission import has_data_to_predict
 from tests.science.cubes import save, weather
 from tests.science.support import whole
 from tests.support import cli
@@ -37,6 +40,7 @@ def table_from(module, predictions=None):
     return pd.DataFrame(module.prediction_columns(split, predictions, Path()))
 
 
+@pytest.mark.filterwarnings("ignore:2 of the 8 rows of the future")
 @SILENT
 @pytest.mark.sampled
 @pytest.mark.parametrize("layout", ["path", "test_path", "only the future", "split"])
@@ -124,15 +128,43 @@ def test_rows_of_the_future_give_their_own_dates_and_skip_no_step():
     days = pd.bdate_range(end="2024-12-27", periods=34).delete(-3)  # Christmas.
     rows = pd.DataFrame({"shop": 1, "day": days, "sold": [*range(31), None, None]})
     assert table_from(shops(path=rows, time_step="rows"))["day"].tolist() == ["2024-12-26", "2024-12-27", "2024-12-30"]
-    table = table_from(shops(path=ROWS.drop(40), id_column="id"))
+    table = table_from(shops(path=ROWS.drop(40)[:-2], id_column="id"))
     assert table[["day", "id"]][:2].to_numpy().tolist() == [["2023-05-31", ""], ["2023-06-30", "a41"]]
 
 
-def test_gaps_and_empty_cells_are_filled_from_the_past():
-    rows = ROWS.assign(promo=ROWS["promo"].where(ROWS["id"] != "a42")).drop([38, 40])
-    inputs = whole(ahead(path=rows, on_gap="impute"), "predict")[0]
+def test_gaps_are_filled_from_the_past_and_a_plan_never_is():
+    rows = ROWS.assign(event=ROWS["event"].where(ROWS["id"] != "a41")).drop(38)[:-2]
+    module = ahead(path=rows, on_gap="impute", missing="impute")
+    inputs = whole(module, "predict")[0]
     assert inputs["sold"][0].ravel().tolist() == [36.5, 37.5, 37.5, 39.5]
-    assert inputs["promo"][0].ravel().tolist() == [1, 2, 2, 4, 4, 1, 1]
+    assert inputs["event"][0].ravel().tolist() == [1, 2, 2, 2, 1, 0, 1]
+
+
+@pytest.mark.parametrize("ids", [None, "id"])
+def test_rows_that_the_horizon_does_not_reach_are_told_of(ids):
+    later = ROWS[ROWS["sold"].isna()].drop(columns="sold")
+    module = shops(path=KNOWN.drop(39), test_path=later, id_column=ids, inputs="sold")
+    with pytest.warns(UserWarning, match=r"3 of the 8 rows .* not forecast.* row 3\b.* `horizon` of 5"):
+        assert len(table_from(module)) == 6
+    with pytest.raises(DataError, match=r"test_predictions.csv must have every row, but 3 of"):
+        has_data_to_predict(module)
+
+
+@SILENT
+def test_a_longer_plan_without_ids_is_ordinary():
+    assert has_data_to_predict(shops(path=ROWS.drop(columns="id"), future_inputs="promo"))
+
+
+@pytest.mark.filterwarnings("ignore:.*in no window")
+@pytest.mark.parametrize(
+    ("other", "known"), [(rows_of("c", 20), ["promo"]), (rows_of("c", 2, 3), ["promo"]), (rows_of("c", 2), None)]
+)
+def test_a_test_path_chooses_the_series_to_forecast(other, known):
+    make = partial(shops, path=pd.concat([ROWS, other]), inputs="sold", future_inputs=known, test_split=4)
+    with pytest.raises(DataError, match=r"shop c .* only the other series, .* as `test_path`"):
+        table_from(make())
+    wanted = ROWS[ROWS["sold"].isna()].groupby("shop").head(3)[["shop", "day", *(known or ())]]
+    assert table_from(make(test_path=wanted))["day"].tolist() == wanted["day"].astype(str).tolist()
 
 
 @pytest.mark.sampled
@@ -142,6 +174,8 @@ def test_gaps_and_empty_cells_are_filled_from_the_past():
     [
         (ROWS.drop(42), {}, "shop a in .* no row for 2023-07-31, .* 'promo', 'event'"),
         (ROWS.drop(42), {"on_gap": "impute"}, "shop a in .* no row for 2023-07-31"),
+        (ROWS.drop(41), {"on_gap": "impute"}, "shop a in .* no row for 2023-06-30"),
+        (ROWS.assign(promo=ROWS["promo"].drop(41)), {"on_gap": "impute"}, "row 42.* write 0 there"),
         (ROWS.drop(41), {}, "shop a in .* no row for 2023-06-30"),
         (KNOWN, {}, r"shop a \(and 1 more\) in .* no row for 2023-05-31"),
         (ROWS.drop(37), {}, "shop a in .* a gap .* before 2023-03-31.* `on_gap` to impute"),
@@ -190,6 +224,30 @@ def test_the_test_windows_of_a_series_do_not_depend_on_another(other, inputs):
 
     own = rows_of("a", 12, start="2024-01-31")
     assert predicted(own, other) == predicted(own) + predicted(other)
+
+
+@pytest.mark.parametrize("options", [{"inputs": "sold"}, {"inputs": "heat", "on_gap": "impute"}], ids=str)
+def test_a_look_back_and_its_plan_are_predicted_alone_and_beside_others(options):
+    def predicted(*parts):
+        module = ahead(path=KNOWN, test_path=pd.concat(parts), predict_on="test", **options)
+        promos = whole(module, "predict")[0]["promo"][..., 0].tolist()
+        return list(zip(table_from(module)["after"], promos, strict=True))
+
+    long, short = rows_of("a", 8, 3, start="2024-01-31"), rows_of("b", 5, 4, start="2024-01-31")
+    assert predicted(short) == [("2024-04-30", [0, 1, 2, 3, 4, 0, 1]), ("2024-05-31", [1, 2, 3, 4, 0, 1, 2])]
+    assert predicted(short, long) == predicted(long) + predicted(short)
+    assert predicted(long) == predicted(long.dropna())
+
+
+@pytest.mark.parametrize("calendar", ["noleap", "360_day"])
+def test_a_calendar_of_a_simulation_is_written_as_dates(calendar):
+    edges = xr.date_range("2001-01-01", periods=44, freq="MS", calendar=calendar)
+    times = [start + (end - start) / 2 for start, end in pairwise(edges)]
+    cube = weather(37).assign_coords(time=times[:37]).drop_isel(time=[34, 35])
+    module = ArrayDataModule(path=save(cube, "a.nc"), predict_on="future", on_gap="impute", lookback=2, horizon=6)
+    table = table_from(module, torch.zeros(1, 6, 1))
+    assert pd.to_datetime(table["time"]).tolist() == [pd.Timestamp(time.isoformat()) for time in times[37:]]
+    assert "after 2004-01-16" in table["name"][0]
 
 
 @SILENT

@@ -34,15 +34,17 @@ def slid(values, first, size, span=6):
     ("frequency", "step"), [("h", None), ("D", "1d"), ("MS", None), ("ME", "ME"), ("QE", None), ("B", "B")]
 )
 def test_windows_are_those_of_pandas(frequency, step):
-    whole = shop(frequency, price=np.arange(30) / 7, kind=list("abc") * 10, trust=np.arange(30) / 4)
+    whole = shop(
+        frequency, price=np.arange(30) / 7, kind=list("abc") * 10, plan=np.arange(30) % 4, trust=np.arange(30) / 4
+    )
     whole.loc[[7, 14], ["sales", "trust"]] = np.nan
-    whole.loc[[8, 20], ["price", "kind"]] = None
+    whole.loc[[8, 20], "price"] = None
     table = whole.drop(ABSENT).sample(frac=1, random_state=0)
     data = TableDataModule(
         path=table,
         labels="sales",
         inputs=["date", "sales", "price", "kind"],
-        future_inputs="price",
+        future_inputs="plan",
         weights={"sales": "trust"},
         time_step=step,
         **OPTIONS,
@@ -51,13 +53,47 @@ def test_windows_are_those_of_pandas(frequency, step):
     grid = table.set_index("date").sort_index().asfreq(frequency)
     filled = grid.ffill()
     assert np.array_equal(inputs["sales"][..., 0], slid(filled.sales, 0, 4))
-    assert np.array_equal(inputs["price"][..., 0], slid(filled.price, 0, 6))
+    assert np.array_equal(inputs["price"][..., 0], slid(filled.price, 0, 4))
+    assert np.array_equal(inputs["plan"][..., 0], slid(filled.plan, 0, 6))
     assert np.array_equal(inputs["kind"][..., 0], slid(filled.kind.map("_abc".index), 0, 4))
     assert np.allclose(inputs["date"][..., 0], slid((grid.index - grid.index[0]) / pd.Timedelta("1D"), 0, 4))
     assert np.array_equal(labels["sales"][..., 0], slid(filled.sales, 4, 2))
     assert np.array_equal(weights["sales"][..., 0], slid(grid.trust.fillna(0), 4, 2))
     true = data.splits_named("train")[0].source.true_values(np.arange(25))
     assert np.array_equal(true["sales"][..., 0], slid(grid.sales, 4, 2), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("marked", "options"),
+    [(1, {}), (1, {"labels": None}), (1, {"future_inputs": "event"}), ("Easter", {})],
+    ids=str,
+)
+def test_an_empty_cell_that_may_mean_none_is_left_to_missing(marked, options):
+    table = shop(event=[marked, None, None, None, None] * 6).drop(ABSENT)
+    options = OPTIONS | {"path": table, "labels": "sales", "inputs": ["sales", "event"]} | options
+    with pytest.raises(DataModuleError, match=r"'event'.*If that means none") as error:
+        windows(TableDataModule(**options))
+    assert "on_gap" not in str(error.value)
+    events = windows(TableDataModule(missing="impute", **options))[0]["event"]
+    assert np.array_equal(events[:, :4, 0], slid(table.event.notna().reindex(range(30), method="ffill"), 0, 4))
+
+
+def test_the_training_data_settles_what_is_a_measurement():
+    table = shop(price=np.arange(30.0), event=[1, None] * 15)
+    options = {"inputs": ["sales", "price", "event"], "labels": "sales", "missing": "impute"}
+    trained = TableDataModule(path=table, **OPTIONS | options)
+    next(iter(trained.train_dataloader()))
+    later = shop(count=36)[30:].assign(price=[7, None] * 3, event=[1, None, 2] * 2)
+    data = TableDataModule(test_path=later, num_workers=0, **options)
+    data.load_state_dict(trained.state_dict())
+    inputs = windows(data, "test")[0]
+    assert (inputs["price"].ravel().tolist(), inputs["event"].ravel().tolist()) == ([7] * 4, [1, 0, 2, 1])
+
+
+def test_a_flag_is_not_filled_with_ones_without_a_time_either():
+    table = pd.DataFrame({"flag": [1, None, None] * 4, "y": np.arange(12) / 7})
+    data = TableDataModule(path=table, labels="y", missing="impute", val_split=0, num_workers=0)
+    assert windows(data)[0]["flag"].ravel().tolist() == [1, 0, 0] * 4
 
 
 @pytest.mark.parametrize("lookback", [4, None])
@@ -96,7 +132,7 @@ def test_an_input_without_a_past():
         9,
     ]
     with pytest.raises(DataModuleError, match=r"no past to fill it from.*`missing` to impute"):
-        windows(TableDataModule(path=table.assign(price=table.price.where(table.shop == "a")), **options))
+        windows(TableDataModule(path=table.assign(price=table.sales.where(table.shop == "a")), **options))
 
 
 @pytest.mark.parametrize("time_by", ["date", False])

@@ -138,7 +138,7 @@ def test_classes_that_look_alike_stay_apart_with_a_warning():
         ("a;y\n1,200;2\n900;3\n", "'1,200' is ambiguous"),
         ("a;y\n1.200;2,5\n900;3\n", "'1.200' is ambiguous"),
         ("a;y\n1.200;2\n900;3\n", "'1.200' is ambiguous"),
-        ("a;y\n1.200,50;2\n900;3\n", "without thousands separators"),
+        ("a;y\n1.200,50;2\n900.5;3\n", "without thousands separators"),
         ("a;y\n1,5;2\n2.5;3\n", "'2.5' has a point"),
         ("a,y\n1,2\n1,5,2\n3,4\n", r"row 2 \(line 3\) does not have the table's 2 cells"),
         ("a,y,z\n1,2,3\n1,3\n", r"row 2 \(line 3\) does not have the table's 3 cells"),
@@ -163,3 +163,9 @@ def test_parquet_faults_are_named():
         TableDataModule(path="gap.parquet").setup()
     with pytest.raises(DataError, match=r"Cannot read text\.parquet"):
         read(CLEAN, "text.parquet").setup()
+
+
+def test_points_beside_a_decimal_comma_mark_thousands(tmp_path):
+    (path := tmp_path / "sales.csv").write_text("a;y\n3.189,32;2\n900;3\n-1.200.000;4\n0,5;5\n")
+    data = TableDataModule(path=path, labels="y", val_split=0, num_workers=0)
+    assert sorted(next(iter(data.train_dataloader())).inputs["a"].ravel()) == pytest.approx([-1.2e6, 0.5, 900, 3189.32])

@@ -66,8 +66,6 @@ class OpenedArrays:
     why_untested: str = ""
     label_times: LabelTimes | None = None
     """None if it has no time, or if only its groups are to be kept apart."""
-    calendar: str | None = None
-    """The store's, if its times count the days of one."""
     rows: Ints | None = None
     """Without labels, the stored row of each step, unless they stay as they are."""
 
@@ -169,7 +167,7 @@ def _assembled(store: SampleStore, plan: Plan, train: Schema | None) -> OpenedAr
         others = StoredRows(store.table, used) if has_stored_rows and isinstance(store, TableStore) else None
         source.identities = WholeRows(source, others, store.snapshot)
     plan.processing.note_losses(source)
-    return OpenedArrays(source, contents, label_times=label_times, calendar=store.calendar, rows=rows)
+    return OpenedArrays(source, contents, label_times=label_times, rows=rows)
 
 
 def _shelved(source: ArraySource, times: LabelTimes | None) -> LabelTimes | None:
@@ -248,6 +246,7 @@ def _schema_of(source: ArraySource, plan: Plan, survey: Survey) -> Schema:
         survey.classes,
         source.origin,
         list(plan.future_inputs),
+        flags=survey.flags,
     )
 
 

@@ -25,7 +25,7 @@ class Clock(NamedTuple):
 
     times: np.ndarray | None
     zone: str | None
-    """The zone to write them in, if they are moments in UTC."""
+    """The zone to write them in, if they are moments in UTC, or the calendar whose days they count."""
     keeps_local: bool | None
     """With `time_zone`, whether they are local times instead, since the steps keep the time of day as daily ones do."""
     starts: dict[str, Any]
@@ -43,7 +43,8 @@ def read_clock(given: Array | None, series: Sequence[Array], kept: Any, store: S
         if plan.time_zone and (times is not None or plan.horizon or (plan.is_cut and not plan.known)):
             raise OptionError(f"`time_zone` is set, but {store.origin} has no dates as its time. {_NO_DATES}.")
         starts = {option: _start_in_calendar(date, store) for option, date in plan.split_dates.items()}
-        return Clock(times, None, None, starts)
+        has_calendar = store.calendar and times is not None and _time_name(store, plan) == store.time_name
+        return Clock(times, store.calendar if has_calendar else None, None, starts)
     if not (plan.time_zone or plan.split_dates) or not times.size or np.isnat(times).any():
         return Clock(times, None, None, {})
     stored = times.reshape(-1).astype(np.promote_types(times.dtype, "M8[s]"), copy=False)

@@ -36,7 +36,7 @@ class DateSplits:
             if span[0] < start <= span[1]:
                 found[option] = int(moments[times >= start].min())
                 continue
-            shown = ", which run from {} to {}".format(*spelled(span, zone)) if span.dtype.kind == "M" else ""
+            shown = ", which run from {} to {}".format(*spelled(span, zone)) if zone or span.dtype.kind == "M" else ""
             fault = "nothing lies from it on" if start > span[1] else "nothing lies before it to train on"
             found[option] = f"{fault}. Give a date within the data's times{shown}"
         return cls(found, span if span.dtype.kind == "M" else None)

@@ -15,6 +15,7 @@ from datamodules.errors import DataError
 from datamodules.index import Indices, pick
 from datamodules.loader import require_version
 from datamodules.rows.tables.names import listed
+from datamodules.rules import is_old_run
 from datamodules.storage.mapped_entries import let_go
 from datamodules.storage.shelf import in_parts
 
@@ -52,6 +53,8 @@ class Encoding:
                     f"{name!r} has no value in the train split of {source.origin}, so there is no median to fill it "
                     f"with. To leave it out, {leave_out}."
                 )
+            if medians == [1] and _is_flag(next(_entries(whole, rows))) and not is_old_run():
+                medians = [0.0]
             encoding.fills[name] = np.array(medians).reshape(whole.shape[1:]).tolist()
             if name in dates:
                 encoding.first_dates[name] = float(np.nanmin(next(_entries(whole, rows))))
@@ -120,6 +123,11 @@ def _median(values: np.ndarray) -> float | None:
         return None
     values.partition(middle := count // 2)
     return float(values[middle]) if count % 2 else (float(values[:middle].max()) + float(values[middle])) / 2
+
+
+def _is_flag(values: np.ndarray) -> bool:
+    """Whether the cells hold 1 or nothing, so that their median would make them all alike."""
+    return bool((empty := np.isnan(values)).any() and (values[~empty] == 1).all())
 
 
 def _filled(fill: np.ndarray, values: np.ndarray) -> np.ndarray:

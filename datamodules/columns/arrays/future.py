@@ -1,5 +1,6 @@
 """Make one window for each series, whose look-back ends at its last label, as `predict_on: future` asks."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -7,11 +8,9 @@ import numpy as np
 
 from datamodules.columns.arrays.forecasting import cut_windows
 from datamodules.columns.arrays.future_rows import SeriesRows, as_they_are, future_rows, ordered_rows, read_steps
-from datamodules.columns.arrays.future_times import as_written, spelled_ahead, steps_ahead
+from datamodules.columns.arrays.future_times import as_written, steps_ahead
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import ChosenRows, in_memory, stacked
-from datamodules.columns.arrays.read.cubes import CubeStore
-from datamodules.columns.arrays.read.runs import CubeRuns
+from datamodules.columns.arrays.read.arrays import ChosenRows, stacked
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.timeline import Timeline, spelled
@@ -31,6 +30,8 @@ class FutureSource(ArraySource):
     """The time of each window's steps ahead, and perhaps their ids, as text of shape (windows, horizon)."""
     is_of_path: bool = False
     """Whether they look back into `path`, so that their series are the training data's."""
+    unpredicted: str = ""
+    """As `LeavesRowsOut` has it."""
 
 
 class Data(NamedTuple):
@@ -73,39 +74,54 @@ def future_windows(past: Data, ahead: Data, is_of_path: bool) -> FutureSource:
     if plan.drops_rows:
         _check_last_rows(past, known, series)
     _check_lookbacks(known, series, plan)
-    slots, times = (part[series] for part in steps_ahead(known, later, owners, plan))
+    slots, times, distances = steps_ahead(known, later, owners, plan)
+    slots, times = slots[series], times[series]
     if ahead is not past and (missed := (slots < 0).all(1)).any():
         raise DataError(
             f"{known.called(series[missed])} is forecast up to {spelled(times[missed, -1], known.timeline.zone)[0]}, "
             f"and its rows in {ahead.store.origin} all lie later. Add the rows between to `path`, with their labels."
+            f"{_others(not missed.all())}"
         )
     source = FutureSource(
         {}, {}, {}, known.steps.origin, plan.precision, precise=known.steps.precise, is_of_path=is_of_path
     )
     heading = "time" if plan.dates and not past.store.has(plan.dates.name) else _time_name(plan)  # pandas' index.
-    source.steps_ahead = {heading: spelled_ahead(times, known.timeline.zone, past.store.calendar)}
+    source.steps_ahead = {heading: spelled(times.ravel(), known.timeline.zone).reshape(times.shape)}
     if later and (ids := later.steps.row_ids):
         source.steps_ahead[ids.column] = np.where(slots < 0, "", ids.values[slots])
     rows = known.stops[series, None] + np.arange(-(plan.lookback or 1), horizon if plan.future_inputs else 0)
     rows = np.minimum(rows, known.stops[series, None] - 1)
-    parts, picks = [known.steps], rows.copy()
+    places, stored = np.empty((2, 0), np.int64)
     if plan.future_inputs:
-        slots = _covered(known, series, slots, times, ahead)
+        _check_covered(known, series, slots, times, ahead)
         assert later
-        steps, places = _read_ahead(ahead, later.stored[slots[slots >= 0]])
-        picks[:, -horizon:][slots >= 0] = known.stops[-1] + places
-        parts.append(steps)
-    for name in known.steps.inputs:
-        is_known = name in plan.future_inputs
-        _join(source, name, parts if is_known else parts[:1], (picks if is_known else rows).ravel())
-        if is_known and plan.on_gap == "impute":
-            _fill_cells(source, name, rows.shape[1], ahead)
-    source.timeline, source.schema = _timeline(known.timeline, rows, plan.lookback or 1, times), known.steps.schema
-    source.is_raw = any(part.is_raw for part in parts)
-    source.losses = [loss for part in parts for loss in part.losses]
+        places, stored = np.arange(rows.size).reshape(rows.shape)[:, -horizon:].ravel(), later.stored[slots.ravel()]
+    joined_inputs(source, known, rows.ravel(), places, ahead, stored)
+    source.timeline = _timeline(known.timeline, rows, plan.lookback or 1, times)
     cut_windows(source, {}, replace(plan, stride=1))
     source.pack()
+    if later and (later.steps.row_ids or ahead is not past) and (beyond := np.flatnonzero(distances > horizon)).size:
+        first = later.stored[beyond].min()
+        source.unpredicted = (
+            f"{len(beyond):,} of the {len(distances):,} rows of the future in {ahead.store.origin} are not forecast, "
+            f"since they lie over {horizon:,} steps after their series' last label. The first is "
+            f"{ahead.store.place(int(first))}. To reach them all, train with a `horizon` of {distances.max():,}."
+        )
+        warnings.warn(source.unpredicted, stacklevel=2)
     return source
+
+
+def joined_inputs(source: ArraySource, known: SeriesRows, rows: Ints, places: Ints, ahead: Data, stored: Ints) -> None:
+    """Give a source these known steps. At some places among them, future inputs come from `stored` rows ahead."""
+    parts, picks = [known.steps], rows.copy()
+    if stored.size:
+        steps, own = _read_ahead(ahead, stored)
+        parts, picks[places] = [known.steps, steps], known.stops[-1] + own
+    for name in known.steps.inputs:
+        is_known = name in ahead.plan.future_inputs
+        _join(source, name, parts if is_known else parts[:1], picks if is_known else rows)
+    source.schema, source.is_raw = known.steps.schema, any(part.is_raw for part in parts)
+    source.losses = [loss for part in parts for loss in part.losses]
 
 
 def _owners(known: SeriesRows, later: SeriesRows, plan: Plan) -> Ints:
@@ -115,9 +131,14 @@ def _owners(known: SeriesRows, later: SeriesRows, plan: Plan) -> Ints:
     if (new := np.flatnonzero(owners < 0)).size:
         raise DataError(
             f"{later.called(new)} has no label in {known.steps.origin}, and a forecast looks back on "
-            f"{plan.lookback or 1:,} steps. Add those, or remove its rows."
+            f"{plan.lookback or 1:,} steps. Add those.{_others(len(new) < len(owners))}"
         )
     return np.repeat(owners, later.timeline.series_lengths)
+
+
+def _others(are_any: bool) -> str:
+    advice = " To forecast only the other series, give their rows of the future alone as `test_path`, and the past as "
+    return f"{advice}`path`." if are_any else ""
 
 
 def _check_last_rows(past: Data, known: SeriesRows, series: Ints) -> None:
@@ -138,7 +159,7 @@ def _check_lookbacks(known: SeriesRows, series: Ints, plan: Plan) -> None:
     if (short := lengths < lookback).any():
         raise DataError(
             f"{known.called(series[short])} has {lengths[short][0]:,} steps up to its last label, and a forecast looks "
-            f"back on {lookback:,}. Add earlier rows, remove the series, or train with a shorter `lookback`."
+            f"back on {lookback:,}. Add earlier rows, or train with a shorter `lookback`.{_others(not short.all())}"
         )
     stops = known.stops[series]
     starts = timeline.bounds[timeline.bounds.searchsorted(stops) - 1]
@@ -148,15 +169,13 @@ def _check_lookbacks(known: SeriesRows, series: Ints, plan: Plan) -> None:
         raise DataError(
             f"{known.called(series[broken])} has a gap in the last {lookback:,} steps, which its forecast looks back "
             f"on{where}. To fill the gap, set `on_gap` to impute. To pass over gaps such as weekends, set `time_step` "
-            "to `rows`."
+            f"to `rows`.{_others(not broken.all())}"
         )
 
 
-def _covered(known: SeriesRows, series: Ints, slots: Ints, times: np.ndarray, ahead: Data) -> Ints:
-    """Return the rows that the future inputs are taken from. With `on_gap: impute`, a gap repeats the row before it."""
+def _check_covered(known: SeriesRows, series: Ints, slots: Ints, times: np.ndarray, ahead: Data) -> None:
+    """A future input is never carried forward, since a plan that names no promotion has none."""
     absent, plan = slots < 0, ahead.plan
-    if plan.on_gap == "impute" and _time_name(plan) not in plan.future_inputs:
-        absent = np.logical_and.accumulate(absent[:, ::-1], 1)[:, ::-1]
     if absent.any():
         lacking = np.flatnonzero(absent.any(1))
         when = spelled(times[absent], known.timeline.zone)[0]
@@ -165,17 +184,16 @@ def _covered(known: SeriesRows, series: Ints, slots: Ints, times: np.ndarray, ah
         raise DataError(
             f"{known.called(series[lacking])} has no row for {when}{where}, and the model needs its "
             f"{listed(plan.future_inputs)}. After a series' last label, add a row with empty labels for each of the "
-            f"{plan.horizon:,} steps of `horizon`."
+            f"{plan.horizon:,} steps of `horizon`.{_others(len(lacking) < len(series))}"
         )
-    return np.maximum.accumulate(slots, 1)
 
 
 def _read_ahead(ahead: Data, wanted: Ints) -> tuple[ArraySource, Ints]:
     """Return the future inputs of these stored rows, and each one's place in them. Other rows need have none."""
     assert ahead.future is not None
     (marks := np.zeros_like(ahead.future))[wanted] = True
-    plan = replace(ahead.plan, keeps_nan=ahead.plan.keeps_nan or ahead.plan.on_gap == "impute")
-    steps, stored, *_ = read_steps(ahead.store, replace(as_they_are(plan), inputs=plan.future_inputs), marks)
+    plan = replace(as_they_are(ahead.plan), inputs=ahead.plan.future_inputs)
+    steps, stored, *_ = read_steps(ahead.store, plan, marks)
     if (dropped := np.setdiff1d(wanted, stored)).size:
         raise DataError(
             f"{ahead.store.place(int(dropped[0]))} lacks one of the `future_inputs`, so its series cannot be forecast. "
@@ -195,17 +213,6 @@ def _join(source: ArraySource, name: str, parts: list[ArraySource], rows: Ints) 
     texts = np.concatenate(each)[rows]
     spellings, codes = np.unique(np.append("", texts), return_inverse=True)
     source.inputs[name], source.spellings[name] = codes[1:].reshape(texts.shape), spellings[1:].tolist()
-
-
-def _fill_cells(source: ArraySource, name: str, span: int, ahead: Data) -> None:
-    """Give an empty cell of the future the value before it, where training would."""
-    plan, is_coded = ahead.plan, name in source.spellings
-    if plan.keeps_nan or isinstance(ahead.store, CubeStore | CubeRuns) or (is_coded and plan.imputes_cells):
-        return
-    steps = source.inputs[name] = in_memory(source.inputs[name], repr(name))
-    for step in range(plan.lookback or 1, span):
-        own = steps[step::span]
-        np.copyto(own, steps[step - 1 :: span], where=own == 0 if is_coded else np.isnan(own))
 
 
 def _time_name(plan: Plan) -> str:

@@ -16,8 +16,8 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_step import ROWS
 from datamodules.columns.arrays.timeline import Timeline
-from datamodules.errors import DataError, RefusalError
-from datamodules.index import Ints, as_array
+from datamodules.errors import RefusalError
+from datamodules.index import Ints
 from datamodules.rows.tables.names import listed
 from datamodules.rules import is_old_run
 
@@ -146,40 +146,3 @@ def _lack_all(lacking: Arrays, rows: Ints) -> np.ndarray:
 def _are_blank(array: Array, rows: Ints) -> np.ndarray:
     values = array.take(rows, 0)
     return values if values.dtype == bool else np.asarray(np.isnan(values).reshape(len(rows), -1).all(1))
-
-
-def unlabelled_samples(store: SampleStore, plan: Plan) -> ArraySource | None:
-    """Read data to predict on without its labels.
-
-    A stretch of a series that could be scored has its test windows, and any other has every window of inputs.
-    """
-    bare = replace(plan, labels=(), weights={}, stratify_by=None)
-    if not plan.horizon:
-        return assemble(store, bare, plan.known).source
-    others = [label for label in plan.labels if label not in plan.inputs]
-    if absent := [name for name in plan.labels if name not in others and not store.has(plan.stored(name))]:
-        raise DataError(
-            f"{store.origin} lacks {absent[0]!r}, which the model looks back on. Add that {store.noun}; or, if these "
-            "are the rows to forecast, set `predict_on` to future."
-        )
-    # A row without labels is a step if it has the inputs, and so the model can look back on it.
-    past = [name for name in plan.inputs if name not in plan.future_inputs] if others == list(plan.labels) else []
-    try:
-        opened = assemble_past(store, bare, plan.known, [*plan.labels, *past])
-    except NoWindowError as error:
-        raise NoWindowError(f"{error} To forecast past the last label, set `predict_on` to future.") from error
-    source = opened.source
-    assert source
-    if not (timeline := source.timeline) or not all(store.has(plan.stored(label)) for label in others):
-        return source
-    lookback, rows = plan.lookback or 1, np.arange(timeline.bounds[-1]) if opened.rows is None else opened.rows
-    is_scored = np.diff(timeline.bounds) >= lookback + plan.horizon
-    for marks in store.lacking(plan, others).values():
-        if marks.dtype == bool:
-            is_scored &= ~np.logical_or.reduceat(marks.take(rows, 0), timeline.bounds[:-1])
-    assert source.usable_indices is not None
-    every = as_array(source.usable_indices)
-    tested = as_array(timeline.windows(lookback, plan.horizon, plan.stride, range(timeline.length)))
-    runs = [timeline.bounds.searchsorted(windows, "right") - 1 for windows in (tested, every)]
-    source.usable_indices = np.union1d(tested[is_scored[runs[0]]], every[~is_scored[runs[1]]])
-    return source

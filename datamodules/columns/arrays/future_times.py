@@ -11,15 +11,17 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.time_step import ROWS
 from datamodules.columns.arrays.timeline import spelled
 from datamodules.errors import DataError
-from datamodules.extras import optional
 from datamodules.index import Ints
 from datamodules.index.vectors import ranges
 
 _HALF_A_DAY = np.timedelta64(12, "h")
 
 
-def steps_ahead(known: SeriesRows, later: SeriesRows | None, owners: Ints, plan: Plan) -> tuple[Ints, np.ndarray]:
-    """For each series and step ahead, return its row among the `later` ones or -1, and its time or number."""
+def steps_ahead(known: SeriesRows, later: SeriesRows | None, owners: Ints, plan: Plan) -> tuple[Ints, np.ndarray, Ints]:
+    """For each series and step ahead, return its row among the `later` ones or -1, and its time or number.
+
+    The last result says how many steps ahead each of the `later` rows lies.
+    """
     lengths, ahead = known.timeline.series_lengths, np.arange(1, (plan.horizon or 0) + 1)
     counts, order = np.bincount(owners, minlength=len(lengths)), np.argsort(owners, kind="stable")
     lasts = known.stops - 1 + counts.cumsum() - counts
@@ -30,7 +32,7 @@ def steps_ahead(known: SeriesRows, later: SeriesRows | None, owners: Ints, plan:
         if later:
             times = _joined_times(known, later, owners, order)
         stated = plan.default("time_step", plan.time_step, bool) or None
-        calendar = Calendar(times, lengths + counts, stated, known.timeline.step)
+        calendar = Calendar(times, lengths + counts, stated, known.timeline.step, known.timeline.zone)
         if stated != ROWS:
             strides = calendar.steps_to_next(rows - 1).astype(np.int64)
             if later and 2 * np.count_nonzero(strides) < len(strides):
@@ -40,14 +42,15 @@ def steps_ahead(known: SeriesRows, later: SeriesRows | None, owners: Ints, plan:
                 )
             strides = np.maximum(strides, 1)
     steps = strides.cumsum() - (strides.cumsum() - strides)[firsts]
+    distances = steps[np.argsort(order)]
     within = steps <= len(ahead)
     cells = owners[within], steps[within] - 1
     slots, anchors = np.full((len(lengths), len(ahead)), -1), np.repeat(lasts[:, None], len(ahead), 1)
     slots[cells], anchors[cells] = order[within], rows[within]
     if calendar is None or times is None:
-        return slots, np.broadcast_to(ahead, slots.shape)
+        return slots, np.broadcast_to(ahead, slots.shape), distances
     anchors, passed = np.maximum.accumulate(anchors, 1), np.maximum.accumulate(np.where(slots < 0, 0, ahead), 1)
-    return slots, np.where(slots < 0, calendar.later(anchors, ahead - passed), times[anchors])
+    return slots, np.where(slots < 0, calendar.later(anchors, ahead - passed), times[anchors]), distances
 
 
 def _joined_times(known: SeriesRows, later: SeriesRows, owners: Ints, order: Ints) -> np.ndarray:
@@ -86,11 +89,3 @@ def as_written(rows: SeriesRows, store: SampleStore, plan: Plan, is_local: bool 
         return rows._replace(timeline=replace(timeline, zone="UTC")), False
     local = np.where(real, local, (local - of_day[0] + _HALF_A_DAY).astype("M8[D]") + of_day[0])
     return rows._replace(timeline=replace(timeline, times=local)), True
-
-
-def spelled_ahead(times: np.ndarray, zone: str | None, calendar: str | None) -> np.ndarray:
-    """Return times as text. With a cube's `calendar`, they are its days since 1970."""
-    if calendar is None or times.dtype.kind == "M":
-        return spelled(times.ravel(), zone).reshape(times.shape)
-    dates = optional("cftime", "cubes").num2date(times, "days since 1970-01-01", calendar)
-    return np.frompyfunc(lambda date: date.isoformat(), 1, 1)(dates)

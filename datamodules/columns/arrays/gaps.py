@@ -1,4 +1,4 @@
-"""`on_gap: impute`: insert the steps that a series lacks, and fill them and its empty cells from its own past."""
+"""`on_gap: impute`: insert the steps that a series lacks, and fill them and its absent measurements from its past."""
 
 import warnings
 from collections.abc import Mapping
@@ -65,7 +65,7 @@ class Imputer:
         times = self._positions(count, series)[rows] if timeline.times is None else timeline.times[used]
         stated = ROWS if timeline.times is None else self._plan.time_step
         step = timeline.step and _mean_step(np.diff(ticks_of(times, str))[~is_first[1:]], timeline.step)
-        calendar = Calendar(times, np.diff(starts, append=len(rows)), stated, step)
+        calendar = Calendar(times, np.diff(starts, append=len(rows)), stated, step, timeline.zone)
         counts = np.ones(len(rows), np.int64)
         counts[gaps] = self._checked(calendar.steps_to_next(gaps), gaps, rows, times, timeline.length)
         sources, after = np.repeat(np.arange(len(rows)), counts), ranges(np.zeros_like(counts), counts)
@@ -94,11 +94,10 @@ class Imputer:
         """Return, in the order of `rows`, the cells that were empty, and the rows of each input that stay so."""
         plan, survey, empty, unfilled = self._plan, self._survey, {}, dict[str, np.ndarray]()
         for name, key in () if self._keeps_nan else self._keys.items():
-            array, is_coded = self._scanned(arrays[key], name), name in survey.spellings
-            has_train_fill = survey.needs_fills and name not in self._labels
-            if is_coded and has_train_fill:  # An empty cell is then a category, such as no holiday.
-                continue
-            if isinstance(array, np.ndarray) and (marks := (array == 0 if is_coded else np.isnan(array))[rows]).any():
+            array, has_train_fill = self._scanned(arrays[key], name), survey.needs_fills and name not in self._labels
+            # Any other empty cell may mean none, such as no holiday, and is left to `missing`.
+            is_measured = name not in (*plan.future_inputs, *survey.spellings, *survey.flags)
+            if is_measured and isinstance(array, np.ndarray) and (marks := np.isnan(array)[rows]).any():
                 empty[name], (values, remain) = marks, _carried(array[rows], marks, firsts)
                 if not has_train_fill:
                     values[remain] = 0

@@ -44,7 +44,8 @@ class CellOptions:
     classes."""
     missing: Literal["error", "drop", "impute"] = "error"
     """What a cell without a value does. `drop` leaves its row out. `impute` fills an input with the train split's
-    median, or with category 0. A label is never filled. A row to predict on is filled under `drop` too."""
+    median, or with 0 for a category or a flag of 1 and empty cells. A label is never filled. A row to predict on is
+    filled under `drop` too."""
 
 
 def check_transforms(options: Checked) -> None:

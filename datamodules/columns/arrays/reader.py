@@ -10,13 +10,14 @@ from datamodules.columns.arrays.choosing import chosen_inputs, expected_names, w
 from datamodules.columns.arrays.each_file import require_each_file, with_file_key
 from datamodules.columns.arrays.forecasting import NoWindowError
 from datamodules.columns.arrays.future import Data, future_windows
-from datamodules.columns.arrays.future_rows import assemble_past, unlabelled_samples
+from datamodules.columns.arrays.future_rows import assemble_past
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_axis import TimeAxis
 from datamodules.columns.arrays.trained_times import PERIODS
+from datamodules.columns.arrays.unlabelled import unlabelled_samples
 from datamodules.columns.column import Fixing
 from datamodules.errors import DataError, OptionError, RefusalError
 from datamodules.rows.tables.names import folded, listed

@@ -40,6 +40,8 @@ class Schema:
     """With `time_zone`, whether the steps keep the local time of day. A state has the entry only then."""
     name_parts: int = 1
     """How many parts of its path name a file that is a series. A state has the entry only if those are several."""
+    flags: list[str] = field(default_factory=list)
+    """With `horizon`, the inputs that have only one value besides empty cells. A state has the entry only if any do."""
 
     def named(self, form: Form) -> list[str]:
         """Return the inputs that hold this."""
@@ -47,7 +49,7 @@ class Schema:
 
     def to_state(self) -> dict[str, Any]:
         """Write the current format."""
-        left_out = ["origin", *(name for name in ("classes", "future_inputs") if not getattr(self, name))]
+        left_out = ["origin", *(name for name in ("classes", "future_inputs", "flags") if not getattr(self, name))]
         left_out += ["keeps_local"] * (self.keeps_local is None) + ["name_parts"] * (self.name_parts == 1)
         return {"version": VERSION} | {name: value for name, value in asdict(self).items() if name not in left_out}
 

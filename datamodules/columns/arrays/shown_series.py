@@ -39,7 +39,8 @@ def shown_series(opened: OpenedArrays, plan: Plan) -> Series | None:
         arrays = {name: steps_of(source.inputs[name]) for name in numbers}
     steps = np.arange(bounds[-1]) if timeline.moments is None else timeline.moments
     steps = steps if timeline.times is None else timeline.times
-    (on_axis, unit), places = _axis(steps, opened.calendar), np.arange(len(source))
+    zone, calendar = (timeline.zone, None) if steps.dtype.kind == "M" else (None, timeline.zone)
+    (on_axis, unit), places = _axis(steps, calendar), np.arange(len(source))
     if rows is not None:
         places[rows] = np.arange(len(rows))
     return Series(
@@ -56,10 +57,10 @@ def shown_series(opened: OpenedArrays, plan: Plan) -> Series | None:
         values=partial(_values, arrays, rows, timeline),
         fields=frozenset(name for name, array in arrays.items() if math.prod(array.shape[1:]) > 1),
         step_bytes=max(map(row_bytes, arrays.values()), default=1),
-        spelled=partial(_in_calendar, opened.calendar) if opened.calendar else partial(spelled, zone=timeline.zone),
+        spelled=partial(spelled, zone=timeline.zone),
         on_axis=on_axis,
-        unit=timeline.zone or unit,
-        zone=timeline.zone,
+        unit=zone or unit,
+        zone=zone,
     )
 
 
@@ -76,13 +77,6 @@ def _axis(times: np.ndarray, calendar: str | None) -> tuple[Callable[[np.ndarray
     if first >= 1000 and last < 9000:
         return np.asarray, ""
     return lambda own: 1970 + own.astype("M8[s]").astype(np.int64) / (86_400 * 365.2425), "year"
-
-
-def _in_calendar(calendar: str, days: np.ndarray) -> np.ndarray:
-    import cftime
-
-    dates = [date.isoformat() for date in cftime.num2date(days, "days since 1970-01-01", calendar)]
-    return np.array(dates if (days % 1).any() else [date.partition("T")[0] for date in dates])
 
 
 def _arranged(times: LabelTimes, plan: Plan) -> tuple[Ints, Timeline, bool]:

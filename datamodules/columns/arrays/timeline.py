@@ -10,6 +10,7 @@ import numpy as np
 from datamodules.columns.arrays.time_step import GAP_FROM, ROWS, TimeStep, commonest, stated_gaps
 from datamodules.columns.arrays.zones import clock_change_advice, local_times, spelled_offsets
 from datamodules.errors import RefusalError
+from datamodules.extras import optional
 from datamodules.index import Indices, Ints, renumber
 from datamodules.index.texts import as_text
 from datamodules.rows.tables.names import listed
@@ -36,7 +37,7 @@ class Timeline:
     empty: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For each input or label that had empty cells, marks of its own shape for those."""
     zone: str | None = None
-    """The zone in which `spelled` is to write the times, if they are moments in UTC."""
+    """What `spelled` needs: the zone of times that are moments in UTC, or the calendar whose days they count."""
 
     @property
     def length(self) -> int:
@@ -194,7 +195,15 @@ def _step(intervals: np.ndarray, trained: float | None, times: np.ndarray, origi
 
 
 def spelled(values: np.ndarray, zone: str | None = None) -> np.ndarray:
-    """Return times or ids as text, without digits that say nothing. In a zone, times are local, with their offsets."""
+    """Return times or ids as text, without digits that say nothing.
+
+    In a zone, dates are local, with their offsets. For numbers, it names the calendar whose days since 1970 they are.
+    """
+    if zone and values.size and values.dtype.kind != "M":
+        distinct, places = np.unique(np.rint(values * 86_400.0).astype(np.int64), return_inverse=True)
+        dates = optional("cftime", "cubes").num2date(distinct, "seconds since 1970-01-01", zone)
+        texts = [date.isoformat() for date in dates]
+        return np.array(texts if (distinct % 86_400).any() else [text.partition("T")[0] for text in texts])[places]
     if zone and values.size:
         local = local_times(values, zone)
         seconds = local.astype("M8[s]")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _EXACT_BELOW = 2**53  # From here on, a double stands for several whole numbers.
 _SLIGHT = 0.001  # Of a standard deviation.
 NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+_DOTTED_THOUSANDS = r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?"
 _AMOUNT = r"[-+−(]?\p{Sc}? ?[-+]?\d[\d.,''’ \x{a0}\x{202f}]* ?[\p{Sc}%]?\)?"  # noqa: RUF001
 _GROUPING_SIGNS = r"-?\d+\.\d\d0", r"-?[1-9]\d{0,2}"
 _SPACES = " \t\u00a0"
@@ -249,6 +250,8 @@ class Cells:
         ):
             self.refuse_missing(missing & missing.all())
             return self.text()
+        if self.semicolons and self.matches(_DOTTED_THOUSANDS).all() and self.matches(r".*\..*,.*").any():
+            return self._numbers(f"replace(replace({cell}, '.', ''), ',', '.')")
         advice = ". If the column holds classes, start each name with a letter" if kind is Kind.EITHER else ""
         if not parsed.all() and self.matches(_AMOUNT)[parsed.argmin()]:
             advice = ". Save it without thousands separators, units or brackets" + advice

@@ -148,12 +148,12 @@ def same_times(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return bool((np.abs(ours - theirs) <= np.abs(np.diff(ours)).min() / 100).all())
 
 
-def refuse_overlap(name: str, times: np.ndarray, origins: np.ndarray) -> None:
+def refuse_overlap(name: str, times: np.ndarray, origins: np.ndarray, calendar: str | None) -> None:
     """Stop at a time that comes twice. `origins` names the file of each."""
     order = np.argsort(times, kind="stable")
     if (twice := np.flatnonzero(times[order][1:] == times[order][:-1])).size:
         first, second = order[twice[0] : twice[0] + 2]
-        time = spelled(times[[first]])[0]
+        time = spelled(times[[first]], calendar)[0]
         raise DataError(
             f"{name!r} has the time {time} twice, in {origins[first]} and in {origins[second]}. Remove one. If the "
             "files are separate runs or members, set `each_file` to series."

@@ -252,7 +252,8 @@ class CubeStore(SampleStore):
         array = stacked({part.origin: self._array(part, name, dims, remember) for part in parts}, name)
         times = np.concatenate([own[part.origin] for part in parts]) if own else np.arange(len(array))
         if len(parts) > 1 and own:
-            refuse_overlap(name, times, np.repeat([p.origin for p in parts], [len(own[p.origin]) for p in parts]))
+            origins = np.repeat([p.origin for p in parts], [len(own[p.origin]) for p in parts])
+            refuse_overlap(name, times, origins, self.calendar)
         first, known = self._loaded = self._loaded or (name, times)
         if not same_times(times, known):
             odd = np.setxor1d(times, known)

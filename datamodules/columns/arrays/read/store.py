@@ -43,6 +43,8 @@ class Survey:
     needs_fills: bool = False
     unfilled: dict[str, str] = field(default_factory=dict)
     """For each input with cells to fill that may yet become a label, what is wrong if it does."""
+    flags: list[str] = field(default_factory=list)
+    """As a `Schema` has them."""
     unchanging: set[str] = field(default_factory=set)
     """The variables that are the same at every step."""
     layouts: dict[str, str] = field(default_factory=dict)

@@ -298,22 +298,42 @@ class TableStore(SampleStore):
             warnings.warn(told, stacklevel=2)
             return
         for own in lacking:
-            fillable = self._is_only_input(own)
-            is_filled = self._plan.on_gap == "impute" or self._plan.keeps_nan
-            has_past = is_filled and self._roles_of(own) <= {"inputs", "labels", "weights"}
-            if has_past or (fillable and self._missing == "impute"):
+            fillable, as_none = self._is_only_input(own), self._advice_on_none(own)
+            has_past = self._plan.on_gap == "impute" and self._roles_of(own) <= {"inputs", "labels", "weights"}
+            if (has_past and not as_none) or (fillable and self._missing == "impute"):
                 self._survey.needs_fills = self._missing == "impute"
             else:
-                fault = _missing_fault(self._columns[own], self._lacking(own), fillable, self._plan.leave_out)
+                fault = _missing_fault(self._columns[own], self._lacking(own), fillable, self._plan.leave_out, as_none)
                 in_time = self._plan.horizon and self._roles_of(own) <= {"inputs", "labels"}
-                fault += " To fill it from the past, set `on_gap` to impute." * bool(in_time)
-                fault += _ROWS_AHEAD * bool(in_time and not fillable and self._plan.forecasts_inputs)
+                if in_time and not as_none:
+                    fault += " To fill it from the past, set `on_gap` to impute."
+                    fault += _ROWS_AHEAD * (not fillable and self._plan.forecasts_inputs)
                 if in_time and self._plan.forecasts_inputs and self._missing == "impute":
                     self._survey.needs_fills = True
                     self._survey.unfilled |= dict.fromkeys(self._names[own], fault)
                     continue
                 self._faults.append(fault)
                 self._forget(own)
+
+    def _advice_on_none(self, own: str) -> str:
+        """Say what to do with a column in time whose empty cells may mean none. A measurement's have a past."""
+        plan, names, column = self._plan, self._names[own], self._columns[own]
+        if not (plan.horizon and self._stands_alone(own)):
+            return ""
+        if (form := self._survey.forms.get(names[0])) == "categories":
+            return "If that means none, set `missing` to impute, which makes it category 0"
+        if plan.known:
+            self._survey.flags += [name for name in names if name in plan.known.flags]
+        elif form == "numbers" and not column.holds_lists and (usable := self._usable(own)).any():
+            with suppress(DataError):  # `load` meets it again.
+                values = column.only(usable).read(Kind.NUMBERS, False)
+                self._survey.flags += names * bool((values == values[0]).all())
+        if names[0] in self._survey.flags or not set(names).isdisjoint(plan.future_inputs):
+            return (
+                "If that means none, write 0 there. With `missing: impute`, it is 0 if the training data has only 1 "
+                "and empty cells, and else the train split's median"
+            )
+        return ""
 
     def _usable(self, own: str) -> np.ndarray:
         return ~self._lacking(own) if self._survey.kept is None else self._survey.kept & ~self._lacking(own)
@@ -416,7 +436,7 @@ class TableStore(SampleStore):
         return values
 
 
-def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool, leave_out: str) -> str:
+def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool, leave_out: str, as_none: str) -> str:
     first = int(absent.argmax())
     if column.holds_lists:
         fault = "lacks a value"
@@ -428,4 +448,5 @@ def _missing_fault(column: Cells, absent: np.ndarray, fillable: bool, leave_out:
     advice = f"Set `missing` to impute or drop; or, to leave the column out, {leave_out}"
     if not fillable:
         advice = "Only a column that is nothing but an input is ever filled. Fill it in, or set `missing` to drop"
-    return column.about(absent, f"{fault} ({absent.sum():,} of {len(absent):,} cells have no value). {advice}")
+    count = f"{absent.sum():,} of {len(absent):,} cells have no value"
+    return column.about(absent, f"{fault} ({count}). {as_none or advice}")
