@@ -32,7 +32,7 @@ def unlabelled_samples(store: SampleStore, plan: Plan) -> ArraySource | None:
     # A row without labels is a step if it has the inputs, and so the model can look back on it.
     past = [name for name in plan.inputs if name not in plan.future_inputs] if others == list(plan.labels) else []
     by = [name for name in (*plan.labels, *past) if store.has(plan.stored(name))]
-    future = future_rows(store, bare, by)[0] if plan.future_inputs and by else None
+    future = future_rows(store, bare, by).marks if plan.future_inputs and by else None
     try:
         if future is not None and not future.all():
             source, is_scored = _into_the_future(Data(store, plan, future))
