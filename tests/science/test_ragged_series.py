@@ -36,7 +36,7 @@ def cases(draw, on_gap):
 def served(series, kind, clock, options):
     """Return each split's windows: the label and the future input over all steps, and then the weights."""
     times = pd.date_range(clock[0], periods=STEPS, freq=clock[1], tz=ZONE).tz_localize(None)
-    frames = [pd.DataFrame({"date": times[own.index], "y": own, "known": -own}) for own in series.values()]
+    frames = [pd.DataFrame({"date": times[own.index], "y": own, "known": -own.ffill()}) for own in series.values()]
     held = 1 if kind == "timeless" else HELD
     options = options | {"each_file": "series", "val_split": held, "test_split": held, "num_workers": 0}
     options |= {"labels": "y", "inputs": ["y", "known"], "future_inputs": "known"}
