@@ -70,6 +70,17 @@ def _whole_batches(path: Path) -> Settings:
     return by_hand(batches, len(windows), "one matrix, standardised beforehand")
 
 
+def _whole_batches_by_name(path: Path) -> Settings:
+    windows, names = _all_windows(path), list(_standardized(path))
+
+    def batches() -> Iterator[Any]:
+        for rows in torch.randperm(len(windows)).split(BATCH):
+            parts = windows.index_select(0, rows).split([LOOKBACK, HORIZON], 1)
+            yield [dict(zip(names, part.split(1, 2), strict=True)) for part in parts]
+
+    return by_hand(batches, len(windows), "views that are not contiguous")
+
+
 def _ceiling(path: Path) -> Settings:
     return set_ups.copying(_all_windows(path).numpy(), BATCH, np.float32)
 
@@ -125,6 +136,7 @@ def run(folders: Folders) -> Iterator[Race | Table]:
         Contender("The same with named columns, as ours has", "peer", partial(_per_sample, path, True)),
         Contender("pytorch-forecasting", "peer", partial(_pytorch_forecasting, path)),
         Contender("whole-batch torch", "peer", partial(_whole_batches, path)),
+        Contender("The same with a view for each column", "peer", partial(_whole_batches_by_name, path)),
         Contender("only copying the windows", "ceiling", partial(_ceiling, path)),
     ]
     title = f"Standardised windows of ETTh1: {LOOKBACK} steps in, {HORIZON} out, in batches of {BATCH}"
