@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from datamodules.columns import Setting
 from datamodules.core.checkpoints import CheckpointKeeper
+from datamodules.core.copies import CopyRule
 from datamodules.core.device import DeviceHook, choose_transfer
 from datamodules.core.fingerprint import fingerprint
 from datamodules.core.held import drop_held, held
@@ -413,6 +414,11 @@ class BaseDataModule(Options, SavedOptions):
         """Return a split's samples, ascending, as their source numbers them. An absent split has none."""
         splits = self.splits_named(name)
         return as_array(splits[dataloader_idx].indices) if splits else np.empty(0, np.int64)
+
+    @property
+    def copy_rule(self) -> CopyRule:
+        """What keeps copies apart, for a `cut_splits` that does not call this class's."""
+        return self._splitter.copies
 
     def left_out_copies(self) -> list[int]:
         """Return the samples of the training data that are in no split, since given val or test data has copies."""

@@ -42,7 +42,7 @@ class Across(nn.Module):
         return mapped.movedim(-1, 1).reshape(len(values), *self._wanted, *rest)
 
 
-class Moments(nn.Module):
+class RunningScale(nn.Module):
     """The mean and standard deviation of each entry in the batches that it was shown. A grid's points share theirs."""
 
     mean: torch.Tensor
@@ -89,8 +89,8 @@ class Unit(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.logs = Moments((4,))
-        self.awakenings = Moments(())
+        self.logs = RunningScale((4,))
+        self.awakenings = RunningScale(())
 
     def observe(self, past: torch.Tensor, label: torch.Tensor, total: Total) -> None:
         """Take in a batch."""
@@ -123,7 +123,7 @@ class Floor(nn.Module):
 
     def __init__(self, step: Shape) -> None:
         super().__init__()
-        self.served, self.undone = Moments(step), Moments(step)
+        self.served, self.undone = RunningScale(step), RunningScale(step)
 
     def observe(self, served: torch.Tensor, undone: torch.Tensor, total: Total) -> None:
         """Take in where a batch is negative."""

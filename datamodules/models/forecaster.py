@@ -10,7 +10,7 @@ from torch import nn
 
 from datamodules.errors import DataError, OptionError
 from datamodules.models.baseline import Measures, widened
-from datamodules.models.forecast_layers import Across, Effect, Floor, Moments, Total, Unit, zeroed
+from datamodules.models.forecast_layers import Across, Effect, Floor, RunningScale, Total, Unit, zeroed
 from datamodules.models.named import NamedBaseline
 
 _GAIN = 24
@@ -88,8 +88,8 @@ class Forecaster(NamedBaseline):
     def _build(self, has_units: bool) -> None:
         """Add what the model of 0.2.0 lacks, or take it away."""
         numbers, labels = (self._numbers, self._labels) if has_units else ({}, {})
-        self.scales = nn.ModuleList(map(Moments, numbers.values()))
-        self.units = nn.ModuleList(Unit() if n in self._continued else Moments(step) for n, step in labels.items())
+        self.scales = nn.ModuleList(map(RunningScale, numbers.values()))
+        self.units = nn.ModuleList(Unit() if n in self._continued else RunningScale(step) for n, step in labels.items())
         self.floors = nn.ModuleList(map(Floor, labels.values()))
         waved = [name for name in self._future if name in numbers]
         self.effects = nn.ModuleList(Effect(self._future, waved, step) for step in labels.values() if self._future)

@@ -225,7 +225,7 @@ class StoredDataModule(SampleOptions, ScienceDataModule):
             return self.whole_splits(name)
         train = self._reader.train if self.opened_sources("train") else None
         self._check_cut_test()
-        copies = self._splitter.copies
+        copies = self.copy_rule
         if name == "val" and train is None:
             return copies.kept(self.whole_splits(name), name)
         if train is None or train.timeline is None or name == "predict":

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from datamodules import TableDataModule
 from datamodules.models import Forecaster
-from datamodules.models.forecast_layers import Moments, Unit
+from datamodules.models.forecast_layers import RunningScale, Unit
 from tests.support import cli
 from tests.support.processes import ROOT
 from tests.support.training import quiet_trainer
@@ -74,7 +74,7 @@ def test_a_future_input_need_not_act_linearly(inputs):
 
 
 def test_the_scales_are_those_of_all_batches():
-    values, moments = torch.randn(3, 5, 2, 4).cumsum(0) + 1000, Moments((2,))
+    values, moments = torch.randn(3, 5, 2, 4).cumsum(0) + 1000, RunningScale((2,))
     for batch in values:
         moments.observe(batch, torch.clone)
     assert_allclose(moments.mean.flatten(), values.double().mean((0, 1, 3)), rtol=1e-6)

@@ -78,6 +78,14 @@ def test_an_empty_cell_that_may_mean_none_is_left_to_missing(marked, options):
     assert np.array_equal(events[:, :4, 0], slid(table.event.notna().reindex(range(30), method="ffill"), 0, 4))
 
 
+@pytest.mark.parametrize("options", [{"labels": "sales"}, {"time_by": "date"}, {"missing": "impute"}])
+def test_a_row_that_has_only_its_time_is_a_gap(options):
+    table = shop(promo=np.arange(30) % 2, sky=["sun", "rain", "fog"] * 10).drop(ABSENT)
+    options = OPTIONS | {"future_inputs": "promo"} | options
+    blank = TableDataModule(path=table.set_index("date").asfreq("D").reset_index(), **options)
+    torch.testing.assert_close(windows(blank), windows(TableDataModule(path=table, **options)))
+
+
 def test_the_training_data_settles_what_is_a_measurement():
     table = shop(price=np.arange(30.0), event=[1, None] * 15)
     options = {"inputs": ["sales", "price", "event"], "labels": "sales", "missing": "impute"}

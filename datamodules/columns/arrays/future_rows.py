@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.schema import Schema
 from datamodules.columns.arrays.time_step import ROWS
 from datamodules.columns.arrays.timeline import Timeline
-from datamodules.errors import RefusalError
+from datamodules.errors import DataError, RefusalError
 from datamodules.index import Ints
 from datamodules.rows.tables.names import listed
 from datamodules.rules import is_old_run
@@ -56,6 +57,10 @@ class FutureRows(NamedTuple):
 
 def assemble_past(store: SampleStore, plan: Plan, train: Schema | None, by: Sequence[str] = ()) -> OpenedArrays:
     """Do what `assemble` does, without the last rows of a series that lack all labels, or all names in `by`."""
+    lets_cells_lack = by or plan.drops_rows or plan.imputes_cells or plan.on_gap == "impute"
+    if plan.horizon and plan.all_floats and not lets_cells_lack:
+        with suppress(DataError):  # Most tables have no such rows, and need not be parsed for them first.
+            return assemble(store, plan, train)
     future, lacked, told, is_odd = future_rows(store, plan, by or plan.labels) if plan.horizon else FutureRows()
     if future is None or (not plan.all_floats and is_old_run()):  # An old run's arrays had them as steps.
         return assemble(store, plan, train)

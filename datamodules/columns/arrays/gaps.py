@@ -27,7 +27,7 @@ _GAP_OVER_DATA, _SHORT_GAP = 5, 100
 _OR_SPLIT = "If the times are right, set `on_gap` to split, or give a longer `time_step`."
 
 
-class Steps(NamedTuple):
+class FilledSteps(NamedTuple):
     """The steps of all series, with no gap."""
 
     rows: Ints | None
@@ -47,7 +47,7 @@ class Imputer:
 
     def steps(
         self, arrays: Arrays, weights: Arrays, rows: Ints | None, timeline: Timeline, series: Mapping[str, np.ndarray]
-    ) -> Steps:
+    ) -> FilledSteps:
         """Fill the empty cells of the stored arrays in their dict, and return the steps to take from them.
 
         `rows`, `timeline` and `series` are as `arrange` has them.
@@ -88,7 +88,7 @@ class Imputer:
             empty={name: marks[used[sources]] for name, marks in empty.items()},
         )
         own = self._own_values(arrays, rows[sources], timeline, times[sources]) if inserted.size else {}
-        return Steps(None if np.array_equal(rows[sources], np.arange(count)) else rows[sources], timeline, own)
+        return FilledSteps(None if np.array_equal(rows[sources], np.arange(count)) else rows[sources], timeline, own)
 
     def _fill_cells(self, arrays: Arrays, rows: Ints, firsts: Ints) -> tuple[dict[str, np.ndarray], ...]:
         """Return, in the order of `rows`, the cells that were empty, and the rows of each input that stay so."""

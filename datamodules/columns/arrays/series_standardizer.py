@@ -15,7 +15,7 @@ from datamodules.columns.arrays.batch import Tensors
 from datamodules.columns.arrays.scaled_batch import scales_of
 from datamodules.columns.arrays.series_ids import Ids, SeriesNumbers
 from datamodules.columns.arrays.series_statistics import (
-    Moments,
+    SeriesSums,
     divisors,
     measure,
     measured_shape,
@@ -120,7 +120,7 @@ class SeriesStandardizer(Standardizer):
         for name, (columns, _) in self._columns.items():
             if name in pasts:
                 self._check_shape(name, pasts[name])
-                moments = Moments(len(scales), pasts[name].shape[2:]).add(np.arange(len(scales)), pasts[name])
+                moments = SeriesSums(len(scales), pasts[name].shape[2:]).add(np.arange(len(scales)), pasts[name])
                 own[:, 0, columns], own[:, 1, columns] = moments.statistics()
         own[:, 1] = divisors(own[:, 0], own[:, 1], self.usual.numpy(), self.are_labels.numpy())
         return np.where(np.isnan(scales), np.where(np.isfinite(own), own, self.pooled.numpy()), scales)

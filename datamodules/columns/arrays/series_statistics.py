@@ -19,7 +19,7 @@ def measured_shape(step: tuple[int, ...]) -> tuple[int, ...]:
     return (*step[:-2], 1, 1) if len(step) >= 2 else tuple(step)
 
 
-class Moments:
+class SeriesSums:
     """The sums of one name's values in each series, less those that are NaN."""
 
     def __init__(self, series: int, step: tuple[int, ...]) -> None:
@@ -27,7 +27,7 @@ class Moments:
         self.counts, self._sums, self._squares = np.zeros((3, series, math.prod(self.shape)))
         self._origins = np.full_like(self.counts, np.nan)
 
-    def add(self, owners: Ints, windows: torch.Tensor) -> "Moments":
+    def add(self, owners: Ints, windows: torch.Tensor) -> "SeriesSums":
         """Take in values of the shape (samples, steps, ...), and the series of each sample."""
         order = np.argsort(owners, kind="stable")
         owners, values = owners[order], windows.numpy(force=True)[order]
@@ -75,15 +75,15 @@ def divisors(mean: Floats, std: Floats, usual: Floats, are_labels: np.ndarray) -
     return np.where(std <= np.where(are_labels, 0, _FAR_BELOW * np.minimum(usual[0], for_size)), for_size, std)
 
 
-def measure(series: int, parts: Iterable[tuple[Ints, Tensors]]) -> dict[str, Moments]:
+def measure(series: int, parts: Iterable[tuple[Ints, Tensors]]) -> dict[str, SeriesSums]:
     """Go through the train split. A part has some samples' series, and their values with an axis of steps."""
-    moments: dict[str, Moments] = {}
+    moments: dict[str, SeriesSums] = {}
     for owners, part in parts:
         for name, windows in part.items():
             if windows.is_complex():
                 raise DataError(f"`standardize_over: series` needs real numbers, and {name!r} is complex. Use name.")
             if name not in moments:
-                moments[name] = Moments(series, windows.shape[2:])
+                moments[name] = SeriesSums(series, windows.shape[2:])
             moments[name].add(owners, windows)
     for name, own in moments.items():
         if not (own.are_finite and own.counts.any()):

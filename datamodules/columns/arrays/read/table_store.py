@@ -116,6 +116,7 @@ class TableStore(SampleStore):
                     self._examine(own, self._columns[own])
                 self._cast_at_once(own)
                 self._forget(own)
+            self._drop_blank_rows()
             self._settle_missing()
             for name in plan.inputs:
                 if self._survey.forms.get(name, "numbers") != "numbers" and spelled[name] in self._absent:
@@ -281,6 +282,21 @@ class TableStore(SampleStore):
             fault = "starts with a zero, as codes do. Name the column in `categorical`, `id_column` or `exclude`"
             self._doubts.append(column.about(padded, f"{fault}; or, if it is a quantity, list it in `inputs`"))
 
+    def _drop_blank_rows(self) -> None:
+        """With `on_gap: impute`, a row that has only its time and its series, as `asfreq` leaves it, is a gap."""
+        plan = self._plan
+        labels = set(plan.labels or (plan.known.label_shapes if plan.known else ()))
+        places = {*plan.series_by, plan.time_by}
+        cells = [own for own in self._absent if places.isdisjoint(self._names[own]) and not self._found(own)]
+        are_labels_read = labels <= {name for own in self._absent for name in self._names[own]}
+        if plan.on_gap != "impute" or len(cells) < 2 or not are_labels_read:
+            return
+        if (blank := reduce(np.logical_and, map(self._lacking, cells))).any() and not blank.all():
+            self._survey.kept = ~blank if plan.rows is None else plan.rows & ~blank
+            for own in cells:
+                absent = self._lacking(own) & ~blank
+                self._absent[own] = np.packbits(absent) if absent.any() else None
+
     def _settle_missing(self) -> None:
         """Drop the rows that lack a value, leave their cells to be filled, or note the columns as faults."""
         lacking = [own for own, bits in self._absent.items() if bits is not None]
@@ -291,7 +307,7 @@ class TableStore(SampleStore):
                 self._survey.needs_fills = True
                 told = f"`missing: drop` leaves out no row to predict on, so {dropped.sum():,} of {self.origin} are"
                 return warnings.warn(f"{told} filled as by `impute`: {causes}.", stacklevel=2)
-            kept = self._survey.kept = ~dropped if self._plan.rows is None else self._plan.rows & ~dropped
+            kept = self._survey.kept = ~dropped if self._survey.kept is None else self._survey.kept & ~dropped
             told = f"`missing: drop` leaves out {dropped.sum():,} of the {len(kept):,} rows of {self.origin}: {causes}."
             if not kept.any():
                 raise DataError(f"{told} To leave out a column that is mostly empty, {self._plan.leave_out}.")
