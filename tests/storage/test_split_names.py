@@ -29,7 +29,7 @@ def write(name, number):
         ("tar", dm.WebDatasetDataModule),
         ("tar", partial(dm.RecordsDataModule, columns={"image": dm.ImageColumn()})),
         ("csv", partial(dm.TableDataModule, labels="y")),
-        ("npz", partial(dm.ArrayDataModule, labels="y")),
+        ("npz", partial(dm.ArrayDataModule, labels="y", each_file="part")),
     ],
 )
 def test_a_pattern_is_refused_and_a_list_is_pooled(ending, make):
