@@ -102,6 +102,8 @@ def test_a_flag_is_not_filled_with_ones_without_a_time_either():
     table = pd.DataFrame({"flag": [1, None, None] * 4, "y": np.arange(12) / 7})
     data = TableDataModule(path=table, labels="y", missing="impute", val_split=0, num_workers=0)
     assert windows(data)[0]["flag"].ravel().tolist() == [1, 0, 0] * 4
+    old = TableDataModule(path=table, labels="y", missing="impute", val_split=0, num_workers=0, rules_version=1)
+    assert windows(old)[0]["flag"].ravel().tolist() == [1] * 12
 
 
 @pytest.mark.parametrize("lookback", [4, None])

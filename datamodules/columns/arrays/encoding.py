@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,6 @@ from datamodules.errors import DataError
 from datamodules.index import Indices, pick
 from datamodules.loader import require_version
 from datamodules.rows.tables.names import listed
-from datamodules.rules import is_old_run
 from datamodules.storage.mapped_entries import let_go
 from datamodules.storage.shelf import in_parts
 
@@ -39,7 +38,7 @@ class Encoding:
     """In days since 1970."""
 
     @classmethod
-    def fit(cls, source: ArraySource, rows: Indices, leave_out: str) -> "Encoding":
+    def fit(cls, source: ArraySource, rows: Indices, leave_out: str, is_old_run: Callable[[], bool]) -> "Encoding":
         """Look at these rows of the source's steps, and no others. `leave_out` is the plan's, for a message."""
         encoding, dates = cls({}, {}, {}), set(source.schema.named("dates"))
         for name, array in source.inputs.items():

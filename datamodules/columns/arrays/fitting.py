@@ -175,7 +175,7 @@ class ArrayFitting:
 
     def _fit_encoding(self, train: Split) -> State:
         stored = as_stored(self._train, self._plan.computes_on)
-        return Encoding.fit(stored, self._train_rows(train), self._plan.leave_out).to_state()
+        return Encoding.fit(stored, self._train_rows(train), self._plan.leave_out, self._fixed.is_old_run).to_state()
 
     def _fit_statistics(self, train: Split) -> State:
         if self._processing.by_series:
