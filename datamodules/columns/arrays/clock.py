@@ -10,10 +10,11 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory
 from datamodules.columns.arrays.read.store import SampleStore, Survey
 from datamodules.columns.arrays.time_step import ROWS, commonest, parse_step
+from datamodules.columns.arrays.timeline import series_numbers
 from datamodules.columns.arrays.zones import local_times, moments_in, readings
 from datamodules.errors import OptionError
 from datamodules.extras import optional
-from datamodules.index import Ints, renumber
+from datamodules.index import Ints
 from datamodules.rows.tables.dates import read_compact_dates, read_date
 
 _HOUR, _DAY = 3_600_000_000, 86_400_000_000
@@ -43,20 +44,19 @@ def read_clock(given: Array | None, series: Sequence[Array], kept: Any, store: S
         if plan.time_zone and (times is not None or plan.horizon or (plan.is_cut and not plan.known)):
             raise OptionError(f"`time_zone` is set, but {store.origin} has no dates as its time. {_NO_DATES}.")
         starts = {option: _start_in_calendar(date, store) for option, date in plan.split_dates.items()}
-        has_calendar = store.calendar and times is not None and _time_name(store, plan) == store.time_name
+        has_calendar = store.calendar and times is not None and stored_time(store, plan) == store.time_name
         return Clock(times, store.calendar if has_calendar else None, None, starts)
     if not (plan.time_zone or plan.split_dates) or not times.size or np.isnat(times).any():
         return Clock(times, None, None, {})
     stored = times.reshape(-1).astype(np.promote_types(times.dtype, "M8[s]"), copy=False)
     zone, keeps_local = plan.time_zone, None
     rows = np.arange(len(stored)) if kept is None else np.flatnonzero(kept)
-    offsets = store.offsets(_time_name(store, plan), stored)
+    offsets = store.offsets(stored_time(store, plan), stored)
     moments: np.ndarray | None = None if offsets is None else stored
     local = stored if offsets is None else local_times(stored, zone) if zone else stored + offsets
     if zone:
-        ids = np.zeros(len(stored), np.int64)
-        for values in (in_memory(array, "`series_by`").reshape(-1) for array in series):
-            ids = renumber(ids * len(ids) + renumber(values)) if len(values) == len(ids) else ids
+        columns = (in_memory(array, "`series_by`").reshape(-1) for array in series)
+        ids = series_numbers(len(stored), (values for values in columns if len(values) == len(stored)))
         if (keeps_local := plan.known.keeps_local if plan.known else None) is None:
             keeps_local = _keeps_local(local[rows], None if moments is None else moments[rows], ids[rows], zone, plan)
         if moments is None and not keeps_local:
@@ -72,10 +72,11 @@ def dated_inputs(clock: Clock, store: SampleStore, plan: Plan, survey: Survey) -
     if clock.times is None or not names:
         return {}
     days = (clock.times.reshape(-1, 1) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-    return {name: days for name in names if store.find(plan.stored(name), "inputs") == _time_name(store, plan)}
+    return {name: days for name in names if store.find(plan.stored(name), "inputs") == stored_time(store, plan)}
 
 
-def _time_name(store: SampleStore, plan: Plan) -> str:
+def stored_time(store: SampleStore, plan: Plan) -> str:
+    """Return the store's name for the time that the plan reads."""
     return plan.dates.name if plan.dates else store.find(plan.stored(plan.time_by or ""), "time_by")
 
 

@@ -10,8 +10,9 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Array, chunk_rows, row_bytes
 from datamodules.columns.arrays.read.store import Survey
 from datamodules.columns.arrays.run_times import named_as_times, rises
+from datamodules.columns.arrays.timeline import series_numbers
 from datamodules.errors import DataError, RefusalError
-from datamodules.index import Ints, renumber
+from datamodules.index import Ints
 from datamodules.rules import is_old_run
 
 _FIRST_ROWS = 1 << 14
@@ -49,9 +50,7 @@ def _static(arrays: Mapping[str, Array], series: Sequence[np.ndarray], kept: np.
         if not names:
             break
         rows = np.arange(stop) if kept is None else np.flatnonzero(kept[:stop])
-        ids = np.zeros(len(rows), np.int64)
-        for values in series:
-            ids = renumber(ids * stop + renumber(values[rows]))
+        ids = series_numbers(len(rows), (values[rows] for values in series))
         names = [name for name in names if not _changes(arrays[name], rows, ids)]
     return names
 

@@ -1,6 +1,5 @@
 """Cut windows from steps in time, and cut time into the periods of train, val and test."""
 
-import copy
 import math
 import warnings
 from functools import partial
@@ -11,7 +10,7 @@ import torch
 
 from datamodules.columns.arrays.absent import are_all_absent
 from datamodules.columns.arrays.plan import Plan
-from datamodules.columns.arrays.read.arrays import Arrays, TimeWindows, steps_of, with_steps
+from datamodules.columns.arrays.read.arrays import Arrays, TimeWindows, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.standardizer import Standardizer
 from datamodules.columns.arrays.timeline import Timeline, spelled
@@ -111,7 +110,7 @@ def has_few_steps(source: Source) -> bool:
 
 def standardized(source: ArraySource, standardizer: Standardizer) -> ArraySource:
     """Return the same windows, cut from standardised steps."""
-    windows, done = source.outputs | source.inputs, copy.copy(source)
+    windows = source.outputs | source.inputs
     floats = torch.float64 if source.precision.batches else torch.float32
     steps: Arrays = {}
 
@@ -123,11 +122,7 @@ def standardized(source: ArraySource, standardizer: Standardizer) -> ArraySource
         rows = np.asarray(steps_of(array))
         source.shelf.put(steps, name, source.shelf.by_rows(partial(scaled, name), [rows], "standardized", key))
     source.shelf.flush()
-    done.inputs, done.outputs = (
-        {name: with_steps(array, steps[name]) for name, array in part.items()}
-        for part in (source.inputs, source.outputs)
-    )
-    return done
+    return source.over(steps)
 
 
 def _check_runs(timeline: Timeline, span: int, plan: Plan, origin: str) -> None:

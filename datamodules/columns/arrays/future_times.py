@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from datamodules.columns.arrays.calendar import Calendar
+from datamodules.columns.arrays.clock import stored_time
 from datamodules.columns.arrays.future_rows import SeriesRows
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.store import SampleStore
@@ -80,8 +81,7 @@ def as_written(rows: SeriesRows, store: SampleStore, plan: Plan, is_local: bool 
     real = np.ones(len(times), bool) if timeline.filled is None else ~timeline.filled
     stored = np.full(rows.stored.max() + 1, times[0], "M8[us]")
     stored[rows.stored[real]] = times[real]
-    name = plan.dates.name if plan.dates else store.find(plan.stored(plan.time_by or ""), "time_by")
-    if (offsets := store.offsets(name, stored)) is None:
+    if (offsets := store.offsets(stored_time(store, plan), stored)) is None:
         return rows, False
     local = times + offsets[rows.stored]
     of_day = (local - local.astype("M8[D]"))[real]

@@ -10,6 +10,7 @@ import numpy as np
 from datamodules import limits
 from datamodules.columns.arrays.calendar import Calendar
 from datamodules.columns.arrays.classes import ROW_IDS
+from datamodules.columns.arrays.clock import stored_time
 from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import Array, Arrays, in_memory, row_bytes
 from datamodules.columns.arrays.read.cubes import CubeStore
@@ -192,9 +193,7 @@ class Imputer:
         if ROW_IDS in arrays:
             own[ROW_IDS] = ids = arrays[ROW_IDS].take(rows, 0)
             ids[timeline.filled] = ""
-        time = (
-            plan.dates.name if plan.dates else plan.time_by and self._store.find(plan.stored(plan.time_by), "time_by")
-        )
+        time = (plan.dates or plan.time_by) and stored_time(self._store, plan)
         for name in plan.inputs if times is not None else ():
             if self._store.find(plan.stored(name), "inputs") != time:
                 continue

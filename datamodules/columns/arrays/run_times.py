@@ -10,8 +10,9 @@ from datamodules.columns.arrays.plan import Plan
 from datamodules.columns.arrays.read.arrays import in_memory
 from datamodules.columns.arrays.read.store import SampleStore
 from datamodules.columns.arrays.read.table_store import TableStore
+from datamodules.columns.arrays.timeline import series_numbers
 from datamodules.errors import DataError
-from datamodules.index import Ints, renumber
+from datamodules.index import Ints
 from datamodules.rows.tables.cells import trimmed
 from datamodules.rows.tables.names import Kind, folded
 
@@ -106,8 +107,6 @@ class RunTimes:
 
 def _by_series(count: int, series: Sequence[np.ndarray]) -> tuple[Ints, np.ndarray]:
     """Return the rows in order of their series, and whether each is in the series of the next."""
-    ids = np.zeros(count, np.int64)
-    for values in series:
-        ids = renumber(ids * count + renumber(values))
+    ids = series_numbers(count, series)
     rows = np.argsort(ids, kind="stable")
     return rows, np.diff(ids[rows]) == 0

@@ -10,9 +10,9 @@ from itertools import repeat
 import numpy as np
 
 from datamodules.columns.arrays.read.source import ArraySource
-from datamodules.columns.arrays.timeline import spelled
+from datamodules.columns.arrays.timeline import series_numbers, spelled
 from datamodules.errors import OptionError
-from datamodules.index import Ints, renumber
+from datamodules.index import Ints
 from datamodules.rows.tables.names import listed
 
 Ids = Mapping[str, list[str]]
@@ -36,9 +36,7 @@ class SeriesNumbers:
         """Number them from 0, in the order of their ids."""
         if not (columns := source.timeline.series if source.timeline else source.row_series):
             return cls({}, np.zeros(1, np.int64), np.zeros(1, np.int64))
-        first, *others = map(renumber, columns.values())
-        for other in others:
-            first = renumber(first * len(first) + other)
+        first = series_numbers(len(next(iter(columns.values()))), columns.values())
         examples = np.unique(first, return_index=True)[1]
         ids = {name: spelled(values[examples]).tolist() for name, values in columns.items()}
         return cls(ids, first, source.timeline.bounds[:-1] if source.timeline else np.arange(len(first)))

@@ -1,6 +1,5 @@
 """Make batches whose samples are standardised by their own series."""
 
-import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -9,7 +8,7 @@ import torch
 
 from datamodules.columns.arrays.absent import overwrite
 from datamodules.columns.arrays.batch import Batch, Tensors
-from datamodules.columns.arrays.read.arrays import Arrays, steps_of, with_steps
+from datamodules.columns.arrays.read.arrays import Arrays, steps_of
 from datamodules.columns.arrays.read.source import ArraySource
 from datamodules.columns.arrays.recipe import ArrayRecipe
 from datamodules.columns.arrays.scaled_batch import carrying
@@ -105,7 +104,7 @@ class SeriesRecipe(ArrayRecipe):
 
 
 def _standardized(source: ArraySource, standardizer: SeriesStandardizer, places: SeriesNumbers) -> ArraySource:
-    windows, done = source.outputs | source.inputs, copy.copy(source)
+    windows = source.outputs | source.inputs
     floats = torch.float64 if source.precision.batches else torch.float32
     table = torch.from_numpy(standardizer.table)
     steps: Arrays = {}
@@ -122,8 +121,4 @@ def _standardized(source: ArraySource, standardizer: SeriesStandardizer, places:
         rows = np.asarray(steps_of(windows[name]))
         source.shelf.put(steps, name, source.shelf.by_rows(partial(by_series, name), [rows, owners], name, key))
     source.shelf.flush()
-    done.inputs, done.outputs = (
-        {name: with_steps(array, steps[name]) if name in steps else array for name, array in part.items()}
-        for part in (source.inputs, source.outputs)
-    )
-    return done
+    return source.over(steps)

@@ -1,6 +1,6 @@
 """Put rows in order of series and time, find the gaps, and say where windows fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -164,14 +164,20 @@ def in_order(
     place: Callable[[int], str],
 ) -> tuple[Ints, np.ndarray, np.ndarray]:
     """Return the kept rows by series and time, their ticks, and whether each is in the series of the next."""
-    ids = np.zeros(count, np.int64)
-    for values in series.values():
-        ids = renumber(ids * count + renumber(values))
+    ids = series_numbers(count, series.values())
     ticks = _positions(ids) if times is None else ticks_of(times, place)
     order = np.lexsort((ticks, ids))
     order = order if kept is None else order[kept[order]]
     ids = ids[order]
     return order, ticks[order], ids[1:] == ids[:-1]
+
+
+def series_numbers(count: int, series: Iterable[np.ndarray]) -> Ints:
+    """Number the series of so many rows from 0, in the order of their ids in these columns."""
+    ids = np.zeros(count, np.int64)
+    for values in series:
+        ids = renumber(ids * count + renumber(values))
+    return ids
 
 
 def moments_of(ticks: np.ndarray) -> Ints:

@@ -1,5 +1,6 @@
 """The source of `(inputs, labels, weights)`."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -166,6 +167,15 @@ class ArraySource(Source):
         """The names whose windows of inputs and of labels are read from the same array in a file."""
         windows = [name for name, array in self.outputs.items() if isinstance(array, TimeWindows) and is_in_file(array)]
         return [name for name in windows if name in self.inputs]
+
+    def over(self, steps: Arrays) -> "ArraySource":
+        """Return the same windows, with those of these names cut from other steps."""
+        done = copy.copy(self)
+        done.inputs, done.outputs = (
+            {name: with_steps(array, steps[name]) if name in steps else array for name, array in part.items()}
+            for part in (self.inputs, self.outputs)
+        )
+        return done
 
     def steps(self) -> "ArraySource":
         """Return a source with a window of one step for each of the steps that this one's windows are cut from."""
