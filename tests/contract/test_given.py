@@ -148,8 +148,8 @@ def test_what_is_no_path_is_refused(case, option):
 
 @cases("path", needs=["several files"])
 def test_a_pattern_and_a_list_give_all_their_files(case):
-    parts = [case.write(DATA / f"part{n}", rows) for n, rows in enumerate((TRAIN[:15], TRAIN[15:]))]
-    for path in parts, str(DATA / "part*"):
+    parts = [case.write(DATA / f"shard{n}", rows) for n, rows in enumerate((TRAIN[:15], TRAIN[15:]))]
+    for path in parts, str(DATA / "shard*"):
         assert served(case, make(case, None, path=path, val_split=0), "train").keys() == numbers(TRAIN)
 
 

@@ -231,11 +231,11 @@ def test_files_are_parts_if_a_time_joins_them_or_their_names_say_so(tmp_path):
     assert len(whole(data.train_dataloader())) == 22
     with pytest.raises(DataModuleError, match="Set `each_file`"):  # Each may be a mesh, with a value at each point.
         ArrayDataModule(path=path, labels="y").setup()
-    for name in "particles", "train-Shard":
+    for name in "part_", "shardless", "train-Shard":
         for number, file in enumerate(sorted(tmp_path.glob("*.npz"))):
             file.rename(tmp_path / f"{name}{number}.npz")
         data = ArrayDataModule(path=str(tmp_path / "*.npz"), labels="y", val_split=0)
-        if name == "particles":
+        if name != "train-Shard":
             with pytest.raises(DataModuleError, match="Set `each_file`"):
                 data.setup()
     assert len(whole(data.train_dataloader())) == 24

@@ -16,8 +16,8 @@ from datamodules.errors import DataError, OptionError
 from datamodules.index import Ints, as_array, count_of, derive, fold_numbers, holdout_mask, joined_groups, renumber
 from datamodules.rules import refuse
 
-_SHARD = re.compile(r"(?i)(?<![a-z])(part|shard|chunk)(?![a-z])")
-"""In a file's name, it says that the rows go on in the next."""
+_SHARD = re.compile(r"(?i)(?<![a-z])(shard|chunk)(?![a-z])")
+"""In a file's name, it says that the rows go on in the next. A `part` may as well be a machine's, with its mesh."""
 
 
 def with_file_key(plan: Plan, store: SampleStore) -> Plan:
